@@ -1,0 +1,1 @@
+"""A file per command. This is where the parts are wired together."""

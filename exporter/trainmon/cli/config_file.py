@@ -1,0 +1,56 @@
+"""The YAML file, whose values become the defaults of a command's options."""
+
+import difflib
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+
+class TextLoader(yaml.BaseLoader):
+    """Leaves values as text for the options to convert, so `off` and `0123` stay what was typed."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_config(ctx: click.Context, _option: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    options = {param.name: param for param in ctx.command.params if param.name and param.expose_value}
+    ctx.default_map = {}
+    for key, value in _read(path).items():
+        name = key.replace("-", "_")
+        if name not in options:
+            raise click.UsageError(f"{path}: {unknown_key(key, options)}")
+        if value in ("", "~", "null"):
+            continue
+        values = value if isinstance(value, list) and options[name].multiple else [value]
+        if not all(isinstance(item, str) for item in values):
+            raise click.UsageError(f"{path}: {key!r} takes plain text or a number, not {value!r}")
+        ctx.default_map[name] = values if options[name].multiple else value
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+    return f"unknown key {key!r}; the nearest is {nearest!r}"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), Loader=TextLoader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise click.UsageError(f"{path}, line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise click.UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not isinstance(content, dict):
+        raise click.UsageError(f"{path} must hold `key: value` lines, with a space after each colon")
+    return content

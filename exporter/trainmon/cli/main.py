@@ -1,0 +1,43 @@
+"""The `trainmon` command."""
+
+import importlib
+import logging
+import sys
+
+import click
+
+COMMANDS = ("serve", "up")
+
+
+class LazyCommands(click.Group):
+    """Imports only the command that runs, so that none pays for another's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"trainmon.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=LazyCommands, invoke_without_command=True, context_settings={"max_content_width": 110})
+@click.version_option(package_name="trainmon")
+@click.pass_context
+def trainmon(ctx: click.Context) -> None:
+    """Tells you that a training run is in trouble, and why."""
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s trainmon: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("trainmon").setLevel(logging.INFO)
+    try:
+        sys.exit(trainmon.main(prog_name="trainmon", standalone_mode=False))
+    except click.ClickException as error:
+        click.echo(f"trainmon: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)

@@ -1,0 +1,96 @@
+"""The exporter's settings. Flags beat `TRAINMON_*` variables, which beat the YAML file."""
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from trainmon.cli.config_file import load_config
+from trainmon.model.address import Address, is_loopback
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Settings:
+    logdir: tuple[Path, ...]
+    listen: Address
+    data_dir: Path
+    interval: float
+    stall_after: float
+    keep_ended: float
+    notify: str
+    token: str | None
+    hostname: str
+    bind: str | None
+    host_logdir: str | None
+
+    def __post_init__(self) -> None:
+        if self.widened and not self.token:
+            raise click.UsageError(
+                f"other hosts can reach {self.bind or self.listen}, so a token is needed: "
+                "set TRAINMON_TOKEN to a secret of your own, here and for the trainers"
+            )
+
+    @property
+    def widened(self) -> bool:
+        """Whether other hosts can reach the exporter. In a container the published address decides."""
+        return not is_loopback(self.bind or self.listen.host)
+
+
+def option(flag: str, **details: Any) -> Callable[[Command], Command]:
+    """An option that can also be given as a variable or a YAML key of the same name."""
+    details.setdefault("envvar", "TRAINMON_" + flag[2:].upper().replace("-", "_"))
+    details.setdefault("show_default", True)
+    return click.option(flag, show_envvar=True, **details)
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "trainmon"
+
+
+class HomePath(click.Path):
+    """A path in which `~` works, since no shell expands it in a YAML or `.env` file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(Path(str(value)).expanduser(), param, ctx)
+
+
+DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
+SECONDS = click.FloatRange(min=0, min_open=True, max=10**9)
+
+# fmt: off
+SERVE_OPTIONS: list[Callable[[Any], Any]] = [
+    option("--config", type=HomePath(exists=True, dir_okay=False, path_type=Path), is_eager=True,
+           expose_value=False, callback=load_config, help="YAML file whose keys are these options."),
+    option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
+    option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
+           help="Address to serve on. Any but loopback needs a token."),
+    option("--data-dir", type=DIRECTORY, default=default_data_dir, show_default="~/.local/state/trainmon",
+           help="Where trainmon keeps its own files."),
+    option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
+    option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
+           help="The least silence that can count as a stall."),
+    option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
+           help="How long a run stays in /metrics once it is over."),
+    option("--notify", type=click.Choice(["direct", "off"]), default="direct",
+           help="Whether to send to the configured chats without Alertmanager."),
+    option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
+    option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
+           show_default=False, help="This host's name in labels and messages."),
+    # Compose sets these two, to say what the container looks like from its host.
+    option("--bind", hidden=True),
+    option("--host-logdir", hidden=True),
+]
+# fmt: on
+
+
+def serve_options(command: Command) -> Command:
+    """Give a command `serve`'s options, which arrive as the keyword arguments of `Settings`."""
+    for add_option in reversed(SERVE_OPTIONS):
+        command = add_option(command)
+    return command

@@ -1,0 +1,1 @@
+"""Code that runs inside the training process. Importing it loads the standard library only."""

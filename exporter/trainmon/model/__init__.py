@@ -1,0 +1,1 @@
+"""Plain typed data and what tags mean. No I/O."""

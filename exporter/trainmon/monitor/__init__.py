@@ -1,0 +1,1 @@
+"""The one owner of live state. Only the event loop changes it."""

@@ -1,0 +1,1 @@
+"""Messages and the chats that they go to."""

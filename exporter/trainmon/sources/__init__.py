@@ -1,0 +1,1 @@
+"""Everything that is read: GPUs, log directories and push formats."""
