@@ -1,0 +1,32 @@
+"""What is known of the GPUs at one moment."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int  # NVML's, which need not be CUDA's: join on the UUID
+    uuid: str
+    name: str | None
+    pci_bus_id: str | None
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    """`None` is a value that the card does not report."""
+
+    utilization_percent: float | None = None
+    memory_utilization_percent: float | None = None
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    memory_used_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    memory_reserved_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class GpuSnapshot:
+    driver_version: str
+    readings: dict[Gpu, GpuReading]  # of the GPUs that answered
