@@ -1,0 +1,35 @@
+PYTHON ?= python3
+WORKERS ?= 3
+BIN := .venv/bin
+# .ci/programs puts here what it cannot get from the system's packages.
+export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
+
+.PHONY: run test lint
+
+# make run ARGS="--logdir ~/runs"
+run: .venv/installed
+	@.ci/programs run
+	exec $(BIN)/trainmon up $(ARGS)
+
+# make test ARGS=tests/stack
+test: .venv/installed-dev
+	@.ci/programs test
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -ra $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e ".[dev]"
+	@touch $@ .venv/installed

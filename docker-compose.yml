@@ -1,0 +1,106 @@
+# Works as it is, with no GPU and no .env. The settings are in .env.example.
+name: trainmon
+
+x-service: &service
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: json-file
+    options: { max-size: 10m, max-file: "3" }
+
+x-health: &health
+  interval: 10s
+  timeout: 5s
+  retries: 3
+  start_period: 60s
+
+services:
+  exporter:
+    <<: *service
+    build:
+      context: .
+      dockerfile: exporter/Dockerfile
+    user: "${TRAINMON_USER:-1000:1000}"
+    uts: host # labels and messages name the host, not the container's id
+    environment:
+      TRAINMON_LOGDIR: /logs
+      TRAINMON_HOST_LOGDIR: ${TRAINMON_LOGDIR:-./logs}
+      TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
+      TRAINMON_NOTIFY: "off" # Alertmanager sends
+      # These are passed on only when they are set.
+      TRAINMON_TOKEN:
+      TRAINMON_HOSTNAME:
+      TRAINMON_INTERVAL:
+      TRAINMON_STALL_AFTER:
+      TRAINMON_KEEP_ENDED:
+    ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_PORT:-9400}:9400"]
+    volumes:
+      - exporter-data:/data
+      - type: bind
+        source: ${TRAINMON_LOGDIR:-./logs}
+        target: /logs
+        read_only: true
+        bind: { create_host_path: false } # a mistyped path is an error, not a new directory owned by root
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import *; build_opener(ProxyHandler({})).open("http://127.0.0.1:9400/health")
+
+  # Prometheus and Alertmanager have no login, so they stay on loopback whatever TRAINMON_BIND says.
+  prometheus:
+    <<: *service
+    image: prom/prometheus:v3.16.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=90d
+      - --web.external-url=http://127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}
+    ports: ["127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}:9090"]
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - prometheus-data:/prometheus
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  alertmanager:
+    <<: *service
+    image: prom/alertmanager:v0.35.0
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+      - --web.external-url=http://127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}
+    ports: ["127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}:9093"]
+    volumes:
+      - ./alertmanager:/etc/alertmanager:ro
+      - alertmanager-data:/alertmanager
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
+
+  grafana:
+    <<: *service
+    image: grafana/grafana:13.3.1
+    entrypoint: [sh, /etc/grafana/start.sh, /run.sh]
+    environment:
+      TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
+      TRAINMON_GRAFANA_PASSWORD:
+      NO_PROXY: prometheus,alertmanager # Docker hands the host's proxy to every container
+    ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - ./grafana:/etc/grafana:ro
+      - grafana-data:/var/lib/grafana
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  exporter-data:
+  prometheus-data:
+  alertmanager-data:
+  grafana-data:

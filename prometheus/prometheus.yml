@@ -1,0 +1,20 @@
+# The addresses are those of docker-compose.yml. `trainmon up` runs a copy with its own in their place.
+global:
+  scrape_interval: 5s
+  evaluation_interval: 5s
+
+rule_files:
+  - rules/*.yml
+  - rules/*.yaml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
+scrape_configs:
+  - job_name: trainmon
+    # Series pushed in the Pushgateway's way keep the `job` and `instance` that they came with.
+    honor_labels: true
+    static_configs:
+      - targets: ["exporter:9400"]
