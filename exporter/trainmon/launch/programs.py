@@ -1,0 +1,54 @@
+"""Which of the stack's programs this host has, and what to say of the others."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+HOW_TO_INSTALL = (
+    "on Debian or Ubuntu, `sudo apt-get install --no-install-recommends {}`; "
+    "elsewhere, unpack it from https://prometheus.io/download/ into PATH"
+)
+
+
+@dataclass(frozen=True)
+class Programs:
+    prometheus: Path | None = None
+    alertmanager: Path | None = None
+    grafana: Path | None = None
+
+
+def find_programs() -> Programs:
+    """The programs worth running. Alertmanager and Grafana are of no use without Prometheus."""
+    prometheus = _which("prometheus")
+    if not prometheus:
+        log.warning(
+            "Prometheus is not on PATH, so the exporter runs embedded, with no alert rules or dashboards. "
+            "To get it and Alertmanager: %s",
+            HOW_TO_INSTALL.format("prometheus prometheus-alertmanager"),
+        )
+        return Programs()
+    alertmanager = _which("alertmanager") or _which("prometheus-alertmanager")
+    if not alertmanager:
+        log.warning(
+            "Alertmanager is not on PATH, so Prometheus's alerts are shown but not sent. To get it: %s",
+            HOW_TO_INSTALL.format("prometheus-alertmanager"),
+        )
+    # Grafana's packages put it in /usr/sbin, which is not on most users' PATH.
+    grafana = _which("grafana") or _which("/usr/sbin/grafana")
+    if not grafana:
+        log.info("Grafana is not on PATH, so it is left out. To get it: https://grafana.com/grafana/download")
+    return Programs(prometheus, alertmanager, grafana)
+
+
+def grafana_home(program: Path) -> Path:
+    """Where Grafana's own files are: under `share` when packaged, beside `bin` when unpacked."""
+    prefix = program.resolve().parent.parent
+    return prefix / "share/grafana" if (prefix / "share/grafana").is_dir() else prefix
+
+
+def _which(name: str) -> Path | None:
+    found = shutil.which(name)
+    return Path(found).absolute() if found else None

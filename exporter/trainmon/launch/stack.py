@@ -1,0 +1,166 @@
+"""`trainmon up`'s stack: what docker-compose.yml runs, as this host's own programs."""
+
+import errno
+import fcntl
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainmon.launch.bundle import copy_bundle, editing
+from trainmon.launch.programs import Programs, grafana_home
+from trainmon.launch.supervisor import LaunchError, Server, supervise
+from trainmon.model.address import Address
+
+log = logging.getLogger(__name__)
+
+RETENTION = "90d"
+
+
+@dataclass(frozen=True)
+class Stack:
+    programs: Programs
+    exporter: Server
+    data_dir: Path
+    prometheus: Address
+    alertmanager: Address
+    grafana: Address
+    webhook_url: str | None
+
+    def run(self) -> None:
+        servers = self._servers()
+        _check_ports(servers)
+        with _sole_user_of(self.data_dir):
+            if self.programs.prometheus:
+                self._configure()
+            if not self.programs.alertmanager and self.webhook_url:
+                log.warning("nothing is sent to the webhook, since Alertmanager is not running")
+            supervise(servers)
+
+    @property
+    def _config(self) -> Path:
+        return self.data_dir / "generated"
+
+    def _servers(self) -> list[Server]:
+        servers = [self.exporter]
+        if self.programs.alertmanager:
+            servers.append(self._alertmanager(self.programs.alertmanager))
+        if self.programs.prometheus:
+            servers.append(self._prometheus(self.programs.prometheus))
+        if self.programs.grafana:
+            servers.append(self._grafana(self.programs.grafana))
+        return servers
+
+    def _configure(self) -> None:
+        replacements = {
+            "exporter:9400": str(self.exporter.address.local),
+            "prometheus:9090": str(self.prometheus),
+            "alertmanager:9093": str(self.alertmanager),
+            # Grafana fills in variables itself, which spares quoting a path for YAML and for INI.
+            "/etc/grafana": "${TRAINMON_GRAFANA_CONFIG}",
+        }
+        copy_bundle(self._config, replacements)
+        (self.data_dir / "rules").mkdir(exist_ok=True)
+        log.info("rule files of your own go in %s", self.data_dir / "rules")
+        with editing(self._config / "prometheus/prometheus.yml") as config:
+            # Relative, since Prometheus would read a `[` or `*` in the data directory's name as a pattern.
+            config["rule_files"] = [
+                *(config.get("rule_files") or []),
+                "../../rules/*.yml",
+                "../../rules/*.yaml",
+            ]
+            if not self.programs.alertmanager:
+                config.pop("alerting", None)
+        if self.programs.alertmanager:
+            self._add_webhook()
+
+    def _add_webhook(self) -> None:
+        with editing(self._config / "alertmanager/alertmanager.yml") as config:
+            default = config.get("route", {}).get("receiver")
+            for receiver in (each for each in config.get("receivers", []) if each.get("name") == default):
+                if self.webhook_url:
+                    receiver.setdefault("webhook_configs", []).append({"url": self.webhook_url})
+                elif list(receiver) == ["name"]:
+                    log.info("alerts are shown but not sent; set TRAINMON_WEBHOOK_URL to have them sent")
+
+    def _prometheus(self, program: Path) -> Server:
+        command = [
+            str(program),
+            "--config.file=prometheus.yml",
+            f"--storage.tsdb.path={self.data_dir / 'prometheus'}",
+            f"--storage.tsdb.retention.time={RETENTION}",
+            *_web_flags(self.prometheus),
+        ]
+        cwd = self._config / "prometheus"
+        return Server("Prometheus", command, _env(), self.prometheus, "--prometheus-port", "/-/ready", cwd)
+
+    def _alertmanager(self, program: Path) -> Server:
+        command = [
+            str(program),
+            "--config.file=alertmanager.yml",
+            f"--storage.path={self.data_dir / 'alertmanager'}",
+            "--cluster.listen-address=",  # or it also listens on every interface
+            *_web_flags(self.alertmanager),
+        ]
+        cwd = self._config / "alertmanager"
+        return Server(
+            "Alertmanager", command, _env(), self.alertmanager, "--alertmanager-port", "/-/ready", cwd
+        )
+
+    def _grafana(self, program: Path) -> Server:
+        config, data = self._config / "grafana", self.data_dir / "grafana"
+        command = ["/bin/sh", "start.sh", str(program), "server"]
+        command += [f"--homepath={grafana_home(program)}", f"--config={config / 'grafana.ini'}"]
+        env = _env() | {
+            "TRAINMON_BIND": self.grafana.host,
+            "TRAINMON_GRAFANA_CONFIG": str(config),
+            "TRAINMON_GRAFANA_PASSWORD": os.environ.get("TRAINMON_GRAFANA_PASSWORD", ""),
+            "GF_SERVER_HTTP_ADDR": self.grafana.host,
+            "GF_SERVER_HTTP_PORT": str(self.grafana.port),
+            "GF_PATHS_PROVISIONING": str(config / "provisioning"),
+            "GF_PATHS_DATA": str(data),
+            "GF_PATHS_LOGS": str(data / "logs"),
+            "GF_PATHS_PLUGINS": str(data / "plugins"),
+        }
+        return Server(
+            "Grafana", command, env, self.grafana, "--grafana-port", "/api/health", config, essential=False
+        )
+
+
+def _web_flags(address: Address) -> list[str]:
+    return [f"--web.listen-address={address}", f"--web.external-url=http://{address}", "--log.level=warn"]
+
+
+def _env() -> dict[str, str]:
+    """The environment for programs that have no business with trainmon's secrets."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("TRAINMON_")}
+
+
+def _check_ports(servers: Sequence[Server]) -> None:
+    """Hold every port at once, which also finds one that was given twice."""
+    with ExitStack() as held:
+        for server in servers:
+            family = socket.AF_INET6 if ":" in server.address.host else socket.AF_INET
+            try:
+                held.enter_context(socket.create_server(server.address, family=family))
+            except OSError as error:
+                taken = error.errno == errno.EADDRINUSE
+                cause = "the port is taken. Stop what uses it, or" if taken else f"{error.strerror}. Please"
+                raise LaunchError(
+                    f"{server.name} cannot listen on {server.address}: "
+                    f"{cause} choose another with {server.address_option}"
+                ) from None
+
+
+@contextmanager
+def _sole_user_of(data_dir: Path) -> Iterator[None]:
+    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (data_dir / "up.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LaunchError(f"another `trainmon up` uses {data_dir}. Stop it, or give --data-dir") from None
+        yield

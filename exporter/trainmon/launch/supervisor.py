@@ -1,0 +1,141 @@
+"""Keeps a set of servers running, and leaves none behind."""
+
+import ctypes
+import http.client
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainmon.model.address import Address
+
+log = logging.getLogger(__name__)
+
+TICK = 0.1
+FIRST_BACKOFF = 1.0
+LONGEST_BACKOFF = 60.0
+STOP_PATIENCE = 20.0
+PR_SET_PDEATHSIG = 1
+
+
+class LaunchError(Exception):
+    """The stack cannot start. The text is shown as it is."""
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    command: Sequence[str]
+    env: Mapping[str, str]
+    address: Address
+    address_option: str  # the option that moves it to another port
+    ready_path: str
+    cwd: Path | None = None
+    essential: bool = True  # whether it is better to stop than to start without it
+
+
+class Child:
+    """A server's process, started again whenever it dies."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.has_answered = False
+        self._backoff = FIRST_BACKOFF
+        self._start()
+
+    def _start(self) -> None:
+        self._started_at = time.monotonic()
+        self._restart_at: float | None = None
+        try:
+            self.process = subprocess.Popen(
+                self.server.command,
+                env=self.server.env,
+                cwd=self.server.cwd,
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C reaches only us, and we stop the children in order
+                preexec_fn=_stop_with_parent(),
+            )
+        except OSError as error:
+            raise LaunchError(f"cannot start {self.server.name}: {error}") from None
+
+    def tend(self) -> None:
+        name, now = self.server.name, time.monotonic()
+        if self.process.poll() is None:
+            if not self.has_answered and _answers(self.server):
+                self.has_answered = True
+                log.info("%s is at http://%s", name, self.server.address.local)
+        elif self.server.essential and not self.has_answered:
+            raise LaunchError(f"{name} {self._ending()} while starting; its own message is above")
+        elif self._restart_at is None:
+            if now - self._started_at > LONGEST_BACKOFF:
+                self._backoff = FIRST_BACKOFF
+            log.warning("%s %s; starting it again in %g s", name, self._ending(), self._backoff)
+            self._restart_at = now + self._backoff
+            self._backoff = min(2 * self._backoff, LONGEST_BACKOFF)
+        elif now >= self._restart_at:
+            try:
+                self._start()
+            except LaunchError as error:  # an upgrade may be replacing the program
+                log.warning("%s", error)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(STOP_PATIENCE)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def _ending(self) -> str:
+        status = self.process.returncode
+        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def supervise(servers: Sequence[Server]) -> None:
+    """Run the servers until Ctrl-C or SIGTERM."""
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _frame: signals.append(number))
+    children: list[Child] = []
+    try:
+        for server in servers:
+            children.append(Child(server))
+        while not signals:
+            for child in children:
+                child.tend()
+            time.sleep(TICK)
+    finally:
+        # Last in, first out: Prometheus must not see the exporter go and call that an outage.
+        for child in reversed(children):
+            child.stop()
+
+
+def _answers(server: Server) -> bool:
+    connection = http.client.HTTPConnection(*server.address.local, timeout=1)
+    try:
+        connection.request("GET", server.ready_path)
+        return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _stop_with_parent() -> Callable[[], None] | None:
+    """What a child does before it starts, so that the kernel stops it even if we get `kill -9`."""
+    if sys.platform != "linux":
+        return None
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def ask_kernel() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return ask_kernel

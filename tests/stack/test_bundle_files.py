@@ -1,0 +1,91 @@
+"""The bundle's files, as the programs that read them see them."""
+
+import configparser
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from support.programs import need
+from trainmon.launch.bundle import BUNDLE
+
+
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_prometheus_accepts_its_configuration_and_rules():
+    checked = output_of(need("promtool"), "check", "config", BUNDLE / "prometheus/prometheus.yml")
+    assert "rules/gpu.yml" in checked
+
+
+@pytest.mark.parametrize("path", sorted(BUNDLE.glob("prometheus/tests/*.yml")), ids=lambda path: path.name)
+def test_rules_pass_their_unit_tests(path):
+    assert "SUCCESS" in output_of(need("promtool"), "test", "rules", path)
+
+
+@pytest.mark.parametrize(
+    ("label", "receiver"), [("severity=critical", "chat"), ("severity=warning", "nobody"), ("team=x", "chat")]
+)
+def test_everything_but_a_warning_is_sent(label, receiver):
+    config = f"--config.file={BUNDLE}/alertmanager/alertmanager.yml"
+    assert output_of(need("amtool"), "config", "routes", "test", config, label).strip() == receiver
+
+
+def test_uncommenting_the_webhook_gives_a_valid_receiver(tmp_path):
+    text = (
+        (BUNDLE / "alertmanager/alertmanager.yml").read_text().replace("# webhook_configs", "webhook_configs")
+    )
+    (tmp_path / "edited.yml").write_text(text)
+    output_of(need("amtool"), "check-config", tmp_path / "edited.yml")
+    assert [each["name"] for each in yaml.safe_load(text)["receivers"] if "webhook_configs" in each] == [
+        "chat"
+    ]
+
+
+def test_grafana_files_refer_to_each_other():
+    grafana = BUNDLE / "grafana"
+    (source,) = yaml.safe_load((grafana / "provisioning/datasources/prometheus.yml").read_text())[
+        "datasources"
+    ]
+    scraping = yaml.safe_load((BUNDLE / "prometheus/prometheus.yml").read_text())["global"]
+    assert source["jsonData"]["timeInterval"] == scraping["scrape_interval"]
+
+    ini = configparser.ConfigParser()
+    ini.read(grafana / "grafana.ini")
+    home = grafana / os.path.relpath(ini["dashboards"]["default_home_dashboard_path"], "/etc/grafana")
+    (provider,) = yaml.safe_load((grafana / "provisioning/dashboards/trainmon.yml").read_text())["providers"]
+    assert home.parent == grafana / os.path.relpath(provider["options"]["path"], "/etc/grafana")
+    assert {panel["datasource"]["uid"] for panel in json.loads(home.read_text())["panels"]} == {source["uid"]}
+
+
+def grafana_environment(data, bind="127.0.0.1", **variables):
+    env = {"PATH": os.defpath, "GF_PATHS_DATA": str(data), "TRAINMON_BIND": bind, **variables}
+    lines = output_of("sh", BUNDLE / "grafana/start.sh", "env", env=env).splitlines()
+    return dict(line.split("=", 1) for line in lines)
+
+
+def test_grafana_password_is_generated_once_and_kept_private(tmp_path):
+    first, again, other = (
+        grafana_environment(tmp_path / name)["GF_SECURITY_ADMIN_PASSWORD"] for name in "aab"
+    )
+    assert first == again != other
+    assert len(first) == 32
+    assert (tmp_path / "a/admin-password").stat().st_mode & 0o777 == 0o600
+
+
+def test_grafana_takes_the_users_password_as_typed(tmp_path):
+    env = grafana_environment(tmp_path, TRAINMON_GRAFANA_PASSWORD="a $b 'c\\n")
+    assert env["GF_SECURITY_ADMIN_PASSWORD"] == "a $b 'c\\n"
+
+
+@pytest.mark.parametrize(
+    ("bind", "anonymous"),
+    [("127.0.0.1", "true"), ("::1", "true"), ("0.0.0.0", "false"), ("10.0.0.5", "false")],
+)
+def test_grafana_needs_a_login_once_widened(tmp_path, bind, anonymous):
+    assert grafana_environment(tmp_path, bind)["GF_AUTH_ANONYMOUS_ENABLED"] == anonymous

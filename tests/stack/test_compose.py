@@ -1,0 +1,103 @@
+"""The compose files as `docker-compose config` resolves them. No container is started."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.programs import need_compose
+from trainmon.cli.settings import Settings
+from trainmon.launch.bundle import BUNDLE
+from trainmon.launch.stack import RETENTION
+
+
+@pytest.fixture
+def services(tmp_path):
+    """Resolves a copy of the files, so that the developer's own .env plays no part."""
+    compose = need_compose()
+    for path in BUNDLE.glob("docker-compose*.yml"):
+        shutil.copy(path, tmp_path)
+
+    def resolve(dotenv=None):
+        if dotenv is not None:
+            (tmp_path / ".env").write_text(dotenv)
+        env = {name: os.environ[name] for name in ("PATH", "HOME")}
+        command = [*compose, "config", "--format", "json"]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+        return json.loads(done.stdout)["services"]
+
+    return resolve
+
+
+def example(*uncommented):
+    text = (BUNDLE / ".env.example").read_text()
+    return re.sub(rf"^#(?=({'|'.join(uncommented)})=)", "", text, flags=re.MULTILINE)
+
+
+def published(services):
+    return {name: {port["host_ip"] for port in service["ports"]} for name, service in services.items()}
+
+
+def logs_mount(services):
+    (mount,) = (each for each in services["exporter"]["volumes"] if each["target"] == "/logs")
+    return mount
+
+
+def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
+    plain = services()
+    assert plain == services(example())
+    for name, service in plain.items():
+        assert published(plain)[name] == {"127.0.0.1"}
+        assert not {"deploy", "gpus", "runtime"} & service.keys()
+        assert service["restart"] == "unless-stopped"
+        assert service["healthcheck"]["test"]
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+        assert any(mount["type"] == "volume" for mount in service["volumes"])
+        for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):
+            assert mount["read_only"]
+            assert (BUNDLE / Path(mount["source"]).relative_to(tmp_path)).is_dir()
+    assert not any(value for name, value in plain["grafana"]["environment"].items() if "PASSWORD" in name)
+    assert f"--storage.tsdb.retention.time={RETENTION}" in plain["prometheus"]["command"]
+
+
+def test_exporter_is_not_root_and_knows_its_host(services):
+    exporter = services()["exporter"]
+    assert (exporter["user"], exporter["uts"]) == ("1000:1000", "host")
+    assert exporter["environment"]["TRAINMON_NOTIFY"] == "off"
+    assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= set(
+        Settings.__dataclass_fields__
+    )
+
+
+def test_one_line_turns_the_gpus_on(services):
+    (device,) = services(example("COMPOSE_FILE"))["exporter"]["deploy"]["resources"]["reservations"][
+        "devices"
+    ]
+    assert (device["driver"], device["capabilities"]) == ("nvidia", ["gpu", "utility"])
+
+
+@pytest.mark.parametrize("typed", ["~/runs", "/data/my runs", "runs", "../训练"])
+def test_one_line_names_the_log_directory(services, tmp_path, typed):
+    resolved = services(f"TRAINMON_LOGDIR={typed}\n")
+    assert Path(logs_mount(resolved)["source"]) == Path(os.path.normpath(tmp_path / Path(typed).expanduser()))
+    assert logs_mount(resolved)["read_only"]
+    assert resolved["exporter"]["environment"]["TRAINMON_HOST_LOGDIR"] == typed
+
+
+def test_widening_exposes_only_the_exporter_and_grafana(services):
+    widened = services(example("TRAINMON_BIND") + "TRAINMON_TOKEN=secret\n")
+    exposed = {name for name, hosts in published(widened).items() if hosts != {"127.0.0.1"}}
+    assert exposed == {"exporter", "grafana"}
+    assert {widened[name]["environment"]["TRAINMON_BIND"] for name in exposed} == {"0.0.0.0"}
+    assert widened["exporter"]["environment"]["TRAINMON_TOKEN"] == "secret"
+
+
+def test_every_line_of_the_example_has_an_effect(services):
+    plain = services()
+    for name, value in re.findall(r"^#(TRAINMON_\w+)=(.*)", example(), flags=re.MULTILINE):
+        assert services(f"{name}={'1' if name.endswith(('PORT', 'USER')) else value or 'x'}\n") != plain, name
