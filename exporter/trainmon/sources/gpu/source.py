@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 CAUSES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "no NVIDIA driver was found (libnvidia-ml.so.1); install one, or give the container access to the GPUs"
+        "no NVIDIA driver was found (libnvidia-ml.so.1); install one, or give the container the GPUs"
     ),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded; see what nvidia-smi says",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
