@@ -1,1 +1,10 @@
-"""The trainer's API."""
+"""The trainer's API.
+
+with trainmon.init(run="qwen-sft", total_steps=10_000) as run:
+    run.log({"loss": loss, "lr": lr}, step=step, samples=32)
+"""
+
+from trainmon.client.api import finish, init, log
+from trainmon.client.run import Run
+
+__all__ = ["Run", "finish", "init", "log"]

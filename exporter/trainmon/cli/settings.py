@@ -1,5 +1,6 @@
 """The exporter's settings. Flags beat `TRAINMON_*` variables, which beat the YAML file."""
 
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -26,15 +27,9 @@ class Settings:
     notify: str
     token: str | None
     hostname: str
+    public_url: str | None
     bind: str | None
     host_logdir: str | None
-
-    def __post_init__(self) -> None:
-        if self.widened and not self.token:
-            raise click.UsageError(
-                f"other hosts can reach {self.bind or self.listen}, so a token is needed: "
-                "set TRAINMON_TOKEN to a secret of your own, here and for the trainers"
-            )
 
     @property
     def widened(self) -> bool:
@@ -60,8 +55,16 @@ class HomePath(click.Path):
         return super().convert(Path(str(value)).expanduser(), param, ctx)
 
 
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):
+            self.fail("nan is not a number of seconds", param, ctx)
+        return seconds
+
+
 DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
-SECONDS = click.FloatRange(min=0, min_open=True, max=10**9)
+SECONDS = Seconds(min=0, min_open=True)
 
 # fmt: off
 SERVE_OPTIONS: list[Callable[[Any], Any]] = [
@@ -69,7 +72,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            expose_value=False, callback=load_config, help="YAML file whose keys are these options."),
     option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
-           help="Address to serve on. Any but loopback needs a token."),
+           help="Address to serve on. Off loopback, pushes and the page need a token."),
     option("--data-dir", type=DIRECTORY, default=default_data_dir, show_default="~/.local/state/trainmon",
            help="Where trainmon keeps its own files."),
     option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
@@ -82,6 +85,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
            show_default=False, help="This host's name in labels and messages."),
+    option("--public-url", metavar="URL", help="The address at which people reach this host's pages."),
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),

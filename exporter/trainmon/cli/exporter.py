@@ -1,0 +1,78 @@
+"""The exporter's parts, wired together."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from trainmon.cli.settings import Settings
+from trainmon.model.logs import LogUpdate, Unreadable
+from trainmon.monitor.health import Health, SourceId
+from trainmon.monitor.monitor import GPU, Monitor
+from trainmon.monitor.options import Options
+from trainmon.monitor.poller import Poller
+from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.logs.directory import watch_directories
+from trainmon.web.access import Access
+from trainmon.web.app import create_app
+from trainmon.web.server import serving
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
+    options = Options(settings.interval, settings.stall_after, settings.keep_ended)
+    monitor = Monitor(options, time.time())
+    names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
+    app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname)
+    pollers = _pollers(monitor, settings)
+    async with serving(app, settings.listen):
+        for poller in pollers:
+            poller.start()
+        ticker = asyncio.create_task(_tick(monitor))
+        try:
+            yield monitor
+        finally:
+            ticker.cancel()
+            for poller in pollers:
+                poller.stop()
+
+
+def _pollers(monitor: Monitor, settings: Settings) -> list[Poller[Any]]:
+    def poller(
+        source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
+    ) -> Poller[Any]:
+        monitor.sources[source] = Health(settings.interval)
+        return Poller(" ".join(source).strip(), poll, apply, monitor.sources[source])
+
+    def take_logs(update: LogUpdate) -> None:
+        if isinstance(update, Unreadable):
+            for path, reason in list(update.reasons.items())[:10]:
+                log.warning("cannot read %s in %s: %s", path, update.source, reason)
+        monitor.take_logs(update, time.time())
+
+    return [
+        poller(GPU, GpuSource().poll, monitor.take_gpus),
+        *(
+            poller(SourceId("logdir", each.name), partial(each.poll, max(1, settings.interval)), take_logs)
+            for each in watch_directories(settings.logdir, settings.host_logdir)
+        ),
+    ]
+
+
+async def _tick(monitor: Monitor) -> None:
+    period = min(1.0, monitor.options.interval)
+    while True:
+        start = time.monotonic()
+        await asyncio.sleep(period)
+        # Time for which we were frozen ourselves is nobody's silence.
+        watched = min(time.monotonic() - start, 2 * period)
+        try:
+            monitor.tick(watched, time.time())
+        except Exception:
+            log.exception("judging the runs failed")

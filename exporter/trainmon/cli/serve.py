@@ -1,0 +1,37 @@
+"""`trainmon serve`: the exporter."""
+
+import asyncio
+import logging
+import signal
+from typing import Any
+
+import click
+
+from trainmon.cli.exporter import exporting
+from trainmon.cli.settings import Settings, serve_options
+from trainmon.web.server import ListenError
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@serve_options
+def serve(**options: Any) -> None:
+    """Export GPU and training metrics at /metrics."""
+    try:
+        asyncio.run(_serve(Settings(**options)))
+    except ListenError as error:
+        raise click.ClickException(str(error)) from None
+
+
+async def _serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with exporting(settings):
+        log.info("serving on http://%s", settings.listen)
+        if settings.widened and not settings.token:
+            log.warning(
+                "other hosts can reach this address, so pushes are refused until TRAINMON_TOKEN is set"
+            )
+        await stop.wait()

@@ -1,0 +1,42 @@
+"""How long a run may stay silent, learnt from the gaps in its own progress."""
+
+from collections import deque
+from collections.abc import Iterable
+from statistics import median
+
+USUAL_GAPS = 5  # a slow logging interval is no hang
+LONGEST_GAPS = 2  # nor is an evaluation or a checkpoint like the ones before it
+MEMORY = 24 * 3600.0
+START_UP_FLOORS = 15  # loading and compiling come before there is any rhythm
+
+
+class Rhythm:
+    def __init__(self) -> None:
+        self._last: float | None = None
+        self._recent: deque[float] = deque(maxlen=9)
+        self._longest: deque[tuple[float, float]] = deque()  # (time, gap), each longer than all later ones
+
+    def add(self, times: Iterable[float]) -> None:
+        for time in times:
+            if self._last is not None and time > self._last:
+                self._recent.append(time - self._last)
+                self.allow(time, time - self._last)
+            self._last = time
+
+    def allow(self, time: float, gap: float) -> None:
+        """Note a silence that the run came back from."""
+        longest = self._longest
+        while longest and longest[-1][1] <= gap:
+            longest.pop()
+        longest.append((time, gap))
+        while time - longest[0][0] > MEMORY or len(longest) > 64:
+            del longest[0 if time - longest[0][0] > MEMORY else -2]
+
+    def skip(self) -> None:
+        """The time until the next progress says nothing of the rhythm."""
+        self._last = None
+
+    def deadline(self, floor: float) -> float:
+        if not self._recent:
+            return START_UP_FLOORS * floor
+        return max(floor, USUAL_GAPS * median(self._recent), LONGEST_GAPS * self._longest[0][1])

@@ -1,0 +1,54 @@
+"""Every metric about runs and about the exporter. The GPUs' are in `gpu_fields`."""
+
+from trainmon.model.series import Metric, MetricType
+
+DECLARED: dict[str, Metric] = {}
+# Those that a Pushgateway client may send too. The rest are the exporter's own judgement.
+MEASUREMENTS: dict[str, Metric] = {}
+
+
+def _own(name: str, help: str, type: MetricType = "gauge") -> Metric:
+    DECLARED[name] = Metric(name, type, help)
+    return DECLARED[name]
+
+
+def _measured(name: str, help: str, type: MetricType = "gauge") -> Metric:
+    MEASUREMENTS[name] = _own(name, help, type)
+    return MEASUREMENTS[name]
+
+
+# fmt: off
+_measured("training_loss", "Last training loss.")
+_measured("training_eval_loss", "Last evaluation loss.")
+_measured("training_accuracy", "Last training accuracy, on the scale it was logged in.")
+_measured("training_eval_accuracy", "Last evaluation accuracy, on the scale it was logged in.")
+_measured("training_learning_rate", "Last learning rate.")
+_measured("training_grad_norm", "Last gradient norm.")
+_measured("training_step", "Last step logged. A resume takes it back.")
+_measured("training_planned_steps", "Steps that the run is to take.")
+_measured("training_epoch", "Epoch, as the trainer counts it.")
+_measured("training_epoch_progress", "Share of the current epoch that is done, 0 to 1.")
+_measured("training_progress_ratio", "Share of the planned steps that is done, 0 to 1.")
+_measured("training_eta_seconds", "Time left, at the speed of the last half hour.")
+_measured("training_steps_per_second", "Steps a second, over the last half minute or two logged steps.")
+_measured("training_samples_total", "Samples trained on, over all attempts.", "counter")
+_measured("training_samples_per_second", "Samples a second.")
+_measured("training_tokens_total", "Tokens trained on, over all attempts.", "counter")
+_measured("training_tokens_per_second", "Tokens a second.")
+SCALAR = _measured("training_scalar", "Last value of any logged tag.")
+
+LAST_PROGRESS = _own("training_last_progress_timestamp_seconds", "When the run last made progress.")
+RUN_STATE = _own("training_run_state", "1 for the state that the run is in, 0 for the others.")
+END_TIME = _own("training_end_timestamp_seconds", "When a run that trainmon saw training came to its end.")
+FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", "counter")
+FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
+LAST_FINDING = _own("training_last_finding_timestamp_seconds", "When a kind of finding was last raised.")
+
+BUILD_INFO = _own("trainmon_build_info", "The exporter's version and host.")
+SOURCE_UP = _own("trainmon_source_up", "1 if the source's last poll worked and is recent.")
+SOURCE_AGE = _own("trainmon_source_age_seconds", "Time since the source was last read.")
+SOURCE_DURATION = _own("trainmon_source_duration_seconds", "How long the source's last poll took.")
+SOURCE_DROPPED = _own("trainmon_source_dropped_total", "Records or points lost, by reason.", "counter")
+SOURCE_UNREADABLE = _own("trainmon_source_unreadable_paths", "Files and folders that cannot be read.")
+SERIES_DROPPED = _own("trainmon_series_dropped", "Series left out of this scrape by the overall cap.")
+# fmt: on

@@ -1,0 +1,49 @@
+"""What a run logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Point(NamedTuple):
+    step: int
+    time: float  # on the writer's clock
+    value: float
+
+
+@dataclass(frozen=True)
+class Series:
+    """Some points of one tag, in the order they were written. Columns, since there may be millions."""
+
+    tag: str
+    steps: Sequence[int]
+    times: Sequence[float]
+    values: Sequence[float]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def last(self) -> Point:
+        return Point(self.steps[-1], self.times[-1], self.values[-1])
+
+    def tail(self, start: int) -> "Series":
+        return Series(self.tag, self.steps[start:], self.times[start:], self.values[start:])
+
+
+class SeriesBuilder:
+    """Sorts single points into series."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, tuple[list[int], list[float], list[float]]] = {}
+
+    def add(self, tag: str, step: int, time: float, value: float) -> None:
+        if tag not in self._columns:
+            self._columns[tag] = ([], [], [])
+        steps, times, values = self._columns[tag]
+        steps.append(step)
+        times.append(time)
+        values.append(value)
+
+    def build(self) -> list[Series]:
+        return [Series(tag, *columns) for tag, columns in self._columns.items()]

@@ -1,0 +1,29 @@
+"""What is known about a run beside its points."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+State = Literal["running", "paused", "stalled", "finished", "failed", "ended"]
+STATES: tuple[State, ...] = get_args(State)
+Outcome = Literal["finished", "failed", "ended"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+
+Setting = str | int | float | bool | None
+
+MAX_NAME_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run set out to do."""
+
+    total_steps: int | None = None
+    total_epochs: float | None = None
+    global_batch: int | None = None  # samples in one step, over all ranks
+    config: dict[str, Setting] = field(default_factory=dict)
+
+
+def run_name(text: str) -> str:
+    """A name that works in Grafana's variables, which let quotes and line breaks through unescaped."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return printable.replace('"', "'").strip()[:MAX_NAME_LENGTH]

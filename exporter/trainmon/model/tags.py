@@ -1,0 +1,171 @@
+"""What tags mean, worked out from their words so that frameworks we have never seen mostly work."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
+
+ROLES = (
+    "loss",
+    "eval_loss",
+    "accuracy",
+    "eval_accuracy",
+    "learning_rate",
+    "grad_norm",
+    "epoch",
+    "epoch_progress",
+    "samples_per_second",
+    "tokens_per_second",
+    "samples_total",
+    "tokens_total",
+)
+
+# Each word that we know, and the other ways it is written.
+_SPELLINGS = {
+    "loss": "losses 损失函数 损失",
+    "accuracy": "acc accuracies 准确率 正确率 准确度 精度",
+    "lr": "lrs 学习率 学习速率",
+    "grad": "grads gradient gradients 梯度",
+    "norm": "norms 范数 模长",
+    "epoch": "epochs 轮次 轮数 每轮 轮 周期",
+    "step": "steps batch batches minibatch iter iters iteration iterations 批次 每步 迭代 步",
+    "train": "training trn tr 训练集 训练",
+    "val": "valid validation validate eval evaluation evaluate dev 验证集 验证 评估",
+    "test": "testing 测试集 测试",
+    "total": "overall all global 总计 总体 总",
+    "mean": "avg average reduced running smooth smoothed ema 平均",
+    "samples": "sample images image imgs img examples 样本数 样本 图片",
+    "tokens": "token tok toks 词元数 词元",
+    "second": "sec secs s 每秒 秒",
+    "seen": "consumed processed trained cumulative 累计 已处理",
+    "progress": "进度",
+    "scale": "scaler scaling 缩放",
+    "weight": "weights 权重",
+    "best": "最佳 最优",
+    "max": "最大",
+    "min": "最小",
+    # These say nothing about which quantity it is.
+    "": "metric metrics scalar scalars summary summaries stats charts data log logs info misc current per "
+    "lm input n num of optim optimizer trainer throughput speed 当前 值 吞吐量 吞吐 速度",
+}
+_WORD = {spelling: word for word, others in _SPELLINGS.items() for spelling in (word, *others.split())}
+_CHINESE = re.compile("|".join(sorted((s for s in _WORD if not s.isascii()), key=len, reverse=True)))
+_PHRASES = (
+    (re.compile(r"\blearn(ing)? ?rates?\b"), "lr"),
+    (re.compile(r"\b(g|grad)norm\b"), "grad norm"),
+    (re.compile(r"\b(train|val|valid|eval|test|total|avg)(loss|acc)\b"), r"\1 \2"),
+    (re.compile(r"\btps\b"), "tokens second"),
+    (re.compile(r"\bips\b"), "samples second"),
+    (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # the usual norm
+    (re.compile(r"\btop 1\b|(?<=acc )1\b"), ""),  # the usual accuracy
+    (re.compile(r"\bprogress or epoch\b"), "epoch"),
+)
+# A tag with one of these is about a quantity, and is not its current value.
+_NOT_CURRENT = re.compile(
+    "scale|ppl|perplexity|max|min|std|var|best|hparams?|hp|weight|coeff?|lambda|factor|ratio|decay|delta|"
+    "diff|time|count|threshold|clip|histogram|hist|skipped|nan|final|size"
+)
+_QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
+
+
+class Candidate(NamedTuple):
+    role: str
+    unknown: frozenset[str]  # words that narrow the tag, as in `box_loss`
+    rank: tuple[int, ...]  # lowest wins, among tags with the same unknown words
+
+
+def words_of(tag: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", tag)
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
+    text = _CHINESE.sub(r" \g<0> ", text)
+    text = " ".join(re.findall(r"[a-z]+|\d+|[^\W\d_a-z]+", text))
+    for phrase, meaning in _PHRASES:
+        text = phrase.sub(meaning, text)
+    return [known for word in text.split() if (known := _WORD.get(word, word))]
+
+
+def is_evaluation(tag: str) -> bool:
+    return not {"val", "test"}.isdisjoint(words_of(tag))
+
+
+@lru_cache(maxsize=8192)
+def candidate(tag: str) -> Candidate | None:
+    """The role that a tag could have."""
+    in_order = words_of(tag)
+    words = frozenset(in_order)
+    if any(map(_NOT_CURRENT.fullmatch, words)) or {"vs", "samples"} <= words:
+        return None
+    evaluation = bool(words & {"val", "test"})
+    subject = _subject(in_order, evaluation)
+    if subject is None:
+        return None
+    role, own_words = subject
+    # Training is best seen at every step, evaluation over the whole set.
+    coarse = "step" in words and "epoch" not in words if evaluation else "epoch" in words
+    rank = ("test" in words, coarse, "total" not in words, "mean" in words, "train" not in words)
+    return Candidate(role, words - own_words - _QUALIFIERS - {"vs"}, (*rank, len(in_order)))
+
+
+def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | None:
+    words = set(in_order)
+    side = "eval_" if evaluation else ""
+    if {"grad", "norm"} <= words:
+        return None if evaluation else ("grad_norm", {"grad", "norm"})
+    if "grad" in words:
+        return None  # `grad_acc` is accumulation
+    if "loss" in words:
+        return side + "loss", {"loss", "samples"}
+    if "accuracy" in words:
+        return side + "accuracy", {"accuracy"}
+    if evaluation:
+        return None
+    if "lr" in words:
+        return "learning_rate", {"lr", "samples"}
+    # A count or a rate with any further word (per GPU, in billions) is on a scale that we cannot know.
+    words -= {"train"}
+    for unit in ("samples", "tokens"):
+        if words - {"step", "mean", "total", "interval", "perf"} == {unit, "second"}:
+            return f"{unit}_per_second", words
+        if words in ({unit, "seen"}, {unit, "total"}, {unit, "seen", "total"}):
+            return f"{unit}_total", words
+    if words == {"epoch"}:
+        return "epoch", words
+    return ("epoch_progress", words) if words == {"epoch", "progress"} else None
+
+
+@dataclass(frozen=True)
+class TagRules:
+    """The user's say. All are glob patterns."""
+
+    roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    def allows(self, tag: str) -> bool:
+        return not _matches(tag, self.exclude)
+
+    def exports(self, tag: str) -> bool:
+        return not self.include or _matches(tag, self.include)
+
+    def candidate(self, tag: str) -> Candidate | None:
+        for role, patterns in self.roles.items():
+            if _matches(tag, patterns):
+                return Candidate(role, frozenset(), (-1,))
+        return candidate(tag)
+
+
+def _matches(tag: str, patterns: Iterable[str]) -> bool:
+    return any(tag == pattern or fnmatchcase(tag, pattern) for pattern in patterns)
+
+
+def contenders(candidates: Mapping[str, Candidate]) -> list[str]:
+    """The tags with the best claim to one role. More than one means that it is ambiguous."""
+    fewest = min((each.unknown for each in candidates.values()), key=len)
+    if not all(fewest <= each.unknown for each in candidates.values()):
+        return sorted(candidates)
+    plainest = {tag: each.rank for tag, each in candidates.items() if each.unknown == fewest}
+    best = min(plainest.values())
+    return sorted(tag for tag, rank in plainest.items() if rank == best)

@@ -1,0 +1,42 @@
+"""A run's findings. One episode is one finding, however often a detector reports it."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, replace
+
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity
+
+KEPT = 200
+
+
+@dataclass
+class Episode:
+    finding: Finding
+    time: float
+    cleared: float | None = None
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.episodes: deque[Episode] = deque(maxlen=KEPT)
+        self.active: dict[Kind, Episode] = {}
+        self.counts: Counter[Kind] = Counter()
+        self.last_raised: dict[tuple[Kind, Severity], float] = {}
+
+    def apply(self, change: Change, time: float) -> None:
+        episode = self.active.get(change.kind)
+        if isinstance(change, Cleared):
+            if episode:
+                self.active.pop(change.kind).cleared = time
+        elif episode is None:
+            self.active[change.kind] = Episode(change, time)
+            self.episodes.append(self.active[change.kind])
+            self.counts[change.kind] += 1
+            self.last_raised[change.kind, change.severity] = time
+        elif change.severity == "critical" or episode.finding.severity == "warning":
+            if change.severity != episode.finding.severity:
+                self.last_raised[change.kind, change.severity] = time
+            episode.finding = replace(change, step=episode.finding.step)
+
+    def clear_all(self, time: float) -> None:
+        for kind in list(self.active):
+            self.apply(Cleared(kind), time)

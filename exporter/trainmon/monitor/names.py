@@ -1,0 +1,42 @@
+"""Which run a directory's files belong to, given pushes' claims and the other watched directories."""
+
+from trainmon.model.logs import Place
+
+
+class RunNames:
+    def __init__(self) -> None:
+        self._claims: dict[str, str] = {}  # directory: the pushed run that writes there
+        self._claimants: dict[str, str | None] = {}  # the same by `Place.home`, as far as looked up
+        self._homes: dict[str, set[str]] = {}  # by the name that each would like
+
+    def of(self, place: Place) -> str:
+        shared = len(self._homes.get(place.run, ())) > 1
+        return self._claimant(place.home) or (place.long_name if shared else place.run)
+
+    def meet(self, place: Place) -> bool:
+        """Returns whether other runs' names may have changed."""
+        homes = self._homes.setdefault(place.run, set())
+        new = place.home not in homes
+        homes.add(place.home)
+        return new and len(homes) == 2
+
+    def claim(self, directory: str, run: str) -> bool:
+        """Returns whether other runs' names may have changed."""
+        if self._claims.get(directory) == run:
+            return False
+        self._claims[directory] = run
+        self._claimants.clear()
+        return True
+
+    def release(self, run: str) -> None:
+        self._claims = {directory: name for directory, name in self._claims.items() if name != run}
+        self._claimants.clear()
+
+    def _claimant(self, home: str) -> str | None:
+        if home.startswith("/"):
+            return self._claims.get(home)
+        # Under compose the home may be relative to a directory that we cannot know.
+        if home not in self._claimants:
+            matches = (name for path, name in reversed(self._claims.items()) if path.endswith("/" + home))
+            self._claimants[home] = next(matches, None)
+        return self._claimants[home]

@@ -1,0 +1,16 @@
+"""How the monitor judges and what it keeps."""
+
+from dataclasses import dataclass, field
+
+from trainmon.model.tags import TagRules
+
+
+@dataclass(frozen=True)
+class Options:
+    interval: float = 3.0
+    stall_after: float = 120.0
+    keep_ended: float = 3600.0
+    max_tags: int = 1000
+    max_series: int = 20_000
+    max_runs: int = 2000  # pushed runs that are not over
+    tags: TagRules = field(default_factory=TagRules)

@@ -1,0 +1,56 @@
+"""Speeds and totals from a count that a trainer logs now and then."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+MARKS = 30
+
+
+class Pace:
+    """How fast a count grew over the last `window` seconds, or between its last two values."""
+
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self._marks: deque[tuple[float, float]] = deque()
+
+    def add(self, times: Sequence[float], counts: Sequence[float]) -> None:
+        start = max(0, bisect_left(times, times[-1] - self._window) - 1)
+        marks = self._marks
+        for time, count in zip(times[start:], counts[start:], strict=True):
+            if marks and (time < marks[-1][0] or count < marks[-1][1]):
+                marks.clear()  # a resume, or a clock set back
+            if marks and count == marks[-1][1]:
+                continue
+            crowded = len(marks) > 1 and marks[-1][0] - marks[-2][0] < self._window / MARKS
+            if crowded or (marks and time == marks[-1][0]):
+                marks.pop()
+            marks.append((time, count))
+            while len(marks) > 2 and time - marks[1][0] >= self._window:
+                marks.popleft()
+
+    def restart(self) -> None:
+        self._marks.clear()
+
+    @property
+    def per_second(self) -> float | None:
+        if len(self._marks) < 2:
+            return None
+        (start, first), (end, last) = self._marks[0], self._marks[-1]
+        return (last - first) / (end - start)
+
+
+class Tally:
+    """A total that never goes down, from a count that a resume takes back."""
+
+    def __init__(self) -> None:
+        self.total: float | None = None
+        self.count = 0.0
+
+    def add(self, counts: Iterable[float]) -> None:
+        total = self.total or 0.0
+        for count in counts:
+            if 0 <= count < float("inf"):
+                total += max(0.0, count - self.count)
+                self.count = count
+        self.total = total

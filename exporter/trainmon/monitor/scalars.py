@@ -1,0 +1,74 @@
+"""The last value of each tag that one writer logs, and which tag plays which role."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from trainmon.model.point import Point, Series
+from trainmon.model.tags import Candidate, TagRules, contenders
+
+
+@dataclass
+class Scalar:
+    last: Point
+    count: int
+
+
+class Scalars:
+    def __init__(self, rules: TagRules, max_tags: int) -> None:
+        self.by_tag: dict[str, Scalar] = {}
+        self._rules = rules
+        self._max_tags = max_tags
+        self._candidates: dict[str, dict[str, Candidate]] = defaultdict(dict)
+        self._contenders: dict[str, list[str]] = {}
+
+    def add(self, series: Series, *, has_role: bool = True) -> bool:
+        """Returns False if the tag is over the cap."""
+        if scalar := self.by_tag.get(series.tag):
+            scalar.last = series.last
+            scalar.count += len(series)
+            return True
+        if not self._rules.allows(series.tag):
+            return True
+        candidate = self._rules.candidate(series.tag) if has_role else None
+        if not (candidate or self._rules.exports(series.tag)):
+            return True
+        if len(self.by_tag) >= self._max_tags and not (candidate and self._make_room(candidate)):
+            return False
+        self.by_tag[series.tag] = Scalar(series.last, len(series))
+        if candidate:
+            self._candidates[candidate.role][series.tag] = candidate
+            self._contenders.pop(candidate.role, None)
+        return True
+
+    def _make_room(self, newcomer: Candidate) -> bool:
+        """Canonical metrics come first: one that is likely to win takes the place of the newest other tag."""
+        if newcomer.unknown and self._candidates[newcomer.role]:
+            return False
+        winners = {self.tag_of(role) for role in list(self._candidates)}
+        loser = next((tag for tag in reversed(self.by_tag) if tag not in winners), None)
+        if loser is not None:
+            self.forget(loser)
+        return loser is not None
+
+    def forget(self, tag: str) -> None:
+        del self.by_tag[tag]
+        for role, candidates in self._candidates.items():
+            if candidates.pop(tag, None):
+                self._contenders.pop(role, None)
+
+    def contenders(self, role: str) -> list[str]:
+        if role not in self._contenders:
+            candidates = self._candidates.get(role)
+            self._contenders[role] = contenders(candidates) if candidates else []
+        return self._contenders[role]
+
+    def tag_of(self, role: str) -> str | None:
+        tags = self.contenders(role)
+        return tags[0] if len(tags) == 1 else None
+
+    def last(self, role: str) -> Point | None:
+        tag = self.tag_of(role)
+        return None if tag is None else self.by_tag[tag].last
+
+    def exported(self) -> dict[str, float]:
+        return {tag: each.last.value for tag, each in self.by_tag.items() if self._rules.exports(tag)}

@@ -1,0 +1,1 @@
+"""Log directories: files to bytes, bytes to records, records to points."""

@@ -1,0 +1,147 @@
+"""One watched directory: what is new in it, run by run."""
+
+import math
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from trainmon.model.errors import SourceError
+from trainmon.model.logs import CaughtUp, Content, LogChunk, LogsGone, LogUpdate, Place, Unreadable
+from trainmon.model.run import run_name
+from trainmon.sources.logs.layout import layout_of, likely_home
+from trainmon.sources.logs.plans import plan_from_texts
+from trainmon.sources.logs.tail import Tail
+from trainmon.sources.logs.tree import Tree
+
+OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
+
+
+class LogDirectory:
+    def __init__(
+        self, root: Path, shown_as: str = "", label: str = "", excluded: Collection[str] = ()
+    ) -> None:
+        """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
+        self._root = Path(os.path.abspath(root))  # noqa: PTH100  (a link keeps the name it was given by)
+        self.name = shown_as or str(self._root)
+        self._home = PurePosixPath(shown_as or self._root.resolve())
+        self._own_name = PurePosixPath(self.name).name or "logs"
+        self._label = label or self._own_name
+        self._tree = Tree(str(self._root), excluded)
+        self._tails: dict[str, Tail] = {}
+        self._places: dict[str, Place] = {}  # by folder
+        self._pending: set[str] = set()
+        self._unreadable_files: dict[str, str] = {}
+        self._reported: dict[str, str] = {}
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Bytes read, and bytes found."""
+        return sum(tail.offset for tail in self._tails.values()), sum(
+            f.size for f in self._tree.files.values()
+        )
+
+    def poll(self, budget: float = math.inf) -> Iterator[LogUpdate]:
+        """Stops after `budget` seconds, so that months of old runs do not hold up a live one."""
+        try:
+            changed = self._tree.scan(time.time())
+        except OSError as error:
+            yield from self._forget(set(self._tails) - self._tree.files.keys())
+            raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
+        yield from self._forget(changed - self._tree.files.keys())
+        self._pending |= (changed | self._unreadable_files.keys()) & self._tree.files.keys()
+        stop = time.monotonic() + budget
+        for files in self._jobs():
+            for update in self._read_job(files):
+                yield update
+                if time.monotonic() > stop and isinstance(update, LogChunk):
+                    return
+        yield from self._report_unreadable()
+
+    def _jobs(self) -> list[list[str]]:
+        """Files with news, the liveliest job first and each job's in the order they were begun."""
+        jobs = defaultdict(list)
+        for file in self._pending:
+            jobs[likely_home(PurePosixPath(file).parent)].append(file)
+        ordered = [sorted(files, key=self._begun) for files in jobs.values()]
+        return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
+
+    def _begun(self, file: str) -> tuple[float, float, str]:
+        match = OPENED_AT.search(PurePosixPath(file).name)
+        return int(match[1]) if match else math.inf, self._tree.files[file].modified, file
+
+    def _read_job(self, files: list[str]) -> Iterator[LogUpdate]:
+        for file in files:
+            self._unreadable_files.pop(file, None)
+            if file not in self._tails:
+                self._tails[file] = Tail(self._root / file)
+            try:
+                for content, written in self._tails[file].read():
+                    if place := self._place(file, content):
+                        content.plan = content.plan or plan_from_texts(content.texts)
+                        yield LogChunk(place, file, content, written)
+            except FileNotFoundError:
+                pass  # the next scan will tell
+            except OSError as error:
+                self._unreadable_files[file] = error.strerror or str(error)
+        self._pending.difference_update(files)
+        places = (self._places.get(str(PurePosixPath(file).parent)) for file in files)
+        yield from map(CaughtUp, {place.run: place for place in places if place}.values())
+
+    def _place(self, file: str, content: Content) -> Place | None:
+        path = PurePosixPath(file)
+        folder = str(path.parent)
+        if folder not in self._places and content.first_tag is not None:
+            home, prefix, suffix = layout_of(path, content.first_tag, lambda at: self._tree.logs_in(str(at)))
+            self._places[folder] = Place(
+                source=self.name,
+                run=run_name(str(home) if home.name else self._own_name),
+                long_name=run_name(str(self._label / home)),
+                home=str(self._home / home),
+                dir=folder,
+                tag_prefix=prefix,
+                tag_suffix=suffix,
+            )
+        return self._places.get(folder)
+
+    def _forget(self, files: set[str]) -> Iterator[LogsGone]:
+        gone = {}
+        for file in files:
+            self._pending.discard(file)
+            self._tails.pop(file, None)
+            self._unreadable_files.pop(file, None)
+            folder = str(PurePosixPath(file).parent)
+            if not self._tree.logs_in(folder) and (place := self._places.pop(folder, None)):
+                gone[place.run] = place
+        remaining = {place.run for place in self._places.values()} if gone else set()
+        yield from (LogsGone(place) for run, place in gone.items() if run not in remaining)
+
+    def _report_unreadable(self) -> Iterator[Unreadable]:
+        unreadable = self._tree.unreadable | self._unreadable_files
+        if unreadable != self._reported:
+            self._reported = unreadable
+            yield Unreadable(self.name, unreadable)
+        if unreadable and not self._places:
+            path, reason = min(unreadable.items())
+            raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
+
+
+def watch_directories(roots: Sequence[Path], host_path: str | None = None) -> list[LogDirectory]:
+    """`host_path` is where the first of them lies on the host, when we run in a container."""
+    unique = list({root.resolve(): Path(os.path.abspath(root)) for root in roots}.values())  # noqa: PTH100
+    # What comes before a `~` or `..` cannot be known from inside the container.
+    on_host = re.sub(r"^(~[^/]*|\.\.)(/\.\.)*(/|$)", "", os.path.normpath(host_path)) if host_path else ""
+    return [
+        LogDirectory(root, on_host if root is unique[0] else "", _label(root, unique), set(map(str, unique)))
+        for root in unique
+    ]
+
+
+def _label(root: Path, roots: list[Path]) -> str:
+    """As much of the path's end as no other root shares."""
+    for length in range(1, len(root.parts)):
+        if sum(other.parts[-length:] == root.parts[-length:] for other in roots) == 1:
+            return "/".join(root.parts[-length:])
+    return str(root)

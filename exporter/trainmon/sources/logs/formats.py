@@ -1,0 +1,20 @@
+"""Which files are logs, and what reads each."""
+
+from typing import BinaryIO, Protocol
+
+from trainmon.model.logs import Content
+from trainmon.sources.logs.events import EventReader
+
+
+class Reader(Protocol):
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
+        """Read a bounded stretch from `offset`, and say where to go on. No advance means: wait for more."""
+
+
+def is_log(name: str) -> bool:
+    # rsync and editors keep their half-made copies under names with a leading dot.
+    return "tfevents" in name and not name.startswith(".")
+
+
+def reader_for(name: str) -> Reader:
+    return EventReader()

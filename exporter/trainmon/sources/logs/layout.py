@@ -1,0 +1,72 @@
+"""The known layouts in which several directories are one job."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from trainmon.sources.logs.tree import CHECKPOINT
+
+HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
+# PyTorch's own default directory is named like Hugging Face's, but each of those is a job of its own.
+HF_FIRST_TAGS = ("args/text_summary", "train/loss", "eval/loss")
+KERAS_SIDES = {"train": "validation", "validation": "train"}
+EVENT_FILE = re.compile(r"tfevents\.\d+\.(?P<writer>.+?)(?:(?<=\d)\.\d+(?:\.v2)?)?$")
+
+
+class Layout(NamedTuple):
+    home: PurePosixPath
+    tag_prefix: str = ""
+    tag_suffix: str = ""
+
+
+def likely_home(folder: PurePosixPath) -> PurePosixPath:
+    """The job's directory as far as the path alone tells."""
+    if folder.name in KERAS_SIDES or CHECKPOINT.fullmatch(folder.name):
+        return folder.parent
+    if folder.parent.name == "runs" and HF_LAUNCH.fullmatch(folder.name):
+        return folder.parent.parent
+    return folder
+
+
+def layout_of(
+    file: PurePosixPath, first_tag: str, logs_in: Callable[[PurePosixPath], Iterable[str]]
+) -> Layout:
+    """`logs_in` gives the names of the log files in a directory."""
+    folder = file.parent
+    if not folder.name:
+        return Layout(folder)
+    if CHECKPOINT.fullmatch(folder.name):
+        return Layout(folder.parent)
+    if sub_writer := _sub_writer(file, first_tag, logs_in):
+        return sub_writer
+    if folder.name in KERAS_SIDES:
+        if "/" not in first_tag or any(logs_in(folder.with_name(KERAS_SIDES[folder.name]))):
+            return Layout(folder.parent, tag_prefix=folder.name + "/")
+    elif first_tag in HF_FIRST_TAGS:
+        return Layout(likely_home(folder))
+    return Layout(folder)
+
+
+def _sub_writer(
+    file: PurePosixPath, tag: str, logs_in: Callable[[PurePosixPath], Iterable[str]]
+) -> Layout | None:
+    """`add_scalars` and `add_hparams` open further files below the directory of the writer that calls them."""
+    folder = file.parent
+    stem = tag.replace("/", "_") + "_"
+    depth = len(PurePosixPath(tag).parts)
+    if tag.startswith("_hparams_/"):
+        found = Layout(folder.parent)
+    elif folder.name.startswith(stem):  # PyTorch: <tag>_<key>/
+        found = Layout(folder.parent, tag_suffix="/" + folder.name.removeprefix(stem))
+    elif "/".join(folder.parts[-1 - depth : -1]) == tag:  # tensorboardX: <tag>/<key>/
+        found = Layout(folder.parents[depth], tag_suffix="/" + folder.name)
+    else:
+        return None
+    return found if _writer(file.name) in map(_writer, logs_in(found.home)) else None
+
+
+def _writer(name: str) -> str:
+    """The host and, where the name has it, the process."""
+    match = EVENT_FILE.search(name)
+    return match["writer"] if match else name

@@ -1,0 +1,169 @@
+"""Finding log files and their changes by polling, which also works where there are no change notices."""
+
+# ruff: noqa: PTH  (pathlib would cost more than the system calls, and this runs over every old run)
+import os
+import re
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainmon.sources.logs.formats import is_log
+
+CHECKPOINT = re.compile(r"checkpoint-\d+")
+# wandb links to the event files of the run beside it.
+SKIPPED = re.compile(r"\..*|wandb|lost\+found|__pycache__|node_modules|site-packages|tmp-checkpoint-\d+")
+BUSY_SECONDS = 60.0  # a folder that changed this recently is looked at in every poll,
+BUSY_LOG_SECONDS = 3600.0  # and so is one whose logs did;
+QUIET_PER_POLL = 300  # the others take turns.
+SETTLE_SECONDS = 3.0  # some file systems keep times to the nearest second or two
+
+
+class FileState(NamedTuple):
+    size: int
+    modified: float
+    inode: int
+
+
+@dataclass
+class Folder:
+    identity: tuple[int, int] | None = None
+    modified: float | None = None
+    settled_at: float = 0.0
+    busy_until: float = 0.0
+    holds_logs: bool = False  # here or below
+    folders: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+
+
+class Tree:
+    """Paths are relative to the root, which is itself "."."""
+
+    def __init__(self, root: str, excluded: Collection[str] = ()) -> None:
+        self.files: dict[str, FileState] = {}
+        self.unreadable: dict[str, str] = {}  # path: reason
+        self._root = root
+        self._excluded = excluded
+        self._folders = {".": Folder()}
+        self._identities: dict[tuple[int, int], str] = {}
+        self._turns = {True: deque[str](), False: deque[str]()}  # by `holds_logs`
+        self._changed: set[str] = set()
+
+    def scan(self, now: float) -> set[str]:
+        """Returns the log files that appeared, changed or vanished. Raises OSError for the root."""
+        due = [path for path, folder in self._folders.items() if folder.busy_until > now]
+        for holds_logs, turns in self._turns.items():
+            if not turns:
+                turns.extend(path for path, each in self._folders.items() if each.holds_logs == holds_logs)
+            due.extend(turns.popleft() for _ in range(min(len(turns), QUIET_PER_POLL)))
+        queue = deque(dict.fromkeys([".", *due]))
+        while queue:
+            path = queue.popleft()
+            if path in self._folders:
+                queue.extend(self._visit(path, now))
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def logs_in(self, path: str) -> list[str]:
+        folder = self._folders.get(path)
+        return [os.path.basename(file) for file in folder.files] if folder else []
+
+    def _visit(self, path: str, now: float) -> list[str]:
+        """Returns the folders that are new."""
+        folder = self._folders[path]
+        try:
+            new = self._refresh(path, folder, now)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+            if missing:
+                self._empty(folder)
+            if path == ".":
+                raise
+            if not missing:
+                self.unreadable[path] = error.strerror or str(error)
+            return []
+        self.unreadable.pop(path, None)
+        return new
+
+    def _refresh(self, path: str, folder: Folder, now: float) -> list[str]:
+        status = os.stat(f"{self._root}/{path}")
+        identity = (status.st_dev, status.st_ino)
+        first_path = self._identities.setdefault(identity, path)
+        if first_path != path and self._is(first_path, identity):
+            return []  # reached twice, through links
+        self._identities[identity] = path
+        new: list[str] = []
+        changed = (identity, status.st_mtime) != (folder.identity, folder.modified)
+        if changed or folder.settled_at:
+            new = self._list(path, folder)
+            if changed and (folder.modified is not None or abs(now - status.st_mtime) < BUSY_SECONDS):
+                folder.settled_at = now + SETTLE_SECONDS
+                folder.busy_until = max(folder.busy_until, now + BUSY_SECONDS)
+            elif now > folder.settled_at:
+                folder.settled_at = 0.0
+            folder.identity, folder.modified = identity, status.st_mtime
+        for file in folder.files:
+            self._check(file, folder, now)
+        return new
+
+    def _is(self, path: str, identity: tuple[int, int]) -> bool:
+        try:
+            status = os.stat(f"{self._root}/{path}")
+        except OSError:
+            return False  # renamed, or its inode has been used again
+        return (status.st_dev, status.st_ino) == identity
+
+    def _list(self, path: str, folder: Folder) -> list[str]:
+        prefix = "" if path == "." else path + "/"
+        descend = not CHECKPOINT.fullmatch(os.path.basename(path))
+        folders, files = set(), set()
+        with os.scandir(f"{self._root}/{path}") as entries:
+            for entry in entries:
+                if descend and self._leads_on(entry):
+                    folders.add(prefix + entry.name)
+                elif is_log(entry.name) and os.path.isfile(entry.path):
+                    files.add(prefix + entry.name)
+        self._remove(folder.folders - folders, folder.files - files)
+        new = sorted(folders - folder.folders)
+        self._folders.update((each, Folder()) for each in new)
+        folder.folders, folder.files = folders, files
+        while files and not self._folders[path].holds_logs:
+            self._folders[path].holds_logs = True
+            path = os.path.dirname(path) or "."
+        return new
+
+    def _leads_on(self, entry: os.DirEntry[str]) -> bool:
+        if SKIPPED.fullmatch(entry.name) or os.path.normpath(entry.path) in self._excluded:
+            return False
+        if not entry.is_symlink():
+            return entry.is_dir()
+        # A link such as `latest` names what is found anyway, and one to a parent is a loop.
+        target, root = os.path.realpath(entry.path), os.path.realpath(self._root)
+        return os.path.isdir(target) and os.path.commonpath([target, root]) not in (target, root)
+
+    def _check(self, file: str, folder: Folder, now: float) -> None:
+        try:
+            status = os.stat(f"{self._root}/{file}")
+        except FileNotFoundError:
+            return  # the next listing will tell
+        state = FileState(status.st_size, status.st_mtime, status.st_ino)
+        known = self.files.get(file)
+        if state != known:
+            self.files[file] = state
+            self._changed.add(file)
+            folder.busy_until = max(folder.busy_until, (now if known else state.modified) + BUSY_LOG_SECONDS)
+
+    def _empty(self, folder: Folder) -> None:
+        self._remove(folder.folders, folder.files)
+        folder.folders, folder.files, folder.modified = set(), set(), None
+
+    def _remove(self, folders: set[str], files: set[str]) -> None:
+        for file in files:
+            self.files.pop(file, None)
+            self._changed.add(file)
+        for path in folders:
+            folder = self._folders.pop(path)
+            self._empty(folder)
+            self.unreadable.pop(path, None)
+            if folder.identity and self._identities.get(folder.identity) == path:
+                del self._identities[folder.identity]

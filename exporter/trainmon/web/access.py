@@ -1,0 +1,82 @@
+"""Who may read and who may push."""
+
+import base64
+import contextlib
+import hmac
+import ipaddress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler, Middleware
+
+OPEN_PATHS = ("/", "/health", "/metrics")
+# No outside site can register a name under these.
+PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str | None = None
+    widened: bool = False
+    names: tuple[str, ...] = ()  # further host names that this server goes by
+
+    def middleware(self) -> Middleware:
+        @web.middleware
+        async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+            self._refuse_other_sites(request)
+            if request.path not in OPEN_PATHS and (self.token or self.widened):
+                self._require_token(request)
+            elif not self.widened:
+                self._refuse_foreign_names(request)
+            return await handler(request)
+
+        return check
+
+    def _refuse_other_sites(self, request: web.Request) -> None:
+        origin = request.headers.get(hdrs.ORIGIN)
+        if origin is None or request.method in ("GET", "HEAD"):
+            return
+        if origin.partition("://")[2] != request.host and _host_name(origin) not in self.names:
+            raise web.HTTPForbidden(text="Another site's page may not write to trainmon.\n")
+
+    def _refuse_foreign_names(self, request: web.Request) -> None:
+        """A site can point its own name at 127.0.0.1, and its page could then read our answers."""
+        name = _host_name(f"//{request.host}")
+        with contextlib.suppress(ValueError):
+            ipaddress.ip_address(name)
+            return
+        if "." in name and not name.endswith(PRIVATE_SUFFIXES) and name not in self.names:
+            raise web.HTTPForbidden(
+                text=f"trainmon does not go by the name {name!r}. If that is your proxy, "
+                "set TRAINMON_PUBLIC_URL to its address.\n"
+            )
+
+    def _require_token(self, request: web.Request) -> None:
+        if not self.token:
+            fix = "Other hosts can reach this exporter, so set TRAINMON_TOKEN for it and for your trainer."
+        elif hmac.compare_digest(_offered(request).encode(errors="replace"), self.token.encode()):
+            return
+        else:
+            fix = (
+                "Set TRAINMON_TOKEN to the exporter's token. Other clients send it as "
+                "`Authorization: Bearer TOKEN`, or as the password of any user name."
+            )
+        challenge = {hdrs.WWW_AUTHENTICATE: 'Basic realm="trainmon", charset="UTF-8"'}
+        raise web.HTTPUnauthorized(text=f"The token is missing or wrong. {fix}\n", headers=challenge)
+
+
+def _offered(request: web.Request) -> str:
+    scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip()
+    with contextlib.suppress(ValueError):
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    return ""
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        raise web.HTTPBadRequest(text="The Host or Origin header is malformed.\n") from None

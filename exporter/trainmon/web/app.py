@@ -1,0 +1,58 @@
+"""The routes."""
+
+import time
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from trainmon.model.errors import PushError
+from trainmon.monitor.monitor import Monitor
+from trainmon.sources.push import parse_push
+from trainmon.web.access import Access
+from trainmon.web.exposition import CONTENT_TYPE, render
+from trainmon.web.pushgateway import pushgateway_routes
+from trainmon.web.scrape import VERSION, scrape
+
+MAX_BODY_BYTES = 8 * 2**20  # after decompression
+
+LANDING_PAGE = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="color-scheme" content="light dark">
+<title>trainmon</title>
+<h1>trainmon {VERSION}</h1>
+<ul>
+<li><a href="metrics">/metrics</a>: GPUs and training runs, for Prometheus
+<li><a href="health">/health</a>: OK while the exporter is serving
+</ul>
+"""
+
+
+@web.middleware
+async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except PushError as error:
+        raise web.HTTPBadRequest(text=f"Push refused: {error}\n") from None
+
+
+def create_app(monitor: Monitor, access: Access, hostname: str) -> web.Application:
+    async def landing(_: web.Request) -> web.Response:
+        return web.Response(text=LANDING_PAGE, content_type="text/html")
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="OK")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=render(scrape(monitor, hostname)), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+
+    async def push(request: web.Request) -> web.Response:
+        monitor.take_push(parse_push(await request.read()), time.time())
+        return web.Response(status=204)
+
+    app = web.Application(
+        middlewares=[access.middleware(), refuse_bad_pushes], client_max_size=MAX_BODY_BYTES
+    )
+    app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
+    app.add_routes([web.post("/api/push", push), *pushgateway_routes(monitor.groups)])
+    return app

@@ -1,0 +1,54 @@
+"""Runs as series."""
+
+from collections.abc import Iterable, Iterator
+
+from trainmon.model import metrics
+from trainmon.model.finding import KINDS
+from trainmon.model.run import STATES
+from trainmon.model.series import Sample
+from trainmon.monitor.run import Run
+
+
+def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
+    """State and canonical metrics come before other scalars, should the cap cut any."""
+    canonical: list[Sample] = []
+    others: list[Sample] = []
+    unbuilt = 0
+    for run in runs:
+        canonical.extend(_state_samples(run))
+        for rank, values, scalars in run.measurements():
+            labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
+            canonical.extend(
+                Sample(metrics.DECLARED[f"training_{name}"], labels, value) for name, value in values.items()
+            )
+            progress = run.ranks[rank].last_progress if rank is not None else run.last_progress
+            if progress is not None and (rank is not None or not run.ranks):
+                canonical.append(Sample(metrics.LAST_PROGRESS, labels, progress))
+            if len(others) >= max_series:
+                unbuilt += len(scalars)
+                continue
+            others.extend(
+                Sample(metrics.SCALAR, labels | {"tag": tag}, value) for tag, value in scalars.items()
+            )
+    samples = canonical + others
+    dropped = unbuilt + max(0, len(samples) - max_series)
+    return [*samples[:max_series], Sample(metrics.SERIES_DROPPED, {}, dropped)]
+
+
+def _state_samples(run: Run) -> Iterator[Sample]:
+    labels = {"run": run.name}
+    for state in STATES:
+        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.state == state))
+    findings = run.findings
+    for kind in KINDS:
+        # A live run has its zeros, so that `increase()` sees the first finding.
+        if findings.counts[kind] or not run.over:
+            yield Sample(metrics.FINDINGS, labels | {"kind": kind}, findings.counts[kind])
+            active = run.watched and kind in findings.active
+            yield Sample(metrics.FINDING_ACTIVE, labels | {"kind": kind}, int(active))
+    # Rules fire on these, so a run that was over before we looked has none.
+    if run.watched:
+        for (kind, severity), time in findings.last_raised.items():
+            yield Sample(metrics.LAST_FINDING, labels | {"kind": kind, "severity": severity}, time)
+        if run.ended is not None:
+            yield Sample(metrics.END_TIME, labels, run.ended)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from support.exporter import Exporter, free_port
+
+
+@pytest.fixture(autouse=True)
+def own_settings(monkeypatch, tmp_path):
+    """No test reads the developer's settings or reaches an exporter that it did not start."""
+    for name in os.environ.keys() - {"TRAINMON_CURVES"}:
+        if name.startswith("TRAINMON_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TRAINMON_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `trainmon serve` with the given arguments, and stops it after the test."""
+    started = []
+
+    def start(*arguments, env=None):
+        started.append(Exporter(tmp_path / f"exporter{len(started)}", *arguments, env=env))
+        return started[-1]
+
+    yield start
+    for exporter in started:
+        exporter.stop()
+        assert "Traceback" not in exporter.output, exporter.output

@@ -1,0 +1,52 @@
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from trainmon.cli.serve import serve
+from trainmon.model.metrics import DECLARED
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def options(tmp_path, content, *arguments):
+    path = tmp_path / "trainmon.yml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return serve.make_context("serve", ["--config", str(path), *arguments]).params
+
+
+def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINMON_INTERVAL", "2")
+    monkeypatch.setenv("TRAINMON_STALL_AFTER", "2")
+    found = options(tmp_path, "interval: 1\nstall-after: 1\nkeep_ended: 1\n", "--interval", "3")
+    assert (found["interval"], found["stall_after"], found["keep_ended"]) == (3, 2, 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_stay_as_typed(tmp_path, encoding):
+    found = options(tmp_path, "notify: off\r\ntoken: 0123\r\nlogdir: ~/训练 a\r\n".encode(encoding))
+    assert (found["notify"], found["token"], found["logdir"]) == ("off", "0123", (Path.home() / "训练 a",))
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("logdirs: [a]", "the nearest is 'logdir'"),
+        ("interval: 1\ninterval: 2", "line 2: 'interval' is given twice"),
+        ("interval:1", "a space after each colon"),
+        ("logdir:\n\t- a", "line 2"),
+        ("listen: [a, b]", "takes plain text"),
+        ("logdir: 训练".encode("gbk"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_names_its_fault(tmp_path, content, said):
+    with pytest.raises(click.UsageError, match=re.escape(said)):
+        options(tmp_path, content)
+
+
+def test_the_reference_pages_list_every_option_and_metric():
+    configuration, metrics = (DOCS / "configuration.md").read_text(), (DOCS / "metrics.md").read_text()
+    flags = [param.opts[0] for param in serve.params if not param.hidden]
+    assert [flag for flag in flags if f"`{flag}" not in configuration] == []
+    assert set(re.findall(r"`((?:training|trainmon)_\w+)", metrics)) >= DECLARED.keys()

@@ -1,0 +1,129 @@
+"""A real `trainmon serve` in a child process, and ways to wait on it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+TRAINMON = [sys.executable, "-m", "trainmon"]
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_ports_given = set()
+
+
+def free_port():
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
+
+
+def wait_for(condition, timeout=30, what=None):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {timeout} s for {what or condition}"
+        time.sleep(0.05)
+    return value
+
+
+def request(url, data=None, method=None, headers=None):
+    """The status and the text of the answer."""
+    try:
+        with _direct.open(
+            urllib.request.Request(url, data, headers or {}, method=method), timeout=30
+        ) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def trainmon(*arguments, env=None, **options):
+    """Run a command to its end."""
+    command = [*TRAINMON, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}), **options
+    )
+
+
+class Exporter:
+    def __init__(self, directory, *arguments, env=None):
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = env or {}
+        self._command = [
+            *TRAINMON,
+            *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.1"),
+            *("--data-dir", str(self.directory / "data"), *map(str, arguments)),
+        ]
+        self.start()
+
+    def start(self):
+        with (self.directory / "exporter.txt").open("a") as output:
+            self.process = subprocess.Popen(
+                self._command, stdout=output, stderr=output, env=os.environ | self.env
+            )
+        wait_for(self._listening, what="the exporter to listen")
+
+    def _listening(self):
+        assert self.process.poll() is None, self.output
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(10)
+        finally:
+            self.kill()
+
+    @property
+    def output(self):
+        return (self.directory / "exporter.txt").read_text()
+
+    def request(self, path, data=None, method=None, headers=None):
+        return request(self.url + path, data, method, headers)
+
+    def scrape(self):
+        status, text = self.request("/metrics")
+        assert status == 200, text
+        return text
+
+    def samples(self, name, **labels):
+        """The samples of that exact name that have those labels."""
+        lines = "".join(line + "\n" for line in self.scrape().split("\n") if line.startswith(name))
+        return [
+            sample
+            for family in text_string_to_metric_families(lines)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+
+    def value(self, name, **labels):
+        """The one matching sample's value, or None."""
+        samples = self.samples(name, **labels)
+        assert len(samples) <= 1, samples
+        return samples[0].value if samples else None
+
+    def wait_value(self, expected, name, **labels):
+        try:
+            wait_for(lambda: self.value(name, **labels) == expected)
+        except AssertionError:
+            raise AssertionError(
+                f"{name}{labels} is not {expected}: {self.samples(name)}\n{self.output}"
+            ) from None
