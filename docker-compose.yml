@@ -31,6 +31,7 @@ services:
       # These are passed on only when they are set.
       TRAINMON_TOKEN:
       TRAINMON_HOSTNAME:
+      TRAINMON_PUBLIC_URL:
       TRAINMON_INTERVAL:
       TRAINMON_STALL_AFTER:
       TRAINMON_KEEP_ENDED:

@@ -22,14 +22,22 @@ def copy_bundle(target: Path, replacements: Mapping[str, str]) -> None:
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(mode=0o700)  # it may hold a webhook's secret address
     # Whole words only: `dcgm-exporter:9400` is someone else's address.
-    pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, replacements))})(?!\w)".encode())
+    pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, replacements))})(?!\w)")
     for part in PARTS:
         for source in filter(Path.is_file, (BUNDLE / part).rglob("*")):
             copy = target / source.relative_to(BUNDLE)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(
-                pattern.sub(lambda old: replacements[old[0].decode()].encode(), source.read_bytes())
-            )
+            if source.suffix in (".yml", ".yaml", ".ini"):
+                copy.write_text(pattern.sub(lambda old: replacements[old[0]], _read(source)), "utf-8")
+            else:
+                shutil.copyfile(source, copy)
+
+
+def _read(source: Path) -> str:
+    try:
+        return source.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise LaunchError(f"{source} is not UTF-8 text; save it as UTF-8") from None
 
 
 @contextmanager
@@ -42,7 +50,7 @@ def editing(copy: Path) -> Iterator[Any]:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise LaunchError(f"{original}, line {line}: {error.problem}") from None
     except yaml.YAMLError:
-        raise LaunchError(f"{original} is not UTF-8 text; save it as UTF-8") from None
+        raise LaunchError(f"{original} holds a control character; save it as plain UTF-8 text") from None
     if not isinstance(content, dict):
         raise LaunchError(f"{original} must hold `key: value` lines")
     yield content

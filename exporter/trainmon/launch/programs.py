@@ -24,23 +24,27 @@ def find_programs() -> Programs:
     """The programs worth running. Alertmanager and Grafana are of no use without Prometheus."""
     prometheus = _which("prometheus")
     if not prometheus:
+        return Programs()
+    alertmanager = _which("alertmanager") or _which("prometheus-alertmanager")
+    # Grafana's packages put it in /usr/sbin, which is not on most users' PATH.
+    return Programs(prometheus, alertmanager, _which("grafana") or _which("/usr/sbin/grafana"))
+
+
+def report_missing(programs: Programs) -> None:
+    if not programs.prometheus:
         log.warning(
             "Prometheus is not on PATH, so the exporter runs embedded, with no alert rules or dashboards. "
             "To get it and Alertmanager: %s",
             HOW_TO_INSTALL.format("prometheus prometheus-alertmanager"),
         )
-        return Programs()
-    alertmanager = _which("alertmanager") or _which("prometheus-alertmanager")
-    if not alertmanager:
+        return
+    if not programs.alertmanager:
         log.warning(
             "Alertmanager is not on PATH, so Prometheus's alerts are shown but not sent. To get it: %s",
             HOW_TO_INSTALL.format("prometheus-alertmanager"),
         )
-    # Grafana's packages put it in /usr/sbin, which is not on most users' PATH.
-    grafana = _which("grafana") or _which("/usr/sbin/grafana")
-    if not grafana:
+    if not programs.grafana:
         log.info("Grafana is not on PATH, so it is left out. To get it: https://grafana.com/grafana/download")
-    return Programs(prometheus, alertmanager, grafana)
 
 
 def grafana_home(program: Path) -> Path:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainmon.launch.bundle import copy_bundle, editing
-from trainmon.launch.programs import Programs, grafana_home
+from trainmon.launch.programs import Programs, grafana_home, report_missing
 from trainmon.launch.supervisor import LaunchError, Server, supervise
 from trainmon.model.address import Address
 
@@ -34,6 +34,7 @@ class Stack:
         servers = self._servers()
         _check_ports(servers)
         with _sole_user_of(self.data_dir):
+            report_missing(self.programs)
             if self.programs.prometheus:
                 self._configure()
             if not self.programs.alertmanager and self.webhook_url:

@@ -1,0 +1,105 @@
+"""The package as users get it: installed in a clean environment, away from the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support.exporter import free_port, wait_for
+from support.programs import need, need_stack
+from support.stack import PATIENCE, Up
+from trainmon.launch.bundle import BUNDLE, PARTS
+
+
+@pytest.fixture
+def env(tmp_path):
+    """The environment of a shell in which a new, empty virtual environment is active."""
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    # Compiling every dependency would double the time. pip reads its `no-` variables inverted.
+    return os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}", "PIP_NO_COMPILE": "0"}
+
+
+def copy(name, target):
+    if (BUNDLE / name).is_dir():
+        shutil.copytree(BUNDLE / name, target, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        target.mkdir(parents=True, exist_ok=True)
+        shutil.copy(BUNDLE / name, target)
+
+
+def build_wheel(source):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", source.parent, source], check=True)
+    (wheel,) = source.parent.glob("*.whl")
+    return wheel
+
+
+def commit_to_git(source):
+    git = [
+        need("git"),
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.org",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
+        subprocess.run([*git, *arguments], cwd=source, check=True)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("publish", [build_wheel, commit_to_git])
+def test_the_installed_package_runs_the_stack(tmp_path, env, publish):
+    need_stack()
+    source = tmp_path / "source"
+    for name in ("exporter", *PARTS):
+        copy(name, source / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        copy(name, source)
+    subprocess.run(["pip", "install", "--quiet", publish(source)], env=env, check=True)
+    shutil.rmtree(source)
+
+    with Up(tmp_path, env=env, trainmon=[tmp_path / "venv/bin/trainmon"]) as stack:
+        stack.wait_until_ready()
+        wait_for(lambda: stack.query("up", by="job").get("trainmon") == 1, timeout=PATIENCE)
+        rules = {rule["name"] for group in stack.api("rules")["groups"] for rule in group["rules"]}
+        assert {"GpuTemperatureHigh", "GpuMemoryHigh", "dcgm_fb_used"} <= rules
+        assert (stack.data_dir / "generated/grafana/dashboards/overview.json").is_file()
+
+
+def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_path, env):
+    """Follows the Dockerfile's COPY, pip and CMD lines by hand, with a loopback port for its own."""
+    dockerfile = (BUNDLE / "exporter/Dockerfile").read_text()
+
+    def lines(keyword):
+        return re.findall(rf"^{keyword} (.*)", dockerfile, flags=re.MULTILINE)
+
+    for *names, target in map(str.split, lines("COPY")):
+        for name in names:
+            assert f"!{name}" in (BUNDLE / ".dockerignore").read_text().splitlines()
+            copy(name, tmp_path / "src" / target)
+    (install,) = (line for line in lines("RUN") if line.startswith("pip "))
+    subprocess.run(install, shell=True, cwd=tmp_path / "src", env=env, check=True)
+    assert lines("USER") == ["1000:1000"]
+
+    address = f"127.0.0.1:{free_port()}"
+    env |= dict(pair.split("=") for line in lines("ENV") for pair in line.split())
+    env |= {"TRAINMON_LISTEN": address, "TRAINMON_DATA_DIR": str(tmp_path / "data")}
+    service = yaml.safe_load((BUNDLE / "docker-compose.yml").read_text())["services"]["exporter"]
+    check = [word.replace("127.0.0.1:9400", address) for word in service["healthcheck"]["test"][1:]]
+
+    def healthy():
+        return subprocess.run(check, env=env, capture_output=True).returncode == 0
+
+    assert not healthy()
+    with subprocess.Popen(json.loads(*lines("CMD")), cwd=tmp_path, env=env) as exporter:
+        try:
+            wait_for(healthy, timeout=PATIENCE)
+        finally:
+            exporter.terminate()
+    assert exporter.returncode == 0

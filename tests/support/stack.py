@@ -1,0 +1,112 @@
+"""`trainmon up` as a user runs it, and a webhook for it to call."""
+
+import json
+import os
+import subprocess
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlencode
+
+import psutil
+
+from support.exporter import TRAINMON, free_port, request, wait_for
+
+PATIENCE = 60
+
+
+class Up:
+    """Starts at once, on free ports, with its files in `directory`. Use it in a `with` block."""
+
+    def __init__(self, directory, *args, env=None, trainmon=TRAINMON):
+        self.ports = {name: free_port() for name in ("exporter", "prometheus", "alertmanager", "grafana")}
+        self.data_dir = directory / "data [1]"  # a name that a shell or a glob would trip over
+        self._log = directory / f"up-{self.ports['exporter']}.log"
+        command = [
+            *trainmon,
+            "up",
+            f"--data-dir={self.data_dir}",
+            f"--listen=127.0.0.1:{self.ports['exporter']}",
+        ]
+        command += [f"--{name}-port={port}" for name, port in self.ports.items() if name != "exporter"]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, *map(str, args)],
+                cwd=directory,
+                env=os.environ | (env or {}),
+                stdout=log,
+                stderr=log,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_error):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+        print(self.output)  # pytest shows it when the test fails
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_until_ready(self, names=("The exporter", "Prometheus", "Alertmanager")):
+        def ready():
+            assert self.process.poll() is None, self.output
+            return all(f"{name} is at" in self.output for name in names)
+
+        wait_for(ready, timeout=PATIENCE)
+
+    def url(self, name):
+        return f"http://127.0.0.1:{self.ports[name]}"
+
+    def get(self, name, path, **query):
+        status, text = request(f"{self.url(name)}{path}?{urlencode(query)}")
+        assert status == 200, text
+        return text
+
+    def api(self, path, **query):
+        return json.loads(self.get("prometheus", f"/api/v1/{path}", **query))["data"]
+
+    def query(self, expression, by=None, **options):
+        """Prometheus's answer, as values by one label."""
+        result = self.api("query", query=expression, **options)["result"]
+        values = {series["metric"].get(by): float(series["value"][1]) for series in result}
+        assert len(values) == len(result), result
+        return values
+
+    def children(self):
+        return psutil.Process(self.process.pid).children()
+
+    def listener(self, name):
+        """The child that listens on this server's port, or None."""
+        for child in self.children():
+            with suppress(psutil.Error):
+                if any(port == self.ports[name] for _host, port in listening(child)):
+                    return child
+        return None
+
+
+def listening(process):
+    return {tuple(each.laddr) for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
+
+
+class Webhook(HTTPServer):
+    """Keeps the alerts that Alertmanager posts to `url`."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _KeepAlerts)
+        self.url = f"http://127.0.0.1:{self.server_port}/hook"
+        self.alerts = []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_error):
+        self.shutdown()
+        self.server_close()
+
+
+class _KeepAlerts(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.alerts += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        self.send_response(200)
+        self.end_headers()
