@@ -31,13 +31,30 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: Path | None)
     for key, value in _read(path).items():
         name = key.replace("-", "_")
         if name not in options:
-            raise click.UsageError(f"{path}: {unknown_key(key, options)}")
-        if value in ("", "~", "null"):
-            continue
-        values = value if isinstance(value, list) and options[name].multiple else [value]
-        if not all(isinstance(item, str) for item in values):
-            raise click.UsageError(f"{path}: {key!r} takes plain text or a number, not {value!r}")
-        ctx.default_map[name] = values if options[name].multiple else value
+            _check_known(ctx, path, key)
+        elif value not in ("", "~", "null"):
+            values = _items(value) if options[name].multiple else [value]
+            if not all(isinstance(item, str) for item in values):
+                raise click.UsageError(f"{path}: {key!r} takes plain text or a number, not {value!r}")
+            ctx.default_map[name] = values if options[name].multiple else value
+
+
+def _check_known(ctx: click.Context, path: Path, key: str) -> None:
+    """One file serves every command, so another command's key is no error."""
+    group = ctx.find_root().command
+    commands = [ctx.command]
+    if isinstance(group, click.Group):
+        commands += filter(None, (group.get_command(ctx, name) for name in group.list_commands(ctx)))
+    known = {param.name for each in commands for param in each.params if param.name and param.envvar}
+    if key.replace("-", "_") not in known - {"config"}:
+        raise click.UsageError(f"{path}: {unknown_key(key, known)}")
+
+
+def _items(value: Any) -> list[Any]:
+    """A repeatable option's values. `{a: [x, y]}` is short for `[a=x, a=y]`."""
+    if isinstance(value, dict):
+        return [f"{key}={item}" for key, items in value.items() for item in _items(items)]
+    return value if isinstance(value, list) else [value]
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:

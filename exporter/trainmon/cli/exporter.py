@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from trainmon.cli.settings import Settings
 from trainmon.model.logs import LogUpdate, Unreadable
+from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
 from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
@@ -26,7 +27,14 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
-    options = Options(settings.interval, settings.stall_after, settings.keep_ended)
+    options = Options(
+        interval=settings.interval,
+        stall_after=settings.stall_after,
+        keep_ended=settings.keep_ended,
+        max_tags=settings.max_tags,
+        max_series=settings.max_series,
+        tags=TagRules.parse(settings.tags),
+    )
     monitor = Monitor(options, time.time())
     names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
     app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname)

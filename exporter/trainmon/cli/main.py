@@ -6,7 +6,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up")
+COMMANDS = ("serve", "up", "inspect")
 
 
 class LazyCommands(click.Group):

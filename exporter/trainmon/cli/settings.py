@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import click
 
-from trainmon.cli.config_file import load_config
+from trainmon.cli.config_file import load_config, unknown_key
 from trainmon.model.address import Address, is_loopback
+from trainmon.model.tags import ROLES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -24,6 +25,9 @@ class Settings:
     interval: float
     stall_after: float
     keep_ended: float
+    tags: tuple[str, ...]
+    max_tags: int
+    max_series: int
     notify: str
     token: str | None
     hostname: str
@@ -63,23 +67,44 @@ class Seconds(click.FloatRange):
         return seconds
 
 
+class TagChoice(click.ParamType):
+    name = "ROLE=TAG"
+    envvar_list_splitter = ";"  # tags hold spaces and commas
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        role, _, pattern = (part.strip() for part in str(value).partition("="))
+        if not pattern:
+            self.fail(f"{value!r} is not ROLE=TAG, such as loss=train/total", param, ctx)
+        if role not in (*ROLES, "include", "exclude"):
+            self.fail(unknown_key(role, (*ROLES, "include", "exclude")), param, ctx)
+        return f"{role}={pattern}"
+
+
 DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
 SECONDS = Seconds(min=0, min_open=True)
 
 # fmt: off
-SERVE_OPTIONS: list[Callable[[Any], Any]] = [
+READING_OPTIONS: list[Callable[[Any], Any]] = [
     option("--config", type=HomePath(exists=True, dir_okay=False, path_type=Path), is_eager=True,
            expose_value=False, callback=load_config, help="YAML file whose keys are these options."),
+    option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
+           help="The least silence that can count as a stall."),
+    option("--tags", type=TagChoice(), multiple=True,
+           help="Say what a tag means (loss=TAG), or include=GLOB or exclude=GLOB. Repeatable."),
+    option("--max-tags", type=click.IntRange(min=1), default=1000, metavar="N", help="Most tags kept of a run."),
+]
+SERVE_OPTIONS: list[Callable[[Any], Any]] = [
+    *READING_OPTIONS,
     option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
            help="Address to serve on. Off loopback, pushes and the page need a token."),
     option("--data-dir", type=DIRECTORY, default=default_data_dir, show_default="~/.local/state/trainmon",
            help="Where trainmon keeps its own files."),
     option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
-    option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
-           help="The least silence that can count as a stall."),
     option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
            help="How long a run stays in /metrics once it is over."),
+    option("--max-series", type=click.IntRange(min=1), default=20_000, metavar="N",
+           help="Most series about runs in one scrape."),
     option("--notify", type=click.Choice(["direct", "off"]), default="direct",
            help="Whether to send to the configured chats without Alertmanager."),
     option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
@@ -96,5 +121,12 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
 def serve_options(command: Command) -> Command:
     """Give a command `serve`'s options, which arrive as the keyword arguments of `Settings`."""
     for add_option in reversed(SERVE_OPTIONS):
+        command = add_option(command)
+    return command
+
+
+def reading_options(command: Command) -> Command:
+    """Give a command the options that decide how logs are read."""
+    for add_option in reversed(READING_OPTIONS):
         command = add_option(command)
     return command

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trainmon.model.media import Media
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 
@@ -15,11 +16,13 @@ class Content:
 
     series: list[Series] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # the last of each text tag
+    media: list[Media] = field(default_factory=list)
     plan: Plan | None = None
     finished: bool = False
     first_tag: str | None = None  # of any kind
     time: float | None = None  # of the last record, on the writer's clock
     damaged: int = 0
+    fallback: bool = False  # a coarser copy of what an event file would hold
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,10 @@ class Place:
 @dataclass(frozen=True)
 class LogChunk:
     place: Place
-    file: str
+    path: str
     content: Content
     written: float  # when it was written, as best known, on our clock
+    modified: float  # the file's own time
 
     def our_time(self, writers_time: float) -> float:
         """A sound clock is taken as it is, so that reading the file again gives the same times."""

@@ -144,6 +144,16 @@ class TagRules:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
+    @classmethod
+    def parse(cls, choices: Iterable[str]) -> "TagRules":
+        """From `ROLE=GLOB`, `include=GLOB` and `exclude=GLOB`."""
+        globs: dict[str, tuple[str, ...]] = {}
+        for choice in choices:
+            role, _, glob = choice.partition("=")
+            globs[role] = (*globs.get(role, ()), glob)
+        include, exclude = globs.pop("include", ()), globs.pop("exclude", ())
+        return cls(globs, include, exclude)
+
     def allows(self, tag: str) -> bool:
         return not _matches(tag, self.exclude)
 

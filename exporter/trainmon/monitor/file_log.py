@@ -8,6 +8,7 @@ from trainmon.model.logs import LogChunk, Place
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import is_evaluation, words_of
+from trainmon.monitor.media_index import MediaIndex
 from trainmon.monitor.options import Options
 from trainmon.monitor.scalars import Scalar
 from trainmon.monitor.track import Track
@@ -17,6 +18,8 @@ RUN_SUMMARY = ("train/train_loss", "train/train_samples_per_second")
 RUN_SUMMARY_COMPANION = "train/train_runtime"
 # DeepSpeed logs these against the samples seen, in place of the step.
 SAMPLE_AXIS = "Train/Samples/"
+# A file that has been still for longer than this is from an earlier launch.
+COVERED_SECONDS = 3 * 3600.0
 
 
 @dataclass
@@ -37,7 +40,9 @@ class FileLog:
         self.track = Track(options)
         self.plan = Plan()
         self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it
-        self._max_tags = options.max_tags
+        self.media = MediaIndex(options.max_tags)
+        self._options = options
+        self._modified: dict[str, float] = {}  # of the files in use
         self._plan_time = 0.0
         self._step_tag: str | None = None
         self._owners: dict[str, str] = {}  # the file whose points each tag shows
@@ -47,13 +52,18 @@ class FileLog:
     def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
         """`owner_gone`: whether the job being shown has been silent for long enough to be over."""
         place, content = chunk.place, chunk.content
-        self._record(chunk)
         self._update_plan(chunk)
+        if self._covered(chunk):
+            return Reading()
+        self._record(chunk)
         reading = Reading(finished=content.finished)
+        for item in content.media:
+            if self._options.tags.allows(name := place.tag_prefix + item.tag):
+                reading.dropped += not self.media.add(name, item, chunk.path)
         summary_here = any(series.tag == RUN_SUMMARY_COMPANION for series in content.series)
         for logged in content.series:
             series = replace(logged, tag=place.tag_prefix + logged.tag + place.tag_suffix)
-            admitted = self._admit(series, chunk.file, owner_gone, reading)
+            admitted = self._admit(series, chunk.path, owner_gone, reading)
             if not admitted:
                 continue
             summary = series.tag in RUN_SUMMARY and (
@@ -62,12 +72,23 @@ class FileLog:
             if self.track.scalars.add(admitted, has_role=not summary):
                 reading.batch[series.tag] = admitted
                 if series.tag in self.track.scalars.by_tag:
-                    self._owners[series.tag] = chunk.file
+                    self._owners[series.tag] = chunk.path
             else:
                 reading.dropped += len(admitted)
             reading.finished |= summary and series.tag == RUN_SUMMARY[0]
         self._follow(reading)
         return reading
+
+    def _covered(self, chunk: LogChunk) -> bool:
+        """Whether this is a coarse copy of what a better file, which is read first, has told already."""
+        if chunk.content.fallback and any(
+            path != chunk.path and chunk.modified - modified < COVERED_SECONDS
+            for path, modified in self._modified.items()
+        ):
+            return True
+        if chunk.content.series or chunk.content.plan:
+            self._modified[chunk.path] = chunk.modified
+        return False
 
     def _record(self, chunk: LogChunk) -> None:
         for series in chunk.content.series:
@@ -76,7 +97,7 @@ class FileLog:
                 scalar.count += len(series)
                 if series.times[-1] >= scalar.last.time:
                     scalar.last = series.last
-            elif len(self.raw) < self._max_tags:
+            elif len(self.raw) < self._options.max_tags:
                 self.raw[key] = Scalar(series.last, len(series))
 
     def _update_plan(self, chunk: LogChunk) -> None:

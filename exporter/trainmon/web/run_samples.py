@@ -30,6 +30,15 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
             others.extend(
                 Sample(metrics.SCALAR, labels | {"tag": tag}, value) for tag, value in scalars.items()
             )
+        for tag, spread in run.files.media.spreads().items() if run.files else ():
+            stats = {stat: value for stat, value in spread._asdict().items() if value is not None}
+            if len(others) >= max_series:
+                unbuilt += len(stats)
+                continue
+            labels = {"run": run.name, "tag": tag}
+            others.extend(
+                Sample(metrics.HISTOGRAM, labels | {"stat": s}, value) for s, value in stats.items()
+            )
     samples = canonical + others
     dropped = unbuilt + max(0, len(samples) - max_series)
     return [*samples[:max_series], Sample(metrics.SERIES_DROPPED, {}, dropped)]

@@ -14,9 +14,11 @@ from trainmon.model.run import run_name
 from trainmon.sources.logs.layout import layout_of, likely_home
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
-from trainmon.sources.logs.tree import Tree
+from trainmon.sources.logs.trainer_files import TRAINER_LOG, TRAINER_STATE
+from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
+COPY_SECONDS = 60.0
 
 
 class LogDirectory:
@@ -24,7 +26,7 @@ class LogDirectory:
         self, root: Path, shown_as: str = "", label: str = "", excluded: Collection[str] = ()
     ) -> None:
         """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
-        self._root = Path(os.path.abspath(root))  # noqa: PTH100  (a link keeps the name it was given by)
+        self._root = Path(os.path.abspath(root))  # not resolved: a link keeps the name it was given by
         self.name = shown_as or str(self._root)
         self._home = PurePosixPath(shown_as or self._root.resolve())
         self._own_name = PurePosixPath(self.name).name or "logs"
@@ -46,10 +48,11 @@ class LogDirectory:
     def poll(self, budget: float = math.inf) -> Iterator[LogUpdate]:
         """Stops after `budget` seconds, so that months of old runs do not hold up a live one."""
         try:
-            changed = self._tree.scan(time.time())
+            self._tree.scan(time.time())
         except OSError as error:
-            yield from self._forget(set(self._tails) - self._tree.files.keys())
+            yield from self._forget(self._tree.take_changes() - self._tree.files.keys())
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
+        changed = self._tree.take_changes()
         yield from self._forget(changed - self._tree.files.keys())
         self._pending |= (changed | self._unreadable_files.keys()) & self._tree.files.keys()
         stop = time.monotonic() + budget
@@ -69,26 +72,49 @@ class LogDirectory:
         return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
 
     def _begun(self, file: str) -> tuple[float, float, str]:
-        match = OPENED_AT.search(PurePosixPath(file).name)
-        return int(match[1]) if match else math.inf, self._tree.files[file].modified, file
+        name = PurePosixPath(file).name
+        match = OPENED_AT.search(name)
+        coarseness = {TRAINER_LOG: 1, TRAINER_STATE: 2}.get(name, 0)
+        return coarseness, int(match[1]) if match else self._tree.files[file].modified, file
 
     def _read_job(self, files: list[str]) -> Iterator[LogUpdate]:
+        states = [file for file in files if file.endswith(TRAINER_STATE)]
+        # Copies have their times in any order, so among the recent ones the step decides.
+        recent = max((self._tree.files[file].modified for file in states), default=0) - COPY_SECONDS
+        newest_state = max(
+            (file for file in states if self._tree.files[file].modified >= recent),
+            key=_state_step,
+            default=None,
+        )
         for file in files:
             self._unreadable_files.pop(file, None)
-            if file not in self._tails:
-                self._tails[file] = Tail(self._root / file)
             try:
-                for content, written in self._tails[file].read():
-                    if place := self._place(file, content):
-                        content.plan = content.plan or plan_from_texts(content.texts)
-                        yield LogChunk(place, file, content, written)
+                if file not in states or file == newest_state:
+                    yield from self._read_file(file)
             except FileNotFoundError:
                 pass  # the next scan will tell
             except OSError as error:
                 self._unreadable_files[file] = error.strerror or str(error)
         self._pending.difference_update(files)
-        places = (self._places.get(str(PurePosixPath(file).parent)) for file in files)
-        yield from map(CaughtUp, {place.run: place for place in places if place}.values())
+        folders = {str(PurePosixPath(file).parent) for file in files}
+        places = [self._places[folder] for folder in folders if folder in self._places]
+        yield from map(CaughtUp, {place.run: place for place in places}.values())
+
+    def _read_file(self, file: str) -> Iterator[LogChunk]:
+        path = PurePosixPath(file)
+        home = likely_home(path.parent)
+        # A job's trainer_state.json is one log that moves from checkpoint to checkpoint.
+        log = str(home / TRAINER_STATE) if path.name == TRAINER_STATE else file
+        if log not in self._tails:
+            self._tails[log] = Tail(self._root / file)
+        if path.name == TRAINER_STATE:
+            self._tails[log].move_to(self._root / file)
+        for content, written in self._tails[log].read():
+            if place := self._place(file, content):
+                content.plan = content.plan or plan_from_texts(content.texts)
+                yield LogChunk(
+                    place, str(self._root / log), content, written, self._tree.files[file].modified
+                )
 
     def _place(self, file: str, content: Content) -> Place | None:
         path = PurePosixPath(file)
@@ -128,9 +154,14 @@ class LogDirectory:
             raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
 
 
+def _state_step(file: str) -> float:
+    folder = PurePosixPath(file).parent.name
+    return int(folder.rpartition("-")[2]) if CHECKPOINT.fullmatch(folder) else math.inf
+
+
 def watch_directories(roots: Sequence[Path], host_path: str | None = None) -> list[LogDirectory]:
     """`host_path` is where the first of them lies on the host, when we run in a container."""
-    unique = list({root.resolve(): Path(os.path.abspath(root)) for root in roots}.values())  # noqa: PTH100
+    unique = list({root.resolve(): Path(os.path.abspath(root)) for root in roots}.values())
     # What comes before a `~` or `..` cannot be known from inside the container.
     on_host = re.sub(r"^(~[^/]*|\.\.)(/\.\.)*(/|$)", "", os.path.normpath(host_path)) if host_path else ""
     return [

@@ -4,6 +4,12 @@ from typing import BinaryIO, Protocol
 
 from trainmon.model.logs import Content
 from trainmon.sources.logs.events import EventReader
+from trainmon.sources.logs.trainer_files import (
+    TRAINER_LOG,
+    TRAINER_STATE,
+    TrainerLogReader,
+    TrainerStateReader,
+)
 
 
 class Reader(Protocol):
@@ -13,8 +19,12 @@ class Reader(Protocol):
 
 def is_log(name: str) -> bool:
     # rsync and editors keep their half-made copies under names with a leading dot.
-    return "tfevents" in name and not name.startswith(".")
+    return name in (TRAINER_LOG, TRAINER_STATE) or ("tfevents" in name and not name.startswith("."))
 
 
 def reader_for(name: str) -> Reader:
+    if name == TRAINER_LOG:
+        return TrainerLogReader()
+    if name == TRAINER_STATE:
+        return TrainerStateReader()
     return EventReader()

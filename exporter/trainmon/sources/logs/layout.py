@@ -51,7 +51,7 @@ def layout_of(
 def _sub_writer(
     file: PurePosixPath, tag: str, logs_in: Callable[[PurePosixPath], Iterable[str]]
 ) -> Layout | None:
-    """`add_scalars` and `add_hparams` open further files below the directory of the writer that calls them."""
+    """`add_scalars` and `add_hparams` open further files below their own writer's directory."""
     folder = file.parent
     stem = tag.replace("/", "_") + "_"
     depth = len(PurePosixPath(tag).parts)

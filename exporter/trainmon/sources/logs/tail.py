@@ -15,19 +15,23 @@ CATCH_UP_SLACK = 600.0  # more than any writer holds back
 class Tail:
     def __init__(self, path: Path) -> None:
         self.offset = 0
-        self._path = path
+        self.path = path
         self._reader = reader_for(path.name)
         self._mark = b""  # the bytes just before the offset
         self._caught_up: tuple[float, float] | None = None  # our time and the writer's, at the last record
 
+    def move_to(self, path: Path) -> None:
+        """Go on in a file that holds the whole log again, with what has been added."""
+        self.path, self.offset, self._mark = path, 0, b""
+
     def read(self) -> Iterator[tuple[Content, float]]:
         """What is new, each stretch with the time it was written on our clock."""
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             status = os.fstat(file.fileno())
             # Judged by content, since rsync replaces a file with a longer copy of itself.
             if os.pread(file.fileno(), len(self._mark), self.offset - len(self._mark)) != self._mark:
                 self.offset, self._mark, self._caught_up = 0, b"", None
-                self._reader = reader_for(self._path.name)
+                self._reader = reader_for(self.path.name)
             last_time = None
             while True:
                 content, end = self._reader.read(file, self.offset, status.st_size)

@@ -1,6 +1,8 @@
-"""Finding log files and their changes by polling, which also works where there are no change notices."""
+"""Finding log files and their changes by polling, which also works where there are no change notices.
 
-# ruff: noqa: PTH  (pathlib would cost more than the system calls, and this runs over every old run)
+Paths are plain strings: pathlib would cost more than the system calls, and this runs over every old run.
+"""
+
 import os
 import re
 from collections import deque
@@ -49,8 +51,8 @@ class Tree:
         self._turns = {True: deque[str](), False: deque[str]()}  # by `holds_logs`
         self._changed: set[str] = set()
 
-    def scan(self, now: float) -> set[str]:
-        """Returns the log files that appeared, changed or vanished. Raises OSError for the root."""
+    def scan(self, now: float) -> None:
+        """Raises OSError if the root cannot be read."""
         due = [path for path, folder in self._folders.items() if folder.busy_until > now]
         for holds_logs, turns in self._turns.items():
             if not turns:
@@ -61,6 +63,9 @@ class Tree:
             path = queue.popleft()
             if path in self._folders:
                 queue.extend(self._visit(path, now))
+
+    def take_changes(self) -> set[str]:
+        """The log files that appeared, changed or vanished since the last call."""
         changed, self._changed = self._changed, set()
         return changed
 

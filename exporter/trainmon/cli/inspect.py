@@ -1,0 +1,36 @@
+"""`trainmon inspect`: what trainmon makes of a log directory."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trainmon.cli.replay import replay
+from trainmon.cli.settings import reading_options
+from trainmon.model.tags import TagRules
+from trainmon.monitor.options import Options
+from trainmon.web.run_json import raw_scalars, run_json
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@reading_options
+def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, tags: tuple[str, ...]) -> None:
+    """Read a log directory and replay the detectors."""
+    monitor = replay(
+        directory, Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags))
+    )
+    runs = [monitor.runs[name] for name in sorted(monitor.runs)]
+    report: dict[str, Any] = {
+        "runs": [run_json(run) | {"scalars": raw_scalars(run)} for run in runs],
+        "dropped": {reason: count for (_, reason), count in monitor.dropped.items() if count},
+        "unreadable": {path: why for paths in monitor.unreadable.values() for path, why in paths.items()},
+    }
+    if as_json:
+        click.echo(json.dumps(report, ensure_ascii=False).encode(errors="replace"))
+    else:
+        from trainmon.cli.run_table import print_report  # rich is slow to load
+
+        print_report(report, directory)

@@ -1,0 +1,44 @@
+"""Reading a log directory once, through the readers and detectors that watch it live."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from trainmon.model.errors import SourceError
+from trainmon.model.logs import LogUpdate
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.options import Options
+from trainmon.sources.logs.directory import LogDirectory
+
+LONG_READ_SECONDS = 0.5
+
+
+def replay(directory: Path, options: Options) -> Monitor:
+    monitor = Monitor(options, time.time())
+    for update in read_all(LogDirectory(directory)):
+        monitor.take_logs(update, time.time())
+    return monitor
+
+
+def read_all(logs: LogDirectory) -> Iterator[LogUpdate]:
+    """Everything in the directory, with a progress bar if that takes long."""
+    show_at = time.monotonic() + LONG_READ_SECONDS
+    bar = None
+    with contextlib.ExitStack() as stack:
+        try:
+            for update in logs.poll():
+                yield update
+                if time.monotonic() > show_at and sys.stderr.isatty():
+                    show_at = time.monotonic() + 0.1
+                    done, total = logs.progress
+                    if bar is None:
+                        bar = stack.enter_context(
+                            click.progressbar(length=total, label="Reading", file=sys.stderr)
+                        )
+                    bar.update(done - bar.pos)
+        except SourceError as error:
+            raise click.ClickException(str(error)) from None

@@ -1,0 +1,40 @@
+"""Histograms, text and images. Only their place in a file is kept; they are read again to be shown."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+MediaKind = Literal["histogram", "text", "image"]
+
+NEAR_ZERO = 1e-6
+
+
+class Spread(NamedTuple):
+    """A histogram in five numbers."""
+
+    min: float
+    max: float
+    mean: float
+    std: float
+    near_zero: (
+        float | None
+    )  # share of values within NEAR_ZERO of 0; None if the buckets are too coarse to tell
+
+
+class Media(NamedTuple):
+    kind: MediaKind
+    tag: str
+    step: int
+    time: float
+    offset: int  # of its record
+    spread: Spread | None = None
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: list[float]  # one more than there are counts
+    counts: list[float]
+
+
+@dataclass(frozen=True)
+class Image:
+    encoded: bytes  # PNG, JPEG or GIF, as the writer stored it

@@ -1,0 +1,64 @@
+"""Where a run's histograms, text and images lie in its files."""
+
+from array import array
+from typing import NamedTuple
+
+from trainmon.model.media import Media, MediaKind, Spread
+
+KEPT_PER_TAG = 64
+
+
+class Location(NamedTuple):
+    step: int
+    path: str
+    tag: str  # as the file has it
+    offset: int
+
+
+class Shelf:
+    """One tag's items, thinned evenly as they grow. The newest is always kept."""
+
+    def __init__(self, tag: str) -> None:
+        self.spread: Spread | None = None
+        self._tag = tag
+        self._steps, self._offsets = array("q"), array("q")
+        self._paths: list[str] = []
+        self._count = 0
+        self._stride = 1
+
+    def add(self, item: Media, path: str) -> None:
+        columns = (self._steps, self._offsets, self._paths)
+        if self._count and (self._count - 1) % self._stride:
+            for column in columns:
+                column.pop()
+        elif len(self._steps) >= KEPT_PER_TAG:
+            for column in columns:
+                del column[1::2]
+            self._stride *= 2
+        self._steps.append(item.step)
+        self._offsets.append(item.offset)
+        self._paths.append(path)
+        self._count += 1
+        self.spread = item.spread
+
+    def locations(self) -> list[Location]:
+        rows = zip(self._steps, self._paths, self._offsets, strict=True)
+        return [Location(step, path, self._tag, offset) for step, path, offset in rows]
+
+
+class MediaIndex:
+    def __init__(self, max_tags: int) -> None:
+        self.shelves: dict[tuple[MediaKind, str], Shelf] = {}
+        self._max_tags = max_tags
+
+    def add(self, name: str, item: Media, path: str) -> bool:
+        """Returns False if the tag is over the cap."""
+        if (item.kind, name) not in self.shelves:
+            if len(self.shelves) >= self._max_tags:
+                return False
+            self.shelves[item.kind, name] = Shelf(item.tag)
+        self.shelves[item.kind, name].add(item, path)
+        return True
+
+    def spreads(self) -> dict[str, Spread]:
+        return {name: shelf.spread for (_, name), shelf in self.shelves.items() if shelf.spread}
