@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest, push_to
 
 from trainmon.model.errors import PushError
 from trainmon.model.pushed import MAX_LABELS, MAX_LENGTH, MAX_SERIES
-from trainmon.sources.pushgateway import parse_group, parse_samples
+from trainmon.sources.pushgateway import MAX_LINE_LENGTH, MAX_LINES, parse_group, parse_samples
 
 CLEAN = (
     "# HELP wait_seconds Time in the café's queue.\n"
@@ -135,6 +135,8 @@ def test_another_encoding_is_named_as_the_fault(encoding):
         (lambda n: 'a{b="' + "v" * n + '"} 1', MAX_LENGTH),
         (lambda n: "a" * n + " 1", MAX_LENGTH),
         (lambda n: "".join(f"a{i} 1\n" for i in range(n)), MAX_SERIES),
+        (lambda n: "a 1" + "\n" * n, MAX_LINES),
+        (lambda n: "a" + "1".rjust(n - 1), MAX_LINE_LENGTH),
     ],
 )
 def test_a_limit_is_reached_but_not_passed(body_of, limit):

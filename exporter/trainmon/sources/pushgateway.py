@@ -13,6 +13,9 @@ from trainmon.model.errors import PushError
 from trainmon.model.pushed import MAX_LABELS, MAX_LENGTH, MAX_SERIES, LabelSet, label_set
 from trainmon.model.series import Metric, MetricType, Sample
 
+MAX_LINES = 100_000
+MAX_LINE_LENGTH = 100_000  # matching a label takes memory for each escape in it
+
 METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 LINE_START = re.compile(r"([^\s{]*)\s*(\{?)")
@@ -66,8 +69,8 @@ def parse_samples(body: bytes, group: Mapping[str, str]) -> list[Sample]:
     if text.lstrip().startswith("#") and "\n" not in text:
         # Taken as a comment, this would empty the group and report success.
         raise PushError("line 1: the body has no line ends; with curl use --data-binary, as -d removes them")
-    if text.count("\n") > 5 * MAX_SERIES:
-        raise PushError(f"the body has more than {5 * MAX_SERIES:,} lines")
+    if text.count("\n") > MAX_LINES:
+        raise PushError(f"the body has more than {MAX_LINES:,} lines")
     reader = _BodyReader(group)
     for line_number, line in enumerate(text.split("\n"), start=1):
         try:
@@ -85,6 +88,7 @@ class _BodyReader:
         self._helps: dict[str, str] = {}
 
     def read(self, line: str) -> None:
+        _check_length(line, "the line", MAX_LINE_LENGTH)
         if line.startswith("#"):
             self._read_comment(line[1:])
         elif line:
@@ -177,9 +181,9 @@ def _checked_labels(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return labels
 
 
-def _check_length(text: str, what: str) -> None:
-    if len(text) > MAX_LENGTH:
-        raise PushError(f"{what} is longer than {MAX_LENGTH:,} characters")
+def _check_length(text: str, what: str, limit: int = MAX_LENGTH) -> None:
+    if len(text) > limit:
+        raise PushError(f"{what} is longer than {limit:,} characters")
 
 
 def _unescape(text: str) -> str:
