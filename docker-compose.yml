@@ -28,6 +28,7 @@ services:
       TRAINMON_HOST_LOGDIR: ${TRAINMON_LOGDIR:-./logs}
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
       TRAINMON_NOTIFY: "off" # Alertmanager sends
+      TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for `trainmon backfill`
       # These are passed on only when they are set.
       TRAINMON_TOKEN:
       TRAINMON_HOSTNAME:
@@ -35,6 +36,9 @@ services:
       TRAINMON_INTERVAL:
       TRAINMON_STALL_AFTER:
       TRAINMON_KEEP_ENDED:
+      TRAINMON_TAGS:
+      TRAINMON_MAX_TAGS:
+      TRAINMON_MAX_SERIES:
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_PORT:-9400}:9400"]
     volumes:
       - exporter-data:/data
@@ -59,6 +63,7 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
+      - --web.enable-remote-write-receiver # for `trainmon backfill`
       - --web.external-url=http://127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}
     ports: ["127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}:9090"]
     volumes:

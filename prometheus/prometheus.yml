@@ -3,6 +3,10 @@ global:
   scrape_interval: 5s
   evaluation_interval: 5s
 
+storage:
+  tsdb:
+    out_of_order_time_window: 90d # how far back `trainmon backfill` may write
+
 rule_files:
   - rules/*.yml
   - rules/*.yaml

@@ -119,7 +119,6 @@ def test_a_bad_push_is_told_why_and_changes_nothing(serve):
     assert (exporter.value("kept"), exporter.value("push_time_seconds")) == (1, pushed_at)
 
 
-@pytest.mark.xfail(reason="the application must be made with auto_decompress off", strict=False)
 def test_a_cut_gzip_stream_gives_no_half_number(serve):
     exporter = serve()
 

@@ -10,6 +10,7 @@ from trainmon.cli.replay import replay
 from trainmon.cli.settings import reading_options
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
+from trainmon.sources.logs.directory import LogDirectory
 from trainmon.web.run_json import raw_scalars, run_json
 
 
@@ -20,7 +21,8 @@ from trainmon.web.run_json import raw_scalars, run_json
 def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, tags: tuple[str, ...]) -> None:
     """Read a log directory and replay the detectors."""
     monitor = replay(
-        directory, Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags))
+        LogDirectory(directory),
+        Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),
     )
     runs = [monitor.runs[name] for name in sorted(monitor.runs)]
     report: dict[str, Any] = {

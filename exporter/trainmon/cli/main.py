@@ -6,7 +6,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up", "inspect")
+COMMANDS = ("serve", "up", "inspect", "backfill")
 
 
 class LazyCommands(click.Group):

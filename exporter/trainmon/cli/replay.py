@@ -4,7 +4,6 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
@@ -17,9 +16,9 @@ from trainmon.sources.logs.directory import LogDirectory
 LONG_READ_SECONDS = 0.5
 
 
-def replay(directory: Path, options: Options) -> Monitor:
+def replay(logs: LogDirectory, options: Options) -> Monitor:
     monitor = Monitor(options, time.time())
-    for update in read_all(LogDirectory(directory)):
+    for update in read_all(logs):
         monitor.take_logs(update, time.time())
     return monitor
 

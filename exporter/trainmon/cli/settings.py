@@ -38,7 +38,9 @@ class Settings:
     @property
     def widened(self) -> bool:
         """Whether other hosts can reach the exporter. In a container the published address decides."""
-        return not is_loopback(self.bind or self.listen.host)
+        under_compose = self.bind and self.host_logdir
+        hosts = [self.bind] if under_compose else [self.bind, self.listen.host]
+        return not all(is_loopback(host) for host in hosts if host)
 
 
 def option(flag: str, **details: Any) -> Callable[[Command], Command]:
@@ -67,7 +69,7 @@ class Seconds(click.FloatRange):
         return seconds
 
 
-class TagChoice(click.ParamType):
+class TagChoice(click.types.StringParamType):
     name = "ROLE=TAG"
     envvar_list_splitter = ";"  # tags hold spaces and commas
 
@@ -91,7 +93,7 @@ READING_OPTIONS: list[Callable[[Any], Any]] = [
            help="The least silence that can count as a stall."),
     option("--tags", type=TagChoice(), multiple=True,
            help="Say what a tag means (loss=TAG), or include=GLOB or exclude=GLOB. Repeatable."),
-    option("--max-tags", type=click.IntRange(min=1), default=1000, metavar="N", help="Most tags kept of a run."),
+    option("--max-tags", type=click.IntRange(min=1), default=1000, metavar="N", help="Most tags of a run."),
 ]
 SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     *READING_OPTIONS,

@@ -93,6 +93,7 @@ class Stack:
             "--config.file=prometheus.yml",
             f"--storage.tsdb.path={self.data_dir / 'prometheus'}",
             f"--storage.tsdb.retention.time={RETENTION}",
+            "--web.enable-remote-write-receiver",  # for `trainmon backfill`
             *_web_flags(self.prometheus),
         ]
         cwd = self._config / "prometheus"

@@ -22,6 +22,7 @@ class Content:
     first_tag: str | None = None  # of any kind
     time: float | None = None  # of the last record, on the writer's clock
     damaged: int = 0
+    timed: bool = True  # whether each point has a time of its own
     fallback: bool = False  # a coarser copy of what an event file would hold
 
 

@@ -36,7 +36,7 @@ _measured("training_samples_per_second", "Samples a second.")
 _measured("training_tokens_total", "Tokens trained on, over all attempts.", "counter")
 _measured("training_tokens_per_second", "Tokens a second.")
 SCALAR = _measured("training_scalar", "Last value of any logged tag.")
-HISTOGRAM = _own("training_histogram", "min, max, mean, std and near_zero share of the last histogram of a tag.")
+HISTOGRAM = _own("training_histogram", "min, max, mean, std and near_zero of a tag's last histogram.")
 
 LAST_PROGRESS = _own("training_last_progress_timestamp_seconds", "When the run last made progress.")
 RUN_STATE = _own("training_run_state", "1 for the state that the run is in, 0 for the others.")

@@ -44,7 +44,7 @@ class FileLog:
         self._options = options
         self._modified: dict[str, float] = {}  # of the files in use
         self._plan_time = 0.0
-        self._step_tag: str | None = None
+        self.step_tag: str | None = None
         self._owners: dict[str, str] = {}  # the file whose points each tag shows
         self._shared: set[str] = set()  # files of jobs that overlapped
         self._superseded: set[str] = set()
@@ -60,6 +60,7 @@ class FileLog:
         for item in content.media:
             if self._options.tags.allows(name := place.tag_prefix + item.tag):
                 reading.dropped += not self.media.add(name, item, chunk.path)
+        last_step = None
         summary_here = any(series.tag == RUN_SUMMARY_COMPANION for series in content.series)
         for logged in content.series:
             series = replace(logged, tag=place.tag_prefix + logged.tag + place.tag_suffix)
@@ -69,14 +70,15 @@ class FileLog:
             summary = series.tag in RUN_SUMMARY and (
                 summary_here or RUN_SUMMARY_COMPANION in self.track.scalars.by_tag
             )
-            if self.track.scalars.add(admitted, has_role=not summary):
+            reading.dropped += self.track.scalars.add(admitted, has_role=not summary)
+            if series.tag in self.track.scalars.by_tag:
                 reading.batch[series.tag] = admitted
-                if series.tag in self.track.scalars.by_tag:
-                    self._owners[series.tag] = chunk.path
-            else:
-                reading.dropped += len(admitted)
-            reading.finished |= summary and series.tag == RUN_SUMMARY[0]
+                self._owners[series.tag] = chunk.path
+            if summary:
+                reading.finished, last_step = True, admitted.last.step
         self._follow(reading)
+        if last_step is not None:
+            self.track.step = last_step  # the loss is not logged at the last step unless the interval fits
         return reading
 
     def _covered(self, chunk: LogChunk) -> bool:
@@ -116,7 +118,7 @@ class FileLog:
         scalar = self.track.scalars.by_tag.get(series.tag)
         if owner == file or scalar is None:
             return series
-        gives_step = series.tag == self._step_tag
+        gives_step = series.tag == self.step_tag
         if gives_step and (series.times[0] < scalar.last.time or file in self._superseded):
             self._shared |= {owner, file}
             reading.rivals = (PurePosixPath(owner).name, PurePosixPath(file).name)
@@ -130,9 +132,9 @@ class FileLog:
 
     def _follow(self, reading: Reading) -> None:
         step_tag = self._choose_step_tag()
-        if reading.relaunched or step_tag != self._step_tag:
+        if reading.relaunched or step_tag != self.step_tag:
             self.track.restart()
-        self._step_tag = step_tag
+        self.step_tag = step_tag
         reading.steps = steps = reading.batch.get(step_tag or "")
         samples_a_step = 1 if (step_tag or "").startswith(SAMPLE_AXIS) else self.plan.global_batch
         counted = samples_a_step and self.track.scalars.tag_of("samples_total") is None
@@ -148,13 +150,13 @@ class FileLog:
         if loss := scalars.tag_of("loss"):
             return loss
         counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
-        if counts and 2 * counts.get(self._step_tag or "", 0) >= max(counts.values()):
-            return self._step_tag  # so that tags logged in turn do not take turns at it
+        if counts and 2 * counts.get(self.step_tag or "", 0) >= max(counts.values()):
+            return self.step_tag  # so that tags logged in turn do not take turns at it
         return max(counts, key=lambda tag: (not is_evaluation(tag), counts[tag]), default=None)
 
     def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:
         values = self.track.values(plan, moving=moving)
-        if (self._step_tag or "").startswith(SAMPLE_AXIS):
+        if (self.step_tag or "").startswith(SAMPLE_AXIS):
             values.pop("steps_per_second", None)
         if "epoch" not in values and (epoch := self._epoch_from_steps()) is not None:
             values["epoch"] = epoch

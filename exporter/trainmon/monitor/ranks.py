@@ -37,7 +37,7 @@ class Rank:
             for tag, value in entry.values.items():
                 builder.add(tag, entry.step, entry.time, value)
         batch = {series.tag: series for series in builder.build()}
-        dropped = sum(len(series) for series in batch.values() if not self.track.scalars.add(series))
+        dropped = sum(map(self.track.scalars.add, batch.values()))
         self.track.advance([entry.time for entry in entries], [entry.step for entry in entries])
         for unit in UNITS:
             if marks := [

@@ -21,40 +21,39 @@ class Scalars:
         self._candidates: dict[str, dict[str, Candidate]] = defaultdict(dict)
         self._contenders: dict[str, list[str]] = {}
 
-    def add(self, series: Series, *, has_role: bool = True) -> bool:
-        """Returns False if the tag is over the cap."""
+    def add(self, series: Series, *, has_role: bool = True) -> int:
+        """Returns how many points the cap on tags cost."""
         if scalar := self.by_tag.get(series.tag):
             scalar.last = series.last
             scalar.count += len(series)
-            return True
-        if not self._rules.allows(series.tag):
-            return True
+            return 0
         candidate = self._rules.candidate(series.tag) if has_role else None
-        if not (candidate or self._rules.exports(series.tag)):
-            return True
-        if len(self.by_tag) >= self._max_tags and not (candidate and self._make_room(candidate)):
-            return False
+        if not (self._rules.allows(series.tag) and (candidate or self._rules.exports(series.tag))):
+            return 0
+        dropped = 0
+        if len(self.by_tag) >= self._max_tags:
+            loser = self._displaced_by(candidate) if candidate else None
+            if loser is None:
+                return len(series)
+            dropped = self._forget(loser).count
         self.by_tag[series.tag] = Scalar(series.last, len(series))
         if candidate:
             self._candidates[candidate.role][series.tag] = candidate
             self._contenders.pop(candidate.role, None)
-        return True
+        return dropped
 
-    def _make_room(self, newcomer: Candidate) -> bool:
+    def _displaced_by(self, newcomer: Candidate) -> str | None:
         """Canonical metrics come first: one that is likely to win takes the place of the newest other tag."""
         if newcomer.unknown and self._candidates[newcomer.role]:
-            return False
+            return None
         winners = {self.tag_of(role) for role in list(self._candidates)}
-        loser = next((tag for tag in reversed(self.by_tag) if tag not in winners), None)
-        if loser is not None:
-            self.forget(loser)
-        return loser is not None
+        return next((tag for tag in reversed(self.by_tag) if tag not in winners), None)
 
-    def forget(self, tag: str) -> None:
-        del self.by_tag[tag]
+    def _forget(self, tag: str) -> Scalar:
         for role, candidates in self._candidates.items():
             if candidates.pop(tag, None):
                 self._contenders.pop(role, None)
+        return self.by_tag.pop(tag)
 
     def contenders(self, role: str) -> list[str]:
         if role not in self._contenders:

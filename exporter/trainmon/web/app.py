@@ -51,7 +51,10 @@ def create_app(monitor: Monitor, access: Access, hostname: str) -> web.Applicati
         return web.Response(status=204)
 
     app = web.Application(
-        middlewares=[access.middleware(), refuse_bad_pushes], client_max_size=MAX_BODY_BYTES
+        middlewares=[access.middleware(), refuse_bad_pushes],
+        client_max_size=MAX_BODY_BYTES,
+        # aiohttp would accept a gzip stream that was cut off, and with it a number that was.
+        handler_args={"auto_decompress": False},
     )
     app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
     app.add_routes([web.post("/api/push", push), *pushgateway_routes(monitor.groups)])

@@ -81,6 +81,7 @@ class TrainerStateReader:
         content = Content(
             plan=Plan(total) if total else None, first_tag=TRAINER_STATE, time=time, fallback=True
         )
+        content.timed = False
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
         points = SeriesBuilder()
         for entry in history[self._taken if continued else 0 :]:

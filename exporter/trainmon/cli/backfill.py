@@ -1,0 +1,95 @@
+"""`trainmon backfill`: load what was logged before Prometheus was watching."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from trainmon.cli.replay import read_all, replay
+from trainmon.cli.settings import option, reading_options
+from trainmon.model.logs import LogChunk
+from trainmon.model.metrics import LAST_PROGRESS
+from trainmon.model.tags import TagRules
+from trainmon.monitor.options import Options
+from trainmon.sources.logs.directory import watch_directories
+from trainmon.web.past_series import PastSeries
+from trainmon.web.prometheus_api import Prometheus, PrometheusError
+
+JOB = "trainmon"
+WINDOW_MARGIN = 3600  # Prometheus's window moves on while we send
+LEFT_OUT = {
+    "later": "were left out because Prometheus was scraping their run by then, or they are dated in the future",
+    "too_old": "were left out as older than --days",
+    "untimed": "were left out because their file gives no usable time",
+}
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@option("--prometheus-url", default="http://127.0.0.1:9090", metavar="URL", help="Prometheus's address.")
+@option("--instance", help="The exporter's `instance` label, if Prometheus scrapes more than one.")
+@option(
+    "--days",
+    type=click.IntRange(min=1),
+    default=90,
+    metavar="N",
+    help="How far back Prometheus takes points.",
+)
+@option("--host-logdir", hidden=True)
+@reading_options
+def backfill(
+    directory: Path,
+    prometheus_url: str,
+    instance: str | None,
+    days: int,
+    host_logdir: str | None,
+    stall_after: float,
+    max_tags: int,
+    tags: tuple[str, ...],
+) -> None:
+    """Load the runs in DIR into Prometheus. Give the directory that the exporter has as --logdir."""
+    options = Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags))
+    prometheus = Prometheus(prometheus_url)
+    first_pass, second_pass = (watch_directories([directory], host_logdir)[0] for _ in range(2))
+    try:
+        labels = {"job": JOB, "instance": instance or _only_instance(prometheus)}
+        scraped_from = _scraped_from(prometheus, days)
+        oldest, now = time.time() - days * 86400 + WINDOW_MARGIN, time.time()
+        runs = {
+            name: PastSeries(
+                run.files, options, labels | {"run": name}, (oldest, scraped_from.get(name, now))
+            )
+            for name, run in replay(first_pass, options).runs.items()
+            if run.files
+        }
+        for update in read_all(second_pass):
+            if isinstance(update, LogChunk) and update.place.run in runs:
+                prometheus.write(list(runs[update.place.run].of(update)))
+    except PrometheusError as error:
+        raise click.ClickException(str(error)) from None
+    counts = sum((run.counts for run in runs.values()), Counter[str]())
+    loaded = sum(run.counts["sent"] > 0 for run in runs.values())
+    click.echo(f"Loaded {counts['sent']:,} points of {loaded} of {len(runs)} runs into {prometheus.url}.")
+    for reason, words in LEFT_OUT.items():
+        if counts[reason]:
+            click.echo(f"{counts[reason]:,} points {words}.")
+
+
+def _only_instance(prometheus: Prometheus) -> str:
+    """With the scraped series' labels, a run's past and present are one curve."""
+    targets = prometheus.get("targets")["activeTargets"]
+    instances = sorted({each["labels"]["instance"] for each in targets if each["labels"]["job"] == JOB})
+    if len(instances) != 1:
+        found = ", ".join(instances) or "none yet"
+        raise PrometheusError(f"say with --instance which exporter reads these logs (Prometheus has {found})")
+    return str(instances[0])
+
+
+def _scraped_from(prometheus: Prometheus, days: int) -> dict[str, float]:
+    """The earliest progress of each run that scraping has recorded. This series is never backfilled."""
+    query = f"min by (run) (min_over_time({LAST_PROGRESS.name}[{days}d]))"
+    return {
+        each["metric"]["run"]: float(each["value"][1])
+        for each in prometheus.get("query", query=query)["result"]
+    }

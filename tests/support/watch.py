@@ -1,0 +1,43 @@
+"""The log source and the monitor in this process, polled by hand."""
+
+import time
+
+from trainmon.model.logs import LogChunk
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.options import Options
+from trainmon.sources.logs.directory import watch_directories
+from trainmon.web.run_json import run_json
+from trainmon.web.run_samples import run_samples
+
+
+class Watch:
+    def __init__(self, *roots, host_path=None, **options):
+        self.monitor = Monitor(Options(**options), time.time() - 1)
+        self.sources = watch_directories(roots, host_path)
+        self.poll()
+
+    def poll(self):
+        """Returns the chunks that were read."""
+        chunks = []
+        for source in self.sources:
+            for update in source.poll():
+                self.monitor.take_logs(update, time.time())
+                chunks += [update] if isinstance(update, LogChunk) else []
+        return chunks
+
+    def wait(self, seconds):
+        self.monitor.tick(seconds, time.time())
+
+    @property
+    def runs(self):
+        return {name: run_json(run) for name, run in self.monitor.runs.items()}
+
+    @property
+    def run(self):
+        (run,) = self.runs.values()
+        return run
+
+    def series(self, name, now=None):
+        runs = self.monitor.exported_runs(now or time.time())
+        samples = run_samples(runs, self.monitor.options.max_series)
+        return {tuple(each.labels.values()): each.value for each in samples if each.metric.name == name}
