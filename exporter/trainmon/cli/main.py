@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import sys
 
 import click
@@ -18,6 +19,9 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name != "run":  # whose training job inherits this environment
+            # Loading NumPy starts a spinning thread for each core, and nothing here multiplies matrices.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         command: click.Command = getattr(importlib.import_module(f"trainmon.cli.{cmd_name}"), cmd_name)
         return command
 

@@ -1,27 +1,81 @@
 """TensorBoard event files."""
 
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from trainmon.model.logs import Content
 from trainmon.model.point import SeriesBuilder
-from trainmon.sources.logs.records import read_records
+from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
+from trainmon.sources.logs.stretch import Clock, Item, add_media
+from trainmon.sources.logs.summaries import PLUGINS, item_of
+
+if TYPE_CHECKING:
+    from trainmon.sources.logs.bulk import BulkScalars
+
+BULK_FROM_BYTES = 2**16  # less is not worth loading NumPy for
+MAX_FOREIGN_TAGS = 10_000
 
 
 class EventReader:
+    def __init__(self, bulk_from: float = BULK_FROM_BYTES) -> None:
+        self._bulk_from = bulk_from
+        self._records = Records(TF_RECORDS)
+        self._clock = Clock()
+        self._foreign: set[str] = set()  # tags of other plugins, whose later events may not say so
+
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
-        payloads, damaged, offset = read_records(file, offset, size)
-        content, points = Content(damaged=damaged), SeriesBuilder()
-        for event in map(Event.FromString, payloads):
-            content.time = event.wall_time
-            for value in event.summary.value:
-                content.first_tag = content.first_tag or value.tag
-                if value.HasField("simple_value"):
-                    points.add(value.tag, event.step, event.wall_time, value.simple_value)
-                elif value.tensor.string_val:
-                    content.texts[value.tag] = value.tensor.string_val[0].decode(errors="replace")
-                elif numbers := value.tensor.float_val or value.tensor.double_val:
-                    points.add(value.tag, event.step, event.wall_time, numbers[0])
-        content.series = points.build()
+        content, stop = Content(), min(size, offset + BLOCK_BYTES)
+        bulk = _scan(file, offset, stop) if stop - offset >= self._bulk_from else None
+        points = SeriesBuilder()
+        while offset < stop:
+            if bulk and (row := bulk.take(offset)):
+                content.first_tag = row.first_tag if content.first_tag is None else content.first_tag
+                content.time, offset = self._clock.sound(row.last_time, file), row.end
+                continue
+            record = self._records.at(file, offset, size)
+            if record is None:
+                break
+            event = parse_event(record.payload) if record.payload else None
+            content.damaged += record.damaged or (event is None and bool(record.payload))
+            if event is not None:
+                content.time = time = self._clock.sound(event.wall_time, file)
+                for value in event.summary.value:
+                    tag, item = tag_of(value), self._item(value)
+                    content.first_tag = tag if content.first_tag is None else content.first_tag
+                    if isinstance(item, float):
+                        (bulk or points).add(tag, event.step, time, item)
+                    elif item is not None:
+                        add_media(content, item, tag, event.step, time, offset)
+            offset = record.end
+        content.series = (bulk or points).build()
         return content, offset
+
+    def _item(self, value: Any) -> Item | None:
+        if not value.HasField("simple_value"):
+            plugin = value.metadata.plugin_data.plugin_name
+            full = len(self._foreign) >= MAX_FOREIGN_TAGS
+            if plugin not in PLUGINS and not full:
+                self._foreign.add(tag_of(value))
+            if not plugin and value.HasField("tensor") and (full or tag_of(value) in self._foreign):
+                return None
+        return item_of(value)
+
+
+def parse_event(payload: bytes) -> Any | None:
+    try:
+        return Event.FromString(payload)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+
+
+def tag_of(value: Any) -> str:
+    return str(value.tag or value.node_name)  # TensorFlow 1's oldest tensor summaries have only the latter
+
+
+def _scan(file: BinaryIO, offset: int, stop: int) -> "BulkScalars":
+    from trainmon.sources.logs.bulk import BulkScalars
+
+    file.seek(offset)
+    return BulkScalars(file.read(stop - offset), offset)

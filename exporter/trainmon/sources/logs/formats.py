@@ -10,6 +10,7 @@ from trainmon.sources.logs.trainer_files import (
     TrainerLogReader,
     TrainerStateReader,
 )
+from trainmon.sources.logs.visualdl import VisualDLReader
 
 
 class Reader(Protocol):
@@ -19,7 +20,12 @@ class Reader(Protocol):
 
 def is_log(name: str) -> bool:
     # rsync and editors keep their half-made copies under names with a leading dot.
-    return name in (TRAINER_LOG, TRAINER_STATE) or ("tfevents" in name and not name.startswith("."))
+    binary = "tfevents" in name or is_visualdl(name)
+    return name in (TRAINER_LOG, TRAINER_STATE) or (binary and not name.startswith("."))
+
+
+def is_visualdl(name: str) -> bool:
+    return "vdlrecords" in name
 
 
 def reader_for(name: str) -> Reader:
@@ -27,4 +33,4 @@ def reader_for(name: str) -> Reader:
         return TrainerLogReader()
     if name == TRAINER_STATE:
         return TrainerStateReader()
-    return EventReader()
+    return VisualDLReader() if is_visualdl(name) else EventReader()

@@ -1,31 +1,120 @@
-"""TFRecord framing: `u64 length | u32 CRC of the length | payload | u32 CRC of the payload`."""
+"""Bytes to records: waiting out the half-written ones, and finding the way past the damaged ones."""
 
-import struct
-from typing import BinaryIO
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
-BLOCK_BYTES = 2**20
-HEADER = struct.Struct("<QI")
+BLOCK_BYTES = 2**21
+MAX_PAYLOAD_BYTES = 8 * 2**20  # a longer one, such as a graph or a video, is checked and passed over
+SEARCH_BYTES = 2**12
+PEEK_BYTES = 16  # enough to judge a header of either format
+CRC_MASK = 0xA282EAD8
 
 
-def masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+def mask(crc: int) -> bytes:
+    return (((crc >> 15 | crc << 17) + CRC_MASK) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
-def read_records(file: BinaryIO, offset: int, size: int) -> tuple[list[bytes], int, int]:
-    """About a block of payloads, the count of damaged ones, and the offset to go on from."""
-    payloads, damaged, stop = [], 0, offset + BLOCK_BYTES
-    file.seek(offset)
-    while offset < stop and len(header := file.read(HEADER.size)) == HEADER.size:
-        length, crc = HEADER.unpack(header)
-        if crc != masked_crc(header[:8]) or offset + length + 16 > size:
-            break  # half written
-        payload = file.read(length)
-        if file.read(4) == masked_crc(payload).to_bytes(4, "little"):
-            payloads.append(payload)
-        else:
-            damaged += 1
-        offset += length + 16
-    return payloads, damaged, offset
+def masked_crc(data: bytes) -> bytes:
+    return mask(google_crc32c.value(data))
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A record begins with its payload's length in 8 bytes, of which the upper four are zero."""
+
+    header_bytes: int
+    crc_bytes: int  # after the payload
+    hint: re.Pattern[bytes]  # matches at those four zeros, and at little else
+    is_header: Callable[[bytes], bool]
+
+
+# `u64 length | u32 CRC of the length | payload | u32 CRC of the payload`. The hint ends in a field of Event.
+TF_RECORDS = Framing(
+    12,
+    4,
+    re.compile(rb"\0(?=\0\0\0....[\x09\x10\x1a\x22\x2a])", re.DOTALL),
+    lambda head: head[8:12] == masked_crc(head[:8]),
+)
+
+
+class Record(NamedTuple):
+    end: int
+    payload: bytes | None = None  # None if there is nothing to decode
+    damaged: bool = False
+
+
+class Records:
+    """One file's records, asked for in order."""
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+        self._lost_at = -1  # where a search left off, amid damage that has been counted
+        self._doubted_until = 0  # the furthest that a damaged record claimed to reach
+
+    def at(self, file: BinaryIO, offset: int, size: int) -> Record | None:
+        """None means: wait for more."""
+        framing = self._framing
+        file.seek(offset)
+        head = file.read(PEEK_BYTES)
+        if min(len(head), size - offset) < PEEK_BYTES:
+            return None
+        if not framing.is_header(head):
+            return self._pass_damage(file, offset, size, is_new=offset != self._lost_at)
+        length = int.from_bytes(head[:8], "little")
+        end = offset + framing.header_bytes + length + framing.crc_bytes
+        # A header inside a record shows that a crash cut it short. Amid damage, looking for one first
+        # also saves checksumming the same bytes for each false length.
+        if end > size or offset < self._doubted_until or not framing.crc_bytes:
+            inner = self._next_header(file, offset + 1, min(end, size))
+            if inner is not None:
+                return Record(inner, damaged=True)
+            if end > size:
+                return None
+        file.seek(offset + framing.header_bytes)
+        if length <= MAX_PAYLOAD_BYTES:
+            payload = file.read(length)
+            if not framing.crc_bytes or masked_crc(payload) == file.read(4):
+                return Record(end, payload)
+        elif not framing.crc_bytes or _streamed_crc(file, length) == file.read(4):
+            return Record(end)
+        record = self._pass_damage(file, offset, size, is_new=True)
+        if record:
+            self._doubted_until = max(self._doubted_until, end)
+        return record
+
+    def _pass_damage(self, file: BinaryIO, offset: int, size: int, is_new: bool) -> Record | None:
+        resume = self._next_header(file, offset + 1, size)
+        if resume is None:
+            file.seek(size - 1)
+            if file.read(1) in (b"\0", b""):
+                return None  # a network file system can show a file's new size before its new bytes
+            resume = self._lost_at = size - PEEK_BYTES + 1  # these last bytes may begin a header
+        return Record(resume, damaged=is_new)
+
+    def _next_header(self, file: BinaryIO, start: int, stop: int) -> int | None:
+        for at, piece in _pieces(file, start, stop):
+            if piece.count(0) == len(piece):
+                continue
+            for hint in self._framing.hint.finditer(piece, 4):
+                begin = hint.start() - 4
+                if at + begin < stop and self._framing.is_header(piece[begin : begin + PEEK_BYTES]):
+                    return at + begin
+        return None
+
+
+def _pieces(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """They overlap, so that each header is whole in one of them."""
+    for at in range(start, stop, SEARCH_BYTES):
+        file.seek(at)
+        yield at, file.read(min(SEARCH_BYTES, stop - at) + PEEK_BYTES)
+
+
+def _streamed_crc(file: BinaryIO, length: int) -> bytes:
+    crc = 0
+    for done in range(0, length, BLOCK_BYTES):
+        crc = google_crc32c.extend(crc, file.read(min(BLOCK_BYTES, length - done)))
+    return mask(crc)

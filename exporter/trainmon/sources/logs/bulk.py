@@ -1,0 +1,212 @@
+"""The fast path: a block's plain scalar events, checked and decoded as arrays.
+
+Such a payload is `09 time | 10 step | summary of one float32`. With those three numbers blanked, all events
+of a tag are the same bytes, its pattern, and the general decoder says once what a pattern means.
+Whatever is not recognised here, damage included, is left to the general path.
+"""
+
+import struct
+from array import array
+from collections import defaultdict
+from functools import lru_cache
+from itertools import count, pairwise
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event
+
+from trainmon.model.point import Series
+from trainmon.sources.logs.records import CRC_MASK, masked_crc
+from trainmon.sources.logs.stretch import LATEST_TIME
+from trainmon.sources.logs.summaries import item_of
+
+Array = NDArray[Any]
+
+HEADER, FRAME, STEP_AT = 12, 16, 9
+LENGTH_CRCS = np.frombuffer(b"".join(masked_crc(struct.pack("<Q", n)) for n in range(256)), "<u4")
+PLUGIN_NAME = int.from_bytes(b"\x07scalars", "little")
+# How many bytes of metadata follow a tensor's value, by how many follow the plugin's name.
+METADATA_BYTES = {0: 13, 2: 15}
+MAX_STEP_BYTES = 8
+
+
+class Row(NamedTuple):
+    """Scalar events that follow one another with no gap."""
+
+    first_tag: str
+    last_time: float
+    end: int
+
+
+class BulkScalars:
+    """A SeriesBuilder that can also take whole rows of its block."""
+
+    def __init__(self, block: bytes, offset: int) -> None:
+        self._ids: dict[str, int] = defaultdict(count().__next__)
+        starts, ends = _frame(block)
+        ids = np.full(len(starts), -1, np.int32)
+        steps, times, values = np.empty(len(ids), np.int64), np.empty(len(ids)), np.empty(len(ids))
+        layouts = _layouts(block, starts, ends)
+        for group in _groups(layouts):
+            length, step_bytes, after_value = int(layouts[group[0]]).to_bytes(3, "big")
+            payloads = _view(block, f"V{length + 4}")[starts[group] + HEADER].view(np.uint8)
+            payloads = payloads.reshape(len(group), -1)
+            if length and _intact(payloads):
+                value_at = length - after_value - 4
+                steps[group], times[group], values[group] = _lift(payloads, step_bytes, value_at)
+                ids[group] = self._identify(payloads, value_at)
+        known = np.flatnonzero((ids >= 0) & (times > 0) & (times < LATEST_TIME))
+        starts, ends = starts[known] + offset, ends[known] + offset
+        self._found = [column[known] for column in (ids, steps, times, values)]
+        self._ends = ends
+        cuts = [0, *(np.flatnonzero(starts[1:] != ends[:-1]) + 1).tolist(), len(known)]
+        self._rows = {int(starts[first]): (first, stop) for first, stop in pairwise(cuts) if first < stop}
+        self._tags = list(self._ids)
+        self._added: list[tuple[int, int, float, float]] = []
+        self._order: list[range] = []  # of the found points, with the added ones numbered on from them
+
+    def take(self, offset: int) -> Row | None:
+        """Adds the row that begins at `offset`, if there is one."""
+        if offset not in self._rows:
+            return None
+        first, stop = self._rows[offset]
+        self._order.append(range(first, stop))
+        ids, _, times, _ = self._found
+        return Row(self._tags[ids[first]], float(times[stop - 1]), int(self._ends[stop - 1]))
+
+    def add(self, tag: str, step: int, time: float, value: float) -> None:
+        index = len(self._ends) + len(self._added)
+        follows = self._added and self._order[-1].stop == index
+        self._order.append(range(self._order.pop().start if follows else index, index + 1))
+        self._added.append((self._ids[tag], step, time, value))
+
+    def build(self) -> list[Series]:
+        if not self._order:
+            return []
+        columns = self._found
+        if self._added:
+            pairs = zip(columns, zip(*self._added, strict=True), strict=True)
+            columns = [np.concatenate([found, np.array(added, found.dtype)]) for found, added in pairs]
+        order = np.concatenate([np.arange(part.start, part.stop) for part in self._order])
+        ids = columns[0][order]
+        groups = sorted(_groups(ids), key=lambda group: int(group[0]))
+        order = order[np.concatenate(groups)]
+        steps = array("q", columns[1][order].tobytes())
+        times, values = (array("d", column[order].tobytes()) for column in columns[2:])
+        tags, series, first = list(self._ids), [], 0
+        for group in groups:
+            part = slice(first, first := first + len(group))
+            series.append(Series(tags[ids[group[0]]], steps[part], times[part], values[part]))
+        return series
+
+    def _identify(self, blanked: Array, value_at: int) -> Array:
+        """The id of each payload's tag, or -1."""
+        numbered: dict[bytes, int] = defaultdict(count().__next__)
+        patterns = blanked[:, :-4].view(f"V{blanked.shape[1] - 4}").ravel().tolist()
+        which = np.fromiter(map(numbered.__getitem__, patterns), np.intp, len(patterns))
+        tags = [_tag_of(pattern, value_at) for pattern in numbered]
+        ids: Array = np.array([self._ids[tag] if tag else -1 for tag in tags])[which]
+        return ids
+
+
+def _view(block: bytes, dtype: str) -> Array:
+    """The item that begins at each byte."""
+    return np.ndarray(max(0, len(block) - np.dtype(dtype).itemsize + 1), dtype, block, strides=(1,))
+
+
+def _groups(keys: Array) -> list[Array]:
+    """The indices of each key, in order."""
+    if not len(keys):
+        return []
+    # A stable sort of 16 bits is a radix sort, and several times as quick.
+    order = np.argsort(keys.astype(np.uint16) if keys.max() < 2**16 else keys, kind="stable")
+    cuts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
+    return [order[first:stop] for first, stop in pairwise(cuts)]
+
+
+def _frame(block: bytes) -> tuple[Array, Array]:
+    """Where the short records with a sound header begin and end."""
+    data = _view(block, "u1")
+    starts = np.flatnonzero((data[HEADER:] == 0x09) & (data[7 : 7 - HEADER] == 0))
+    lengths = data[starts]
+    ends = starts + FRAME + lengths
+    sound = (_view(block, "<u8")[starts] == lengths) & (
+        _view(block, "<u4")[starts + 8] == LENGTH_CRCS[lengths]
+    )
+    sound &= (ends <= len(block)) & (lengths >= 20)
+    return starts[sound], ends[sound]
+
+
+def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
+    """Each payload's length, the bytes its step takes and the bytes after its value, as one number, or 0."""
+    data, words = _view(block, "u1"), _view(block, "<u8")
+    step_at = starts + HEADER + STEP_AT
+    going = data[step_at] == 0x10
+    step_bytes = going.astype(np.int64)
+    for place in range(1, MAX_STEP_BYTES + 1):
+        step_bytes += going
+        going &= data[step_at + place] >= 0x80
+        if not going.any():
+            break
+    summary_at = step_at + step_bytes
+    one_value = data[summary_at + 3] == ends - summary_at - 8
+    after_value = np.zeros(len(starts), np.int64)
+    for after_name, metadata in METADATA_BYTES.items():
+        after_value[words[ends - 12 - after_name] == PLUGIN_NAME] = metadata
+    value_at = ends - after_value - 8
+    marked = data[value_at - 1] == np.where(after_value, 0x04, 0x15)  # a length of 4, or simple_value
+    plain = one_value & marked & ~going & (value_at > summary_at)
+    layouts: Array = ((ends - starts - FRAME) << 16 | step_bytes << 8 | after_value) * plain
+    return layouts
+
+
+def _intact(payloads: Array) -> bool:
+    """Checks every payload's CRC in one call.
+
+    A CRC is linear, and a payload followed by its own plain CRC leaves the same remainder whatever it holds.
+    So sound payloads end to end have the same CRC as any others of their length.
+    """
+    crcs = payloads[:, -4:].view("<u4")
+    rotated = crcs - np.uint32(CRC_MASK)
+    crcs[:] = rotated << 15 | rotated >> 17
+    blank = bytes(payloads.shape[1] - 4)
+    sound = (blank + struct.pack("<I", google_crc32c.value(blank))) * len(payloads)
+    return bool(google_crc32c.value(payloads.tobytes()) == google_crc32c.value(sound))
+
+
+def _lift(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array, Array]:
+    """Takes out the steps, times and values, and leaves zeros."""
+    steps = np.zeros(len(payloads), np.int64)
+    for place in range(step_bytes - 1):
+        digits = payloads[:, STEP_AT + 1 + place]
+        steps |= (digits & 0x7F).astype(np.int64) << 7 * place
+        digits &= 0x80
+    times, values = payloads[:, 1:STEP_AT].view("<f8")[:, 0], payloads[:, value_at:][:, :4].view("<f4")[:, 0]
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        lifted = steps, times.copy(), values.astype(np.float64)
+    times[:] = values[:] = 0
+    return lifted
+
+
+@lru_cache(maxsize=8192)
+def _tag_of(pattern: bytes, value_at: int) -> str | None:
+    """The pattern's tag, if numbers put into the blanks come back as the time, step and only scalar."""
+    step = 1 if pattern[STEP_AT] == 0x10 else 0
+    for probe in (1.5, -(2.0**-20) * 1234567):
+        payload = bytearray(pattern)
+        struct.pack_into("<d", payload, 1, probe)
+        payload[STEP_AT + 1] |= step
+        struct.pack_into("<f", payload, value_at, probe)
+        try:
+            event = Event.FromString(bytes(payload))
+        except (DecodeError, UnicodeDecodeError):
+            return None
+        values = event.summary.value
+        if (event.wall_time, event.step, list(map(item_of, values))) != (probe, step, [probe]):
+            return None
+        if values[0].HasField("tensor") and not values[0].metadata.plugin_data.plugin_name:
+            return None  # its meaning depends on an earlier event
+    return str(values[0].tag)

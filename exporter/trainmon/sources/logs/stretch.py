@@ -1,0 +1,39 @@
+"""Gathering what a stretch of records holds, whichever format they are in."""
+
+import os
+from typing import BinaryIO
+
+from trainmon.model.logs import Content
+from trainmon.model.media import Image, Media
+from trainmon.sources.logs.histograms import Distribution
+
+LATEST_TIME = 1e10  # in the year 2286
+MAX_TEXTS = 2000  # Megatron logs a text for each of its several hundred arguments
+MAX_TEXT_LENGTH = 2**18
+
+Item = float | str | Distribution | Image
+
+
+class Clock:
+    """A record whose time is absurd takes that of the record before it, or failing that the file's."""
+
+    def __init__(self) -> None:
+        self._last: float | None = None
+
+    def sound(self, time: float, file: BinaryIO) -> float:
+        if 0 < time < LATEST_TIME:
+            self._last = time
+        elif self._last is None:
+            self._last = os.fstat(file.fileno()).st_mtime
+        return self._last
+
+
+def add_media(content: Content, item: Item, tag: str, step: int, time: float, offset: int) -> None:
+    if isinstance(item, Distribution):
+        content.media.append(Media("histogram", tag, step, time, offset, item.spread))
+    elif isinstance(item, Image):
+        content.media.append(Media("image", tag, step, time, offset))
+    elif isinstance(item, str):
+        content.media.append(Media("text", tag, step, time, offset))
+        if len(item) <= MAX_TEXT_LENGTH and (tag in content.texts or len(content.texts) < MAX_TEXTS):
+            content.texts[tag] = item

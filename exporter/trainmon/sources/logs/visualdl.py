@@ -1,0 +1,116 @@
+"""PaddlePaddle's VisualDL records: `u64 length | payload`, with no checksum."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+
+from trainmon.model.logs import Content
+from trainmon.model.media import Image
+from trainmon.model.point import SeriesBuilder
+from trainmon.sources.logs.histograms import distribution
+from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
+from trainmon.sources.logs.stretch import LATEST_TIME, Clock, Item, add_media
+
+PACKAGE = "trainmon.visualdl"
+# The part of VisualDL's schema that we read. A name in place of a type is that of a message.
+SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
+    "Record": {"values": (1, "Value")},
+    "Value": {
+        "step": (1, Field.TYPE_INT64),
+        "tag": (2, Field.TYPE_BYTES),
+        "timestamp": (3, Field.TYPE_INT64),
+        "scalar": (4, Field.TYPE_FLOAT),
+        "image": (5, "Image"),
+        "histogram": (8, "Histogram"),
+        "meta_data": (10, Field.TYPE_BYTES),
+        "text": (12, "Text"),
+        "tag_value": (14, "TagValue"),
+    },
+    "Image": {"encoded": (4, Field.TYPE_BYTES)},
+    "Histogram": {"counts": (1, Field.TYPE_DOUBLE), "edges": (2, Field.TYPE_DOUBLE)},
+    "Text": {"encoded": (1, Field.TYPE_BYTES)},
+    "TagValue": {"tag": (1, Field.TYPE_BYTES), "scalar": (2, Field.TYPE_FLOAT)},
+}
+REPEATED = ("values", "counts", "edges")
+
+
+def _record_class() -> Any:
+    file = FileDescriptorProto(name="trainmon/visualdl.proto", package=PACKAGE)
+    for message_name, fields in SCHEMA.items():
+        message = file.message_type.add(name=message_name)
+        for name, (number, kind) in fields.items():
+            label = Field.LABEL_REPEATED if name in REPEATED else Field.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=number, label=label)
+            if isinstance(kind, str):
+                field.type, field.type_name = Field.TYPE_MESSAGE, f".{PACKAGE}.{kind}"
+            else:
+                field.type = kind
+    return message_factory.GetMessages([file])[f"{PACKAGE}.Record"]
+
+
+def _is_header(head: bytes) -> bool:
+    """VisualDL writes one value to a record, so the payload begins by giving its length again."""
+    length, inner = int.from_bytes(head[:8], "little"), 0
+    for place, digit in enumerate(head[9:14]):
+        inner |= (digit & 0x7F) << 7 * place
+        if digit < 0x80:
+            return head[8] == 0x0A and length == inner + place + 2
+    return False
+
+
+RECORD = _record_class()
+VDL_RECORDS = Framing(8, 0, re.compile(rb"\0(?=\0\0\0\x0a)"), _is_header)
+
+
+class VisualDLReader:
+    def __init__(self) -> None:
+        self._records = Records(VDL_RECORDS)
+        self._clock = Clock()
+
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
+        content, points, stop = Content(), SeriesBuilder(), offset + BLOCK_BYTES
+        while offset < stop and (record := self._records.at(file, offset, size)):
+            values = list(parse_values(record.payload or b""))
+            content.damaged += record.damaged or (bool(record.payload) and not values)
+            for value, tag, item in values:
+                # VisualDL's own times are in milliseconds. A caller's may be in seconds.
+                seconds = value.timestamp / (1 if value.timestamp < LATEST_TIME else 1000)
+                content.time = time = self._clock.sound(seconds, file)
+                if content.first_tag is None and not value.HasField("meta_data"):
+                    content.first_tag = tag
+                if isinstance(item, float):
+                    points.add(tag, value.step, time, item)
+                elif item is not None:
+                    add_media(content, item, tag, value.step, time, offset)
+            offset = record.end
+        content.series = points.build()
+        return content, offset
+
+
+def parse_values(payload: bytes) -> Iterator[tuple[Any, str, Item | None]]:
+    """Each value with its tag and meaning. Nothing, if the payload is damaged."""
+    try:
+        for value in RECORD.FromString(payload).values:
+            tag = value.tag + b"/" + value.tag_value.tag if value.HasField("tag_value") else value.tag
+            yield value, tag.decode(), _item_of(value)
+    except (DecodeError, UnicodeDecodeError):
+        return
+
+
+def _item_of(value: Any) -> Item | None:
+    if value.HasField("scalar"):
+        return float(value.scalar)
+    if value.HasField("tag_value"):
+        return float(value.tag_value.scalar)
+    if value.HasField("histogram"):
+        return distribution(value.histogram.edges, value.histogram.counts)
+    if value.HasField("text"):
+        return str(value.text.encoded.decode(errors="replace"))
+    if value.HasField("image"):
+        return Image(value.image.encoded)
+    return None
