@@ -60,7 +60,7 @@ class BulkScalars:
                 ids[group] = self._identify(payloads, value_at)
         known = np.flatnonzero((ids >= 0) & (times > 0) & (times < LATEST_TIME))
         starts, ends = starts[known] + offset, ends[known] + offset
-        self._found = [column[known] for column in (ids, steps, times, values)]
+        self._found: list[Array] = [column[known] for column in (ids, steps, times, values)]
         self._ends = ends
         cuts = [0, *(np.flatnonzero(starts[1:] != ends[:-1]) + 1).tolist(), len(known)]
         self._rows = {int(starts[first]): (first, stop) for first, stop in pairwise(cuts) if first < stop}
