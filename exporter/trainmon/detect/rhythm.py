@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
+from operator import sub
 from statistics import median
 
+RECENT_GAPS = 9
 USUAL_GAPS = 5  # a slow logging interval is no hang
 LONGEST_GAPS = 2  # nor is an evaluation or a checkpoint like the ones before it
 MEMORY = 24 * 3600.0
@@ -13,15 +16,21 @@ START_UP_FLOORS = 15  # loading and compiling come before there is any rhythm
 class Rhythm:
     def __init__(self) -> None:
         self._last: float | None = None
-        self._recent: deque[float] = deque(maxlen=9)
+        self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
         self._longest: deque[tuple[float, float]] = deque()  # (time, gap), each longer than all later ones
 
     def add(self, times: Iterable[float]) -> None:
-        for time in times:
-            if self._last is not None and time > self._last:
-                self._recent.append(time - self._last)
-                self.allow(time, time - self._last)
-            self._last = time
+        moments = list(times) if self._last is None else [self._last, *times]
+        gaps = list(map(sub, moments[1:], moments))
+        self._recent.extend(reversed(list(islice((gap for gap in reversed(gaps) if gap > 0), RECENT_GAPS))))
+        # There may be millions, and only a gap longer than all later ones can be remembered.
+        standing, longest = [], 0.0
+        for time, gap in zip(reversed(moments), reversed(gaps), strict=False):
+            if gap > longest:
+                standing.append((time, longest := gap))
+        for time, gap in reversed(standing):
+            self.allow(time, gap)
+        self._last = moments[-1] if moments else None
 
     def allow(self, time: float, gap: float) -> None:
         """Note a silence that the run came back from."""

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
+from trainmon.model.host import ProcessRef
 from trainmon.model.logs import LogChunk, Place
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
@@ -39,6 +40,8 @@ class FileLog:
         self.place = place
         self.track = Track(options)
         self.plan = Plan()
+        self.directory: str | None = None  # these two are of the file that gives the step
+        self.writer: ProcessRef | None = None
         self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it
         self.media = MediaIndex(options.max_tags)
         self._options = options
@@ -63,7 +66,8 @@ class FileLog:
         last_step = None
         summary_here = any(series.tag == RUN_SUMMARY_COMPANION for series in content.series)
         for logged in content.series:
-            series = replace(logged, tag=place.tag_prefix + logged.tag + place.tag_suffix)
+            tag = place.tag_prefix + logged.tag + place.tag_suffix
+            series = logged if tag == logged.tag else replace(logged, tag=tag)
             admitted = self._admit(series, chunk.path, owner_gone, reading)
             if not admitted:
                 continue
@@ -77,6 +81,8 @@ class FileLog:
             if summary:
                 reading.finished, last_step = True, admitted.last.step
         self._follow(reading)
+        if reading.steps:
+            self.directory, self.writer = str(PurePosixPath(chunk.path).parent), chunk.writer
         if last_step is not None:
             self.track.step = last_step  # the loss is not logged at the last step unless the interval fits
         return reading

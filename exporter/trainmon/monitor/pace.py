@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Sequence
+from operator import lt
 
 MARKS = 30
+ENOUGH_POINTS = 10 * MARKS
 
 
 class Pace:
@@ -17,7 +19,7 @@ class Pace:
     def add(self, times: Sequence[float], counts: Sequence[float]) -> None:
         start = max(0, bisect_left(times, times[-1] - self._window) - 1)
         marks = self._marks
-        for time, count in zip(times[start:], counts[start:], strict=True):
+        for time, count in _thinned(times[start:], counts[start:]):
             if marks and (time < marks[-1][0] or count < marks[-1][1]):
                 marks.clear()  # a resume, or a clock set back
             if marks and count == marks[-1][1]:
@@ -38,6 +40,14 @@ class Pace:
             return None
         (start, first), (end, last) = self._marks[0], self._marks[-1]
         return (last - first) / (end - start)
+
+
+def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[float, float]]:
+    """Of a long stretch that only goes forward, some points serve as well as all."""
+    stride = len(times) // ENOUGH_POINTS
+    if stride > 1 and all(map(lt, counts, counts[1:])) and all(map(lt, times, times[1:])):
+        return [*zip(times[:-1:stride], counts[:-1:stride], strict=True), (times[-1], counts[-1])]
+    return zip(times, counts, strict=True)
 
 
 class Tally:
