@@ -19,7 +19,7 @@ from trainmon.web.prometheus_api import Prometheus, PrometheusError
 JOB = "trainmon"
 WINDOW_MARGIN = 3600  # Prometheus's window moves on while we send
 LEFT_OUT = {
-    "later": "were left out because Prometheus was scraping their run by then, or they are dated in the future",
+    "later": "were left out because Prometheus was scraping their run by then, or they lie in the future",
     "too_old": "were left out as older than --days",
     "untimed": "were left out because their file gives no usable time",
 }

@@ -13,10 +13,12 @@ from trainmon.cli.settings import Settings
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
-from trainmon.monitor.monitor import GPU, Monitor
+from trainmon.monitor.monitor import DISK, GPU, HOST, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.poller import Poller
 from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.host.disks import DiskSource
+from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.directory import watch_directories
 from trainmon.web.access import Access
 from trainmon.web.app import create_app
@@ -64,8 +66,11 @@ def _pollers(monitor: Monitor, settings: Settings) -> list[Poller[Any]]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
         monitor.take_logs(update, time.time())
 
+    processes = ProcessSource(lambda: monitor.wanted, own_container=settings.own_container)
     return [
         poller(GPU, GpuSource().poll, monitor.take_gpus),
+        poller(HOST, processes.poll, monitor.take_host),
+        poller(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks),
         *(
             poller(SourceId("logdir", each.name), partial(each.poll, max(1, settings.interval)), take_logs)
             for each in watch_directories(settings.logdir, settings.host_logdir)

@@ -34,11 +34,12 @@ class Settings:
     public_url: str | None
     bind: str | None
     host_logdir: str | None
+    own_container: bool
 
     @property
     def widened(self) -> bool:
         """Whether other hosts can reach the exporter. In a container the published address decides."""
-        under_compose = self.bind and self.host_logdir
+        under_compose = self.bind and (self.own_container or self.host_logdir)
         hosts = [self.bind] if under_compose else [self.bind, self.listen.host]
         return not all(is_loopback(host) for host in hosts if host)
 
@@ -116,6 +117,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),
+    option("--own-container", type=bool, default=False, hidden=True),  # set by the image
 ]
 # fmt: on
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from trainmon.client.sender import Sender
 from trainmon.client.warn import warn_once
+from trainmon.sources.host.namespace import pid_space
 
 
 class Run:
@@ -28,6 +29,7 @@ class Run:
             "started": time.time(),
             "rank": int(os.environ.get("RANK", "0")),
             "total_steps": total_steps,
+            "process": {"pid": os.getpid(), "space": pid_space()},
         }
         self._sender = None if os.environ.get("TRAINMON_DISABLED") else Sender(header)
         atexit.register(self.finish)

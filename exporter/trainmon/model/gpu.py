@@ -1,6 +1,6 @@
 """What is known of the GPUs at one moment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,16 @@ class GpuReading:
 
 
 @dataclass(frozen=True)
+class Holder:
+    """A process that holds memory on a GPU."""
+
+    pid: int | None  # None unless the driver's PIDs are known to be of our own namespace
+    name: str | None
+    memory_bytes: int | None
+
+
+@dataclass(frozen=True)
 class GpuSnapshot:
     driver_version: str
     readings: dict[Gpu, GpuReading]  # of the GPUs that answered
+    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # by the GPU's UUID

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trainmon.model.host import ProcessRef
 from trainmon.model.media import Media
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
@@ -46,6 +47,7 @@ class LogChunk:
     content: Content
     written: float  # when it was written, as best known, on our clock
     modified: float  # the file's own time
+    writer: ProcessRef | None = None  # if the file's name tells, and names this host
 
     def our_time(self, writers_time: float) -> float:
         """A sound clock is taken as it is, so that reading the file again gives the same times."""

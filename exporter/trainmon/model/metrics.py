@@ -45,6 +45,18 @@ FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", 
 FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
 LAST_FINDING = _own("training_last_finding_timestamp_seconds", "When a kind of finding was last raised.")
 
+RUN_GPU = _own("training_run_gpu_info", "1 for each GPU that a run is known to use.")
+RUN_MEMORY = _own("training_host_memory_bytes", "Memory of the run's process tree; shared pages count once.")
+RUN_HEADROOM = _own("training_host_memory_available_bytes", "Memory that the run may still take.")
+RUN_READ = _own("training_read_bytes_total", "Bytes read by the run's process tree.", "counter")
+RUN_WRITTEN = _own("training_written_bytes_total", "Bytes written by the run's process tree.", "counter")
+RUN_DISK_FREE = _own("training_disk_free_bytes", "Free space on the fullest disk that the run writes to.")
+RUN_DISK_SIZE = _own("training_disk_size_bytes", "Size of that disk.")
+HOST_AVAILABLE = _own("trainmon_host_memory_available_bytes", "Available memory, within the cgroup's limit.")
+HOST_LIMIT = _own("trainmon_host_memory_limit_bytes", "The host's memory, or the cgroup's limit if lower.")
+SHM_FREE = _own("trainmon_shm_free_bytes", "Free space in /dev/shm, which DataLoader workers need.")
+SHM_SIZE = _own("trainmon_shm_size_bytes", "Size of /dev/shm.")
+
 BUILD_INFO = _own("trainmon_build_info", "The exporter's version and host.")
 SOURCE_UP = _own("trainmon_source_up", "1 if the source's last poll worked and is recent.")
 SOURCE_AGE = _own("trainmon_source_age_seconds", "Time since the source was last read.")

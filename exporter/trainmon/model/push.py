@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trainmon.model.host import ProcessRef
 from trainmon.model.run import Outcome, Setting
 
 MAX_TAG_LENGTH = 1024
@@ -36,5 +37,8 @@ class Push:
     total_steps: int | None = None
     config: dict[str, Setting] = field(default_factory=dict)
     log_dirs: list[str] = field(default_factory=list)
+    host: str = ""
+    process: ProcessRef | None = None
+    gpus: list[str] = field(default_factory=list)  # UUIDs
     phase: str = ""
     end: End | None = None

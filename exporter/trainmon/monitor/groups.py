@@ -15,7 +15,6 @@ OWN_PREFIXES = ("DCGM_", "dcgm_", "trainmon_", "ALERTS", "scrape_")
 OWN_NAMES = (DECLARED.keys() - MEASUREMENTS.keys()) | {
     "up",
     PUSH_TIME.name,
-    "training_run_gpu_info",
     "training_failure_info",
 }
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.host import DiskReading, HostReading, Wanted
 from trainmon.model.logs import CaughtUp, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push import Push
 from trainmon.monitor.groups import PushedGroups
@@ -16,6 +17,8 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.run import Run
 
 GPU = SourceId("gpu")
+HOST = SourceId("host")
+DISK = SourceId("disk")
 PUSH = SourceId("push")
 
 
@@ -27,15 +30,19 @@ class Monitor:
         self.sources: dict[SourceId, Health] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
         self.unreadable: dict[str, dict[str, str]] = {}  # by watched directory and path: the reason
+        self.host: HostReading | None = None
+        self.wanted: dict[str, Wanted] = {}  # other threads read it, so it is replaced and never changed
         self._started = now
         self._gpus: GpuSnapshot | None = None
         self._names = RunNames()
 
     @property
     def gpus(self) -> GpuSnapshot | None:
-        """The last reading, unless it has grown stale: a frozen number is a wrong one."""
-        health = self.sources.get(GPU)
-        return self._gpus if health and health.fresh(time.monotonic()) else None
+        return self._gpus if self.fresh(GPU) else None
+
+    def fresh(self, source: SourceId) -> bool:
+        """Whether a source's last reading may still be shown: a frozen number is a wrong one."""
+        return source in self.sources and self.sources[source].fresh(time.monotonic())
 
     def exported_runs(self, now: float) -> Iterator[Run]:
         """Live runs first, so that a cap cuts the others."""
@@ -44,8 +51,34 @@ class Monitor:
             if run.ready and (run.ended is None or now - max(run.ended, self._started) < keep):
                 yield run
 
+    def live_runs(self) -> list[Run]:
+        return [run for run in self.runs.values() if run.ready and not run.over]
+
+    def gpus_of(self, run: Run) -> list[tuple[int | None, str]]:
+        """Ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
+        named = {(number, uuid) for number, rank in run.ranks.items() for uuid in rank.details.gpus}
+        if named:
+            return [*sorted(named)]
+        pids = run.resources.tree.pids if run.resources.tree else frozenset()
+        holders = self.gpus.holders if self.gpus and pids else {}
+        return [(None, uuid) for uuid, found in holders.items() if any(each.pid in pids for each in found)]
+
+    def runs_by_pid(self) -> dict[int, str]:
+        trees = ((run.name, run.resources.tree) for run in self.live_runs())
+        return {pid: name for name, tree in trees if tree for pid in tree.pids}
+
     def take_gpus(self, snapshot: GpuSnapshot) -> None:
         self._gpus = snapshot
+
+    def take_host(self, reading: HostReading) -> None:
+        self.host = reading
+        for name, wanted in self.wanted.items():
+            if run := self.runs.get(name):
+                run.resources.update(name, wanted.processes, reading)
+
+    def take_disks(self, reading: DiskReading) -> None:
+        for name in self.wanted.keys() & self.runs.keys():
+            self.runs[name].resources.disk = reading.by_run.get(name)
 
     def take_logs(self, update: LogUpdate, now: float) -> None:
         if isinstance(update, Unreadable):
@@ -89,6 +122,7 @@ class Monitor:
             elif run.files is None and now - run.ended > self.options.keep_ended:
                 del self.runs[name]
                 self._names.release(name)
+        self.wanted = {run.name: run.wanted for run in self.live_runs()}
 
     def _run(self, name: str) -> Run:
         if name not in self.runs:

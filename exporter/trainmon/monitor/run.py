@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from trainmon.detect.rhythm import Rhythm
 from trainmon.detect.sharing import shared_logdir, shared_name
 from trainmon.model.finding import Cleared
+from trainmon.model.host import Wanted
 from trainmon.model.logs import LogChunk
 from trainmon.model.push import Push
 from trainmon.model.run import OUTCOMES, Outcome, Plan, State
@@ -13,6 +14,7 @@ from trainmon.monitor.file_log import FileLog
 from trainmon.monitor.findings import Findings
 from trainmon.monitor.options import Options
 from trainmon.monitor.ranks import Rank
+from trainmon.monitor.resources import Resources
 from trainmon.monitor.track import Track
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
@@ -28,6 +30,7 @@ class Run:
         self.files: FileLog | None = None
         self.ranks: dict[int, Rank] = {}
         self.findings = Findings()
+        self.resources = Resources()
         self.last_progress: float | None = None
         self.ended: float | None = None
         self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
@@ -69,6 +72,19 @@ class Run:
     @property
     def deadline(self) -> float:
         return self._rhythm.deadline(self._options.stall_after * (1 if self.ranks else FILE_FLOORS))
+
+    @property
+    def wanted(self) -> Wanted:
+        directories = [self.files.directory] if self.files and self.files.directory else []
+        if not self.ranks:
+            writers = (self.files.writer,) if self.files and self.files.writer else ()
+            return Wanted(writers, tuple(directories))
+        pushers = [rank.details for rank in self.ranks.values()]
+        # A pushed path means something here only if the process that it comes from is here.
+        if local := next((each for each in pushers if each.process in self.resources.processes), None):
+            assert local.process
+            directories += local.log_dirs or [f"/proc/{local.process.pid}/cwd"]
+        return Wanted(tuple(each.process for each in pushers if each.process), tuple(directories))
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
         """Each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""

@@ -29,6 +29,8 @@ def parse_push(body: bytes) -> Push:
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
     _require(len(push.config) <= MAX_SETTINGS, f"`config` has over {MAX_SETTINGS} settings")
     _require(len(push.log_dirs) <= 8, "`log_dirs` has over 8 directories")
+    _require(len(push.gpus) <= 64 and all(len(gpu) <= 64 for gpu in push.gpus), "`gpus` must hold UUIDs")
+    _require(push.process is None or 0 < push.process.pid < 2**31, "`process.pid` is out of range")
     _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")
     for entry in push.entries:
         _require(abs(entry.step) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range")

@@ -10,6 +10,7 @@ from trainmon.model.series import Sample
 from trainmon.monitor.health import SourceId
 from trainmon.monitor.monitor import Monitor
 from trainmon.web.gpu_samples import gpu_samples
+from trainmon.web.host_samples import host_samples
 from trainmon.web.run_samples import run_samples
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ def scrape(monitor: Monitor, hostname: str) -> list[Sample]:
     parts: list[Callable[[], Iterable[Sample]]] = [
         lambda: gpu_samples(gpus, hostname) if gpus else (),
         lambda: run_samples(monitor.exported_runs(time.time()), monitor.options.max_series),
+        lambda: host_samples(monitor),
         monitor.groups.samples,
         lambda: _own_samples(monitor, hostname),
     ]

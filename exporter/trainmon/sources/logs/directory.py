@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from trainmon.model.errors import SourceError
 from trainmon.model.logs import CaughtUp, Content, LogChunk, LogsGone, LogUpdate, Place, Unreadable
 from trainmon.model.run import run_name
-from trainmon.sources.logs.layout import layout_of, likely_home
+from trainmon.sources.logs.layout import layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trainer_files import TRAINER_LOG, TRAINER_STATE
@@ -113,7 +113,12 @@ class LogDirectory:
             if place := self._place(file, content):
                 content.plan = content.plan or plan_from_texts(content.texts)
                 yield LogChunk(
-                    place, str(self._root / log), content, written, self._tree.files[file].modified
+                    place,
+                    str(self._root / log),
+                    content,
+                    written,
+                    self._tree.files[file].modified,
+                    local_writer(path.name),
                 )
 
     def _place(self, file: str, content: Content) -> Place | None:

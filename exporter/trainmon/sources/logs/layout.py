@@ -1,10 +1,12 @@
 """The known layouts in which several directories are one job."""
 
 import re
+import socket
 from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from trainmon.model.host import ProcessRef
 from trainmon.sources.logs.tree import CHECKPOINT
 
 HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
@@ -12,6 +14,7 @@ HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
 HF_FIRST_TAGS = ("args/text_summary", "train/loss", "eval/loss")
 KERAS_SIDES = {"train": "validation", "validation": "train"}
 EVENT_FILE = re.compile(r"tfevents\.\d+\.(?P<writer>.+?)(?:(?<=\d)\.\d+(?:\.v2)?)?$")
+WRITTEN_BY = re.compile(r"tfevents\.(?P<time>\d{1,12})\.(?P<host>.+)\.(?P<pid>[1-9]\d{0,6})\.\d+")
 
 
 class Layout(NamedTuple):
@@ -64,6 +67,13 @@ def _sub_writer(
     else:
         return None
     return found if _writer(file.name) in map(_writer, logs_in(found.home)) else None
+
+
+def local_writer(name: str) -> ProcessRef | None:
+    match = WRITTEN_BY.search(name)
+    if match and match["host"] == socket.gethostname():
+        return ProcessRef(int(match["pid"]), alive_at=int(match["time"]))
+    return None
 
 
 def _writer(name: str) -> str:

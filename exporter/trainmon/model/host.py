@@ -1,0 +1,55 @@
+"""Processes, memory and disks, as far as they belong to a run."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class ProcessRef:
+    """A process that is said to belong to a run. A PID means nothing outside its namespace."""
+
+    pid: int
+    space: str = ""  # the boot and the PID namespace, if the process told us itself
+    alive_at: float = 0.0  # a time at which it ran; one that started later has only inherited the PID
+
+
+class Wanted(NamedTuple):
+    """What to look at for one live run."""
+
+    processes: tuple[ProcessRef, ...]
+    directories: tuple[str, ...]
+
+
+class ProcessState(NamedTuple):
+    status: str  # psutil's word, or "gone"
+    cpu_seconds: float
+
+
+class TreeUsage(NamedTuple):
+    """A run's processes with all their descendants. None is what we may not read."""
+
+    time: float
+    pids: frozenset[int]
+    memory_bytes: int | None  # proportional set size: a shared page counts once
+    read_bytes: int | None
+    written_bytes: int | None
+    cpu_seconds: float
+    available_bytes: int  # what the run may still take, within its cgroup
+
+
+class Space(NamedTuple):
+    free: int
+    size: int
+
+
+@dataclass(frozen=True)
+class HostReading:
+    memory: Space
+    shared_memory: Space | None
+    processes: dict[ProcessRef, ProcessState] = field(default_factory=dict)  # only those we can see
+    trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured anew
+
+
+@dataclass(frozen=True)
+class DiskReading:
+    by_run: dict[str, Space]  # the fullest disk that the run writes to
