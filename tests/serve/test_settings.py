@@ -34,6 +34,13 @@ def test_values_stay_as_typed(tmp_path, encoding):
     [
         ("logdirs: [a]", "the nearest is 'logdir'"),
         ("interval: 1\ninterval: 2", "line 2: 'interval' is given twice"),
+        ("stall_after: 1\nstall-after: 2", "line 2: 'stall-after' is given twice"),
+        ("stall_after: 5m", "trainmon.yml: 'stall_after': '5m' is not"),
+        ("listen: 9400", "trainmon.yml: 'listen': '9400' is not HOST:PORT"),
+        *(
+            (f"notify: off\ninterval{gap}1\ntoken: a", "line 2: write `key: value`")
+            for gap in [":", "：", ":\xa0"]
+        ),
         ("interval:1", "a space after each colon"),
         ("logdir:\n\t- a", "line 2"),
         ("listen: [a, b]", "takes plain text"),
@@ -50,3 +57,13 @@ def test_the_reference_pages_list_every_option_and_metric():
     flags = [param.opts[0] for param in serve.params if not param.hidden]
     assert [flag for flag in flags if f"`{flag}" not in configuration] == []
     assert set(re.findall(r"`((?:training|trainmon)_\w+)", metrics)) >= DECLARED.keys()
+
+
+def test_an_empty_list_item_is_not_the_working_directory(tmp_path):
+    assert options(tmp_path, "logdir:\n  - /runs\n  -\n")["logdir"] == (Path("/runs"),)
+
+
+def test_a_misread_secret_is_not_shown(tmp_path):
+    with pytest.raises(click.UsageError, match="put quotes") as refusal:
+        options(tmp_path, "token: {hush}")
+    assert "hush" not in refusal.value.message

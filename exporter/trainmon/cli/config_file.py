@@ -15,11 +15,12 @@ class TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            name = str(key.value).replace("-", "_")
+            if name in seen:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                 )
-            seen.add(str(key.value))
+            seen.add(name)
         return super().construct_mapping(node, deep)
 
 
@@ -33,10 +34,21 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: Path | None)
         if name not in options:
             _check_known(ctx, path, key)
         elif value not in ("", "~", "null"):
-            values = _items(value) if options[name].multiple else [value]
-            if not all(isinstance(item, str) for item in values):
-                raise click.UsageError(f"{path}: {key!r} takes plain text or a number, not {value!r}")
-            ctx.default_map[name] = values if options[name].multiple else value
+            try:
+                ctx.default_map[name] = _checked(ctx, options[name], value)
+            except click.BadParameter as error:
+                raise click.UsageError(f"{path}: {key!r}: {error.message}") from None
+
+
+def _checked(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
+    """Tried here, since click would blame a bad value on a flag that nobody typed."""
+    # A bare `-` in a list is no item; as a path it would mean the working directory.
+    items = [item for item in _items(value) if item != ""] if option.multiple else [value]
+    for item in items:
+        if not isinstance(item, str):
+            raise click.BadParameter("it takes plain text or a number; put quotes around [ or {")
+        option.type.convert(item, option, ctx)
+    return items if option.multiple else value
 
 
 def _check_known(ctx: click.Context, path: Path, key: str) -> None:
@@ -66,6 +78,9 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         content = yaml.load(path.read_bytes(), Loader=TextLoader) or {}
     except yaml.MarkedYAMLError as error:
+        if error.context == "while scanning a simple key" and error.context_mark:  # noticed a line too late
+            advice = "write `key: value`, with a plain colon and a plain space"
+            raise click.UsageError(f"{path}, line {error.context_mark.line + 1}: {advice}") from None
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise click.UsageError(f"{path}, line {line}: {error.problem}") from None
     except yaml.YAMLError:
