@@ -16,6 +16,7 @@ from support.stack import PATIENCE, Up, listening
 from trainmon.cli.serve import serve
 from trainmon.cli.settings import Settings
 from trainmon.cli.up import exporter_for, up
+from trainmon.launch.programs import grafana_command
 
 EXPORTER = "The exporter"
 
@@ -103,7 +104,7 @@ def test_the_exporter_gets_the_same_settings(tmp_path, monkeypatch):
 
     exporter = exporter_for(settings, up.params)
     monkeypatch.setattr("os.environ", exporter.env)
-    assert Settings(**serve.make_context("serve", exporter.command[4:]).params) == settings
+    assert Settings(**serve.make_context("serve", exporter.command[3:]).params) == settings
 
 
 def test_own_rules_survive_a_restart_and_a_broken_one_is_named(tmp_path):
@@ -186,3 +187,32 @@ def test_grafana_is_given_the_bundle_and_its_failure_stops_nothing(tmp_path):
         in (provisioning / "dashboards/trainmon.yml").read_text()
     )
     assert (config / "dashboards/overview.json").is_file()
+
+
+def test_a_packaged_grafana_runs_without_its_wrapper_and_finds_its_data_source(tmp_path):
+    wrapper, home = tmp_path / "usr/sbin/grafana", tmp_path / "usr/share/grafana"
+    for program in (wrapper, home / "bin/grafana"):
+        program.parent.mkdir(parents=True)
+        program.touch(0o755)
+    plain = [str(home / "bin/grafana"), "server", f"--homepath={home}", "--config=a.ini"]
+    assert grafana_command(wrapper, Path("a.ini")) == plain
+
+    plugins = tmp_path / "var/lib/grafana/plugins-bundled"
+    plugins.mkdir(parents=True)
+    assert grafana_command(wrapper, Path("a.ini")) == [*plain, f"cfg:default.paths.bundled_plugins={plugins}"]
+
+
+def test_a_script_named_like_a_library_is_not_imported(tmp_path):
+    (tmp_path / "click.py").write_text("raise SystemExit('a training script ran')")
+    with Up(
+        tmp_path, env=path_with(tmp_path), trainmon=[Path(sys.executable).with_name("trainmon")]
+    ) as stack:
+        stack.wait_until_ready([EXPORTER])
+        assert "PYTHONSAFEPATH" not in stack.listener("exporter").environ()  # Python 3.10 ignores it
+
+
+def test_a_data_directory_that_cannot_be_made_names_the_option(tmp_path):
+    (tmp_path / "file").touch()
+    line = failure_of(Up(tmp_path, "--data-dir", tmp_path / "file/data"))
+    assert f"cannot write in {tmp_path}/file/data" in line
+    assert line.endswith("--data-dir")

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from trainmon.cli.settings import Settings, option, serve_options
+from trainmon.launch.bundle import PACKAGE
 from trainmon.launch.programs import find_programs
 from trainmon.launch.stack import Stack
 from trainmon.launch.supervisor import LaunchError, Server
@@ -55,9 +56,9 @@ def up(
 
 def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
     """`trainmon serve` with these settings. They travel as variables, since `ps` shows flags to everyone."""
-    command = [sys.executable, "-m", "trainmon", "serve", "--notify", settings.notify]
-    # Without PYTHONSAFEPATH, a training script named like a library would be imported in its place.
-    env = os.environ | {"PYTHONSAFEPATH": "1"}
+    # By path: under `-m`, a script in the working directory named like a library is imported in its place.
+    command = [sys.executable, str(PACKAGE / "__main__.py"), "serve", "--notify", settings.notify]
+    env = dict(os.environ)
     for param in params:
         variable = param.envvar if isinstance(param.envvar, str) else next(iter(param.envvar or ()))
         env.pop(variable, None)

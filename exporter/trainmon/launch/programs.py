@@ -1,6 +1,7 @@
 """Which of the stack's programs this host has, and what to say of the others."""
 
 import logging
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,10 +48,18 @@ def report_missing(programs: Programs) -> None:
         log.info("Grafana is not on PATH, so it is left out. To get it: https://grafana.com/grafana/download")
 
 
-def grafana_home(program: Path) -> Path:
-    """Where Grafana's own files are: under `share` when packaged, beside `bin` when unpacked."""
+def grafana_command(program: Path, config: Path) -> list[str]:
+    """Grafana's own files are under `share` when packaged, and beside `bin` when unpacked."""
     prefix = program.resolve().parent.parent
-    return prefix / "share/grafana" if (prefix / "share/grafana").is_dir() else prefix
+    home = prefix / "share/grafana" if (prefix / "share/grafana").is_dir() else prefix
+    # What a package puts on PATH is a wrapper, which brings in the system service's settings.
+    binary = _which(str(home / "bin/grafana")) or program
+    command = [str(binary), "server", f"--homepath={home}", f"--config={config}"]
+    # From 13.2 the Prometheus data source is a plugin, which the packages move out of the home.
+    plugins = prefix.parent / "var/lib/grafana/plugins-bundled"
+    if home != prefix and os.path.isdir(plugins):
+        command.append(f"cfg:default.paths.bundled_plugins={plugins}")
+    return command
 
 
 def _which(name: str) -> Path | None:

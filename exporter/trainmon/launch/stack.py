@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainmon.launch.bundle import copy_bundle, editing
-from trainmon.launch.programs import Programs, grafana_home, report_missing
+from trainmon.launch.programs import Programs, grafana_command, report_missing
 from trainmon.launch.supervisor import LaunchError, Server, supervise
 from trainmon.model.address import Address
 
@@ -114,8 +114,7 @@ class Stack:
 
     def _grafana(self, program: Path) -> Server:
         config, data = self._config / "grafana", self.data_dir / "grafana"
-        command = ["/bin/sh", "start.sh", str(program), "server"]
-        command += [f"--homepath={grafana_home(program)}", f"--config={config / 'grafana.ini'}"]
+        command = ["/bin/sh", "start.sh", *grafana_command(program, config / "grafana.ini")]
         env = _env() | {
             "TRAINMON_BIND": self.grafana.host,
             "TRAINMON_GRAFANA_CONFIG": str(config),
@@ -159,8 +158,14 @@ def _check_ports(servers: Sequence[Server]) -> None:
 
 @contextmanager
 def _sole_user_of(data_dir: Path) -> Iterator[None]:
-    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (data_dir / "up.lock").open("w") as lock:
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (data_dir / "up.lock").open("w")
+    except OSError as error:
+        raise LaunchError(
+            f"cannot write in {data_dir}: {error.strerror}. Choose another directory with --data-dir"
+        ) from None
+    with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
