@@ -89,3 +89,9 @@ def test_grafana_takes_the_users_password_as_typed(tmp_path):
 )
 def test_grafana_needs_a_login_once_widened(tmp_path, bind, anonymous):
     assert grafana_environment(tmp_path, bind)["GF_AUTH_ANONYMOUS_ENABLED"] == anonymous
+
+
+@pytest.mark.parametrize("kind", ["alerting", "dashboards", "datasources", "plugins"])
+def test_grafana_finds_every_provisioning_directory_that_it_reads(kind):
+    files = (BUNDLE / "grafana/provisioning" / kind).glob("*.yml")
+    assert {yaml.safe_load(path.read_text())["apiVersion"] for path in files} == {1}
