@@ -160,3 +160,10 @@ def test_the_manuals_examples_work(serve, language, code):
     )
 
     assert exporter.value("training_loss", job="sft", run="qwen-sft") == 0.25
+
+
+@pytest.mark.parametrize("method", ["PUT", "POST"])
+def test_a_push_with_no_job_is_told_the_path(serve, method):
+    status, text = serve().request("/metrics", b"a 1\n", method)
+    assert status == 400
+    assert "/metrics/job/JOB" in text

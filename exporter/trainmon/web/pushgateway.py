@@ -31,7 +31,9 @@ def pushgateway_routes(groups: PushedGroups) -> list[web.RouteDef]:
         return web.Response(status=202)
 
     path = PREFIX + r"{group:[\s\S]*}"
-    return [web.put(path, push), web.post(path, push), web.delete(path, delete)]
+    # A push that forgets its job is told what the path should be, not just 405.
+    jobless = [web.put("/metrics", push), web.post("/metrics", push)]
+    return [web.put(path, push), web.post(path, push), web.delete(path, delete), *jobless]
 
 
 def _group(request: web.Request) -> dict[str, str]:
