@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from support.programs import need_compose
-from trainmon.cli.settings import Settings
+from trainmon.cli.backfill import backfill
+from trainmon.cli.serve import serve
 from trainmon.launch.bundle import BUNDLE
 from trainmon.launch.stack import RETENTION
 
@@ -69,9 +70,8 @@ def test_exporter_is_not_root_and_knows_its_host(services):
     exporter = services()["exporter"]
     assert (exporter["user"], exporter["uts"]) == ("1000:1000", "host")
     assert exporter["environment"]["TRAINMON_NOTIFY"] == "off"
-    assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= set(
-        Settings.__dataclass_fields__
-    )
+    read = {param.name for command in (serve, backfill) for param in command.params}
+    assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= read
 
 
 def test_one_line_turns_the_gpus_on(services):
