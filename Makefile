@@ -4,7 +4,7 @@ BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 # make run ARGS="--logdir ~/runs"
 run: .venv/installed
@@ -21,6 +21,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Takes some minutes, and 3 GiB of temporary files.
+bench: .venv/installed-dev
+	@status=0; for each in benchmarks/*.py; do $(BIN)/python $$each || status=1; done; exit $$status
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or newer is needed: make PYTHON=python3.12")'

@@ -89,3 +89,10 @@ def test_damage_costs_only_the_damaged_records_and_each_counts_once(tmp_path, pa
     split = Reading(tmp_path / "split", PATHS[path]()).append_in_pieces(data, rng)
     assert repr(whole.points) == repr(split.points) == repr(expected.points)
     assert whole.damaged == split.damaged == len(hit)
+
+
+def test_thousands_of_tags_of_one_length_stay_apart(tmp_path):
+    values = {f"layer{number:04}": float(number) for number in range(3000)}
+    data = b"".join(scalars(step, NOW, values) for step in (1, 2, 3))
+    reading = Reading(tmp_path / "tfevents", PATHS["fast"]()).append(data)
+    assert list(reading.values.items()) == [(tag, [value] * 3) for tag, value in values.items()]

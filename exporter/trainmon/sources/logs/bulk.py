@@ -31,6 +31,7 @@ PLUGIN_NAME = int.from_bytes(b"\x07scalars", "little")
 # How many bytes of metadata follow a tensor's value, by how many follow the plugin's name.
 METADATA_BYTES = {0: 13, 2: 15}
 MAX_STEP_BYTES = 8
+SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Row(NamedTuple):
@@ -50,8 +51,10 @@ class BulkScalars:
         ids = np.full(len(starts), -1, np.int32)
         steps, times, values = np.empty(len(ids), np.int64), np.empty(len(ids)), np.empty(len(ids))
         layouts = _layouts(block, starts, ends)
-        for group in _groups(layouts):
-            length, step_bytes, after_value = int(layouts[group[0]]).to_bytes(3, "big")
+        order, cuts = _sort(layouts)
+        for group in (order[first:stop] for first, stop in pairwise(cuts)):
+            layout = int(layouts[group[0]])
+            length, step_bytes, after_value = layout >> 8, layout >> 4 & 15, layout & 15
             payloads = _view(block, f"V{length + 4}")[starts[group] + HEADER].view(np.uint8)
             payloads = payloads.reshape(len(group), -1)
             if length and _intact(payloads):
@@ -92,24 +95,28 @@ class BulkScalars:
             columns = [np.concatenate([found, np.array(added, found.dtype)]) for found, added in pairs]
         order = np.concatenate([np.arange(part.start, part.stop) for part in self._order])
         ids = columns[0][order]
-        groups = sorted(_groups(ids), key=lambda group: int(group[0]))
-        order = order[np.concatenate(groups)]
-        steps = array("q", columns[1][order].tobytes())
-        times, values = (array("d", column[order].tobytes()) for column in columns[2:])
-        tags, series, first = list(self._ids), [], 0
-        for group in groups:
-            part = slice(first, first := first + len(group))
-            series.append(Series(tags[ids[group[0]]], steps[part], times[part], values[part]))
-        return series
+        by_tag, cuts = _sort(ids)
+        in_file = order[by_tag]
+        steps = array("q", columns[1][in_file].tobytes())
+        times, values = (array("d", column[in_file].tobytes()) for column in columns[2:])
+        firsts, tags = by_tag[cuts[:-1]], list(self._ids)
+        return [
+            Series(tags[id], steps[first:stop], times[first:stop], values[first:stop])
+            for _, id, (first, stop) in sorted(
+                zip(firsts.tolist(), ids[firsts].tolist(), pairwise(cuts), strict=True)
+            )
+        ]
 
     def _identify(self, blanked: Array, value_at: int) -> Array:
         """The id of each payload's tag, or -1."""
-        numbered: dict[bytes, int] = defaultdict(count().__next__)
-        patterns = blanked[:, :-4].view(f"V{blanked.shape[1] - 4}").ravel().tolist()
-        which = np.fromiter(map(numbered.__getitem__, patterns), np.intp, len(patterns))
-        tags = [_tag_of(pattern, value_at) for pattern in numbered]
-        ids: Array = np.array([self._ids[tag] if tag else -1 for tag in tags])[which]
-        return ids
+        patterns = blanked[:, :-4]
+        twins = _twins(patterns[:, STEP_AT:])
+        distinct = np.flatnonzero(twins == np.arange(len(twins)))
+        listed = patterns[distinct].view(f"V{patterns.shape[1]}").ravel().tolist()
+        tags = [_tag_of(pattern, value_at) for pattern in listed]
+        ids = np.empty(len(twins), np.int32)
+        ids[distinct] = [self._ids[tag] if tag else -1 for tag in tags]
+        return ids.take(twins)
 
 
 def _view(block: bytes, dtype: str) -> Array:
@@ -117,25 +124,38 @@ def _view(block: bytes, dtype: str) -> Array:
     return np.ndarray(max(0, len(block) - np.dtype(dtype).itemsize + 1), dtype, block, strides=(1,))
 
 
-def _groups(keys: Array) -> list[Array]:
-    """The indices of each key, in order."""
+def _sort(keys: Array) -> tuple[Array, list[int]]:
+    """The stable order of the keys, and the bounds of each key in it."""
     if not len(keys):
-        return []
-    # A stable sort of 16 bits is a radix sort, and several times as quick.
-    order = np.argsort(keys.astype(np.uint16) if keys.max() < 2**16 else keys, kind="stable")
-    cuts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
-    return [order[first:stop] for first, stop in pairwise(cuts)]
+        return keys, []
+    keys = keys.astype(np.min_scalar_type(keys.max()))  # up to 16 bits get a radix sort
+    order = np.argsort(keys, kind="stable")
+    ordered = keys.take(order)
+    return order, [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
+
+
+def _twins(rows: Array) -> Array:
+    """For each row, the index of an equal one. Equal rows get the same, unless another took their slot."""
+    width = rows.shape[1]
+    words = [rows[:, min(at, width - 8) :][:, :8].view("<u8")[:, 0].copy() for at in range(0, width, 8)]
+    hashes = np.zeros(len(rows), np.uint64)
+    for word in words:
+        hashes = (hashes ^ hashes >> np.uint64(32) ^ word) * SCRAMBLE
+    slots, own = (hashes >> np.uint64(48)).view(np.int64), np.arange(len(rows))
+    table = np.empty(2**16, np.intp)
+    table[slots] = own
+    twins = table.take(slots)
+    return np.where(np.logical_and.reduce([word.take(twins) == word for word in words]), twins, own)
 
 
 def _frame(block: bytes) -> tuple[Array, Array]:
     """Where the short records with a sound header begin and end."""
     data = _view(block, "u1")
-    starts = np.flatnonzero((data[HEADER:] == 0x09) & (data[7 : 7 - HEADER] == 0))
-    lengths = data[starts]
+    starts = np.flatnonzero(data[HEADER:] == 0x09)
+    lengths = data.take(starts)
     ends = starts + FRAME + lengths
-    sound = (_view(block, "<u8")[starts] == lengths) & (
-        _view(block, "<u4")[starts + 8] == LENGTH_CRCS[lengths]
-    )
+    sound = _view(block, "<u8")[starts] == lengths
+    sound &= _view(block, "<u4")[starts + 8] == LENGTH_CRCS.take(lengths)
     sound &= (ends <= len(block)) & (lengths >= 20)
     return starts[sound], ends[sound]
 
@@ -144,22 +164,22 @@ def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
     """Each payload's length, the bytes its step takes and the bytes after its value, as one number, or 0."""
     data, words = _view(block, "u1"), _view(block, "<u8")
     step_at = starts + HEADER + STEP_AT
-    going = data[step_at] == 0x10
+    going = data.take(step_at) == 0x10
     step_bytes = going.astype(np.int64)
     for place in range(1, MAX_STEP_BYTES + 1):
         step_bytes += going
-        going &= data[step_at + place] >= 0x80
+        going &= data.take(step_at + place) >= 0x80
         if not going.any():
             break
     summary_at = step_at + step_bytes
-    one_value = data[summary_at + 3] == ends - summary_at - 8
+    one_value = data.take(summary_at + 3) == ends - summary_at - 8
     after_value = np.zeros(len(starts), np.int64)
     for after_name, metadata in METADATA_BYTES.items():
         after_value[words[ends - 12 - after_name] == PLUGIN_NAME] = metadata
     value_at = ends - after_value - 8
-    marked = data[value_at - 1] == np.where(after_value, 0x04, 0x15)  # a length of 4, or simple_value
+    marked = data.take(value_at - 1) == np.where(after_value, 0x04, 0x15)  # a length of 4, or simple_value
     plain = one_value & marked & ~going & (value_at > summary_at)
-    layouts: Array = ((ends - starts - FRAME) << 16 | step_bytes << 8 | after_value) * plain
+    layouts: Array = ((ends - starts - FRAME) << 8 | step_bytes << 4 | after_value) * plain
     return layouts
 
 

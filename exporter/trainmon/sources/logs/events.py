@@ -15,18 +15,22 @@ if TYPE_CHECKING:
     from trainmon.sources.logs.bulk import BulkScalars
 
 BULK_FROM_BYTES = 2**16  # less is not worth loading NumPy for
+# Each series of a stretch has a fixed cost, so a file with many tags is read in longer stretches.
+TAGS_PER_BLOCK = 100
+MAX_BLOCKS = 4
 MAX_FOREIGN_TAGS = 10_000
 
 
 class EventReader:
     def __init__(self, bulk_from: float = BULK_FROM_BYTES) -> None:
         self._bulk_from = bulk_from
+        self._blocks = 1
         self._records = Records(TF_RECORDS)
         self._clock = Clock()
         self._foreign: set[str] = set()  # tags of other plugins, whose later events may not say so
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
-        content, stop = Content(), min(size, offset + BLOCK_BYTES)
+        content, stop = Content(), min(size, offset + self._blocks * BLOCK_BYTES)
         bulk = _scan(file, offset, stop) if stop - offset >= self._bulk_from else None
         points = SeriesBuilder()
         while offset < stop:
@@ -50,6 +54,7 @@ class EventReader:
                         add_media(content, item, tag, event.step, time, offset)
             offset = record.end
         content.series = (bulk or points).build()
+        self._blocks = min(MAX_BLOCKS, 1 + len(content.series) // TAGS_PER_BLOCK)
         return content, offset
 
     def _item(self, value: Any) -> Item | None:

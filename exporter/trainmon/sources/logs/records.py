@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
-BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**20
 MAX_PAYLOAD_BYTES = 8 * 2**20  # a longer one, such as a graph or a video, is checked and passed over
 SEARCH_BYTES = 2**12
 PEEK_BYTES = 16  # enough to judge a header of either format

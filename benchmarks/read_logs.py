@@ -1,0 +1,170 @@
+"""What reading event files costs, beside TensorBoard's Rust data server. Exits 1 if a target is missed.
+
+python benchmarks/read_logs.py [speed] [memory] [idle]
+"""
+
+import json
+import os
+import random
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+import tensorboard_data_server
+from tensorboard.compat.proto.event_pb2 import Event
+
+from trainmon.sources.logs.records import masked_crc
+
+TRAINMON = [sys.executable, "-m", "trainmon"]
+SCALARS = 5_000_000
+REPEATS = 3
+OLD_RUNS = 1000
+IDLE_SECONDS = 30
+LONG_AGO = time.time() - 90 * 86400
+TAGS = ["ent", "reward/mean", "timing/rollout_seconds", "policy/kl", "value/explained_variance"]
+CASES = {
+    "5 tags": (TAGS, False),
+    "3 tags": (TAGS[:3], False),
+    "1,000 tags": ([f"layer_{n}/{TAGS[n % 5]}" for n in range(1000)], False),
+    "5 tags as tensors": (TAGS, True),
+    "5 tags, one a loss": (["train/loss", *TAGS[1:]], False),
+}
+BLANK = -1234.5
+
+
+def framed(payload):
+    length = struct.pack("<Q", len(payload))
+    return b"".join((length, masked_crc(length), payload, masked_crc(payload)))
+
+
+def around_value(tag, as_tensor):
+    """The bytes of a summary before and after its value."""
+    event = Event()
+    value = event.summary.value.add(tag=tag, simple_value=BLANK)
+    if as_tensor:  # as tf.summary and Keras write it
+        value.tensor.dtype, value.tensor.tensor_content = 1, struct.pack("<f", BLANK)
+        value.tensor.tensor_shape.SetInParent()
+        value.metadata.plugin_data.plugin_name = "scalars"
+    return event.SerializeToString().split(struct.pack("<f", BLANK))
+
+
+def write_run(directory, tags, scalars, as_tensor=False):
+    """Ten steps a second, an event for each tag, and values that fall with noise."""
+    directory.mkdir(parents=True)
+    path = directory / f"events.out.tfevents.{int(LONG_AGO)}.host.1.0"
+    summaries, noise = [around_value(tag, as_tensor) for tag in tags], random.Random(0).random
+    with path.open("wb") as file:
+        file.write(framed(Event(wall_time=LONG_AGO, file_version="brain.Event:2").SerializeToString()))
+        for step in range(scalars // len(tags)):
+            head = Event(wall_time=LONG_AGO + step / 10, step=step).SerializeToString()
+            level = 1 + 30 / (100 + step) ** 0.5
+            for before, after in summaries:
+                file.write(framed(head + before + struct.pack("<f", level + noise() / 10) + after))
+    for each in (path, directory):
+        os.utime(each, (LONG_AGO + scalars / len(tags) / 10,) * 2)
+    return path
+
+
+def cost(process):
+    """The CPU seconds and peak MiB of a process, once it ends."""
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def inspect(directory, scalars):
+    with subprocess.Popen([*TRAINMON, "inspect", directory, "--json"], stdout=subprocess.PIPE) as process:
+        report = json.load(process.stdout)
+        assert sum(each["count"] for run in report["runs"] for each in run["scalars"]) == scalars
+        return cost(process)
+
+
+def rust_server(directory):
+    options = "--checksum --reload once --verbose --die-after-stdin --host 127.0.0.1 --port 0"
+    command = [tensorboard_data_server.server_binary(), "--logdir", directory, *options.split()]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        assert any("Finished load cycle" in line for line in process.stdout)
+        process.stdin.close()
+        return cost(process)
+
+
+def speed(scratch):
+    print(f"CPU seconds for {SCALARS:,} scalars, the least of {REPEATS} turns each")
+    met = True
+    for name, (tags, as_tensor) in CASES.items():
+        run = write_run(scratch / "run", tags, SCALARS, as_tensor).parent
+        written = SCALARS - SCALARS % len(tags)
+        turns = [(inspect(run, written), rust_server(run)) for _ in range(REPEATS)]
+        (ours, peak), (theirs, _) = map(min, zip(*turns, strict=True))
+        print(
+            f"  {name:20} inspect {ours:.2f} ({peak:.0f} MiB)  Rust {theirs:.2f}  ratio {ours / theirs:.2f}"
+        )
+        met &= ours <= theirs or "train/loss" in tags  # that case shows what the detectors cost
+        shutil.rmtree(run)
+    return met
+
+
+def memory(scratch):
+    path = write_run(scratch / "run", TAGS, SCALARS)
+    once = shutil.copy(path, scratch / "once")
+    with path.open("ab") as file:
+        for _ in range(9):
+            with open(once, "rb") as source:
+                shutil.copyfileobj(source, file)
+    seconds, peak = inspect(path.parent, 10 * SCALARS)
+    size = path.stat().st_size / 2**30
+    print(f"{10 * SCALARS:,} scalars ({size:.1f} GiB): {peak:.0f} MiB at most, {seconds:.1f} CPU seconds")
+    return peak < 100
+
+
+def idle(scratch):
+    for number in range(OLD_RUNS):
+        write_run(scratch / "logs" / f"run{number}", ["train/loss", *TAGS[1:]], 2000)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    options = ["--logdir", scratch / "logs", "--data-dir", scratch / "data", "--listen", address]
+    process = psutil.Popen([*TRAINMON, "serve", *options, "--notify", "off"], stderr=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + 300
+        while runs_served(address) < OLD_RUNS:
+            assert time.monotonic() < deadline and process.poll() is None
+            time.sleep(2)
+        before = sum(process.cpu_times()[:2])
+        time.sleep(IDLE_SECONDS)
+        share = (sum(process.cpu_times()[:2]) - before) / IDLE_SECONDS
+        resident = process.memory_info().rss / 2**20
+    finally:
+        process.terminate()
+        process.wait()
+    print(f"serve, idle over {OLD_RUNS:,} old runs: {share:.2%} of a core, {resident:.0f} MiB")
+    return share < 0.01
+
+
+def runs_served(address):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"http://{address}/metrics") as answer:
+            return sum(line.startswith(b"training_step{") for line in answer)
+    except OSError:
+        return 0
+
+
+def main():
+    parts = {part.__name__: part for part in (speed, memory, idle)}
+    missed = []
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            if not parts[name](Path(scratch)):
+                missed.append(name)
+    sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
