@@ -24,6 +24,8 @@ class GpuReading:
     memory_used_bytes: int | None = None
     memory_free_bytes: int | None = None
     memory_reserved_bytes: int | None = None
+    clock_event_reasons: int | None = None  # NVML's bitmask
+    energy_millijoules: int | None = None  # since the driver was loaded
 
 
 @dataclass(frozen=True)
