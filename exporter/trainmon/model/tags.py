@@ -68,6 +68,21 @@ _NOT_CURRENT = re.compile(
     "scale|ppl|perplexity|max|min|std|var|best|hparams?|hp|weight|coeff?|lambda|factor|ratio|decay|delta|"
     "diff|time|count|threshold|clip|histogram|hist|skipped|nan|final|size"
 )
+_ADVERSARIAL = frozenset(
+    {
+        "reward",
+        "rewards",
+        "rew",
+        "episode",
+        "episodic",
+        "advantage",
+        "advantages",
+        "rollout",
+        "actor",
+        "critic",
+    }
+    | {"policy", "td", "discriminator", "disc", "gan", "adversarial", "奖励", "判别器"}
+)
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
 
 
@@ -89,6 +104,14 @@ def words_of(tag: str) -> list[str]:
 
 def is_evaluation(tag: str) -> bool:
     return not {"val", "test"}.isdisjoint(words_of(tag))
+
+
+@lru_cache(maxsize=8192)
+def is_adversarial(tag: str) -> bool:
+    """Whether the tag marks reinforcement learning or a GAN, whose losses chase a moving target."""
+    words = set(words_of(tag))
+    # Preference training logs rewards too, but its loss is an ordinary one.
+    return bool(words & _ADVERSARIAL) and not words & {"chosen", "rejected", "margins", "accuracy"}
 
 
 @lru_cache(maxsize=8192)

@@ -1,0 +1,1 @@
+"""Trouble that shows in the logged values. Every detector sees every point, in bounded memory."""

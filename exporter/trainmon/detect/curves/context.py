@@ -1,0 +1,66 @@
+"""What the detectors know of a run beside the curve that each one follows."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import median
+
+from trainmon.model.finding import Text
+
+OPENING_POINTS = 20
+# A change smaller than this share of the opening loss is beneath notice, however large as a ratio.
+NEGLIGIBLE = 0.02
+STARTS_AT_ZERO = 1e-6  # as GRPO's does
+
+
+@dataclass
+class Context:
+    loss: float | None = None
+    learning_rate: float | None = None
+    peak_learning_rate: float = 0.0
+    warm_up_end: int = -1  # the last step at which the rate reached a new peak
+    grad_norm: float | None = None
+    gradients_flowed: bool = False
+    # A policy's or a GAN's loss is not meant to fall, so its shape says nothing.
+    meant_to_fall: bool = True
+    opening_loss: float = 0.0
+    _opening: list[float] = field(default_factory=list)
+
+    def note_loss(self, loss: float) -> None:
+        self.loss = loss
+        if loss < 0 or (not self._opening and loss < STARTS_AT_ZERO):
+            self.meant_to_fall = False
+        if len(self._opening) < OPENING_POINTS:
+            self._opening.append(loss)
+            self.opening_loss = median(self._opening)
+
+    def note_learning_rate(self, step: int, rate: float) -> bool:
+        """Returns whether this is a schedule's restart: a leap, but to a rate that was used before."""
+        restart = 0 < 2 * (self.learning_rate or 0) < rate <= 1.05 * self.peak_learning_rate
+        if rate > self.peak_learning_rate > 0:
+            self.warm_up_end = step
+        self.learning_rate, self.peak_learning_rate = rate, max(rate, self.peak_learning_rate)
+        return restart
+
+    def note_grad_norm(self, norm: float) -> None:
+        self.grad_norm = norm
+        self.gradients_flowed |= 0 < norm < math.inf
+
+    def matters(self, rise: float) -> bool:
+        return rise > NEGLIGIBLE * self.opening_loss
+
+    def lower_the_rate(self) -> Text:
+        if not self.learning_rate:
+            return Text("Lower the learning rate, or warm up for longer.", "降低学习率，或延长预热。")
+        now, less = f"{self.learning_rate:.3g}", f"{self.learning_rate / 3:.1g}"
+        return Text(
+            f"Lower the learning rate (it was {now}, try {less} or less), or warm up for longer.",
+            f"降低学习率（当时为 {now}，可试 {less} 或更低），或延长预热。",
+        )
+
+
+def resume_before(step: int) -> Text:
+    return Text(f"Resume from a checkpoint from before step {step}.", f"从第 {step} 步之前的检查点恢复。")
+
+
+CLIP = Text("Clip the gradient norm (1.0 is usual).", "启用梯度裁剪（常用 1.0）。")
+USE_BF16 = Text("If you train in fp16, use bf16.", "若使用 fp16 训练，请改用 bf16。")

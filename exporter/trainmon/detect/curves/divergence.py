@@ -1,0 +1,112 @@
+"""A loss that has gone up and is not coming down."""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+
+from trainmon.detect.curves.context import CLIP, Context, resume_before
+from trainmon.detect.curves.outline import Outline, Window, scatter
+from trainmon.detect.curves.spikes import Burst
+from trainmon.model.finding import Change, Cleared, Finding, Text
+
+RUNAWAY_RATIO, RUNAWAY_POINTS = 10, 6
+STUCK_RATIO, STUCK_POINTS, STUCK_STEPS = 1.5, 40, 500
+CREEP_RATIO = 1.08  # while it is still rising
+SHIFT_RATIO = 1.4  # even if it has levelled off
+WINDOWS = 16
+LEAST_WINDOW_POINTS = 5
+STANDARD_ERRORS = 6
+
+
+class Divergence:
+    def __init__(self, context: Context, outline: Outline) -> None:
+        self._context = context
+        self._outline = outline
+        self._recovered_below: float | None = None  # set while an episode is open
+        self._points_open = 0
+
+    @property
+    def open(self) -> bool:
+        return self._recovered_below is not None
+
+    def add(self, step: int, burst: Burst | None, block_done: bool) -> Iterator[Change]:
+        if self._recovered_below is not None:
+            self._points_open += 1
+            if block_done and self._has_recovered(self._recovered_below):
+                self._recovered_below = None
+                yield Cleared("divergence")
+        elif finding := (burst and self._after_burst(step, burst)) or (block_done and self._gradual()):
+            yield finding
+
+    def _window_size(self) -> int:
+        outline = self._outline
+        return max(len(outline.blocks) // WINDOWS, math.ceil(LEAST_WINDOW_POINTS / outline.block_points))
+
+    def _has_recovered(self, limit: float) -> bool:
+        size = self._window_size()
+        if self._points_open < 2 * size * self._outline.block_points:
+            return False
+        return all(window.mean < limit for window in self._outline.windows(size)[-2:])
+
+    def _after_burst(self, step: int, burst: Burst) -> Finding | None:
+        losses = burst.losses
+        if len(losses) < RUNAWAY_POINTS or burst.ordinary_in_a_row:
+            return None
+        part = max(2, len(losses) // 4)
+        earlier, now = median(losses[-2 * part : -part]), median(losses[-part:])
+        rise = now - burst.level
+        if now < burst.limit or earlier - now > 0.1 * rise:  # on its way back
+            return None
+        worse_than_untrained = math.exp(now) > 2 * self._context.opening_loss
+        runaway = rise > math.log(RUNAWAY_RATIO) and now >= max(losses[:part]) and worse_than_untrained
+        long = len(losses) >= STUCK_POINTS or step - burst.onset >= STUCK_STEPS
+        if runaway or (long and rise > math.log(STUCK_RATIO)):
+            return self._finding(burst.onset, burst.level, now)
+        return None
+
+    def _gradual(self) -> Finding | None:
+        size = self._window_size()
+        windows = self._outline.windows(size)
+        if len(windows) < 5:
+            return None
+        means = [window.mean for window in windows]
+        best, (first, second, last) = min(means[:-3]), means[-3:]
+        rise = last - best
+        if rise < math.log(CREEP_RATIO) or not self._context.matters(math.exp(last) - math.exp(best)):
+            return None
+        noise = max(self._outline.noise(size), scatter(means))
+        if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:
+            return None
+        warm = windows[-3].first_step > self._context.warm_up_end  # a rising rate may lift the loss a little
+        # A step up, as when the data changes, is not a creep: each window must be above the one before.
+        creeping = means[-4] < first < second < last and last - first > rise / 5 and warm
+        shifted = min(first, second, last) - best > math.log(SHIFT_RATIO) and first - last < 0.1 * rise
+        if not (creeping or shifted) or _below_a_stair(means):
+            return None
+        return self._finding(_onset(windows, best + rise / 4), best, last)
+
+    def _finding(self, onset: int, log_before: float, log_now: float) -> Finding:
+        self._recovered_below = log_before + min((log_now - log_before) / 3, math.log(1.2))
+        self._points_open = 0
+        before, now = math.exp(log_before), math.exp(log_now)
+        message = Text(
+            f"The loss has risen from {before:.4g} to {now:.4g} since step {onset}, and is not coming back.",
+            f"损失自第 {onset} 步起从 {before:.4g} 升至 {now:.4g}，且没有回落。",
+        )
+        data = Text("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
+        advice = (resume_before(onset), self._context.lower_the_rate(), CLIP, data)
+        return Finding("divergence", "critical", onset, message, advice)
+
+
+def _below_a_stair(means: list[float]) -> bool:
+    """A loss that drops at once, at a new epoch or a cut in the rate, usually gives a little of it back."""
+    return any(
+        abs(before - top) < (top - bottom) / 3 and means[-1] < (top + bottom) / 2
+        for before, top, bottom in zip(means, means[1:], means[3:], strict=False)
+    )
+
+
+def _onset(windows: list[Window], limit: float) -> int:
+    """The start of the last stretch above `limit`, by the first window that lies wholly inside it."""
+    start = max(index for index, window in enumerate(windows) if window.mean <= limit) + 1
+    return windows[min(start + 1, len(windows) - 1)].first_step

@@ -1,0 +1,130 @@
+"""Gradients that explode or vanish, seen in their norm or in a layer's histograms."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+
+from trainmon.detect.curves.context import CLIP, USE_BF16, Context
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Text
+from trainmon.model.media import Spread
+from trainmon.model.tags import words_of
+
+USUAL_POINTS = 100
+SUDDEN_RATIO = 10  # over the recent usual
+GRADUAL_RATIO = 100  # over the opening usual
+HIGH_IN_TEN = 3
+CALM_POINTS = 50
+# A loss scaler overflows on purpose: for its first steps, and whenever it tries a larger scale.
+OVERFLOW_POINTS, OVERFLOW_STEPS = 5, 50
+TINY, TINY_RATIO = 1e-7, 1e-5
+CONVERGED = 0.1  # of the opening loss; such a model has no use for gradients
+
+WHOLE_MODEL = ""
+VANISHING_ADVICE = (
+    Text(
+        "Look for saturated or dead activations, and for a `detach` or frozen layers by mistake.",
+        "检查激活函数是否饱和或失活，以及是否误用了 `detach` 或冻结了某些层。",
+    ),
+    Text(
+        "Add residual connections or normalisation, and in fp16 use loss scaling.",
+        "加入残差连接或归一化层；使用 fp16 时请启用损失缩放。",
+    ),
+)
+
+
+class Gauge:
+    """One series of gradient sizes. Histograms come seldom, so fewer of them make a case."""
+
+    def __init__(self, opening_points: int, tiny_points: int) -> None:
+        self.usual = 0.0
+        self.onset = 0
+        self._opening_points, self._tiny_points = opening_points, tiny_points
+        self._opening: float | None = None
+        self._sizes: deque[float] = deque(maxlen=USUAL_POINTS)
+        self._high: deque[int | None] = deque(maxlen=10)  # the step of each point that was high
+        self._odd = (0, 0)  # since which step, and for how many points, it has been tiny or not finite
+        self._count = 0
+
+    def add(self, step: int, size: float) -> Kind | None:
+        """What is wrong at this point, if anything."""
+        tiny = size < max(TINY, TINY_RATIO * (self._opening or 0))
+        if tiny or not math.isfinite(size):
+            since, points = self._odd = (self._odd[0] if self._odd[1] else step, self._odd[1] + 1)
+            self.onset = since
+            if tiny:
+                return "gradient_vanishing" if points >= self._tiny_points else None
+            return (
+                "gradient_explosion" if points >= OVERFLOW_POINTS and step - since >= OVERFLOW_STEPS else None
+            )
+        self._odd = (0, 0)
+        high = self._opening is not None and size > min(
+            SUDDEN_RATIO * self.usual, GRADUAL_RATIO * self._opening
+        )
+        self._high.append(step if high else None)
+        if not high:
+            self._learn(size)
+        steps = [each for each in self._high if each is not None]
+        self.onset = steps[0] if steps else step
+        return "gradient_explosion" if len(steps) >= HIGH_IN_TEN else None
+
+    def _learn(self, size: float) -> None:
+        self._sizes.append(size)
+        self._count += 1
+        if self._count % self._opening_points == 0:
+            # Near the top and not the middle: many batches may have next to no gradient.
+            self.usual = sorted(self._sizes)[len(self._sizes) * 9 // 10]
+            self._opening = self._opening or self.usual
+            self.usual = max(self.usual, self._opening / 100)
+
+
+class Gradients:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._gauges: dict[str, Gauge] = {}
+        self._troubled: dict[Kind, dict[str, int]] = {"gradient_explosion": {}, "gradient_vanishing": {}}
+
+    def add_norm(self, step: int, norm: float) -> Iterator[Change]:
+        if WHOLE_MODEL not in self._gauges:
+            self._gauges[WHOLE_MODEL] = Gauge(opening_points=10, tiny_points=20)
+        return self._judge(WHOLE_MODEL, step, norm)
+
+    def add_histogram(self, tag: str, step: int, spread: Spread) -> Iterator[Change]:
+        size = math.hypot(spread.mean, spread.std)
+        if tag not in self._gauges:
+            words = words_of(tag)
+            # A bias before a normalisation has no gradient in a healthy model, nor has a frozen layer.
+            if "grad" not in words or "bias" in words or size == 0:
+                return iter(())
+            self._gauges[tag] = Gauge(opening_points=3, tiny_points=3)
+        return self._judge(tag, step, size)
+
+    def _judge(self, tag: str, step: int, size: float) -> Iterator[Change]:
+        context, gauge = self._context, self._gauges[tag]
+        found = gauge.add(step, size)
+        converged = context.loss is not None and context.loss < CONVERGED * context.opening_loss
+        if found == "gradient_vanishing" and (converged or not context.meant_to_fall):
+            found = None
+        for kind, calm_points in self._troubled.items():
+            if kind == found:
+                if not calm_points:
+                    yield self._finding(kind, tag, gauge, size)
+                calm_points[tag] = 0
+            elif tag in calm_points:
+                calm_points[tag] += 1
+                if calm_points[tag] == CALM_POINTS:
+                    del calm_points[tag]
+                    if not calm_points:
+                        yield Cleared(kind)
+
+    def _finding(self, kind: Kind, tag: str, gauge: Gauge, size: float) -> Finding:
+        en, zh = (f"The gradient in {tag}", f"{tag} 的梯度") if tag else ("The gradient norm", "梯度范数")
+        usual = f"{gauge.usual:.3g}" if gauge.usual else ""
+        if kind == "gradient_vanishing":
+            verbs, advice = ("fallen to", "降至"), VANISHING_ADVICE
+        else:
+            verbs, advice = ("reached", "达到"), (CLIP, self._context.lower_the_rate(), USE_BF16)
+        message = Text(
+            f"{en} has {verbs[0]} {size:.3g} since step {gauge.onset}{usual and f'; it was about {usual}'}.",
+            f"{zh}自第 {gauge.onset} 步起{verbs[1]} {size:.3g}{usual and f'，此前约为 {usual}'}。",
+        )
+        return Finding(kind, "warning", gauge.onset, message, advice)

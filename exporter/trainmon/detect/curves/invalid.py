@@ -1,0 +1,114 @@
+"""A loss that is no longer a loss: not finite, or stuck at zero."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from statistics import median
+
+from trainmon.detect.curves.context import CLIP, USE_BF16, Context, resume_before
+from trainmon.model.finding import Change, Cleared, Finding, Text
+
+RECOVERED_AFTER = 50  # finite points
+ZEROS = 5
+ZEROS_WITH_NAN_GRADIENT = 3
+ZEROS_WITH_NO_GRADIENT = 30
+VISIBLE_LOSS = 0.005  # from below this, a loss may only have been rounded to zero
+
+CHECK_BATCH = Text(
+    "Check that batch for NaN inputs or labels that are all masked, and the loss for log(0) or a division by zero.",
+    "检查该批数据是否含 NaN 或标签全被屏蔽，以及损失中是否有 log(0) 或除零。",
+)
+
+
+class NonFinite:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._finite_since: int | None = None  # points, while an episode is open
+        self._in_evaluation = False
+
+    def add(self, step: int, loss: float, rank: int | None = None) -> Iterator[Change]:
+        if math.isfinite(loss):
+            if self._finite_since is not None:
+                self._finite_since += 1
+                if self._finite_since == RECOVERED_AFTER:
+                    self._finite_since = None
+                    yield Cleared("non_finite")
+            return
+        if self._finite_since is None:
+            before = self._context.loss
+            en, zh = (f" on rank {rank}", f"（rank {rank}）") if rank else ("", "")
+            message = Text(
+                f"The loss is {loss} at step {step}{en}"
+                + ("." if before is None else f"; it was {before:.4g}."),
+                f"第 {step} 步的损失为 {loss}{zh}" + ("。" if before is None else f"，此前为 {before:.4g}。"),
+            )
+            advice = (resume_before(step), self._context.lower_the_rate(), USE_BF16, CHECK_BATCH)
+            yield Finding("non_finite", "critical", step, message, advice)
+        self._finite_since = 0
+
+    def add_evaluation(self, step: int, loss: float) -> Iterator[Change]:
+        """One empty evaluation batch is enough for this, and it does the model no harm."""
+        was, self._in_evaluation = self._in_evaluation, not math.isfinite(loss)
+        if self._finite_since is not None or was == self._in_evaluation:
+            return
+        if was:
+            yield Cleared("non_finite")
+        else:
+            message = Text(
+                f"The evaluation loss is {loss} at step {step}.", f"第 {step} 步的验证损失为 {loss}。"
+            )
+            yield Finding("non_finite", "warning", step, message, (CHECK_BATCH, USE_BF16))
+
+
+class Collapse:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._before: deque[float] = deque(maxlen=5)
+        self._onset = 0
+        self._zeros = 0
+        self._longest_harmless = 0
+        self._signed = False
+        self._open = False
+
+    def add(self, step: int, loss: float) -> Iterator[Change]:
+        if loss != 0:
+            if self._open:
+                yield Cleared("collapse")
+            self._signed |= loss < 0
+            self._longest_harmless = max(self._longest_harmless, self._zeros)
+            self._zeros, self._open = 0, False
+            self._before.append(loss)
+            return
+        self._onset = self._onset if self._zeros else step
+        self._zeros += 1
+        if not self._open and self._zeros >= self._zeros_needed():
+            self._open = True
+            yield self._finding()
+
+    def _zeros_needed(self) -> float:
+        context = self._context
+        if context.grad_norm is not None and not math.isfinite(context.grad_norm):
+            return max(ZEROS_WITH_NAN_GRADIENT, 3 * self._longest_harmless)
+        if not self._before:  # GRPO starts at zero too, but has a gradient
+            return (
+                ZEROS_WITH_NO_GRADIENT
+                if context.grad_norm == 0 and not context.gradients_flowed
+                else math.inf
+            )
+        if self._signed or not context.meant_to_fall or median(self._before) < VISIBLE_LOSS:
+            return math.inf
+        return max(ZEROS, 10 * self._longest_harmless)  # a hinge loss is often zero
+
+    def _finding(self) -> Finding:
+        was = f"{median(self._before):.4g}" if self._before else ""
+        message = Text(
+            f"The loss has been exactly 0 since step {self._onset}{was and f'; it was {was}'}. "
+            "This is how Hugging Face's Trainer logs NaN.",
+            f"损失自第 {self._onset} 步起恒为 0{was and f'，此前为 {was}'}。Hugging Face Trainer 会把 NaN 记为 0。",
+        )
+        labels = Text(
+            "If the gradient norm is finite, check that the labels are not all masked, truncated away or part of the input.",
+            "若梯度范数正常，请检查标签是否全被屏蔽、被截断，或泄漏到了输入中。",
+        )
+        advice = (resume_before(self._onset), USE_BF16, self._context.lower_the_rate(), CLIP, labels)
+        return Finding("collapse", "critical", self._onset, message, advice)

@@ -1,0 +1,59 @@
+"""A whole curve in bounded memory: means of blocks, which grow as the run does."""
+
+import math
+from itertools import pairwise
+from statistics import fmean, median
+from typing import NamedTuple
+
+MOST_BLOCKS = 128
+
+
+class Window(NamedTuple):
+    first_step: int
+    mean: float
+
+
+class Outline:
+    def __init__(self) -> None:
+        self.blocks: list[Window] = []
+        self.block_points = 1
+        self._first_step = 0
+        self._sum = 0.0
+        self._count = 0
+
+    @property
+    def points(self) -> int:
+        return len(self.blocks) * self.block_points
+
+    def add(self, step: int, value: float) -> bool:
+        """Returns whether a block was completed."""
+        self._first_step = self._first_step if self._count else step
+        self._sum += value
+        self._count += 1
+        if self._count < self.block_points:
+            return False
+        self.blocks.append(Window(self._first_step, self._sum / self._count))
+        self._sum, self._count = 0.0, 0
+        if len(self.blocks) == MOST_BLOCKS:
+            self.blocks = self.windows(2)
+            self.block_points *= 2
+        return True
+
+    def windows(self, size: int) -> list[Window]:
+        """Means of `size` blocks each, the last one ending now."""
+        blocks = self.blocks
+        return [
+            Window(blocks[start].first_step, fmean([block.mean for block in blocks[start : start + size]]))
+            for start in range(len(blocks) % size, len(blocks), size)
+        ]
+
+    def noise(self, size: int) -> float:
+        """The standard error of a window's mean."""
+        return scatter([block.mean for block in self.blocks]) / math.sqrt(size)
+
+
+def scatter(values: list[float]) -> float:
+    """A robust standard deviation about a smooth trend, from second differences."""
+    slopes = [later - earlier for earlier, later in pairwise(values)]
+    bends = [abs(later - earlier) for earlier, later in pairwise(slopes)]
+    return 1.48 * median(bends) / math.sqrt(6) if bends else 0.0

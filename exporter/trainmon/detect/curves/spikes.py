@@ -1,0 +1,117 @@
+"""A burst of losses far above the run's own level and noise."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from trainmon.detect.curves.context import CLIP, Context
+from trainmon.model.finding import Change, Cleared, Finding, Text
+
+LEVEL_POINTS = 15
+NOISE_POINTS = 200
+LEAST_POINTS = 5
+SETTLED_POINTS = 20  # before this many, the noise is barely known and the loss is still wild
+DEVIATIONS = 6
+LEAST_RATIO = 1.15
+LEAST_EARLY_RATIO = 3
+NEARLY_FITTED = 0.2  # of the opening loss
+OVER_AFTER = 10  # ordinary points in a row
+NEW_LEVEL_AFTER = 200
+
+
+@dataclass
+class Burst:
+    """Losses are kept as logarithms, so that a difference is a ratio."""
+
+    onset: int
+    level: float
+    limit: float
+    losses: list[float] = field(default_factory=list)
+    high: int = 0
+    ordinary_in_a_row: int = 0
+    reported: bool = False
+
+
+class Spikes:
+    def __init__(self, context: Context) -> None:
+        self.burst: Burst | None = None
+        self._context = context
+        self._recent: deque[float] = deque(maxlen=LEVEL_POINTS)
+        self._deviations: deque[float] = deque(maxlen=NOISE_POINTS)
+        self._highest = -math.inf  # ordinary loss
+        self._hardest = 0.0  # how far above its level any hard batch has gone
+
+    def add(self, step: int, log_loss: float, stride: int) -> Iterator[Change]:
+        burst = self.burst = self.burst or self._begin(step, log_loss)
+        if burst is None:
+            return
+        burst.losses.append(log_loss)
+        high = log_loss > burst.limit
+        burst.high += high
+        burst.ordinary_in_a_row = 0 if high else burst.ordinary_in_a_row + 1
+        if high and (log_loss == max(burst.losses) if burst.reported else self._is_spike(burst, stride)):
+            burst.reported = True
+            yield self._finding(burst)
+        if burst.ordinary_in_a_row == OVER_AFTER or len(burst.losses) == NEW_LEVEL_AFTER:
+            self.burst = None
+            self._recent.extend(burst.losses)
+            if burst.reported:
+                yield Cleared("spike")
+            if not burst.reported or 4 * burst.high < len(burst.losses) - OVER_AFTER:
+                # Scattered hard batches are part of this run's noise.
+                self._deviations.extend(loss - burst.level for loss in burst.losses)
+                self._hardest = max(self._hardest, max(burst.losses) - burst.level)
+
+    def _begin(self, step: int, log_loss: float) -> Burst | None:
+        recent, deviations = self._recent, self._deviations
+        level = sorted(recent)[len(recent) // 2] if recent else log_loss
+        settled = len(deviations) >= SETTLED_POINTS
+        least = math.log(LEAST_RATIO if settled else LEAST_EARLY_RATIO)
+        if len(recent) >= LEAST_POINTS and log_loss - level > least:
+            noise, usual_high = self._noise()
+            limit = level + max(least, DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
+            if log_loss > limit and self._context.matters(math.exp(log_loss) - math.exp(level)):
+                return Burst(step, level, limit)
+        recent.append(log_loss)
+        self._highest = max(self._highest, log_loss)
+        deviations.append(log_loss - level)
+        return None
+
+    def _noise(self) -> tuple[float, float]:
+        """A robust standard deviation, and how high above its level the loss goes one time in fifty."""
+        ordered = sorted(self._deviations)
+        count = len(ordered)
+        # The upper half alone: a falling loss lies below its trailing level, and that is not noise.
+        spread = (ordered[count * 9 // 10] - ordered[count // 2]) / 1.28
+        return spread, ordered[count - 2 - count // 50]
+
+    def _is_spike(self, burst: Burst, stride: int) -> bool:
+        """Hard batches come one at a time. A point logged after many steps may be their mean, and weighs more."""
+        last = burst.losses[-5:]
+        # A model that is nearly always right has a loss that is a row of rare mistakes.
+        nearly_fitted = stride < 10 and math.exp(burst.level) < NEARLY_FITTED * self._context.opening_loss
+        if sum(loss > burst.limit for loss in last) >= 3 + nearly_fitted:
+            return True
+        if nearly_fitted or len(self._deviations) < SETTLED_POINTS:
+            return False
+        rise, beyond_noise = last[-1] - burst.level, 2 * max(burst.limit - burst.level, self._hardest)
+        if len(last) > 1 and min(last[-2:]) - burst.level > max(math.log(2), beyond_noise):
+            return True
+        if stride >= 10:
+            return (
+                rise > max(math.log(2), beyond_noise) and math.exp(last[-1]) > self._context.opening_loss / 2
+            )
+        return rise > max(math.log(5), beyond_noise) and last[-1] > self._highest
+
+    def _finding(self, burst: Burst) -> Finding:
+        level, peak = math.exp(burst.level), math.exp(max(burst.losses))
+        message = Text(
+            f"The loss jumped from {level:.4g} to {peak:.4g} ({peak / level:.3g} times), from step {burst.onset}.",
+            f"损失自第 {burst.onset} 步起从 {level:.4g} 跳升至 {peak:.4g}（{peak / level:.3g} 倍）。",
+        )
+        look = Text(
+            f"If it recovers, nothing need be done. If it recurs, look at the data around step {burst.onset}.",
+            f"若能自行恢复则无需处理；若反复出现，请检查第 {burst.onset} 步附近的数据。",
+        )
+        return Finding("spike", "warning", burst.onset, message, (look, CLIP, self._context.lower_the_rate()))

@@ -1,0 +1,33 @@
+"""Why a job failed."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Cause = Literal[
+    "cuda_oom",
+    "host_oom",
+    "shared_memory",
+    "disk_full",
+    "nccl_timeout",
+    "nccl_network",
+    "cuda_illegal_access",
+    "cuda_assert",
+    "gpu_hardware",
+    "driver_mismatch",
+    "nan_loss",
+    "rendezvous",
+    "ddp_mismatch",
+    "missing_file",
+    "checkpoint_corrupt",
+    "preempted",
+    "python_exception",
+    "none",
+]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause = "none"
+    rank: int | None = None
+    evidence: str = ""  # one line of the log, with its secrets masked
