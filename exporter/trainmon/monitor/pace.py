@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import lt
 
 MARKS = 30
-ENOUGH_POINTS = 10 * MARKS
+ENOUGH_POINTS = 2 * MARKS
 
 
 class Pace:

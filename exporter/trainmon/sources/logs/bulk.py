@@ -33,6 +33,10 @@ METADATA_BYTES = {0: 13, 2: 15}
 MAX_STEP_BYTES = 8
 SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
+# Once glibc has freed this much in one piece, it keeps twice as much in hand. Otherwise it gives each block's
+# arrays back to the system, and faulting them in again is a tenth of the cost of reading.
+np.empty(4 * 2**20, np.uint8)
+
 
 class Row(NamedTuple):
     """Scalar events that follow one another with no gap."""
