@@ -1,31 +1,65 @@
 """What is known of the GPUs at one moment."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
 class Gpu:
     index: int  # NVML's, which need not be CUDA's: join on the UUID
-    uuid: str
+    uuid: str  # empty for a GPU that was lost before it told it
     name: str | None
     pci_bus_id: str | None
 
 
 @dataclass(frozen=True)
 class GpuReading:
-    """`None` is a value that the card does not report."""
+    """`None` is a value that the card does not report. The named ones are read whatever is exported."""
 
     utilization_percent: float | None = None
-    memory_utilization_percent: float | None = None
     temperature_celsius: float | None = None
     power_watts: float | None = None
     sm_clock_mhz: float | None = None
-    memory_clock_mhz: float | None = None
     memory_used_bytes: int | None = None
     memory_free_bytes: int | None = None
-    memory_reserved_bytes: int | None = None
     clock_event_reasons: int | None = None  # NVML's bitmask
     energy_millijoules: int | None = None  # since the driver was loaded
+    recovery_action: int | None = None  # an index into RECOVERY_ACTIONS
+    values: Mapping[str, float] = field(default_factory=dict)  # all of them, by `gpu_fields`' quantities
+    missing: Mapping[str, str] = field(default_factory=dict)  # the reason, by quantity
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], missing: Mapping[str, str]) -> "GpuReading":
+        return cls(**{name: values.get(name) for name in ALWAYS_READ}, values=values, missing=missing)
+
+
+ALWAYS_READ = frozenset(each.name for each in fields(GpuReading)) - {"values", "missing"}
+
+RECOVERY_ACTIONS = (
+    "none",
+    "reset",
+    "reboot",
+    "drain_p2p",
+    "drain_and_reset",
+    "recover_imex_domain",
+    "bus_reset",
+    "system_reboot",
+)
+
+
+def recovery_name(action: int) -> str:
+    return RECOVERY_ACTIONS[action] if action < len(RECOVERY_ACTIONS) else "other"
+
+
+class MigInstance(NamedTuple):
+    id: int  # the GPU instance's, as nvidia-smi shows it
+    profile: str  # such as 1g.10gb
+
+
+class Loss(NamedTuple):
+    reason: str
+    recovery_action: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,4 +75,7 @@ class Holder:
 class GpuSnapshot:
     driver_version: str
     readings: dict[Gpu, GpuReading]  # of the GPUs that answered
-    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # by the GPU's UUID
+    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # by the GPU's UUID, where known
+    instances: dict[Gpu, dict[MigInstance, GpuReading]] = field(default_factory=dict)
+    lost: dict[Gpu, Loss] = field(default_factory=dict)
+    expected: bool = True  # False on a host that shows no sign of ever having had a GPU

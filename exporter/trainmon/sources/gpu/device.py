@@ -1,75 +1,76 @@
-"""The NVML calls for one GPU. Any of them can block."""
+"""One open GPU. Any call here can block."""
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import time
+from collections.abc import Collection
+from typing import NamedTuple
 
 import pynvml
 
-from trainmon.model.gpu import Gpu, GpuReading
+from trainmon.model.gpu import Gpu, GpuReading, Holder, MigInstance
+from trainmon.sources.gpu.answers import Answers, optional
+from trainmon.sources.gpu.holders import read_holders, sees_host_pids
+from trainmon.sources.gpu.mig import Instances, mig_devices
+from trainmon.sources.gpu.profiling import Profiler
+from trainmon.sources.gpu.queries import CALLS, ask_fields
 
-# These mean that a card or driver does not offer one value. Any other error is a fault.
-UNAVAILABLE = (
-    pynvml.NVML_ERROR_NOT_SUPPORTED,
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-    pynvml.NVML_ERROR_NO_PERMISSION,
-)
+NVLINK_RATE = "nvlink_kib_per_second"
+NVLINK_TOTALS = ("nvlink_tx_kib", "nvlink_rx_kib")
+
+
+class DeviceState(NamedTuple):
+    reading: GpuReading
+    instances: dict[MigInstance, GpuReading]
+    holders: tuple[Holder, ...] | None
 
 
 class Device:
-    """An open GPU. Its identity is read once, because a GPU that is lost no longer tells it."""
+    """Its identity is read once, because a GPU that is lost no longer tells it."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, wanted: Collection[str]) -> None:
         self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        self._faults: list[pynvml.NVMLError] = []
-        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        pci = optional(pynvml.nvmlDeviceGetPciInfo, self._handle)
         self.gpu = Gpu(
             index=index,
             uuid=pynvml.nvmlDeviceGetUUID(self._handle),
-            name=self._ask(pynvml.nvmlDeviceGetName),
+            name=optional(pynvml.nvmlDeviceGetName, self._handle),
             pci_bus_id=pci and pci.busId,
         )
+        self._wanted = {*wanted, *(NVLINK_TOTALS if NVLINK_RATE in wanted else ())}
+        self._profiler = Profiler(self._handle)
+        self._instances = Instances(self._handle, self._wanted)
+        self._nvlink: tuple[float, float] | None = None  # when, and the KiB so far
+        self._own_pids = sees_host_pids()
 
-    def read(self) -> GpuReading:
-        """Read what the GPU will tell. One bad sensor costs one value; if none answers, raise why."""
-        self._faults.clear()
-        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
-        milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)
-        memory = self._ask(_memory)
-        reading = GpuReading(
-            utilization_percent=rates and rates.gpu,
-            memory_utilization_percent=rates and rates.memory,
-            temperature_celsius=self._ask(_temperature),
-            power_watts=milliwatts and milliwatts / 1000,
-            sm_clock_mhz=self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
-            memory_clock_mhz=self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
-            memory_used_bytes=memory and memory.used,
-            memory_free_bytes=memory and memory.free,
-            memory_reserved_bytes=getattr(memory, "reserved", None),
-        )
-        if self._faults and reading == GpuReading():
-            raise self._faults[0]
-        return reading
+    def read(self) -> DeviceState:
+        """Read what the GPU will tell. Raises if it is out of order, or if nothing answers."""
+        answers = Answers(self._wanted)
+        answers.ask(CALLS, self._handle)
+        ask_fields(answers, self._handle)
+        if answers.fault and not answers.values:
+            raise answers.fault
+        self._rate_nvlink(answers)
+        self._profiler.read(answers)
+        reading, parts = answers.reading(), mig_devices(self._handle)
+        holders = read_holders(parts or [self._handle], self._own_pids)
+        return DeviceState(reading, self._instances.read(parts, reading), holders)
 
-    def _ask(self, query: Callable[..., Any], *arguments: int) -> Any:
-        try:
-            return query(self._handle, *arguments)
-        except pynvml.NVMLError as error:
-            if error.value not in UNAVAILABLE:
-                self._faults.append(error)
-            return None
+    def recovery_action(self) -> int | None:
+        """A GPU that is out of order may still say what would mend it."""
+        answers = Answers(["recovery_action"])
+        with contextlib.suppress(pynvml.NVMLError):
+            ask_fields(answers, self._handle)
+        return answers.reading().recovery_action
 
+    def close(self) -> None:
+        self._profiler.close()
+        self._instances.close()
 
-def _memory(handle: Any) -> Any:
-    try:
-        return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
-    except pynvml.NVMLError_FunctionNotFound:
-        # Drivers before 510 count their reserve as used, and so does DCGM on them.
-        return pynvml.nvmlDeviceGetMemoryInfo(handle)
-
-
-def _temperature(handle: Any) -> Any:
-    try:
-        return pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU)
-    except (AttributeError, pynvml.NVMLError_FunctionNotFound):
-        # An older binding or driver has only this call, which CUDA 14 is to remove.
-        return pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+    def _rate_nvlink(self, answers: Answers) -> None:
+        before, self._nvlink = self._nvlink, None
+        if all(each in answers.values for each in NVLINK_TOTALS):
+            now, total = self._nvlink = time.monotonic(), sum(map(answers.values.pop, NVLINK_TOTALS))
+            if before and now > before[0] and total >= before[1]:
+                answers.put(NVLINK_RATE, (total - before[1]) / (now - before[0]))
+        else:
+            answers.put(NVLINK_RATE, None)

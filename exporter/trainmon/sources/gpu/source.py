@@ -2,67 +2,120 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import pynvml
 
 from trainmon.model.errors import SourceError
-from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.gpu import ALWAYS_READ, Gpu, GpuSnapshot, Loss
+from trainmon.sources.gpu.answers import describe
 from trainmon.sources.gpu.device import Device
+from trainmon.sources.gpu.driver import NO_GPU, Outage, outage_of
 
 log = logging.getLogger(__name__)
 
-CAUSES = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "no NVIDIA driver was found (libnvidia-ml.so.1); install one, or give the container the GPUs"
-    ),
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded; see what nvidia-smi says",
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
-        "the NVIDIA library and the loaded driver differ in version; reboot to finish the driver's upgrade"
-    ),
-}
+MOST_POLLS_SKIPPED = 20
+MOST_SECONDS_SKIPPED = 60.0
+
+
+class Session(NamedTuple):
+    """One opening of NVML, and the GPUs found in it."""
+
+    began: float
+    gpus: tuple[Gpu, ...]
 
 
 class GpuSource:
     """Opens NVML at the first poll, and anew after a failure, so a driver that comes back is noticed."""
 
-    def __init__(self) -> None:
-        self._driver_version: str | None = None  # set while NVML is open
+    def __init__(self, quantities: Collection[str] = ()) -> None:
+        self.session: Session | None = None  # the XID thread reads it, so it is replaced and never changed
+        self._wanted = ALWAYS_READ.union(quantities)
         self._devices: dict[int, Device] = {}
-        self._failing: set[int] = set()
+        self._known: dict[str, Gpu] = {}  # every GPU that was ever open, by UUID
+        self._lost: dict[Gpu, Loss] = {}
+        self._outage: Outage | None = None
+        self._tried_at = 0.0
+        self._pause = self._skipped = 0  # in polls
 
     def poll(self) -> Iterator[GpuSnapshot]:
-        try:
-            snapshot = self._snapshot()
-        except pynvml.NVMLError as error:
-            self._close()
-            raise SourceError(CAUSES.get(error.value, f"NVML cannot read any GPU: {error}")) from None
-        if not snapshot.readings:
-            self._close()
-            raise SourceError("the NVIDIA driver reports no GPU")
-        yield snapshot
+        if self._outage and self._backing_off():
+            raise SourceError(self._outage.reason)
+        self._tried_at, self._skipped = time.monotonic(), 0
+        before, lost_before = self._outage, self._lost
+        snapshot, self._outage = self._read()
+        self._lost = snapshot.lost
+        if not self._outage:
+            self._pause = 0
+            for gpu in self._lost.keys() - lost_before.keys():
+                log.warning("GPU %d cannot be read: %s", gpu.index, self._lost[gpu].reason)
+            yield snapshot
+            return
+        self._pause = min(2 * self._pause + 1, MOST_POLLS_SKIPPED)
+        if (self._outage, self._lost) != (before, lost_before):  # else the source's age would never grow
+            yield snapshot
+        self._close()
+        raise SourceError(self._outage.reason)
 
-    def _snapshot(self) -> GpuSnapshot:
-        if self._driver_version is None:
-            pynvml.nvmlInit()
-            self._driver_version = pynvml.nvmlSystemGetDriverVersion()
-        readings, faults = {}, {}
+    def _backing_off(self) -> bool:
+        self._skipped += 1
+        return self._skipped <= self._pause and time.monotonic() - self._tried_at < MOST_SECONDS_SKIPPED
+
+    def _read(self) -> tuple[GpuSnapshot, Outage | None]:
+        try:
+            if self.session is None:
+                pynvml.nvmlInit()
+                self.session = Session(time.monotonic(), ())
+            snapshot = GpuSnapshot(pynvml.nvmlSystemGetDriverVersion(), {})
+            faults = self._read_devices(snapshot)
+            self.session = self.session._replace(gpus=tuple(each.gpu for each in self._devices.values()))
+        except pynvml.NVMLError as error:
+            return self._nothing(outage_of(error), {})
+        lost = self._losses(snapshot.readings, faults)
+        if not snapshot.readings:
+            reason = next((f"no GPU can be read: {loss.reason}" for loss in faults.values()), None)
+            return self._nothing(Outage(reason, expected=True) if reason else NO_GPU, lost)
+        snapshot.lost.update(lost)
+        return snapshot, None
+
+    def _read_devices(self, snapshot: GpuSnapshot) -> dict[int, Loss]:
+        faults = {}
         for index in range(pynvml.nvmlDeviceGetCount()):
+            device = self._devices.get(index)
             try:
-                if index not in self._devices:
-                    self._devices[index] = Device(index)
-                readings[self._devices[index].gpu] = self._devices[index].read()
+                device = self._devices[index] = device or Device(index, self._wanted)
+                self._known[device.gpu.uuid] = device.gpu
+                state = device.read()
             except pynvml.NVMLError as error:
-                faults[index] = error
-        if faults and not readings:
-            raise next(iter(faults.values()))
-        for index in sorted(faults.keys() - self._failing):
-            log.warning("GPU %d cannot be read, so its metrics are left out: %s", index, faults[index])
-        self._failing = set(faults)
-        return GpuSnapshot(self._driver_version, readings)
+                # The count includes GPUs that a scheduler keeps for other people.
+                if device or error.value != pynvml.NVML_ERROR_NO_PERMISSION:
+                    faults[index] = Loss(describe(error), device.recovery_action() if device else None)
+                continue
+            snapshot.readings[device.gpu] = state.reading
+            if state.instances:
+                snapshot.instances[device.gpu] = state.instances
+            if state.holders is not None:
+                snapshot.holders[device.gpu.uuid] = state.holders
+        return faults
+
+    def _losses(self, answered: Collection[Gpu], faults: dict[int, Loss]) -> dict[Gpu, Loss]:
+        unlisted = Loss("the driver no longer lists it; see dmesg, or restart trainmon if it was removed")
+        lost = {gpu: faults.get(gpu.index, unlisted) for gpu in self._known.values() if gpu not in answered}
+        named = {gpu.index for gpu in lost}
+        return lost | {Gpu(index, "", None, None): faults[index] for index in faults if index not in named}
+
+    def _nothing(self, outage: Outage, lost: dict[Gpu, Loss]) -> tuple[GpuSnapshot, Outage]:
+        lost = lost or dict.fromkeys(self._known.values(), Loss(outage.reason))
+        return GpuSnapshot("", {}, lost=lost, expected=outage.expected or bool(lost)), outage
 
     def _close(self) -> None:
-        self._driver_version = None
+        session, self.session = self.session, None
+        with contextlib.suppress(pynvml.NVMLError):
+            for device in self._devices.values():
+                device.close()
         self._devices.clear()
-        with contextlib.suppress(pynvml.NVMLError):  # it may never have opened
-            pynvml.nvmlShutdown()
+        if session:  # NVML counts its openings, and the XID thread has one of its own
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()

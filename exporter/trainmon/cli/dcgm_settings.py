@@ -1,0 +1,97 @@
+"""dcgm-exporter's flags and variables, so that its command line starts trainmon. Our own names win."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from trainmon.model.address import Address
+from trainmon.model.gpu_layout import DIALECTS, DRIVER_LABELS, Devices, GpuLayout, choose_series
+from trainmon.sources.gpu.counters import read_counters
+
+
+@dataclass(frozen=True)
+class DcgmSettings:
+    dcgm_names: str
+    collectors: Path | None
+    devices: Devices
+    hpc_job_mapping_dir: Path | None
+    no_hostname: bool
+    use_old_namespace: bool
+    replace_blanks_in_model_name: bool
+    kubernetes: bool
+
+    def gpu_layout(self, hostname: str) -> tuple[GpuLayout, list[str]]:
+        """And warnings of what was asked for and cannot be served. A bad counters file is a SourceError."""
+        counters = read_counters(self.collectors) if self.collectors else None
+        warnings = []
+        if counters and counters.unserved:
+            warnings.append(f"{self.collectors}: not served, so left out: {', '.join(counters.unserved)}")
+        if self.kubernetes:
+            warnings.append("--kubernetes has no effect: GPU series get no pod labels")
+        layout = GpuLayout(
+            series=choose_series(self.dcgm_names, counters.metrics if counters else None),
+            driver_labels={
+                dialect: tuple(counters.driver_labels) if counters else (label,)
+                for dialect, label in DRIVER_LABELS.items()
+            },
+            devices=self.devices,
+            hostname=None if self.no_hostname else hostname,
+            uuid_label="uuid" if self.use_old_namespace else "UUID",
+            dashed_model_name=self.replace_blanks_in_model_name,
+        )
+        return layout, warnings
+
+
+def _option(flags: str, variable: str = "", **details: Any) -> Callable[[Any], Any]:
+    own = "TRAINMON_" + flags.split()[0][2:].upper().replace("-", "_")
+    variables = [own, variable] if variable else [own]
+    return click.option(*flags.split(), envvar=variables, show_envvar=True, show_default=True, **details)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+# fmt: off
+DCGM_OPTIONS = [
+    _option("--dcgm-names", type=click.Choice(list(DIALECTS)), default="classic",
+            help="GPU metric names: dcgm-exporter's before its 4.9.0, or since."),
+    _option("--address -a", "DCGM_EXPORTER_LISTEN", type=Address.parse, metavar="HOST:PORT",
+            help="dcgm-exporter's name for --listen."),
+    _option("--collect-interval -c", "DCGM_EXPORTER_INTERVAL", type=click.IntRange(min=1), metavar="MS",
+            help="dcgm-exporter's name for --interval, in milliseconds."),
+    _option("--collectors -f", "DCGM_EXPORTER_COLLECTORS", type=_path, metavar="FILE",
+            help="dcgm-exporter's counters file, which chooses the GPU fields."),
+    _option("--devices -d", "DCGM_EXPORTER_DEVICES_STR", type=Devices.parse, default="f", metavar="CHOICE",
+            help="g for GPUs, i for MIG instances, as in g:0,2-3; f for instances where there are any."),
+    _option("--hpc-job-mapping-dir", "DCGM_HPC_JOB_MAPPING_DIR", type=_path, metavar="DIR",
+            help="Files that name each GPU's jobs, for the hpc_job label."),
+    _option("--no-hostname -n", "DCGM_EXPORTER_NO_HOSTNAME", is_flag=True,
+            help="Leave the host label off the DCGM series."),
+    _option("--use-old-namespace -o", "DCGM_EXPORTER_USE_OLD_NAMESPACE", is_flag=True,
+            help="Spell their UUID label uuid."),
+    _option("--replace-blanks-in-model-name -rbmn", "DCGM_EXPORTER_REPLACE_BLANKS_IN_MODEL_NAME",
+            is_flag=True, help="Put dashes for the spaces in modelName."),
+    _option("--kubernetes -k", "DCGM_EXPORTER_KUBERNETES", is_flag=True, hidden=True),
+]
+# fmt: on
+
+
+def resolve_aliases(command: Callable[..., Any]) -> Any:
+    """Let `-a` and `-c` stand in for `--listen` and `--interval`, where those are given in no way."""
+
+    @functools.wraps(command)
+    def resolved(address: Address | None, collect_interval: int | None, **options: Any) -> Any:
+        source = click.get_current_context().get_parameter_source
+        if address and source("listen") is ParameterSource.DEFAULT:
+            options["listen"] = address
+        if collect_interval and source("interval") is ParameterSource.DEFAULT:
+            options["interval"] = collect_interval / 1000
+        return command(**options)
+
+    return resolved

@@ -1,0 +1,84 @@
+"""One round of questions to NVML: the values, and why the others are missing."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import pynvml
+
+from trainmon.model.gpu import GpuReading
+
+# These mean that a card or driver does not offer one value. Any other error is a fault.
+UNAVAILABLE = {
+    pynvml.NVML_ERROR_NOT_SUPPORTED: "the card does not report it",
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "the driver or nvidia-ml-py is too old",
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH: "the driver or nvidia-ml-py is too old",
+    pynvml.NVML_ERROR_INVALID_ARGUMENT: "the driver does not know it",
+    pynvml.NVML_ERROR_NO_PERMISSION: "it needs privileges",
+}
+# These mean that the whole GPU is out of order, whatever else it still answers.
+FATAL = {
+    pynvml.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus; reboot, and check its power and cooling",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset: stop its jobs and run nvidia-smi --gpu-reset",
+    28: "the driver no longer finds it; reboot",  # GPU_NOT_FOUND, which older bindings do not name
+}
+
+
+def describe(error: pynvml.NVMLError) -> str:
+    # Not str(error), which asks a library that may be closed.
+    return FATAL.get(error.value) or UNAVAILABLE.get(error.value) or f"NVML fails with error {error.value}"
+
+
+def nvml(name: str) -> Callable[..., Any]:
+    """A function of the binding. One that it lacks fails as one that the driver lacks does."""
+
+    def lacking(*_: object) -> None:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+    return getattr(pynvml, name, lacking)
+
+
+def optional(call: Callable[..., Any], *arguments: object) -> Any:
+    """The answer, or None if there is none. Raises only if the GPU is out of order."""
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in FATAL:
+            raise
+        return None
+
+
+class Answers:
+    def __init__(self, wanted: Collection[str]) -> None:
+        self.wanted = wanted
+        self.values: dict[str, float] = {}
+        self.missing: dict[str, str] = {}
+        self.fault: pynvml.NVMLError | None = None
+
+    def ask(self, queries: Mapping[tuple[str, ...], Callable[[Any], Any]], handle: Any) -> None:
+        """A query gives one value or a tuple of them, in the order of its quantities."""
+        for quantities, query in queries.items():
+            if any(each in self.wanted for each in quantities):
+                try:
+                    answer = query(handle)
+                except pynvml.NVMLError as error:
+                    self.fail(quantities, error)
+                    continue
+                for each, value in zip(quantities, answer if quantities[1:] else [answer], strict=True):
+                    self.put(each, value)
+
+    def put(self, quantity: str, value: float | None) -> None:
+        if value is None:
+            self.missing[quantity] = UNAVAILABLE[pynvml.NVML_ERROR_NOT_SUPPORTED]
+        else:
+            self.values[quantity] = value
+
+    def fail(self, quantities: Iterable[str], error: pynvml.NVMLError) -> None:
+        """One bad sensor costs one value."""
+        if error.value in FATAL:
+            raise error
+        if error.value not in UNAVAILABLE:
+            self.fault = error
+        self.missing.update(dict.fromkeys(quantities, describe(error)))
+
+    def reading(self) -> GpuReading:
+        return GpuReading.of(self.values, self.missing)

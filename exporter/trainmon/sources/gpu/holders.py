@@ -1,0 +1,44 @@
+"""The processes that hold a GPU's memory."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import pynvml
+
+from trainmon.model.gpu import Holder
+from trainmon.sources.gpu.answers import optional
+
+HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+
+
+def sees_host_pids() -> bool:
+    """In a container, some drivers give the host's PIDs and some its own, so a PID proves nothing there."""
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE
+    except OSError:
+        return False
+
+
+def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] | None:
+    """Of one GPU, or of all its MIG devices. None if the driver does not say."""
+    held: dict[tuple[int, int], int | None] = {}  # a process can be in both lists
+    for handle in handles:
+        compute = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        if compute is None:
+            return None
+        for process in [*(optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()), *compute]:
+            held[process.pid, process.gpuInstanceId] = process.usedGpuMemory
+    return tuple(
+        Holder(pid, _name(pid), size) if own_pids else Holder(None, None, size)
+        for (pid, _), size in held.items()
+    )
+
+
+def _name(pid: int) -> str | None:
+    """The kernel's 15 characters, never the command line, which can hold secrets."""
+    try:
+        with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return None
