@@ -13,12 +13,15 @@ from trainmon.cli.settings import Settings
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
-from trainmon.monitor.monitor import DISK, GPU, HOST, Monitor
+from trainmon.monitor.monitor import CONSOLE, DISK, GPU, HOST, HPC_JOBS, XID, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.poller import Poller
+from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.gpu.xids import XidSource
 from trainmon.sources.host.disks import DiskSource
 from trainmon.sources.host.processes import ProcessSource
+from trainmon.sources.logs.console import ConsoleGlobs
 from trainmon.sources.logs.directory import watch_directories
 from trainmon.web.access import Access
 from trainmon.web.app import create_app
@@ -39,8 +42,11 @@ async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
     )
     monitor = Monitor(options, time.time())
     names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
-    app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname)
-    pollers = _pollers(monitor, settings)
+    layout, warnings = settings.gpu_layout(settings.hostname)
+    for warning in warnings:
+        log.warning("%s", warning)
+    app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname, layout)
+    pollers = _pollers(monitor, settings, GpuSource(layout.quantities))
     async with serving(app, settings.listen):
         for poller in pollers:
             poller.start()
@@ -53,7 +59,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
                 poller.stop()
 
 
-def _pollers(monitor: Monitor, settings: Settings) -> list[Poller[Any]]:
+def _pollers(monitor: Monitor, settings: Settings, gpus: GpuSource) -> list[Poller[Any]]:
     def poller(
         source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
     ) -> Poller[Any]:
@@ -66,11 +72,15 @@ def _pollers(monitor: Monitor, settings: Settings) -> list[Poller[Any]]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
         monitor.take_logs(update, time.time())
 
-    processes = ProcessSource(lambda: monitor.wanted, own_container=settings.own_container)
+    job_files = settings.hpc_job_mapping_dir
+    processes = ProcessSource(lambda: monitor.wanted, settings.interval, own_container=settings.own_container)
     return [
-        poller(GPU, GpuSource().poll, monitor.take_gpus),
+        poller(GPU, gpus.poll, monitor.take_gpus),
+        poller(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take),
+        *([poller(HPC_JOBS, partial(poll_jobs, job_files), monitor.take_hpc_jobs)] if job_files else []),
         poller(HOST, processes.poll, monitor.take_host),
         poller(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks),
+        *([poller(CONSOLE, ConsoleGlobs(settings.log).poll, take_logs)] if settings.log else []),
         *(
             poller(SourceId("logdir", each.name), partial(each.poll, max(1, settings.interval)), take_logs)
             for each in watch_directories(settings.logdir, settings.host_logdir)

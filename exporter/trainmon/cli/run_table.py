@@ -67,6 +67,8 @@ def _notes(run: dict[str, Any]) -> list[Text]:
         where = "" if finding["step"] is None else f" at step {finding['step']:,}"
         style = "red" if finding["severity"] == "critical" else "yellow"
         notes.append(_plain(f"  {finding['kind']}{where}: ", style) + _plain(finding["message"], "default"))
+        if finding["evidence"]:
+            notes.append(_plain(f"    > {finding['evidence']}", "dim"))
         notes.extend(_plain(f"    - {advice}") for advice in finding["advice"])
     return notes
 

@@ -9,6 +9,7 @@ import click
 
 from trainmon.cli.exporter import exporting
 from trainmon.cli.settings import Settings, serve_options
+from trainmon.model.errors import SourceError
 from trainmon.web.server import ListenError
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ def serve(**options: Any) -> None:
     """Export GPU and training metrics at /metrics."""
     try:
         asyncio.run(_serve(Settings(**options)))
-    except ListenError as error:
+    except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
 
 

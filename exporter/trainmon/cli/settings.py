@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from trainmon.cli.config_file import load_config, unknown_key
+from trainmon.cli.dcgm_settings import DCGM_OPTIONS, DcgmSettings, resolve_aliases
 from trainmon.model.address import Address, is_loopback
 from trainmon.model.tags import ROLES
 
@@ -18,8 +19,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(DcgmSettings):
     logdir: tuple[Path, ...]
+    log: tuple[str, ...]
     listen: Address
     data_dir: Path
     interval: float
@@ -99,6 +101,8 @@ READING_OPTIONS: list[Callable[[Any], Any]] = [
 SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     *READING_OPTIONS,
     option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
+    option("--log", type=click.Path(readable=False), multiple=True, metavar="GLOB",
+           help="Console logs to diagnose, beyond those beside a run. Repeatable."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
            help="Address to serve on. Off loopback, pushes and the page need a token."),
     option("--data-dir", type=DIRECTORY, default=default_data_dir, show_default="~/.local/state/trainmon",
@@ -114,6 +118,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
            show_default=False, help="This host's name in labels and messages."),
     option("--public-url", metavar="URL", help="The address at which people reach this host's pages."),
+    *DCGM_OPTIONS,
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),
@@ -124,6 +129,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
 
 def serve_options(command: Command) -> Command:
     """Give a command `serve`'s options, which arrive as the keyword arguments of `Settings`."""
+    command = resolve_aliases(command)
     for add_option in reversed(SERVE_OPTIONS):
         command = add_option(command)
     return command

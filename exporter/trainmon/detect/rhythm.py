@@ -10,7 +10,7 @@ RECENT_GAPS = 9
 USUAL_GAPS = 5  # a slow logging interval is no hang
 LONGEST_GAPS = 2  # nor is an evaluation or a checkpoint like the ones before it
 MEMORY = 24 * 3600.0
-START_UP_FLOORS = 15  # loading and compiling come before there is any rhythm
+PATIENT_FLOORS = 15  # for loading and compiling, and for an evaluation or a save of unknown length
 
 
 class Rhythm:
@@ -45,7 +45,20 @@ class Rhythm:
         """The time until the next progress says nothing of the rhythm."""
         self._last = None
 
-    def deadline(self, floor: float) -> float:
-        if not self._recent:
-            return START_UP_FLOORS * floor
-        return max(floor, USUAL_GAPS * median(self._recent), LONGEST_GAPS * self._longest[0][1])
+    def relaunch(self) -> None:
+        self._last = None
+        self._recent.clear()
+
+    @property
+    def known(self) -> bool:
+        return bool(self._recent)
+
+    @property
+    def usual(self) -> float:
+        return median(self._recent) if self._recent else 0.0
+
+    def deadline(self, floor: float, *, start_up: bool = True) -> float:
+        """`start_up`: whether a rhythm that is not known yet means that the job is still starting."""
+        longest = self._longest[0][1] if self._longest else 0.0
+        floors = PATIENT_FLOORS if start_up and not self.known else 1
+        return max(floors * floor, USUAL_GAPS * self.usual, LONGEST_GAPS * longest)

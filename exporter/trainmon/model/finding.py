@@ -31,6 +31,11 @@ class Text(NamedTuple):
     zh: str
 
 
+def join(*texts: Text | None) -> Text:
+    """Sentences in a row."""
+    return Text(" ".join(text.en for text in texts if text), "".join(text.zh for text in texts if text))
+
+
 @dataclass(frozen=True)
 class Finding:
     """Opens an episode of its kind, or updates the one that is open."""
@@ -40,6 +45,7 @@ class Finding:
     step: int | None  # the onset
     message: Text
     advice: tuple[Text, ...] = ()
+    evidence: str = ""  # a line of the job's own output
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Wanted(NamedTuple):
 
     processes: tuple[ProcessRef, ...]
     directories: tuple[str, ...]
+    quiet: bool = False  # whether its processes are at work is about to matter
 
 
 class ProcessState(NamedTuple):
@@ -33,8 +34,12 @@ class TreeUsage(NamedTuple):
     memory_bytes: int | None  # proportional set size: a shared page counts once
     read_bytes: int | None
     written_bytes: int | None
-    cpu_seconds: float
     available_bytes: int  # what the run may still take, within its cgroup
+
+
+class Activity(NamedTuple):
+    bytes_per_second: float
+    cores: float
 
 
 class Space(NamedTuple):
@@ -48,6 +53,7 @@ class HostReading:
     shared_memory: Space | None
     processes: dict[ProcessRef, ProcessState] = field(default_factory=dict)  # only those we can see
     trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured anew
+    activity: dict[str, Activity] = field(default_factory=dict)  # of quiet runs
 
 
 @dataclass(frozen=True)

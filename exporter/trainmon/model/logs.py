@@ -75,4 +75,13 @@ class Unreadable:
     reasons: dict[str, str]  # by path
 
 
-LogUpdate = LogChunk | CaughtUp | LogsGone | Unreadable
+@dataclass(frozen=True)
+class ConsoleText:
+    path: str  # spelt as `Place.home` is
+    data: bytes
+    written: float
+    anew: bool = False  # the file is new to us, or was begun again
+    run: str = ""  # its name as a run of its own, if it may be one
+
+
+LogUpdate = ConsoleText | LogChunk | CaughtUp | LogsGone | Unreadable

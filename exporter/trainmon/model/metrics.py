@@ -1,4 +1,4 @@
-"""Every metric about runs and about the exporter. The GPUs' are in `gpu_fields`."""
+"""Every metric of our own. Those under dcgm-exporter's names are in `gpu_fields`."""
 
 from trainmon.model.series import Metric, MetricType
 
@@ -43,6 +43,7 @@ RUN_STATE = _own("training_run_state", "1 for the state that the run is in, 0 fo
 END_TIME = _own("training_end_timestamp_seconds", "When a run that trainmon saw training came to its end.")
 FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", "counter")
 FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
+FAILURE = _own("training_failure_info", "1, with the cause of a failed run.")
 LAST_FINDING = _own("training_last_finding_timestamp_seconds", "When a kind of finding was last raised.")
 
 RUN_GPU = _own("training_run_gpu_info", "1 for each GPU that a run is known to use.")
@@ -56,6 +57,14 @@ HOST_AVAILABLE = _own("trainmon_host_memory_available_bytes", "Available memory,
 HOST_LIMIT = _own("trainmon_host_memory_limit_bytes", "The host's memory, or the cgroup's limit if lower.")
 SHM_FREE = _own("trainmon_shm_free_bytes", "Free space in /dev/shm, which DataLoader workers need.")
 SHM_SIZE = _own("trainmon_shm_size_bytes", "Size of /dev/shm.")
+
+GPU_EXPECTED = _own("trainmon_gpu_expected", "0 if the host shows no sign of ever having had a GPU, else 1.")
+GPU_UP = _own("trainmon_gpu_up", "1 if the GPU answered the last poll, and that is recent.")
+GPU_RECOVERY = _own("trainmon_gpu_recovery_action", "What the driver says the GPU needs; 0 is nothing.")
+GPU_XIDS = _own("trainmon_gpu_xid_errors_total", "XIDs since the exporter started, by code.", "counter")
+GPU_LAST_XID = _own("trainmon_gpu_last_xid_timestamp_seconds", "When an XID was last heard.")
+GPU_PROCESSES = _own("trainmon_gpu_processes", "Processes that hold memory on the GPU.")
+GPU_PROCESS_MEMORY = _own("trainmon_gpu_process_memory_bytes", "GPU memory that those processes hold.")
 
 BUILD_INFO = _own("trainmon_build_info", "The exporter's version and host.")
 SOURCE_UP = _own("trainmon_source_up", "1 if the source's last poll worked and is recent.")

@@ -37,6 +37,11 @@ class Findings:
                 self.last_raised[change.kind, change.severity] = time
             episode.finding = replace(change, step=episode.finding.step)
 
+    def mark(self, finding: Finding, time: float) -> None:
+        """An event, which is over as soon as it has happened."""
+        self.apply(finding, time)
+        self.apply(Cleared(finding.kind), time)
+
     def clear_all(self, time: float) -> None:
         for kind in list(self.active):
             self.apply(Cleared(kind), time)

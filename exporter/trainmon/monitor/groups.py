@@ -12,11 +12,7 @@ PUSH_TIME = Metric("push_time_seconds", "gauge", "When the group was last pushed
 # Prometheus keeps pushed labels as they are, so these would pass for the exporter's or its own.
 OWN_JOB = "trainmon"
 OWN_PREFIXES = ("DCGM_", "dcgm_", "trainmon_", "ALERTS", "scrape_")
-OWN_NAMES = (DECLARED.keys() - MEASUREMENTS.keys()) | {
-    "up",
-    PUSH_TIME.name,
-    "training_failure_info",
-}
+OWN_NAMES = (DECLARED.keys() - MEASUREMENTS.keys()) | {"up", PUSH_TIME.name}
 
 SUFFIXES = {"histogram": ("", "_bucket", "_sum", "_count"), "summary": ("", "_sum", "_count")}
 

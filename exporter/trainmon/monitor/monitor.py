@@ -4,21 +4,30 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, Wanted
-from trainmon.model.logs import CaughtUp, LogChunk, LogUpdate, Unreadable
+from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
 from trainmon.model.push import Push
+from trainmon.monitor import usage
+from trainmon.monitor.file_intake import take_chunk, take_console
 from trainmon.monitor.groups import PushedGroups
 from trainmon.monitor.health import Health, SourceId
+from trainmon.monitor.judging import pass_time
 from trainmon.monitor.names import RunNames
 from trainmon.monitor.options import Options
+from trainmon.monitor.push_intake import take_push
 from trainmon.monitor.run import Run
+from trainmon.monitor.xid_log import XidLog
 
 GPU = SourceId("gpu")
+XID = SourceId("xid")
+HPC_JOBS = SourceId("hpc_jobs")
 HOST = SourceId("host")
 DISK = SourceId("disk")
+CONSOLE = SourceId("log")
 PUSH = SourceId("push")
 
 
@@ -30,15 +39,17 @@ class Monitor:
         self.sources: dict[SourceId, Health] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
         self.unreadable: dict[str, dict[str, str]] = {}  # by watched directory and path: the reason
+        self.last_gpus: GpuSnapshot | None = None  # however old; `gpus` is what may be shown
+        self.xids = XidLog()
+        self.hpc_jobs: dict[str, list[str]] = {}  # by GPU, or GPU.INSTANCE
         self.host: HostReading | None = None
         self.wanted: dict[str, Wanted] = {}  # other threads read it, so it is replaced and never changed
         self._started = now
-        self._gpus: GpuSnapshot | None = None
         self._names = RunNames()
 
     @property
     def gpus(self) -> GpuSnapshot | None:
-        return self._gpus if self.fresh(GPU) else None
+        return self.last_gpus if self.fresh(GPU) else None
 
     def fresh(self, source: SourceId) -> bool:
         """Whether a source's last reading may still be shown: a frozen number is a wrong one."""
@@ -47,12 +58,12 @@ class Monitor:
     def exported_runs(self, now: float) -> Iterator[Run]:
         """Live runs first, so that a cap cuts the others."""
         keep = self.options.keep_ended
-        for run in sorted(self.runs.values(), key=lambda run: -(run.ended or math.inf)):
-            if run.ready and (run.ended is None or now - max(run.ended, self._started) < keep):
+        for run in sorted(self.runs.values(), key=lambda run: -(run.life.ended or math.inf)):
+            if run.ready and (run.life.ended is None or now - max(run.life.ended, self._started) < keep):
                 yield run
 
     def live_runs(self) -> list[Run]:
-        return [run for run in self.runs.values() if run.ready and not run.over]
+        return [run for run in self.runs.values() if run.ready and not run.life.over]
 
     def gpus_of(self, run: Run) -> list[tuple[int | None, str]]:
         """Ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
@@ -68,61 +79,98 @@ class Monitor:
         return {pid: name for name, tree in trees if tree for pid in tree.pids}
 
     def take_gpus(self, snapshot: GpuSnapshot) -> None:
-        self._gpus = snapshot
+        self.last_gpus = snapshot
+        by_uuid = {gpu.uuid: reading for gpu, reading in snapshot.readings.items()}
+        for run in self._watched_runs():
+            readings = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run) if uuid in by_uuid}
+            usage.take_gpu_readings(run, readings, time.time())
+
+    def take_hpc_jobs(self, jobs: dict[str, list[str]]) -> None:
+        self.hpc_jobs = jobs
 
     def take_host(self, reading: HostReading) -> None:
         self.host = reading
-        for name, wanted in self.wanted.items():
-            if run := self.runs.get(name):
-                run.resources.update(name, wanted.processes, reading)
+        for run in self._watched_runs():
+            run.resources.update(run.name, run.wanted.processes, reading)
+            if run.name in reading.trees:
+                usage.take_tree(run, reading.trees[run.name])
 
     def take_disks(self, reading: DiskReading) -> None:
-        for name in self.wanted.keys() & self.runs.keys():
-            self.runs[name].resources.disk = reading.by_run.get(name)
+        for run in self._watched_runs():
+            run.resources.disk = reading.by_run.get(run.name)
+            if run.resources.disk:
+                usage.take_disk(run, run.resources.disk, time.time())
 
     def take_logs(self, update: LogUpdate, now: float) -> None:
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
-            return
+        elif isinstance(update, ConsoleText):
+            if run := self._run_beside(update):
+                take_console(run, update, now)
+                self._judge(run, 0, now)
+        else:
+            self._take_files(update, now)
+
+    def _take_files(self, update: LogChunk | CaughtUp | LogsGone, now: float) -> None:
         if self._names.meet(update.place):
             self._rename_files()
         name = self._names.of(update.place)
         if isinstance(update, LogChunk):
             source = SourceId("logdir", update.place.source)
             self._drop(source, "damaged", update.content.damaged)
-            self._drop(source, "tag_cap", self._run(name).read(update, now))
+            self._drop(source, "tag_cap", take_chunk(self._run(name), update, now))
         elif run := self.runs.get(name):
             if isinstance(update, CaughtUp):
                 run.ready = True
-                run.wait(0, now)
-            elif run.ranks:
+                self._judge(run, 0, now)
+            elif run.pushers:
                 run.files = None
             else:
                 del self.runs[name]
 
     def take_push(self, push: Push, now: float) -> None:
-        if push.run not in self.runs:
-            live = sum(bool(run.ranks) and not run.over for run in self.runs.values())
-            if live >= self.options.max_runs:
-                raise PushError(f"{live} runs are pushing already, which is the limit")
+        if push.run not in self.runs and len(self.wanted) >= self.options.max_runs:
+            raise PushError(f"{len(self.wanted)} runs are live already, which is the limit")
         run = self._run(push.run)
-        self._drop(PUSH, "tag_cap", run.take(push, now))
+        self._drop(PUSH, "tag_cap", take_push(run, push, now))
+        if push.memory:
+            usage.take_allocators(run, now)
         for directory in push.log_dirs:
             if self._names.claim(directory, run.name):
                 self._rename_files()
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
-        clock = time.monotonic()
-        blind = {id.path for id, health in self.sources.items() if not health.fresh(clock)}
+        blind = {source.path for source in self.sources if not self.fresh(source)}
         for name, run in list(self.runs.items()):
-            if run.ended is None:
-                if run.ready and (run.ranks or not run.files or run.files.place.source not in blind):
-                    run.wait(seconds, now)
-            elif run.files is None and now - run.ended > self.options.keep_ended:
+            if run.life.ended is None:
+                if run.pushers or not run.files or run.files.place.source not in blind:
+                    self._judge(run, seconds, now)
+            elif run.files is None and now - max(run.life.ended, self._started) > self.options.keep_ended:
                 del self.runs[name]
                 self._names.release(name)
         self.wanted = {run.name: run.wanted for run in self.live_runs()}
+
+    def _judge(self, run: Run, seconds: float, now: float) -> None:
+        if run.ready and not run.life.over:
+            pass_time(run, seconds, now)
+
+    def _watched_runs(self) -> list[Run]:
+        return [
+            self.runs[name] for name in self.wanted if name in self.runs and not self.runs[name].life.over
+        ]
+
+    def _run_beside(self, text: ConsoleText) -> Run | None:
+        """The run of `x/train.log` is in `x/train/`, or in `x/`, or is the only live one a little below."""
+        path = PurePosixPath(text.path)
+        for home in (path.with_suffix(""), path.parent):
+            if (name := self._names.at(str(home))) in self.runs:
+                return self.runs[name]
+        homes = ((run, PurePosixPath(run.files.place.home)) for run in self.live_runs() if run.files)
+        below = [run for run, home in homes if path.parent in home.parents[:2]]
+        if len(below) == 1:
+            return below[0]
+        return self._run(text.run) if text.run else None
 
     def _run(self, name: str) -> Run:
         if name not in self.runs:
@@ -138,7 +186,7 @@ class Monitor:
             name = self._names.of(run.files.place) if run.files else run.name
             if name == run.name:
                 continue
-            if not run.ranks:
+            if not run.pushers:
                 del self.runs[run.name]
                 if name not in self.runs:
                     run.name, self.runs[name] = name, run

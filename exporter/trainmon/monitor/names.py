@@ -8,13 +8,19 @@ class RunNames:
         self._claims: dict[str, str] = {}  # directory: the pushed run that writes there
         self._claimants: dict[str, str | None] = {}  # the same by `Place.home`, as far as looked up
         self._homes: dict[str, set[str]] = {}  # by the name that each would like
+        self._places: dict[str, Place] = {}  # by home
 
     def of(self, place: Place) -> str:
         shared = len(self._homes.get(place.run, ())) > 1
         return self._claimant(place.home) or (place.long_name if shared else place.run)
 
+    def at(self, home: str) -> str:
+        """The run that lives in a directory, if any."""
+        return self.of(self._places[home]) if home in self._places else self._claims.get(home, "")
+
     def meet(self, place: Place) -> bool:
         """Returns whether other runs' names may have changed."""
+        self._places[place.home] = place
         homes = self._homes.setdefault(place.run, set())
         new = place.home not in homes
         homes.add(place.home)

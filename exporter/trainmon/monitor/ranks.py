@@ -8,42 +8,62 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.track import UNITS, Track
 
 
-class Rank:
-    """One rank of one attempt."""
+class Pusher:
+    """One client in one attempt: a rank, or the `trainmon run` around the ranks."""
 
-    def __init__(self, push: Push, options: Options, earlier: "Rank | None") -> None:
-        self.client = push.client
-        self.track = Track(options)
+    def __init__(self, push: Push) -> None:
         self.details = replace(push, entries=[])
         self.end: End | None = None
         self.taken = 0
-        self.last_progress: float | None = None
-        self._counted: set[str] = set()
-        for unit in UNITS if earlier else ():
-            assert earlier
-            self.track.tallies[unit].total = earlier.track.tallies[unit].total
+        self.unheard = 0.0  # seconds
 
     def unseen(self, push: Push) -> list[Entry]:
         """The entries that an earlier copy of the push did not bring."""
         entries = push.entries[max(0, self.taken - push.first) :]
         self.taken = max(self.taken, push.first + len(push.entries))
-        self.details = replace(push, entries=[])
+        self.details, self.unheard = replace(push, entries=[]), 0.0
         return entries
 
+
+class Rank(Pusher):
+    def __init__(self, push: Push, options: Options, earlier: "Rank | None") -> None:
+        super().__init__(push)
+        self.track = Track(options)
+        self.last_progress: float | None = None
+        self.last_entry: Entry | None = None
+        self._counted: set[str] = set()
+        if earlier:
+            for unit in UNITS:
+                self.track.tallies[unit].total = earlier.track.tallies[unit].total
+
+    def progress_in(self, entries: list[Entry]) -> list[Entry]:
+        """Those that show work done. A thread that logs at a standing step is only a heartbeat."""
+        found = []
+        for entry in entries:
+            last, self.last_entry = self.last_entry, entry
+            if last is None or entry.phase or _position(entry) != _position(last):
+                found.append(entry)
+        return found
+
     def add(self, entries: list[Entry]) -> tuple[dict[str, Series], int]:
-        """Returns the entries by tag, and how many points were over the tag cap."""
+        """Returns the entries by tag, and how many points the cap on tags cost."""
         builder = SeriesBuilder()
         for entry in entries:
             for tag, value in entry.values.items():
-                builder.add(tag, entry.step, entry.time, value)
+                builder.add(tag, entry.step or 0, entry.time, value)
         batch = {series.tag: series for series in builder.build()}
         dropped = sum(map(self.track.scalars.add, batch.values()))
-        self.track.advance([entry.time for entry in entries], [entry.step for entry in entries])
+        if steps := [(entry.time, entry.step) for entry in entries if entry.step is not None]:
+            self.track.advance(*zip(*steps, strict=True))
         for unit in UNITS:
             if marks := [
                 (each.time, count) for each in entries if (count := getattr(each, unit)) is not None
             ]:
                 self._counted.add(unit)
-                self.track.count(unit, [time for time, _ in marks], [count for _, count in marks])
+                self.track.count(unit, *zip(*marks, strict=True))
         self.track.follow_roles(batch, counted=tuple(self._counted))
         return batch, dropped
+
+
+def _position(entry: Entry) -> tuple[object, ...]:
+    return entry.step, entry.phase, entry.samples, entry.tokens

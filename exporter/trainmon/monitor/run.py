@@ -1,19 +1,20 @@
-"""One run: what its files and its pushing ranks say, and the state that follows."""
+"""One run: its files, its pushers and its consoles, and what they add up to."""
 
 from collections import deque
 from collections.abc import Iterator
+from typing import Literal
 
-from trainmon.detect.rhythm import Rhythm
-from trainmon.detect.sharing import shared_logdir, shared_name
-from trainmon.model.finding import Cleared
+from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.rhythm import PATIENT_FLOORS
+from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.host import Wanted
-from trainmon.model.logs import LogChunk
-from trainmon.model.push import Push
-from trainmon.model.run import OUTCOMES, Outcome, Plan, State
+from trainmon.model.run import Plan
+from trainmon.monitor.checks import Checks
+from trainmon.monitor.consoles import Consoles
 from trainmon.monitor.file_log import FileLog
-from trainmon.monitor.findings import Findings
+from trainmon.monitor.life import Life
 from trainmon.monitor.options import Options
-from trainmon.monitor.ranks import Rank
+from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.resources import Resources
 from trainmon.monitor.track import Track
 
@@ -24,26 +25,26 @@ FILE_FLOORS = 2.5
 class Run:
     def __init__(self, name: str, options: Options, watching_since: float) -> None:
         self.name = name
-        self.state: State = "running"
-        self.attempt = 1
+        self.options = options
         self.ready = False  # until its files have been read to their end, its last point is an old one
+        self.life = Life(watching_since)
+        self.checks = Checks(options.stall_after)
+        self.resources = Resources()
+        self.consoles = Consoles()
         self.files: FileLog | None = None
         self.ranks: dict[int, Rank] = {}
-        self.findings = Findings()
-        self.resources = Resources()
-        self.last_progress: float | None = None
-        self.ended: float | None = None
-        self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
-        self.silence = 0.0  # seconds for which we have been looking and have seen no progress
-        self._options = options
-        self._watching_since = watching_since
-        self._rhythm = Rhythm()
-        self._earlier_ranks: dict[int, Rank] = {}
-        self._retired_clients: deque[str] = deque(maxlen=4096)
+        self.launcher: Pusher | None = None
+        self.earlier_ranks: dict[int, Rank] = {}  # their counters go on
+        self.retired_clients: deque[str] = deque(maxlen=4096)
 
     @property
-    def over(self) -> bool:
-        return self.state in OUTCOMES
+    def pushers(self) -> list[Pusher]:
+        return [*self.ranks.values(), *([self.launcher] if self.launcher else [])]
+
+    @property
+    def told_by(self) -> Literal["pushes", "files", "console"]:
+        """What its progress is judged on: the best that there is."""
+        return "pushes" if self.ranks else "files" if self.files else "console"
 
     @property
     def lead(self) -> Track | None:
@@ -57,13 +58,17 @@ class Run:
         return self.lead.step if self.lead else None
 
     @property
+    def phase(self) -> str:
+        """While one rank saves, the others wait in no phase of their own."""
+        return next((rank.details.phase for rank in self.ranks.values() if rank.details.phase), "")
+
+    @property
     def plan(self) -> Plan:
         from_files = self.files.plan if self.files else Plan()
         if not self.ranks:
             return from_files
         pushed = self.ranks[min(self.ranks)].details
-        total = pushed.total_steps or from_files.total_steps
-        return Plan(total, config=from_files.config | pushed.config)
+        return Plan(pushed.total_steps or from_files.total_steps, config=from_files.config | pushed.config)
 
     @property
     def total_steps(self) -> int | None:
@@ -71,24 +76,27 @@ class Run:
 
     @property
     def deadline(self) -> float:
-        return self._rhythm.deadline(self._options.stall_after * (1 if self.ranks else FILE_FLOORS))
+        floors = PATIENT_FLOORS if self.phase else 1 if self.ranks else FILE_FLOORS
+        return self.life.rhythm(self.phase).deadline(
+            floors * self.options.stall_after, start_up=not self.phase
+        )
 
     @property
     def wanted(self) -> Wanted:
         directories = [self.files.directory] if self.files and self.files.directory else []
-        if not self.ranks:
-            writers = (self.files.writer,) if self.files and self.files.writer else ()
-            return Wanted(writers, tuple(directories))
-        pushers = [rank.details for rank in self.ranks.values()]
-        # A pushed path means something here only if the process that it comes from is here.
-        if local := next((each for each in pushers if each.process in self.resources.processes), None):
-            assert local.process
-            directories += local.log_dirs or [f"/proc/{local.process.pid}/cwd"]
-        return Wanted(tuple(each.process for each in pushers if each.process), tuple(directories))
+        processes = [pusher.details.process for pusher in self.pushers if pusher.details.process]
+        for pusher in self.pushers:
+            # A pushed path means something here only if the process that it comes from is here.
+            if (process := pusher.details.process) and process in self.resources.processes:
+                directories += pusher.details.log_dirs or [f"/proc/{process.pid}/cwd"]
+                break
+        if not self.pushers and self.files and self.files.writer:
+            processes.append(self.files.writer)
+        return Wanted(tuple(processes), tuple(directories), quiet=self.life.silence > self.deadline / 4)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
         """Each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""
-        plan, moving = self.plan, self.state == "running"
+        plan, moving = self.plan, self.life.state == "running"
         pushed: set[str] = set()
         pushed_tags: set[str] = set()
         for number, rank in sorted(self.ranks.items()):
@@ -101,107 +109,21 @@ class Run:
             values, scalars = self.files.values(plan, moving=moving), self.files.track.scalars.exported()
             yield None, _without(values, pushed), _without(scalars, pushed_tags)
 
-    def read(self, chunk: LogChunk, now: float) -> int:
-        """Take in a piece of a file. Returns how many points were dropped."""
-        self.files = self.files or FileLog(chunk.place, self._options)
-        shown = self.files.track.scalars.last("loss")
-        skew = chunk.written - (chunk.content.time or chunk.written)
-        reading = self.files.add(chunk, owner_gone=not shown or now - skew - shown.time > self.deadline)
-        if self.ranks:
-            if not (self.ended and reading.relaunched and chunk.written > self.ended + self.deadline):
-                return reading.dropped
-            self._retire_ranks()  # launched again, this time without the client
-        if reading.relaunched or (reading.steps and self.state in ("finished", "failed")):
-            self._relaunch(chunk.written)
-        if reading.rivals:
-            self.findings.apply(shared_logdir(*reading.rivals, self.step), chunk.written)
-        if reading.steps:
-            self._rhythm.add(reading.steps.times)
-        if reading.steps or (chunk.content.series and not self.over):
-            self._progress(chunk.written, now)
-        elif self.last_progress is None:
-            self.silence = max(0.0, now - chunk.written)
-        if reading.finished and self.state != "finished":
-            self._end("finished", chunk.our_time(chunk.content.time or chunk.written))
-        return reading.dropped
+    def relaunch(self, time: float) -> None:
+        self.life.relaunch(time)
+        self.checks.restart()
+        self.consoles.outlive(time)
+        self.resources.restart()
 
-    def take(self, push: Push, now: float) -> int:
-        """Take in a push. Returns how many points were dropped."""
-        if push.client in self._retired_clients:
-            if push.entries and push.end is None and not self.over:
-                self.findings.apply(shared_name(self.step), now)
-            return 0
-        rank = self._rank_of(push, now)
-        skew = now - push.sent
-        dropped = 0
-        if entries := rank.unseen(push):
-            _, dropped = rank.add(entries)
-            rank.last_progress = min(now, entries[-1].time + skew)
-            if rank.track is self.lead:
-                self._rhythm.add(entry.time for entry in entries)
-            if self.state not in ("finished", "failed"):
-                self._progress(rank.last_progress, now)
-        if push.end and rank.end is None:
-            rank.end = push.end
-            self._settle(now)
-        return dropped
-
-    def _rank_of(self, push: Push, now: float) -> Rank:
-        rank = self.ranks.get(push.rank)
-        if rank and rank.client == push.client:
-            return rank
-        started = push.started + now - push.sent
-        if rank or (self.ended is not None and (started > self.ended or not self.ranks)):
-            self._retire_ranks()
-            self._relaunch(now)
-        self.ranks[push.rank] = Rank(push, self._options, self._earlier_ranks.pop(push.rank, None))
-        self.ready, self.watched, self.silence = True, True, 0.0
-        return self.ranks[push.rank]
-
-    def _retire_ranks(self) -> None:
-        self._retired_clients.extend(rank.client for rank in self.ranks.values())
-        self._earlier_ranks |= self.ranks
+    def retire_ranks(self) -> None:
+        self.retired_clients.extend(rank.details.client for rank in self.ranks.values())
+        self.earlier_ranks |= self.ranks
         self.ranks = {}
-        self._rhythm = Rhythm()
 
-    def _settle(self, now: float) -> None:
-        """One failed rank fails the run. It has finished when they all have."""
-        outcomes = {rank.end.outcome if rank.end else None for rank in self.ranks.values()}
-        if self.state == "failed":
-            return
-        if "failed" in outcomes:
-            self._end("failed", now)
-        elif None not in outcomes and self.state != "finished":
-            self._end("ended" if "ended" in outcomes else "finished", now)
-
-    def wait(self, seconds: float, now: float) -> None:
-        """Count time in which progress would have been seen, and judge the silence."""
-        self.silence += seconds
-        if self.over or self.silence <= self.deadline:
-            return
-        total, step = self.total_steps, self.step
-        done = total is not None and step is not None and step >= total
-        self._end("finished" if done else "ended", now - self.silence + self.deadline)
-
-    def _progress(self, time: float, now: float) -> None:
-        if self.last_progress is not None and time < self.last_progress:
-            return
-        if self.watched and not self.ranks:
-            self._rhythm.allow(time, self.silence)  # how long this writer holds points back
-        self.last_progress, self.silence = time, max(0.0, now - time)
-        self.watched |= time >= self._watching_since
-        self.state, self.ended = "running", None
-        self.findings.apply(Cleared("stall"), now)
-
-    def _relaunch(self, time: float) -> None:
-        self.attempt += 1
-        self.state, self.ended = "running", None
-        self.findings.clear_all(time)
-        self._rhythm.skip()
-
-    def _end(self, outcome: Outcome, time: float) -> None:
-        self.state, self.ended = outcome, time
-        self.findings.clear_all(time)
+    def fail(self, diagnosis: Diagnosis, time: float) -> None:
+        before = self.life.earlier_failures.count(diagnosis.cause)
+        config = self.consoles.settings | self.plan.config
+        self.life.fail(diagnosis, failure_finding(diagnosis, self.step, config, before), time)
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

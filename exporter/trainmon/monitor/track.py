@@ -61,6 +61,14 @@ class Track:
             return None
         return round(epoch.step / epoch.value * plan.total_epochs)
 
+    def time_left(self, plan: Plan) -> float | None:
+        total, speed = self.total_steps(plan), self._long_speed.per_second
+        return (
+            (total - self.step) / speed
+            if total and speed and self.step is not None and self.step <= total
+            else None
+        )
+
     def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:
         """The canonical metrics that are known. Speeds are known only while the run is `moving`."""
         found = {role: self._logged(role) for role in AS_LOGGED}
@@ -72,8 +80,7 @@ class Track:
         if moving:
             for unit, pace in self._speeds.items():
                 found[f"{unit}_per_second"] = pace.per_second or self._logged(f"{unit}_per_second")
-            if total and self.step is not None and self.step <= total and self._long_speed.per_second:
-                found["eta_seconds"] = (total - self.step) / self._long_speed.per_second
+            found["eta_seconds"] = self.time_left(plan)
         return {name: value for name, value in found.items() if value is not None}
 
     def _logged(self, role: str) -> float | None:

@@ -33,7 +33,9 @@ def parse_push(body: bytes) -> Push:
     _require(push.process is None or 0 < push.process.pid < 2**31, "`process.pid` is out of range")
     _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")
     for entry in push.entries:
-        _require(abs(entry.step) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range")
+        _require(
+            abs(entry.step or 0) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range"
+        )
         counts = (entry.samples or 0, entry.tokens or 0)
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:

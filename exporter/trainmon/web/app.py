@@ -6,6 +6,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from trainmon.model.errors import PushError
+from trainmon.model.gpu_layout import GpuLayout
 from trainmon.monitor.monitor import Monitor
 from trainmon.sources.push import parse_push
 from trainmon.web.access import Access
@@ -36,7 +37,7 @@ async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.Strea
         raise web.HTTPBadRequest(text=f"Push refused: {error}\n") from None
 
 
-def create_app(monitor: Monitor, access: Access, hostname: str) -> web.Application:
+def create_app(monitor: Monitor, access: Access, hostname: str, gpu_layout: GpuLayout) -> web.Application:
     async def landing(_: web.Request) -> web.Response:
         return web.Response(text=LANDING_PAGE, content_type="text/html")
 
@@ -44,7 +45,8 @@ def create_app(monitor: Monitor, access: Access, hostname: str) -> web.Applicati
         return web.Response(text="OK")
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=render(scrape(monitor, hostname)), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+        body = render(scrape(monitor, hostname, gpu_layout))
+        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def push(request: web.Request) -> web.Response:
         monitor.take_push(parse_push(await request.read()), time.time())

@@ -27,14 +27,15 @@ def run_json(run: Run) -> dict[str, Any]:
     contenders = {role: run.lead.scalars.contenders(role) for role in ROLES} if run.lead else {}
     return {
         "name": run.name,
-        "state": run.state,
-        "attempt": run.attempt,
+        "state": run.life.state,
+        "attempt": run.life.attempt,
         "step": run.step,
-        "last_progress": run.last_progress,
+        "last_progress": run.life.last_progress,
         "metrics": {name: number(value) for name, value in metrics.items()},
         "roles": {role: tags[0] for role, tags in contenders.items() if len(tags) == 1},
         "ambiguous": {role: tags for role, tags in contenders.items() if len(tags) > 1},
-        "findings": [finding_json(episode) for episode in run.findings.episodes],
+        "cause": run.life.failure.cause if run.life.failure else None,
+        "findings": [finding_json(episode) for episode in run.life.findings.episodes],
     }
 
 
@@ -47,6 +48,7 @@ def finding_json(episode: Episode) -> dict[str, Any]:
         "time": episode.time,
         "active": episode.cleared is None,
         "message": finding.message.en,
+        "evidence": finding.evidence,
         "advice": [advice.en for advice in finding.advice],
         "zh": {"message": finding.message.zh, "advice": [advice.zh for advice in finding.advice]},
     }

@@ -21,7 +21,7 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
             canonical.extend(
                 Sample(metrics.DECLARED[f"training_{name}"], labels, value) for name, value in values.items()
             )
-            progress = run.ranks[rank].last_progress if rank is not None else run.last_progress
+            progress = run.ranks[rank].last_progress if rank is not None else run.life.last_progress
             if progress is not None and (rank is not None or not run.ranks):
                 canonical.append(Sample(metrics.LAST_PROGRESS, labels, progress))
             if len(others) >= max_series:
@@ -47,17 +47,19 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
 def _state_samples(run: Run) -> Iterator[Sample]:
     labels = {"run": run.name}
     for state in STATES:
-        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.state == state))
-    findings = run.findings
+        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.life.state == state))
+    findings = run.life.findings
     for kind in KINDS:
         # A live run has its zeros, so that `increase()` sees the first finding.
-        if findings.counts[kind] or not run.over:
+        if findings.counts[kind] or not run.life.over:
             yield Sample(metrics.FINDINGS, labels | {"kind": kind}, findings.counts[kind])
-            active = run.watched and kind in findings.active
+            active = run.life.watched and kind in findings.active
             yield Sample(metrics.FINDING_ACTIVE, labels | {"kind": kind}, int(active))
     # Rules fire on these, so a run that was over before we looked has none.
-    if run.watched:
+    if run.life.watched:
         for (kind, severity), time in findings.last_raised.items():
             yield Sample(metrics.LAST_FINDING, labels | {"kind": kind, "severity": severity}, time)
-        if run.ended is not None:
-            yield Sample(metrics.END_TIME, labels, run.ended)
+        if run.life.ended is not None:
+            yield Sample(metrics.END_TIME, labels, run.life.ended)
+    if run.life.failure and run.life.watched:
+        yield Sample(metrics.FAILURE, labels | {"cause": run.life.failure.cause}, 1)

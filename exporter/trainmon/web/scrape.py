@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 
 from trainmon.model import metrics
+from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.series import Sample
 from trainmon.monitor.health import SourceId
 from trainmon.monitor.monitor import Monitor
+from trainmon.web.gpu_health_samples import gpu_health_samples
 from trainmon.web.gpu_samples import gpu_samples
 from trainmon.web.host_samples import host_samples
 from trainmon.web.run_samples import run_samples
@@ -17,10 +19,10 @@ log = logging.getLogger(__name__)
 VERSION = version("trainmon")
 
 
-def scrape(monitor: Monitor, hostname: str) -> list[Sample]:
-    gpus = monitor.gpus
+def scrape(monitor: Monitor, hostname: str, gpu_layout: GpuLayout) -> list[Sample]:
     parts: list[Callable[[], Iterable[Sample]]] = [
-        lambda: gpu_samples(gpus, hostname) if gpus else (),
+        lambda: gpu_samples(monitor, gpu_layout),
+        lambda: gpu_health_samples(monitor, gpu_layout.devices),
         lambda: run_samples(monitor.exported_runs(time.time()), monitor.options.max_series),
         lambda: host_samples(monitor),
         monitor.groups.samples,

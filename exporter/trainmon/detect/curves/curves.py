@@ -64,8 +64,10 @@ class Curves:
             for change in self._add(role, step, value):
                 yield change, time
 
-    def add_other_rank(self, rank: int, losses: Series) -> Iterator[tuple[Change, float]]:
+    def add_other_loss(self, losses: Series, rank: int | None) -> Iterator[tuple[Change, float]]:
         """Ranks' losses differ only by their batches, but any of them can be the first to go NaN."""
+        if math.isfinite(sum(losses.values)):
+            return
         for step, time, loss in zip(losses.steps, losses.times, losses.values, strict=True):
             if not math.isfinite(loss):
                 yield from zip(self._non_finite.add(step, loss, rank), repeat(time), strict=False)

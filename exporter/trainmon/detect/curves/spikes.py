@@ -102,7 +102,7 @@ class Spikes:
             return (
                 rise > max(math.log(2), beyond_noise) and math.exp(last[-1]) > self._context.opening_loss / 2
             )
-        return rise > max(math.log(5), beyond_noise) and last[-1] > self._highest
+        return rise > max(math.log(5), beyond_noise) and last[-1] > self._highest + math.log(1.5)
 
     def _finding(self, burst: Burst) -> Finding:
         level, peak = math.exp(burst.level), math.exp(max(burst.losses))

@@ -3,31 +3,48 @@
 import contextlib
 import os
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import psutil
 
-from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space, TreeUsage, Wanted
+from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage, Wanted
 from trainmon.sources.host.disks import space_at
 from trainmon.sources.host.memory import cgroup_of, host_memory, within_cgroup
 from trainmon.sources.host.namespace import pid_space
 
 # Counting a process's pages holds a lock that the process needs to allocate, so the longer a count
 # takes, the rarer it is made.
-SHARE_OF_TIME = 0.003
+SECONDS_A_POLL = 0.009
+ACTIVITY_POLLS = 10
 LONGEST_PAUSE = 300.0
 START_TIME_SLACK = 2.0  # file names and /proc round times to the second
 GONE = ProcessState("gone", 0.0)
 
 
+class Work(NamedTuple):
+    read: int
+    written: int
+    cpu_seconds: float
+
+
 class ProcessSource:
-    def __init__(self, wanted: Callable[[], Mapping[str, Wanted]], *, own_container: bool = False) -> None:
+    def __init__(
+        self,
+        wanted: Callable[[], Mapping[str, Wanted]],
+        interval: float = 3.0,
+        *,
+        own_container: bool = False,
+    ) -> None:
         """In a container of our own, the memory limit and /dev/shm that we see are not the trainers'."""
         self._wanted = wanted
+        self._interval = interval
         self._own_container = own_container
         self._space = pid_space()
         self._found: dict[ProcessRef, psutil.Process | None] = {}
+        self._pids: dict[str, frozenset[int]] = {}  # by run, as last measured
+        self._work: dict[str, deque[tuple[float, Work]]] = {}
         self._measure_at = 0.0
 
     def poll(self) -> Iterator[HostReading]:
@@ -46,10 +63,25 @@ class ProcessSource:
             if (pids := [ref.pid for ref in each.processes if states.get(ref, GONE) != GONE])
         }
         trees = self._measure(alive, host) if alive and time.monotonic() >= self._measure_at else {}
+        activity = self._activity({run: roots for run, roots in alive.items() if wanted[run].quiet})
         if self._own_container:
-            yield HostReading(host, None, states, trees)
+            yield HostReading(host, None, states, trees, activity)
         else:
-            yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees)
+            yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees, activity)
+
+    def _activity(self, roots_by_run: Mapping[str, list[int]]) -> dict[str, Activity]:
+        self._work = {run: self._work.get(run) or deque(maxlen=ACTIVITY_POLLS) for run in roots_by_run}
+        found = {}
+        for run, marks in self._work.items():
+            if work := _work(self._pids.get(run, frozenset()).union(roots_by_run[run])):
+                marks.append((time.monotonic(), work))
+            if len(marks) > 1:
+                (start, first), (end, last) = marks[0], marks[-1]
+                moved = last.read + last.written - first.read - first.written
+                found[run] = Activity(
+                    moved / (end - start), (last.cpu_seconds - first.cpu_seconds) / (end - start)
+                )
+        return found
 
     def _find(self, ref: ProcessRef) -> psutil.Process | None:
         if ref.space and ref.space != self._space:
@@ -79,7 +111,10 @@ class ProcessSource:
                     pids.add(pid)
                     queue += children[pid]
             trees[run] = _usage(frozenset(pids), within_cgroup(host, cgroup_of(roots[0])).free)
-        self._measure_at = start + min(LONGEST_PAUSE, (time.monotonic() - start) / SHARE_OF_TIME)
+        self._pids = {run: tree.pids for run, tree in trees.items()}
+        self._measure_at = start + min(
+            LONGEST_PAUSE, (time.monotonic() - start) / SECONDS_A_POLL * self._interval
+        )
         return trees
 
 
@@ -93,22 +128,30 @@ def _state(process: psutil.Process) -> ProcessState:
         return GONE
 
 
-def _usage(pids: frozenset[int], available: int) -> TreeUsage:
-    memory = read = written = 0
-    cpu = 0.0
-    denied = False
+def _work(pids: frozenset[int]) -> Work | None:
+    total = Work(0, 0, 0.0)
     for pid in pids:
         try:
             process = psutil.Process(pid)
-            cpu += sum(process.cpu_times()[:4])  # with the children that it has waited for
-            io = process.io_counters()
-            # Characters and not blocks, which would miss network file systems.
-            read, written = read + io.read_chars, written + io.write_chars
-            memory += process.memory_full_info().pss
+            io, cpu = (
+                process.io_counters(),
+                sum(process.cpu_times()[:4]),
+            )  # with the children it has waited for
         except psutil.NoSuchProcess:
             continue
         except psutil.AccessDenied:
-            denied = True
-    if denied:
-        return TreeUsage(time.time(), pids, None, None, None, cpu, available)
-    return TreeUsage(time.time(), pids, memory, read, written, cpu, available)
+            return None
+        # Characters and not blocks, which would miss network file systems.
+        total = Work(total.read + io.read_chars, total.written + io.write_chars, total.cpu_seconds + cpu)
+    return total
+
+
+def _usage(pids: frozenset[int], available: int) -> TreeUsage:
+    work = _work(pids)
+    if work is None:
+        return TreeUsage(time.time(), pids, None, None, None, available)
+    memory = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            memory += psutil.Process(pid).memory_full_info().pss
+    return TreeUsage(time.time(), pids, memory, work.read, work.written, available)

@@ -1,5 +1,6 @@
 """One watched directory: what is new in it, run by run."""
 
+import contextlib
 import math
 import os
 import re
@@ -9,8 +10,19 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from trainmon.model.errors import SourceError
-from trainmon.model.logs import CaughtUp, Content, LogChunk, LogsGone, LogUpdate, Place, Unreadable
+from trainmon.model.logs import (
+    CaughtUp,
+    ConsoleText,
+    Content,
+    LogChunk,
+    LogsGone,
+    LogUpdate,
+    Place,
+    Unreadable,
+)
 from trainmon.model.run import run_name
+from trainmon.sources.logs.console import ConsoleTail
+from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
@@ -34,6 +46,7 @@ class LogDirectory:
         self._tree = Tree(str(self._root), excluded)
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, Place] = {}  # by folder
+        self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
         self._unreadable_files: dict[str, str] = {}
         self._reported: dict[str, str] = {}
@@ -61,15 +74,38 @@ class LogDirectory:
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
+        yield from self._read_consoles()
         yield from self._report_unreadable()
 
     def _jobs(self) -> list[list[str]]:
         """Files with news, the liveliest job first and each job's in the order they were begun."""
         jobs = defaultdict(list)
-        for file in self._pending:
+        for file in self._pending - self._pending_consoles():
             jobs[likely_home(PurePosixPath(file).parent)].append(file)
         ordered = [sorted(files, key=self._begun) for files in jobs.values()]
         return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
+
+    def _pending_consoles(self) -> set[str]:
+        return {file for file in self._pending if not is_log(PurePosixPath(file).name)}
+
+    def _read_consoles(self) -> Iterator[ConsoleText]:
+        """After the runs that they may belong to."""
+        for file in sorted(self._pending_consoles()):
+            if file not in self._consoles:
+                self._consoles[file] = ConsoleTail(self._root / file, str(self._home / file))
+            with self._noting_faults(file):
+                yield from self._consoles[file].read()
+            self._pending.discard(file)
+
+    @contextlib.contextmanager
+    def _noting_faults(self, file: str) -> Iterator[None]:
+        self._unreadable_files.pop(file, None)
+        try:
+            yield
+        except FileNotFoundError:
+            pass  # the next scan will tell
+        except OSError as error:
+            self._unreadable_files[file] = error.strerror or str(error)
 
     def _begun(self, file: str) -> tuple[float, float, str]:
         name = PurePosixPath(file).name
@@ -87,14 +123,9 @@ class LogDirectory:
             default=None,
         )
         for file in files:
-            self._unreadable_files.pop(file, None)
-            try:
+            with self._noting_faults(file):
                 if file not in states or file == newest_state:
                     yield from self._read_file(file)
-            except FileNotFoundError:
-                pass  # the next scan will tell
-            except OSError as error:
-                self._unreadable_files[file] = error.strerror or str(error)
         self._pending.difference_update(files)
         folders = {str(PurePosixPath(file).parent) for file in files}
         places = [self._places[folder] for folder in folders if folder in self._places]
@@ -142,6 +173,7 @@ class LogDirectory:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
+            self._consoles.pop(file, None)
             self._unreadable_files.pop(file, None)
             folder = str(PurePosixPath(file).parent)
             if not self._tree.logs_in(folder) and (place := self._places.pop(folder, None)):

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trainmon.sources.logs.console import is_console
 from trainmon.sources.logs.formats import is_log
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
@@ -71,7 +72,7 @@ class Tree:
 
     def logs_in(self, path: str) -> list[str]:
         folder = self._folders.get(path)
-        return [os.path.basename(file) for file in folder.files] if folder else []
+        return list(filter(is_log, map(os.path.basename, folder.files))) if folder else []
 
     def _visit(self, path: str, now: float) -> list[str]:
         """Returns the folders that are new."""
@@ -126,7 +127,9 @@ class Tree:
             for entry in entries:
                 if descend and self._leads_on(entry):
                     folders.add(prefix + entry.name)
-                elif is_log(entry.name) and os.path.isfile(entry.path):
+                elif (is_log(entry.name) or (descend and is_console(entry.name))) and os.path.isfile(
+                    entry.path
+                ):
                     files.add(prefix + entry.name)
         self._remove(folder.folders - folders, folder.files - files)
         new = sorted(folders - folder.folders)

@@ -1,0 +1,15 @@
+"""Lengths of time and sizes, as a person would say them."""
+
+from trainmon.model.finding import Text
+
+
+def duration(seconds: float) -> Text:
+    if seconds < 120:
+        return Text(f"{seconds:.0f} s", f"{seconds:.0f} 秒")
+    if seconds < 2 * 3600:
+        return Text(f"{seconds / 60:.0f} min", f"{seconds / 60:.0f} 分钟")
+    return Text(f"{seconds / 3600:.1f} h", f"{seconds / 3600:.1f} 小时")
+
+
+def size(count: float) -> str:
+    return f"{count / 2**20:.0f} MiB" if count < 2**30 else f"{count / 2**30:.1f} GiB"

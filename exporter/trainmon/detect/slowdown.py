@@ -1,0 +1,92 @@
+"""A run that takes longer over a step than it used to."""
+
+from collections import deque
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from trainmon.model.finding import Change, Cleared, Finding, Text, join
+
+BLOCK_GAPS = 5
+USUAL_BLOCKS = 5  # at least
+SLOW_BLOCKS = 4
+SLOW, RECOVERED = 1.3, 1.15
+NEW_NORMAL_BLOCKS = 720
+
+
+class Gap(NamedTuple):
+    seconds: float
+    steps: int
+
+
+class Slowdown:
+    def __init__(self, floor: float) -> None:
+        """A slowdown must last `floor` seconds."""
+        self.hint: Text | None = None  # what the GPUs' readings suggest at present
+        self._floor = floor
+        self._last: tuple[int, float] | None = None
+        self._block: list[Gap] = []
+        self._block_seconds = 0.0
+        self._usual: deque[float] = deque(maxlen=360)  # seconds a step
+        self._slow: list[float] = []
+        self._onset = (0, 0.0)
+        self._open = False
+        self._calm_blocks = 0
+
+    def skip(self) -> None:
+        """The time until the next step is not training."""
+        self._last = None
+
+    def add(self, step: int, time: float) -> Iterator[Change]:
+        last = self._last
+        if last and step == last[0]:
+            return
+        self._last = (step, time)
+        if last is None or step < last[0] or time <= last[1]:
+            return
+        if not (self._block or self._slow):
+            self._onset = last
+        self._block.append(Gap(time - last[1], step - last[0]))
+        self._block_seconds += time - last[1]
+        if len(self._block) >= BLOCK_GAPS and self._block_seconds >= self._floor / 12:
+            # Less its longest gap, which may hold an evaluation or a save.
+            longest = max(self._block)
+            pace = (self._block_seconds - longest.seconds) / (
+                sum(gap.steps for gap in self._block) - longest.steps
+            )
+            self._block, self._block_seconds = [], 0.0
+            yield from self._judge(pace, time)
+
+    def _judge(self, pace: float, time: float) -> Iterator[Change]:
+        usual = median(self._usual) if len(self._usual) >= USUAL_BLOCKS else None
+        if not usual or pace < usual * (RECOVERED if self._open else SLOW):
+            self._usual.append(pace)
+            self._calm_blocks += 1
+            if not self._open or self._calm_blocks >= SLOW_BLOCKS:
+                yield from self._close()
+            return
+        self._slow.append(pace)
+        self._calm_blocks = 0
+        if len(self._slow) >= NEW_NORMAL_BLOCKS:
+            self._usual.extend(self._slow)
+            yield from self._close()
+        elif not self._open and len(self._slow) >= SLOW_BLOCKS and time - self._onset[1] >= self._floor:
+            self._open = True
+            yield self._finding(usual, median(self._slow))
+
+    def _close(self) -> Iterator[Change]:
+        if self._open:
+            yield Cleared("slowdown")
+        self._slow, self._open = [], False
+
+    def _finding(self, usual: float, now: float) -> Finding:
+        step = self._onset[0]
+        message = Text(
+            f"Since step {step} a step takes {now:.3g} s, where it took {usual:.3g} s.",
+            f"自第 {step} 步起，每步耗时从 {usual:.3g} 秒增至 {now:.3g} 秒。",
+        )
+        advice = Text(
+            "Look for another job on the same GPUs, CPUs or storage, and for longer samples.",
+            "检查是否有其他任务争用 GPU、CPU 或存储，以及样本是否变长。",
+        )
+        return Finding("slowdown", "warning", step, join(message, self.hint), (advice,))
