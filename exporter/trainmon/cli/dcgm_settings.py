@@ -1,4 +1,4 @@
-"""dcgm-exporter's flags and variables, so that its command line starts trainmon. Our own names win."""
+"""dcgm-exporter's flags and variables, so that its command line starts trainmon. Our own names win a tie."""
 
 import functools
 from collections.abc import Callable
@@ -82,16 +82,23 @@ DCGM_OPTIONS = [
 # fmt: on
 
 
+STRONGEST_FIRST = (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT, ParameterSource.DEFAULT_MAP)
+
+
 def resolve_aliases(command: Callable[..., Any]) -> Any:
-    """Let `-a` and `-c` stand in for `--listen` and `--interval`, where those are given in no way."""
+    """Let `-a` and `-c` stand in for `--listen` and `--interval`."""
 
     @functools.wraps(command)
     def resolved(address: Address | None, collect_interval: int | None, **options: Any) -> Any:
-        source = click.get_current_context().get_parameter_source
-        if address and source("listen") is ParameterSource.DEFAULT:
+        if address and _outranks("address", "listen"):
             options["listen"] = address
-        if collect_interval and source("interval") is ParameterSource.DEFAULT:
+        if collect_interval and _outranks("collect_interval", "interval"):
             options["interval"] = collect_interval / 1000
         return command(**options)
 
     return resolved
+
+
+def _outranks(alias: str, own: str) -> bool:
+    source = click.get_current_context().get_parameter_source
+    return source(own) not in STRONGEST_FIRST[: STRONGEST_FIRST.index(source(alias)) + 1]

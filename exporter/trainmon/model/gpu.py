@@ -36,6 +36,14 @@ class GpuReading:
 
 ALWAYS_READ = frozenset(each.name for each in fields(GpuReading)) - {"values", "missing"}
 
+# The bits of `clock_event_reasons` that slow a busy GPU, under dcgm-exporter's names for them.
+THROTTLE_REASONS = {
+    "power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sw_thermal": 0x20,
+    "hw_thermal": 0x40,
+    "hw_power_brake": 0x80,
+}
 RECOVERY_ACTIONS = (
     "none",
     "reset",

@@ -1,10 +1,10 @@
-"""What dcgm-exporter does not say: which GPUs answer, their XIDs, and who holds their memory."""
+"""What dcgm-exporter does not say: which GPUs answer, what ails them, and who holds their memory."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from trainmon.model import metrics
-from trainmon.model.gpu import Gpu, Holder, recovery_name
+from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuSnapshot, Holder, recovery_name
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.series import Sample
 from trainmon.model.xids import xid_kind
@@ -21,9 +21,7 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
             continue
         yield Sample(metrics.GPU_UP, _labels(gpu), int(bool(fresh and gpu in fresh.readings)))
         if fresh:
-            action = (fresh.readings.get(gpu) or fresh.lost[gpu]).recovery_action
-            if action is not None:
-                yield Sample(metrics.GPU_RECOVERY, _labels(gpu) | {"action": recovery_name(action)}, action)
+            yield from _condition_samples(gpu, fresh)
             yield from _holder_samples(gpu, fresh.holders.get(gpu.uuid, ()), runs)
     for count, (gpu, code, time) in monitor.xids.counts.values():
         if devices.watches(gpu.index):
@@ -31,6 +29,16 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
             yield Sample(metrics.GPU_XIDS, labels, count)
             described = labels | {"severity": kind.severity, "meaning": kind.meaning, "advice": kind.action}
             yield Sample(metrics.GPU_LAST_XID, described, round(time, 3))
+
+
+def _condition_samples(gpu: Gpu, snapshot: GpuSnapshot) -> Iterator[Sample]:
+    reading = snapshot.readings.get(gpu)
+    action = (reading or snapshot.lost[gpu]).recovery_action
+    if action is not None:
+        yield Sample(metrics.GPU_RECOVERY, _labels(gpu) | {"action": recovery_name(action)}, action)
+    if reading and (bits := reading.clock_event_reasons) is not None:
+        for reason, bit in THROTTLE_REASONS.items():  # spelt out, since PromQL cannot test a bit
+            yield Sample(metrics.GPU_THROTTLED, _labels(gpu) | {"reason": reason}, int(bool(bits & bit)))
 
 
 def _holder_samples(gpu: Gpu, holders: tuple[Holder, ...], runs: dict[int, str]) -> Iterator[Sample]:

@@ -33,7 +33,6 @@ def _devices(
     snapshot: GpuSnapshot, fresh: bool, layout: GpuLayout
 ) -> Iterator[tuple[Gpu, MigInstance | None, Mapping[str, float]]]:
     """The chosen GPUs and instances. One that does not answer has no values, but keeps its last XID."""
-
     number = 0
     for gpu, reading in snapshot.readings.items():
         instances = snapshot.instances.get(gpu, {})

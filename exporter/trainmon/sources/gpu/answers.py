@@ -14,11 +14,12 @@ UNAVAILABLE = {
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH: "the driver or nvidia-ml-py is too old",
     pynvml.NVML_ERROR_INVALID_ARGUMENT: "the driver does not know it",
     pynvml.NVML_ERROR_NO_PERMISSION: "it needs privileges",
+    pynvml.NVML_ERROR_NOT_FOUND: "the card does not report it",
 }
 # These mean that the whole GPU is out of order, whatever else it still answers.
 FATAL = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus; reboot, and check its power and cooling",
-    pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset: stop its jobs and run nvidia-smi --gpu-reset",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset: stop its jobs and trainmon, and run nvidia-smi -r",
     28: "the driver no longer finds it; reboot",  # GPU_NOT_FOUND, which older bindings do not name
 }
 

@@ -37,6 +37,7 @@ class GpuSource:
         self._known: dict[str, Gpu] = {}  # every GPU that was ever open, by UUID
         self._lost: dict[Gpu, Loss] = {}
         self._outage: Outage | None = None
+        self._driver = ""  # its version is a label, so it outlasts an outage
         self._tried_at = 0.0
         self._pause = self._skipped = 0  # in polls
 
@@ -68,7 +69,8 @@ class GpuSource:
             if self.session is None:
                 pynvml.nvmlInit()
                 self.session = Session(time.monotonic(), ())
-            snapshot = GpuSnapshot(pynvml.nvmlSystemGetDriverVersion(), {})
+            self._driver = pynvml.nvmlSystemGetDriverVersion()
+            snapshot = GpuSnapshot(self._driver, {})
             faults = self._read_devices(snapshot)
             self.session = self.session._replace(gpus=tuple(each.gpu for each in self._devices.values()))
         except pynvml.NVMLError as error:
@@ -108,7 +110,7 @@ class GpuSource:
 
     def _nothing(self, outage: Outage, lost: dict[Gpu, Loss]) -> tuple[GpuSnapshot, Outage]:
         lost = lost or dict.fromkeys(self._known.values(), Loss(outage.reason))
-        return GpuSnapshot("", {}, lost=lost, expected=outage.expected or bool(lost)), outage
+        return GpuSnapshot(self._driver, {}, lost=lost, expected=outage.expected or bool(lost)), outage
 
     def _close(self) -> None:
         session, self.session = self.session, None
