@@ -7,7 +7,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up", "inspect", "backfill")
+COMMANDS = ("serve", "up", "inspect", "diagnose", "backfill")
 
 
 class LazyCommands(click.Group):

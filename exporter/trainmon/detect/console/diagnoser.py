@@ -1,24 +1,108 @@
 """Reads a console log in pieces and names the first real cause in it."""
 
-import re
+import copy
+from typing import Literal
 
+from trainmon.detect.console.causes import DECLARATIONS
+from trainmon.detect.console.lines import parse, plain
+from trainmon.detect.console.settings import printed_settings
+from trainmon.detect.console.signs import find_sign, is_alarming, may_hold_sign, squeeze
+from trainmon.detect.console.story import FINISHED, SAYS_FINISHED, Story
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
 from trainmon.model.secrets import mask
 
-EXCEPTION = re.compile(rb"^(?:\[rank(\d+)\]: )?([\w.]*(?:Error|Exception)\b.{0,400})", re.MULTILINE)
+BLOCK_BYTES = 2**16
+LINE_END_BYTES = 2048  # of a longer line, this much of its start and of its end is read
+EVIDENCE_CHARACTERS = 600
+REMEMBERED_BYTES = 2**19
+_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
+
+Interest = Literal["none", "progress", "always"]
 
 
 class Diagnoser:
+    """A log repeats a few lines with other numbers, so each such shape is examined once."""
+
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}  # those that the log itself prints
-        self._found = Diagnosis()
+        self._story = Story()
+        self._unfinished = b""
+        self._interests: dict[bytes, Interest] = {}
+        self._remembered = 0
 
     def feed(self, data: bytes) -> None:
-        if self._found.cause == "none" and (match := EXCEPTION.search(data)):
-            rank = int(match[1]) if match[1] else None
-            self._found = Diagnosis("python_exception", rank, mask(match[2].decode(errors="replace")))
+        for start in range(0, len(data), BLOCK_BYTES):
+            block = self._unfinished + data[start : start + BLOCK_BYTES].replace(b"\r", b"\n")
+            whole, _, unfinished = block.rpartition(b"\n")
+            self._unfinished = _shorten(unfinished)
+            self._read(whole)
 
     def result(self) -> Diagnosis:
         """The verdict on the log so far. More may be fed afterwards."""
-        return self._found
+        story = copy.copy(self._story)
+        story.read(parse(plain(self._unfinished)))
+        clue = story.verdict
+        if clue is None:
+            return Diagnosis()
+        rank = clue.rank if DECLARATIONS[clue.cause].has_rank else None
+        return Diagnosis(clue.cause, rank, _evidence(clue.text))
+
+    def _read(self, block: bytes) -> None:
+        story, interests = self._story, self._interests
+        shapes = block.translate(_SHAPE).split(b"\n")
+        wanted = self._wanted()
+        if "none" not in wanted and {None, *wanted}.isdisjoint(map(interests.get, shapes)):
+            return
+        for raw, shape in zip(block.split(b"\n"), shapes, strict=True):
+            interest = interests.get(shape) or self._examine(shape)
+            if interest in wanted:
+                text = plain(_shorten(raw))
+                if interest == "always":
+                    self.settings |= printed_settings(text)
+                story.read(parse(text))
+                wanted = self._wanted()
+
+    def _wanted(self) -> tuple[Interest, ...]:
+        if self._story.reads_every_line:
+            return ("always", "progress", "none")
+        return ("always", "progress") if self._story.awaits_progress else ("always",)
+
+    def _examine(self, shape: bytes) -> Interest:
+        if self._remembered > REMEMBERED_BYTES:
+            self._interests.clear()
+            self._remembered = 0
+        self._remembered += len(shape) + 64
+        interest = self._interests[shape] = _interest(plain(_shorten(shape)))
+        return interest
+
+
+def _interest(text: str) -> Interest:
+    squeezed = squeeze(text)
+    if printed_settings(text) or "local_rank" in text or 'File "' in text:
+        return "always"
+    if "train" in squeezed or "complete" in squeezed:
+        if FINISHED.search(text) or SAYS_FINISHED.search(text):
+            return "always"
+    line = parse(text)
+    if not line.is_progress:
+        return "always" if is_alarming(squeezed) else "none"
+    troubled = (
+        may_hold_sign(squeezed) or line.raises(False) or "Traceback" in text or line.loss_is_finite is False
+    )
+    return "always" if troubled else "progress"
+
+
+def _shorten(line: bytes) -> bytes:
+    return line if len(line) <= 2 * LINE_END_BYTES else line[:LINE_END_BYTES] + b" " + line[-LINE_END_BYTES:]
+
+
+def _evidence(text: str) -> str:
+    """Masked before it is cut, since half a secret is not recognised."""
+    text = " ".join(mask(text).split())
+    if len(text) <= EVIDENCE_CHARACTERS:
+        return text
+    start, end = text[:EVIDENCE_CHARACTERS], text[-EVIDENCE_CHARACTERS:]
+    if find_sign(squeeze(end), True) and not find_sign(squeeze(start), True):
+        return "…" + end
+    return start + "…"

@@ -1,0 +1,70 @@
+"""`trainmon diagnose`: the cause of the failure in a console log."""
+
+import json
+import textwrap
+from io import BufferedReader
+
+import click
+
+from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.model.finding import Text
+
+BLOCK_BYTES = 2**18
+HEALTHY = Text("No failure found in this log.", "日志中未发现故障。")
+EVIDENCE = Text("Evidence:", "依据：")
+ADVICE = Text("What to try:", "建议：")
+# Read as text, these would look like a healthy log.
+NOT_TEXT = {
+    b"\x1f\x8b": "is compressed: try `zcat LOG | trainmon diagnose -`",
+    b"\xff\xfe": "is UTF-16: try `iconv -f UTF-16 -t UTF-8 LOG | trainmon diagnose -`",
+}
+
+
+@click.command()
+@click.argument("log", type=click.File("rb"))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--language",
+    type=click.Choice(Text._fields, case_sensitive=False),
+    default="en",
+    envvar="TRAINMON_LANGUAGE",
+    show_envvar=True,
+    help="Language of the message and advice.",
+)
+def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
+    """Name the cause in a console log (- is standard input)."""
+
+    def say(text: Text) -> str:
+        return str(getattr(text, language))
+
+    diagnoser = _read(log)
+    diagnosis = diagnoser.result()
+    finding = failure_finding(diagnosis, None, diagnoser.settings, 0)
+    failed = diagnosis.cause != "none"
+    message = say(finding.message if failed else HEALTHY)
+    advice = [say(each) for each in finding.advice if failed]
+    if as_json:
+        report = {"cause": diagnosis.cause, "rank": diagnosis.rank, "evidence": diagnosis.evidence}
+        click.echo(json.dumps(report | {"message": message, "advice": advice}, ensure_ascii=False).encode())
+    elif failed:
+        click.echo(f"{click.style(diagnosis.cause, fg='red', bold=True)}: {message}")
+        click.echo(f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}")
+        for number, each in enumerate(advice, 1):
+            click.echo(f"  {number}. {each}")
+    else:
+        click.echo(message)
+
+
+def _read(log: BufferedReader) -> Diagnoser:
+    diagnoser = Diagnoser()
+    try:
+        block = log.read(BLOCK_BYTES)
+        if block[:2] in NOT_TEXT:
+            raise click.ClickException(f"the log {NOT_TEXT[block[:2]]}")
+        while block:
+            diagnoser.feed(block)
+            block = log.read(BLOCK_BYTES)
+    except OSError as error:
+        raise click.ClickException(f"cannot read the log: {error.strerror}") from error
+    return diagnoser

@@ -1,0 +1,57 @@
+"""Which of two errors in a log is the cause."""
+
+import re
+from typing import NamedTuple
+
+from trainmon.detect.console.causes import DECLARATIONS, SYMPTOMS
+from trainmon.detect.console.signs import Weight
+from trainmon.model.diagnosis import Cause
+
+# An exception that only carries another, which is printed below it.
+_WRAPPER = re.compile(r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|:$")
+_ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
+# What a scheduler or the kernel can say later about a signal.
+_REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
+
+
+class Clue(NamedTuple):
+    cause: Cause
+    weight: Weight
+    rank: int | None
+    text: str
+
+    @property
+    def is_firm(self) -> bool:
+        return self.weight in ("says", "raised")
+
+    @property
+    def is_unnamed(self) -> bool:
+        """An exception of no known kind."""
+        return self.cause == "python_exception" and self.weight == "raised"
+
+
+def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
+    """The first clue stands, unless it is a consequence or a vaguer form of the later one.
+
+    `same_error` says that the new clue is in the old one's message, or in an exception chained to it.
+    """
+    if new.weight in ("stops", "exits"):
+        return False
+    if old.weight == "exits":
+        return True
+    if old.weight in ("kills", "stops"):
+        return new.is_firm and new.cause in _REASONS_FOR_SIGNALS
+    if old.weight == "echoes":
+        return new.weight != "echoes" and new.cause not in SYMPTOMS
+    if old.is_unnamed and new.rank in (None, old.rank):
+        if _WRAPPER.search(old.text) and (same_error or new.cause not in SYMPTOMS):
+            return True
+        if same_error and new.cause not in (*SYMPTOMS, "python_exception", "preempted"):
+            return True
+    return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
+
+
+def warning_explains(warning: Clue, failure: Clue) -> bool:
+    if warning.cause == "driver_mismatch":
+        return failure.is_unnamed and bool(_ABOUT_GPUS.search(failure.text))
+    return failure.weight == "exits"

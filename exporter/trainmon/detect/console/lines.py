@@ -1,0 +1,130 @@
+"""What one line of a console log is, under its colours and prefixes."""
+
+import math
+import re
+from typing import NamedTuple
+
+COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_PREFIXES = re.compile(
+    r"""(?:[\s|│>:-]{1,200}
+    | \[[^\[\]]{0,120}\] | <std(?:out|err)> | std(?:out|err)\ [FP]\b
+    | \([\w.<>-]{1,80}\ pid=[^()]{1,100}\) | \((?:pid=[^()]{1,60}|raylet[^()]{0,40})\)
+    | \d{2,4}[-/]\d\d[-/]\d{2,4}T? | \d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?
+    | (?:[A-Z][a-z]{2}\ )?[A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d(?:\ \d{4})?
+    | [IWE]\d{4}\ [\d:.]+\ +\d+\ \S{1,120}\] | (?:INFO|ERROR|CRITICAL|WARNING)\b
+    | [a-z0-9.-]{0,60}\d(?::(?=\s|$)|\ +\|) | [a-z][\w-]{0,60}\ +\|(?=\s)
+    ){1,40}""",
+    re.VERBOSE,
+)
+_BAR = re.compile(r"\d%\||\d ?(?:it/s|s/it|m?s/step)|━━|\[=*>\.*\]")
+_BAR_PLACE = re.compile(r"([^|]{0,200})%\|[^|]{0,300}\| *(\d+)")
+_BAR_END = re.compile(r"(?:[\d?] ?[A-Za-z]{1,10}/s|\ds/[a-z]{1,10})(?:,[^\[\]]{0,300})?\]")
+_RANKS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?i)\[rank[ :=]?(\d{1,6})\]",
+        r"(?i)\brank(?:id)?[ :=]{0,2}(\d{1,6})\b",
+        r"\[(?:\d+,)?(\d{1,6})\]<std",
+        r"\[default(\d{1,3})\]",
+        r"local_rank: (\d{1,3})",
+        r"\b[Pp]rocess (\d{1,3}) terminated",
+        r"^ *(\d{1,5}): ",
+    )
+]
+_NAME = r"(?:\w{1,40}\.){0,9}(?:[A-Z_]\w{0,60})?(?:Error|Exception)"
+_EXCEPTION = re.compile(
+    rf"(?!Error\b){_NAME}(?:\([\w.]+\)| \(see above for traceback\))?(?::(?!\s*[\d.e%-]+$)|$)|what\(\):"
+)
+_LAST_OF_TRACEBACK = re.compile(
+    rf"^(?:(?:\w+\.)+(?:[A-Z][a-z]\w+|error|timeout|gaierror)|StopIteration|{_NAME})(?::|$)|(?<![\w.'\"]){_NAME}: \S"
+)
+_WARNING = re.compile(
+    r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
+)
+CARRIES_ON = re.compile(
+    r"(?i)\b(?:retrying|will retry|trying again|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
+    r"|ignoring|continuing|recover(?:ing|ed)|(?:reducing|halving|decreasing) (?:the )?(?:\w+[ _-])?batch"
+    r"|(?:if|when) you (?:see|get|encounter|run|hit)|in case of|to avoid (?:cuda|oom|out))"
+)
+_LOSS = re.compile(
+    r"(?i)(?<![a-z])([a-z_/]{0,30}loss(?:[_/][a-z_]{1,20})?)['\"]?\s{0,9}[:=]?\s{0,9}['\"\[]?(?:tensor\()?"
+    r"(-?(?:nan|inf)\b|-?\d+\.\d+(?:e[-+]?\d+)?)"
+)
+_NOT_TRAINING_LOSS = re.compile(r"(?i)best|min|scale|val|test|prev|last")
+_COLUMN_NAN = re.compile(r"\d+/\d+ +[\d.]+G +(?:[\d.]+ +)*nan\b")
+_NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
+_COUNT = re.compile(
+    r"(?i)(?<![a-z])(?:step|iter|iteration|epoch|batch|update|episode)s?[\s:=\[('\"#]{0,12}\d"
+)
+_NOT_TRAINING = re.compile(
+    r"(?i)(?<![a-z])(?:load|download|upload|fetch|map:|sav|writing|resum|srun|slurm|wandb:|swanlab:|frame #|file \")|B/s"
+)
+
+
+class Line(NamedTuple):
+    text: str  # all of it
+    body: str  # without launchers' and loggers' prefixes, or a progress bar that it interrupted
+
+    @property
+    def rank(self) -> int | None:
+        return next((int(match[1]) for each in _RANKS if (match := each.search(self.text))), None)
+
+    def raises(self, in_traceback: bool) -> bool:
+        """Whether it is the line of a traceback that names the exception."""
+        return bool(_EXCEPTION.match(self.body) or (in_traceback and _LAST_OF_TRACEBACK.search(self.body)))
+
+    def warns(self, raises: bool) -> bool:
+        """Whether its writer expects to carry on. What an exception's own message says does not count."""
+        if raises:
+            return bool(_WARNING.search(self.text.removesuffix(self.body)))
+        return bool(_WARNING.search(self.text) or CARRIES_ON.search(self.text))
+
+    @property
+    def is_bar(self) -> bool:
+        return bool(_BAR.search(self.text))
+
+    @property
+    def step(self) -> str:
+        """What tells a line of progress from the next, but not from the same bar drawn again."""
+        bar = _BAR_PLACE.match(_without_prefixes(self.text))
+        return bar[1] + bar[2] if bar and not self.body.startswith("{") else self.body
+
+    @property
+    def is_progress(self) -> bool:
+        text = self.text
+        if _LOSS.search(text):
+            return "wandb:" not in text and not self.body.startswith("loss_dict")
+        counts = self.is_bar or (_COUNT.search(self.body) and re.search(r"\d[./]\d", self.body))
+        return bool(counts) and not _NOT_TRAINING.search(text)
+
+    @property
+    def loss_is_finite(self) -> bool | None:
+        """None if it gives no training loss."""
+        if _COLUMN_NAN.search(self.text):
+            return False
+        losses = [
+            float(match[2])
+            for match in _LOSS.finditer(self.text)
+            if not _NOT_TRAINING_LOSS.search(
+                self.text[max(0, match.start() - 5) : match.start(2)].split(",")[-1]
+            )
+        ]
+        if not losses:
+            return None
+        hidden = losses[0] == 0 and _NAN_NORM.search(self.text)  # Hugging Face prints NaN as 0
+        return all(map(math.isfinite, losses)) and not hidden
+
+
+def plain(raw: bytes) -> str:
+    return _CONTROL.sub("", COLOUR.sub("", raw.decode(errors="replace"))).rstrip()
+
+
+def parse(text: str) -> Line:
+    start = max((match.end() for match in _BAR_END.finditer(text)), default=0) if "]" in text else 0
+    return Line(text, _without_prefixes(text[start:]).rstrip(" │"))
+
+
+def _without_prefixes(text: str) -> str:
+    prefixes = _PREFIXES.match(text)
+    return text[prefixes.end() :] if prefixes else text
