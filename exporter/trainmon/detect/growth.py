@@ -12,6 +12,7 @@ from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity, Tex
 PERIODS = (1 / 12, 1 / 2, 3)  # in stall floors: by default 10 s, 1 min and 6 min
 KEPT, LEAST_KEPT = 48, 24
 LEAST_GROWTH = 64 * 2**20
+LEAST_JITTERS = 4
 LEAST_SHARE_PER_QUARTER = 0.15  # a cache that has filled, or one checkpoint, is not steady growth
 HORIZON = 24 * 3600.0  # for a run whose own time left is unknown
 URGENT_SECONDS, URGENT_SHARE = 1800.0, 0.1
@@ -92,6 +93,9 @@ def _trend(samples: list[Sample]) -> tuple[float, int | None] | None:
     quarters = [samples[start : start + count] for start in range(len(samples) % 4, len(samples), count)]
     levels = [median(each.used for each in quarter) for quarter in quarters]
     growth = levels[-1] - levels[0]
-    if growth < LEAST_GROWTH or any(b - a < LEAST_SHARE_PER_QUARTER * growth for a, b in pairwise(levels)):
+    jitter = median(abs(b.used - a.used) for a, b in pairwise(samples))
+    if growth < max(LEAST_GROWTH, LEAST_JITTERS * jitter) or any(
+        b - a < LEAST_SHARE_PER_QUARTER * growth for a, b in pairwise(levels)
+    ):
         return None
     return growth / (quarters[-1][count // 2].time - quarters[0][count // 2].time), samples[0].step

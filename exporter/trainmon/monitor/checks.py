@@ -34,7 +34,7 @@ class Checks:
             self._loss_tag = scalars.tag_of("loss")
         self.curves.note_tags(batch)
         tags = {role: scalars.tag_of(role) for role in FOLLOWED}
-        yield from self.curves.add({role: batch[tag] for role, tag in tags.items() if tag in batch})
+        yield from self.curves.add({role: batch[tag] for role, tag in tags.items() if tag and tag in batch})
         if self._loss_tag is None:
             yield from self.other_losses(scalars, batch)
 

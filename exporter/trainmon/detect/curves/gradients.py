@@ -119,6 +119,7 @@ class Gradients:
     def _finding(self, kind: Kind, tag: str, gauge: Gauge, size: float) -> Finding:
         en, zh = (f"The gradient in {tag}", f"{tag} 的梯度") if tag else ("The gradient norm", "梯度范数")
         usual = f"{gauge.usual:.3g}" if gauge.usual else ""
+        advice: tuple[Text, ...]
         if kind == "gradient_vanishing":
             verbs, advice = ("fallen to", "降至"), VANISHING_ADVICE
         else:

@@ -1,0 +1,95 @@
+"""A monitor in this process, with made-up pushers and a clock that the test moves."""
+
+from unittest import mock
+
+from trainmon.model.gpu import GpuReading
+from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space
+from trainmon.model.push import Entry, Push
+from trainmon.monitor import usage
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.options import Options
+from trainmon.web.run_json import run_json
+
+START = 1_800_000_000.0
+
+
+class Job:
+    """`details[rank]` holds further fields of that rank's pushes."""
+
+    def __init__(self, ranks=1, total=None, name="job", monitor=None, **options):
+        self.now = START
+        self.monitor = monitor or Monitor(Options(**options), START)
+        self.name, self.total, self.step, self.attempt = name, total, 0, 0
+        self.details = [{"gpus": [f"GPU-{rank}"], "process": ProcessRef(100 + rank)} for rank in range(ranks)]
+        self.silent = set()  # ranks that send not even heartbeats
+        self.gpus = {}  # by rank: the fields of its GPU's reading
+        self.launch()
+
+    def launch(self):
+        self.attempt += 1
+        self._started, self._sent = self.now, [0] * len(self.details)
+        self.push()
+
+    def push(self, entries=(), ranks=None, **fields):
+        for rank in range(len(self.details)) if ranks is None else ranks:
+            if rank not in self.silent:
+                client = f"{self.attempt}.{rank}"
+                push = Push(
+                    *(
+                        self.name,
+                        client,
+                        self._started,
+                        self.now,
+                        rank,
+                        self._sent[rank],
+                        list(entries),
+                        self.total,
+                    ),
+                    **self.details[rank] | fields,
+                )
+                self._sent[rank] += len(entries)
+                self.monitor.take_push(push, self.now)
+
+    def train(self, steps, seconds=1, ranks=None, **values):
+        for _ in range(steps):
+            self.wait(seconds)
+            self.step += 1
+            self.push([Entry(self.step, self.now, values or {"loss": 5 / self.step**0.3})], ranks)
+
+    def phase(self, name):
+        for details in self.details:
+            details["phase"] = name
+        self.push([Entry(self.step, self.now, phase=name)])
+
+    def wait(self, seconds):
+        while seconds > 0:
+            tick = min(seconds, 3)
+            seconds -= tick
+            self.now += tick
+            self.push()
+            if self.gpus:
+                readings = {f"GPU-{rank}": GpuReading(**fields) for rank, fields in self.gpus.items()}
+                usage.take_gpu_readings(self.run, readings, self.now)
+            self.monitor.tick(tick, self.now)
+
+    def host(self, *statuses, **fields):
+        processes = {ProcessRef(100 + rank): ProcessState(status, 0) for rank, status in enumerate(statuses)}
+        with mock.patch("time.time", lambda: self.now):
+            self.monitor.take_host(HostReading(Space(1, 1), None, processes, **fields))
+
+    @property
+    def run(self):
+        return self.monitor.runs[self.name]
+
+    @property
+    def state(self):
+        return self.run.life.state
+
+    @property
+    def findings(self):
+        return run_json(self.run)["findings"]
+
+    def finding(self, kind):
+        (finding,) = self.findings
+        assert finding["kind"] == kind
+        return finding
