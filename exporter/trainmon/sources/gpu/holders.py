@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import pynvml
-
 from trainmon.model.gpu import Holder
-from trainmon.sources.gpu.answers import optional
+from trainmon.sources.gpu.answers import nvml, optional
 
 HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+# By their versioned names: on an old driver the plain ones raise something that is no NVMLError.
+_compute_processes = nvml("nvmlDeviceGetComputeRunningProcesses_v3")
+_graphics_processes = nvml("nvmlDeviceGetGraphicsRunningProcesses_v3")
 
 
 def sees_host_pids() -> bool:
@@ -24,10 +25,10 @@ def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] |
     """Of one GPU, or of all its MIG devices. None if the driver does not say."""
     held: dict[tuple[int, int], int | None] = {}  # a process can be in both lists
     for handle in handles:
-        compute = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        compute = optional(_compute_processes, handle)
         if compute is None:
             return None
-        for process in [*(optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()), *compute]:
+        for process in [*(optional(_graphics_processes, handle) or ()), *compute]:
             held[process.pid, process.gpuInstanceId] = process.usedGpuMemory
     return tuple(
         Holder(pid, _name(pid), size) if own_pids else Holder(None, None, size)
