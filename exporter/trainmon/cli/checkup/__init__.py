@@ -1,0 +1,1 @@
+"""The checks of `trainmon doctor`. They change nothing."""
