@@ -4,7 +4,7 @@ BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
 
-.PHONY: run test lint bench
+.PHONY: run test test-gpu lint bench
 
 # make run ARGS="--logdir ~/runs"
 run: .venv/installed
@@ -15,6 +15,10 @@ run: .venv/installed
 test: .venv/installed-dev
 	@.ci/programs test
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -ra $(ARGS)
+
+# Needs an idle NVIDIA GPU, and takes about ten minutes.
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -s tests/on_gpu $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 """`trainmon doctor`: checks the set-up, and gives the fix for what is wrong."""
 
+import logging
 import os
 import textwrap
 import threading
@@ -64,6 +65,7 @@ def doctor(
 
     Give it the options that you give `up` or `serve`. It exits with 1 if it finds a problem.
     """
+    logging.disable()  # the report says it all
     settings = Settings(**options)
     prometheus = Address("127.0.0.1", prometheus_port)
     ports = [
