@@ -328,7 +328,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
             terminate called (after|without) | child process with pid \d+ terminated with code | died with <signals
             launch info…(pod failed|exit code -?[1-9]) | workers? \(pid\(s\)[\d,]+\) exited unexpectedly
             workers exit unexpectedly | actor died unexpectedly | a worker died or was killed | brokenprocesspool
-            pin memory thread exited | blocking queue is killed | subprocesses has abruptly died | 已放弃
+            pin memory thread exited | blocking queue is killed | subprocesses has abruptly died
+            signalexception | 已放弃
         """,
     ),
     "none": Declaration(

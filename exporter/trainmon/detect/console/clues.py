@@ -8,7 +8,10 @@ from trainmon.detect.console.signs import Weight
 from trainmon.model.diagnosis import Cause
 
 # An exception that only carries another, which is printed below it.
-_WRAPPER = re.compile(r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|:$")
+_WRAPPER = re.compile(
+    r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|:$"
+    r"|ACL stream synchronize|Inner error is reported|NPU error"
+)
 _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
 # What a scheduler or the kernel can say later about a signal.
 _REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
@@ -41,13 +44,17 @@ def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
         return True
     if old.weight in ("kills", "stops"):
         return new.is_firm and new.cause in _REASONS_FOR_SIGNALS
+    same_process = None in (new.rank, old.rank) or new.rank == old.rank
     if old.weight == "echoes":
-        return new.weight != "echoes" and new.cause not in SYMPTOMS
-    if old.is_unnamed and new.rank in (None, old.rank):
-        if _WRAPPER.search(old.text) and (same_error or new.cause not in SYMPTOMS):
-            return True
-        if same_error and new.cause not in (*SYMPTOMS, "python_exception", "preempted"):
-            return True
+        return new.weight != "echoes" and (new.cause not in SYMPTOMS or (same_error and same_process))
+    if (
+        same_process
+        and _WRAPPER.search(old.text)
+        and (old.is_unnamed or (new.is_firm and not new.is_unnamed))
+    ):
+        return new.cause not in (*SYMPTOMS, "preempted") or (same_error and new.rank in (None, old.rank))
+    if same_process and same_error and old.is_unnamed:
+        return new.cause not in (*SYMPTOMS, "python_exception", "preempted")
     return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
 
 

@@ -7,7 +7,7 @@ from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.lines import parse, plain
 from trainmon.detect.console.settings import printed_settings
 from trainmon.detect.console.signs import find_sign, is_alarming, may_hold_sign, squeeze
-from trainmon.detect.console.story import FINISHED, SAYS_FINISHED, Story
+from trainmon.detect.console.story import Story, marks_a_turn
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
 from trainmon.model.secrets import mask
@@ -78,18 +78,12 @@ class Diagnoser:
 
 
 def _interest(text: str) -> Interest:
-    squeezed = squeeze(text)
-    if printed_settings(text) or "local_rank" in text or 'File "' in text:
+    line, squeezed = parse(text), squeeze(text)
+    if printed_settings(text) or marks_a_turn(line):
         return "always"
-    if "train" in squeezed or "complete" in squeezed:
-        if FINISHED.search(text) or SAYS_FINISHED.search(text):
-            return "always"
-    line = parse(text)
     if not line.is_progress:
         return "always" if is_alarming(squeezed) else "none"
-    troubled = (
-        may_hold_sign(squeezed) or line.raises(False) or "Traceback" in text or line.loss_is_finite is False
-    )
+    troubled = may_hold_sign(squeezed) or line.raises(False) or line.loss_is_finite is False
     return "always" if troubled else "progress"
 
 

@@ -4,7 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
-COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
+NARROWEST = 50  # of the lines that a terminal or a logger wraps
+
+_COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
 _PREFIXES = re.compile(
     r"""(?:[\s|│>:-]{1,200}
@@ -17,6 +19,7 @@ _PREFIXES = re.compile(
     ){1,40}""",
     re.VERBOSE,
 )
+_HEADER = re.compile(r"\b[EF]\d{3,4} \d\d:\d\d|slurmstepd|srun: |NCCL (?:WARN|INFO)")
 _BAR = re.compile(r"\d%\||\d ?(?:it/s|s/it|m?s/step)|━━|\[=*>\.*\]")
 _BAR_PLACE = re.compile(r"([^|]{0,200})%\|[^|]{0,300}\| *(\d+)")
 _BAR_END = re.compile(r"(?:[\d?] ?[A-Za-z]{1,10}/s|\ds/[a-z]{1,10})(?:,[^\[\]]{0,300})?\]")
@@ -43,7 +46,7 @@ _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
 )
 CARRIES_ON = re.compile(
-    r"(?i)\b(?:retrying|will retry|trying again|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
+    r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
     r"|ignoring|continuing|recover(?:ing|ed)|(?:reducing|halving|decreasing) (?:the )?(?:\w+[ _-])?batch"
     r"|(?:if|when) you (?:see|get|encounter|run|hit)|in case of|to avoid (?:cuda|oom|out))"
 )
@@ -70,6 +73,18 @@ class Line(NamedTuple):
     def rank(self) -> int | None:
         return next((int(match[1]) for each in _RANKS if (match := each.search(self.text))), None)
 
+    @property
+    def is_indented(self) -> bool:
+        return self.text.rstrip(" │").removesuffix(self.body).endswith(("  ", "\t"))
+
+    @property
+    def looks_cut(self) -> bool:
+        return len(self.text) >= NARROWEST and not self.body.endswith(tuple(".!?'\")"))
+
+    def interrupts(self, rank: int | None) -> bool:
+        """Whether it cannot belong to a message that this rank began."""
+        return bool(_HEADER.search(self.text)) or (rank is not None and self.rank not in (None, rank))
+
     def raises(self, in_traceback: bool) -> bool:
         """Whether it is the line of a traceback that names the exception."""
         return bool(_EXCEPTION.match(self.body) or (in_traceback and _LAST_OF_TRACEBACK.search(self.body)))
@@ -88,7 +103,7 @@ class Line(NamedTuple):
     def step(self) -> str:
         """What tells a line of progress from the next, but not from the same bar drawn again."""
         bar = _BAR_PLACE.match(_without_prefixes(self.text))
-        return bar[1] + bar[2] if bar and not self.body.startswith("{") else self.body
+        return bar[1] + bar[2] if bar and not self.body.startswith("{") else self.body or self.text
 
     @property
     def is_progress(self) -> bool:
@@ -117,7 +132,7 @@ class Line(NamedTuple):
 
 
 def plain(raw: bytes) -> str:
-    return _CONTROL.sub("", COLOUR.sub("", raw.decode(errors="replace"))).rstrip()
+    return _CONTROL.sub("", _COLOUR.sub("", raw.decode(errors="replace"))).rstrip()
 
 
 def parse(text: str) -> Line:

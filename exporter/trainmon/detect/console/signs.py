@@ -72,13 +72,11 @@ def _possible(shape: str) -> tuple[Sign, ...]:
     return tuple(sign for sign in SIGNS if sign.literal in shape)
 
 
-def find_sign(squeezed: str, in_exception: bool, ending_after: int = 0) -> Sign | None:
+def find_sign(squeezed: str, in_exception: bool) -> Sign | None:
     """The most telling sign in the text."""
     for sign in _possible(squeezed.translate(_ZEROS)):
-        if in_exception or sign.weight != "raised":
-            for match in re.finditer(sign.pattern, squeezed):
-                if match.start() < ending_after < match.end() or not ending_after:
-                    return sign
+        if (in_exception or sign.weight != "raised") and re.search(sign.pattern, squeezed):
+            return sign
     return None
 
 

@@ -1,31 +1,49 @@
 """Follows a log line by line, and keeps the error that best explains its end."""
 
 import re
+from typing import NamedTuple
 
-from trainmon.detect.console.causes import DECLARATIONS, SYMPTOMS
+from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.clues import Clue, replaces, warning_explains
 from trainmon.detect.console.lines import CARRIES_ON, Line
-from trainmon.detect.console.signs import find_sign, is_alarming, squeeze
+from trainmon.detect.console.signs import Sign, find_sign, is_alarming, squeeze
+from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
 
 MESSAGE_LINES = 12  # how far one error's message can run on
-TRACEBACK_LINES = 500
-STRAGGLING_STEPS = 5  # what other ranks can still print after one has died
-WRAP_CHARACTERS = 200
+MESSAGE_CHARACTERS = 240
+STRAGGLING_STEPS = 5  # what a job can still print once it is doomed
 
-_TRACEBACK = re.compile(r"Traceback \(most recent call last\)|^File \"[^\"]+\", line \d")
-_CHAIN = re.compile(r"During handling of the above exception|was the direct cause of the following")
-# Python prints the traceback that follows one of these, and carries on.
-_SURVIVABLE = re.compile(
-    r"Exception ignored|--- Logging error|Error in atexit|Exception in thread|in _run_finalizers|resource_tracker\.py"
-)
 # Said by a framework, unlike a job script's "Training finished", which follows a crash too.
-FINISHED = re.compile(
-    r"train_samples_per_second|Trainer\.fit` stopped|exits successfully|Training completed\. Do not|after training is done"
-    r"|epochs completed in"
+_FINISHED = re.compile(
+    r"^\{'train_runtime|train_samples_per_second|Trainer\.fit` stopped|exits successfully|Training completed\. Do not"
+    r"|after training is done|epochs completed in"
 )
-SAYS_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
+_SAYS_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
+_RESUMES = re.compile(r"(?i)resum(?:ing|ed)|restor(?:ing|ed)|continuing training")
 _INTERRUPTED = re.compile(r"^KeyboardInterrupt|got signal: 2\b")
 _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
+
+
+def marks_a_turn(line: Line) -> bool:
+    """Whether the line, though no error, can change the story."""
+    turns = (_FINISHED, _SAYS_FINISHED, _RESUMES, _GLOBAL_RANK)
+    return is_structure(line) or any(each.search(line.body) for each in turns)
+
+
+class Message(NamedTuple):
+    """An error or a warning, which may go on over the next lines."""
+
+    lines_left: int = 0
+    end: str = ""  # its last words so far
+    rank: int | None = None
+    raises: bool = False
+    warns: bool = False
+    is_failure: bool = False
+    is_cut: bool = False  # whether its last line looks wrapped
+
+    def then(self, line: Line) -> "Message":
+        end = f"{self.end} {line.body}"[-MESSAGE_CHARACTERS:]
+        return self._replace(lines_left=self.lines_left - 1, end=end, is_cut=line.looks_cut)
 
 
 class Story:
@@ -39,18 +57,13 @@ class Story:
         self._nan_steps = 0
         self._steps = 0  # lines of progress since the failure
         self._last_step = ""
-        self._finished = False
-        self._traceback_lines = 0  # left to wait for the exception of an open traceback
-        self._traceback_rank: int | None = None
-        self._survivable = False
-        self._chained = False
-        self._message_lines = 0  # left of the message being read
-        self._message = ""  # its end so far
-        self._message_raises = self._message_warns = self._message_is_failure = False
+        self._finished = self._resumed = False
+        self._traceback = Traceback()
+        self._message = Message()
 
     @property
     def reads_every_line(self) -> bool:
-        return bool(self._message_lines or self._traceback_lines)
+        return bool(self._message.lines_left or self._traceback.lines_left)
 
     @property
     def awaits_progress(self) -> bool:
@@ -66,93 +79,73 @@ class Story:
     def read(self, line: Line) -> None:
         if not line.body and not line.is_bar:
             return
-        continues, in_traceback = self._message_lines > 0, self._traceback_lines > 0
-        self._message_lines -= continues
-        self._traceback_lines -= in_traceback
+        message = self._message
+        if message.end and (not message.lines_left or line.interrupts(message.rank)):
+            message = self._message = Message()
+        if self._traceback.lines_left:
+            self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
         if _INTERRUPTED.search(line.body):  # by its own user, who needs no telling
-            self._finished, self._traceback_lines = True, 0
-        elif self._reads_traceback(line) or self._reads_error(line, continues, in_traceback):
-            return
-        elif FINISHED.search(line.text) or SAYS_FINISHED.search(line.text):
-            self._finish(line)
-        elif line.is_progress and not (in_traceback and line.text[:1].isspace() and not line.is_bar):
-            self._progress(line)
-        else:
-            self._read_aside(line, continues)
+            self._finished, self._traceback = True, Traceback()
+        elif is_structure(line):
+            retrying = (
+                message.warns and message.lines_left == MESSAGE_LINES and CARRIES_ON.search(message.end)
+            )
+            self._traceback, self._message = self._traceback.then(line, bool(retrying)), Message()
+        elif not self._reads_error(line):
+            if _FINISHED.search(line.body) or _SAYS_FINISHED.search(line.body):
+                self._finish(line)
+            elif line.is_progress:
+                self._progress(line)
+            else:
+                self._read_aside(line)
 
-    def _reads_traceback(self, line: Line) -> bool:
-        if _SURVIVABLE.search(line.text):
-            self._survivable, self._traceback_lines = True, TRACEBACK_LINES
-        elif _CHAIN.search(line.body):
-            self._chained, self._survivable = True, self._message_warns
-            self._traceback_lines = TRACEBACK_LINES
-        elif _TRACEBACK.search(line.body):
-            if not self._traceback_lines:
-                self._survivable = self._message_lines > 0 and bool(CARRIES_ON.search(self._message))
-                self._survivable &= self._message_warns
-            self._traceback_lines = TRACEBACK_LINES
-        else:
-            return False
-        self._message_lines = 0
-        return True
-
-    def _reads_error(self, line: Line, continues: bool, in_traceback: bool) -> bool:
-        raises, text = line.raises(in_traceback), squeeze(line.body)
-        if (
-            in_traceback
-            and not raises
-            and re.search(r"\w\(|^raise |^f?[\"']| = ", line.body)
-            and "  " in line.text
-        ):
-            return False  # source code
-        in_message = continues and self._message_raises and not raises
-        sign = find_sign(text, raises or in_message)
-        wrapped = None
-        if continues and not raises and not (sign and sign.weight == "says"):
-            before = squeeze(self._message)
-            wrapped = find_sign(before + text, in_message, ending_after=len(before))
-        sign = wrapped or sign
-        if sign and sign.weight == "raised" and not raises and (line.is_progress or line.warns(False)):
-            return False
+    def _reads_error(self, line: Line) -> bool:
+        traceback = self._traceback
+        raises = line.raises(traceback.lines_left > 0)
+        if traceback.lines_left and not raises and is_source(line):
+            return True
+        message = Message() if raises else self._message
+        sign, spans = _sign(line, raises, message)
         if not sign and not raises:
             return False
+        # The rest of a wrapped line, as against the next line of a message or a new one.
+        wrapped = spans or bool(sign and message.is_cut and not line.warns(False) and sign.weight == "says")
+        if not sign:
+            clue = Clue("python_exception", "raised", line.rank, line.body)
+        else:
+            clue = Clue(
+                sign.cause, sign.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
+            )
+        if clue.rank is None:
+            clue = clue._replace(rank=traceback.rank if raises else message.rank if spans else None)
 
-        rank = line.rank
-        if rank is None and (raises or wrapped):
-            rank = self._traceback_rank
-        shown = f"{self._message} {line.body}" if wrapped else line.body
-        clue = (
-            Clue(sign.cause, sign.weight, rank, shown)
-            if sign
-            else Clue("python_exception", "raised", rank, shown)
-        )
-        warns = line.warns(raises) and clue.weight not in ("kills", "stops", "exits")
-        warns |= (raises and in_traceback and self._survivable) or (
-            self._message_warns and bool(wrapped or in_message)
-        )
-        same_error = (in_message and self._message_is_failure) or (raises and self._chained)
+        warns = line.warns(raises) or (raises and traceback.lines_left > 0 and traceback.survivable)
+        warns |= message.warns and (spans or message.raises or (wrapped and clue.cause == "cuda_oom"))
+        warns &= raises or clue.weight not in ("kills", "stops", "exits")
+        same_error = traceback.chained if raises else message.is_failure and (message.raises or spans)
+        failure = self._failure
         if warns:
             self._warning = self._warning if clue.is_unnamed else clue
-        elif wrapped and self._message_is_failure and self._failure and self._failure.is_unnamed:
-            self._failure = clue._replace(rank=self._failure.rank)
+        elif failure and message.is_failure and wrapped and _completes(clue, failure, spans):
+            self._failure = clue._replace(rank=failure.rank)
         else:
+            self._extend_evidence(line)
             self._weigh(clue, same_error)
         if raises:
-            self._traceback_lines, self._chained, self._survivable = 0, False, False
-        self._begin_message(line, raises or in_message, warns)
-        self._message_is_failure = self._failure is not None and (self._failure.text == shown or same_error)
+            self._traceback = traceback._replace(lines_left=0, announced=False, chained=False)
+        is_failure = same_error or (self._failure is not None and self._failure.text == clue.text)
+        raises |= message.raises
+        self._message = Message(
+            MESSAGE_LINES + 1, message.end if wrapped else "", clue.rank, raises, warns, is_failure
+        )
+        self._message = self._message.then(line)
         return True
 
-    def _begin_message(self, line: Line, raises: bool, warns: bool) -> None:
-        self._message, self._message_lines = line.body[-WRAP_CHARACTERS:], MESSAGE_LINES
-        self._message_raises, self._message_warns, self._message_is_failure = raises, warns, False
-
     def _weigh(self, clue: Clue, same_error: bool) -> None:
-        old = self._failure
+        old, outlived, warning = self._failure, self._outlived, self._warning
         if old is None:
             if self._finished and not clue.is_firm and clue.weight != "kills":
                 return  # the noise of shutting down
-            outlived, warning = self._outlived, self._warning
             if outlived and (
                 clue.weight == "exits" or (clue.cause in SYMPTOMS and outlived.rank is not None)
             ):
@@ -161,80 +154,103 @@ class Story:
                 clue = warning
             self._failure, self._outlived = clue, None
         elif replaces(clue, old, same_error):
-            self._failure = (
-                clue._replace(rank=old.rank) if clue.rank is None and _same_death(clue, old) else clue
-            )
+            witnessed = old.cause in SYMPTOMS and not same_error  # its rank only waited for the culprit
+            self._failure = clue if clue.rank is not None or witnessed else clue._replace(rank=old.rank)
         elif old.rank is None and clue.cause == old.cause and (old.cause != "python_exception" or same_error):
             self._failure = old._replace(rank=clue.rank)
-        self._steps, self._last_step = 0, ""
+        self._steps, self._last_step, self._resumed = 0, "", False
+
+    def _extend_evidence(self, line: Line) -> None:
+        """Advice needs the figures at the end of a wrapped out-of-memory message."""
+        failure, message = self._failure, self._message
+        if failure and failure.cause == "cuda_oom" and message.is_failure and not line.raises(False):
+            goes_on = message.is_cut and not re.search(
+                r"unallocated|in total|environment-variables", failure.text
+            )
+            if len(failure.text) < 1000 and (goes_on or re.search(r"iB\b|unallocated", line.body)):
+                self._failure = failure._replace(text=f"{failure.text} {line.body}")
 
     def _progress(self, line: Line) -> None:
-        self._message_lines = 0
+        self._message = Message()
         finite = line.loss_is_finite
         if finite:
             self._nan, self._nan_steps = None, 0
         elif finite is not None and not re.search(r"\b0%\|", line.text):
-            self._nan = self._nan or Clue("nan_loss", "says", None, line.body or line.text.strip())
+            self._nan = self._nan or Clue("nan_loss", "says", None, line.body or line.text)
             self._nan_steps += 1
-        step = line.step
-        if step == self._last_step:
+        if (step := line.step) == self._last_step:
             return  # a bar drawn again, or the same step from another rank
         self._steps, self._last_step = self._steps + 1, step
-        failure = self._failure
-        # A dying process draws its bar once more, and the other ranks finish their step.
-        doubtful = line.is_bar or (failure and (failure.rank is not None or not failure.is_firm))
-        in_grace = failure and failure.cause == "preempted" and self._steps <= STRAGGLING_STEPS
-        if (self._steps > 1 or not doubtful) and not in_grace:
+        if self._steps > self._stragglers(line):
             self._outlive()
-            self._traceback_rank = None
-            self._warning, self._traceback_lines, self._survivable, self._chained = None, 0, False, False
+            self._traceback = Traceback()
             self._finished &= line.is_bar
         if self._steps > STRAGGLING_STEPS:
             self._outlived = None
 
+    def _stragglers(self, line: Line) -> int:
+        """How many lines of progress do not yet show that the job lives."""
+        failure = self._failure
+        if failure and failure.cause == "preempted" and not self._resumed:
+            return STRAGGLING_STEPS
+        # A dying process draws its bar once more or flushes a line, and the other ranks finish their step.
+        has_peers = failure is not None and (failure.rank is not None or not failure.is_firm)
+        return int(line.is_bar or self._traceback.from_the_top or has_peers)
+
     def _outlive(self) -> None:
-        self._failure, self._outlived = None, self._failure or self._outlived
+        self._failure, self._outlived, self._warning = None, self._failure or self._outlived, None
 
     def _finish(self, line: Line) -> None:
         failure = self._failure
-        if failure and failure.cause == "preempted":
+        if failure and failure.cause == "preempted" and not self._resumed:
             return  # it was told to stop, and did so in good order
         if (
-            FINISHED.search(line.text)
+            _FINISHED.search(line.body)
             or not failure
-            or (failure.weight == "echoes" and not self._message_raises)
+            or (failure.weight == "echoes" and not self._message.raises)
         ):
-            self._finished = not failure or "exits successfully" not in line.text
+            self._finished = not failure or "exits successfully" not in line.body
             self._outlive()
-            self._warning, self._message_lines = None, 0
+            self._message = Message()
 
-    def _read_aside(self, line: Line, continues: bool) -> None:
+    def _read_aside(self, line: Line) -> None:
         """A line that is neither an error nor progress can still add to the error before it."""
-        failure = self._failure
-        if "terminated with the following" in line.text:
-            self._traceback_rank = line.rank
-        if failure and failure.weight == "kills" and (ranks := _GLOBAL_RANK.search(line.body)):
-            if failure.rank == int(ranks[2]) and "local_rank" in failure.text:
+        failure, message = self._failure, self._message
+        self._resumed |= bool(_RESUMES.search(line.body))
+        if failure and "local_rank" in failure.text and (ranks := _GLOBAL_RANK.search(line.body)):
+            if failure.rank == int(ranks[2]) and failure.weight == "kills":
                 self._failure = failure._replace(rank=int(ranks[1]))
-        elif failure and continues and self._message_is_failure:
+        elif failure and message.is_failure:
             if (
                 failure.rank is None
-                and self._message_lines >= MESSAGE_LINES - 2
+                and message.lines_left >= MESSAGE_LINES - 1
                 and CARRIES_ON.search(line.body)
             ):
                 self._outlive()
-            elif failure.cause == "cuda_oom" and re.search(r"iB\b|unallocated", line.body):
-                self._failure = failure._replace(text=f"{failure.text} {line.body}")
-        if (
-            not self._traceback_lines
-            and not (continues and self._message_raises)
-            and is_alarming(squeeze(line.body))
-        ):
-            self._begin_message(line, False, line.warns(False))
-        elif continues:
-            self._message = f"{self._message} {line.body}"[-WRAP_CHARACTERS:]
+            else:
+                self._extend_evidence(line)
+        warns = line.warns(False)
+        goes_on = message.raises or (message.is_cut and not warns)
+        if not goes_on and not self._traceback.lines_left and is_alarming(squeeze(line.body)):
+            self._message = Message(MESSAGE_LINES + 1, rank=line.rank, warns=warns).then(line)
+        elif message.lines_left:
+            self._message = message.then(line)
 
 
-def _same_death(new: Clue, old: Clue) -> bool:
-    """Whether the new clue tells more of the same process, and not of another that it waited for."""
-    return old.cause not in SYMPTOMS and DECLARATIONS[new.cause].has_rank
+def _sign(line: Line, raises: bool, message: Message) -> tuple[Sign | None, bool]:
+    """The line's most telling sign, and whether that begins in the message before it."""
+    text, before = squeeze(line.body), squeeze(message.end)
+    own = find_sign(text, raises or message.raises)
+    joined = find_sign(before + text, message.raises) if before else own
+    spans = joined not in (None, own) and joined != find_sign(before, message.raises)
+    sign = joined if spans else own
+    if sign and sign.weight == "raised" and not raises and (line.is_progress or line.warns(False)):
+        return None, False
+    return sign, spans
+
+
+def _completes(clue: Clue, failure: Clue, spans: bool) -> bool:
+    """Whether the rest of a wrapped line shows its start to have been misread."""
+    if failure.cause == "python_exception":
+        return clue.weight != "exits" and (spans or clue.cause != "preempted")
+    return spans and clue.weight == "says" and clue.cause != failure.cause

@@ -1,0 +1,50 @@
+"""Where a log stands in a Python traceback."""
+
+import re
+from typing import NamedTuple
+
+from trainmon.detect.console.lines import Line
+
+MOST_LINES = 500
+
+_HEADING = re.compile(r"Traceback \(most recent call last\)")
+_FRAME = re.compile(r"^File \"[^\"]+\", line \d")
+_CHAIN = re.compile(r"During handling of the above exception|was the direct cause of the following")
+_SPAWNED = re.compile(r"Process \d+ terminated with the following")
+# Python prints such a traceback and carries on.
+_EXCUSE = re.compile(
+    r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
+)
+_HOUSEKEEPING = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
+_SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = ")
+
+
+def is_structure(line: Line) -> bool:
+    return any(each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _EXCUSE))
+
+
+def is_source(line: Line) -> bool:
+    return line.is_indented and bool(_SOURCE.search(line.body))
+
+
+class Traceback(NamedTuple):
+    lines_left: int = 0  # to wait for its exception
+    rank: int | None = None
+    announced: bool = False  # by the line before its heading, which then decides whether it is survivable
+    survivable: bool = False
+    chained: bool = False
+    from_the_top: bool = False  # of the script, as an uncaught exception's is
+
+    def then(self, line: Line, after_a_retry: bool) -> "Traceback":
+        """After a line of structure."""
+        if _EXCUSE.search(line.body):
+            return Traceback(MOST_LINES, announced=True, survivable=True)
+        if _SPAWNED.search(line.body):
+            return Traceback(MOST_LINES, line.rank, announced=True)
+        if _CHAIN.search(line.body):
+            return self._replace(lines_left=MOST_LINES, announced=True, chained=True)
+        if _HEADING.search(line.body) and not self.announced:
+            return Traceback(MOST_LINES, survivable=after_a_retry)
+        top = self.from_the_top or "in <module>" in line.body
+        survivable = (self.survivable and not top) or bool(_HOUSEKEEPING.search(line.body))
+        return self._replace(lines_left=MOST_LINES, announced=False, survivable=survivable, from_the_top=top)
