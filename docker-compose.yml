@@ -39,6 +39,14 @@ services:
       TRAINMON_TAGS:
       TRAINMON_MAX_TAGS:
       TRAINMON_MAX_SERIES:
+      TRAINMON_DCGM_NAMES:
+      TRAINMON_DEVICES:
+      TRAINMON_NO_HOSTNAME:
+      TRAINMON_USE_OLD_NAMESPACE:
+      TRAINMON_REPLACE_BLANKS_IN_MODEL_NAME:
+      # These name a path inside the container, so mount it below.
+      TRAINMON_COLLECTORS:
+      TRAINMON_HPC_JOB_MAPPING_DIR:
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_PORT:-9400}:9400"]
     volumes:
       - exporter-data:/data

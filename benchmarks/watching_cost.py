@@ -3,6 +3,7 @@
 python benchmarks/watching_cost.py [files] [pushes]
 """
 
+import contextlib
 import os
 import random
 import sys
@@ -26,16 +27,16 @@ SCRAPE_SECONDS = 5  # as in the bundle's prometheus.yml
 MOST_CORES, MOST_MIB = 0.01, 80
 
 
-def files(scratch, _url):
+def files(scratch, _url, _cleanup):
     logs = [EventFile(scratch / "logs" / f"run{n}", time.time(), os.getpid()) for n in range(RUNS)]
     return lambda run, step, values: logs[run].log(step, time.time(), values)
 
 
-def pushes(_scratch, url):
+def pushes(_scratch, url, cleanup):
     os.environ["TRAINMON_URL"] = url
     runs = []
     for number in range(RUNS):
-        runs.append(trainmon.init(run=f"run{number}", total_steps=10_000))
+        runs.append(cleanup.enter_context(trainmon.init(run=f"run{number}", total_steps=10_000)))
         time.sleep(1 / RUNS)  # real trainers do not push in step with each other
     return lambda run, step, values: runs[run].log(values, step=step, samples=32)
 
@@ -47,8 +48,9 @@ def measure(route, scratch):
     (scratch / "logs").mkdir()
     exporter = Exporter(scratch, "--interval", "3", "--logdir", scratch / "logs", env=gpus.env)
     process, noise = psutil.Process(exporter.process.pid), random.Random(0).random
-    try:
-        log = route(scratch, exporter.url)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(exporter.stop)
+        log = route(scratch, exporter.url, cleanup)
         for step in range(WARM_UP + MEASURED):
             if step == WARM_UP:
                 start, used = time.monotonic(), sum(process.cpu_times()[:2])
@@ -62,8 +64,6 @@ def measure(route, scratch):
         resident = process.memory_info().rss / 2**20
         assert sum(each.value for each in exporter.samples("training_run_state", state="running")) == RUNS
         assert sum(each.value for each in exporter.samples("trainmon_gpu_up")) == GPUS
-    finally:
-        exporter.stop()
     series = sum(not line.startswith("#") for line in scrape.splitlines())
     print(
         f"{GPUS} GPUs, {RUNS} runs by {route.__name__}: {share:.2%} of a core, {resident:.0f} MiB, {series} series"

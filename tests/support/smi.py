@@ -100,6 +100,8 @@ def exported(exporter):
 
 
 def agrees(name, ours, *theirs):
+    if ours is None and name in PROFILED:
+        return not any(theirs)  # on a card with no GPM, dmon may print 0
     if ours is None or None in theirs:
         return ours in theirs
     slack = QUERIED[name][1] if name in QUERIED else PROFILED[name][1] * PROFILED[name][2]
