@@ -108,6 +108,7 @@ def test_every_cause_is_declared_and_has_a_case():
 def test_every_phrase_compiles_and_can_be_looked_for_quickly():
     for sign in SIGNS:
         assert not re.search(sign.pattern, ""), sign
+        assert sign.pattern == sign.pattern.lower(), sign
         assert sign.weight == "raised" or len(sign.literal) >= 3, sign
 
 

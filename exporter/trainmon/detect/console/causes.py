@@ -31,7 +31,8 @@ def _death(number: int, name: str) -> str:
     """How launchers and shells report a death by this signal."""
     return rf"""
         exitcode:? -{number}(?!\d) | return code =? -{number}(?!\d) | exit code:? (-{number}|{128 + number})(?!\d)
-        exit status (-{number}|{128 + number})(?!\d) | exited with code (-{number}|{128 + number})(?!\d)
+        exit status (-{number}|{128 + number}|{256 - number})(?!\d)
+        exited with exit code {128 + number}(?!\d) | exited with code (-{number}|{128 + number})(?!\d)
         exited on signal {number}(?!\d) | died with <signals.{name} | terminated with signal {name}
         terminated by signal {number}(?!\d) | killed by signal:? {number}(?!\d)
     """
@@ -111,6 +112,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         + r"""
             killed by signal: killed | ^killed$ | line \d+: \d+ killed | ^\+?\d* killed (python|nohup|torchrun)
             task \d[\d,-]*: killed | 已杀死 | signal 9 \(sigkill\) received | workers are \{sigkill
+            worker unexpectedly exits with a connection error
         """,
     ),
     "disk_full": Declaration(
@@ -149,7 +151,6 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "driver_mismatch": Declaration(
         Text("The GPU driver, CUDA and the framework do not fit together", "显卡驱动、CUDA 与框架不匹配"),
         restart_cures=False,
-        explains=SYMPTOMS,
         says=r"""
             driver on your system is too old | driver version is insufficient | driver/library version mismatch
             no kernel image is available | unsupported display driver | forward compatibility was attempted
@@ -167,13 +168,13 @@ DECLARATIONS: dict[Cause, Declaration] = {
             symbol…version lib(cu|nv) | invalid device function | no cuda-capable device | no cuda capable device
             cuda driver initialization failed | unable to initialize backend 'cuda | cuda setup failed
             dnn library initialization failed | no supported gpu backend found | cuda unknown error
+            cudagetdevicecount failed | cudaerrorinitializationerror | cudaerrorinsufficientdriver
             unsupported gpu architecture | unsupported \.version | unexpected error from cudagetdevicecount
         """,
     ),
     "nan_loss": Declaration(
         Text("The loss became NaN or infinite", "损失变为 NaN 或无穷大"),
         restart_cures=False,
-        explains=SYMPTOMS,
         says=r"""
             loss scale already at minimum | minimum loss scale reached | invalid loss, terminating training
             loss (is|became|becomes?|was) (nan|inf(?!o)|non-?finite|not finite) | model diverged with loss
@@ -199,13 +200,12 @@ DECLARATIONS: dict[Cause, Declaration] = {
             mismatched (allreduce|allgather|broadcast|data types|collective) | disagreement between rank
             forward order differs across ranks | has been marked as ready twice | training graph has changed
             op.preamble.length <= op.nbytes | message truncated: received | ei0005: | collective mismatch
-            cannot apply desired operation due to shape mismatches
+            cannot apply desired operation due to shape mismatches | rank \d+ has different values for
         """,
     ),
     "checkpoint_corrupt": Declaration(
         Text("A checkpoint is damaged or incomplete", "检查点文件损坏或不完整"),
         restart_cures=False,
-        explains=SYMPTOMS,
         says=r"""
             pytorchstreamreader failed | error while deserializing header | the file might be corrupted
         """,
@@ -222,10 +222,10 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "missing_file": Declaration(
         Text("A file or directory is missing", "找不到文件或目录"),
         restart_cures=False,
-        explains=SYMPTOMS,
         says=r"""
-            can't open file…errno 2 | (bash|sh|python[\d.]*): [^:]+: no such file or directory | execve\(\):…no such file
+            can't open file…errno 2 | execve\(\):…no such file
         """,
+        exits=r"(bash|sh|slurm_script):( line \d+:)? [^:]{1,200}: no such file or directory",
         raised=r"""
             filenotfounderror | no such file or directory | does not appear to have a file named | no file named
             is not a local folder | can't find a valid checkpoint | no valid checkpoint found
@@ -246,11 +246,12 @@ DECLARATIONS: dict[Cause, Declaration] = {
             preempted by | (job|pod|instance|node|vm|worker) (was|has been|is being) preempted
             pod (was|has been|is being) evicted
             spot (instance )?(interruption|termination) notice (received|detected) | imminent node shutdown
+            termination is imminent
             received (a )?preemption (notice|signal) | active longer than specified deadline
         """,
         stops=_death(15, "sigterm")
         + r"""
-            (job|step) [\d._]+ on \S{1,60} cancelled at | received (15|1|signals.sig(term|hup)) death signal
+            (job|step) [\d._]+ on .{1,60} cancelled at | received (15|1|signals.sig(term|hup)) death signal
             got signal: (15|1)(?!\d) | (received|caught) (signal:? )?sigterm | (received|caught) signal:? 15(?!\d)
             sigterm (signal )?received
             ^terminated$ | line \d+: \d+ (terminated|hangup) | task \d[\d,-]*: terminated | sigtermexception
@@ -271,9 +272,9 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
         raised=r"""
             address already in use | eaddrinuse | connect\(\) timed out | diststoreerror | unable to find (an )?address for
-            (master_addr|master_port|world_size)…not set | nccluniqueid | (tcpstore|c10d store)…(timeout|timed out)
+            (master_addr|master_port|world_size)…not set | nccluniqueid…timeout | (tcpstore|c10d store)…(timeout|timed out)
             runtimeerror: socket timeout | failed to connect to (the )?(coordinat|master|gcs) | horovodrun was unable to
-            only one usage of each socket address | distnetworkerror…(connect|timed out|timeout)
+            only one usage of each socket address | distnetworkerror…(to connect|timed out|timeout)
         """,
         echoes=r"rendezvousconnectionerror | connection to the c10d store has failed",
     ),
@@ -308,14 +309,14 @@ DECLARATIONS: dict[Cause, Declaration] = {
             nccl error(?!s|handl) | nccl warn…connect | gloo…(connection (closed|reset|refused)|read error|broken pipe)
             connection closed by (remote )?peer | horovod has been shut down | horovodinternalerror
             hccl (function )?error | call hccl api failed | jax distributed service detected fatal | nccl operation…failed
-            distnetworkerror | stopped sending heartbeats | lost communication with a remote daemon
+            distnetworkerror | retrieving nccluniqueid | stopped sending heartbeats | lost communication with a remote daemon
         """,
     ),
     "python_exception": Declaration(
         Text("The program raised an error", "程序抛出异常"),
         restart_cures=False,
         says=r"""
-            \.py: error: | : no module named | f\d{4} [\d:.]+…check failed | : command not found$
+            \.py: error: | : no module named | f\d{4} [\d:.]+…check failed
         """,
         kills=_death(11, "sigsegv")
         + r"""
@@ -329,7 +330,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
             launch info…(pod failed|exit code -?[1-9]) | workers? \(pid\(s\)[\d,]+\) exited unexpectedly
             workers exit unexpectedly | actor died unexpectedly | a worker died or was killed | brokenprocesspool
             pin memory thread exited | blocking queue is killed | subprocesses has abruptly died
-            signalexception | 已放弃
+            signalexception | actor…temporarily unavailable | exited unexpectedly with exit code
+            : command not found$ | 已放弃
         """,
     ),
     "none": Declaration(

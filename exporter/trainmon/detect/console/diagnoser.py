@@ -17,6 +17,40 @@ LINE_END_BYTES = 2048  # of a longer line, this much of its start and of its end
 EVIDENCE_CHARACTERS = 600
 REMEMBERED_BYTES = 2**19
 _SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
+# Every line of progress, setting and turn of the story holds one of these, or an alarming word.
+_TELLING = (
+    *(
+        "loss",
+        "step",
+        "iter",
+        "epoch",
+        "batch",
+        "update",
+        "episode",
+        "acc",
+        "reward",
+        "rew_",
+        "ppl",
+        "损失",
+        "准确率",
+    ),
+    *(
+        "%|",
+        "it/s",
+        "s/it",
+        "━━",
+        "[=",
+        "[>",
+        "nan",
+        "worker",
+        "train",
+        "resum",
+        "restor",
+        'file"',
+        "rank",
+        "thread",
+    ),
+)
 
 Interest = Literal["none", "progress", "always"]
 
@@ -78,13 +112,16 @@ class Diagnoser:
 
 
 def _interest(text: str) -> Interest:
-    line, squeezed = parse(text), squeeze(text)
-    if printed_settings(text) or marks_a_turn(line):
+    squeezed = squeeze(text)
+    if not is_alarming(squeezed, or_holds=_TELLING):
+        return "none"
+    line = parse(text)
+    if printed_settings(text) or marks_a_turn(line) or may_hold_sign(squeezed) or line.raises(False):
         return "always"
-    if not line.is_progress:
-        return "always" if is_alarming(squeezed) else "none"
-    troubled = may_hold_sign(squeezed) or line.raises(False) or line.loss_is_finite is False
-    return "always" if troubled else "progress"
+    if line.is_progress:
+        return "always" if line.loss_is_finite is False else "progress"
+    begins_a_message = line.looks_cut or line.reports_an_error or line.warns(False)
+    return "always" if begins_a_message and is_alarming(squeezed) else "none"
 
 
 def _shorten(line: bytes) -> bytes:

@@ -10,7 +10,7 @@ _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
 _PREFIXES = re.compile(
     r"""(?:[\s|│>:-]{1,200}
-    | \[[^\[\]]{0,120}\] | <std(?:out|err)> | std(?:out|err)\ [FP]\b
+    | \[(?!Errno)[^\[\]]{0,120}\] | <std(?:out|err)> | std(?:out|err)\ [FP]\b
     | \([\w.<>-]{1,80}\ pid=[^()]{1,100}\) | \((?:pid=[^()]{1,60}|raylet[^()]{0,40})\)
     | \d{2,4}[-/]\d\d[-/]\d{2,4}T? | \d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?
     | (?:[A-Z][a-z]{2}\ )?[A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d(?:\ \d{4})?
@@ -45,8 +45,11 @@ _LAST_OF_TRACEBACK = re.compile(
 _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
 )
+_CONDA = re.compile(r"CommandNotFoundError|Conda\w*Error")  # a job script goes on after these
+_LOGGED_ERROR = re.compile(r"(?<!wandb: )\b(?:ERROR|CRITICAL|FATAL)\b|[a-z]Error(?:: |\()")
 CARRIES_ON = re.compile(
-    r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
+    r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)"
+    r"|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
     r"|ignoring|continuing|recover(?:ing|ed)|(?:reducing|halving|decreasing) (?:the )?(?:\w+[ _-])?batch"
     r"|(?:if|when) you (?:see|get|encounter|run|hit)|in case of|to avoid (?:cuda|oom|out))"
 )
@@ -60,6 +63,7 @@ _NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
 _COUNT = re.compile(
     r"(?i)(?<![a-z])(?:step|iter|iteration|epoch|batch|update|episode)s?[\s:=\[('\"#]{0,12}\d"
 )
+_SCORE = re.compile(r"(?i)(?:acc(?:uracy)?|reward|rew_mean|ppl|损失|准确率)['\"]?[\s:=：|]{1,20}-?\d+\.\d")
 _NOT_TRAINING = re.compile(
     r"(?i)(?<![a-z])(?:load|download|upload|fetch|map:|sav|writing|resum|srun|slurm|wandb:|swanlab:|frame #|file \")|B/s"
 )
@@ -75,11 +79,12 @@ class Line(NamedTuple):
 
     @property
     def is_indented(self) -> bool:
-        return self.text.rstrip(" │").removesuffix(self.body).endswith(("  ", "\t"))
+        return self.text.rstrip(" │").removesuffix(self.body).endswith(("  ", "\t", "│ "))
 
     @property
     def looks_cut(self) -> bool:
-        return len(self.text) >= NARROWEST and not self.body.endswith(tuple(".!?'\")"))
+        unfinished = len(self.text) >= NARROWEST and not self.body.endswith(tuple(".!?'\")"))
+        return unfinished or self.body.endswith("Warning:")
 
     def interrupts(self, rank: int | None) -> bool:
         """Whether it cannot belong to a message that this rank began."""
@@ -89,10 +94,15 @@ class Line(NamedTuple):
         """Whether it is the line of a traceback that names the exception."""
         return bool(_EXCEPTION.match(self.body) or (in_traceback and _LAST_OF_TRACEBACK.search(self.body)))
 
+    @property
+    def reports_an_error(self) -> bool:
+        """Whether a logger wrote it as one, or it quotes an exception."""
+        return bool(_LOGGED_ERROR.search(self.text))
+
     def warns(self, raises: bool) -> bool:
         """Whether its writer expects to carry on. What an exception's own message says does not count."""
         if raises:
-            return bool(_WARNING.search(self.text.removesuffix(self.body)))
+            return bool(_WARNING.search(self.text.removesuffix(self.body)) or _CONDA.match(self.body))
         return bool(_WARNING.search(self.text) or CARRIES_ON.search(self.text))
 
     @property
@@ -110,7 +120,11 @@ class Line(NamedTuple):
         text = self.text
         if _LOSS.search(text):
             return "wandb:" not in text and not self.body.startswith("loss_dict")
-        counts = self.is_bar or (_COUNT.search(self.body) and re.search(r"\d[./]\d", self.body))
+        counts = (
+            self.is_bar
+            or _SCORE.search(text)
+            or (_COUNT.search(self.body) and re.search(r"\d[./]\d", self.body))
+        )
         return bool(counts) and not _NOT_TRAINING.search(text)
 
     @property

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple, get_args
 
 from trainmon.detect.console.causes import DECLARATIONS
@@ -35,7 +36,7 @@ def _declared() -> Iterator[Sign]:
         for cause, declaration in DECLARATIONS.items():
             for weight in weights:
                 for phrase in re.split(r"\n| \| ", getattr(declaration, weight)):
-                    if pattern := squeeze(phrase).replace("…", ".{0,160}?"):
+                    if pattern := "".join(phrase.split()).replace("…", ".{0,160}?"):
                         yield Sign(cause, weight, pattern, _longest_literal(pattern))
 
 
@@ -63,8 +64,25 @@ _ALARMING = _COMMON + tuple(
 )
 
 
-def is_alarming(squeezed: str) -> bool:
-    return any(map(squeezed.translate(_ZEROS).__contains__, _ALARMING))
+@cache
+def _finder(more: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(_tree(sorted({*_ALARMING, *more})))
+
+
+def _tree(words: list[str]) -> str:
+    """A pattern for sorted words that tries each shared beginning once, which is several times faster."""
+    if not words[0]:
+        return ""
+    groups = groupby(words, key=lambda word: word[0])
+    return (
+        "(?:"
+        + "|".join(re.escape(first) + _tree([word[1:] for word in rest]) for first, rest in groups)
+        + ")"
+    )
+
+
+def is_alarming(squeezed: str, or_holds: tuple[str, ...] = ()) -> bool:
+    return bool(_finder(or_holds).search(squeezed.translate(_ZEROS)))
 
 
 @lru_cache(maxsize=128)

@@ -26,7 +26,7 @@ _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
 
 def marks_a_turn(line: Line) -> bool:
     """Whether the line, though no error, can change the story."""
-    turns = (_FINISHED, _SAYS_FINISHED, _RESUMES, _GLOBAL_RANK)
+    turns = (_FINISHED, _SAYS_FINISHED, _RESUMES, _INTERRUPTED, _GLOBAL_RANK)
     return is_structure(line) or any(each.search(line.body) for each in turns)
 
 
@@ -39,11 +39,17 @@ class Message(NamedTuple):
     raises: bool = False
     warns: bool = False
     is_failure: bool = False
+    reports_an_error: bool = False
     is_cut: bool = False  # whether its last line looks wrapped
 
     def then(self, line: Line) -> "Message":
         end = f"{self.end} {line.body}"[-MESSAGE_CHARACTERS:]
-        return self._replace(lines_left=self.lines_left - 1, end=end, is_cut=line.looks_cut)
+        return self._replace(
+            lines_left=self.lines_left - 1,
+            end=end,
+            is_cut=line.looks_cut,
+            reports_an_error=line.reports_an_error,
+        )
 
 
 class Story:
@@ -77,7 +83,7 @@ class Story:
         return failure
 
     def read(self, line: Line) -> None:
-        if not line.body and not line.is_bar:
+        if not line.body and not line.is_progress:
             return
         message = self._message
         if message.end and (not message.lines_left or line.interrupts(message.rank)):
@@ -120,7 +126,8 @@ class Story:
             clue = clue._replace(rank=traceback.rank if raises else message.rank if spans else None)
 
         warns = line.warns(raises) or (raises and traceback.lines_left > 0 and traceback.survivable)
-        warns |= message.warns and (spans or message.raises or (wrapped and clue.cause == "cuda_oom"))
+        often_survived = clue.cause == "driver_mismatch" or (wrapped and clue.cause == "cuda_oom")
+        warns |= message.warns and (spans or message.raises or often_survived)
         warns &= raises or clue.weight not in ("kills", "stops", "exits")
         same_error = traceback.chained if raises else message.is_failure and (message.raises or spans)
         failure = self._failure
@@ -144,7 +151,11 @@ class Story:
     def _weigh(self, clue: Clue, same_error: bool) -> None:
         old, outlived, warning = self._failure, self._outlived, self._warning
         if old is None:
-            if self._finished and not clue.is_firm and clue.weight != "kills":
+            if (
+                self._finished
+                and clue.weight in ("echoes", "stops", "exits")
+                and "CANCELLED AT" not in clue.text
+            ):
                 return  # the noise of shutting down
             if outlived and (
                 clue.weight == "exits" or (clue.cause in SYMPTOMS and outlived.rank is not None)
@@ -240,9 +251,11 @@ class Story:
 def _sign(line: Line, raises: bool, message: Message) -> tuple[Sign | None, bool]:
     """The line's most telling sign, and whether that begins in the message before it."""
     text, before = squeeze(line.body), squeeze(message.end)
-    own = find_sign(text, raises or message.raises)
-    joined = find_sign(before + text, message.raises) if before else own
-    spans = joined not in (None, own) and joined != find_sign(before, message.raises)
+    own = find_sign(text, raises or message.raises or line.reports_an_error)
+    joined = find_sign(before + text, message.raises or message.reports_an_error) if before else own
+    spans = joined not in (None, own) and joined != find_sign(
+        before, message.raises or message.reports_an_error
+    )
     sign = joined if spans else own
     if sign and sign.weight == "raised" and not raises and (line.is_progress or line.warns(False)):
         return None, False

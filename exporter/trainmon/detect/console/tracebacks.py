@@ -16,7 +16,7 @@ _EXCUSE = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
 _HOUSEKEEPING = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
-_SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = ")
+_SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = |│")
 
 
 def is_structure(line: Line) -> bool:
