@@ -18,6 +18,8 @@ DCGM_FI_DRIVER_VERSION, label, Driver
 """
 FORMS = {
     "with a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "with semicolons": CLEAN.replace(", ", ";"),
+    "with tabs": CLEAN.replace(", ", "\t"),
     "with CR": CLEAN.replace("\n", "\r"),
     "with no last newline": CLEAN.strip(),
     "padded": CLEAN.replace(", ", " ,\t\xa0").replace("\nD", "\n\n  D"),
@@ -49,14 +51,14 @@ def test_each_form_reads_as_the_clean_one(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        *((CLEAN.replace(",", separator), "line 2: .* commas") for separator in ";\t，"),
+        (CLEAN.replace(",", "，"), "line 2: .* commas"),
         (CLEAN.replace("counter", "countr"), "line 3: .* gauge, counter or label"),
         (CLEAN.encode("gbk"), "UTF-8"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("", "lists no field"),
         ("#" * 2**21, "over 1 MiB"),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_a_bad_file_names_its_fault(tmp_path, content, said):
     with pytest.raises(SourceError, match=said):

@@ -40,7 +40,7 @@ typedef struct { Device device; double time; } GpmSample;
 typedef struct { unsigned id, code; double value; char *names[3]; } GpmMetric;
 typedef struct { unsigned version, count; GpmSample *older, *newer; GpmMetric metrics[]; } GpmRequest;
 
-static _Atomic int sessions, load_at_init;
+static _Atomic int root, sessions, load_at_init;
 
 static double now(void) {
     struct timespec time;
@@ -48,13 +48,15 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+__attribute__((constructor)) static void open_root(void) { root = open(getenv("FAKE_NVML_DIR"), O_RDONLY | O_CLOEXEC); }
+
 static int open_file(Device device, const char *name) {
-    char path[4096], *root = getenv("FAKE_NVML_DIR");
+    char path[128];
     unsigned gpu = PARENT(device) - 1, slot = (device >> 8) - 1;
-    if (device == DRIVER) snprintf(path, sizeof path, "%s/%s", root, name);
-    else if (device == PARENT(device)) snprintf(path, sizeof path, "%s/gpu%u/%s", root, gpu, name);
-    else snprintf(path, sizeof path, "%s/gpu%u/mig%u/%s", root, gpu, slot, name);
-    return open(path, O_RDONLY);
+    if (device == DRIVER) return openat(root, name, O_RDONLY);
+    if (device == PARENT(device)) snprintf(path, sizeof path, "gpu%u/%s", gpu, name);
+    else snprintf(path, sizeof path, "gpu%u/mig%u/%s", gpu, slot, name);
+    return openat(root, path, O_RDONLY);
 }
 
 static int read_file(Device device, const char *name, char *text, unsigned size) {

@@ -1,7 +1,9 @@
 """Simulated GPUs, which a child process reads through the real pynvml."""
 
+import functools
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pynvml
@@ -110,9 +112,7 @@ class StandInGpus:
     def __init__(self, directory, count, *, card=DATA_CENTRE, old_driver=False):
         self.directory = Path(directory).resolve()
         self.directory.mkdir(parents=True, exist_ok=True)
-        library = self.directory / "libnvidia-ml.so.1"
-        flags = ["-DOLD_DRIVER"] if old_driver else []
-        subprocess.run(["cc", "-shared", "-fPIC", *flags, "-o", library, SOURCE], check=True)
+        (self.directory / "libnvidia-ml.so.1").write_bytes(_library(old_driver))
         search_path = filter(None, [str(self.directory), os.environ.get("LD_LIBRARY_PATH")])
         self.env = {"LD_LIBRARY_PATH": os.pathsep.join(search_path), "FAKE_NVML_DIR": str(self.directory)}
         self._loads = 0
@@ -159,7 +159,15 @@ class StandInGpus:
         _write(self.directory, loads=self._loads, **changes)
 
 
-def file_name(name):
+@functools.cache
+def _library(old_driver):
+    with tempfile.TemporaryDirectory() as scratch:
+        built, flags = Path(scratch, "library"), ["-DOLD_DRIVER"] if old_driver else []
+        subprocess.run(["cc", "-O1", "-shared", "-fPIC", *flags, "-o", built, SOURCE], check=True)
+        return built.read_bytes()
+
+
+def _file_name(name):
     if name.islower():
         return name
     if name in PROFILED:
@@ -170,7 +178,7 @@ def file_name(name):
 def _write(directory, **values):
     directory.mkdir(exist_ok=True)
     for name, value in values.items():
-        path = directory / file_name(name)
+        path = directory / _file_name(name)
         if value is None:
             path.unlink(missing_ok=True)
             continue

@@ -18,7 +18,7 @@ def gpu_samples(monitor: Monitor, layout: GpuLayout) -> Iterator[Sample]:
         if (xid := monitor.xids.last_code(gpu)) is not None:
             values = {**values, LAST_XID: xid}
         identity = _identity(gpu, instance, layout)
-        for job in jobs.get(f"{gpu.index}.{instance.id}" if instance else str(gpu.index)) or [None]:
+        for job in jobs.get(f"{gpu.index}.{instance.id}" if instance else str(gpu.index)) or [""]:
             labels = {
                 dialects: identity | _context(dialects, layout, snapshot.driver_version, job)
                 for dialects in DIALECTS.values()
@@ -59,7 +59,7 @@ def _identity(gpu: Gpu, instance: MigInstance | None, layout: GpuLayout) -> dict
     return labels
 
 
-def _context(dialects: tuple[str, ...], layout: GpuLayout, driver: str, job: str | None) -> dict[str, str]:
+def _context(dialects: tuple[str, ...], layout: GpuLayout, driver: str, job: str) -> dict[str, str]:
     labels = {HOST_LABELS[dialect]: layout.hostname for dialect in dialects}
     labels |= {name: driver for dialect in dialects for name in layout.driver_labels[dialect]}
     return {name: text for name, text in (labels | {"hpc_job": job}).items() if text}

@@ -50,7 +50,7 @@ def optional(call: Callable[..., Any], *arguments: object) -> Any:
 
 class Answers:
     def __init__(self, wanted: Collection[str]) -> None:
-        self.wanted = wanted
+        self.wanted = frozenset(wanted)
         self.values: dict[str, float] = {}
         self.missing: dict[str, str] = {}
         self.fault: pynvml.NVMLError | None = None
@@ -58,13 +58,17 @@ class Answers:
     def ask(self, queries: Mapping[tuple[str, ...], Callable[[Any], Any]], handle: Any) -> None:
         """A query gives one value or a tuple of them, in the order of its quantities."""
         for quantities, query in queries.items():
-            if any(each in self.wanted for each in quantities):
-                try:
-                    answer = query(handle)
-                except pynvml.NVMLError as error:
-                    self.fail(quantities, error)
-                    continue
-                for each, value in zip(quantities, answer if quantities[1:] else [answer], strict=True):
+            if self.wanted.isdisjoint(quantities):
+                continue
+            try:
+                answer = query(handle)
+            except pynvml.NVMLError as error:
+                self.fail(quantities, error)
+                continue
+            if len(quantities) == 1:
+                self.put(quantities[0], answer)
+            else:
+                for each, value in zip(quantities, answer, strict=True):
                     self.put(each, value)
 
     def put(self, quantity: str, value: float | None) -> None:

@@ -1,6 +1,7 @@
 """dcgm-exporter's counters file: rows of `FIELD, type, help`."""
 
 import csv
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,10 +34,17 @@ def read_counters(path: Path) -> Counters:
         raise SourceError(f"{path} is not CSV in UTF-8; save it as that") from None
 
 
+def _cells(line: str) -> list[str]:
+    """Spreadsheets also save with semicolons or tabs. What follows the field's name tells which."""
+    separator = re.match(r'\w*[\s"]*([,;])', line.strip().lstrip('"'))
+    rows = csv.reader([line.strip()], delimiter=separator[1] if separator else "\t", skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
+
+
 def parse_counters(text: str, where: str) -> Counters:
     counters = Counters([], [], [])
     for number, line in enumerate(text.splitlines(), 1):
-        cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True), [])]
+        cells = _cells(line)
         if not any(cells) or cells[0].startswith("#"):
             continue
         name, kind = cells[0].upper(), "".join(cells[1:2]).lower()

@@ -36,7 +36,7 @@ class Device:
             name=optional(pynvml.nvmlDeviceGetName, self._handle),
             pci_bus_id=pci and pci.busId,
         )
-        self._wanted = {*wanted, *(NVLINK_TOTALS if NVLINK_RATE in wanted else ())}
+        self._wanted = frozenset(wanted).union(NVLINK_TOTALS if NVLINK_RATE in wanted else ())
         self._profiler = Profiler(self._handle)
         self._instances = Instances(self._handle, self._wanted)
         self._nvlink: tuple[float, float] | None = None  # when, and the KiB so far

@@ -131,8 +131,10 @@ def ask_fields(answers: Answers, handle: Any) -> None:
         answers.fail(quantities, error)
         return
     for quantity, result in zip(quantities, results, strict=True):
-        if result.nvmlReturn != pynvml.NVML_SUCCESS:
-            answers.fail([quantity], pynvml.NVMLError(result.nvmlReturn))
+        if (code := result.nvmlReturn) == pynvml.NVML_ERROR_NOT_SUPPORTED:  # common, so spared an exception
+            answers.put(quantity, None)
+        elif code != pynvml.NVML_SUCCESS:
+            answers.fail([quantity], pynvml.NVMLError(code))
         elif quantity == "memory_celsius":
             # Driver 545 mislabels this one's type, and a card with no such sensor may give 0.
             answers.put(quantity, result.value.uiVal if 0 < result.value.uiVal <= 200 else None)
