@@ -120,6 +120,9 @@ def test_every_phrase_compiles_and_can_be_looked_for_quickly():
         "--api-key {}",
         "Authorization: Bearer {}",
         "'password': '{}'",
+        "wandb login {}",
+        "密码：{}",
+        "Cookie: id={}",
     ],
 )
 @pytest.mark.parametrize("padding", [0, 560])

@@ -24,6 +24,10 @@ _PATTERNS = [
     re.compile(r"(\b(?:Bearer|(?<=: )Basic|(?<=: )token) +)[\w.~+/=-]{8,}"),
     re.compile(rf"""({_HARMLESS}{_NAME}\\?["']? ?[:=] ?)(?!Bearer |Basic ){_VALUE}""", re.IGNORECASE),
     re.compile(rf"""(--[\w-]{{0,40}}?{_HARMLESS}{_NAME}(?: +|["'], ?))(?!-){_VALUE}""", re.IGNORECASE),
+    re.compile(
+        r"""(\b(?:(?:wandb|swanlab)["', ]+login(?:["', ]+(?:--relogin|-k))?|sshpass["', ]+-p)["', ]+)[^\s"']{6,}"""
+    ),
+    re.compile(r"""((?:密码|密钥|令牌) ?[:：=] ?|\b[Cc]ookie["']?: ?["']?)[^\n"'，。]+"""),
     re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)"),
     re.compile(r"(://)[\w-]{20,200}(?=@)"),
     re.compile(r"([?&](?:key|sig|sign)=)[^\s&'\"]+", re.IGNORECASE),

@@ -169,6 +169,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             cuda driver initialization failed | unable to initialize backend 'cuda | cuda setup failed
             dnn library initialization failed | no supported gpu backend found | cuda unknown error
             cudagetdevicecount failed | cudaerrorinitializationerror | cudaerrorinsufficientdriver
+            cannot load (cudnn|cuda|nccl) (shared )?library
             unsupported gpu architecture | unsupported \.version | unexpected error from cudagetdevicecount
         """,
     ),
@@ -230,7 +231,9 @@ DECLARATIONS: dict[Cause, Declaration] = {
             filenotfounderror | no such file or directory | does not appear to have a file named | no file named
             is not a local folder | can't find a valid checkpoint | no valid checkpoint found
             (file|path|directory|folder|checkpoint|dataset)…(does not|doesn't|not) exist
-            (file|path|directory|folder|checkpoint) (was )?not found | checkpoint (at|file|path)…not found
+            (file|path|directory|folder|checkpoint|dataset) (was )?not found
+            (couldn't|could not|cannot|can't|unable to) find.{0,30}(file|path|directory|checkpoint)
+            checkpoint (at|file|path)…not found
             failed to find any matching files | (entry|repository|dataset)notfounderror | missingconfigexception
             incorrect path_or_model_id | repo id must be in the form | can't load (the )?(tokenizer|config|model)
             cannot find the (file|path) specified | nosuchkey | 没有那个文件 | 找不到指定的
@@ -331,7 +334,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             workers exit unexpectedly | actor died unexpectedly | a worker died or was killed | brokenprocesspool
             pin memory thread exited | blocking queue is killed | subprocesses has abruptly died
             signalexception | actor…temporarily unavailable | exited unexpectedly with exit code
-            : command not found$ | 已放弃
+            : command not found$ | sh: line \d+: syntax error | 已放弃
         """,
     ),
     "none": Declaration(

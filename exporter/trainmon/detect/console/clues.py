@@ -9,7 +9,7 @@ from trainmon.model.diagnosis import Cause
 
 # An exception that only carries another, which is printed below it.
 _WRAPPER = re.compile(
-    r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution"
+    r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|TorchScript interpreter"
     r"|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
 )
 _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")

@@ -61,7 +61,8 @@ _NOT_TRAINING_LOSS = re.compile(r"(?i)best|min|scale|val|test|prev|last")
 _COLUMN_NAN = re.compile(r"\d+/\d+ +[\d.]+G +(?:[\d.]+ +)*nan\b")
 _NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
 _COUNT = re.compile(
-    r"(?i)(?<![a-z])(?:step|iter|iteration|epoch|batch|update|episode)s?[\s:=\[('\"#]{0,12}\d"
+    r"(?i)(?<![a-z_])(?:global_|train_)?(?:steps?|iters?|iteration|epoch|batch|updates?|episodes?)"
+    r"[\s:=\[('\"#]{0,12}\d"
 )
 _SCORE = re.compile(r"(?i)(?:acc(?:uracy)?|reward|rew_mean|ppl|损失|准确率)['\"]?[\s:=：|]{1,20}-?\d+\.\d")
 _NOT_TRAINING = re.compile(

@@ -42,18 +42,9 @@ def _declared() -> Iterator[Sign]:
 
 SIGNS = tuple(_declared())
 _COMMON = (
-    "error",
-    "exception",
-    "traceback",
-    "fail",
-    "kill",
-    "memory",
-    "signal",
-    "exit",
-    "timeout",
-    "timedout",
+    *("error", "exception", "traceback", "fail", "kill", "memory", "signal", "exit", "timeout", "timedout"),
+    *("watchdog", "nccl", "cuda", "terminat", "interrupt", "assert", "mismatch", "driver", "preempt"),
 )
-_COMMON += ("watchdog", "nccl", "cuda", "terminat", "interrupt", "assert", "mismatch", "driver", "preempt")
 # A line with none of these words cannot begin an error.
 _ALARMING = _COMMON + tuple(
     {

@@ -8,6 +8,7 @@ from trainmon.detect.console.clues import Clue, replaces, warning_explains
 from trainmon.detect.console.lines import CARRIES_ON, Line
 from trainmon.detect.console.signs import Sign, find_sign, is_alarming, squeeze
 from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
+from trainmon.model.secrets import mask
 
 MESSAGE_LINES = 12  # how far one error's message can run on
 MESSAGE_CHARACTERS = 240
@@ -20,7 +21,7 @@ _FINISHED = re.compile(
 )
 _SAYS_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
 _RESUMES = re.compile(r"(?i)resum(?:ing|ed)|restor(?:ing|ed)|continuing training")
-_INTERRUPTED = re.compile(r"^KeyboardInterrupt|got signal: 2\b")
+_INTERRUPTED = re.compile(r"^KeyboardInterrupt|(?:Detected |- )Keyboard ?[Ii]nterrupt|got signal: 2\b")
 _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
 
 
@@ -43,13 +44,13 @@ class Message(NamedTuple):
     is_cut: bool = False  # whether its last line looks wrapped
 
     def then(self, line: Line) -> "Message":
-        end = f"{self.end} {line.body}"[-MESSAGE_CHARACTERS:]
-        return self._replace(
-            lines_left=self.lines_left - 1,
-            end=end,
-            is_cut=line.looks_cut,
-            reports_an_error=line.reports_an_error,
-        )
+        end = f"{self.end} {line.body}"
+        if len(end) > MESSAGE_CHARACTERS:
+            end = mask(end)[
+                -MESSAGE_CHARACTERS:
+            ]  # it may become evidence, and the cut may part a secret from its name
+        following = self._replace(lines_left=self.lines_left - 1, end=end)
+        return following._replace(is_cut=line.looks_cut, reports_an_error=line.reports_an_error)
 
 
 class Story:
@@ -63,7 +64,7 @@ class Story:
         self._nan_steps = 0
         self._steps = 0  # lines of progress since the failure
         self._last_step = ""
-        self._finished = self._resumed = False
+        self._finished = self._resumed = self._interrupted = False
         self._traceback = Traceback()
         self._message = Message()
 
@@ -91,7 +92,8 @@ class Story:
         if self._traceback.lines_left:
             self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
         if _INTERRUPTED.search(line.body):  # by its own user, who needs no telling
-            self._finished, self._traceback = True, Traceback()
+            self._finished = self._interrupted = True
+            self._traceback = Traceback()
         elif is_structure(line):
             retrying = (
                 message.warns and message.lines_left == MESSAGE_LINES and CARRIES_ON.search(message.end)
@@ -150,6 +152,9 @@ class Story:
 
     def _weigh(self, clue: Clue, same_error: bool) -> None:
         old, outlived, warning = self._failure, self._outlived, self._warning
+        is_news = self._traceback.from_the_top or clue.weight == "says"
+        if self._interrupted and (not is_news or clue.cause in SYMPTOMS):
+            return  # the wreckage of Ctrl-C, as against the failure of the next launch
         if old is None:
             if (
                 self._finished
@@ -195,7 +200,7 @@ class Story:
         if self._steps > self._stragglers(line):
             self._outlive()
             self._traceback = Traceback()
-            self._finished &= line.is_bar
+            self._finished, self._interrupted = self._finished and line.is_bar, False
         if self._steps > STRAGGLING_STEPS:
             self._outlived = None
 

@@ -44,7 +44,8 @@ class Traceback(NamedTuple):
         if _CHAIN.search(line.body):
             return self._replace(lines_left=MOST_LINES, announced=True, chained=True)
         if _HEADING.search(line.body) and not self.announced:
-            return Traceback(MOST_LINES, survivable=after_a_retry)
-        top = self.from_the_top or "in <module>" in line.body
+            return Traceback(MOST_LINES, survivable=after_a_retry, from_the_top=self.from_the_top)
+        top = "in <module>" in line.body
         survivable = (self.survivable and not top) or bool(_HOUSEKEEPING.search(line.body))
+        top |= self.from_the_top
         return self._replace(lines_left=MOST_LINES, announced=False, survivable=survivable, from_the_top=top)
