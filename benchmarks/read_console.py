@@ -13,7 +13,7 @@ DIAGNOSE = [sys.executable, "-m", "trainmon", "diagnose", "--json"]
 GREP = ["grep", "-aciE", "error|exception|traceback|killed|out of memory|timeout|nan"]
 # Started from a small process, since a child's peak memory begins at its parent's.
 MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.PIPE);"
     "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
 )
 chance = random.Random(0)

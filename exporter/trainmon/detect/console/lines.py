@@ -62,7 +62,7 @@ _COLUMN_NAN = re.compile(r"\d+/\d+ +[\d.]+G +(?:[\d.]+ +)*nan\b")
 _NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
 _COUNT = re.compile(
     r"(?i)(?<![a-z_])(?:global_|train_)?(?:steps?|iters?|iteration|epoch|batch|updates?|episodes?)"
-    r"[\s:=\[('\"#]{0,12}\d"
+    r"[\s:=\[('\"#]{0,12}\d+"
 )
 _SCORE = re.compile(r"(?i)(?:acc(?:uracy)?|reward|rew_mean|ppl|损失|准确率)['\"]?[\s:=：|]{1,20}-?\d+\.\d")
 _NOT_TRAINING = re.compile(
@@ -114,7 +114,12 @@ class Line(NamedTuple):
     def step(self) -> str:
         """What tells a line of progress from the next, but not from the same bar drawn again."""
         bar = _BAR_PLACE.match(_without_prefixes(self.text))
-        return bar[1] + bar[2] if bar and not self.body.startswith("{") else self.body or self.text
+        if bar and not self.body.startswith("{"):
+            return bar[1] + bar[2]
+        counts = [] if _LOSS.search(self.body) else _COUNT.findall(self.body)
+        if counts:  # several lines may tell of one step
+            return " ".join(counts + re.findall(r"\d{1,12}/\d", self.body))
+        return self.body or self.text
 
     @property
     def is_progress(self) -> bool:
