@@ -34,7 +34,7 @@ def test_a_run_from_start_to_finish(serve, monkeypatch):
 def test_a_push_sent_twice_counts_once(serve):
     exporter = serve()
     push = body()
-    assert [exporter.request("/api/push", push)[0] for _ in range(2)] == [204, 204]
+    assert [exporter.request("/api/push", push)[0] for _ in range(2)] == [200, 200]
     assert exporter.value("training_samples_total") == 8
 
 
@@ -62,7 +62,7 @@ def test_the_token_guards_pushes_and_leaves_metrics_open(serve, monkeypatch, cap
         status, text = exporter.request("/api/push", body(), headers=headers)
         assert (status, "Set TRAINMON_TOKEN" in text) == (401, True)
     basic = "Basic " + base64.b64encode(b"me:s3cret").decode()
-    assert exporter.request("/api/push", body(), headers={"Authorization": basic})[0] == 204
+    assert exporter.request("/api/push", body(), headers={"Authorization": basic})[0] == 200
 
     monkeypatch.setenv("TRAINMON_URL", exporter.url)
     with trainmon.init(run="without") as run:

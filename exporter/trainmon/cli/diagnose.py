@@ -1,19 +1,17 @@
 """`trainmon diagnose`: the cause of the failure in a console log."""
 
 import json
-import textwrap
 from io import BufferedReader
 
 import click
 
+from trainmon.cli.finding_text import print_failure
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.finding import Text
 
 BLOCK_BYTES = 2**18
 HEALTHY = Text("No failure found in this log.", "日志中未发现故障。")
-EVIDENCE = Text("Evidence:", "依据：")
-ADVICE = Text("What to try:", "建议：")
 # Read as text, these would look like a healthy log.
 NOT_TEXT = {
     b"\x1f\x8b": "is compressed: try `zcat LOG | trainmon diagnose -`",
@@ -48,10 +46,7 @@ def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
         report = {"cause": diagnosis.cause, "rank": diagnosis.rank, "evidence": diagnosis.evidence}
         click.echo(json.dumps(report | {"message": message, "advice": advice}, ensure_ascii=False).encode())
     elif failed:
-        click.echo(f"{click.style(diagnosis.cause, fg='red', bold=True)}: {message}")
-        click.echo(f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}")
-        for number, each in enumerate(advice, 1):
-            click.echo(f"  {number}. {each}")
+        print_failure(diagnosis, diagnoser.settings, language)
     else:
         click.echo(message)
 

@@ -6,10 +6,12 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from trainmon.cli.settings import Settings
+from trainmon.model.address import Address
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
@@ -22,7 +24,7 @@ from trainmon.sources.gpu.xids import XidSource
 from trainmon.sources.host.disks import DiskSource
 from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.console import ConsoleGlobs
-from trainmon.sources.logs.directory import watch_directories
+from trainmon.sources.logs.directory import LogDirectory, watch_directories
 from trainmon.web.access import Access
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
@@ -30,8 +32,62 @@ from trainmon.web.server import serving
 log = logging.getLogger(__name__)
 
 
+class Exporter:
+    def __init__(self, settings: Settings, monitor: Monitor, address: Address) -> None:
+        self.monitor, self.address = monitor, address
+        self._settings = settings
+        self._pollers: list[Poller[Any]] = []
+        self._watched = [directory.resolve() for directory in settings.logdir]
+
+    def start(self, gpus: GpuSource) -> None:
+        monitor, settings = self.monitor, self._settings
+        processes = ProcessSource(
+            lambda: monitor.wanted, settings.interval, own_container=settings.own_container
+        )
+        self._poll(GPU, gpus.poll, monitor.take_gpus)
+        self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
+        self._poll(HOST, processes.poll, monitor.take_host)
+        self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
+        if settings.hpc_job_mapping_dir:
+            self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.take_hpc_jobs)
+        if settings.log:
+            self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._take_logs)
+        for logs in watch_directories(settings.logdir, settings.host_logdir):
+            self._poll_logs(logs)
+
+    def watch(self, directory: Path) -> None:
+        """One more log directory, unless it lies in one that is watched."""
+        if not any(map(directory.is_relative_to, self._watched)):
+            self._poll_logs(LogDirectory(directory, excluded=set(map(str, self._watched))))
+            self._watched.append(directory)
+
+    def stop(self) -> None:
+        for poller in self._pollers:
+            poller.stop()
+
+    def _poll(
+        self, source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
+    ) -> None:
+        health = self.monitor.sources[source] = Health(self._settings.interval)
+        self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
+        self._pollers[-1].start()
+
+    def _poll_logs(self, logs: LogDirectory) -> None:
+        self._poll(
+            SourceId("logdir", logs.name),
+            partial(logs.poll, max(1, self._settings.interval)),
+            self._take_logs,
+        )
+
+    def _take_logs(self, update: LogUpdate) -> None:
+        if isinstance(update, Unreadable):
+            for path, reason in list(update.reasons.items())[:10]:
+                log.warning("cannot read %s in %s: %s", path, update.source, reason)
+        self.monitor.take_logs(update, time.time())
+
+
 @contextlib.asynccontextmanager
-async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
+async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     options = Options(
         interval=settings.interval,
         stall_after=settings.stall_after,
@@ -46,46 +102,15 @@ async def exporting(settings: Settings) -> AsyncIterator[Monitor]:
     for warning in warnings:
         log.warning("%s", warning)
     app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname, layout)
-    pollers = _pollers(monitor, settings, GpuSource(layout.quantities))
-    async with serving(app, settings.listen):
-        for poller in pollers:
-            poller.start()
+    async with serving(app, settings.listen) as address:
+        exporter = Exporter(settings, monitor, address)
+        exporter.start(GpuSource(layout.quantities))
         ticker = asyncio.create_task(_tick(monitor))
         try:
-            yield monitor
+            yield exporter
         finally:
             ticker.cancel()
-            for poller in pollers:
-                poller.stop()
-
-
-def _pollers(monitor: Monitor, settings: Settings, gpus: GpuSource) -> list[Poller[Any]]:
-    def poller(
-        source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
-    ) -> Poller[Any]:
-        monitor.sources[source] = Health(settings.interval)
-        return Poller(" ".join(source).strip(), poll, apply, monitor.sources[source])
-
-    def take_logs(update: LogUpdate) -> None:
-        if isinstance(update, Unreadable):
-            for path, reason in list(update.reasons.items())[:10]:
-                log.warning("cannot read %s in %s: %s", path, update.source, reason)
-        monitor.take_logs(update, time.time())
-
-    job_files = settings.hpc_job_mapping_dir
-    processes = ProcessSource(lambda: monitor.wanted, settings.interval, own_container=settings.own_container)
-    return [
-        poller(GPU, gpus.poll, monitor.take_gpus),
-        poller(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take),
-        *([poller(HPC_JOBS, partial(poll_jobs, job_files), monitor.take_hpc_jobs)] if job_files else []),
-        poller(HOST, processes.poll, monitor.take_host),
-        poller(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks),
-        *([poller(CONSOLE, ConsoleGlobs(settings.log).poll, take_logs)] if settings.log else []),
-        *(
-            poller(SourceId("logdir", each.name), partial(each.poll, max(1, settings.interval)), take_logs)
-            for each in watch_directories(settings.logdir, settings.host_logdir)
-        ),
-    ]
+            exporter.stop()
 
 
 async def _tick(monitor: Monitor) -> None:

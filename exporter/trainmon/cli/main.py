@@ -7,7 +7,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up", "inspect", "diagnose", "backfill", "doctor")
+COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "backfill", "doctor")
 
 
 class LazyCommands(click.Group):

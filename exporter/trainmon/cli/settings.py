@@ -31,6 +31,7 @@ class Settings(DcgmSettings):
     max_tags: int
     max_series: int
     notify: str
+    language: str
     token: str | None
     hostname: str
     public_url: str | None
@@ -114,6 +115,8 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            help="Most series about runs in one scrape."),
     option("--notify", type=click.Choice(["direct", "off"]), default="direct",
            help="Whether to send to the configured chats without Alertmanager."),
+    option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
+           help="Language of messages and advice."),
     option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
            show_default=False, help="This host's name in labels and messages."),

@@ -1,38 +1,55 @@
 """`init`, and the `log` and `finish` that act on the run it began."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from trainmon.client.run import Run
+from trainmon.client import identity
+from trainmon.client.run import Run, disabled
 from trainmon.client.warn import warn_once
 
 _current: Run | None = None
 
 
 def init(
-    run: str | None = None, *, total_steps: int | None = None, config: Mapping[str, object] | None = None
+    run: str | None = None,
+    *,
+    total_steps: int | None = None,
+    config: object = None,
+    tags: Iterable[str] | None = None,
+    description: str | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    rank: int | None = None,
 ) -> Run:
     """Begin reporting a run to the exporter at `TRAINMON_URL`. It never waits for the exporter."""
     global _current
-    _current = Run(run, total_steps=total_steps, config=config)
-    return _current
+    _current = begun = Run(identity.name_of_run(run), identity.rank() if rank is None else rank)
+    begun.update(total_steps=total_steps)
+    begun.update(config=config, tags=tags, description=description)
+    if log_dir is not None:
+        begun.write_event_files(log_dir)
+    return begun
+
+
+def current_run() -> Run | None:
+    return _current if _current and _current.open else None
 
 
 def log(
-    values: Mapping[str, object] | None = None,
+    values: Mapping[str, Any] | None = None,
     step: int | None = None,
     *,
-    samples: float | None = None,
-    tokens: float | None = None,
+    samples: Any = None,
+    tokens: Any = None,
 ) -> None:
     """`Run.log` on the run that `init` began last."""
     if _current is not None:
         _current.log(values, step, samples=samples, tokens=tokens)
-    elif not os.environ.get("TRAINMON_DISABLED"):
+    elif not disabled():
         warn_once("no run", "log() was called before init(), so nothing is reported")
 
 
-def finish(exit_code: int = 0) -> None:
+def finish(exit_code: int | None = 0) -> None:
     """`Run.finish` on the run that `init` began last."""
     if _current is not None:
         _current.finish(exit_code)

@@ -1,77 +1,281 @@
 """A run, as the training code holds it."""
 
-import atexit
+import math
 import os
 import sys
+import threading
 import time
-import traceback
-import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from trainmon.client import allocator, endings
+from trainmon.client.about import amended
+from trainmon.client.link import Link
+from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
-from trainmon.client.warn import warn_once
-from trainmon.sources.host.namespace import pid_space
+from trainmon.client.values import take
+from trainmon.client.warn import harmless, warn_once
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Finding
+from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, End
+
+if TYPE_CHECKING:
+    from trainmon.client.event_files import EventFiles
+
+ALLOCATOR_SECONDS = 5.0
+VERDICT_SECONDS = 5.0
+EVENT_FILES_EXIT_SECONDS = 0.15
+_new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs
+
+
+def disabled() -> bool:
+    return os.environ.get("TRAINMON_DISABLED", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 class Run:
-    def __init__(
-        self, name: str | None, *, total_steps: int | None, config: Mapping[str, object] | None
-    ) -> None:
-        self.name = str(name or os.environ.get("TRAINMON_RUN") or Path(sys.argv[0]).stem or "run")
-        self._step = -1
-        self._counts: dict[str, float] = {}
-        header = {
-            "run": self.name,
-            "client": uuid.uuid4().hex,
-            "started": time.time(),
-            "rank": int(os.environ.get("RANK", "0")),
-            "total_steps": total_steps,
-            "process": {"pid": os.getpid(), "space": pid_space()},
-        }
-        self._sender = None if os.environ.get("TRAINMON_DISABLED") else Sender(header)
-        atexit.register(self.finish)
+    """Made by `trainmon.init`. No method raises, and only the end waits."""
+
+    def __init__(self, name: str, rank: int) -> None:
+        self.name = name
+        self.rank = rank
+        self.log_dir: Path | None = None  # where its event files are
+        self._lock = threading.RLock()  # a signal handler may log
+        self._step: int | None = None
+        self._given_steps = False
+        self._phase = ""
+        self._samples: float | None = None
+        self._tokens: float | None = None
+        self._next_reading = 0.0
+        self._exit: tuple[End, int | None] | None = None  # how the process is leaving, and at which step
+        self._event_files: EventFiles | None = None
+        self._sender: Sender | None = None
+        self._forked = False
+        if not disabled():
+            self._start()
+
+    @harmless
+    def _start(self) -> None:
+        from trainmon.client.gpus import own_gpus
+
+        sender = Sender(Link(), self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
+        sender.start()
+        self._sender = sender
+        endings.watch(self)
+        threading.Thread(target=lambda: sender.details.setdefault("gpus", own_gpus()), daemon=True).start()
+
+    @property
+    def open(self) -> bool:
+        return self._sender is not None
 
     def log(
         self,
         values: Mapping[str, Any] | None = None,
         step: int | None = None,
         *,
-        samples: float | None = None,
-        tokens: float | None = None,
+        samples: Any = None,
+        tokens: Any = None,
     ) -> None:
         """Report a step. `samples` and `tokens` are what this rank has done since the last call."""
-        if self._sender is None:
+        sender = self._sender
+        if sender is None:
+            if self._forked:
+                warn_once("forked", "log() in a forked child is ignored; call init() there to report from it")
             return
         try:
-            self._step = self._step + 1 if step is None else int(step)
-            for unit, count in (("samples", samples), ("tokens", tokens)):
-                if count is not None:
-                    self._counts[unit] = self._counts.get(unit, 0) + float(count)
-            numbers = {
-                tag: float(value.detach() if hasattr(value, "detach") else value)
-                for tag, value in (values or {}).items()
-            }
-            self._sender.add({"step": self._step, "time": time.time(), "values": numbers, **self._counts})
+            taken = dict(values) if values is not None else {}
+            for value in taken.values():
+                if type(value) is not float:
+                    taken = dict(_take_all(taken))
+                    break
+            with self._lock:
+                if step is not None:
+                    self._step, self._given_steps = (
+                        step if type(step) is int and 0 <= step < 2**30 else _step(step),
+                        True,
+                    )
+                elif not (self._given_steps or self._phase):
+                    self._step = 0 if self._step is None else self._step + 1
+                late = None if samples is None and tokens is None else self._count(samples, tokens)
+                now = time.time()
+                call = (self._step, now, taken, self._phase, (self._samples, self._tokens), late, None)
+                sender.add(_new_call(Call, call))
+            if not 0 <= self._next_reading - now <= ALLOCATOR_SECONDS:
+                self._next_reading = now + ALLOCATOR_SECONDS
+                self._read_allocator(sender)
         except Exception as error:
-            warn_once("bad value", f"log() skipped a step: {error}")
+            warn_once("bad call", f"log() skipped a call: {error}")
 
-    def finish(self, exit_code: int = 0) -> None:
+    def _count(self, samples: Any, tokens: Any) -> tuple[Any, Any] | None:
+        """Numbers are added up here, so that a dropped call loses none. Returns the tensors."""
+        if samples is not None and type(samples := _take_count(samples)) is float:
+            self._samples, samples = (self._samples or 0) + samples, None
+        if tokens is not None and type(tokens := _take_count(tokens)) is float:
+            self._tokens, tokens = (self._tokens or 0) + tokens, None
+        return None if samples is None and tokens is None else (samples, tokens)
+
+    @harmless
+    def _read_allocator(self, sender: Sender) -> None:
+        if sender.training_thread is None or threading.current_thread() is threading.main_thread():
+            sender.training_thread = threading.get_ident()
+        if sender.training_thread == threading.get_ident() and (devices := allocator.devices_in_use()):
+            readings = (allocator.read_allocator(device)[0] for device in devices)
+            sender.details["memory"] = min(readings, key=lambda each: each.capacity - each.peak)
+            if uuids := [uuid for device in devices if (uuid := allocator.uuid_of(device))]:
+                sender.details["gpus"] = uuids
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Time in which no step is expected, such as "eval" or "checkpoint"."""
+        outer = self._phase
+        self.set_phase(name)
+        try:
+            yield
+        finally:
+            self.set_phase(outer)
+
+    @harmless
+    def set_phase(self, name: str) -> None:
+        """`phase`, where no `with` fits. "" and "train" go back to training."""
+        name = (
+            ""
+            if name in ("train", "training")
+            else str(name)[:MAX_PHASE_LENGTH].encode(errors="replace").decode()
+        )
+        if self._sender and name != self._phase:
+            self._phase = self._sender.details["phase"] = name
+            self.mark()
+
+    def mark(self, event: Finding | None = None) -> None:
+        if sender := self._sender:
+            with self._lock:
+                sender.add(
+                    Call(self._step, time.time(), {}, self._phase, (self._samples, self._tokens), None, event)
+                )
+
+    @harmless
+    def update(
+        self,
+        *,
+        total_steps: float | None = None,
+        config: object = None,
+        tags: Iterable[str] | None = None,
+        description: str | None = None,
+    ) -> None:
+        """Add to what `init` was told."""
+        if sender := self._sender:
+            if total_steps is not None and 0 < total_steps < MAX_STEP:
+                sender.details["total_steps"] = math.ceil(total_steps)
+            sender.about = amended(sender.about, config, tags, description)
+
+    @harmless
+    def claim(self, directory: str | os.PathLike[str]) -> None:
+        """Say that the log files in a directory are this run's, and no run of their own."""
+        if sender := self._sender:
+            claimed = [*sender.details.get("log_dirs", ()), os.path.realpath(directory)]
+            sender.details["log_dirs"] = list(dict.fromkeys(claimed))[:MAX_LOG_DIRS]
+
+    @harmless
+    def write_event_files(self, parent: str | os.PathLike[str]) -> None:
+        if (sender := self._sender) and self.rank == 0:
+            from trainmon.client.event_files import EventFiles
+
+            self._event_files = files = EventFiles(Path(parent), lambda: sender.details.get("gpus", ()))
+            self.log_dir, sender.listener = files.directory, files.add
+            self.claim(files.directory)
+
+    def finish(self, exit_code: int | None = 0) -> None:
         """Report the end, as a failure if `exit_code` is not 0. Waits two seconds at most."""
-        self._end("failed" if exit_code else "finished")
+        error = sys.exc_info()[1]
+        if exit_code:
+            self.end(endings.end_of(error) if isinstance(error, Exception) else _failed(exit_code))
+        elif error is None:
+            self.end(End("finished"))
+        else:
+            self._finish_unless_it_dies()
 
-    def _end(self, outcome: str, error: str = "") -> None:
-        sender, self._sender = self._sender, None
+    @harmless
+    def _finish_unless_it_dies(self) -> None:
+        """In `finally:` the exception is about to end the process, and in `except:` it is not."""
+        self.note_exit(End("finished"))
+        timer = threading.Timer(VERDICT_SECONDS, self.at_exit)
+        timer.daemon = True
+        timer.start()
+
+    @harmless
+    def end(self, end: End) -> None:
+        with self._lock:
+            sender, self._sender = self._sender, None
+        endings.open_runs.discard(self)
         if sender:
-            sender.close({"outcome": outcome, "error": error})
+            sender.close(end)
+            sender.wait()
+            if self._event_files:
+                self._event_files.close(EVENT_FILES_EXIT_SECONDS)
+
+    def note_exit(self, end: End) -> None:
+        self._exit = (end, self._step)
+
+    def at_exit(self) -> None:
+        total = self._sender.details.get("total_steps") if self._sender else None
+        if self._exit and self._exit[1] == self._step:  # else it was caught, and training went on
+            self.end(self._exit[0])
+        else:
+            # `raise SystemExit(1)` cannot be seen from here, so a run that is short of its total has only ended.
+            self.end(End("ended" if total and (self._step or 0) < total - 1 else "finished"))
+
+    def disown(self) -> None:
+        """In a forked child, which has neither the sender's thread nor a right to end the run."""
+        self._sender, self._forked, self._lock = None, True, threading.RLock()
 
     def __enter__(self) -> "Run":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if error is None:
-            self.finish()
-        else:
-            self._end("failed", "".join(traceback.format_exception(error)))
+        if self.open:
+            self.end(endings.end_of(error))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Frameworks pickle and copy whatever holds a run. The copy reports nothing."""
+        return (
+            object.__new__,
+            (Run,),
+            {"name": self.name, "rank": self.rank, "_phase": "", "_sender": None, "_forked": True},
+        )
+
+
+def _failed(exit_code: int) -> End:
+    return End("failed", diagnosis=Diagnosis(evidence=f"exit status {exit_code}"))
+
+
+def _step(step: Any) -> int:
+    if not abs(whole := int(step)) <= MAX_STEP:
+        raise ValueError(f"the step {whole} is out of range")
+    return whole
+
+
+def _take_all(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, Any]]:
+    for key, value in values.items():
+        tag = f"{prefix}{key}" if prefix else key
+        try:
+            if type(value) in (float, int):
+                yield tag, float(value)
+            elif isinstance(value, Mapping):
+                yield from _take_all(value, f"{tag}/")
+            elif value is not None:
+                yield tag, take(value)
+        except Exception as error:
+            warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
+
+
+def _take_count(count: Any) -> Any:
+    try:
+        count = float(count) if type(count) is int else take(count)
+        if type(count) is float and not 0 <= count < MAX_STEP:
+            raise ValueError(f"{count} is not a count")
+    except Exception as error:
+        warn_once("bad count", f"log() skips a count of samples or tokens: {error}")
+        return None
+    return count

@@ -1,75 +1,165 @@
-"""Sends a run's entries from a thread of its own."""
+"""Sends one client's calls from a thread of its own."""
 
-import http.client
 import json
 import math
 import os
+import socket
 import threading
 import time
+import uuid
 from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, is_dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
+from trainmon.client.link import Link, Refused
+from trainmon.client.outbox import Call, Outbox
 from trainmon.client.warn import warn_once
+from trainmon.client.whereabouts import whereabouts
+from trainmon.model.host import ProcessRef
+from trainmon.model.push import About, End, Receipt
+from trainmon.model.secrets import mask
+from trainmon.sources.host.namespace import pid_space
 
-DEFAULT_URL = "http://127.0.0.1:9400"
-BUFFER_ENTRIES = 50_000
-BATCH_ENTRIES = 1000
-SEND_SECONDS = 0.5
-EXIT_SECONDS = 2.0
+INBOX_CALLS = 100_000
+LOOK_SECONDS = 0.5
+HEARTBEAT_SECONDS = 1.0
+LONGEST_INTERVAL = 5.0
+EXIT_SECONDS = 1.8
+RETRY_AT_EXIT_SECONDS = 0.2
+ARRIVAL_SECONDS = 0.5  # at the end, for values that a GPU has yet to hand over
+
+Listener = Callable[[Call, dict[str, float]], None]
 
 
 class Sender:
-    def __init__(self, header: dict[str, Any]) -> None:
-        self._header = header
-        self._url = os.environ.get("TRAINMON_URL") or DEFAULT_URL
-        self._queue: deque[dict[str, Any]] = deque(maxlen=BUFFER_ENTRIES)
-        self._batch: list[dict[str, Any]] = []
-        self._acknowledged = 0
-        self._end: dict[str, str] | None = None
+    def __init__(self, link: Link, run: str, **details: object) -> None:
+        """`details` are further fields of `Push`. The owner may set them, and `about`, at any time."""
+        self.inbox: deque[Call] = deque(maxlen=INBOX_CALLS)
+        self.calls = 0  # that were put there
+        self.details: dict[str, Any] = {
+            "run": run,
+            "client": uuid.uuid4().hex,
+            "started": time.time(),
+            "host": os.environ.get("TRAINMON_HOSTNAME")
+            or os.environ.get("NODE_NAME")
+            or socket.gethostname(),
+            "process": ProcessRef(os.getpid(), pid_space()),
+            **details,
+        }
+        self.about = About()
+        self.listener: Listener | None = None
+        self.training_thread: int | None = None
+        self.receipt: Receipt | None = None
+        self.delivered = False  # whether the exporter has taken the end
+        self._link = Link(link.url, link.token)  # a connection of its own
+        self._outbox = Outbox()
+        self._taken = self._overrun = 0
+        self._told: About | None = None
+        self._end: End | None = None
         self._closing = threading.Event()
+        self._closed_at = 0.0
+        self._tried = threading.Event()
+        self._failing = False
         self._thread = threading.Thread(target=self._work, name="trainmon", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
-    def add(self, entry: dict[str, Any]) -> None:
-        self._queue.append(entry)
+    def add(self, call: Call) -> None:
+        self.inbox.append(call)
+        self.calls += 1
 
-    def close(self, end: dict[str, str]) -> None:
-        self._end = end
+    def wait_for_receipt(self, seconds: float) -> None:
+        self._tried.wait(seconds)
+
+    def is_in_touch(self) -> bool:
+        """Whether the receipt is of the last push."""
+        return not self._failing
+
+    def close(self, end: End) -> None:
+        self._end, self._closed_at = end, time.monotonic()
         self._closing.set()
-        self._thread.join(EXIT_SECONDS)
+
+    def wait(self) -> None:
+        self._thread.join(max(0.0, self._closed_at + EXIT_SECONDS - time.monotonic()))
 
     def _work(self) -> None:
-        while True:
-            end = self._end
-            while self._queue and len(self._batch) < BATCH_ENTRIES:
-                entry = self._queue.popleft()
-                entry["values"] = {
-                    tag: v if math.isfinite(v) else str(v) for tag, v in entry["values"].items()
-                }
-                self._batch.append(entry)
-            sent = self._send(None if self._queue else end)
-            if end and not (sent and self._queue):
-                return
-            if not (sent and self._queue):
-                self._closing.wait(SEND_SECONDS)
+        last_try = -math.inf
+        while not self._closing.is_set():
+            self._take_calls()
+            interval = min(self.receipt.interval, LONGEST_INTERVAL) if self.receipt else HEARTBEAT_SECONDS
+            news = not self._failing and (len(self._outbox) or self._told is not self.about)
+            # The first step goes at once, for someone who is watching to see whether it works.
+            hurry = news and (self._outbox.first == 0 or self._outbox.has_full_batch)
+            if hurry or time.monotonic() - last_try >= (
+                interval if news else max(interval, HEARTBEAT_SECONDS)
+            ):
+                last_try, self._failing = time.monotonic(), not self._send(None)
+                self._tried.set()
+            if self._failing or not self._outbox.has_full_batch:
+                self._closing.wait(min(interval, LOOK_SECONDS))
+        self._finish()
+        self._link.close()
 
-    def _send(self, end: dict[str, str] | None) -> bool:
-        body = {"sent": time.time(), "first": self._acknowledged, "entries": self._batch, "end": end}
-        token = os.environ.get("TRAINMON_TOKEN")
+    def _finish(self) -> None:
+        self._take_calls()
+        while self.inbox and time.monotonic() < self._closed_at + ARRIVAL_SECONDS:
+            time.sleep(0.01)
+            self._take_calls()
+        while not self.delivered:
+            last = len(self._outbox.batch()) == len(self._outbox)
+            if self._send(self._end if last else None):
+                self.delivered = last
+            # An exporter that was there may be restarting; for one that never was, nobody waits.
+            elif self.receipt is None or time.monotonic() > self._closed_at + EXIT_SECONDS:
+                return
+            else:
+                time.sleep(RETRY_AT_EXIT_SECONDS)
+
+    def _take_calls(self) -> None:
+        inbox = self.inbox
+        for _ in range(len(inbox)):
+            if not inbox[0].arrived:
+                return
+            call = inbox.popleft()
+            self._taken += 1
+            values = self._outbox.add(call)
+            if self.listener:
+                self.listener(call, values)
+        # In this order, so that a call made meanwhile is not counted as lost.
+        calls, waiting = self.calls, len(inbox)
+        self._overrun = max(self._overrun, calls - waiting - self._taken)
+
+    def _send(self, end: End | None) -> bool:
+        batch, about = self._outbox.batch(), self.about
         try:
-            connection = http.client.HTTPConnection(urlsplit(self._url).netloc, timeout=5)
-            headers = {"Authorization": f"Bearer {token}"} if token else {}
-            connection.request("POST", "/api/push", json.dumps(self._header | body), headers)
-            response = connection.getresponse()
-            answer = response.read(1000).decode(errors="replace").strip()
-            connection.close()
+            self.receipt = self._link.push(self._body(batch, about, end))
+        except Refused as refusal:
+            warn_once("refused", f"{mask(self._link.url)} {refusal}")
+            if refusal.for_good:
+                self._outbox.remove(len(batch), dropped=True)
+            return False
         except Exception as error:
-            warn_once("unreachable", f"no exporter at {self._url} ({error}); training goes on")
+            warn_once(
+                "unreachable", f"no exporter at {mask(self._link.url)} ({mask(str(error))}); training goes on"
+            )
             return False
-        if response.status >= 300:
-            warn_once("refused", f"{self._url} answered {response.status}: {answer}")
-            return False
-        self._acknowledged += len(self._batch)
-        self._batch = []
+        self._outbox.remove(len(batch))
+        self._told = about if self.receipt.has_about else None
         return True
+
+    def _body(self, batch: list[str], about: About, end: End | None) -> bytes:
+        fields = self.details | {"sent": time.time(), "first": self._outbox.first, "end": end}
+        fields["dropped"] = self._outbox.dropped + self._overrun
+        if about is not self._told:
+            fields["about"] = about
+        if self.receipt and self.receipt.quiet and self.training_thread:
+            fields["where"], fields["waiting"] = whereabouts(self.training_thread)
+        head = json.dumps(fields, ensure_ascii=False, default=_fields_of)
+        return f'{head[:-1]}, "entries": [{",".join(batch)}]}}'.encode(errors="replace")
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    assert is_dataclass(value) and not isinstance(value, type)
+    return asdict(value)

@@ -1,13 +1,35 @@
 """Trouble with monitoring is said once and never raised."""
 
 import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec
+
+Arguments = ParamSpec("Arguments")
 
 # Not `warnings`, which a training script may have turned into errors.
 _log = logging.getLogger("trainmon")
 _said: set[str] = set()
 
 
+def say(message: str) -> None:
+    _log.warning("trainmon: %s", message)
+
+
 def warn_once(kind: str, message: str) -> None:
     if kind not in _said:
         _said.add(kind)
-        _log.warning("trainmon: %s", message)
+        say(message)
+
+
+def harmless(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Its errors do not reach the training."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        try:
+            function(*arguments, **keywords)
+        except Exception as error:
+            warn_once(function.__qualname__, f"{function.__name__} failed, and training goes on: {error!r}")
+
+    return call

@@ -45,7 +45,8 @@ class Finding:
     step: int | None  # the onset
     message: Text
     advice: tuple[Text, ...] = ()
-    evidence: str = ""  # a line of the job's own output
+    evidence: str = ""  # a line of the job's own output, or its stacks
+    action: Text | None = None  # what was done about it automatically
 
 
 @dataclass(frozen=True)

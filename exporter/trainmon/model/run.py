@@ -11,6 +11,8 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 Setting = str | int | float | bool | None
 
 MAX_NAME_LENGTH = 512
+MAX_RUN_TAGS = 32
+MAX_RUN_TAG_LENGTH = 100
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, replace
 
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity, Text
 
 KEPT = 200
 
@@ -35,7 +35,13 @@ class Findings:
         elif change.severity == "critical" or episode.finding.severity == "warning":
             if change.severity != episode.finding.severity:
                 self.last_raised[change.kind, change.severity] = time
-            episode.finding = replace(change, step=episode.finding.step)
+            known = episode.finding
+            evidence, action = change.evidence or known.evidence, change.action or known.action
+            episode.finding = replace(change, step=known.step, evidence=evidence, action=action)
+
+    def amend(self, kind: Kind, *, evidence: str = "", action: Text | None = None) -> None:
+        if episode := self.active.get(kind):
+            self.apply(replace(episode.finding, evidence=evidence, action=action), episode.time)
 
     def mark(self, finding: Finding, time: float) -> None:
         """An event, which is over as soon as it has happened."""

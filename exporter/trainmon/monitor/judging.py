@@ -18,6 +18,7 @@ def pass_time(run: Run, seconds: float, now: float) -> None:
     """Count time in which progress would have been seen, and judge the silence."""
     life, options = run.life, run.options
     life.silence += seconds
+    life.spend(seconds, run.phase)
     run.resources.pass_time(seconds)
     for pusher in run.pushers:
         pusher.unheard += seconds
@@ -25,6 +26,8 @@ def pass_time(run: Run, seconds: float, now: float) -> None:
         life.silence = 0.0
         return
     process = _process(run)
+    if run.launcher and run.ranks and process != "gone" and all(rank.end for rank in run.ranks.values()):
+        life.silence = min(life.silence, run.launcher.unheard)  # training is over, and the command goes on
     if process != "gone" and life.silence < min(run.deadline, ERROR_FLOORS * options.stall_after):
         return
     if run.consoles.error and _error_was_the_end(run, process):

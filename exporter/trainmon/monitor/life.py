@@ -1,5 +1,7 @@
 """A run's state, and the silence that moves it."""
 
+from collections import defaultdict
+
 from trainmon.detect.rhythm import Rhythm
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Cleared, Finding
@@ -20,6 +22,8 @@ class Life:
         self.ended: float | None = None
         self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
         self.silence = 0.0  # seconds for which we have been looking and have seen no progress
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by what the run was doing
+        self._activity, self._unbooked = "starting", 0.0
         self._watching_since = watching_since
         self._rhythms = {"": Rhythm()}  # by phase
 
@@ -32,6 +36,23 @@ class Life:
             self._rhythms[phase] = Rhythm()
         return self._rhythms.get(phase) or Rhythm()
 
+    def spend(self, seconds: float, phase: str) -> None:
+        """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
+        if self.state == "stalled":
+            self.seconds["stalled"] += seconds + self._unbooked
+            self._unbooked = 0.0
+            return
+        activity = phase or ("training" if self.rhythm().known else "starting")
+        if activity != self._activity or self.state == "paused":
+            self._book()
+        self._activity = activity if activity in self.seconds or len(self.seconds) < MOST_PHASES else "other"
+        self._unbooked += seconds
+
+    def _book(self) -> None:
+        if self._unbooked:
+            self.seconds[self._activity] += self._unbooked
+        self._unbooked = 0.0
+
     def notice(self, time: float) -> None:
         """The job did something at this time."""
         self.watched |= time >= self._watching_since
@@ -40,6 +61,7 @@ class Life:
         if self.last_progress is not None and time < self.last_progress:
             return
         self.notice(time)
+        self._book()
         self.last_progress, self.silence = time, max(0.0, now - time)
         self.state, self.ended = "running", None
         self.findings.apply(Cleared("stall"), now)
@@ -57,6 +79,7 @@ class Life:
         self.findings.apply(finding, time)
 
     def end(self, outcome: Outcome, time: float) -> None:
+        self._book()
         self.state, self.ended = outcome, time
         self.findings.clear_all(time)
 

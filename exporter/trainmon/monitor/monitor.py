@@ -10,7 +10,7 @@ from trainmon.model.errors import PushError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, Wanted
 from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
-from trainmon.model.push import Push
+from trainmon.model.push import Push, Receipt
 from trainmon.monitor import usage
 from trainmon.monitor.file_intake import take_chunk, take_console
 from trainmon.monitor.groups import PushedGroups
@@ -18,7 +18,7 @@ from trainmon.monitor.health import Health, SourceId
 from trainmon.monitor.judging import pass_time
 from trainmon.monitor.names import RunNames
 from trainmon.monitor.options import Options
-from trainmon.monitor.push_intake import take_push
+from trainmon.monitor.push_intake import hand_over_launcher, take_push
 from trainmon.monitor.run import Run
 from trainmon.monitor.xid_log import XidLog
 
@@ -128,16 +128,39 @@ class Monitor:
             else:
                 del self.runs[name]
 
-    def take_push(self, push: Push, now: float) -> None:
-        if push.run not in self.runs and len(self.wanted) >= self.options.max_runs:
+    def take_push(self, push: Push, now: float) -> Receipt:
+        launched = self._launched_run(push.client if push.launcher else push.parent)
+        name = launched.name if launched and push.launcher else push.run
+        if name not in self.runs and len(self.wanted) >= self.options.max_runs:
             raise PushError(f"{len(self.wanted)} runs are live already, which is the limit")
-        run = self._run(push.run)
-        self._drop(PUSH, "tag_cap", take_push(run, push, now))
+        run = self._run(name)
+        if launched and launched is not run and push.client not in run.retired_clients:
+            self._follow_name(launched, run, push, now)
+        for reason, count in take_push(run, push, now).items():
+            self._drop(PUSH, reason, count)
         if push.memory:
             usage.take_allocators(run, now)
         for directory in push.log_dirs:
             if self._names.claim(directory, run.name):
                 self._rename_files()
+        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
+        has_about = bool(not pusher or pusher.details.about)
+        return Receipt(run.name, run.life.state, run.quiet, has_about, self.options.interval)
+
+    def _launched_run(self, client: str) -> Run | None:
+        launched = (
+            run for run in self.runs.values() if run.launcher and run.launcher.details.client == client
+        )
+        return next(launched, None) if client else None
+
+    def _follow_name(self, launched: Run, run: Run, push: Push, now: float) -> None:
+        if push.rank in run.ranks and run.ranks[push.rank].details.client == push.client:
+            return  # an earlier run of the same command, which has moved on
+        hand_over_launcher(launched, run, now)
+        if not launched.ranks:
+            run.files = run.files or launched.files
+            self._names.transfer(launched.name, run.name)
+            del self.runs[launched.name]
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

@@ -34,6 +34,10 @@ class RunNames:
         self._claimants.clear()
         return True
 
+    def transfer(self, run: str, heir: str) -> None:
+        self._claims = {directory: heir if name == run else name for directory, name in self._claims.items()}
+        self._claimants.clear()
+
     def release(self, run: str) -> None:
         self._claims = {directory: name for directory, name in self._claims.items() if name != run}
         self._claimants.clear()

@@ -9,39 +9,66 @@ from trainmon.model.point import Series
 from trainmon.model.push import PAUSED, End, Entry, Push
 from trainmon.monitor.checks import Timed
 from trainmon.monitor.file_intake import ERROR_SLACK
+from trainmon.monitor.judging import REPORT_SECONDS
 from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.run import Run
 
 
-def take_push(run: Run, push: Push, now: float) -> int:
-    """Returns how many points were dropped."""
+def take_push(run: Run, push: Push, now: float) -> dict[str, int]:
+    """Returns how much was dropped, by reason."""
     if push.client in run.retired_clients:
-        if push.entries and push.end is None and not run.life.over:
+        # What a launcher has ended may take a moment to die.
+        if push.entries and push.end is None and not run.life.over and not push.parent:
             run.life.findings.apply(shared_name(run.step), now)
-        return 0
+        return {}
+    if push.launcher and _is_fellow_launcher(run, push):
+        if push.end and push.end.outcome == "failed":
+            run.fail(_diagnosis(run, Pusher(push), push.end, now), now)
+        return {}
     pusher = _launcher(run, push, now) if push.launcher else _rank(run, push, now)
     run.ready = run.life.watched = True
+    dropped = {"client_buffer": max(0, push.dropped - pusher.details.dropped), "tag_cap": 0}
     entries, skew = pusher.unseen(push), now - push.sent
-    dropped = 0
     if isinstance(pusher, Rank):
-        dropped = _take_entries(run, pusher, entries, skew, now)
+        dropped["tag_cap"] = _take_entries(run, pusher, entries, skew, now)
     elif entries and run.told_by == "console" and not run.life.over:
         run.life.rhythm().add(entry.time for entry in entries)
         run.life.progress(min(now, entries[-1].time + skew), now)
     for entry in entries:
         if entry.event:
             run.life.findings.mark(entry.event, entry.time + skew)
+    if push.stacks:
+        run.life.findings.amend("stall", evidence=push.stacks)
     if push.end and pusher.end is None:
         pusher.end = push.end
         _settle(run, pusher, push.end, now)
     return dropped
 
 
+def hand_over_launcher(run: Run, heir: Run, now: float) -> None:
+    """The job under this run's launcher has given its own name."""
+    launcher, run.launcher = run.launcher, None
+    if heir.pushers or heir.life.last_progress:
+        heir.retire_ranks()
+        heir.relaunch(now)
+    heir.launcher = launcher
+    if run.ranks and not run.life.over:  # one command trains several runs in turn
+        _end_if_all_have(run, now)
+
+
+def _is_fellow_launcher(run: Run, push: Push) -> bool:
+    """Each node or task of one job may have a `trainmon run` of its own. The first speaks for all."""
+    first = run.launcher
+    if first is None or (first.details.host, first.details.rank) == (push.host, push.rank):
+        return False
+    return bool(push.end) if first.end else first.unheard < REPORT_SECONDS
+
+
 def _launcher(run: Run, push: Push, now: float) -> Pusher:
     if run.launcher and run.launcher.details.client == push.client:
         return run.launcher
     # The job's own first push may overtake its launcher's.
-    ours = run.ranks and all(rank.details.started >= push.started for rank in run.ranks.values())
+    ours = run.ranks and all(rank.details.parent == push.client for rank in run.ranks.values())
     if run.launcher:
         run.retired_clients.append(run.launcher.details.client)
     if not ours and (run.pushers or run.life.last_progress):
@@ -74,9 +101,9 @@ def _rank(run: Run, push: Push, now: float) -> Rank:
 def _take_entries(run: Run, rank: Rank, entries: list[Entry], skew: float, now: float) -> int:
     life = run.life
     before = rank.last_entry
-    progress = rank.progress_in(entries)
     batch, dropped = rank.add(entries)
-    if life.state in ("finished", "failed"):
+    progress = rank.progress_in(entries)
+    if life.state in ("finished", "failed") or (run.launcher and run.launcher.end):
         return dropped
     if progress:
         rank.last_progress = min(now, progress[-1].time + skew)
@@ -114,15 +141,32 @@ def _detect(
 
 
 def _settle(run: Run, pusher: Pusher, end: End, now: float) -> None:
-    """One failed rank fails the run. It has finished when all its pushers have."""
+    """One failed rank fails the run, and a launcher has the last word."""
     life = run.life
-    if end.outcome == "failed":
-        prefix = f"[rank{pusher.details.rank}]: " if len(run.ranks) > 1 else ""
-        words = "".join(f"{prefix}{line}\n" for line in end.error.splitlines())
-        run.consoles.add(ConsoleText("last words", words.encode(errors="replace"), now))
-        found = run.consoles.error[1] if run.consoles.error else life.failure
-        run.fail(end.diagnosis or found or Diagnosis(), now)
+    if pusher is not run.launcher and run.launcher and run.launcher.end:
         return
-    outcomes = {each.end.outcome if each.end else None for each in run.pushers}
-    if life.state not in ("finished", "failed") and (None not in outcomes or pusher is run.launcher):
-        life.end("ended" if "ended" in outcomes else "finished", now)
+    if end.action and life.state == "stalled" and end.outcome == "ended":
+        life.findings.amend("stall", action=end.action)  # it stays stalled until its relaunch
+    elif end.outcome == "failed":
+        run.fail(_diagnosis(run, pusher, end, now), now)
+        if end.action:
+            life.findings.amend("failure", action=end.action)
+    elif life.state not in ("finished", "failed"):
+        _end_if_all_have(run, now)
+
+
+def _diagnosis(run: Run, pusher: Pusher, end: End, now: float) -> Diagnosis:
+    prefix = f"[rank{pusher.details.rank}]: " if len(run.ranks) > 1 else ""
+    if words := "".join(f"{prefix}{line}\n" for line in end.error.splitlines()):
+        run.consoles.add(ConsoleText("last words", words.encode(errors="replace"), now))
+    found = (end.diagnosis, run.consoles.error and run.consoles.error[1], run.life.failure)
+    known = [each for each in found if each]
+    return next((each for each in known if each.cause != "none"), known[0] if known else Diagnosis())
+
+
+def _end_if_all_have(run: Run, now: float) -> None:
+    if run.launcher and run.launcher.end:
+        run.life.end(run.launcher.end.outcome, now)
+    elif all(each.end for each in run.pushers):
+        unknown = any(each.end and each.end.outcome == "ended" for each in run.pushers)
+        run.life.end("ended" if unknown else "finished", now)

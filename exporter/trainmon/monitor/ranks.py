@@ -12,7 +12,7 @@ class Pusher:
     """One client in one attempt: a rank, or the `trainmon run` around the ranks."""
 
     def __init__(self, push: Push) -> None:
-        self.details = replace(push, entries=[])
+        self.details = replace(push, entries=[], dropped=0)
         self.end: End | None = None
         self.taken = 0
         self.unheard = 0.0  # seconds
@@ -21,7 +21,9 @@ class Pusher:
         """The entries that an earlier copy of the push did not bring."""
         entries = push.entries[max(0, self.taken - push.first) :]
         self.taken = max(self.taken, push.first + len(push.entries))
-        self.details, self.unheard = replace(push, entries=[]), 0.0
+        dropped = max(push.dropped, self.details.dropped)
+        self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
+        self.unheard = 0.0
         return entries
 
 
@@ -32,16 +34,23 @@ class Rank(Pusher):
         self.last_progress: float | None = None
         self.last_entry: Entry | None = None
         self._counted: set[str] = set()
+        self._losses: dict[str, float] = {}
         if earlier:
+            self.track.bests = earlier.track.bests
             for unit in UNITS:
                 self.track.tallies[unit].total = earlier.track.tallies[unit].total
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
         """Those that show work done. A thread that logs at a standing step is only a heartbeat."""
         found = []
+        tags = [tag for role in ("loss", "eval_loss") for tag in self.track.scalars.contenders(role)]
         for entry in entries:
             last, self.last_entry = self.last_entry, entry
-            if last is None or entry.phase or _position(entry) != _position(last):
+            losses = {tag: entry.values[tag] for tag in tags if tag in entry.values}
+            # Some trainers give the epoch as the step, so a new loss counts too.
+            new_loss = any(loss != self._losses.get(tag) for tag, loss in losses.items())
+            self._losses |= losses
+            if last is None or new_loss or entry.phase or _position(entry) != _position(last):
                 found.append(entry)
         return found
 

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.rhythm import PATIENT_FLOORS
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.host import Wanted
+from trainmon.model.push import About
 from trainmon.model.run import Plan
 from trainmon.monitor.checks import Checks
 from trainmon.monitor.consoles import Consoles
@@ -65,10 +67,22 @@ class Run:
     @property
     def plan(self) -> Plan:
         from_files = self.files.plan if self.files else Plan()
-        if not self.ranks:
-            return from_files
-        pushed = self.ranks[min(self.ranks)].details
-        return Plan(pushed.total_steps or from_files.total_steps, config=from_files.config | pushed.config)
+        pushed_total = self.ranks[min(self.ranks)].details.total_steps if self.ranks else None
+        config = from_files.config | self.about.config
+        if self.ranks:
+            return Plan(pushed_total or from_files.total_steps, config=config)
+        return replace(from_files, config=config) if self.launcher else from_files
+
+    @property
+    def about(self) -> About:
+        """The job's own word beats its launcher's."""
+        pushers = (self.launcher, self.ranks[min(self.ranks)] if self.ranks else None)
+        outer, inner = (each.details.about or About() if each else About() for each in pushers)
+        if not self.launcher:
+            return inner
+        return About(
+            outer.config | inner.config, inner.tags or outer.tags, inner.description or outer.description
+        )
 
     @property
     def total_steps(self) -> int | None:
@@ -82,6 +96,10 @@ class Run:
         )
 
     @property
+    def quiet(self) -> bool:
+        return self.life.silence > self.deadline / 4
+
+    @property
     def wanted(self) -> Wanted:
         directories = [self.files.directory] if self.files and self.files.directory else []
         processes = [pusher.details.process for pusher in self.pushers if pusher.details.process]
@@ -92,7 +110,7 @@ class Run:
                 break
         if not self.pushers and self.files and self.files.writer:
             processes.append(self.files.writer)
-        return Wanted(tuple(processes), tuple(directories), quiet=self.life.silence > self.deadline / 4)
+        return Wanted(tuple(processes), tuple(directories), self.quiet)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
         """Each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""

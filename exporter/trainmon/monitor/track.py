@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
+from trainmon.monitor.extremes import Best, Swing
 from trainmon.monitor.options import Options
 from trainmon.monitor.pace import Pace, Tally
 from trainmon.monitor.scalars import Scalars
@@ -21,6 +22,8 @@ class Track:
         self.step: int | None = None
         self.stride = 1  # steps between the last two logged
         self.tallies = {unit: Tally() for unit in UNITS}
+        self.bests = {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
+        self._swing = Swing()
         self._speeds = {unit: Pace(SPEED_WINDOW) for unit in ("steps", *UNITS)}
         self._long_speed = Pace(ETA_WINDOW)
         self._fractional_epochs = False
@@ -43,6 +46,11 @@ class Track:
             series = batch.get(self.scalars.tag_of(f"{unit}_total") or "")
             if series and unit not in counted:
                 self.count(unit, series.times, series.values)
+        if losses := batch.get(self.scalars.tag_of("loss") or ""):
+            self._swing.add(losses)
+        for role, best in self.bests.items():
+            if series := batch.get(self.scalars.tag_of(role) or ""):
+                best.add(series)
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 
@@ -77,6 +85,12 @@ class Track:
         found.update({f"{unit}_total": tally.total for unit, tally in self.tallies.items()})
         if total and self.step is not None:
             found["progress_ratio"] = min(1.0, max(0.0, self.step / total))
+        if (best := self.bests["eval_loss"].point) and found["eval_loss"] is not None:
+            found.update(best_eval_loss=best.value, best_eval_step=best.step)
+        if (best := self.bests["eval_accuracy"].point) and found["eval_accuracy"] is not None:
+            found["best_eval_accuracy"] = best.value
+        if moving and found["loss"] is not None:
+            found.update(self._swing.values())
         if moving:
             for unit, pace in self._speeds.items():
                 found[f"{unit}_per_second"] = pace.per_second or self._logged(f"{unit}_per_second")

@@ -6,12 +6,20 @@ from dataclasses import replace
 import msgspec
 
 from trainmon.model.errors import PushError
-from trainmon.model.push import MAX_TAG_LENGTH, Push
-from trainmon.model.run import run_name
-from trainmon.model.secrets import MAX_SETTINGS
+from trainmon.model.push import (
+    MAX_LOG_DIRS,
+    MAX_PHASE_LENGTH,
+    MAX_STEP,
+    MAX_TAG_LENGTH,
+    MAX_TEXT_LENGTH,
+    About,
+    Push,
+)
+from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS, run_name
+from trainmon.model.secrets import MAX_SETTINGS, mask, safe_settings
 
 MAX_RANK = 1_000_000
-MAX_STEP = 2**63 - 1
+MAX_PATH_LENGTH = 4096
 
 # Not strict, since JSON can carry NaN and the infinities only as text.
 _decoder = msgspec.json.Decoder(Push, strict=False)
@@ -27,8 +35,16 @@ def parse_push(body: bytes) -> Push:
     _require(0 <= push.rank < MAX_RANK, f"`rank` must be from 0 to {MAX_RANK - 1}")
     _require(0 <= push.first <= MAX_STEP, "`first` is out of range")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
-    _require(len(push.config) <= MAX_SETTINGS, f"`config` has over {MAX_SETTINGS} settings")
-    _require(len(push.log_dirs) <= 8, "`log_dirs` has over 8 directories")
+    _require(0 <= push.dropped <= MAX_STEP, "`dropped` is out of range")
+    _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
+    for text in (*push.log_dirs, push.host, push.where, push.parent):
+        _require(
+            len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
+        )
+    for text in (push.stacks, push.end.error if push.end else ""):
+        _require(len(text) <= MAX_TEXT_LENGTH, f"`stacks` and `error` may have {MAX_TEXT_LENGTH} characters")
+    for phase in {push.phase, *(entry.phase for entry in push.entries)}:
+        _require(len(phase) <= MAX_PHASE_LENGTH, f"a phase may have {MAX_PHASE_LENGTH} characters")
     _require(len(push.gpus) <= 64 and all(len(gpu) <= 64 for gpu in push.gpus), "`gpus` must hold UUIDs")
     _require(push.process is None or 0 < push.process.pid < 2**31, "`process.pid` is out of range")
     _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")
@@ -40,7 +56,20 @@ def parse_push(body: bytes) -> Push:
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:
         _require(0 < len(tag) <= MAX_TAG_LENGTH, f"a tag must have 1 to {MAX_TAG_LENGTH} characters")
-    return replace(push, run=run_name(push.run))
+    return replace(push, run=run_name(push.run), about=push.about and checked_about(push.about))
+
+
+def checked_about(about: About) -> About:
+    _require(len(about.config) <= MAX_SETTINGS, f"`config` has over {MAX_SETTINGS} settings")
+    _require(len(about.tags) <= MAX_RUN_TAGS, f"a run may have {MAX_RUN_TAGS} tags")
+    for tag in about.tags:
+        _require(
+            0 < len(tag) <= MAX_RUN_TAG_LENGTH, f"a run's tag must have 1 to {MAX_RUN_TAG_LENGTH} characters"
+        )
+    _require(
+        len(about.description) <= MAX_TEXT_LENGTH, f"a description may have {MAX_TEXT_LENGTH} characters"
+    )
+    return About(safe_settings(about.config), list(dict.fromkeys(about.tags)), mask(about.description))
 
 
 def _require(holds: bool, fault: str) -> None:

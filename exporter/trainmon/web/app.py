@@ -49,8 +49,8 @@ def create_app(monitor: Monitor, access: Access, hostname: str, gpu_layout: GpuL
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def push(request: web.Request) -> web.Response:
-        monitor.take_push(parse_push(await request.read()), time.time())
-        return web.Response(status=204)
+        receipt = monitor.take_push(parse_push(await request.read()), time.time())
+        return web.json_response(vars(receipt))
 
     app = web.Application(
         middlewares=[access.middleware(), refuse_bad_pushes],

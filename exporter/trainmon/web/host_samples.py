@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from trainmon.model import metrics
+from trainmon.model.push import Allocator
 from trainmon.model.series import Metric, Sample
 from trainmon.monitor.monitor import DISK, HOST, Monitor
 
@@ -29,9 +30,23 @@ def host_samples(monitor: Monitor) -> Iterator[Sample]:
             )
         if monitor.fresh(DISK) and (disk := resources.disk):
             yield from _known(labels, {metrics.RUN_DISK_FREE: disk.free, metrics.RUN_DISK_SIZE: disk.size})
+        for number, pusher in run.ranks.items():
+            if (memory := pusher.details.memory) and pusher.end is None:
+                yield from _known(labels | {"rank": str(number)}, _allocator_values(memory))
         for rank, uuid in monitor.gpus_of(run):
             of_rank = {} if rank is None else {"rank": str(rank)}
             yield Sample(metrics.RUN_GPU, labels | of_rank | {"UUID": uuid}, 1)
+
+
+def _allocator_values(memory: Allocator) -> dict[Metric, float | None]:
+    return {
+        metrics.ALLOCATED: memory.allocated,
+        metrics.ALLOCATED_PEAK: memory.peak,
+        metrics.RESERVED: memory.reserved,
+        metrics.PRESSURE: memory.peak / memory.capacity if memory.capacity > 0 else None,
+        metrics.ALLOC_RETRIES: memory.retries,
+        metrics.ALLOC_FAILURES: memory.failures,
+    }
 
 
 def _known(labels: Mapping[str, str], values: Mapping[Metric, float | None]) -> Iterator[Sample]:

@@ -50,7 +50,12 @@ def finding_json(episode: Episode) -> dict[str, Any]:
         "message": finding.message.en,
         "evidence": finding.evidence,
         "advice": [advice.en for advice in finding.advice],
-        "zh": {"message": finding.message.zh, "advice": [advice.zh for advice in finding.advice]},
+        "action": finding.action and finding.action.en,
+        "zh": {
+            "message": finding.message.zh,
+            "advice": [advice.zh for advice in finding.advice],
+            "action": finding.action and finding.action.zh,
+        },
     }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from trainmon.model import metrics
 from trainmon.model.finding import KINDS
+from trainmon.model.key_settings import key_settings
 from trainmon.model.run import STATES
 from trainmon.model.series import Sample
 from trainmon.monitor.run import Run
@@ -48,6 +49,11 @@ def _state_samples(run: Run) -> Iterator[Sample]:
     labels = {"run": run.name}
     for state in STATES:
         yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.life.state == state))
+    yield Sample(metrics.RUN_INFO, labels | key_settings(run.plan.config), 1)
+    if run.phase and not run.life.over:
+        yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
+    for activity, seconds in run.life.seconds.items() if run.life.watched else ():
+        yield Sample(metrics.TIME_SPENT, labels | {"activity": activity}, round(seconds, 1))
     findings = run.life.findings
     for kind in KINDS:
         # A live run has its zeros, so that `increase()` sees the first finding.

@@ -15,7 +15,8 @@ class ListenError(Exception):
 
 
 @contextlib.asynccontextmanager
-async def serving(app: web.Application, address: Address) -> AsyncIterator[None]:
+async def serving(app: web.Application, address: Address) -> AsyncIterator[Address]:
+    """Gives the address that it got, which tells the port if 0 was asked for."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -28,6 +29,6 @@ async def serving(app: web.Application, address: Address) -> AsyncIterator[None]
             raise ListenError(
                 f"cannot listen on {address}: {reason}. Choose another with --listen."
             ) from None
-        yield
+        yield Address(address.host, runner.addresses[0][1])
     finally:
         await runner.cleanup()

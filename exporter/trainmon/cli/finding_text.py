@@ -1,0 +1,29 @@
+"""A diagnosis on the terminal."""
+
+import textwrap
+from collections.abc import Mapping
+
+import click
+
+from trainmon.detect.console.advice import failure_finding
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Text
+from trainmon.model.run import Setting
+
+EVIDENCE = Text("Evidence:", "依据：")
+ADVICE = Text("What to try:", "建议：")
+
+
+def print_failure(
+    diagnosis: Diagnosis, settings: Mapping[str, Setting], language: str, *, err: bool = False
+) -> None:
+    def say(text: Text) -> str:
+        return str(getattr(text, language))
+
+    finding = failure_finding(diagnosis, None, settings, 0)
+    lines = [
+        f"{'trainmon: ' * err}{click.style(diagnosis.cause, fg='red', bold=True)}: {say(finding.message)}",
+        f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}",
+        *(f"  {number}. {say(each)}" for number, each in enumerate(finding.advice, 1)),
+    ]
+    click.echo("\n" * err + "\n".join(lines), err=err)

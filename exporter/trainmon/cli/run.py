@@ -1,0 +1,120 @@
+"""`trainmon run`: runs a training command and watches it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from trainmon.cli.exporter import Exporter, exporting
+from trainmon.cli.finding_text import print_failure
+from trainmon.cli.settings import Settings, option, serve_options
+from trainmon.client.link import Link
+from trainmon.client.run import disabled
+from trainmon.client.sender import Sender
+from trainmon.launch.attempts import STOPPING, Attempts, Result
+from trainmon.model.address import Address
+from trainmon.model.errors import SourceError
+from trainmon.web.server import ListenError
+
+log = logging.getLogger(__name__)
+
+PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+CANNOT_RUN, NOT_FOUND = 126, 127  # as a shell has them
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@option("--name", envvar="TRAINMON_RUN", metavar="RUN", help="The run's name, whatever the job calls it.")
+@option("--restarts", type=click.IntRange(min=0), default=0, metavar="N",
+        help="Restart a crashed or hung job up to N times, where that can cure it.")  # fmt: skip
+@serve_options
+@click.argument("command", nargs=-1, required=True)
+def run(name: str | None, restarts: int, command: tuple[str, ...], **options: Any) -> None:
+    """Run a training command and watch it. With no exporter to report to, watch it alone."""
+    settings = Settings(**options)
+    if click.get_current_context().get_parameter_source("listen") is ParameterSource.DEFAULT:
+        # A port of its own: another job that reported here would lose its watcher when this one ends.
+        settings = replace(settings, listen=Address("127.0.0.1", 0))
+    try:
+        if disabled():
+            os.execvp(command[0], command)
+        status = asyncio.run(_run(Attempts(command, name, restarts), settings))
+    except (ListenError, SourceError) as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        log.error("cannot run %s: %s", command[0], error.strerror)
+        status = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+    _exit_as(status)
+
+
+async def _run(attempts: Attempts, settings: Settings) -> int:
+    loop = asyncio.get_running_loop()
+    for number in PASSED_ON:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup the job is to ignore it too
+            loop.add_signal_handler(number, attempts.take_signal, number)
+    link = Link(token=settings.token)
+    if not (fault := await asyncio.to_thread(link.fault)):
+        ended = partial(_tell_by_any_means, loop, settings)
+        return await asyncio.to_thread(attempts.run, link, lambda _: None, ended)
+    async with _own_exporter(settings) as exporter:
+        link = Link(f"http://{exporter.address.local}", settings.token)
+        log.info("%s, so this command watches the job itself: %s/monitor", fault, link.url)
+
+        def watch(directory: str) -> None:
+            loop.call_soon_threadsafe(exporter.watch, Path(directory))
+
+        return await asyncio.to_thread(attempts.run, link, watch, partial(_tell, settings))
+
+
+@contextlib.asynccontextmanager
+async def _own_exporter(settings: Settings) -> AsyncIterator[Exporter]:
+    with tempfile.TemporaryDirectory(prefix="trainmon-") as data_dir:
+        async with exporting(replace(settings, data_dir=Path(data_dir))) as exporter:
+            yield exporter
+
+
+def _tell(settings: Settings, result: Result) -> None:
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        if result.end.diagnosis:
+            print_failure(result.end.diagnosis, result.sender.about.config, settings.language, err=True)
+        if result.end.action:
+            log.warning("%s", getattr(result.end.action, settings.language))
+
+
+def _tell_by_any_means(loop: asyncio.AbstractEventLoop, settings: Settings, result: Result) -> None:
+    _tell(settings, result)
+    if not result.sender.delivered:
+        asyncio.run_coroutine_threadsafe(_report_to_ourselves(settings, result), loop).result()
+
+
+async def _report_to_ourselves(settings: Settings, result: Result) -> None:
+    """The exporter went away during the run, so nobody else will notify."""
+    alone = replace(settings, listen=Address("127.0.0.1", 0), logdir=(), log=())
+    async with _own_exporter(alone) as exporter:
+        sender = Sender(
+            Link(f"http://{exporter.address}", settings.token), result.sender.details["run"], launcher=True
+        )
+        sender.about = result.sender.about
+        sender.close(result.end)
+        sender.start()
+        await asyncio.to_thread(sender.wait)
+
+
+def _exit_as(status: int) -> None:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the job's core dump is the one to keep
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status)

@@ -1,0 +1,54 @@
+"""This process's GPUs by NVML, which starts no CUDA. Its calls can hang, so they stay off the training thread."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import pynvml
+
+from trainmon.client.identity import local_rank
+
+
+def own_gpus() -> list[str]:
+    """UUIDs, as far as the launcher's variables settle them."""
+    visible, local = os.environ.get("CUDA_VISIBLE_DEVICES"), local_rank()
+    if visible is None and local is None:
+        return []  # it may use any of them, or none
+    try:
+        uuids, names = _devices()
+    except pynvml.NVMLError:
+        return []
+    # CUDA puts the fastest card first, which is NVML's order only if they are all alike.
+    ordered = len(set(names)) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    found = []
+    for item in map(str.strip, visible.split(",")) if visible is not None else map(str, range(len(uuids))):
+        by_index = uuids[int(item) :][:1] if item.isdecimal() and ordered else []
+        matches = [uuid for uuid in uuids if uuid.startswith(item)] if item.startswith("GPU-") else by_index
+        if len(matches) != 1:
+            break  # as CUDA does
+        found += matches
+    return found if local is None or len(found) == 1 else found[local : local + 1]
+
+
+def gpu_scalars(own: Sequence[str]) -> dict[str, float]:
+    """Of the given GPUs, or of all if none is given."""
+    values: dict[str, float] = {}
+    with suppress(pynvml.NVMLError):
+        for index, uuid in enumerate(_devices()[0]):
+            if own and uuid not in own:
+                continue
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            with suppress(pynvml.NVMLError):
+                values[f"gpu/{index}/temperature_celsius"] = pynvml.nvmlDeviceGetTemperature(handle, 0)
+            with suppress(pynvml.NVMLError):
+                values[f"gpu/{index}/utilization_percent"] = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+            with suppress(pynvml.NVMLError):
+                memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+                values[f"gpu/{index}/memory_used_mib"] = memory.used / 2**20
+    return values
+
+
+def _devices() -> tuple[list[str], list[str]]:
+    pynvml.nvmlInit()  # counted by the driver, and left open: the job may be using NVML too
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    return [*map(pynvml.nvmlDeviceGetUUID, handles)], [*map(pynvml.nvmlDeviceGetName, handles)]

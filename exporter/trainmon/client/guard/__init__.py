@@ -1,0 +1,1 @@
+"""The memory guard: it decides inside the job, and all ranks act together."""

@@ -1,0 +1,214 @@
+"""The guard that a training loop holds."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from trainmon.client import allocator, identity
+from trainmon.client.api import current_run
+from trainmon.client.guard import words
+from trainmon.client.guard.ladder import Action, Gauge, Ladder, Memory, Signs, Thresholds
+from trainmon.client.guard.peers import largest
+from trainmon.client.guard.pieces import loss_counts, pieces_of, rows_of, shifts_labels, why_no_cut
+from trainmon.client.warn import say, warn_once
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Finding, Severity, Text, join
+from trainmon.model.push import PAUSED, End
+
+GUARD_EXIT_STATUS = 86
+PAUSE_POLL_SECONDS = 1.0
+
+
+class GuardStop(SystemExit):
+    """Not an `Exception`, so that the code after training does not publish a half-trained model."""
+
+    def __init__(self) -> None:
+        super().__init__(GUARD_EXIT_STATUS)
+
+
+def read_cuda() -> Memory | None:
+    """The fullest device's peak since the last call. It resets PyTorch's peak counter."""
+    readings = []
+    for device in allocator.devices_in_use():
+        counts, outside = allocator.read_allocator(device)
+        allocator.reset_peak(device)
+        readings.append(Memory(counts.peak, counts.capacity, outside))
+    return max(readings, key=lambda memory: memory.needed / memory.capacity, default=None)
+
+
+class MemoryGuard:
+    """Acts before a job runs out of GPU memory. See docs/guard.md."""
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        save: Callable[[], object] | None = None,
+        warn_at: float | None = 0.80,
+        cut_at: float | None = 0.90,
+        save_at: float | None = 0.95,
+        stop: bool = True,
+        pause_seconds: float = 600.0,
+        always_pause: bool = False,
+        force_cut: bool = False,
+        every: int = 5,
+        memory: Callable[[], Memory | None] = read_cuda,
+    ) -> None:
+        if every < 1:
+            raise ValueError("`every` is a number of steps, from 1")
+        self.pieces = 1
+        self.save = save
+        self._ladder = Ladder(Thresholds(warn_at, cut_at, save_at), always_pause=always_pause)
+        self._gauge = Gauge(save_at)
+        self._stop, self._pause_seconds, self._always_pause = stop, pause_seconds, always_pause
+        self._cut_at, self._force_cut, self._every, self._memory = cut_at, force_cut, every, memory
+        self._steps = self._step = self._rows = 0
+        self._pressure = 0.0
+        self._resume = self._unsplittable = False
+        self.attach(model)
+
+    def attach(self, model: Any, no_cut: str | None = None) -> None:
+        """`no_cut` is a framework's reason why its batches cannot be split."""
+        self._model = model
+        if model is None:
+            self._no_cut: str | None = no_cut or "no model was given"
+            return
+        self._shifted = shifts_labels(model)
+        unsafe = why_no_cut(model, distributed=identity.distributed() is not None)
+        # A user may know that the gradient survives a cut, but cannot make ranks that disagree go on.
+        self._no_cut = (
+            unsafe if unsafe and unsafe != "BatchNorm" else None if self._force_cut else unsafe or no_cut
+        )
+
+    def split(self, batch: Any, counts: Sequence[float] | None = None) -> Iterator[tuple[Any, float]]:
+        """The batch's pieces, each with the share by which to multiply its mean loss.
+
+        `counts` gives each row's number of terms in that mean, where its labels do not tell.
+        """
+        rows = rows_of(batch)
+        self._rows = max(self._rows, rows)
+        if self.pieces == 1 or rows < 2:
+            yield batch, 1.0
+            return
+        counts = loss_counts(batch, shifted=self._shifted) if counts is None else [*map(float, counts)]
+        *early, last = pieces_of(batch, counts, self.pieces)
+        with getattr(self._model, "no_sync", nullcontext)():  # ranks may have different numbers of pieces
+            yield from early
+        yield last
+
+    def step(self, step: int | None = None) -> None:
+        """Call it on every rank after each optimizer step. It may save, pause, or raise `GuardStop`."""
+        if action := self.decide(step):
+            self.act(action, saved=self._save())
+
+    def decide(self, step: int | None = None) -> Action | None:
+        """The first half of `step`. Returns an action that is to follow a checkpoint."""
+        self._steps += 1
+        self._step = self._steps if step is None else step
+        if memory := self._read():
+            self._gauge.add(memory)
+        if self._steps % self._every:
+            return None
+        rows, self._rows = self._rows, 0
+        unsplittable = bool(self._no_cut) or rows <= self.pieces
+        signs = Signs(*largest(self._gauge.signs()._replace(unsplittable=unsplittable)))
+        self._pressure, self._unsplittable = signs.pressure, bool(signs.unsplittable)
+        action = self._ladder.climb(signs)
+        if action == "warn":
+            self._report(None)
+        elif action == "cut":
+            self.pieces *= 2
+            self._gauge.forget()
+            self._report(words.cut(math.ceil(2 * rows / self.pieces), math.ceil(rows / self.pieces)))
+        elif action != "stop" or self._stop:
+            return action
+        return None
+
+    def act(self, action: Action, *, saved: bool) -> None:
+        """The second half of `step`."""
+        if action == "pause":
+            self._pause(words.SAVED if saved else None)
+        elif action == "stop" and saved:
+            self._report(words.STOPPED)
+            if run := current_run():
+                evidence = (
+                    f"memory guard: stopped at step {self._step}, needing {self._pressure:.0%} of the GPU"
+                )
+                run.end(
+                    End("failed", diagnosis=Diagnosis("cuda_oom", evidence=evidence), action=words.STOPPED)
+                )
+            raise GuardStop
+        else:
+            self._stop &= action != "stop"  # a stop would lose work, where running on may not
+            self._report(words.SAVED if saved else words.NOT_SAVED)
+
+    def _read(self) -> Memory | None:
+        """A rank whose reading fails still takes part in the agreement."""
+        try:
+            memory = self._memory()
+            return memory if memory and memory.capacity > 0 else None
+        except Exception as error:
+            warn_once("guard reading", f"the memory guard cannot read the GPU: {error!r}")
+            return None
+
+    def _save(self) -> bool:
+        run, failed = current_run(), self.save is None
+        try:
+            if self.save:
+                with run.phase("checkpoint") if run else nullcontext():
+                    self.save()
+        except Exception as error:
+            say(f"the memory guard's checkpoint failed: {error!r}")
+            failed = True
+        return self.all_saved(not failed)
+
+    def all_saved(self, saved: bool) -> bool:
+        """Also holds back a rank that would exit while another is still writing."""
+        return not largest([not saved])[0]
+
+    def _pause(self, saved: Text | None) -> None:
+        run = current_run()
+        with run.phase(PAUSED) if run else nullcontext():
+            outcome = self._wait_for_signal(saved) if self._always_pause else self._wait_for_room(saved)
+        self._report(outcome)
+
+    def _wait_for_room(self, saved: Text | None) -> Text:
+        self._report(join(saved, words.paused(self._pause_seconds)))
+        deadline = time.monotonic() + self._pause_seconds
+        while True:
+            time.sleep(min(PAUSE_POLL_SECONDS, self._pause_seconds))
+            signs = self._gauge.signs(self._read())
+            self._pressure, crowded, late = largest(
+                [signs.pressure, signs.crowded, time.monotonic() > deadline]
+            )
+            if not crowded:
+                return words.RESUMED
+            if late:
+                self._gauge.accept_neighbours()
+                return words.GAVE_UP
+
+    def _wait_for_signal(self, saved: Text | None) -> Text:
+        self._resume = False
+        before = signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_resume", True))
+        try:
+            self._report(join(saved, words.paused_for_signal(os.getpid())), "critical")
+            while not largest([self._resume])[0]:
+                time.sleep(PAUSE_POLL_SECONDS / 5)
+        finally:
+            # By default a second signal would kill the job.
+            signal.signal(signal.SIGUSR1, before or signal.SIG_IGN)
+        self._gauge.forget()
+        return words.RESUMED
+
+    def _report(self, action: Text | None, severity: Severity = "warning") -> None:
+        if identity.rank() != 0:
+            return
+        wanted_a_cut = self._cut_at is not None and self._unsplittable and self.pieces == 1
+        message = words.need(self._pressure, (self._no_cut or words.NO_ROWS) if wanted_a_cut else None)
+        say(f"memory guard, step {self._step}: {join(message, action).en}")
+        if run := current_run():
+            run.mark(Finding("guard", severity, self._step, message, words.ADVICE, action=action))

@@ -1,0 +1,123 @@
+"""From memory readings to what is to be done. No I/O, and the same signs give every rank the same answer."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Action = Literal["warn", "cut", "save", "pause", "stop"]
+
+RECENT_STEPS = 10
+GROWTH = 0.005  # of the capacity
+NEWCOMER = 0.02
+USEFUL_CUT = 0.01
+REARM = 0.05
+
+
+class Memory(NamedTuple):
+    """One step's reading, in bytes."""
+
+    needed: float  # the most that was in tensors during the step; the allocator's cache is not need
+    capacity: float  # what the job holds, and what the device has free
+    outside: float = 0.0  # held by other processes, and by CUDA itself
+
+
+class Signs(NamedTuple):
+    """Ranks agree on these by taking the largest of each."""
+
+    pressure: float = 0.0
+    crowded: float = 0.0  # 1 if a process that came later is what puts it over the top
+    growing: float = 0.0
+    unsplittable: float = 0.0
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """None turns a rung off."""
+
+    warn: float | None = 0.80
+    cut: float | None = 0.90
+    save: float | None = 0.95
+
+    def __post_init__(self) -> None:
+        if not all(0 < each <= 1 for each in (self.warn, self.cut, self.save) if each is not None):
+            raise ValueError("the guard's thresholds are shares from 0 to 1, such as 0.9")
+
+
+class Gauge:
+    """One rank's readings."""
+
+    def __init__(self, top: float | None) -> None:
+        self._top = top or float("inf")
+        self._recent: deque[Memory] = deque(maxlen=RECENT_STEPS)
+        self._least_outside = float("inf")
+        self._need_at_top: float | None = None
+
+    def add(self, memory: Memory) -> None:
+        self._recent.append(memory)
+        self._least_outside = min(self._least_outside, memory.outside)
+
+    def forget(self) -> None:
+        """After a cut, what was needed before says nothing."""
+        self._recent.clear()
+        self._need_at_top = None
+
+    def accept_neighbours(self) -> None:
+        self._least_outside = self._recent[-1].outside if self._recent else self._least_outside
+
+    def signs(self, now: Memory | None = None) -> Signs:
+        """`now` gives the capacity during a pause, when there are no steps."""
+        if len(self._recent) < 2:
+            return Signs()
+        now = now or self._recent[-1]
+        # The second highest, since one step's reading may hold an evaluation.
+        needs = sorted(each.needed for each in self._recent)
+        pressure = needs[-2] / now.capacity
+        newcomers = now.outside - self._least_outside
+        crowded = (
+            newcomers > NEWCOMER * now.capacity
+            and needs[-2] / (now.capacity + newcomers) < self._top <= pressure
+        )
+        if pressure < self._top:
+            self._need_at_top = None
+        elif self._need_at_top is None:
+            self._need_at_top = needs[-1]
+        # Even the lightest recent step needs more than the heaviest did then: long batches alone do not do that.
+        growing = self._need_at_top is not None and needs[0] > self._need_at_top + GROWTH * now.capacity
+        return Signs(pressure, crowded, growing)
+
+
+class Ladder:
+    def __init__(self, thresholds: Thresholds, *, always_pause: bool) -> None:
+        self._thresholds = thresholds
+        self._always_pause = always_pause
+        self._warned = self._saved = False
+        # A cut saves activations only, so another is made only once this pressure has been relieved.
+        self._before_cut: float | None = None
+
+    def climb(self, signs: Signs) -> Action | None:
+        """A pause and a stop each begin with a checkpoint."""
+        pressure, thresholds = signs.pressure, self._thresholds
+        if pressure:
+            if self._before_cut is not None and pressure < self._before_cut - USEFUL_CUT:
+                self._before_cut = None
+            self._warned &= _reached(pressure + REARM, thresholds.warn)
+            self._saved &= _reached(pressure + REARM, thresholds.save)
+        if _reached(pressure, thresholds.save):
+            first, self._saved, self._warned = not self._saved, True, True
+            if (first or signs.growing) if self._always_pause else signs.crowded:
+                return "pause"
+            if first:
+                return "save"
+        if _reached(pressure, thresholds.cut) and not signs.unsplittable and self._before_cut is None:
+            self._before_cut, self._warned = pressure, True
+            return "cut"
+        if signs.growing:
+            return "stop"
+        if _reached(pressure, thresholds.warn) and not self._warned:
+            self._warned = True
+            return "warn"
+        return None
+
+
+def _reached(pressure: float, threshold: float | None) -> bool:
+    return threshold is not None and pressure >= threshold

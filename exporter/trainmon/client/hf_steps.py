@@ -1,0 +1,109 @@
+"""What happens inside the Hugging Face Trainer's `training_step`: counting a batch, and splitting it."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from trainmon.client.guard.guard import MemoryGuard
+from trainmon.client.reporter import tokens_in
+from trainmon.client.warn import harmless
+
+
+class Step(NamedTuple):
+    loss: Any = None
+    samples: Any = None
+    tokens: Any = None
+
+
+class Steps:
+    """Adds up the micro-batches of one optimizer step."""
+
+    NOTHING = Step()
+
+    def __init__(self, trainer: Any) -> None:
+        args = trainer.args
+        self._usual_rows = args.train_batch_size
+        self._filtered = args.logging_nan_inf_filter and args.device.type != "xla"
+        # Tensor and context parallelism give several ranks the same batch.
+        everyone = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        whole = (
+            trainer.get_total_train_batch_size(args)
+            if hasattr(trainer, "get_total_train_batch_size")
+            else everyone
+        )
+        self._share = min(1.0, whole / everyone) if args.world_size > 1 else 1.0
+        self._step = self.NOTHING
+
+    @harmless
+    def count(self, inputs: Any) -> None:
+        inputs = inputs if isinstance(inputs, Mapping) else {}
+        ids, mask, positions = (inputs.get(key) for key in ("input_ids", "attention_mask", "position_ids"))
+        first = (
+            ids
+            if ids is not None
+            else next((each for each in inputs.values() if getattr(each, "ndim", 0)), None)
+        )
+        # Preference data has two rows a sample, and a packed batch one row for all.
+        packed = first is not None and len(first) == 1 and mask is None and positions is not None
+        rows = self._usual_rows if first is None or packed else min(len(first), self._usual_rows)
+        step, tokens = self._step, tokens_in(inputs)
+        tokens = step.tokens if tokens is None else _plus(step.tokens, tokens * self._share)
+        self._step = Step(step.loss, _plus(step.samples, rows * self._share), tokens)
+
+    @harmless
+    def add_loss(self, loss: Any) -> None:
+        # With its NaN filter on, the Trainer is about to wait for this very number.
+        loss = loss.item() if self._filtered else loss.detach()
+        self._step = self._step._replace(loss=_plus(self._step.loss, loss))
+
+    def take(self) -> Step:
+        step, self._step = self._step, self.NOTHING
+        return step
+
+
+def _plus(total: Any, more: Any) -> Any:
+    return more if total is None else total + more
+
+
+def why_no_cut(trainer: Any) -> str | None:
+    """A loss that we do not know may pair the batch's rows, as DPO's and contrastive ones do."""
+    for method in ("compute_loss", "training_step"):
+        if getattr(type(trainer), method).__module__ != "transformers.trainer":
+            return f"{type(trainer).__name__}.{method}"
+    if trainer.compute_loss_func is not None:
+        return "compute_loss_func"
+    if "lomo" in str(trainer.args.optim).lower():
+        return "LOMO"  # it updates the weights inside the backward pass
+    config = getattr(trainer.model, "config", None)
+    if getattr(config, "output_router_logits", False):
+        return "output_router_logits"
+    return "contrastive loss" if hasattr(config, "logit_scale_init_value") else None
+
+
+def split_step(
+    trainer: Any, guard: MemoryGuard, training_step: Callable[..., Any], model: Any, inputs: Any,
+    num_items_in_batch: Any = None,
+) -> Any:  # fmt: skip
+    """A model divides its loss either by `num_items_in_batch` or by its own count, and does not say which.
+
+    Scaling both that number and the loss by a piece's share is right for either.
+    """
+    total = None
+    for piece, share in guard.split(inputs):
+        if math.isclose(share, 1):
+            total = training_step(model, piece, num_items_in_batch)
+            continue
+        compute_loss, patched = trainer.compute_loss, "compute_loss" in vars(trainer)
+        trainer.compute_loss = _scaled(compute_loss, share)
+        try:
+            items = None if num_items_in_batch is None else num_items_in_batch * share
+            total = _plus(total, training_step(model, piece, items))
+        finally:
+            trainer.compute_loss = compute_loss
+            if not patched:
+                del trainer.compute_loss
+    return total
+
+
+def _scaled(compute_loss: Callable[..., Any], share: float) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: compute_loss(*arguments, **keywords) * share

@@ -1,0 +1,119 @@
+"""Entries that the exporter has yet to acknowledge. The sender's thread alone uses this."""
+
+import json
+import math
+from collections import deque
+from dataclasses import asdict
+from itertools import islice
+from typing import Any, NamedTuple
+
+from trainmon.client.values import InFlight
+from trainmon.client.warn import warn_once
+from trainmon.model.finding import Finding
+from trainmon.model.push import MAX_TAG_LENGTH
+
+KEPT_BYTES = 16 * 2**20
+BATCH_BYTES = 2**20
+BATCH_ENTRIES = 2000
+MOST_VALUES = 4000  # in one call; with the longest tags, that still fits a push
+
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+class Call(NamedTuple):
+    """What the training thread leaves behind. A value is a float, or what `values.take` made of it."""
+
+    step: int | None
+    time: float
+    values: dict[Any, Any]
+    phase: str
+    totals: tuple[float | None, float | None]  # of the samples and tokens that were given as numbers
+    late_counts: tuple[Any, Any] | None = None  # those that were given as tensors
+    event: Finding | None = None
+
+    @property
+    def arrived(self) -> bool:
+        late = (*self.values.values(), *(self.late_counts or ()))
+        return InFlight not in map(type, late) or all(each.arrived for each in late if type(each) is InFlight)
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.first = 0  # how many entries came before those that are here
+        self.dropped = 0
+        self._entries: deque[str] = deque()
+        self._bytes = 0
+        self._late_totals: dict[str, float] = {}
+        self._good_tags: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def has_full_batch(self) -> bool:
+        return len(self._entries) >= BATCH_ENTRIES or self._bytes >= BATCH_BYTES
+
+    def add(self, call: Call) -> dict[str, float]:
+        """Returns the call's values as numbers."""
+        values = self._numbers(call.values)
+        entry: dict[str, Any] = {
+            "step": call.step,
+            "time": call.time,
+            "values": values,
+            "phase": call.phase,
+            **self._counts(call),
+        }
+        if call.event:
+            entry["event"] = asdict(call.event)
+        if not math.isfinite(sum(values.values())):
+            entry["values"] = {
+                tag: value if math.isfinite(value) else str(value) for tag, value in values.items()
+            }
+        self._entries.append(_encode(entry))
+        self._bytes += len(self._entries[-1])
+        while self._bytes > KEPT_BYTES:
+            self.remove(1, dropped=True)
+            warn_once("full", "the buffer is full, so the oldest points are dropped; totals stay right")
+        return values
+
+    def batch(self) -> list[str]:
+        batch, size = [], 0
+        for entry in islice(self._entries, BATCH_ENTRIES):
+            batch.append(entry)
+            if (size := size + len(entry)) > BATCH_BYTES:
+                break
+        return batch
+
+    def remove(self, count: int, *, dropped: bool = False) -> None:
+        self._bytes -= sum(len(self._entries.popleft()) for _ in range(count))
+        self.first += count
+        self.dropped += count * dropped
+
+    def _numbers(self, values: dict[Any, Any]) -> dict[str, float]:
+        if values.keys() <= self._good_tags and set(map(type, values.values())) <= {float}:
+            return values
+        if len(values) > MOST_VALUES:
+            warn_once("many values", f"log() takes the first {MOST_VALUES} values of a call")
+        numbers = {}
+        for key, value in islice(values.items(), MOST_VALUES):
+            try:
+                tag = str(key).encode(errors="replace").decode()
+                if not 0 < len(tag) <= MAX_TAG_LENGTH:
+                    raise ValueError(f"a tag must have 1 to {MAX_TAG_LENGTH} characters")
+                numbers[tag] = float(value)
+            except Exception as error:
+                warn_once("bad value", f"log() skips {key!r:.80}, and any other bad value: {error}")
+        if len(self._good_tags) + len(numbers) <= MOST_VALUES:
+            self._good_tags.update(numbers)
+        return numbers
+
+    def _counts(self, call: Call) -> dict[str, float]:
+        counts = {}
+        for unit, total, late in zip(
+            ("samples", "tokens"), call.totals, call.late_counts or (None, None), strict=True
+        ):
+            if late is not None and 0 <= (count := self._numbers({unit: late}).get(unit, -1)) < math.inf:
+                self._late_totals[unit] = self._late_totals.get(unit, 0) + count
+            if total is not None or unit in self._late_totals:
+                counts[unit] = (total or 0) + self._late_totals.get(unit, 0)
+        return counts

@@ -1,0 +1,56 @@
+"""What the frameworks' callbacks share: a run that is either theirs or the user's."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trainmon.client import identity
+from trainmon.client.api import current_run, init
+from trainmon.client.guard.guard import MemoryGuard
+from trainmon.client.run import Run
+from trainmon.model.push import End
+
+
+class Reporter:
+    def __init__(
+        self,
+        run: str | None = None,
+        *,
+        config: object = None,
+        tags: Iterable[str] | None = None,
+        description: str | None = None,
+        guard: MemoryGuard | bool = False,
+    ) -> None:
+        """With no `run`, one that `trainmon.init` has begun is used and left open."""
+        self.guard = MemoryGuard() if guard is True else guard or None
+        self.run: Run | None = None
+        self._name = run
+        self._about: dict[str, Any] = {"config": config, "tags": tags, "description": description}
+        self._ours = False
+
+    def _begin(self, fallback_name: str, rank: int, total_steps: float, config: object) -> Run:
+        run = current_run()
+        if run is None or self._name not in (None, run.name):
+            run, self._ours = init(identity.name_of_run(self._name, fallback_name), rank=rank), True
+        self.run = run
+        run.update(total_steps=total_steps, config=config)
+        run.update(**self._about)
+        return run
+
+    def _end(self, end: End) -> None:
+        if self.run and self._ours:
+            self.run.end(end)
+            self.run, self._ours = None, False
+        else:
+            self._set_phase("")
+
+    def _set_phase(self, phase: str) -> None:
+        if self.run:
+            self.run.set_phase(phase)
+
+
+def tokens_in(batch: Any) -> Any:
+    """Without the padding. It may be a tensor, which `log` reads later."""
+    if not isinstance(batch, Mapping) or (ids := batch.get("input_ids")) is None:
+        return None
+    mask = batch.get("attention_mask")
+    return mask.count_nonzero() if mask is not None and mask.shape == ids.shape else ids.numel()

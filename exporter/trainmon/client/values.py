@@ -1,0 +1,82 @@
+"""Taking a value now and reading it later, so that the training thread never waits for a device."""
+
+import ctypes
+import numbers
+import sys
+from collections import deque
+from functools import cache
+from typing import Any
+
+SLOTS = 65_536
+UNWRITTEN = 0x7FF8_7472_6169_6E6D  # a NaN that no arithmetic gives
+
+
+class PinnedSlots:
+    """Host memory that a GPU writes into when it gets there. Reading it takes no CUDA call."""
+
+    def __init__(self) -> None:
+        torch = sys.modules["torch"]
+        with torch.inference_mode(False):  # or it could be written under inference mode only
+            self.tensor = torch.empty(
+                SLOTS, dtype=torch.float64, device="cpu", pin_memory=torch.cuda.is_available()
+            )
+        self.bits = (ctypes.c_uint64 * SLOTS).from_address(self.tensor.data_ptr())
+        self.numbers = (ctypes.c_double * SLOTS).from_address(self.tensor.data_ptr())
+        self.free = deque(range(SLOTS))
+
+
+pinned_slots = cache(PinnedSlots)
+
+
+class InFlight:
+    """A number on its way from a GPU."""
+
+    _slot: int | None = None
+
+    def __init__(self, tensor: Any) -> None:
+        self._slots = slots = pinned_slots()
+        if not slots.free:
+            raise ValueError("too many values are waiting for the GPU")
+        self._slot = slot = slots.free.popleft()
+        slots.bits[slot] = UNWRITTEN
+        slots.tensor[slot].copy_(tensor.reshape(()).double(), non_blocking=True)
+
+    @property
+    def arrived(self) -> bool:
+        return self._slot is not None and self._slots.bits[self._slot] != UNWRITTEN
+
+    def __float__(self) -> float:
+        assert self._slot is not None
+        return float(self._slots.numbers[self._slot])
+
+    def __del__(self) -> None:
+        if self._slot is not None and self.arrived:  # otherwise the GPU may still write there
+            self._slots.free.append(self._slot)
+
+
+def take(value: Any) -> Any:
+    """Something that `float` can read on another thread, and that holds no graph."""
+    if isinstance(value, numbers.Number):
+        return float(value)  # type: ignore[arg-type]
+    shape = getattr(value, "shape", ())
+    if isinstance(value, str | bytes) or not hasattr(value, "__float__") or any(size != 1 for size in shape):
+        raise ValueError(
+            f"a {type(value).__name__}{f' of shape {tuple(shape)}' if shape else ''} is not a number"
+        )
+    if hasattr(value, "__array_interface__"):  # NumPy, whose arrays may be changed afterwards
+        return float(value.item())
+    if not hasattr(value, "detach"):
+        return value  # JAX's and TensorFlow's cannot be changed
+    value = value.detach()
+    if hasattr(value, "placements"):
+        if not all(placement.is_replicate() for placement in value.placements):
+            raise ValueError("reading a sharded DTensor is a collective; pass `.full_tensor()`")
+        value = value.to_local()
+    device = getattr(getattr(value, "device", None), "type", "")
+    if device in ("mps", "xla"):
+        raise ValueError(f"a tensor on {device} cannot be read without waiting; pass `.item()`")
+    if device != "cuda":
+        return value.clone() if hasattr(value, "clone") else value
+    if sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise ValueError("it has no value while a CUDA graph is captured")
+    return InFlight(value)

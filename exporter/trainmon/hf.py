@@ -1,0 +1,133 @@
+"""`Trainer(..., callbacks=[TrainmonCallback()])`, for Hugging Face's Trainer and those built on it."""
+
+import math
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from transformers import Trainer, TrainerCallback
+
+from trainmon.client.guard.ladder import Action
+from trainmon.client.hf_steps import Steps, split_step, why_no_cut
+from trainmon.client.reporter import Reporter
+from trainmon.client.warn import harmless
+from trainmon.model.push import End
+
+__all__ = ["TrainmonCallback"]
+
+
+class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
+    """Reports every step, the phases, samples, tokens and the end. `guard=True` adds the memory guard."""
+
+    _steps: Steps | None = None
+    _pending: Action | None = None  # what the guard does once the Trainer has saved
+    _hidden_nan = False
+
+    @harmless
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        named = args.run_name if args.run_name != args.output_dir else None
+        config = {"model": getattr(getattr(model, "config", None), "name_or_path", ""), **args.to_dict()}
+        name = named or os.path.basename(os.path.abspath(args.output_dir))
+        run = self._begin(name, args.process_index, state.max_steps, config)
+        for directory in (
+            args.output_dir,
+            getattr(args, "logging_dir", None),
+            os.getenv("TENSORBOARD_LOGGING_DIR"),
+        ):
+            if directory:
+                run.claim(directory)
+        self._pending = None
+        if trainer := _calling_trainer():
+            self._steps = Steps(trainer)
+            self._wrap_training_step(trainer, self._steps)
+
+    def _wrap_training_step(self, trainer: Any, steps: Steps) -> None:
+        """Callbacks are shown neither the batch nor its loss."""
+        inner: Callable[..., Any] = getattr(trainer.training_step, "trainmon_wraps", trainer.training_step)
+        guard = self.guard
+        if guard:
+            guard.attach(trainer.model_wrapped, why_no_cut(trainer))
+
+        def training_step(model: Any, inputs: Any, *more: Any, **keywords: Any) -> Any:
+            steps.count(inputs)
+            if guard:
+                loss = split_step(trainer, guard, inner, model, inputs, *more, **keywords)
+            else:
+                loss = inner(model, inputs, *more, **keywords)
+            steps.add_loss(loss)
+            return loss
+
+        training_step.trainmon_wraps = inner  # type: ignore[attr-defined]
+        trainer.training_step = training_step
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._set_phase("")
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._report_step(state)
+        # Not `harmless`: a rank that skipped the guard's collective would hang the others.
+        self._pending = (self.guard and self.guard.decide(state.global_step)) or self._pending
+        if self._pending:
+            control.should_save = True
+            control.should_evaluate &= args.save_strategy != "best"  # which would overrule the save
+        self._follow_flags(control)
+
+    @harmless
+    def _report_step(self, state: Any) -> None:
+        if self.run:
+            step = self._steps.take() if self._steps else Steps.NOTHING
+            values = {"train/epoch": state.epoch, "train/raw_loss": step.loss}
+            self._hidden_nan = isinstance(step.loss, float) and not math.isfinite(step.loss)
+            if self._hidden_nan:
+                values["train/loss"] = step.loss
+            self.run.log(values, state.global_step, samples=step.samples, tokens=step.tokens)
+
+    @harmless
+    def on_log(
+        self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
+    ) -> None:
+        if self.run and logs and "train_runtime" not in logs:  # the summary holds means over the whole run
+            numbers = {key: value for key, value in logs.items() if not isinstance(value, str | list | dict)}
+            if self._hidden_nan:
+                numbers.pop("loss", None)  # the filter has put an average in its place
+            self.run.log({_tag(key): value for key, value in numbers.items()}, state.global_step)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._follow_flags(control)
+
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.run:
+            self.run.set_phase("eval")
+            self.run.mark()
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._set_phase("checkpoint" if control.should_save or args.save_strategy == "best" else "")
+
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any) -> None:
+        self._set_phase("")
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        action, self._pending = self._pending, None
+        if self.guard and action:
+            self.guard.act(action, saved=self.guard.all_saved(True))
+        self._set_phase("")
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._end(End("finished"))
+
+    def _follow_flags(self, control: Any) -> None:
+        """No hook marks the start of an evaluation or a save."""
+        self._set_phase("eval" if control.should_evaluate else "checkpoint" if control.should_save else "")
+
+
+def _calling_trainer() -> Any:
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((owner for owner in owners if isinstance(owner, Trainer)), None)
+
+
+def _tag(key: str) -> str:
+    """As in the Trainer's own event files, so that the two are one series."""
+    side, _, rest = key.partition("_")
+    return f"{side}/{rest}" if side in ("eval", "test") and rest else f"train/{key}"

@@ -1,0 +1,115 @@
+"""`Trainer(callbacks=[TrainmonCallback()])`, for Lightning."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from trainmon.client.endings import end_of
+from trainmon.client.reporter import Reporter, tokens_in
+from trainmon.client.warn import harmless
+from trainmon.model.push import End
+
+__all__ = ["TrainmonCallback"]
+
+CHECKPOINT_NAME = "trainmon-guard.ckpt"
+# Lightning comes under two names, and each refuses the other's callbacks.
+_NAMES = [name for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules] or [
+    "lightning.pytorch" if find_spec("lightning") else "pytorch_lightning"
+]
+_Callback: Any = type("Callback", tuple(importlib.import_module(name).Callback for name in _NAMES), {})
+_batch_size = importlib.import_module(f"{_NAMES[0]}.utilities.data").extract_batch_size
+
+
+class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
+    """Reports every step, the phases, samples, tokens and the end. `guard=True` adds the memory guard."""
+
+    _step = 0
+
+    @harmless
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._step = trainer.global_step
+        self._losses: list[Any] = []
+        self._sent: dict[str, Any] = dict(trainer.callback_metrics)
+        config = {
+            "model": type(module).__name__,
+            "batch_size": getattr(trainer.train_dataloader, "batch_size", None),
+            "accumulate_grad_batches": trainer.accumulate_grad_batches,
+            "precision": trainer.precision,
+            **module.hparams,
+        }
+        # `global_step` counts each optimizer's steps, which the estimate does not.
+        several = len(trainer.optimizers) > 1
+        total = trainer.max_steps if several else trainer.estimated_stepping_batches
+        run = self._begin("", trainer.global_rank, total, config)
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            if directory := getattr(logger, "log_dir", None):
+                run.claim(directory)
+        if self.guard:
+            self.guard.attach(None, "Lightning's loop")
+            path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
+            self.guard.save = self.guard.save or partial(trainer.save_checkpoint, path)
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        self._set_phase("")
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        stepped, self._step = trainer.global_step != self._step, trainer.global_step
+        self._report_batch(trainer, outputs, batch, index, stepped)
+        if self.guard and stepped:
+            self.guard.step(trainer.global_step)
+
+    @harmless
+    def _report_batch(self, trainer: Any, outputs: Any, batch: Any, index: int, stepped: bool) -> None:
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is not None:
+            self._losses.append(loss.detach())
+        values = {}
+        if stepped:
+            losses, self._losses = self._losses, []
+            if losses:  # each has been divided by the accumulation
+                values["loss"] = sum(losses) * (trainer.accumulate_grad_batches / len(losses))
+            values["lr"] = trainer.optimizers[0].param_groups[0].get("lr")
+            values["epoch"] = trainer.current_epoch + (index + 1) / trainer.num_training_batches
+            values |= self._fresh_metrics(trainer)
+        if self.run:
+            self.run.log(values, trainer.global_step, samples=_samples(batch), tokens=tokens_in(batch))
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        self._set_phase("eval")
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        if self.run:
+            self.run.mark()
+
+    @harmless
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if self.run and not trainer.sanity_checking:
+            self.run.log(self._fresh_metrics(trainer), trainer.global_step)
+        self._set_phase("")
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
+        if trainer.training:
+            self._set_phase("checkpoint")
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        self._end(End("finished"))
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        self._end(end_of(exception))
+
+    def _fresh_metrics(self, trainer: Any) -> dict[str, Any]:
+        """Lightning keeps each metric's last value, as the same tensor, until there is a new one."""
+        metrics, sent = dict(trainer.callback_metrics), self._sent
+        self._sent = metrics
+        return {name: value for name, value in metrics.items() if value is not sent.get(name)}
+
+
+def _samples(batch: Any) -> int | None:
+    try:
+        return int(_batch_size(batch))
+    except Exception:  # Lightning's own, for a batch that holds no tensor
+        return None
