@@ -1,5 +1,6 @@
 """What a run's console logs and its processes' last words say."""
 
+from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import ConsoleText
@@ -7,7 +8,7 @@ from trainmon.model.run import Setting
 
 MOST_LOGS = 64
 # These follow from another process's failure, which that process's own log may name.
-SYMPTOMS = ("nccl_timeout", "nccl_network", "preempted")
+AFTERMATH = (*SYMPTOMS, "preempted")
 
 
 class Consoles:
@@ -41,4 +42,4 @@ class Consoles:
 
     @property
     def error(self) -> tuple[float, Diagnosis] | None:
-        return min(self._found.values(), key=lambda each: (each[1].cause in SYMPTOMS, each[0]), default=None)
+        return min(self._found.values(), key=lambda each: (each[1].cause in AFTERMATH, each[0]), default=None)

@@ -10,7 +10,7 @@ from trainmon.model.errors import SourceError
 from trainmon.model.logs import ConsoleText
 from trainmon.model.run import run_name
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**16  # the event loop diagnoses one block at a time
 # A job's end is at the end of its log, so of a log that is there already only this much is read.
 BACKLOG_BYTES = 2**20
 MARK_BYTES = 64
