@@ -64,6 +64,16 @@ FRAMEWORKS = {
         | {"samples_per_second": "每秒样本数"},
         "损失缩放|分类损失|最佳验证准确率",
     ),
+    "ultralytics": (
+        {"loss": "train/loss", "eval_accuracy": "metrics/accuracy_top1"},
+        "metrics/accuracy_top5",
+    ),
+    "rsl_rl": ({"learning_rate": "Loss/learning_rate"}, "Loss/value_function|Loss/surrogate"),
+    "headings": ({"learning_rate": "Loss/lr", "eval_accuracy": "Loss/val_acc"}, "Loss/scale"),
+    "speech": ({"loss": "train_inner/loss", "eval_loss": "cv_loss"}, "train_inner/nll_loss|epoch/loss"),
+    "side terms": ({"loss": "train/CE loss"}, "train/Z loss|train/load balancing loss|eval/aux_loss"),
+    "diffusion": ({"loss": "train/diff_loss"}, "train/aux_loss"),
+    "times, not rates": ({}, "sec/img|train/seconds_per_sample|s_per_token|秒/样本"),
     "full width": ({"loss": "ｔｒａｉｎ／ｌｏｓｓ"}, "hp_metric|hparam/loss"),
 }
 

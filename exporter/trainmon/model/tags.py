@@ -31,9 +31,9 @@ _SPELLINGS = {
     "grad": "grads gradient gradients 梯度",
     "norm": "norms 范数 模长",
     "epoch": "epochs 轮次 轮数 每轮 轮 周期",
-    "step": "steps batch batches minibatch iter iters iteration iterations 批次 每步 迭代 步",
+    "step": "steps batch batches minibatch inner iter iters iteration iterations 批次 每步 迭代 步",
     "train": "training trn tr 训练集 训练",
-    "val": "valid validation validate eval evaluation evaluate dev 验证集 验证 评估",
+    "val": "valid validation validate eval evaluation evaluate dev cv 验证集 验证 评估",
     "test": "testing 测试集 测试",
     "total": "overall all global 总计 总体 总",
     "mean": "avg average reduced running smooth smoothed ema 平均",
@@ -57,6 +57,8 @@ _PHRASES = (
     (re.compile(r"\blearn(ing)? ?rates?\b"), "lr"),
     (re.compile(r"\b(g|grad)norm\b"), "grad norm"),
     (re.compile(r"\b(train|val|valid|eval|test|total|avg)(loss|acc)\b"), r"\1 \2"),
+    (re.compile(r"每秒 (\S+)"), r"\1 second"),
+    (re.compile(r"^metrics (?=accuracy top)"), "val "),  # Ultralytics
     (re.compile(r"\btps\b"), "tokens second"),
     (re.compile(r"\bips\b"), "samples second"),
     (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # the usual norm
@@ -66,8 +68,10 @@ _PHRASES = (
 # A tag with one of these is about a quantity, and is not its current value.
 _NOT_CURRENT = re.compile(
     "scale|ppl|perplexity|max|min|std|var|best|hparams?|hp|weight|coeff?|lambda|factor|ratio|decay|delta|"
-    "diff|time|count|threshold|clip|histogram|hist|skipped|nan|final|size"
+    "time|count|threshold|clip|histogram|hist|skipped|nan|final|size"
 )
+# Such a loss is added to the main one, so it is not the loss even when no other has that name.
+_SIDE_TERMS = frozenset({"aux", "auxiliary", "z", "router", "balancing", "regularization", "penalty", "辅助"})
 _ADVERSARIAL = frozenset(
     {
         "reward",
@@ -117,7 +121,9 @@ def is_adversarial(tag: str) -> bool:
 @lru_cache(maxsize=8192)
 def candidate(tag: str) -> Candidate | None:
     """The role that a tag could have."""
-    in_order = words_of(tag)
+    in_order, leaf = words_of(tag), words_of(tag.rpartition("/")[2])
+    if "loss" not in leaf and not {"lr", "accuracy"}.isdisjoint(leaf):
+        in_order = [word for word in in_order if word != "loss"]  # a mere heading, as in `Loss/learning_rate`
     words = frozenset(in_order)
     if any(map(_NOT_CURRENT.fullmatch, words)) or {"vs", "samples"} <= words:
         return None
@@ -140,7 +146,7 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
     if "grad" in words:
         return None  # `grad_acc` is accumulation
     if "loss" in words:
-        return side + "loss", {"loss", "samples"}
+        return None if words & _SIDE_TERMS else (side + "loss", {"loss", "samples"})
     if "accuracy" in words:
         return side + "accuracy", {"accuracy"}
     if evaluation:
@@ -151,7 +157,8 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
     words -= {"train"}
     for unit in ("samples", "tokens"):
         if words - {"step", "mean", "total", "interval", "perf"} == {unit, "second"}:
-            return f"{unit}_per_second", words
+            inverted = in_order.index("second") < in_order.index(unit)  # as in `sec/img`
+            return None if inverted else (f"{unit}_per_second", words)
         if words in ({unit, "seen"}, {unit, "total"}, {unit, "seen", "total"}):
             return f"{unit}_total", words
     if words == {"epoch"}:
