@@ -78,6 +78,7 @@ def test_a_widened_exporter_with_no_token_takes_no_pushes(serve):
     exporter = serve(env={"TRAINMON_BIND": "0.0.0.0"})
     status, text = exporter.request("/api/push", body())
     assert (status, "set TRAINMON_TOKEN for it" in text) == (401, True)
+    assert "TRAINMON_BIND" in text and "TRAINMON_BIND=0.0.0.0" in exporter.output
     assert exporter.request("/metrics", headers={"Host": "node1.cluster.example"})[0] == 200
 
 

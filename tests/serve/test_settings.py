@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 import pytest
 
+from support.exporter import trainmon
 from trainmon.cli.serve import serve
 from trainmon.model.metrics import DECLARED
 
@@ -35,7 +36,9 @@ def test_values_stay_as_typed(tmp_path, encoding):
         ("logdirs: [a]", "the nearest is 'logdir'"),
         ("interval: 1\ninterval: 2", "line 2: 'interval' is given twice"),
         ("stall_after: 1\nstall-after: 2", "line 2: 'stall-after' is given twice"),
-        ("stall_after: 5m", "trainmon.yml: 'stall_after': '5m' is not"),
+        ("stall_after: 5m", "trainmon.yml: 'stall_after': '5m' is not a number of seconds"),
+        *((f"interval: {text}", "seconds above 0") for text in ("0", "-1", "nan")),
+        ("host_logdri: a", "the nearest is 'logdir'"),
         ("listen: 9400", "trainmon.yml: 'listen': '9400' is not HOST:PORT"),
         *(
             (f"notify: off\ninterval{gap}1\ntoken: a", "line 2: write `key: value`")
@@ -67,3 +70,8 @@ def test_a_misread_secret_is_not_shown(tmp_path):
     with pytest.raises(click.UsageError, match="put quotes") as refusal:
         options(tmp_path, "token: {hush}")
     assert "hush" not in refusal.value.message
+
+
+def test_a_hidden_option_is_not_suggested():
+    said = trainmon("serve", "--logdri", "a").stderr
+    assert ("--logdir" in said, "--host-logdir" in said) == (True, False)

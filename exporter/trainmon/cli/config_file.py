@@ -57,9 +57,13 @@ def _check_known(ctx: click.Context, path: Path, key: str) -> None:
     commands = [ctx.command]
     if isinstance(group, click.Group):
         commands += filter(None, (group.get_command(ctx, name) for name in group.list_commands(ctx)))
-    known = {param.name for each in commands for param in each.params if param.name and param.envvar}
-    if key.replace("-", "_") not in known - {"config"}:
-        raise click.UsageError(f"{path}: {unknown_key(key, known)}")
+    options = [param for each in commands for param in each.params if isinstance(param, click.Option)]
+    known = {
+        option.name: option for option in options if option.name and option.envvar and option.expose_value
+    }
+    if key.replace("-", "_") not in known:
+        shown = [name for name, option in known.items() if not option.hidden]
+        raise click.UsageError(f"{path}: {unknown_key(key, shown)}")
 
 
 def _items(value: Any) -> list[Any]:

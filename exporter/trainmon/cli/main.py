@@ -35,12 +35,21 @@ def trainmon(ctx: click.Context) -> None:
         click.echo(ctx.get_help())
 
 
+def _unsuggest_hidden(error: click.NoSuchOption) -> None:
+    if error.ctx and error.possibilities:
+        params = error.ctx.command.params
+        hidden = {flag for each in params if getattr(each, "hidden", False) for flag in each.opts}
+        error.possibilities[:] = [flag for flag in error.possibilities if flag not in hidden]
+
+
 def main() -> None:
     logging.basicConfig(format="%(asctime)s trainmon: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("trainmon").setLevel(logging.INFO)
     try:
         sys.exit(trainmon.main(prog_name="trainmon", standalone_mode=False))
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption):
+            _unsuggest_hidden(error)
         click.echo(f"trainmon: {error.format_message()}", err=True)
         sys.exit(error.exit_code)
     except click.Abort:

@@ -31,8 +31,6 @@ async def _serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with exporting(settings):
         log.info("serving on http://%s", settings.listen)
-        if settings.widened and not settings.token:
-            log.warning(
-                "other hosts can reach this address, so pushes are refused until TRAINMON_TOKEN is set"
-            )
+        if settings.refusal:
+            log.warning("%s", settings.refusal)
         await stop.wait()

@@ -1,6 +1,6 @@
 """The exporter's settings. Flags beat `TRAINMON_*` variables, which beat the YAML file."""
 
-import math
+import contextlib
 import os
 import socket
 from collections.abc import Callable
@@ -46,6 +46,17 @@ class Settings(DcgmSettings):
         hosts = [self.bind] if under_compose else [self.bind, self.listen.host]
         return not all(is_loopback(host) for host in hosts if host)
 
+    @property
+    def refusal(self) -> str | None:
+        """Why pushes are refused, if they are."""
+        if self.token or not self.widened:
+            return None
+        by_bind = self.bind and not is_loopback(self.bind)
+        cause = f"TRAINMON_BIND={self.bind}" if by_bind else f"listening on {self.listen}"
+        return (
+            f"{cause} means that other hosts can reach the exporter, so it refuses pushes; set TRAINMON_TOKEN"
+        )
+
 
 def option(flag: str, **details: Any) -> Callable[[Command], Command]:
     """An option that can also be given as a variable or a YAML key of the same name."""
@@ -65,12 +76,12 @@ class HomePath(click.Path):
         return super().convert(Path(str(value)).expanduser(), param, ctx)
 
 
-class Seconds(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        if math.isnan(seconds):
-            self.fail("nan is not a number of seconds", param, ctx)
-        return seconds
+class Seconds(click.types.FloatParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        with contextlib.suppress(ValueError):
+            if float(value) > 0:
+                return float(value)
+        self.fail(f"{value!r} is not a number of seconds above 0, such as 300", param, ctx)
 
 
 class TagChoice(click.types.StringParamType):
@@ -87,7 +98,7 @@ class TagChoice(click.types.StringParamType):
 
 
 DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
-SECONDS = Seconds(min=0, min_open=True)
+SECONDS = Seconds()
 
 # fmt: off
 READING_OPTIONS: list[Callable[[Any], Any]] = [

@@ -54,7 +54,10 @@ class Access:
 
     def _require_token(self, request: web.Request) -> None:
         if not self.token:
-            fix = "Other hosts can reach this exporter, so set TRAINMON_TOKEN for it and for your trainer."
+            fix = (
+                "This exporter's --listen or TRAINMON_BIND lets other hosts reach it, "
+                "so set TRAINMON_TOKEN for it and for your trainer."
+            )
         elif hmac.compare_digest(_offered(request).encode(errors="replace"), self.token.encode()):
             return
         else:

@@ -69,10 +69,8 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
     """The one that trainers push to."""
     chosen = os.environ.get("TRAINMON_URL")
     url = (chosen or f"http://{settings.listen.local}").rstrip("/")
-    if settings.widened and not settings.token:
-        yield Verdict(
-            "problem", "other hosts can reach the exporter, so it refuses pushes; set TRAINMON_TOKEN"
-        )
+    if settings.refusal:
+        yield Verdict("problem", settings.refusal)
     _, scrape = _ask(f"{url}/metrics")
     builds = _series(scrape, metrics.BUILD_INFO.name)
     if not builds:
