@@ -78,10 +78,12 @@ class HomePath(click.Path):
 
 class Seconds(click.types.FloatParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = 0.0
         with contextlib.suppress(ValueError):
-            if float(value) > 0:
-                return float(value)
-        self.fail(f"{value!r} is not a number of seconds above 0, such as 300", param, ctx)
+            seconds = float(value)
+        if not seconds > 0:  # nor is NaN
+            self.fail(f"{value!r} is not a number of seconds above 0, such as 300", param, ctx)
+        return seconds
 
 
 class TagChoice(click.types.StringParamType):
