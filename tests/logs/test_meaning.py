@@ -111,3 +111,13 @@ def test_canonical_tags_come_first_under_the_cap():
     scalars = scalars_of([*layers, "loss", "grad_norm", "other"], max_tags=10)
     assert len(scalars.by_tag) == 10
     assert (scalars.tag_of("loss"), scalars.tag_of("grad_norm")) == ("loss", "grad_norm")
+
+
+def test_a_later_loss_displaces_neither_the_users_choice_nor_one_that_goes_on():
+    later = Series("kd_loss", [2, 3], [2.0, 3.0], [1.0, 1.0])
+    chosen, plain = scalars_of(["nll"], "loss=nll"), scalars_of(["loss"])
+    chosen.add(later)
+    plain.add(later)
+    assert (chosen.tag_of("loss"), plain.tag_of("loss")) == ("nll", "kd_loss")
+    plain.add(Series("loss", [4], [4.0], [1.0]))
+    assert plain.tag_of("loss") == "loss"

@@ -173,3 +173,33 @@ def test_a_trainer_log_as_people_save_it(tmp_path, form):
     (tmp_path / "trainer_log.jsonl").write_text(form.format(*lines), encoding="utf-8")
     metrics = Watch(tmp_path).run["metrics"]
     assert (metrics["step"], metrics["loss"], metrics["eta_seconds"]) == (20, 0.05, pytest.approx(160))
+
+
+@pytest.mark.parametrize(
+    "tags", [("fold0/loss", "fold1/loss"), ("loss", "finetune/loss"), ("train/loss", "loss")]
+)
+@pytest.mark.parametrize("relaunched", [False, True])
+def test_a_run_follows_its_loss_to_a_new_tag(tmp_path, tags, relaunched):
+    start = time.time() - 150
+    file = train(EventFile(tmp_path, start), range(1, 101), start, tags[0])
+    watch = Watch(tmp_path)
+    file = EventFile(tmp_path, start + 140, pid=2) if relaunched else file
+    for step in range(1, 9):
+        train(file, [step], start + 140 + step, tags[1])
+        watch.wait(100)
+        watch.poll()
+    for run in (watch.run, Watch(tmp_path).run):
+        assert (run["state"], run["step"], run["metrics"]["loss"], run["findings"]) == (
+            "running",
+            8,
+            1.125,
+            [],
+        )
+
+
+def test_an_old_run_is_live_again_when_relaunched_with_other_tags(tmp_path):
+    now = time.time()
+    train(EventFile(tmp_path, now - 90_000), range(1, 101), now - 90_000)
+    train(EventFile(tmp_path, now - 9, pid=2), range(1, 9), now - 9, "box_loss", cls_loss=lambda _: 1.0)
+    run = Watch(tmp_path).run
+    assert (run["state"], run["step"], run["ambiguous"]) == ("running", 8, {"loss": ["box_loss", "cls_loss"]})

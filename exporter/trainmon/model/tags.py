@@ -34,7 +34,7 @@ _SPELLINGS = {
     "step": "steps batch batches minibatch inner iter iters iteration iterations 批次 每步 迭代 步",
     "train": "training trn tr 训练集 训练",
     "val": "valid validation validate eval evaluation evaluate dev cv 验证集 验证 评估",
-    "test": "testing 测试集 测试",
+    "test": "testing predict 测试集 测试",
     "total": "overall all global 总计 总体 总",
     "mean": "avg average reduced running smooth smoothed ema 平均",
     "samples": "sample images image imgs img examples 样本数 样本 图片",
@@ -88,6 +88,7 @@ _ADVERSARIAL = frozenset(
     | {"policy", "td", "discriminator", "disc", "gan", "adversarial", "奖励", "判别器"}
 )
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
+CHOSEN = (-1,)  # the rank of a tag that the user has named
 
 
 class Candidate(NamedTuple):
@@ -193,7 +194,7 @@ class TagRules:
     def candidate(self, tag: str) -> Candidate | None:
         for role, patterns in self.roles.items():
             if _matches(tag, patterns):
-                return Candidate(role, frozenset(), (-1,))
+                return Candidate(role, frozenset(), CHOSEN)
         return candidate(tag)
 
 

@@ -106,7 +106,7 @@ class FileLog:
                 if series.times[-1] >= scalar.last.time:
                     scalar.last = series.last
             elif len(self.raw) < self._options.max_tags:
-                self.raw[key] = Scalar(series.last, len(series))
+                self.raw[key] = Scalar(series.last, len(series), series.times[0])
 
     def _update_plan(self, chunk: LogChunk) -> None:
         plan, time = chunk.content.plan, chunk.content.time or 0.0

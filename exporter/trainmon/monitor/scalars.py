@@ -1,16 +1,18 @@
 """The last value of each tag that one writer logs, and which tag plays which role."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 from trainmon.model.point import Point, Series
-from trainmon.model.tags import Candidate, TagRules, contenders
+from trainmon.model.tags import CHOSEN, Candidate, TagRules, contenders
 
 
 @dataclass
 class Scalar:
     last: Point
     count: int
+    began: float  # the time of its first point
 
 
 class Scalars:
@@ -26,6 +28,8 @@ class Scalars:
         if scalar := self.by_tag.get(series.tag):
             scalar.last = series.last
             scalar.count += len(series)
+            if series.tag in self._candidates["loss"] and len(self._candidates["loss"]) > 1:
+                self._contenders.pop("loss", None)
             return 0
         candidate = self._rules.candidate(series.tag) if has_role else None
         if not (self._rules.allows(series.tag) and (candidate or self._rules.exports(series.tag))):
@@ -36,7 +40,7 @@ class Scalars:
             if loser is None:
                 return len(series)
             dropped = self._forget(loser).count
-        self.by_tag[series.tag] = Scalar(series.last, len(series))
+        self.by_tag[series.tag] = Scalar(series.last, len(series), series.times[0])
         if candidate:
             self._candidates[candidate.role][series.tag] = candidate
             self._contenders.pop(candidate.role, None)
@@ -57,9 +61,19 @@ class Scalars:
 
     def contenders(self, role: str) -> list[str]:
         if role not in self._contenders:
-            candidates = self._candidates.get(role)
+            candidates = self._current_losses() if role == "loss" else self._candidates.get(role)
             self._contenders[role] = contenders(candidates) if candidates else []
         return self._contenders[role]
+
+    def _current_losses(self) -> dict[str, Candidate]:
+        """A loss is over once another has begun since its last point: a next fold, stage or script."""
+        losses = self._candidates["loss"]
+        losses = {tag: each for tag, each in losses.items() if each.rank == CHOSEN} or losses
+        scalars = [self.by_tag[tag] for tag in losses]
+        # A single point may be a summary.
+        begun = [each.began for each in scalars if each.count > 1 and each.began <= each.last.time]
+        latest = max(begun, default=-math.inf)
+        return {tag: each for tag, each in losses.items() if self.by_tag[tag].last.time >= latest}
 
     def tag_of(self, role: str) -> str | None:
         tags = self.contenders(role)
