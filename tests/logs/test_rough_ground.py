@@ -146,3 +146,11 @@ def test_tags_of_any_unicode_stay_distinct(tmp_path):
     EventFile(tmp_path, time.time()).log(1, time.time(), {tag: index for index, tag in enumerate(tags)})
     found = Watch(tmp_path).series("training_scalar")
     assert {tag: value for (_, tag), value in found.items()} == {tag: index for index, tag in enumerate(tags)}
+
+
+def test_a_trainer_state_that_stays_cut_short_is_counted_as_damage(tmp_path):
+    state = tmp_path / "trainer_state.json"
+    state.write_text('{"log_history": [{"step": 1, "lo')
+    assert Watch(tmp_path).monitor.dropped.total() == 0
+    os.utime(state, (time.time() - 600,) * 2)
+    assert Watch(tmp_path).monitor.dropped.total() == 1

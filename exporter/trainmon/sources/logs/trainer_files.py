@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from time import time as clock
 from typing import Any, BinaryIO
 
 from trainmon.model.logs import Content
@@ -16,6 +17,7 @@ TRAINER_STATE = "trainer_state.json"
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
+WRITING_SECONDS = 60.0
 DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 NOT_SCALARS = ("step", "current_steps", "total_steps", "percentage")
 RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
@@ -74,9 +76,11 @@ class TrainerStateReader:
         file.seek(0)
         state = _entry(file.read(size))
         history = state.get("log_history")
-        if not isinstance(history, list):
-            return Content(), 0  # half written
         time = os.fstat(file.fileno()).st_mtime
+        if not isinstance(history, list):
+            if clock() - time < WRITING_SECONDS:
+                return Content(), 0  # half written
+            return Content(first_tag=TRAINER_STATE, damaged=1), size
         total = whole(state.get("max_steps"))
         content = Content(
             plan=Plan(total) if total else None, first_tag=TRAINER_STATE, time=time, fallback=True
