@@ -214,3 +214,12 @@ def test_the_labelled_public_curves():
         for event in label["events"]:
             span = range(event["from_step"], event["to_step"] + 1)
             assert any(each.kind == event["kind"] and each.step in span for each in found), name
+
+
+def test_a_noisy_floor_never_looks_like_a_creep():
+    """The test for it is repeated at every block, so a rare fluke in one run is common over many."""
+    for seed in range(300):
+        losses = curve(
+            seed, noise=(0.15, 0.3, 0.6)[seed % 3], steps=700, base=lambda step: 0.5 + math.exp(-step / 30)
+        )
+        assert ALARMS.isdisjoint(finding.kind for finding in findings_of(loss=losses)), seed

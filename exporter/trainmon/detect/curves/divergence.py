@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 
 from trainmon.detect.curves.context import CLIP, Context, resume_before
 from trainmon.detect.curves.outline import Outline, Window, scatter
@@ -15,7 +15,7 @@ CREEP_RATIO = 1.08  # while it is still rising
 SHIFT_RATIO = 1.4  # even if it has levelled off
 WINDOWS = 16
 LEAST_WINDOW_POINTS = 5
-STANDARD_ERRORS = 6
+STANDARD_ERRORS, STRETCH_ERRORS = 6, 5
 
 
 class Divergence:
@@ -76,6 +76,10 @@ class Divergence:
             return None
         noise = max(self._outline.noise(size), scatter(means))
         if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:
+            return None
+        # The lowest window is a lucky one and the test is repeated at every block, so whole stretches must differ too.
+        lowest_stretch = min(fmean(means[start : start + 3]) for start in range(max(1, len(means) - 5)))
+        if len(means) > 8 and fmean(means[-3:]) - lowest_stretch < STRETCH_ERRORS * noise:
             return None
         warm = windows[-3].first_step > self._context.warm_up_end  # a rising rate may lift the loss a little
         # A step up, as when the data changes, is not a creep: each window must be above the one before.
