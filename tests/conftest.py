@@ -3,6 +3,7 @@ import os
 import pytest
 
 from support.exporter import Exporter, free_port
+from trainmon.client import warn
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +14,7 @@ def own_settings(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TRAINMON_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    warn._said.clear()
 
 
 @pytest.fixture
@@ -28,3 +30,11 @@ def serve(tmp_path):
     for exporter in started:
         exporter.stop()
         assert "Traceback" not in exporter.output, exporter.output
+
+
+@pytest.fixture
+def exporter(serve, monkeypatch):
+    """One that this process and its children push to."""
+    started = serve()
+    monkeypatch.setenv("TRAINMON_URL", started.url)
+    return started

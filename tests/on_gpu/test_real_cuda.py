@@ -1,0 +1,78 @@
+"""The client and the memory guard on a real GPU."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import trainmon
+from support.exporter import wait_for
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+def hold(share):
+    """A tensor that takes this share of what the job can have."""
+    return torch.empty(
+        int(share * (torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved())),
+        dtype=torch.uint8,
+        device="cuda",
+    )
+
+
+@pytest.fixture(autouse=True)
+def empty_gpu():
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+
+
+def test_log_waits_for_no_kernel_and_gives_the_allocator_and_the_uuid(exporter):
+    with trainmon.init("r") as run:
+        loss = torch.full((), 1.5, device="cuda", dtype=torch.bfloat16)
+        run.log({"loss": loss * 1}, tokens=loss.count_nonzero())  # loading a kernel may wait
+        torch.cuda._sleep(5 * 10**9)
+        run.log({"loss": loss * 2}, tokens=loss.count_nonzero())
+        assert not torch.cuda.current_stream().query()
+        exporter.wait_value(3, "training_loss")
+        assert exporter.value("training_tokens_total") == 2
+        assert exporter.value("training_gpu_memory_reserved_bytes") == torch.cuda.memory_reserved()
+        (joined,) = exporter.samples("training_run_gpu_info")
+        assert exporter.value("trainmon_gpu_up", UUID=joined.labels["UUID"]) == 1
+
+
+def test_cache_is_no_pressure_and_activations_are_cut():
+    guard = trainmon.MemoryGuard(torch.nn.Linear(1, 1))
+    hold(0.97)
+    for activations, pieces in ((0.3, 1), (0.92, 2)):
+        for _ in range(30):
+            for _, share in guard.split(torch.ones(8, 1)):
+                hold(activations * share)
+            guard.step()
+        assert guard.pieces == pieces
+
+
+def test_a_leak_is_saved_and_stopped_before_it_runs_out():
+    saves, kept = [], [hold(0.9)]
+    guard = trainmon.MemoryGuard(save=lambda: saves.append(1))
+    with pytest.raises(trainmon.GuardStop):
+        for _ in range(100):
+            kept.append(hold(0.001))
+            guard.step()
+    kept.clear()
+    assert len(saves) == 2
+
+
+def test_it_pauses_until_another_process_has_left(caplog):
+    guard, kept = trainmon.MemoryGuard(save=lambda: None), hold(0.6)
+    guard.step()
+    other = """if True:
+        import time, torch
+        held = torch.empty(int(torch.cuda.mem_get_info()[0] * 0.97), dtype=torch.uint8, device=0)
+        print(flush=True)
+        time.sleep(10)
+    """
+    with subprocess.Popen([sys.executable, "-c", other], stdout=subprocess.PIPE) as neighbour:
+        neighbour.stdout.readline()
+        wait_for(lambda: guard.step() or "Resumed." in caplog.text)
+    del kept
