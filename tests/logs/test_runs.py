@@ -203,3 +203,18 @@ def test_an_old_run_is_live_again_when_relaunched_with_other_tags(tmp_path):
     train(EventFile(tmp_path, now - 9, pid=2), range(1, 9), now - 9, "box_loss", cls_loss=lambda _: 1.0)
     run = Watch(tmp_path).run
     assert (run["state"], run["step"], run["ambiguous"]) == ("running", 8, {"loss": ["box_loss", "cls_loss"]})
+
+
+@pytest.mark.parametrize("side", ["val", "test"])
+def test_one_process_with_a_writer_for_each_side_is_one_run(tmp_path, side):
+    start = time.time() - 20
+    for job, pid in (("one", 1), ("two", 2)):
+        train(EventFile(tmp_path / job / "train", start), range(1, 9), start)
+        train(EventFile(tmp_path / job / side, start, pid), [4], start + 9)
+    runs = Watch(tmp_path).runs
+    assert sorted(runs) == ["one", "two", f"two/{side}"]
+    assert (runs["one"]["step"], runs["one"]["metrics"]["loss"], runs["one"]["metrics"]["eval_loss"]) == (
+        8,
+        1.125,
+        1.25,
+    )

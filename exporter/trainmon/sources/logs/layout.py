@@ -13,6 +13,12 @@ HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
 # PyTorch's own default directory is named like Hugging Face's, but each of those is a job of its own.
 HF_FIRST_TAGS = ("args/text_summary", "train/loss", "eval/loss")
 KERAS_SIDES = {"train": "validation", "validation": "train"}
+OTHER_SIDES = (
+    "val",
+    "valid",
+    "eval",
+    "test",
+)  # these are also names for jobs, so the writer must vouch for them
 EVENT_FILE = re.compile(r"tfevents\.\d+\.(?P<writer>.+?)(?:(?<=\d)\.\d+(?:\.v2)?)?$")
 WRITTEN_BY = re.compile(r"tfevents\.(?P<time>\d{1,12})\.(?P<host>.+)\.(?P<pid>[1-9]\d{0,6})\.\d+")
 
@@ -43,12 +49,22 @@ def layout_of(
         return Layout(folder.parent)
     if sub_writer := _sub_writer(file, first_tag, logs_in):
         return sub_writer
+    if _has_other_side(file, logs_in):
+        return Layout(folder.parent, tag_prefix=folder.name + "/")
     if folder.name in KERAS_SIDES:
         if "/" not in first_tag or any(logs_in(folder.with_name(KERAS_SIDES[folder.name]))):
             return Layout(folder.parent, tag_prefix=folder.name + "/")
     elif first_tag in HF_FIRST_TAGS:
         return Layout(likely_home(folder))
     return Layout(folder)
+
+
+def _has_other_side(file: PurePosixPath, logs_in: Callable[[PurePosixPath], Iterable[str]]) -> bool:
+    """Whether one process writes to `train/` and to a directory such as `val/`, and this is one of the two."""
+    folder = file.parent
+    others = OTHER_SIDES if folder.name == "train" else ("train",) if folder.name in OTHER_SIDES else ()
+    names = (name for other in others for name in logs_in(folder.with_name(other)))
+    return bool(EVENT_FILE.search(file.name)) and _writer(file.name) in map(_writer, names)
 
 
 def _sub_writer(
