@@ -37,7 +37,7 @@ def pushes(_scratch, url, cleanup):
     runs = []
     for number in range(RUNS):
         runs.append(cleanup.enter_context(trainmon.init(run=f"run{number}", total_steps=10_000)))
-        time.sleep(1 / RUNS)  # real trainers do not push in step with each other
+        time.sleep(1 / RUNS)  # real trainers do not start together
     return lambda run, step, values: runs[run].log(values, step=step, samples=32)
 
 

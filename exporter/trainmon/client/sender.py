@@ -1,7 +1,6 @@
 """Sends one client's calls from a thread of its own."""
 
 import json
-import math
 import os
 import socket
 import threading
@@ -85,20 +84,21 @@ class Sender:
         self._thread.join(max(0.0, self._closed_at + EXIT_SECONDS - time.monotonic()))
 
     def _work(self) -> None:
-        last_try = -math.inf
+        last_try = 0.0
         while not self._closing.is_set():
             self._take_calls()
             interval = min(self.receipt.interval, LONGEST_INTERVAL) if self.receipt else HEARTBEAT_SECONDS
             news = not self._failing and (len(self._outbox) or self._told is not self.about)
             # The first step goes at once, for someone who is watching to see whether it works.
             hurry = news and (self._outbox.first == 0 or self._outbox.has_full_batch)
-            if hurry or time.monotonic() - last_try >= (
-                interval if news else max(interval, HEARTBEAT_SECONDS)
-            ):
-                last_try, self._failing = time.monotonic(), not self._send(None)
+            # On the clock's beat, since pushes that come together cost the exporter far less than spread ones.
+            beat = interval if news else max(interval, HEARTBEAT_SECONDS)
+            if hurry or time.time() // beat != last_try // beat:
+                last_try, self._failing = time.time(), not self._send(None)
                 self._tried.set()
             if self._failing or not self._outbox.has_full_batch:
-                self._closing.wait(min(interval, LOOK_SECONDS))
+                pause = min(interval, LOOK_SECONDS)
+                self._closing.wait(pause - time.time() % pause)
         self._finish()
         self._link.close()
 

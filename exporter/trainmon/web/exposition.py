@@ -10,13 +10,16 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 def render(samples: Iterable[Sample]) -> bytes:
     families: dict[str, list[str]] = {}
+    last_labels, pairs = None, ""
     for metric, labels, value, suffix in samples:
         lines = families.get(metric.name)
         if lines is None:
             help_text = metric.help.replace("\\", r"\\").replace("\n", r"\n")
             lines = families[metric.name] = [f"# HELP {metric.name} {help_text}\n"] if help_text else []
             lines.append(f"# TYPE {metric.name} {metric.type}\n")
-        pairs = ",".join([f'{name}="{_escape(text)}"' for name, text in labels.items()])
+        if labels is not last_labels:  # a GPU's or a run's samples come in a row
+            last_labels = labels
+            pairs = ",".join([f'{name}="{_escape(text)}"' for name, text in labels.items()])
         lines.append(f"{metric.name}{suffix}{'{' + pairs + '}' if pairs else ''} {_number(value)}\n")
     # A file name that is not UTF-8 must not fail the scrape.
     return "".join(line for lines in families.values() for line in lines).encode(errors="replace")

@@ -16,7 +16,7 @@ from trainmon.sources.host.namespace import pid_space
 
 # Counting a process's pages holds a lock that the process needs to allocate, so the longer a count
 # takes, the rarer it is made.
-SECONDS_A_POLL = 0.009
+SECONDS_A_POLL = 0.003
 ACTIVITY_POLLS = 10
 LONGEST_PAUSE = 300.0
 START_TIME_SLACK = 2.0  # file names and /proc round times to the second
