@@ -18,7 +18,7 @@ x-health: &health
 services:
   exporter:
     <<: *service
-    build:
+    build: &image
       context: .
       dockerfile: exporter/Dockerfile
     user: "${TRAINMON_USER:-1000:1000}"
@@ -63,6 +63,40 @@ services:
         - python
         - -c
         - from urllib.request import *; build_opener(ProxyHandler({})).open("http://127.0.0.1:9400/health")
+
+  # A process of its own, so that it can say that the exporter is down. Its port is not published.
+  relay:
+    <<: *service
+    build: *image
+    command: [trainmon, relay]
+    environment:
+      TRAINMON_RELAY_LISTEN: 0.0.0.0:9401
+      TRAINMON_UNPUBLISHED: "1"
+      TRAINMON_EXPORTERS: ${TRAINMON_EXPORTERS:-exporter:9400}
+      TRAINMON_STATE_FILE: /data/relay.json
+      TRAINMON_LOCAL_GRAFANA: http://127.0.0.1:${TRAINMON_GRAFANA_PORT:-3000}
+      # These are passed on only when they are set.
+      TRAINMON_FEISHU_URL:
+      TRAINMON_FEISHU_SECRET:
+      TRAINMON_DINGTALK_URL:
+      TRAINMON_DINGTALK_SECRET:
+      TRAINMON_WECOM_URL:
+      TRAINMON_APPRISE_URLS:
+      TRAINMON_WEBHOOK_URL:
+      TRAINMON_HEARTBEAT_URL:
+      TRAINMON_LANGUAGE:
+      TRAINMON_PUBLIC_URL:
+      TRAINMON_GRAFANA_URL:
+      TRAINMON_TOKEN:
+      TZ:
+    volumes: [relay-data:/data]
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import *; build_opener(ProxyHandler({})).open("http://127.0.0.1:9401/health")
 
   # Prometheus and Alertmanager have no login, so they stay on loopback whatever TRAINMON_BIND says.
   prometheus:
@@ -116,6 +150,7 @@ services:
 
 volumes:
   exporter-data:
+  relay-data:
   prometheus-data:
   alertmanager-data:
   grafana-data:

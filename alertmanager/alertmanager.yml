@@ -1,16 +1,46 @@
+# The chats' addresses are secrets, so they are in the relay's environment and not here. See docs/alerts.md.
 route:
   receiver: chat # everything but warnings, so a rule with no severity is sent too
-  group_by: [alertname]
+  group_by: [alertname] # alerts of one kind are one message
   group_wait: 10s
-  group_interval: 5m
-  repeat_interval: 24h
+  group_interval: 5m # the quiet time; keep it under the ten minutes for which the rules hold an event
+  repeat_interval: 24h # the relay passes on only what is new
   routes:
     - matchers: ['severity="warning"']
       receiver: nobody # recorded and shown, never sent
+    - matchers: ['alertname="Heartbeat"']
+      receiver: heartbeat
+      group_interval: 1m
+      repeat_interval: 50s
+
+# A cause silences its symptoms.
+inhibit_rules:
+  - source_matchers: ['alertname=~"TrainingFailed|TrainingCutOff"']
+    target_matchers: ['alertname=~"TrainingStalled|TrainingSlowdown|TrainingRankBehind|GpuSlowerThanPeers"']
+    equal: [run]
+  - source_matchers: ['alertname="TrainingStalled"']
+    target_matchers: ['alertname=~"TrainingSlowdown|TrainingRankBehind"']
+    equal: [run]
+  # Readings that have vanished would also pass for an all-clear.
+  - source_matchers: ['alertname="ExporterDown"']
+    target_matchers: ['alertname=~"Gpu.+|ExporterSourceDown"']
+    equal: [instance]
+  - source_matchers: ['alertname="GpuLost"']
+    target_matchers: ['alertname=~"GpuTemperatureHigh|GpuMemory.+|GpuThrottled|GpuRemapFailed"']
+    equal: [instance, gpu]
+  - source_matchers: ['alertname="GpuLost"']
+    target_matchers: ['alertname="ExporterSourceDown"', 'source="gpu"']
+    equal: [instance]
+  - source_matchers: ['alertname="GpuMemoryOnlyCache"']
+    target_matchers: ['alertname="GpuMemoryHigh"']
+    equal: [UUID]
 
 receivers:
   - name: nobody
   - name: chat
-    # Under compose, uncomment the next line, put in your address, and run `docker compose restart alertmanager`.
-    # webhook_configs: [{ url: "https://example.org/your-hook" }]
-    # `trainmon up` adds the address in TRAINMON_WEBHOOK_URL by itself.
+    webhook_configs:
+      - url: http://relay:9401/alerts
+  - name: heartbeat
+    webhook_configs:
+      - url: http://relay:9401/heartbeat
+        send_resolved: false

@@ -22,3 +22,15 @@ scrape_configs:
     honor_labels: true
     static_configs:
       - targets: ["exporter:9400"]
+
+  - job_name: trainmon-relay
+    static_configs:
+      - targets: ["relay:9401"]
+
+  - job_name: trainmon-alertmanager
+    static_configs:
+      - targets: ["alertmanager:9093"]
+    metric_relabel_configs: # of its hundreds of series, only whether it gets through
+      - source_labels: [__name__]
+        regex: alertmanager_notifications_(failed_)?total
+        action: keep

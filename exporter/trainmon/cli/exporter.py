@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from trainmon.cli.notifying import notifying, usable_chats
 from trainmon.cli.settings import Settings
 from trainmon.model.address import Address
 from trainmon.model.logs import LogUpdate, Unreadable
@@ -18,6 +19,8 @@ from trainmon.monitor.health import Health, SourceId
 from trainmon.monitor.monitor import CONSOLE, DISK, GPU, HOST, HPC_JOBS, XID, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.poller import Poller
+from trainmon.notify.announced import Announced
+from trainmon.notify.outbox import Outbox, outbox_samples
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
@@ -26,6 +29,7 @@ from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.console import ConsoleGlobs
 from trainmon.sources.logs.directory import LogDirectory, watch_directories
 from trainmon.web.access import Access
+from trainmon.web.api import Api
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
 
@@ -96,13 +100,21 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         max_series=settings.max_series,
         tags=TagRules.parse(settings.tags),
     )
-    monitor = Monitor(options, time.time())
+    started = time.time()
+    monitor = Monitor(options, started)
     names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
     layout, warnings = settings.gpu_layout(settings.hostname)
     for warning in warnings:
         log.warning("%s", warning)
-    app = create_app(monitor, Access(settings.token, settings.widened, names), settings.hostname, layout)
-    async with serving(app, settings.listen) as address:
+    direct = settings.notify == "direct"
+    outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
+    api = Api(monitor, settings.hostname, sends_directly=bool(outboxes))
+    access = Access(settings.token, settings.widened, names)
+    app = create_app(api, access, layout, lambda: outbox_samples(outboxes) if direct else ())
+    async with (
+        serving(app, settings.listen) as address,
+        notifying(settings, api, address, outboxes, Announced(since=started)),
+    ):
         exporter = Exporter(settings, monitor, address)
         exporter.start(GpuSource(layout.quantities))
         ticker = asyncio.create_task(_tick(monitor))

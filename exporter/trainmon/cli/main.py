@@ -7,7 +7,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "backfill", "doctor")
+COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor")
 
 
 class LazyCommands(click.Group):

@@ -12,7 +12,7 @@ import click
 
 from trainmon.cli.config_file import load_config, unknown_key
 from trainmon.cli.dcgm_settings import DCGM_OPTIONS, DcgmSettings, resolve_aliases
-from trainmon.model.address import Address, is_loopback
+from trainmon.model.address import Address, is_loopback, web_address
 from trainmon.model.tags import ROLES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -103,9 +103,16 @@ DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
 SECONDS = Seconds()
 
 # fmt: off
+CONFIG_OPTION = option("--config", type=HomePath(exists=True, dir_okay=False, path_type=Path), is_eager=True,
+                       expose_value=False, callback=load_config, help="YAML file whose keys are these options.")
+DATA_DIR_OPTION = option("--data-dir", type=DIRECTORY, default=default_data_dir,
+                         show_default="~/.local/state/trainmon", help="Where trainmon keeps its own files.")
+LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
+                         help="Language of messages and advice.")
+PUBLIC_URL_OPTION = option("--public-url", type=web_address, metavar="URL",
+                           help="The address at which people reach this host's pages.")
 READING_OPTIONS: list[Callable[[Any], Any]] = [
-    option("--config", type=HomePath(exists=True, dir_okay=False, path_type=Path), is_eager=True,
-           expose_value=False, callback=load_config, help="YAML file whose keys are these options."),
+    CONFIG_OPTION,
     option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
            help="The least silence that can count as a stall."),
     option("--tags", type=TagChoice(), multiple=True,
@@ -119,8 +126,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            help="Console logs to diagnose, beyond those beside a run. Repeatable."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
            help="Address to serve on. Off loopback, pushes and the page need a token."),
-    option("--data-dir", type=DIRECTORY, default=default_data_dir, show_default="~/.local/state/trainmon",
-           help="Where trainmon keeps its own files."),
+    DATA_DIR_OPTION,
     option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
     option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
            help="How long a run stays in /metrics once it is over."),
@@ -128,12 +134,11 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            help="Most series about runs in one scrape."),
     option("--notify", type=click.Choice(["direct", "off"]), default="direct",
            help="Whether to send to the configured chats without Alertmanager."),
-    option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
-           help="Language of messages and advice."),
+    LANGUAGE_OPTION,
     option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
            show_default=False, help="This host's name in labels and messages."),
-    option("--public-url", metavar="URL", help="The address at which people reach this host's pages."),
+    PUBLIC_URL_OPTION,
     *DCGM_OPTIONS,
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),

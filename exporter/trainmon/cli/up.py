@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
+import socket
 import sys
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
@@ -13,16 +13,14 @@ from trainmon.launch.bundle import PACKAGE
 from trainmon.launch.programs import find_programs
 from trainmon.launch.stack import Stack
 from trainmon.launch.supervisor import LaunchError, Server
-from trainmon.model.address import Address
+from trainmon.model.address import Address, web_address
+from trainmon.notify.chat_settings import WEBHOOK, read_chats
 
 PORT = click.IntRange(1, 65535)
 
 
-def web_address(text: str) -> str:
-    parts = urlsplit(text.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("it must start with http:// or https:// and a host")  # no echo: it is a secret
-    return text.strip()
+# By path: under `-m`, a script in the working directory named like a library is imported in its place.
+TRAINMON = (sys.executable, str(PACKAGE / "__main__.py"))
 
 
 @click.command()
@@ -30,23 +28,31 @@ def web_address(text: str) -> str:
 @option("--prometheus-port", type=PORT, default=9090, metavar="PORT", help="Always on loopback.")
 @option("--alertmanager-port", type=PORT, default=9093, metavar="PORT", help="Always on loopback.")
 @option("--grafana-port", type=PORT, default=3000, metavar="PORT", help="On the same host as --listen.")
-@option("--webhook-url", type=web_address, metavar="URL", help="Where Alertmanager posts alerts.")
+@option("--webhook-url", type=web_address, metavar="URL", help="A plain webhook that alerts are posted to.")
 def up(
     prometheus_port: int, alertmanager_port: int, grafana_port: int, webhook_url: str | None, **options: Any
 ) -> None:
     """Run the exporter with Prometheus, Alertmanager and Grafana, where they are installed."""
     settings = Settings(**options)
+    if webhook_url:
+        os.environ[WEBHOOK] = webhook_url
+    found = read_chats(os.environ)
+    if found.faults:
+        raise click.UsageError(found.faults[0])
     programs = find_programs()
     if programs.alertmanager:
         settings = dataclasses.replace(settings, notify="off")
+    grafana = Address(settings.listen.host, grafana_port)
+    page = settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}"
     stack = Stack(
         programs,
         exporter_for(settings, up.params),
+        relay_for(settings, page, grafana if programs.grafana else None),
         data_dir=settings.data_dir.absolute(),
         prometheus=Address("127.0.0.1", prometheus_port),
         alertmanager=Address("127.0.0.1", alertmanager_port),
-        grafana=Address(settings.listen.host, grafana_port),
-        webhook_url=webhook_url,
+        grafana=grafana,
+        page=page,
     )
     try:
         stack.run()
@@ -56,15 +62,33 @@ def up(
 
 def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
     """`trainmon serve` with these settings. They travel as variables, since `ps` shows flags to everyone."""
-    # By path: under `-m`, a script in the working directory named like a library is imported in its place.
-    command = [sys.executable, str(PACKAGE / "__main__.py"), "serve", "--notify", settings.notify]
+    command = [*TRAINMON, "serve", "--notify", settings.notify]
     env = dict(os.environ)
     for param in params:
         variable = param.envvar if isinstance(param.envvar, str) else next(iter(param.envvar or ()))
-        env.pop(variable, None)
+        if variable != WEBHOOK:  # which is a chat, not a setting
+            env.pop(variable, None)
         value = getattr(settings, str(param.name), None)
         if param.multiple:  # a variable would be split at a colon or space inside a path
             command += [f"{param.opts[0]}={item}" for item in value or ()]
         elif value is not None:
             env[variable] = str(value)
     return Server("The exporter", command, env, settings.listen, "--listen", "/health")
+
+
+def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
+    """Only Alertmanager and Prometheus call it, so any free port will do."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = Address(*probe.getsockname())
+    given = {
+        "RELAY_LISTEN": address,
+        "EXPORTERS": settings.listen.local,
+        "TOKEN": settings.token,
+        "LANGUAGE": settings.language,
+        "PUBLIC_URL": settings.public_url,
+        "LOCAL_PAGE": page,
+        "LOCAL_GRAFANA": grafana and f"http://{grafana.as_seen(settings.hostname)}",
+        "STATE_FILE": settings.data_dir.absolute() / "relay.json",
+    }
+    env = os.environ | {f"TRAINMON_{name}": str(value or "") for name, value in given.items()}
+    return Server("The relay", [*TRAINMON, "relay"], env, address, "another start", "/health")

@@ -146,6 +146,21 @@ def _kind(silence: Silence) -> tuple[Text | None, tuple[Text, ...]]:
     return None, (STACKS, ANNOUNCE, RESTART) if ranks else (KILLED, RESTART)
 
 
+# What a rank can show by itself, the most telling first.
+SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
+    "exited": (lambda rank: rank.status == "gone", "has exited", "已退出"),
+    "suspended": (lambda rank: rank.status == "stopped", "is suspended", "已被挂起"),
+    "silent": (lambda rank: not rank.reporting, "has stopped reporting", "已停止上报"),
+    "idle_gpu": (
+        lambda rank: rank.gpu_idle is True,
+        "has an idle GPU while the others wait",
+        "的 GPU 空闲而其他 rank 在等待",
+    ),
+    "outside_collective": (lambda rank: rank.waiting is False, "is not in the collective", "未进入集合通信"),
+    "blocked_on_storage": (lambda rank: rank.status == "disk-sleep", "is blocked on storage", "阻塞在存储上"),
+}
+
+
 def _suspect(ranks: Sequence[RankSigns]) -> Text | None:
     """The few that differ from the rest, by the most telling sign on which any do."""
     if len(ranks) == 1:
@@ -155,16 +170,7 @@ def _suspect(ranks: Sequence[RankSigns]) -> Text | None:
         return Text(f"It is at {rank.where}.", f"当前位于 {rank.where}。") if rank.where else None
     usual_step = Counter(sorted((rank.step or 0 for rank in ranks), reverse=True)).most_common(1)
     signs: list[tuple[Callable[[RankSigns], bool], str, str]] = [
-        (lambda rank: rank.status == "gone", "has exited", "已退出"),
-        (lambda rank: rank.status == "stopped", "is suspended", "已被挂起"),
-        (lambda rank: not rank.reporting, "has stopped reporting", "已停止上报"),
-        (
-            lambda rank: rank.gpu_idle is True,
-            "has an idle GPU while the others wait",
-            "的 GPU 空闲而其他 rank 在等待",
-        ),
-        (lambda rank: rank.waiting is False, "is not in the collective", "未进入集合通信"),
-        (lambda rank: rank.status == "disk-sleep", "is blocked on storage", "阻塞在存储上"),
+        *SIGNS.values(),
         (lambda rank: (rank.step or 0) < usual_step[0][0], "is behind the others", "落后于其他 rank"),
     ]
     for shows, en, zh in signs:

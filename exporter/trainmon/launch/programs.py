@@ -41,7 +41,8 @@ def report_missing(programs: Programs) -> None:
         return
     if not programs.alertmanager:
         log.warning(
-            "Alertmanager is not on PATH, so Prometheus's alerts are shown but not sent. To get it: %s",
+            "Alertmanager is not on PATH, so Prometheus's alerts are only shown, and the exporter sends "
+            "the main ones itself. To get it: %s",
             HOW_TO_INSTALL.format("prometheus-alertmanager"),
         )
     if not programs.grafana:

@@ -18,17 +18,20 @@ from trainmon.model.address import Address
 log = logging.getLogger(__name__)
 
 RETENTION = "90d"
+GENERATED = "generated"
+NOTIFIER_JOBS = ("trainmon-relay", "trainmon-alertmanager")
 
 
 @dataclass(frozen=True)
 class Stack:
     programs: Programs
     exporter: Server
+    relay: Server
     data_dir: Path
     prometheus: Address
     alertmanager: Address
     grafana: Address
-    webhook_url: str | None
+    page: str  # the address at which people reach the exporter
 
     def run(self) -> None:
         servers = self._servers()
@@ -37,18 +40,16 @@ class Stack:
             report_missing(self.programs)
             if self.programs.prometheus:
                 self._configure()
-            if not self.programs.alertmanager and self.webhook_url:
-                log.warning("nothing is sent to the webhook, since Alertmanager is not running")
             supervise(servers)
 
     @property
     def _config(self) -> Path:
-        return self.data_dir / "generated"
+        return self.data_dir / GENERATED
 
     def _servers(self) -> list[Server]:
         servers = [self.exporter]
         if self.programs.alertmanager:
-            servers.append(self._alertmanager(self.programs.alertmanager))
+            servers += [self.relay, self._alertmanager(self.programs.alertmanager)]
         if self.programs.prometheus:
             servers.append(self._prometheus(self.programs.prometheus))
         if self.programs.grafana:
@@ -58,6 +59,8 @@ class Stack:
     def _configure(self) -> None:
         replacements = {
             "exporter:9400": str(self.exporter.address.local),
+            "relay:9401": str(self.relay.address),
+            "http://127.0.0.1:9400/runbooks": f"{self.page.rstrip('/')}/runbooks",
             "prometheus:9090": str(self.prometheus),
             "alertmanager:9093": str(self.alertmanager),
             # Grafana fills in variables itself, which spares quoting a path for YAML and for INI.
@@ -65,7 +68,7 @@ class Stack:
         }
         copy_bundle(self._config, replacements)
         (self.data_dir / "rules").mkdir(exist_ok=True)
-        log.info("rule files of your own go in %s", self.data_dir / "rules")
+        log.info("rule files of your own go in %s; `trainmon reload` loads them", self.data_dir / "rules")
         with editing(self._config / "prometheus/prometheus.yml") as config:
             # Relative, since Prometheus would read a `[` or `*` in the data directory's name as a pattern.
             config["rule_files"] = [
@@ -75,17 +78,8 @@ class Stack:
             ]
             if not self.programs.alertmanager:
                 config.pop("alerting", None)
-        if self.programs.alertmanager:
-            self._add_webhook()
-
-    def _add_webhook(self) -> None:
-        with editing(self._config / "alertmanager/alertmanager.yml") as config:
-            default = config.get("route", {}).get("receiver")
-            for receiver in (each for each in config.get("receivers", []) if each.get("name") == default):
-                if self.webhook_url:
-                    receiver.setdefault("webhook_configs", []).append({"url": self.webhook_url})
-                elif list(receiver) == ["name"]:
-                    log.info("alerts are shown but not sent; set TRAINMON_WEBHOOK_URL to have them sent")
+                jobs = config.get("scrape_configs") or []
+                config["scrape_configs"] = [job for job in jobs if job.get("job_name") not in NOTIFIER_JOBS]
 
     def _prometheus(self, program: Path) -> Server:
         command = [

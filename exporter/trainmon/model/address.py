@@ -1,7 +1,10 @@
 """A host and port to listen on."""
 
 import ipaddress
+import re
+from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 
 class Address(NamedTuple):
@@ -23,6 +26,22 @@ class Address(NamedTuple):
     def local(self) -> "Address":
         """Where a program on this host reaches a server that listens here."""
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
+
+    def as_seen(self, hostname: str) -> "Address":
+        """Where a person reaches a server that listens here."""
+        return self if self == self.local else Address(hostname, self.port)
+
+
+def web_address(text: str) -> str:
+    """The error does not repeat the text, which may be a secret."""
+    url = text.strip()
+    if re.search(r"""[\s"'“”<>{}\\]""", url):
+        raise ValueError("a web address holds no space, quote or bracket")
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("it must start with http:// or https:// and a host")
 
 
 def is_loopback(host: str) -> bool:

@@ -53,6 +53,7 @@ FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", 
 FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
 FAILURE = _own("training_failure_info", "1, with the cause of a failed run.")
 LAST_FINDING = _own("training_last_finding_timestamp_seconds", "When a kind of finding was last raised.")
+RANK_SIGN = _own("training_rank_sign", "While a run is silent, what marks a rank out; higher is more telling.")
 
 RUN_GPU = _own("training_run_gpu_info", "1 for each GPU that a run is known to use.")
 ALLOCATED = _own("training_gpu_memory_allocated_bytes", "GPU memory in a rank's tensors, by PyTorch's count.")
@@ -88,4 +89,10 @@ SOURCE_DURATION = _own("trainmon_source_duration_seconds", "How long the source'
 SOURCE_DROPPED = _own("trainmon_source_dropped_total", "Records or points lost, by reason.", "counter")
 SOURCE_UNREADABLE = _own("trainmon_source_unreadable_paths", "Files and folders that cannot be read.")
 SERIES_DROPPED = _own("trainmon_series_dropped", "Series left out of this scrape by the overall cap.")
+
+CHATS = _own("trainmon_chats_configured", "Chats that this process sends to.")
+CHAT_FAILING = _own("trainmon_chat_failing", "1 if the last try to send to the chat failed.")
+CHAT_WAITING = _own("trainmon_chat_waiting_messages", "Messages that the chat has yet to take.")
+CHAT_MESSAGES = _own("trainmon_chat_messages_total", "Messages sent, and dropped for good.", "counter")
+HEARTBEAT_FAILING = _own("trainmon_heartbeat_failing", "1 if the last heartbeat was not taken; absent with no URL.")
 # fmt: on

@@ -70,9 +70,9 @@ def _error_was_the_end(run: Run, process: str) -> bool:
     return not rhythm.known or run.life.silence > rhythm.deadline(0)
 
 
-def _signs(run: Run, process: Literal["alive", "gone", "unknown"]) -> Silence:
+def rank_signs(run: Run) -> list[RankSigns]:
     gpus, states = run.checks.gpus, run.resources.processes
-    ranks = [
+    return [
         RankSigns(
             rank=number,
             step=rank.track.step,
@@ -84,6 +84,9 @@ def _signs(run: Run, process: Literal["alive", "gone", "unknown"]) -> Silence:
         )
         for number, rank in sorted(run.ranks.items())
     ]
+
+
+def _signs(run: Run, process: Literal["alive", "gone", "unknown"]) -> Silence:
     return Silence(
         seconds=run.life.silence,
         deadline=run.deadline,
@@ -95,7 +98,7 @@ def _signs(run: Run, process: Literal["alive", "gone", "unknown"]) -> Silence:
         process=process,
         supervised=bool(run.pushers),
         phase=run.phase,
-        ranks=ranks,
+        ranks=rank_signs(run),
         activity=run.resources.activity,
-        gpus=gpus,
+        gpus=run.checks.gpus,
     )

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-OPEN_PATHS = ("/", "/health", "/metrics")
+OPEN_PATHS = ("/", "/health", "/metrics", "/runbooks")
 # No outside site can register a name under these.
 PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
 

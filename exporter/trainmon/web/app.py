@@ -1,17 +1,20 @@
 """The routes."""
 
 import time
+from collections.abc import Callable, Iterable
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
-from trainmon.monitor.monitor import Monitor
+from trainmon.model.series import Sample
 from trainmon.sources.push import parse_push
 from trainmon.web.access import Access
+from trainmon.web.api import Api
 from trainmon.web.exposition import CONTENT_TYPE, render
 from trainmon.web.pushgateway import pushgateway_routes
+from trainmon.web.runbooks import runbooks_page
 from trainmon.web.scrape import VERSION, scrape
 
 MAX_BODY_BYTES = 8 * 2**20  # after decompression
@@ -25,6 +28,7 @@ LANDING_PAGE = f"""<!doctype html>
 <ul>
 <li><a href="metrics">/metrics</a>: GPUs and training runs, for Prometheus
 <li><a href="health">/health</a>: OK while the exporter is serving
+<li><a href="runbooks">/runbooks</a>: what to check for each alert
 </ul>
 """
 
@@ -37,15 +41,22 @@ async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.Strea
         raise web.HTTPBadRequest(text=f"Push refused: {error}\n") from None
 
 
-def create_app(monitor: Monitor, access: Access, hostname: str, gpu_layout: GpuLayout) -> web.Application:
+def create_app(
+    api: Api, access: Access, gpu_layout: GpuLayout, chat_samples: Callable[[], Iterable[Sample]]
+) -> web.Application:
+    monitor = api.monitor
+
     async def landing(_: web.Request) -> web.Response:
         return web.Response(text=LANDING_PAGE, content_type="text/html")
+
+    async def runbooks(_: web.Request) -> web.Response:
+        return web.Response(text=runbooks_page(), content_type="text/html")
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="OK")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = render(scrape(monitor, hostname, gpu_layout))
+        body = render([*scrape(monitor, api.hostname, gpu_layout), *chat_samples()])
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def push(request: web.Request) -> web.Response:
@@ -60,4 +71,5 @@ def create_app(monitor: Monitor, access: Access, hostname: str, gpu_layout: GpuL
     )
     app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
     app.add_routes([web.post("/api/push", push), *pushgateway_routes(monitor.groups)])
+    app.add_routes([web.get("/runbooks", runbooks), *api.routes()])
     return app

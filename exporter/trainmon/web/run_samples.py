@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from trainmon.detect.hangs import SIGNS
 from trainmon.model import metrics
 from trainmon.model.finding import KINDS
 from trainmon.model.key_settings import key_settings
 from trainmon.model.run import STATES
 from trainmon.model.series import Sample
+from trainmon.monitor.judging import rank_signs
 from trainmon.monitor.run import Run
 
 
@@ -17,6 +19,7 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
     unbuilt = 0
     for run in runs:
         canonical.extend(_state_samples(run))
+        canonical.extend(_sign_samples(run))
         for rank, values, scalars in run.measurements():
             labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
             canonical.extend(
@@ -43,6 +46,16 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
     samples = canonical + others
     dropped = unbuilt + max(0, len(samples) - max_series)
     return [*samples[:max_series], Sample(metrics.SERIES_DROPPED, {}, dropped)]
+
+
+def _sign_samples(run: Run) -> Iterator[Sample]:
+    """A node holds only some of a run's ranks, so only Prometheus can tell which differs from the rest."""
+    for rank in rank_signs(run) if run.quiet and not run.life.over else ():
+        for weight, (sign, (shows, *_)) in enumerate(reversed(SIGNS.items()), 1):
+            if shows(rank):
+                yield Sample(
+                    metrics.RANK_SIGN, {"run": run.name, "rank": str(rank.rank), "sign": sign}, weight
+                )
 
 
 def _state_samples(run: Run) -> Iterator[Sample]:

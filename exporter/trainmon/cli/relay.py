@@ -1,0 +1,119 @@
+"""`trainmon relay`: from Alertmanager to the chats."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+from aiohttp import hdrs, web
+
+from trainmon.cli.notifying import usable_chats
+from trainmon.cli.settings import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option
+from trainmon.model.address import Address, is_loopback, web_address
+from trainmon.model.finding import Text
+from trainmon.notify.alert import Alert
+from trainmon.notify.chat import Answer, Chat
+from trainmon.notify.chat_settings import NO_CHAT, read_chats
+from trainmon.notify.facts import Exporters, exporter_choice
+from trainmon.notify.links import Links
+from trainmon.notify.message import Item, Message
+from trainmon.notify.outbox import close_all
+from trainmon.notify.relay import Relay
+from trainmon.web.access import Access
+from trainmon.web.exposition import CONTENT_TYPE, render
+from trainmon.web.server import ListenError, serving
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 16 * 2**20
+PARTING_SECONDS = 5.0  # Docker kills after ten
+SAMPLE_TITLE = Text("Test message", "测试消息")
+SAMPLE = Text("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
+
+
+# fmt: off
+@click.command()
+@option("--listen", envvar="TRAINMON_RELAY_LISTEN", type=Address.parse, default="127.0.0.1:9401",
+        metavar="HOST:PORT", help="Where Alertmanager posts, at /alerts. Off loopback it needs the token.")
+@option("--exporter", envvar="TRAINMON_EXPORTERS", type=exporter_choice, multiple=True, metavar="HOST:PORT",
+        default=["127.0.0.1:9400"], help="An exporter that may be asked for evidence and advice, as Prometheus "
+        "names it. HOST may be a network, such as 10.0.0.0/24. Repeatable.")
+@option("--token", help="The exporters' token. Prefer the variable: `ps` shows flags.")
+@LANGUAGE_OPTION
+@PUBLIC_URL_OPTION
+@option("--grafana-url", type=web_address, metavar="URL", help="Link to this Grafana, not to the page.")
+@option("--heartbeat-url", type=web_address, metavar="URL", help="Fetched every minute while alerting works.")
+@option("--state-file", type=HomePath(dir_okay=False, path_type=Path),
+        help="Keeps what has been sent and what is waiting over a restart.")
+@click.option("--test", is_flag=True, help="Send a sample, say what each chat answered, and exit.")
+# The stack sets these: its own addresses for links, and that only its containers can reach this one.
+@option("--local-page", hidden=True)
+@option("--local-grafana", hidden=True)
+@option("--unpublished", type=bool, default=False, hidden=True)
+# fmt: on
+def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options: Any) -> None:
+    """Send Alertmanager's alerts to the chats that the TRAINMON_* variables name."""
+    only = f"http://{exporter[0]}" if len(exporter) == 1 and "/" not in exporter[0].host else None
+    public = options["public_url"]
+    links = Links(
+        public or options["local_page"] or only,
+        options["grafana_url"] or (None if public else options["local_grafana"]),
+    )
+    if test:
+        raise SystemExit(_test(options["language"], links))
+    widened = not (options["unpublished"] or is_loopback(listen.host))
+    if widened and not options["token"]:
+        raise click.UsageError("other hosts could post to this address, so set TRAINMON_TOKEN")
+    if not (chats := usable_chats()):
+        log.info("%s", NO_CHAT)
+
+    async def run() -> None:
+        exporters, kept = Exporters(exporter, options["token"]), options["state_file"]
+        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], kept)
+        await _serve(relay, listen, Access(options["token"] if widened else None, widened))
+
+    try:
+        asyncio.run(run())
+    except ListenError as error:
+        raise click.ClickException(str(error)) from None
+
+
+async def _serve(relay: Relay, listen: Address, access: Access) -> None:
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="OK")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=render(relay.samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+
+    app = web.Application(middlewares=[access.middleware()], client_max_size=MAX_BODY_BYTES)
+    app.add_routes([web.get("/health", health), web.get("/metrics", metrics), *relay.routes()])
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serving(app, listen):
+        log.info("relaying from http://%s/alerts", listen)
+        await stop.wait()
+    await close_all(relay.outboxes, PARTING_SECONDS)
+
+
+def _test(language: str, links: Links) -> int:
+    found = read_chats(os.environ)
+    if not (found.chats or found.faults):
+        raise click.ClickException(NO_CHAT)
+    alerts = [Alert({"alertname": "Test"})]
+    item = Item(time.time(), getattr(SAMPLE, language))
+    message = Message(getattr(SAMPLE_TITLE, language), "neutral", language, [item], links.to(alerts), alerts)
+
+    async def send(chats: list[Chat]) -> list[Answer]:
+        return await asyncio.gather(*(chat.send(message) for chat in chats))
+
+    answers = asyncio.run(send(found.chats))
+    for chat, answer in zip(found.chats, answers, strict=True):
+        click.echo(f"{chat.name}: {'delivered' if answer.delivered else 'FAILED'} ({answer.text})")
+    for complaint in (*found.faults, *found.doubts):
+        click.echo(complaint)
+    return int(bool(found.faults) or not all(answer.delivered for answer in answers))

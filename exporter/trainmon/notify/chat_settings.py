@@ -1,0 +1,61 @@
+"""The chats that the variables name. No value is ever shown: each is a secret."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from trainmon.model.address import web_address
+from trainmon.notify.bots import Bot, DingTalk, Feishu, WeCom
+from trainmon.notify.chat import Chat
+from trainmon.notify.other_chats import AppriseChat, Webhook
+
+APPRISE, WEBHOOK = "TRAINMON_APPRISE_URLS", "TRAINMON_WEBHOOK_URL"
+BOTS: dict[str, type[Bot]] = {f"TRAINMON_{bot.name.upper()}_URL": bot for bot in (Feishu, DingTalk, WeCom)}
+ADDRESSES = (*BOTS, APPRISE, WEBHOOK)
+NO_CHAT = f"no chat is set, so none gets alerts; set one of {', '.join(ADDRESSES)}"
+
+
+@dataclass
+class ChatSettings:
+    chats: list[Chat] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # each costs a chat
+    doubts: list[str] = field(default_factory=list)  # the chat is tried all the same
+
+
+def read_chats(variables: Mapping[str, str]) -> ChatSettings:
+    found = ChatSettings()
+
+    def value(name: str) -> str:
+        return variables.get(name, "").strip()
+
+    def address(name: str) -> str | None:
+        try:
+            return web_address(value(name)) if value(name) else None
+        except ValueError as error:
+            found.faults.append(f"{name}: {error}")
+            return None
+
+    for name, bot in BOTS.items():
+        secret = name.removesuffix("URL") + "SECRET"
+        if url := address(name):
+            found.chats.append(bot(url, value(secret)))
+            if not re.search(rf"{re.escape(bot.address_has)}[\w=&%.-]+$", url):
+                found.doubts.append(
+                    f"{name} is not https://…{bot.address_has}…; copy the bot's whole address"
+                )
+        elif value(secret) and not value(name):
+            found.faults.append(f"{secret} has no address to go with it; set {name}")
+    if (secret := value("TRAINMON_DINGTALK_SECRET")) and not secret.startswith("SEC"):
+        found.doubts.append("TRAINMON_DINGTALK_SECRET must start with SEC; copy the bot's signing secret")
+    # A comma may also stand inside one address.
+    urls = re.split(r"[\s,;，]+(?=[a-zA-Z][\w+.-]*://)", value(APPRISE).strip(",;，"))
+    for number, url in enumerate(filter(None, urls), 1):
+        try:
+            if len(url.split()) > 1:
+                raise ValueError
+            found.chats.append(AppriseChat(url, number))
+        except ValueError:
+            found.faults.append(f"{APPRISE}: apprise does not understand address {number}; correct it")
+    if url := address(WEBHOOK):
+        found.chats.append(Webhook(url))
+    return found

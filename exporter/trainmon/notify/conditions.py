@@ -1,0 +1,94 @@
+"""The few rules that the exporter evaluates itself when there is no Prometheus. Tests hold them equal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trainmon.model.alerts import FOR_END, FOR_KIND
+from trainmon.model.gpu import Gpu, GpuReading
+from trainmon.model.gpu_layout import Devices
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.run import Run
+from trainmon.notify.alert import EVENT_SECONDS, Alert, at
+
+HOT, FULL = "GpuTemperatureHigh", "GpuMemoryHigh"
+THRESHOLDS = {HOT: 85.0, FULL: 0.9}
+HOLD_SECONDS = 60.0  # the rules' `for`
+LINGER_SECONDS = 300.0  # and their `keep_firing_for`
+SENT_DIRECTLY = {*THRESHOLDS, *FOR_KIND.values(), *FOR_END.values()}
+
+
+def run_alerts(run: Run, now: float) -> Iterator[Alert]:
+    life, findings = run.life, run.life.findings
+    if not (run.ready and life.watched):
+        return
+    for (kind, severity), time in findings.last_raised.items():
+        episode = findings.active.get(kind)
+        standing = episode and episode.finding.severity == severity and kind != "failure"
+        symptom = kind == "stall" and life.state == "failed"
+        if severity == "critical" and (standing or now - time < EVENT_SECONDS) and not symptom:
+            yield _run_alert(FOR_KIND[kind], run, severity, time)
+    if life.state in FOR_END and life.ended is not None and now - life.ended < EVENT_SECONDS:
+        yield _run_alert(FOR_END[life.state], run, "info", life.ended)
+
+
+def _run_alert(name: str, run: Run, severity: str, time: float) -> Alert:
+    labels = {"alertname": name, "run": run.name, "severity": severity, "episode": f"{time:.3f}"}
+    return Alert(labels, starts_at=at(time))
+
+
+@dataclass
+class _Excess:
+    since: float
+    last: float
+    alert: Alert | None = None  # once it has held
+
+
+class GpuAlerts:
+    def __init__(self, monitor: Monitor, devices: Devices, hostname: str) -> None:
+        self._monitor, self._devices, self._hostname = monitor, devices, hostname
+        self._excesses: dict[tuple[str, Gpu, int | None], _Excess] = {}
+
+    def firing(self, now: float) -> list[Alert]:
+        """A GPU that cannot be read stays as it was: not knowing is no all-clear."""
+        for name, gpu, part, value in self._values():
+            key = name, gpu, part
+            excess = self._excesses.get(key)
+            if value > THRESHOLDS[name] and not (name == FULL and self._only_cache(gpu)):
+                excess = self._excesses.setdefault(key, _Excess(now, now))
+                excess.last = now
+                if now - excess.since >= HOLD_SECONDS:
+                    excess.alert = self._alert(name, gpu, part, value, excess.since + HOLD_SECONDS)
+            elif excess and (excess.alert is None or now - excess.last >= LINGER_SECONDS):
+                del self._excesses[key]
+        return [excess.alert for excess in self._excesses.values() if excess.alert]
+
+    def _values(self) -> Iterator[tuple[str, Gpu, int | None, float]]:
+        snapshot = self._monitor.gpus
+        for gpu, reading in snapshot.readings.items() if snapshot else ():
+            if not (snapshot and self._devices.watches(gpu.index)):
+                continue
+            if reading.temperature_celsius is not None:
+                yield HOT, gpu, None, reading.temperature_celsius
+            parts: dict[int | None, GpuReading] = {
+                instance.id: own for instance, own in snapshot.instances.get(gpu, {}).items()
+            }
+            for part, own in (parts or {None: reading}).items():
+                used, free = own.memory_used_bytes, own.memory_free_bytes
+                if used is not None and free is not None and used + free:
+                    yield FULL, gpu, part, used / (used + free)
+
+    def _only_cache(self, gpu: Gpu) -> bool:
+        ranks = (rank for run in self._monitor.live_runs() for rank in run.ranks.values() if rank.end is None)
+        counts = (rank.details.memory for rank in ranks if gpu.uuid in rank.details.gpus)
+        pressures = [count.peak / count.capacity for count in counts if count and count.capacity > 0]
+        return bool(pressures) and max(pressures) < THRESHOLDS[FULL]
+
+    def _alert(self, name: str, gpu: Gpu, part: int | None, value: float, time: float) -> Alert:
+        labels = {"alertname": name, "severity": "critical", "gpu": str(gpu.index), "UUID": gpu.uuid}
+        labels |= {"Hostname": self._hostname} | ({} if part is None else {"GPU_I_ID": str(part)})
+        monitor = self._monitor
+        runs = (
+            run.name for run in monitor.live_runs() if any(gpu.uuid in pair for pair in monitor.gpus_of(run))
+        )
+        shown = f"{value:.0f}" if name == HOT else f"{100 * value:.1f}"
+        return Alert(labels, {"value": shown, "run": ", ".join(sorted(runs))}, starts_at=at(time))

@@ -1,0 +1,31 @@
+"""A message, before it is cut to any chat's size."""
+
+from typing import Literal
+
+import msgspec
+
+from trainmon.notify.alert import Alert
+
+Tone = Literal["bad", "good", "neutral"]
+
+
+class Item(msgspec.Struct, frozen=True):
+    """One alert, in the reader's language."""
+
+    time: float
+    problem: str
+    run: str = ""
+    host: str = ""
+    rank: str = ""
+    evidence: str = ""
+    advice: tuple[str, ...] = ()
+    action: str = ""
+
+
+class Message(msgspec.Struct, frozen=True):
+    title: str
+    tone: Tone
+    language: str
+    items: list[Item]
+    link: str | None
+    alerts: list[Alert]  # for a plain webhook

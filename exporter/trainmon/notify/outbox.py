@@ -1,0 +1,110 @@
+"""Each chat's own queue, so that one that fails neither holds up the others nor repeats in them."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from trainmon.model import metrics
+from trainmon.model.series import Sample
+from trainmon.notify.chat import Answer, Chat
+from trainmon.notify.message import Message
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 200
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
+GIVE_UP_SECONDS = 24 * 3600.0
+PARTING_SECONDS = 15.0
+
+
+class Outbox:
+    def __init__(self, chat: Chat, on_change: Callable[[], None] = lambda: None) -> None:
+        self.chat = chat
+        self.waiting: deque[Message] = deque()
+        self.outcomes = Counter({"sent": 0, "dropped": 0})
+        self.failing = False
+        self._on_change = on_change
+        self._tries: deque[float] = deque(maxlen=max((rate.messages for rate in chat.rates), default=0))
+        self._hurry = asyncio.Event()
+        self._worker: asyncio.Task[None] | None = None
+
+    def add(self, message: Message) -> None:
+        if len(self.waiting) >= MOST_WAITING:
+            del self.waiting[1]  # the oldest but for the one on its way
+            self.outcomes["dropped"] += 1
+        self.waiting.append(message)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+
+    async def close(self, patience: float) -> None:
+        """Cut any pause short, and wait a while for what is left."""
+        self._hurry.set()
+        if self._worker:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._worker, patience)
+        if self.waiting:
+            log.warning("stopping with messages still waiting for %s: %d", self.chat.name, len(self.waiting))
+
+    async def _work(self) -> None:
+        while self.waiting:
+            delivered = await self._deliver(self.waiting[0])
+            self.waiting.popleft()
+            self.outcomes["sent" if delivered else "dropped"] += 1
+            self._on_change()
+
+    async def _deliver(self, message: Message) -> bool:
+        began, pause, tries = time.monotonic(), FIRST_PAUSE, 0
+        while True:
+            answer, tries = await self._try(message), tries + 1
+            self.failing = not answer.delivered
+            if answer.delivered:
+                return True
+            if (
+                not answer.retry
+                or tries == self.chat.most_tries
+                or time.monotonic() - began > GIVE_UP_SECONDS
+            ):
+                log.error("%s did not take a message: %s", self.chat.name, answer.text)
+                return False
+            if tries == 1:
+                log.warning(
+                    "%s did not take a message, which will be tried again: %s", self.chat.name, answer.text
+                )
+            pause = await self._rest(pause)
+
+    async def _rest(self, pause: float) -> float:
+        """Returns the next pause."""
+        try:
+            await asyncio.wait_for(self._hurry.wait(), pause)
+        except asyncio.TimeoutError:
+            return min(2 * pause, LONGEST_PAUSE)
+        self._hurry.clear()
+        return FIRST_PAUSE
+
+    async def _try(self, message: Message) -> Answer:
+        for rate in self.chat.rates:
+            if len(self._tries) >= rate.messages:
+                await asyncio.sleep(self._tries[-rate.messages] + rate.seconds - time.monotonic())
+        try:
+            return await self.chat.send(message)
+        except Exception as error:  # its text or traceback could quote the address
+            return Answer(False, f"sending failed with {type(error).__name__}")
+        finally:
+            self._tries.append(time.monotonic())
+
+
+async def close_all(outboxes: Iterable[Outbox], patience: float = PARTING_SECONDS) -> None:
+    await asyncio.gather(*(outbox.close(patience) for outbox in outboxes))
+
+
+def outbox_samples(outboxes: Sequence[Outbox]) -> Iterator[Sample]:
+    yield Sample(metrics.CHATS, {}, len(outboxes))
+    for outbox in outboxes:
+        labels = {"chat": outbox.chat.name}
+        yield Sample(metrics.CHAT_FAILING, labels, int(outbox.failing))
+        yield Sample(metrics.CHAT_WAITING, labels, len(outbox.waiting))
+        for outcome, count in outbox.outcomes.items():
+            yield Sample(metrics.CHAT_MESSAGES, labels | {"outcome": outcome}, count)

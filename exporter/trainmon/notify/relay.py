@@ -1,0 +1,136 @@
+"""Takes Alertmanager's webhook, and tells the chats what is new in it."""
+
+import asyncio
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from trainmon.model import metrics
+from trainmon.model.series import Sample
+from trainmon.notify.alert import Alert
+from trainmon.notify.announced import Announced
+from trainmon.notify.chat import Chat, call
+from trainmon.notify.compose import compose
+from trainmon.notify.conditions import SENT_DIRECTLY
+from trainmon.notify.facts import Exporters, Facts
+from trainmon.notify.links import Links
+from trainmon.notify.message import Message
+from trainmon.notify.outbox import Outbox, outbox_samples
+
+log = logging.getLogger(__name__)
+
+MOST_QUESTIONS = 100  # to exporters, for one webhook
+
+
+class Posted(msgspec.Struct):
+    alerts: list[Alert]
+
+
+class State(msgspec.Struct):
+    """What a restart must neither repeat nor lose."""
+
+    announced: list[Alert] = []
+    waiting: dict[str, list[Message]] = {}
+
+
+class Relay:
+    def __init__(
+        self,
+        chats: Sequence[Chat],
+        exporters: Exporters,
+        language: str,
+        links: Links,
+        heartbeat_url: str | None = None,
+        state_file: Path | None = None,
+    ) -> None:
+        self._exporters, self._language, self._links = exporters, language, links
+        self._heartbeat_url, self._state_file = heartbeat_url, state_file
+        self._heartbeat_failing = False
+        self.outboxes = [Outbox(chat, self._save) for chat in chats]
+        state = self._load()
+        self._announced = Announced(state.announced)
+        for outbox in self.outboxes:
+            for message in state.waiting.get(outbox.chat.name, ()):
+                outbox.add(message)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/alerts", self._take_alerts), web.post("/heartbeat", self._pass_heartbeat)]
+
+    def samples(self) -> Iterator[Sample]:
+        yield from outbox_samples(self.outboxes)
+        if self._heartbeat_url:
+            yield Sample(metrics.HEARTBEAT_FAILING, {}, int(self._heartbeat_failing))
+
+    async def _take_alerts(self, request: web.Request) -> web.Response:
+        try:
+            alerts = msgspec.json.decode(await request.read(), type=Posted).alerts
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise web.HTTPBadRequest(text=f"This is not Alertmanager's webhook: {error}\n") from None
+        # With no chat nothing counts as announced, so one that is added later hears of what still stands.
+        if self.outboxes:
+            await self._announce([each for each in alerts if each.labels.get("severity") != "warning"])
+        return web.Response(text="OK")
+
+    async def _announce(self, alerts: Sequence[Alert]) -> None:
+        facts = await self._ask([alert for alert in alerts if self._announced.is_news(alert)])
+        # Judged again, with no wait from here on: a second copy may have come in meanwhile.
+        news = [alert for alert in alerts if self._announced.is_news(alert)]
+        by_name = defaultdict(list)
+        for alert in news:
+            known = facts.get(_question(alert))
+            if not (known and known.sends_directly):
+                by_name[alert.name].append((alert, known))
+        for group in by_name.values():
+            if message := compose(group, self._language, self._links):
+                for outbox in self.outboxes:
+                    outbox.add(message)
+        self._announced.note(news)
+        self._save()
+
+    async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, Facts | None]:
+        questions = list(dict.fromkeys(filter(None, map(_question, alerts))))[:MOST_QUESTIONS]
+        answers = await asyncio.gather(*(self._exporters.ask(*question) for question in questions))
+        return dict(zip(questions, answers, strict=True))
+
+    async def _pass_heartbeat(self, _: web.Request) -> web.Response:
+        if self._heartbeat_url:
+            answer, _content = await call(self._heartbeat_url)
+            if not answer.delivered and not self._heartbeat_failing:
+                log.warning("the heartbeat was not taken: %s", answer.text)
+            self._heartbeat_failing = not answer.delivered
+        return web.Response(text="OK")
+
+    def _load(self) -> State:
+        try:
+            return (
+                msgspec.json.decode(self._state_file.read_bytes(), type=State)
+                if self._state_file
+                else State()
+            )
+        except FileNotFoundError:
+            return State()
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            log.warning("cannot read %s, so what still fires may be sent again: %s", self._state_file, error)
+            return State()
+
+    def _save(self) -> None:
+        if not self._state_file:
+            return
+        waiting = {outbox.chat.name: list(outbox.waiting) for outbox in self.outboxes}
+        draft = self._state_file.with_suffix(".new")
+        try:
+            with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(State(list(self._announced.firing.values()), waiting)))
+            draft.replace(self._state_file)
+        except OSError as error:  # a full disk is just when messages must still go out
+            log.warning("cannot write %s: %s", self._state_file, error.strerror)
+
+
+def _question(alert: Alert) -> tuple[str, str] | None:
+    """Which exporter to ask, and of which run."""
+    return (alert.get("instance"), alert.labels.get("run", "")) if alert.name in SENT_DIRECTLY else None

@@ -1,0 +1,39 @@
+"""What to check for each alert, as a page that needs no internet and as docs/runbooks.md."""
+
+import html
+import re
+
+from trainmon.model.alerts import RUNBOOKS
+
+
+def runbooks_page() -> str:
+    parts = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">',
+        "<title>trainmon runbooks</title>",
+        "<style>body{font:16px/1.5 system-ui;max-width:48em;margin:auto;padding:1em}"
+        ":target{color:#d9480f}</style>\n<h1>Runbooks</h1>",
+    ]
+    for name, runbook in RUNBOOKS.items():
+        parts.append(f'<h2 id="{name.lower()}">{name}</h2>')
+        for language in ("en", "zh"):
+            title = _markup(getattr(runbook.title, language))
+            checks = "".join(f"<li>{_markup(getattr(check, language))}" for check in runbook.checks)
+            parts.append(f'<div lang="{language}"><p>{title}</p><ol>{checks}</ol></div>')
+    return "\n".join(parts)
+
+
+def _markup(text: str) -> str:
+    return re.sub(r"`(.+?)`", r"<code>\1</code>", html.escape(text))
+
+
+def runbooks_markdown() -> str:
+    parts = [
+        "# Runbooks",
+        "What to check for each [alert](alerts.md). The exporter serves this at `/runbooks`, in Chinese too.\n"
+        "This page is written from `model/alerts.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
+    ]
+    for name, runbook in RUNBOOKS.items():
+        checks = "\n".join(f"{number}. {check.en}" for number, check in enumerate(runbook.checks, 1))
+        parts += [f"## {name}", f"{runbook.title.en}.", checks]
+    return "\n\n".join(parts) + "\n"
