@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 from trainmon.model.series import Sample
 
@@ -19,14 +20,17 @@ def render(samples: Iterable[Sample]) -> bytes:
             lines.append(f"# TYPE {metric.name} {metric.type}\n")
         if labels is not last_labels:  # a GPU's or a run's samples come in a row
             last_labels = labels
-            pairs = ",".join([f'{name}="{_escape(text)}"' for name, text in labels.items()])
+            pairs = ",".join(map(_pair, labels.items()))
         lines.append(f"{metric.name}{suffix}{'{' + pairs + '}' if pairs else ''} {_number(value)}\n")
     # A file name that is not UTF-8 must not fail the scrape.
     return "".join(line for lines in families.values() for line in lines).encode(errors="replace")
 
 
-def _escape(text: str) -> str:
-    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+@lru_cache(maxsize=2048)
+def _pair(label: tuple[str, str]) -> str:
+    name, text = label
+    escaped = text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+    return f'{name}="{escaped}"'
 
 
 def _number(value: float) -> str:
