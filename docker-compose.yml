@@ -28,12 +28,15 @@ services:
       TRAINMON_HOST_LOGDIR: ${TRAINMON_LOGDIR:-./logs}
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
       TRAINMON_NOTIFY: "off" # Alertmanager sends
+      TRAINMON_ALERTMANAGER_URL: http://alertmanager:9093 # for the page
       TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for `trainmon backfill`
       # These are passed on only when they are set.
       TRAINMON_TOKEN:
       TRAINMON_HOSTNAME:
       TRAINMON_PUBLIC_URL:
       TRAINMON_LANGUAGE:
+      TRAINMON_HISTORY_DAYS:
+      TRAINMON_HISTORY_MIB:
       TRAINMON_INTERVAL:
       TRAINMON_STALL_AFTER:
       TRAINMON_KEEP_ENDED:

@@ -13,14 +13,16 @@ from urllib.parse import urlsplit
 from trainmon.cli.notifying import notifying, usable_chats
 from trainmon.cli.settings import Settings
 from trainmon.model.address import Address
+from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
-from trainmon.monitor.monitor import CONSOLE, DISK, GPU, HOST, HPC_JOBS, XID, Monitor
+from trainmon.monitor.history.recorder import Recorder, Retention, recording
+from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, XID, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.poller import Poller
-from trainmon.notify.announced import Announced
 from trainmon.notify.outbox import Outbox, outbox_samples
+from trainmon.sources.alertmanager import poll_alerts
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
@@ -37,9 +39,9 @@ log = logging.getLogger(__name__)
 
 
 class Exporter:
-    def __init__(self, settings: Settings, monitor: Monitor, address: Address) -> None:
+    def __init__(self, settings: Settings, monitor: Monitor, recorder: Recorder, address: Address) -> None:
         self.monitor, self.address = monitor, address
-        self._settings = settings
+        self._settings, self._recorder = settings, recorder
         self._pollers: list[Poller[Any]] = []
         self._watched = [directory.resolve() for directory in settings.logdir]
 
@@ -48,12 +50,14 @@ class Exporter:
         processes = ProcessSource(
             lambda: monitor.wanted, settings.interval, own_container=settings.own_container
         )
-        self._poll(GPU, gpus.poll, monitor.take_gpus)
+        self._poll(GPU, gpus.poll, self._take_gpus)
         self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
         self._poll(HOST, processes.poll, monitor.take_host)
         self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
         if settings.hpc_job_mapping_dir:
             self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.take_hpc_jobs)
+        if settings.alertmanager_url:
+            self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.take_alerts)
         if settings.log:
             self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._take_logs)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
@@ -83,6 +87,10 @@ class Exporter:
             self._take_logs,
         )
 
+    def _take_gpus(self, snapshot: GpuSnapshot) -> None:
+        self.monitor.take_gpus(snapshot)
+        self._recorder.take_gpus(snapshot)
+
     def _take_logs(self, update: LogUpdate) -> None:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
@@ -100,8 +108,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         max_series=settings.max_series,
         tags=TagRules.parse(settings.tags),
     )
-    started = time.time()
-    monitor = Monitor(options, started)
+    monitor = Monitor(options, time.time())
     names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
     layout, warnings = settings.gpu_layout(settings.hostname)
     for warning in warnings:
@@ -110,14 +117,16 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
     api = Api(monitor, settings.hostname, sends_directly=bool(outboxes))
     access = Access(settings.token, settings.widened, names)
-    app = create_app(api, access, layout, lambda: outbox_samples(outboxes) if direct else ())
+    retention = Retention(settings.history_days, settings.history_mib * 2**20)
+    chat_samples = partial(outbox_samples, outboxes) if direct else tuple
     async with (
-        serving(app, settings.listen) as address,
-        notifying(settings, api, address, outboxes, Announced(since=started)),
+        recording(monitor, settings.data_dir, retention) as recorder,
+        serving(create_app(api, recorder, access, layout, chat_samples), settings.listen) as address,
+        notifying(settings, api, address, outboxes, recorder),
     ):
-        exporter = Exporter(settings, monitor, address)
+        exporter = Exporter(settings, monitor, recorder, address)
         exporter.start(GpuSource(layout.quantities))
-        ticker = asyncio.create_task(_tick(monitor))
+        ticker = asyncio.create_task(_tick(monitor, recorder))
         try:
             yield exporter
         finally:
@@ -125,7 +134,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
             exporter.stop()
 
 
-async def _tick(monitor: Monitor) -> None:
+async def _tick(monitor: Monitor, recorder: Recorder) -> None:
     period = min(1.0, monitor.options.interval)
     while True:
         start = time.monotonic()
@@ -134,5 +143,6 @@ async def _tick(monitor: Monitor) -> None:
         watched = min(time.monotonic() - start, 2 * period)
         try:
             monitor.tick(watched, time.time())
+            recorder.sweep(time.time())
         except Exception:
             log.exception("judging the runs failed")

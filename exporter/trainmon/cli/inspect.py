@@ -11,7 +11,7 @@ from trainmon.cli.settings import reading_options
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
 from trainmon.sources.logs.directory import LogDirectory
-from trainmon.web.run_json import raw_scalars, run_json
+from trainmon.web.run_json import raw_scalars, run_json, summary_json
 
 
 @click.command()
@@ -26,7 +26,7 @@ def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, t
     )
     runs = [monitor.runs[name] for name in sorted(monitor.runs)]
     report: dict[str, Any] = {
-        "runs": [run_json(run) | {"scalars": raw_scalars(run)} for run in runs],
+        "runs": [run_json(run) | {"scalars": raw_scalars(run), "summary": summary_json(run)} for run in runs],
         "dropped": {reason: count for (_, reason), count in monitor.dropped.items() if count},
         "unreadable": {path: why for paths in monitor.unreadable.values() for path, why in paths.items()},
     }

@@ -1,5 +1,6 @@
 """`inspect`'s report for a terminal."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,32 @@ def _notes(run: dict[str, Any]) -> list[Text]:
         if finding["evidence"]:
             notes.append(_plain(f"    > {finding['evidence']}", "dim"))
         notes.extend(_plain(f"    - {advice}") for advice in finding["advice"])
+    if run["summary"]:
+        notes.extend(
+            map(
+                _plain, _summary(run["summary"], told={each for f in run["findings"] for each in f["advice"]})
+            )
+        )
     return notes
+
+
+def _summary(summary: dict[str, Any], told: set[str]) -> Iterator[str]:
+    lasted = (
+        f" after {timedelta(seconds=round(min(summary['duration'], 1e12)))}" if summary["duration"] else ""
+    )
+    yield f"  {summary['outcome'].capitalize()}{lasted}."
+    for key, name in (("best_eval_loss", "loss"), ("best_eval_accuracy", "accuracy")):
+        if best := summary[key]:
+            yield f"  Best evaluation {name}: {best['value']:.4g}, at step {best['step']:,}."
+    if spent := summary["seconds"]:
+        yield (
+            "  Time: "
+            + ", ".join(f"{name} {timedelta(seconds=round(each))}" for name, each in spent.items())
+            + "."
+        )
+    if summary["joules"]:
+        yield f"  GPU energy: {summary['joules'] / 3.6e6:.3g} kWh."
+    yield from (f"    - {advice}" for advice in summary["advice"] if advice not in told)
 
 
 def _number(value: float | str) -> str:

@@ -30,7 +30,7 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with exporting(settings):
-        log.info("serving on http://%s", settings.listen)
+        log.info("serving on http://%s; the page is at /monitor", settings.listen)
         if settings.refusal:
             log.warning("%s", settings.refusal)
         await stop.wait()

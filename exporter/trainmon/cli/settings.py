@@ -24,6 +24,9 @@ class Settings(DcgmSettings):
     log: tuple[str, ...]
     listen: Address
     data_dir: Path
+    history_days: int
+    history_mib: int
+    alertmanager_url: str | None
     interval: float
     stall_after: float
     keep_ended: float
@@ -99,6 +102,13 @@ class TagChoice(click.types.StringParamType):
         return f"{role}={pattern}"
 
 
+def url(text: str) -> str:
+    try:
+        return web_address(text)
+    except ValueError as error:  # to which an older click would answer by printing the secret address
+        raise click.BadParameter(str(error)) from None
+
+
 DIRECTORY = HomePath(file_okay=False, readable=False, path_type=Path)
 SECONDS = Seconds()
 
@@ -109,7 +119,7 @@ DATA_DIR_OPTION = option("--data-dir", type=DIRECTORY, default=default_data_dir,
                          show_default="~/.local/state/trainmon", help="Where trainmon keeps its own files.")
 LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
                          help="Language of messages and advice.")
-PUBLIC_URL_OPTION = option("--public-url", type=web_address, metavar="URL",
+PUBLIC_URL_OPTION = option("--public-url", type=url, metavar="URL",
                            help="The address at which people reach this host's pages.")
 READING_OPTIONS: list[Callable[[Any], Any]] = [
     CONFIG_OPTION,
@@ -127,6 +137,11 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
            help="Address to serve on. Off loopback, pushes and the page need a token."),
     DATA_DIR_OPTION,
+    option("--history-days", type=click.IntRange(min=1), default=90, metavar="DAYS",
+           help="How long the history keeps a run that is over."),
+    option("--history-mib", type=click.IntRange(min=1), default=2048, metavar="MIB",
+           help="The history's size limit. The oldest runs go first."),
+    option("--alertmanager-url", metavar="URL", help="An Alertmanager whose alerts the page shows too."),
     option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
     option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
            help="How long a run stays in /metrics once it is over."),

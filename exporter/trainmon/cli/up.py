@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from trainmon.cli.settings import Settings, option, serve_options
+from trainmon.cli.settings import Settings, option, serve_options, url
 from trainmon.launch.bundle import PACKAGE
 from trainmon.launch.programs import find_programs
 from trainmon.launch.stack import Stack
 from trainmon.launch.supervisor import LaunchError, Server
-from trainmon.model.address import Address, web_address
+from trainmon.model.address import Address
 from trainmon.notify.chat_settings import WEBHOOK, read_chats
 
 PORT = click.IntRange(1, 65535)
@@ -28,7 +28,7 @@ TRAINMON = (sys.executable, str(PACKAGE / "__main__.py"))
 @option("--prometheus-port", type=PORT, default=9090, metavar="PORT", help="Always on loopback.")
 @option("--alertmanager-port", type=PORT, default=9093, metavar="PORT", help="Always on loopback.")
 @option("--grafana-port", type=PORT, default=3000, metavar="PORT", help="On the same host as --listen.")
-@option("--webhook-url", type=web_address, metavar="URL", help="A plain webhook that alerts are posted to.")
+@option("--webhook-url", type=url, metavar="URL", help="A plain webhook that alerts are posted to.")
 def up(
     prometheus_port: int, alertmanager_port: int, grafana_port: int, webhook_url: str | None, **options: Any
 ) -> None:
@@ -41,7 +41,9 @@ def up(
         raise click.UsageError(found.faults[0])
     programs = find_programs()
     if programs.alertmanager:
-        settings = dataclasses.replace(settings, notify="off")
+        settings = dataclasses.replace(
+            settings, notify="off", alertmanager_url=f"http://127.0.0.1:{alertmanager_port}"
+        )
     grafana = Address(settings.listen.host, grafana_port)
     page = settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}"
     stack = Stack(

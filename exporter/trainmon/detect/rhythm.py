@@ -13,6 +13,9 @@ MEMORY = 24 * 3600.0
 PATIENT_FLOORS = 15  # for loading and compiling, and for an evaluation or a save of unknown length
 
 
+Gaps = tuple[list[float], list[tuple[float, float]]]
+
+
 class Rhythm:
     def __init__(self) -> None:
         self._last: float | None = None
@@ -48,6 +51,15 @@ class Rhythm:
     def relaunch(self) -> None:
         self._last = None
         self._recent.clear()
+
+    @property
+    def gaps(self) -> Gaps:
+        """All that it has learnt."""
+        return list(self._recent), list(self._longest)
+
+    @gaps.setter
+    def gaps(self, gaps: Gaps) -> None:
+        self._recent, self._longest = deque(gaps[0], RECENT_GAPS), deque(gaps[1])
 
     @property
     def known(self) -> bool:

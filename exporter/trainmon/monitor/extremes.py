@@ -34,13 +34,13 @@ class Best:
     def __init__(self, *, lowest: bool) -> None:
         self.point: Point | None = None
         self._sign = 1 if lowest else -1
-        self._tag = ""
+        self.tag = ""
 
     def add(self, series: Series) -> None:
-        points = [self.point] if self.point and series.tag == self._tag else []
+        points = [self.point] if self.point and series.tag == self.tag else []
         points += map(Point, series.steps, series.times, series.values)
         finite = (point for point in points if math.isfinite(point.value))
-        self.point, self._tag = (
+        self.point, self.tag = (
             min(finite, key=lambda point: self._sign * point.value, default=None),
             series.tag,
         )

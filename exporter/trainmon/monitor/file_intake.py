@@ -17,15 +17,22 @@ def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
     files = run.files = run.files or FileLog(chunk.place, run.options)
     shown = files.track.scalars.last("loss")
     reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.deadline)
-    if reading.steps and life.ended and run.pushers and chunk.written > life.ended + run.deadline:
+    if reading.batch:
+        files.paths[chunk.path] = chunk.place
+    latest = chunk.content.time or chunk.modified
+    run.files_read_until, news = max(run.files_read_until, latest), latest > run.files_known_until
+    if reading.steps and chunk.content.timed and life.began is None:
+        life.began = chunk.our_time(reading.steps.times[0])
+    if news and reading.steps and life.ended and run.pushers and chunk.written > life.ended + run.deadline:
         run.retire_ranks()  # launched again, this time without the client
-        run.launcher = None
-    if not run.ranks:
+        run.retire_launcher()
+    if news and not run.ranks:
         _follow(run, chunk, reading, now)
     if not (run.pushers and life.over):
         for change, time in _detect(run, files, chunk, reading):
-            life.findings.apply(change, chunk.our_time(time))
-    if reading.finished and not run.pushers and life.state != "finished":
+            if news and (time > run.files_known_until or not chunk.content.timed):
+                life.findings.apply(change, chunk.our_time(time))
+    if news and reading.finished and not run.pushers and life.state != "finished":
         life.end("finished", chunk.our_time(chunk.content.time or chunk.written))
     return reading.dropped
 
@@ -35,7 +42,9 @@ def _follow(run: Run, chunk: LogChunk, reading: Reading, now: float) -> None:
     if run.launcher:  # which knows of launches and ends at first hand
         if life.over:
             return
-    elif reading.relaunched or (steps and life.state == "finished"):
+    elif (reading.relaunched and not (steps and steps.times[0] <= run.files_known_until)) or (
+        steps and life.state == "finished"
+    ):
         run.relaunch(chunk.our_time(steps.times[0]) if steps else chunk.written)
     elif steps and life.ended and life.state == "failed":
         if chunk.our_time(steps.times[-1]) < life.ended:

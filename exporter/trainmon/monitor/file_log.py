@@ -40,6 +40,7 @@ class FileLog:
         self.place = place
         self.track = Track(options)
         self.plan = Plan()
+        self.paths: dict[str, Place] = {}  # the files whose points it shows
         self.directory: str | None = None  # these two are of the file that gives the step
         self.writer: ProcessRef | None = None
         self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it

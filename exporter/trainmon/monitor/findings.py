@@ -19,6 +19,7 @@ class Findings:
     def __init__(self) -> None:
         self.episodes: deque[Episode] = deque(maxlen=KEPT)
         self.active: dict[Kind, Episode] = {}
+        self.changes = 0  # goes up whenever there is news, and not when a message's numbers move
         self.counts: Counter[Kind] = Counter()
         self.last_raised: dict[tuple[Kind, Severity], float] = {}
 
@@ -27,16 +28,23 @@ class Findings:
         if isinstance(change, Cleared):
             if episode:
                 self.active.pop(change.kind).cleared = time
+                self.changes += 1
         elif episode is None:
             self.active[change.kind] = Episode(change, time)
             self.episodes.append(self.active[change.kind])
             self.counts[change.kind] += 1
+            self.changes += 1
             self.last_raised[change.kind, change.severity] = time
         elif change.severity == "critical" or episode.finding.severity == "warning":
             if change.severity != episode.finding.severity:
                 self.last_raised[change.kind, change.severity] = time
             known = episode.finding
             evidence, action = change.evidence or known.evidence, change.action or known.action
+            self.changes += (change.severity, evidence, action) != (
+                known.severity,
+                known.evidence,
+                known.action,
+            )
             episode.finding = replace(change, step=known.step, evidence=evidence, action=action)
 
     def amend(self, kind: Kind, *, evidence: str = "", action: Text | None = None) -> None:

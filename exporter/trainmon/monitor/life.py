@@ -1,6 +1,7 @@
 """A run's state, and the silence that moves it."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from trainmon.detect.rhythm import Rhythm
 from trainmon.model.diagnosis import Diagnosis
@@ -11,6 +12,17 @@ from trainmon.monitor.findings import Findings
 MOST_PHASES = 32
 
 
+@dataclass
+class Usage:
+    """Of its GPUs, over the whole run."""
+
+    gpus: set[str] = field(default_factory=set)  # UUIDs
+    joules: float | None = None
+    utilization_sum: float = 0.0
+    readings: int = 0
+    pressure: float = 0.0  # the highest
+
+
 class Life:
     def __init__(self, watching_since: float) -> None:
         self.state: State = "running"
@@ -18,6 +30,9 @@ class Life:
         self.findings = Findings()
         self.failure: Diagnosis | None = None
         self.earlier_failures: list[str] = []  # their causes
+        self.began: float | None = None
+        self.relaunches: list[float] = []  # their times
+        self.usage = Usage()
         self.last_progress: float | None = None
         self.ended: float | None = None
         self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
@@ -25,16 +40,16 @@ class Life:
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by what the run was doing
         self._activity, self._unbooked = "starting", 0.0
         self._watching_since = watching_since
-        self._rhythms = {"": Rhythm()}  # by phase
+        self.rhythms = {"": Rhythm()}  # by phase
 
     @property
     def over(self) -> bool:
         return self.state in OUTCOMES
 
     def rhythm(self, phase: str = "") -> Rhythm:
-        if phase not in self._rhythms and len(self._rhythms) < MOST_PHASES:
-            self._rhythms[phase] = Rhythm()
-        return self._rhythms.get(phase) or Rhythm()
+        if phase not in self.rhythms and len(self.rhythms) < MOST_PHASES:
+            self.rhythms[phase] = Rhythm()
+        return self.rhythms.get(phase) or Rhythm()
 
     def spend(self, seconds: float, phase: str) -> None:
         """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
@@ -70,6 +85,7 @@ class Life:
         if self.failure:
             self.earlier_failures = [*self.earlier_failures[-99:], self.failure.cause]
         self.attempt += 1
+        self.relaunches = [*self.relaunches[-99:], time]
         self.state, self.ended, self.failure, self.silence = "running", None, None, 0.0
         self.findings.clear_all(time)
         self.rhythm().relaunch()

@@ -41,6 +41,10 @@ class Shelf:
         self._count += 1
         self.spread = item.spread
 
+    @property
+    def steps(self) -> list[int]:
+        return self._steps.tolist()
+
     def locations(self) -> list[Location]:
         rows = zip(self._steps, self._paths, self._offsets, strict=True)
         return [Location(step, path, self._tag, offset) for step, path, offset in rows]

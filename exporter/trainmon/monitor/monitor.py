@@ -10,8 +10,10 @@ from trainmon.model.errors import PushError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, Wanted
 from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
+from trainmon.model.outside_alert import OutsideAlert
 from trainmon.model.push import Push, Receipt
 from trainmon.monitor import usage
+from trainmon.monitor.alert_log import merged
 from trainmon.monitor.file_intake import take_chunk, take_console
 from trainmon.monitor.groups import PushedGroups
 from trainmon.monitor.health import Health, SourceId
@@ -29,6 +31,8 @@ HOST = SourceId("host")
 DISK = SourceId("disk")
 CONSOLE = SourceId("log")
 PUSH = SourceId("push")
+HISTORY = SourceId("history")
+ALERTMANAGER = SourceId("alertmanager")
 
 
 class Monitor:
@@ -43,6 +47,7 @@ class Monitor:
         self.xids = XidLog()
         self.hpc_jobs: dict[str, list[str]] = {}  # by GPU, or GPU.INSTANCE
         self.host: HostReading | None = None
+        self.alerts: list[OutsideAlert] = []
         self.wanted: dict[str, Wanted] = {}  # other threads read it, so it is replaced and never changed
         self._started = now
         self._names = RunNames()
@@ -78,12 +83,27 @@ class Monitor:
         trees = ((run.name, run.resources.tree) for run in self.live_runs())
         return {pid: name for name, tree in trees if tree for pid in tree.pids}
 
+    def adopt(self, run: Run) -> None:
+        """A run from the history."""
+        self.runs[run.name] = run
+        for pusher in run.pushers:
+            for directory in pusher.details.log_dirs:
+                self._names.claim(directory, run.name)
+
     def take_gpus(self, snapshot: GpuSnapshot) -> None:
         self.last_gpus = snapshot
         by_uuid = {gpu.uuid: reading for gpu, reading in snapshot.readings.items()}
         for run in self._watched_runs():
             readings = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run) if uuid in by_uuid}
             usage.take_gpu_readings(run, readings, time.time())
+
+    @property
+    def current_alerts(self) -> list[OutsideAlert]:
+        """While Alertmanager cannot be asked, none is known to be firing."""
+        return self.alerts if self.fresh(ALERTMANAGER) else merged(self.alerts, ())
+
+    def take_alerts(self, firing: list[OutsideAlert]) -> None:
+        self.alerts = merged(self.alerts, firing)
 
     def take_hpc_jobs(self, jobs: dict[str, list[str]]) -> None:
         self.hpc_jobs = jobs
@@ -166,10 +186,12 @@ class Monitor:
         """Let `seconds` of silence pass for each run that we could have heard from."""
         blind = {source.path for source in self.sources if not self.fresh(source)}
         for name, run in list(self.runs.items()):
-            if run.life.ended is None:
+            if run.life.ended is None and (run.ready or run.files):
                 if run.pushers or not run.files or run.files.place.source not in blind:
                     self._judge(run, seconds, now)
-            elif run.files is None and now - max(run.life.ended, self._started) > self.options.keep_ended:
+            elif (
+                run.files is None and now - max(run.life.ended or 0, self._started) > self.options.keep_ended
+            ):
                 del self.runs[name]
                 self._names.release(name)
         self.wanted = {run.name: run.wanted for run in self.live_runs()}

@@ -27,6 +27,7 @@ def take_push(run: Run, push: Push, now: float) -> dict[str, int]:
         return {}
     pusher = _launcher(run, push, now) if push.launcher else _rank(run, push, now)
     run.ready = run.life.watched = True
+    run.life.began = run.life.began or push.started + now - push.sent
     dropped = {"client_buffer": max(0, push.dropped - pusher.details.dropped), "tag_cap": 0}
     entries, skew = pusher.unseen(push), now - push.sent
     if isinstance(pusher, Rank):
@@ -69,9 +70,9 @@ def _launcher(run: Run, push: Push, now: float) -> Pusher:
         return run.launcher
     # The job's own first push may overtake its launcher's.
     ours = run.ranks and all(rank.details.parent == push.client for rank in run.ranks.values())
-    if run.launcher:
-        run.retired_clients.append(run.launcher.details.client)
-    if not ours and (run.pushers or run.life.last_progress):
+    launched_before = run.pushers or run.life.last_progress
+    run.retire_launcher()
+    if launched_before and not ours:
         run.retire_ranks()
         run.relaunch(now)
     run.launcher = Pusher(push)
@@ -88,8 +89,7 @@ def _rank(run: Run, push: Push, now: float) -> Rank:
     if rank or after_the_end:
         run.retire_ranks()
         if run.launcher and run.launcher.end:
-            run.retired_clients.append(run.launcher.details.client)
-            run.launcher = None
+            run.retire_launcher()
         run.relaunch(now)
     elif not run.ranks:
         life.rhythm().relaunch()  # what it printed or wrote before says nothing of its steps

@@ -33,6 +33,7 @@ class Rank(Pusher):
         self.track = Track(options)
         self.last_progress: float | None = None
         self.last_entry: Entry | None = None
+        self.newest: dict[str, Series] = {}  # the last push's points, until the history has taken them
         self._counted: set[str] = set()
         self._losses: dict[str, float] = {}
         if earlier:
@@ -60,7 +61,7 @@ class Rank(Pusher):
         for entry in entries:
             for tag, value in entry.values.items():
                 builder.add(tag, entry.step or 0, entry.time, value)
-        batch = {series.tag: series for series in builder.build()}
+        batch = self.newest = {series.tag: series for series in builder.build()}
         dropped = sum(map(self.track.scalars.add, batch.values()))
         if steps := [(entry.time, entry.step) for entry in entries if entry.step is not None]:
             self.track.advance(*zip(*steps, strict=True))

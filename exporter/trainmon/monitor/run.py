@@ -34,6 +34,8 @@ class Run:
         self.resources = Resources()
         self.consoles = Consoles()
         self.files: FileLog | None = None
+        self.files_read_until = 0.0  # on the writer's clock
+        self.files_known_until = 0.0  # what an earlier exporter had read, and has drawn its conclusions from
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
         self.earlier_ranks: dict[int, Rank] = {}  # their counters go on
@@ -54,6 +56,14 @@ class Run:
         if self.ranks:
             return self.ranks[min(self.ranks)].track
         return self.files.track if self.files else None
+
+    @property
+    def tracks(self) -> list[Track]:
+        """In the order in which they are believed."""
+        return [
+            *(rank.track for _, rank in sorted(self.ranks.items())),
+            *([self.files.track] if self.files else []),
+        ]
 
     @property
     def step(self) -> int | None:
@@ -137,6 +147,11 @@ class Run:
         self.retired_clients.extend(rank.details.client for rank in self.ranks.values())
         self.earlier_ranks |= self.ranks
         self.ranks = {}
+
+    def retire_launcher(self) -> None:
+        if self.launcher:
+            self.retired_clients.append(self.launcher.details.client)
+        self.launcher = None
 
     def fail(self, diagnosis: Diagnosis, time: float) -> None:
         before = self.life.earlier_failures.count(diagnosis.cause)

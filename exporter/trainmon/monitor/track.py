@@ -69,6 +69,11 @@ class Track:
             return None
         return round(epoch.step / epoch.value * plan.total_epochs)
 
+    @property
+    def evaluations(self) -> int:
+        tag = self.scalars.tag_of("eval_loss")
+        return self.scalars.by_tag[tag].count if tag else 0
+
     def time_left(self, plan: Plan) -> float | None:
         total, speed = self.total_steps(plan), self._long_speed.per_second
         return (

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Sample, Subject
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
+from trainmon.monitor.life import Usage
 from trainmon.monitor.run import Run
 
 
 def take_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
     stepping = run.life.silence <= run.life.rhythm().usual + 2 * run.options.interval
-    run.checks.gpus.add(readings, training=stepping and not run.phase and run.step is not None)
+    training = stepping and not run.phase and run.step is not None
+    _add_up(run.life.usage, run.checks.gpus.now, readings, training=training)
+    run.checks.gpus.add(readings, training=training)
     run.checks.slowdown.hint = run.checks.gpus.why_slow()
     # The allocator's own figure, where there is one: the driver's includes its cache.
     if not any(rank.details.memory for rank in run.ranks.values()):
@@ -20,9 +23,23 @@ def take_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) 
             _add(run, GPU_MEMORY, used, free, now)
 
 
+def _add_up(
+    usage: Usage, before: Mapping[str, GpuReading], readings: Mapping[str, GpuReading], *, training: bool
+) -> None:
+    usage.gpus.update(readings)
+    for uuid, reading in readings.items():
+        then = before[uuid].energy_millijoules if uuid in before else None
+        if then is not None and (reading.energy_millijoules or 0) >= then:
+            usage.joules = (usage.joules or 0) + ((reading.energy_millijoules or 0) - then) / 1000
+        if training and reading.utilization_percent is not None:
+            usage.utilization_sum += reading.utilization_percent
+            usage.readings += 1
+
+
 def take_allocators(run: Run, now: float) -> None:
     if allocators := [memory for rank in run.ranks.values() if (memory := rank.details.memory)]:
         fullest = min(allocators, key=lambda memory: memory.capacity - memory.peak)
+        run.life.usage.pressure = max(run.life.usage.pressure, fullest.peak / max(1, fullest.capacity))
         _add(run, GPU_MEMORY, fullest.peak, max(0, fullest.capacity - fullest.peak), now)
 
 

@@ -1,6 +1,6 @@
 """The few rules that the exporter evaluates itself when there is no Prometheus. Tests hold them equal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from trainmon.model.alerts import FOR_END, FOR_KIND
@@ -44,7 +44,11 @@ class _Excess:
 
 
 class GpuAlerts:
-    def __init__(self, monitor: Monitor, devices: Devices, hostname: str) -> None:
+    def __init__(
+        self, monitor: Monitor, devices: Devices, hostname: str, standing: Iterable[Alert] = ()
+    ) -> None:
+        """`standing` were firing when the exporter last ran."""
+        self._standing = {alert.key: alert.starts_at.timestamp() - HOLD_SECONDS for alert in standing}
         self._monitor, self._devices, self._hostname = monitor, devices, hostname
         self._excesses: dict[tuple[str, Gpu, int | None], _Excess] = {}
 
@@ -54,7 +58,9 @@ class GpuAlerts:
             key = name, gpu, part
             excess = self._excesses.get(key)
             if value > THRESHOLDS[name] and not (name == FULL and self._only_cache(gpu)):
-                excess = self._excesses.setdefault(key, _Excess(now, now))
+                if excess is None:
+                    since = self._standing.pop(self._alert(name, gpu, part, value, now).key, now)
+                    excess = self._excesses[key] = _Excess(since, now)
                 excess.last = now
                 if now - excess.since >= HOLD_SECONDS:
                     excess.alert = self._alert(name, gpu, part, value, excess.since + HOLD_SECONDS)

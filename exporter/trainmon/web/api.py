@@ -20,24 +20,17 @@ class Api:
         runs = [run_json(run) for run in self.monitor.runs.values() if run.ready]
         for run in runs:
             run["findings"] = [finding for finding in run["findings"] if finding["active"]]
-        return self._about() | {"runs": runs}
+        return self.about() | {"runs": runs}
 
     def run(self, name: str) -> dict[str, Any] | None:
         run = self.monitor.runs.get(name)
-        return run_json(run) | self._about() if run and run.ready else None
+        return run_json(run) | self.about() if run and run.ready else None
 
-    def _about(self) -> dict[str, Any]:
+    def about(self) -> dict[str, Any]:
         return {"host": self.hostname, "sends_directly": self.sends_directly}
 
     def routes(self) -> list[web.RouteDef]:
         async def runs(_: web.Request) -> web.Response:
             return web.json_response(self.runs())
 
-        async def run(request: web.Request) -> web.Response:
-            if "name" not in request.query:
-                raise web.HTTPBadRequest(text="Name the run: /api/run?name=NAME\n")
-            if (found := self.run(request.query["name"])) is None:
-                raise web.HTTPNotFound(text="No run has that name. /api/runs lists them.\n")
-            return web.json_response(found)
-
-        return [web.get("/api/runs", runs), web.get("/api/run", run)]
+        return [web.get("/api/runs", runs)]

@@ -1,6 +1,5 @@
 """The routes."""
 
-import time
 from collections.abc import Callable, Iterable
 
 from aiohttp import hdrs, web
@@ -9,10 +8,13 @@ from aiohttp.typedefs import Handler
 from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.series import Sample
+from trainmon.monitor.history.recorder import Recorder
 from trainmon.sources.push import parse_push
 from trainmon.web.access import Access
 from trainmon.web.api import Api
 from trainmon.web.exposition import CONTENT_TYPE, render
+from trainmon.web.page import page_routes
+from trainmon.web.page_api import PageApi
 from trainmon.web.pushgateway import pushgateway_routes
 from trainmon.web.runbooks import runbooks_page
 from trainmon.web.scrape import VERSION, scrape
@@ -26,6 +28,7 @@ LANDING_PAGE = f"""<!doctype html>
 <title>trainmon</title>
 <h1>trainmon {VERSION}</h1>
 <ul>
+<li><a href="monitor">/monitor</a>: runs, curves, GPUs and alerts
 <li><a href="metrics">/metrics</a>: GPUs and training runs, for Prometheus
 <li><a href="health">/health</a>: OK while the exporter is serving
 <li><a href="runbooks">/runbooks</a>: what to check for each alert
@@ -42,7 +45,11 @@ async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.Strea
 
 
 def create_app(
-    api: Api, access: Access, gpu_layout: GpuLayout, chat_samples: Callable[[], Iterable[Sample]]
+    api: Api,
+    recorder: Recorder,
+    access: Access,
+    gpu_layout: GpuLayout,
+    chat_samples: Callable[[], Iterable[Sample]],
 ) -> web.Application:
     monitor = api.monitor
 
@@ -60,7 +67,7 @@ def create_app(
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def push(request: web.Request) -> web.Response:
-        receipt = monitor.take_push(parse_push(await request.read()), time.time())
+        receipt = await recorder.take_push(parse_push(await request.read()))
         return web.json_response(vars(receipt))
 
     app = web.Application(
@@ -72,4 +79,5 @@ def create_app(
     app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
     app.add_routes([web.post("/api/push", push), *pushgateway_routes(monitor.groups)])
     app.add_routes([web.get("/runbooks", runbooks), *api.routes()])
+    app.add_routes([*page_routes(), *PageApi(api, recorder).routes()])
     return app

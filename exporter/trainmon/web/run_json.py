@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from trainmon.model.push import About
 from trainmon.model.tags import ROLES
 from trainmon.monitor.findings import Episode
 from trainmon.monitor.run import Run
+from trainmon.monitor.summary import summarize
 
 SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
 
@@ -36,6 +38,46 @@ def run_json(run: Run) -> dict[str, Any]:
         "ambiguous": {role: tags for role, tags in contenders.items() if len(tags) > 1},
         "cause": run.life.failure.cause if run.life.failure else None,
         "findings": [finding_json(episode) for episode in run.life.findings.episodes],
+    }
+
+
+def details_json(run: Run, notes: About | None) -> dict[str, Any]:
+    """`notes` are the tags and description as a user has edited them."""
+    life, about = run.life, notes or run.about
+    # Pushes outrank files, as in /metrics.
+    roles = {
+        role: tag for track in reversed(run.tracks) for role in ROLES if (tag := track.scalars.tag_of(role))
+    }
+    shelves = run.files.media.shelves.items() if run.files else ()
+    return {
+        "roles": roles,
+        "tags": about.tags,
+        "description": about.description,
+        "config": run.plan.config,
+        "phase": run.phase,
+        "ranks": len(run.ranks),
+        "gpus": sorted(life.usage.gpus),
+        "began": life.began,
+        "relaunches": life.relaunches,
+        "ended": life.ended,
+        "scalar_tags": sorted({tag for track in run.tracks for tag in track.scalars.by_tag}),
+        "media": [{"kind": kind, "tag": tag, "steps": shelf.steps} for (kind, tag), shelf in shelves],
+        "summary": summary_json(run),
+    }
+
+
+def summary_json(run: Run) -> dict[str, Any] | None:
+    if not run.life.over:
+        return None
+    summary = summarize(run)
+    bests = {"best_eval_loss": summary.best_loss, "best_eval_accuracy": summary.best_accuracy}
+    return {name: best and {"value": best.value, "step": best.step} for name, best in bests.items()} | {
+        "outcome": run.life.state,
+        "duration": summary.duration,
+        "seconds": summary.seconds,
+        "joules": summary.joules,
+        "advice": [advice.en for advice in summary.advice],
+        "zh": {"advice": [advice.zh for advice in summary.advice]},
     }
 
 

@@ -1,0 +1,17 @@
+"""Alertmanager's alerts, kept after it has forgotten them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from trainmon.model.alerts import FOR_END, FOR_KIND
+from trainmon.model.outside_alert import OutsideAlert
+
+KEPT = 500
+# Our own findings and ends say more than the alerts that were made of them.
+ECHOES = {*FOR_KIND.values(), *FOR_END.values()}
+
+
+def merged(known: Iterable[OutsideAlert], firing: Iterable[OutsideAlert]) -> list[OutsideAlert]:
+    alerts = {alert.id: replace(alert, active=False) for alert in known}
+    alerts |= {alert.id: alert for alert in firing if alert.name not in ECHOES and alert.severity != "none"}
+    return sorted(alerts.values(), key=lambda alert: (alert.active, alert.time))[-KEPT:]

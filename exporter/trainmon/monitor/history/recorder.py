@@ -1,0 +1,230 @@
+"""Keeps the history in step with the monitor, and brings runs back from it."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from msgspec.msgpack import encode
+
+from trainmon.detect.curves.curves import FOLLOWED
+from trainmon.model.finding import Cleared
+from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.outside_alert import OutsideAlert
+from trainmon.model.point import Series
+from trainmon.model.push import About, Push, Receipt
+from trainmon.monitor.brief import brief_of
+from trainmon.monitor.health import Health
+from trainmon.monitor.history import reads, writes
+from trainmon.monitor.history.gpu_rows import GpuRows
+from trainmon.monitor.history.history import History, Write
+from trainmon.monitor.history.records import LAUNCHER, pusher_record, restore, run_record
+from trainmon.monitor.monitor import HISTORY, Monitor
+from trainmon.monitor.ranks import Pusher, Rank
+from trainmon.monitor.run import Run
+
+Kept = TypeVar("Kept")
+
+REFRESH_SECONDS = 30.0
+TIDY_SECONDS = 60.0
+WARM_UP_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Retention:
+    days: float
+    most_bytes: int
+
+
+class Saved(NamedTuple):
+    signature: object
+    clock: float
+    live: bool
+
+
+class Recorder:
+    def __init__(self, monitor: Monitor, history: History, retention: Retention) -> None:
+        self.history = history
+        self.notes: dict[str, About] = {}  # tags and descriptions, as a user has edited them
+        self._monitor, self._retention = monitor, retention
+        self._saved: dict[str, Saved] = {}
+        self._gpu_rows = GpuRows()
+        self._tidied = time.monotonic()  # so that a clock that is wrong at boot has a minute to be set
+        self._lost = 0
+        self._saved_alerts: list[OutsideAlert] = []
+
+    async def bring_back(self, now: float) -> None:
+        self.notes = await self.history.read(reads.notes) or {}
+        self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[OutsideAlert]) or []
+        for stored in (
+            await self.history.read(reads.current_runs, now - self._monitor.options.keep_ended) or ()
+        ):
+            run = self._adopt(stored)
+            if run.ranks and not run.life.over:
+                await self._warm_up(run, now)
+
+    def keep(self, name: str, value: object) -> None:
+        self.history.write([(writes.save_extra, name, encode(value))])
+
+    async def recall(self, name: str, kind: type[Kept]) -> Kept | None:
+        return await self.history.read(reads.extra, name, kind)
+
+    async def find(self, name: str) -> Run | None:
+        """A run that has left the monitor is built anew for each caller."""
+        if run := self._monitor.runs.get(name):
+            return run
+        stored = await self.history.read(reads.stored_run, name)
+        return self._build(stored) if stored else None
+
+    async def take_push(self, push: Push) -> Receipt:
+        """Returns once the push would survive a kill."""
+        monitor = self._monitor
+        if push.run not in monitor.runs:
+            stored = await self.history.read(reads.stored_run, push.run)
+            if stored and push.run not in monitor.runs:
+                self._adopt(stored)
+        receipt = monitor.take_push(push, now := time.time())
+        run = monitor.runs[receipt.run]
+        changes = list(self._run_writes(run, now))
+        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
+        if pusher and pusher.details.client == push.client and (push.entries or push.about or push.end):
+            changes += [
+                _pusher_write(run, pusher, now, with_about=bool(push.about)),
+                *_point_writes(run, pusher, now),
+            ]
+        if changes:
+            await self.history.commit(changes)
+        return receipt
+
+    def take_gpus(self, snapshot: GpuSnapshot) -> None:
+        if rows := self._gpu_rows.add(snapshot, time.time()):
+            self.history.write([(writes.save_gpus, rows)])
+
+    async def set_notes(self, name: str, notes: About) -> bool:
+        if saved := await self.history.commit([(writes.save_notes, name, time.time(), encode(notes))]):
+            self.notes[name] = notes
+        return saved
+
+    def sweep(self, now: float, *, last: bool = False) -> None:
+        """Saves what has changed by itself. It writes even nothing, which shows that the disk answers."""
+        runs, changes = self._monitor.runs, list[Write]()
+        if self.history.lost > self._lost:
+            self._monitor.dropped[HISTORY, "unwritten"] = self._lost = self.history.lost
+            self._saved = {name: saved._replace(signature=None) for name, saved in self._saved.items()}
+        for name in self._saved.keys() - runs.keys():
+            if self._saved.pop(name).live:  # it took another name, or its files were deleted
+                changes.append((writes.forget_run, name))
+        for run in runs.values():
+            if run.life.watched and run.ready:
+                changes += self._run_writes(run, now, refresh=last)
+        self.history.write(changes)
+        if self._monitor.alerts != self._saved_alerts:
+            self._saved_alerts = self._monitor.alerts
+            self.keep("alerts", self._saved_alerts)
+        if time.monotonic() - self._tidied > TIDY_SECONDS:
+            self._tidied = time.monotonic()
+            self.history.write([(writes.tidy, now, self._retention.days, self._retention.most_bytes)])
+
+    def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:
+        saved, clock, live = self._saved.get(run.name), time.monotonic(), not run.life.over
+        signature = _signature(run)
+        if (
+            saved
+            and saved.signature == signature
+            and not (live and (refresh or clock - saved.clock > REFRESH_SECONDS))
+        ):
+            return
+        self._saved[run.name] = Saved(signature, clock, live)
+        has_files = run.files_read_until > 0
+        yield writes.save_run, run.name, now, live, has_files, encode(run_record(run)), encode(brief_of(run))
+        if run.launcher:  # which may have come from a run of another name
+            yield _pusher_write(run, run.launcher, now, with_about=True)
+
+    def _build(self, stored: reads.Stored) -> Run:
+        run = Run(stored.name, self._monitor.options, time.time())
+        restore(run, stored.record, stored.pushers)
+        return run
+
+    def _adopt(self, stored: reads.Stored) -> Run:
+        run = self._build(stored)
+        self._monitor.adopt(run)
+        self._saved[run.name] = Saved(_signature(run), time.monotonic(), live=run.ready and not run.life.over)
+        return run
+
+    async def _warm_up(self, run: Run, now: float) -> None:
+        """The detectors see the latest points again, so that they know the run's level and their open episodes."""
+        ranks = [rank for _, rank in sorted(run.ranks.items()) if rank.track.scalars.contenders("loss")]
+        if ranks:
+            scalars, since = ranks[0].track.scalars, ranks[0].details.started
+            tags = [tag for role in FOLLOWED if (tag := scalars.tag_of(role))]
+            batch = await self.history.read(_latest_points, run.name, tags, since)
+            list(run.checks.points(scalars, batch or {}))
+        for kind in ("slowdown", "memory_growth", "disk_filling"):  # their detectors begin anew
+            episode = run.life.findings.active.get(kind)
+            if episode and episode.finding.severity == "warning":
+                run.life.findings.apply(Cleared(episode.finding.kind), now)
+
+
+@contextlib.asynccontextmanager
+async def recording(monitor: Monitor, directory: Path, retention: Retention) -> AsyncIterator[Recorder]:
+    monitor.sources[HISTORY] = Health(max(1.0, monitor.options.interval))
+    history = History(directory, monitor.sources[HISTORY])
+    await history.open()
+    recorder = Recorder(monitor, history, retention)
+    try:
+        await recorder.bring_back(time.time())
+        yield recorder
+    finally:
+        recorder.sweep(time.time(), last=True)
+        await history.close()
+
+
+def _signature(run: Run) -> object:
+    life = run.life
+    launcher = run.launcher and run.launcher.details.client
+    return (
+        life.state,
+        life.attempt,
+        life.failure,
+        life.findings.changes,
+        life.rhythm().known,
+        launcher,
+        bool(run.files),
+    )
+
+
+def _pusher_write(run: Run, pusher: Pusher, now: float, *, with_about: bool) -> Write:
+    details = pusher.details
+    about = encode(details.about) if with_about and details.about else None
+    return (
+        writes.save_pusher,
+        run.name,
+        now,
+        LAUNCHER if details.launcher else details.rank,
+        encode(pusher_record(pusher)),
+        about,
+    )
+
+
+def _point_writes(run: Run, pusher: Pusher, now: float) -> Iterator[Write]:
+    """Each tag is kept from the lowest rank that logs it: the others' points differ only by their batches."""
+    if isinstance(pusher, Rank):
+        number, batch, pusher.newest = pusher.details.rank, pusher.newest, {}
+        lower = [rank.track.scalars.by_tag for other, rank in run.ranks.items() if other < number]
+        known = pusher.track.scalars.by_tag
+        if kept := [
+            series for tag, series in batch.items() if tag in known and not any(tag in each for each in lower)
+        ]:
+            yield writes.save_points, run.name, now, number, kept
+
+
+def _latest_points(db: sqlite3.Connection, name: str, tags: list[str], since: float) -> dict[str, Series]:
+    latest = {tag: reads.points(db, name, tag)[-WARM_UP_POINTS:] for tag in tags}
+    attempt = {tag: points[points["time"] >= since] for tag, points in latest.items()}
+    return {
+        tag: Series(tag, *(points[column].tolist() for column in ("step", "time", "value")))
+        for tag, points in attempt.items()
+    }

@@ -1,0 +1,140 @@
+"""A run as it is stored, in MessagePack. These fields, and those of the types in them, are the format."""
+
+from dataclasses import dataclass, replace
+
+from trainmon.detect.rhythm import Gaps
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Kind, Severity
+from trainmon.model.point import Point, Series
+from trainmon.model.push import End, Push
+from trainmon.model.run import State
+from trainmon.monitor.findings import Episode
+from trainmon.monitor.life import Usage
+from trainmon.monitor.ranks import Pusher, Rank
+from trainmon.monitor.run import Run
+
+LAUNCHER = -1  # in place of a rank
+RETIRED_CLIENTS = 1024
+
+
+@dataclass
+class RunRecord:
+    state: State
+    attempt: int
+    failure: Diagnosis | None
+    earlier_failures: list[str]
+    began: float | None
+    relaunches: list[float]
+    last_progress: float | None
+    ended: float | None
+    silence: float
+    seconds: dict[str, float]
+    usage: Usage
+    rhythms: dict[str, Gaps]
+    episodes: list[Episode]
+    counts: dict[Kind, int]
+    last_raised: list[tuple[Kind, Severity, float]]
+    retired_clients: list[str]
+    files_read_until: float
+
+
+@dataclass
+class PusherRecord:
+    details: Push
+    taken: int
+    end: End | None
+    step: int | None = None
+    stride: int = 1
+    last_progress: float | None = None
+    scalars: dict[str, Point] | None = None
+    tallies: dict[str, tuple[float | None, float]] | None = None
+    bests: dict[str, tuple[str, Point]] | None = None
+
+
+def run_record(run: Run) -> RunRecord:
+    life, findings = run.life, run.life.findings
+    standing = [episode for episode in findings.active.values() if episode not in findings.episodes]
+    return RunRecord(
+        state=life.state,
+        attempt=life.attempt,
+        failure=life.failure,
+        earlier_failures=life.earlier_failures,
+        began=life.began,
+        relaunches=life.relaunches,
+        last_progress=life.last_progress,
+        ended=life.ended,
+        silence=life.silence,
+        seconds=life.seconds,
+        usage=life.usage,
+        rhythms={phase: rhythm.gaps for phase, rhythm in life.rhythms.items()},
+        episodes=[*standing, *findings.episodes],
+        counts=dict(findings.counts),
+        last_raised=[(*key, time) for key, time in findings.last_raised.items()],
+        retired_clients=list(run.retired_clients)[-RETIRED_CLIENTS:],
+        files_read_until=run.files_read_until,
+    )
+
+
+def pusher_record(pusher: Pusher) -> PusherRecord:
+    record = PusherRecord(replace(pusher.details, about=None, stacks="", end=None), pusher.taken, pusher.end)
+    if isinstance(pusher, Rank):
+        track = pusher.track
+        record.step, record.stride, record.last_progress = track.step, track.stride, pusher.last_progress
+        record.scalars = {tag: scalar.last for tag, scalar in track.scalars.by_tag.items()}
+        record.tallies = {unit: (tally.total, tally.count) for unit, tally in track.tallies.items()}
+        record.bests = {role: (best.tag, best.point) for role, best in track.bests.items() if best.point}
+    return record
+
+
+def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
+    """Into a run that is new."""
+    life, findings = run.life, run.life.findings
+    life.state, life.attempt, life.watched = record.state, record.attempt, True
+    life.failure, life.earlier_failures = record.failure, record.earlier_failures
+    life.began, life.relaunches, life.ended = record.began, record.relaunches, record.ended
+    life.last_progress, life.usage = record.last_progress, record.usage
+    life.silence = (
+        record.silence if record.state == "stalled" else 0.0
+    )  # while we were away, nobody was silent
+    life.seconds.update(record.seconds)
+    for phase, gaps in record.rhythms.items():
+        life.rhythm(phase).gaps = gaps
+    findings.episodes.extend(record.episodes)
+    findings.active = {each.finding.kind: each for each in record.episodes if each.cleared is None}
+    findings.counts.update(record.counts)
+    findings.last_raised = {(kind, severity): time for kind, severity, time in record.last_raised}
+    run.retired_clients.extend(record.retired_clients)
+    run.files_read_until = run.files_known_until = record.files_read_until
+    for each in pushers:
+        _restore_pusher(run, each)
+    run.ready = bool(run.pushers) or not record.files_read_until
+
+
+def _restore_pusher(run: Run, record: PusherRecord) -> None:
+    details, retired = record.details, record.details.client in run.retired_clients
+    pusher = Pusher(details) if details.launcher else _rank(run, record)
+    pusher.details, pusher.taken, pusher.end = details, record.taken, record.end
+    if isinstance(pusher, Rank):
+        (run.earlier_ranks if retired else run.ranks)[details.rank] = pusher
+        if not retired and pusher.last_progress:  # its row may be newer than the run's
+            run.life.last_progress = max(pusher.last_progress, run.life.last_progress or 0)
+    elif not retired:
+        run.launcher = pusher
+
+
+def _rank(run: Run, record: PusherRecord) -> Rank:
+    rank = Rank(record.details, run.options, None)
+    track, rank.last_progress = rank.track, record.last_progress
+    track.step, track.stride = record.step, record.stride
+    last = {
+        tag: Series(tag, [step], [time], [value])
+        for tag, (step, time, value) in (record.scalars or {}).items()
+    }
+    for series in last.values():
+        track.scalars.add(series)
+    track.follow_roles(last)
+    for unit, (total, count) in (record.tallies or {}).items():
+        track.tallies[unit].total, track.tallies[unit].count = total, count
+    for role, (tag, point) in (record.bests or {}).items():
+        track.bests[role].tag, track.bests[role].point = tag, point
+    return rank

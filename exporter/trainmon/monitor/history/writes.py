@@ -1,0 +1,104 @@
+"""What is written to the history, and what is removed from it. The history's own thread runs these."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+import numpy
+
+from trainmon.model.point import Series
+
+POINT = numpy.dtype([("step", "<i8"), ("time", "<f8"), ("value", "<f8")])
+CHUNK_BYTES = 3072  # a chunk grows until it nearly fills a page
+GPU_DAYS = 14
+DAY = 86_400
+
+
+def save_run(
+    db: sqlite3.Connection, name: str, now: float, live: bool, has_files: bool, record: bytes, brief: bytes
+) -> None:
+    query = "UPDATE runs SET updated = ?, live = ?, has_files = ?, record = ?, brief = ? WHERE id = ?"
+    db.execute(query, (now, live, has_files, record, brief, _run_id(db, name, now)))
+
+
+def save_notes(db: sqlite3.Connection, name: str, now: float, notes: bytes) -> None:
+    db.execute("UPDATE runs SET notes = ?, updated = ? WHERE id = ?", (notes, now, _run_id(db, name, now)))
+
+
+def save_pusher(
+    db: sqlite3.Connection, name: str, now: float, rank: int, record: bytes, about: bytes | None
+) -> None:
+    db.execute(
+        "INSERT INTO pushers VALUES (?, ?, ?, ?) ON CONFLICT (run, rank) "
+        "DO UPDATE SET record = excluded.record, about = coalesce(excluded.about, about)",
+        (_run_id(db, name, now), rank, record, about),
+    )
+
+
+def save_points(db: sqlite3.Connection, name: str, now: float, rank: int, batch: Iterable[Series]) -> None:
+    run = _run_id(db, name, now)
+    newest = "SELECT max(id) FROM chunks WHERE series = series.id"
+    known = db.execute(f"SELECT tag, id, ({newest}) FROM series WHERE run = ? AND rank = ?", (run, rank))
+    tails = {tag: (series, chunk) for tag, series, chunk in known}
+    for series in batch:
+        if series.tag not in tails:
+            added = db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", (run, series.tag, rank))
+            tails[series.tag] = (added.lastrowid, None)
+        owner, chunk = tails[series.tag]
+        points = as_array(series).tobytes()
+        tail = db.execute(
+            "SELECT points FROM chunks WHERE id = ? AND length(points) < ?",
+            (chunk, CHUNK_BYTES - len(points)),
+        ).fetchone()
+        if tail:
+            db.execute("UPDATE chunks SET points = ? WHERE id = ?", (tail[0] + points, chunk))
+        else:
+            db.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (owner, points))
+
+
+def as_array(series: Series) -> numpy.ndarray:
+    points = numpy.empty(len(series), POINT)
+    points["step"], points["time"], points["value"] = series.steps, series.times, series.values
+    return points
+
+
+def save_gpus(db: sqlite3.Connection, rows: Sequence[tuple[object, ...]]) -> None:
+    db.executemany("INSERT OR REPLACE INTO gpu_readings VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
+    db.execute("INSERT OR REPLACE INTO extras VALUES (?, ?)", (name, value))
+
+
+def forget_run(db: sqlite3.Connection, name: str) -> None:
+    db.execute("DELETE FROM runs WHERE name = ?", (name,))
+
+
+def tidy(db: sqlite3.Connection, now: float, days: float, most_bytes: int) -> None:
+    """Past the size: runs that are over, the oldest first, and only then live runs' oldest points."""
+    db.execute("DELETE FROM runs WHERE NOT live AND record IS NOT NULL AND updated < ?", (now - days * DAY,))
+    db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
+    for removal in (
+        "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT live AND record IS NOT NULL ORDER BY updated)",
+        "DELETE FROM chunks WHERE id IN (SELECT id FROM chunks ORDER BY id LIMIT (SELECT count(*) / 50 + 1 FROM chunks))",
+        "DELETE FROM gpu_readings WHERE time < (SELECT min(time) + 3600 FROM gpu_readings)",
+    ):
+        while _used_bytes(db) > most_bytes and db.execute(removal).rowcount:
+            pass
+    db.commit()
+    db.executescript("PRAGMA incremental_vacuum")
+
+
+def _used_bytes(db: sqlite3.Connection) -> int:
+    pages, free, size = (
+        db.execute(f"PRAGMA {each}").fetchone()[0] for each in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
+
+
+def _run_id(db: sqlite3.Connection, name: str, now: float) -> int:
+    row = db.execute("SELECT id FROM runs WHERE name = ?", (name,)).fetchone()
+    return int(
+        row[0]
+        if row
+        else db.execute("INSERT INTO runs (name, updated) VALUES (?, ?)", (name, now)).lastrowid or 0
+    )

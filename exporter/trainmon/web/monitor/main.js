@@ -1,0 +1,78 @@
+// Polls the exporter, and shows the view that the address names.
+import { drawAlerts } from "./alerts.js";
+import { get } from "./api.js";
+import { compareView } from "./compare.js";
+import { moment } from "./format.js";
+import { drawHeader } from "./header.js";
+import { homeView } from "./home.js";
+import { release } from "./plot.js";
+import { route } from "./route.js";
+import { runView } from "./run.js";
+import { runList } from "./runs.js";
+import { t } from "./words.js";
+
+const [top, offline, runs, main, alerts] = ["top", "offline", "runs", "view", "alerts"].map((id) => document.getElementById(id));
+const HIDDEN_SECONDS = 30; // a tab in the background keeps only its title fresh
+const host = drawHeader(top, show);
+const drawRuns = runList(runs);
+let overview, view, viewKey;
+
+function enterView() {
+  const { page, name, params } = route();
+  const key = JSON.stringify([page, name, params.get("view")]);
+  if (key === viewKey) return;
+  const focused = main.contains(document.activeElement) && document.activeElement.dataset.key;
+  const opened = viewKey && page === "run";
+  view = page === "run" ? runView(name, params.get("view")) : page === "compare" ? compareView() : homeView();
+  viewKey = key;
+  release(main);
+  main.replaceChildren(view.element);
+  [...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused)?.focus();
+  if (opened) main.scrollIntoView(); // on a phone it lies below the list
+}
+
+/** One update of a view at a time, so that an old answer cannot overwrite a newer one. */
+async function show() {
+  if (!overview) return;
+  enterView();
+  drawRuns(overview.runs);
+  const shown = view;
+  shown.stale = true;
+  if (shown.busy) return;
+  shown.busy = true;
+  try {
+    while (shown.stale && shown === view) {
+      shown.stale = false;
+      await shown.update(overview);
+    }
+  } catch (error) {
+    if (shown === view) complain(error.message);
+  } finally {
+    shown.busy = false;
+  }
+}
+
+function complain(message) {
+  Object.assign(offline, { hidden: false, textContent: message });
+}
+
+let timer;
+async function poll() {
+  clearTimeout(timer);
+  try {
+    overview = await get("overview");
+    offline.hidden = true;
+    host.textContent = overview.host;
+    const urgent = drawAlerts(alerts, overview);
+    document.title = `${urgent ? `(${urgent}) ` : ""}trainmon · ${overview.host}`;
+    if (!document.hidden) show();
+  } catch (error) {
+    complain(overview ? t("The exporter does not answer. What is shown is from {}.", moment(overview.time)) : error.message);
+  }
+  clearTimeout(timer);
+  timer = setTimeout(poll, 1000 * (document.hidden ? HIDDEN_SECONDS : Math.min(10, Math.max(1, overview?.interval ?? 3))));
+}
+
+addEventListener("hashchange", show);
+document.addEventListener("visibilitychange", poll);
+poll();

@@ -1,0 +1,57 @@
+// The page's own words. English is the key; a name from the API has both.
+
+export const language = localStorage.getItem("language") ?? (navigator.language.startsWith("zh") ? "zh" : "en");
+
+const NAMES = {
+  running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
+  finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
+  spike: ["Loss spike", "损失尖峰"], divergence: ["Divergence", "损失发散"], non_finite: ["NaN or Inf", "NaN 或 Inf"],
+  collapse: ["Loss collapse", "损失归零"], plateau: ["Plateau", "损失停滞"], overfitting: ["Overfitting", "过拟合"],
+  gradient_explosion: ["Exploding gradient", "梯度爆炸"], gradient_vanishing: ["Vanishing gradient", "梯度消失"],
+  stall: ["Stall", "训练卡住"], slowdown: ["Slowdown", "速度变慢"], memory_growth: ["Memory growth", "内存增长"],
+  disk_filling: ["Disk filling", "磁盘将满"], shared_logdir: ["Shared directory", "目录冲突"],
+  guard: ["Memory guard", "显存保护"], failure: ["Failure", "训练失败"],
+  starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"],
+};
+
+const CHINESE = {
+  "Skip to the content": "跳到主要内容", "Resources": "资源", "Dark": "深色", "Light": "浅色",
+  "The exporter does not answer. What is shown is from {}.": "无法连接 exporter，当前显示的是 {} 的数据。",
+  "Runs": "训练任务", "Filter by name": "按名称筛选", "Any state": "全部状态", "Any tag": "全部标签",
+  "Compare": "对比", "Compare {}": "对比 {}", "Tick two runs to compare them.": "勾选两个任务即可对比。",
+  "No run matches.": "没有符合条件的任务。", "{} more; narrow the filter.": "另有 {} 个，请缩小筛选范围。",
+  "Alerts": "告警", "All is quiet.": "一切正常。", "Evidence and advice": "依据与建议", "step {}": "第 {} 步",
+  "The exporter: {}": "Exporter：{}", "GPU {} does not answer": "GPU {} 无响应", "GPU {} is at {} °C": "GPU {} 温度达 {} °C",
+  "No runs yet": "还没有训练任务", "Any of these sends the first:": "任选一种方式接入第一个任务：",
+  "Watch a command, with no change to its code": "监控一条命令，无需改动代码",
+  "Read the TensorBoard or VisualDL logs that you have": "读取已有的 TensorBoard 或 VisualDL 日志",
+  "Report from your training loop": "从训练循环中上报", "Or look around with a demo": "或者先看看演示",
+  "No GPU was found. `trainmon doctor` says why.": "未发现 GPU，可运行 `trainmon doctor` 查看原因。",
+  "This run's GPUs are not known, so all are shown.": "无法确定该任务使用的 GPU，因此显示全部。",
+  "Temperature": "温度", "Utilisation": "利用率", "Memory": "显存", "Power": "功耗", "Period": "时间范围", "lost": "无响应",
+  "Progress": "进度", "Timeline": "时间线", "Samples": "样本", "Settings": "配置",
+  "Step": "步数", "Time": "时间", "Epoch": "轮次", "Time left": "剩余时间", "Loss": "损失", "Eval loss": "验证损失",
+  "Accuracy": "准确率", "Learning rate": "学习率", "Gradient norm": "梯度范数", "Steps/s": "步/秒", "Samples/s": "样本/秒", "Tokens/s": "token/秒",
+  "attempt {}": "第 {} 次启动", "{} ranks": "{} 个 rank", "Axis": "横轴", "Smoothing": "平滑", "Log scale": "对数坐标",
+  "from": "从", "to": "到", "Reset zoom": "重置缩放", "Drag over a chart to zoom.": "在图上拖动即可缩放。",
+  "Add a chart…": "添加图表…", "Remove": "移除", "No points.": "暂无数据。", "Export CSV": "导出 CSV",
+  "No run has this name.": "没有这个名称的任务。", "Summary": "总结", "Outcome": "结果", "Duration": "总时长",
+  "Best eval loss": "最佳验证损失", "Best eval accuracy": "最佳验证准确率", "Lost to stalls": "卡住损失的时间", "GPU energy": "GPU 能耗",
+  "It is over, but left no word of how.": "任务已结束，但无法得知结果。", "What to try": "建议",
+  "Started": "开始训练", "Restarted: attempt {}": "重新启动（第 {} 次）", "ongoing": "持续中",
+  "This run has logged no histogram, text or image.": "该任务没有记录直方图、文本或图像。",
+  "Histograms": "直方图", "Text": "文本", "Images": "图像", "median": "中位数",
+  "Tags, with commas between": "标签（用逗号分隔）", "Description": "描述", "Save": "保存", "Saved.": "已保存。",
+  "No settings are known.": "没有已知的配置。", "Tag": "指标", "Run": "任务", "State": "状态",
+  "Settings that differ": "不同的配置", "Their known settings are the same.": "已知的配置完全相同。",
+  "d": "天", "h": "小时", "min": "分", "s": "秒",
+};
+
+/** Each `{}` takes the next value. */
+export function t(text, ...values) {
+  const own = language === "zh" && Object.hasOwn(CHINESE, text) ? CHINESE[text] : text;
+  return own.replaceAll("{}", () => values.shift());
+}
+
+/** A state, a kind of finding or a phase. A user's own phase stays as it is. */
+export const nameOf = (key) => (Object.hasOwn(NAMES, key) ? NAMES[key][+(language === "zh")] : key);
