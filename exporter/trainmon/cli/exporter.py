@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 
 from trainmon.cli.notifying import notifying, usable_chats
 from trainmon.cli.settings import Settings
+from trainmon.client.link import Link
 from trainmon.model.address import Address
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
@@ -50,8 +52,11 @@ class Exporter:
         processes = ProcessSource(
             lambda: monitor.wanted, settings.interval, own_container=settings.own_container
         )
-        self._poll(GPU, gpus.poll, self._take_gpus)
-        self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
+        if settings.demo:
+            self._start_demo()
+        else:
+            self._poll(GPU, gpus.poll, self._take_gpus)
+            self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
         self._poll(HOST, processes.poll, monitor.take_host)
         self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
         if settings.hpc_job_mapping_dir:
@@ -62,6 +67,20 @@ class Exporter:
             self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._take_logs)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
             self._poll_logs(logs)
+
+    def _start_demo(self) -> None:
+        from trainmon.demo.gpus import SimulatedGpus
+        from trainmon.demo.trainings import start_trainings
+
+        settings, gpus = self._settings, SimulatedGpus()
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        logs = Path(tempfile.mkdtemp(prefix="demo-", dir=settings.data_dir)).resolve()
+        self._poll(GPU, gpus.poll, self._take_gpus)
+        self._poll(XID, gpus.poll_xids, self.monitor.xids.take)
+        self.watch(logs)
+        start_trainings(
+            Link(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
+        )
 
     def watch(self, directory: Path) -> None:
         """One more log directory, unless it lies in one that is watched."""

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor")
+COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor", "demo")
 
 
 class LazyCommands(click.Group):

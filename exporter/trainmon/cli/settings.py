@@ -41,6 +41,7 @@ class Settings(DcgmSettings):
     bind: str | None
     host_logdir: str | None
     own_container: bool
+    demo: bool
 
     @property
     def widened(self) -> bool:
@@ -158,6 +159,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),
+    option("--demo", type=bool, default=False, hidden=True),  # set by `trainmon demo`
     option("--own-container", type=bool, default=False, hidden=True),  # set by the image
 ]
 # fmt: on

@@ -20,7 +20,7 @@ from trainmon.client.values import take
 from trainmon.client.warn import harmless, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
-from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, End
+from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, Allocator, End
 
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
@@ -38,7 +38,7 @@ def disabled() -> bool:
 class Run:
     """Made by `trainmon.init`. No method raises, and only the end waits."""
 
-    def __init__(self, name: str, rank: int) -> None:
+    def __init__(self, name: str, rank: int, link: Link | None = None) -> None:
         self.name = name
         self.rank = rank
         self.log_dir: Path | None = None  # where its event files are
@@ -54,13 +54,13 @@ class Run:
         self._sender: Sender | None = None
         self._forked = False
         if not disabled():
-            self._start()
+            self._start(link or Link())
 
     @harmless
-    def _start(self) -> None:
+    def _start(self, link: Link) -> None:
         from trainmon.client.gpus import own_gpus
 
-        sender = Sender(Link(), self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
+        sender = Sender(link, self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
         sender.start()
         self._sender = sender
         endings.watch(self)
@@ -122,8 +122,13 @@ class Run:
             sender.training_thread = threading.get_ident()
         if sender.training_thread == threading.get_ident() and (devices := allocator.devices_in_use()):
             readings = (allocator.read_allocator(device)[0] for device in devices)
-            sender.details["memory"] = min(readings, key=lambda each: each.capacity - each.peak)
-            if uuids := [uuid for device in devices if (uuid := allocator.uuid_of(device))]:
+            uuids = [uuid for device in devices if (uuid := allocator.uuid_of(device))]
+            self.set_device(uuids, min(readings, key=lambda each: each.capacity - each.peak))
+
+    def set_device(self, uuids: list[str], memory: Allocator) -> None:
+        if sender := self._sender:
+            sender.details["memory"] = memory
+            if uuids:
                 sender.details["gpus"] = uuids
 
     @contextmanager

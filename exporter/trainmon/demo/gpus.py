@@ -1,0 +1,98 @@
+"""Simulated GPUs, which follow what the demo's trainings are doing."""
+
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
+from trainmon.model.gpu_fields import DCGM_FIELDS
+from trainmon.model.xids import XidUpdate
+
+COUNT = 8
+GIB = 2**30
+CAPACITY = 80 * GIB
+HEALTH = (
+    "ecc_",
+    "remap",
+    "nvlink_flit",
+    "nvlink_data",
+    "nvlink_re",
+    "pcie_replays",
+    "recovery",
+    "thermal_",
+    "power_throttle",
+)
+Activity = Literal["idle", "training", "waiting"]
+LOADS: dict[Activity, tuple[float, float]] = {
+    "idle": (0, 0),
+    "training": (95, 1),
+    "waiting": (100, 0.1),
+}  # utilisation, work
+
+
+@dataclass
+class Card:
+    gpu: Gpu
+    activity: Activity = "idle"
+    memory_bytes: int = 0
+    heat: float = 32.0
+    millijoules: float = 0.0
+
+
+class SimulatedGpus:
+    def __init__(self) -> None:
+        self.cards = [
+            Card(Gpu(index, f"GPU-simulated-{index}", "Simulated GPU", None)) for index in range(COUNT)
+        ]
+        self._random = random.Random(0)
+        self._polled = time.monotonic()
+
+    def poll(self) -> Iterator[GpuSnapshot]:
+        seconds, self._polled = time.monotonic() - self._polled, time.monotonic()
+        yield GpuSnapshot("simulated", {card.gpu: self._read(card, seconds) for card in self.cards})
+
+    def poll_xids(self) -> Iterator[XidUpdate]:
+        yield XidUpdate(frozenset(card.gpu for card in self.cards), ())
+
+    def _read(self, card: Card, seconds: float) -> GpuReading:
+        utilization, work = LOADS[card.activity]
+        if card.activity == "training":
+            utilization, work = utilization + self._random.randint(-4, 4), self._random.uniform(0.85, 1)
+        watts = 70 + 550 * work
+        card.heat += (32 + (38 + card.gpu.index) * work - card.heat) * min(1, seconds / 20)
+        card.millijoules += 1000 * watts * seconds
+        values: dict[str, float] = {
+            field.quantity: 0 for field in DCGM_FIELDS if field.quantity.startswith(HEALTH)
+        }
+        values |= {
+            f"{name}_percent": most * work
+            for name, most in (("tensor", 55), ("dram", 40), ("memory_utilization", 45), ("sm", 85))
+        }
+        values |= {
+            f"{link}_{way}_mib_per_second": most * work
+            for link, most in (("pcie", 900), ("nvlink", 20_000))
+            for way in ("tx", "rx")
+        }
+        values |= {
+            "utilization_percent": utilization,
+            "engine_percent": utilization,
+            "temperature_celsius": round(card.heat),
+            "memory_celsius": round(card.heat + 6 * work),
+            "power_watts": round(watts, 1),
+            "power_limit_watts": 700,
+            "enforced_limit_watts": 700,
+            "energy_millijoules": int(card.millijoules),
+            "sm_clock_mhz": 1980 if utilization else 345,
+            "memory_clock_mhz": 2619,
+            "clock_event_reasons": 0 if utilization else 1,
+            "memory_used_bytes": card.memory_bytes,
+            "memory_free_bytes": CAPACITY - card.memory_bytes,
+            "memory_reserved_bytes": 0,
+            "memory_total_bytes": CAPACITY,
+            "pcie_generation": 5,
+            "pcie_width": 16,
+            "nvlink_kib_per_second": 40_000 * 1024 * work,
+        }
+        return GpuReading.of(values, {})

@@ -1,0 +1,64 @@
+"""A small classifier in NumPy, and its data."""
+
+import struct
+import zlib
+
+import numpy
+
+CLASSES = 3
+Batch = tuple[numpy.ndarray, numpy.ndarray]
+
+
+def spirals(random: numpy.random.Generator, rows: int, noise: float = 0.1) -> Batch:
+    labels, radius = random.integers(CLASSES, size=rows), random.random(rows)
+    angle = 2 * numpy.pi * (labels / CLASSES + 0.7 * radius)
+    points = radius[:, None] * numpy.stack([numpy.cos(angle), numpy.sin(angle)], axis=1)
+    return 3 * (points + noise * random.normal(size=(rows, 2))), labels
+
+
+class Network:
+    """Two layers, trained by SGD with momentum."""
+
+    def __init__(self, random: numpy.random.Generator, width: int) -> None:
+        self.weights = {
+            "hidden": random.normal(size=(3, width)),
+            "output": random.normal(size=(width, CLASSES)) / width,
+        }
+        self.gradients = {name: numpy.zeros_like(each) for name, each in self.weights.items()}
+        self._momenta = {name: numpy.zeros_like(each) for name, each in self.weights.items()}
+
+    def evaluate(self, batch: Batch) -> tuple[float, float]:
+        """The loss and the accuracy. It leaves the gradients behind."""
+        points, labels = batch
+        inputs, hidden, chances = self._forward(points)
+        error = (chances - numpy.eye(CLASSES)[labels]) / len(labels)
+        self.gradients["output"] = hidden.T @ error
+        self.gradients["hidden"] = inputs.T @ (error @ self.weights["output"].T * (1 - hidden**2))
+        loss = -numpy.log(chances[numpy.arange(len(labels)), labels] + 1e-12).mean()
+        return float(loss), float((chances.argmax(axis=1) == labels).mean())
+
+    def learn(self, rate: float) -> float:
+        """Returns the gradient's norm."""
+        for name, gradient in self.gradients.items():
+            self._momenta[name] = 0.9 * self._momenta[name] + gradient
+            self.weights[name] -= rate * self._momenta[name]
+        return float(numpy.sqrt(sum((each**2).sum() for each in self.gradients.values())))
+
+    def picture(self, size: int = 96) -> bytes:
+        """Its answers over the plane, as a PNG with a colour for each class."""
+        axis = numpy.linspace(-3, 3, size)
+        chances = self._forward(numpy.stack(numpy.meshgrid(axis, axis), axis=-1).reshape(-1, 2))[2]
+        rows = (60 + 180 * chances).astype(numpy.uint8).reshape(size, -1)
+        pixels = zlib.compress(numpy.pad(rows, ((0, 0), (1, 0))).tobytes())
+        chunks = (b"IHDR" + struct.pack(">IIBBBBB", size, size, 8, 2, 0, 0, 0), b"IDAT" + pixels, b"IEND")
+        framed = (
+            struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
+        )
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+    def _forward(self, points: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]:
+        inputs = numpy.pad(points, ((0, 0), (0, 1)), constant_values=1)
+        hidden = numpy.tanh(inputs @ self.weights["hidden"])
+        scores = hidden @ self.weights["output"]
+        odds = numpy.exp(scores - scores.max(axis=1, keepdims=True))
+        return inputs, hidden, odds / odds.sum(axis=1, keepdims=True)
