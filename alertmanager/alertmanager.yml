@@ -23,7 +23,7 @@ inhibit_rules:
     equal: [run]
   # Readings that have vanished would also pass for an all-clear.
   - source_matchers: ['alertname="ExporterDown"']
-    target_matchers: ['alertname=~"Gpu.+|ExporterSourceDown"']
+    target_matchers: ['alertname!="ExporterDown"']
     equal: [instance]
   - source_matchers: ['alertname="GpuLost"']
     target_matchers: ['alertname=~"GpuTemperatureHigh|GpuMemory.+|GpuThrottled|GpuRemapFailed"']

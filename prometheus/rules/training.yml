@@ -104,8 +104,7 @@ groups:
             rank {{ . | first | label "rank" }} ({{ or (. | first | label "sign") "behind" }}).{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#trainingstalled
           instance: >-
-            {{ with printf `bottomk(1, instance_run:finding_timestamp_seconds:current{run=%q,kind="stall"}
-            and on (instance) run_rank:suspect:max{run=%[1]q}) or on (run)
+            {{ with printf `run_rank:suspect:max{run=%q} or on (run)
             bottomk(1, instance_run:finding_timestamp_seconds:current{run=%[1]q,kind="stall"})`
             $labels.run | query }}{{ . | first | label "instance" }}{{ end }}
           rank: '{{ with printf `run_rank:suspect:max{run=%q}` $labels.run | query }}{{ . | first | label "rank" }}{{ end }}'

@@ -201,7 +201,7 @@ tests:
             exp_annotations:
               summary: "Training has stalled"
               description: "job has stopped making progress. Step 70. Suspect: rank 1 (behind)."
-              instance: "a"
+              instance: "b"
               rank: "1"
               host: ""
               runbook_url: "http://127.0.0.1:9400/runbooks#trainingstalled"

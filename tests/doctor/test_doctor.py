@@ -76,7 +76,7 @@ def test_each_fault_comes_with_its_fix(doctor, gpus, tmp_path):
         "meant for Alertmanager; stop it, or choose another with --alertmanager-port",
         f"both given port {port}; choose another with --grafana-port",
         "or correct TRAINMON_URL",
-        "TRAINMON_WECOM_URL is not",
+        "TRAINMON_WECOM_URL: it must start with http",
     ]
     assert [each for each in problems if each not in report] == [], report
     assert (status, report.endswith(f"Problems: {len(problems)}"), "hush" in report) == (1, True, False)
@@ -156,8 +156,12 @@ def test_a_log_that_may_not_be_read_is_named(tmp_path, monkeypatch):
         ("DINGTALK_SECRET", "hush", "problem"),
         ("WECOM_URL", "https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key=hush", "ok"),
         ("WECOM_URL", "qyapi.weixin.qq.com/cgi-bin/webhook/send?key=hush", "problem"),
-        ("APPRISE_URLS", "tgram://hush/1, mailto://me:hush@example.com?to=a@example.com,b@example.com", "ok"),
-        ("APPRISE_URLS", "tgram://hush/1 hush", "problem"),
+        (
+            "APPRISE_URLS",
+            "tgram://123456789:hush/1, mailto://me:hush@example.com?to=a@example.com,b@example.com",
+            "ok",
+        ),
+        ("APPRISE_URLS", "tgram://123456789:hush/1 hush", "problem"),
         ("APPRISE_URLS", "", "note"),
     ],
 )

@@ -29,22 +29,17 @@ def test_rules_pass_their_unit_tests(path):
 
 
 @pytest.mark.parametrize(
-    ("label", "receiver"), [("severity=critical", "chat"), ("severity=warning", "nobody"), ("team=x", "chat")]
+    ("label", "receiver"),
+    [
+        ("severity=critical", "chat"),
+        ("severity=warning", "nobody"),
+        ("team=x", "chat"),
+        ("alertname=Heartbeat", "heartbeat"),
+    ],
 )
 def test_everything_but_a_warning_is_sent(label, receiver):
     config = f"--config.file={BUNDLE}/alertmanager/alertmanager.yml"
     assert output_of(need("amtool"), "config", "routes", "test", config, label).strip() == receiver
-
-
-def test_uncommenting_the_webhook_gives_a_valid_receiver(tmp_path):
-    text = (
-        (BUNDLE / "alertmanager/alertmanager.yml").read_text().replace("# webhook_configs", "webhook_configs")
-    )
-    (tmp_path / "edited.yml").write_text(text)
-    output_of(need("amtool"), "check-config", tmp_path / "edited.yml")
-    assert [each["name"] for each in yaml.safe_load(text)["receivers"] if "webhook_configs" in each] == [
-        "chat"
-    ]
 
 
 def test_grafana_files_refer_to_each_other():

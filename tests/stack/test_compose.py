@@ -11,9 +11,11 @@ import pytest
 
 from support.programs import need_compose
 from trainmon.cli.backfill import backfill
+from trainmon.cli.relay import relay
 from trainmon.cli.serve import serve
 from trainmon.launch.bundle import BUNDLE
 from trainmon.launch.stack import RETENTION
+from trainmon.notify.chat_settings import ADDRESSES
 
 
 @pytest.fixture
@@ -41,7 +43,9 @@ def example(*uncommented):
 
 
 def published(services):
-    return {name: {port["host_ip"] for port in service["ports"]} for name, service in services.items()}
+    return {
+        name: {port["host_ip"] for port in service.get("ports", ())} for name, service in services.items()
+    }
 
 
 def logs_mount(services):
@@ -53,7 +57,7 @@ def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
     plain = services()
     assert plain == services(example())
     for name, service in plain.items():
-        assert published(plain)[name] == {"127.0.0.1"}
+        assert published(plain)[name] == (set() if name == "relay" else {"127.0.0.1"})
         assert not {"deploy", "gpus", "runtime"} & service.keys()
         assert service["restart"] == "unless-stopped"
         assert service["healthcheck"]["test"]
@@ -74,6 +78,14 @@ def test_exporter_is_not_root_and_knows_its_host(services):
     assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= read
 
 
+def test_only_the_relay_is_given_the_chats(services):
+    resolved = services("".join(f"{name}='https://a.example/?k=1&hush=$#'\n" for name in ADDRESSES))
+    assert [name for name, service in resolved.items() if "hush" in str(service)] == ["relay"]
+    given = resolved["relay"]["environment"].keys()
+    secrets = {"TRAINMON_FEISHU_SECRET", "TRAINMON_DINGTALK_SECRET"}
+    assert given - {param.envvar for param in relay.params} == {*ADDRESSES, *secrets, "TZ"}
+
+
 def test_one_line_turns_the_gpus_on(services):
     (device,) = services(example("COMPOSE_FILE"))["exporter"]["deploy"]["resources"]["reservations"][
         "devices"
@@ -91,7 +103,7 @@ def test_one_line_names_the_log_directory(services, tmp_path, typed):
 
 def test_widening_exposes_only_the_exporter_and_grafana(services):
     widened = services(example("TRAINMON_BIND") + "TRAINMON_TOKEN=secret\n")
-    exposed = {name for name, hosts in published(widened).items() if hosts != {"127.0.0.1"}}
+    exposed = {name for name, hosts in published(widened).items() if hosts - {"127.0.0.1"}}
     assert exposed == {"exporter", "grafana"}
     assert {widened[name]["environment"]["TRAINMON_BIND"] for name in exposed} == {"0.0.0.0"}
     assert widened["exporter"]["environment"]["TRAINMON_TOKEN"] == "secret"

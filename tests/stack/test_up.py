@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.exporter import wait_for
+from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
 from support.stack import PATIENCE, Up, listening
 from trainmon.cli.serve import serve
@@ -104,7 +104,8 @@ def test_the_exporter_gets_the_same_settings(tmp_path, monkeypatch):
 
     exporter = exporter_for(settings, up.params)
     monkeypatch.setattr("os.environ", exporter.env)
-    assert Settings(**serve.make_context("serve", exporter.command[3:]).params) == settings
+    passed = serve.make_context("serve", exporter.command[3:]).params
+    assert Settings(**{name: passed[name] for name in Settings.__dataclass_fields__}) == settings
 
 
 def test_own_rules_survive_a_restart_and_a_broken_one_is_named(tmp_path):
@@ -154,11 +155,13 @@ def test_without_the_programs_it_runs_embedded_and_keeps_its_directory_to_itself
 
 
 def test_without_alertmanager_prometheus_still_runs(tmp_path):
-    with Up(tmp_path, env=path_with(tmp_path, need("prometheus"))) as stack:
+    webhook = f"--webhook-url=http://127.0.0.1:{free_port()}/"
+    with Up(tmp_path, webhook, env=path_with(tmp_path, need("prometheus"))) as stack:
         stack.wait_until_ready([EXPORTER, "Prometheus"])
         assert "Alertmanager is not on PATH" in stack.output
         assert "alertmanager:9093" not in stack.api("status/config")["yaml"]
         assert stack.listener("exporter").cmdline()[-2:] == ["--notify", "direct"]
+        assert "trainmon_chats_configured 1" in stack.get("exporter", "/metrics")
 
 
 def test_grafana_is_given_the_bundle_and_its_failure_stops_nothing(tmp_path):

@@ -50,7 +50,7 @@ class Up:
     def output(self):
         return self._log.read_text()
 
-    def wait_until_ready(self, names=("The exporter", "Prometheus", "Alertmanager")):
+    def wait_until_ready(self, names=("The exporter", "The relay", "Prometheus", "Alertmanager")):
         def ready():
             assert self.process.poll() is None, self.output
             return all(f"{name} is at" in self.output for name in names)
@@ -92,7 +92,7 @@ def listening(process):
 
 
 class Webhook(HTTPServer):
-    """Keeps the alerts that Alertmanager posts to `url`."""
+    """Keeps the alerts that the relay posts to `url`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _KeepAlerts)

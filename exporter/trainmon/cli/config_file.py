@@ -57,6 +57,7 @@ def _check_known(ctx: click.Context, path: Path, key: str) -> None:
     commands = [ctx.command]
     if isinstance(group, click.Group):
         commands += filter(None, (group.get_command(ctx, name) for name in group.list_commands(ctx)))
+    commands = [each for each in commands if any(param.name == "config" for param in each.params)]
     options = [param for each in commands for param in each.params if isinstance(param, click.Option)]
     known = {
         option.name: option for option in options if option.name and option.envvar and option.expose_value

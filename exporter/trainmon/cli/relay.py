@@ -12,8 +12,8 @@ import click
 from aiohttp import hdrs, web
 
 from trainmon.cli.notifying import usable_chats
-from trainmon.cli.settings import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option
-from trainmon.model.address import Address, is_loopback, web_address
+from trainmon.cli.settings import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
+from trainmon.model.address import Address, is_loopback
 from trainmon.model.finding import Text
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
@@ -35,26 +35,40 @@ SAMPLE_TITLE = Text("Test message", "测试消息")
 SAMPLE = Text("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
 
 
-# fmt: off
 @click.command()
-@option("--listen", envvar="TRAINMON_RELAY_LISTEN", type=Address.parse, default="127.0.0.1:9401",
-        metavar="HOST:PORT", help="Where Alertmanager posts, at /alerts. Off loopback it needs the token.")
-@option("--exporter", envvar="TRAINMON_EXPORTERS", type=exporter_choice, multiple=True, metavar="HOST:PORT",
-        default=["127.0.0.1:9400"], help="An exporter that may be asked for evidence and advice, as Prometheus "
-        "names it. HOST may be a network, such as 10.0.0.0/24. Repeatable.")
+@option(
+    "--listen",
+    envvar="TRAINMON_RELAY_LISTEN",
+    type=Address.parse,
+    default="127.0.0.1:9401",
+    metavar="HOST:PORT",
+    help="Where Alertmanager posts, at /alerts. Off loopback it needs the token.",
+)
+@option(
+    "--exporter",
+    envvar="TRAINMON_EXPORTERS",
+    type=exporter_choice,
+    multiple=True,
+    metavar="HOST:PORT",
+    default=["127.0.0.1:9400"],
+    help="An exporter that may be asked for evidence and advice, as Prometheus "
+    "names it. HOST may be a network, such as 10.0.0.0/24. Repeatable.",
+)
 @option("--token", help="The exporters' token. Prefer the variable: `ps` shows flags.")
 @LANGUAGE_OPTION
 @PUBLIC_URL_OPTION
-@option("--grafana-url", type=web_address, metavar="URL", help="Link to this Grafana, not to the page.")
-@option("--heartbeat-url", type=web_address, metavar="URL", help="Fetched every minute while alerting works.")
-@option("--state-file", type=HomePath(dir_okay=False, path_type=Path),
-        help="Keeps what has been sent and what is waiting over a restart.")
+@option("--grafana-url", type=url, metavar="URL", help="Link to this Grafana, not to the page.")
+@option("--heartbeat-url", type=url, metavar="URL", help="Fetched every minute while alerting works.")
+@option(
+    "--state-file",
+    type=HomePath(dir_okay=False, path_type=Path),
+    help="Keeps what has been sent and what is waiting over a restart.",
+)
 @click.option("--test", is_flag=True, help="Send a sample, say what each chat answered, and exit.")
 # The stack sets these: its own addresses for links, and that only its containers can reach this one.
 @option("--local-page", hidden=True)
 @option("--local-grafana", hidden=True)
 @option("--unpublished", type=bool, default=False, hidden=True)
-# fmt: on
 def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options: Any) -> None:
     """Send Alertmanager's alerts to the chats that the TRAINMON_* variables name."""
     only = f"http://{exporter[0]}" if len(exporter) == 1 and "/" not in exporter[0].host else None

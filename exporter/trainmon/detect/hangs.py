@@ -146,6 +146,7 @@ def _kind(silence: Silence) -> tuple[Text | None, tuple[Text, ...]]:
     return None, (STACKS, ANNOUNCE, RESTART) if ranks else (KILLED, RESTART)
 
 
+NO_SUSPECT = Text("No rank stands out.", "没有明显异常的 rank。")
 # What a rank can show by itself, the most telling first.
 SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
     "exited": (lambda rank: rank.status == "gone", "has exited", "已退出"),
@@ -182,4 +183,4 @@ def _suspect(ranks: Sequence[RankSigns]) -> Text | None:
                 f"Suspect: rank {numbers}, which {en}{where and f', at {where}'}.",
                 f"可疑对象：rank {numbers} {zh}{where and f'，位于 {where}'}。",
             )
-    return Text("No rank stands out.", "没有明显异常的 rank。") if ranks else None
+    return NO_SUSPECT if ranks else None

@@ -5,16 +5,18 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from trainmon.detect.hangs import NO_SUSPECT
 from trainmon.model.alerts import FOR_END, RUNBOOKS, Runbook
 from trainmon.model.finding import Text, join
 from trainmon.model.xids import xid_kind
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.facts import Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message, Tone
 
 ALL_CLEAR = Text("All clear: ", "已恢复：")
-NO_LONGER = Text("This no longer holds.", "该问题已不再出现。")
+STOPPED = Text("No longer firing: ", "不再触发：")  # of someone's own rule, whose series may only have gone
+NO_LONGER = Text("This is no longer seen.", "该问题已不再出现。")
 CLEARED_SINCE = Text(" This has cleared since.", "该问题此后已消失。")
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 RESULTS = {
@@ -59,7 +61,7 @@ def _title(alerts: Sequence[Alert], language: str) -> str:
     first, runbook = alerts[0], RUNBOOKS.get(alerts[0].name)
     title: str = getattr(runbook.title, language) if runbook else first.name
     if not first.firing:
-        title = getattr(ALL_CLEAR, language) + title
+        title = getattr(ALL_CLEAR if runbook else STOPPED, language) + title
     if (alike := sum(alert.firing == first.firing for alert in alerts)) > 1:
         return f"{title} ({alike})"
     return f"{title} · {first.labels['run']}" if first.labels.get("run") else title
@@ -84,13 +86,17 @@ class _Telling:
             return replace(item, time=ended, problem=self._all_clear())
         if runbook is None:
             return replace(item, problem=self._annotations(), evidence=self._labels())
-        if facts and (finding := facts.latest(runbook.kind, alert.get("severity"))):
+        finding = facts.latest(runbook.kind, alert.get("severity")) if facts else None
+        # A node that has yet to notice may hold only an earlier episode.
+        if facts and finding and (finding.active or finding.time > item.time - EVENT_SECONDS):
             words = finding.zh if self._language == "zh" else finding
             passed = runbook.clears and not finding.active and not words.action and facts.state == "running"
+            # Prometheus sees every node's ranks, and an exporter only its own.
+            said = words.message.removesuffix(self._say(NO_SUSPECT)) if item.rank else words.message
             return replace(
                 item,
                 time=finding.time,
-                problem=words.message + self._say(CLEARED_SINCE) * passed,
+                problem=said + self._say(CLEARED_SINCE) * passed,
                 evidence=finding.evidence,
                 advice=tuple(words.advice),
                 action=words.action or "",

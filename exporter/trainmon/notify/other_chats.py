@@ -40,7 +40,7 @@ class AppriseChat:
     rates: tuple[Rate, ...] = (Rate(20, 61),)
     # It says only that it failed, perhaps for one recipient of several, and the rest would get every try.
     most_tries: int | None = 12
-    MOST_BYTES = 8000
+    LEAST_BYTES, MOST_BYTES = 200, 8000
 
     def __init__(self, url: str, number: int) -> None:
         import apprise  # slow to load
@@ -54,7 +54,7 @@ class AppriseChat:
     async def send(self, message: Message) -> Answer:
         title, link = text.title(message), text.link_line(message)
         room = min(self.MOST_BYTES, self._apprise[0].body_maxlen) - len((title + link).encode()) - 4
-        body = text.body(message, room) + link
+        body = text.body(message, max(room, self.LEAST_BYTES)) + link
         kind = {"bad": "failure", "good": "success", "neutral": "info"}[message.tone]
         sent = await asyncio.to_thread(self._apprise.notify, body, title, kind, body_format="text")
         return (

@@ -1,0 +1,9 @@
+import pytest
+
+from support.bots import Bots
+
+
+@pytest.fixture
+def bots():
+    with Bots() as bots:
+        yield bots

@@ -1,0 +1,146 @@
+"""Notifications from inside the exporter, on a clock that the test moves."""
+
+import time
+
+import pytest
+
+from support.cluster import START, Job
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Finding, Text
+from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
+from trainmon.model.gpu_layout import Devices
+from trainmon.model.metrics import RANK_SIGN
+from trainmon.model.push import Allocator, End, Entry
+from trainmon.monitor.health import Health
+from trainmon.monitor.monitor import GPU
+from trainmon.notify.announced import Announced
+from trainmon.notify.conditions import GpuAlerts
+from trainmon.notify.direct import DirectNotifier
+from trainmon.notify.links import Links
+from trainmon.notify.text import whole_text
+from trainmon.web.api import Api
+from trainmon.web.run_samples import run_samples
+
+OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))
+
+
+class Chat:
+    def __init__(self, job, since=START):
+        self.job, self.texts, self.times = job, [], []
+        gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box")
+        self.notifier = DirectNotifier(
+            job.monitor, gpus, Api(job.monitor, "box").run, "en", Announced(since=since)
+        )
+
+    def look(self, **options):
+        for message in self.notifier.due(self.job.now, Links(None), **options):
+            self.texts.append(whole_text(message, 8000))
+            self.times.append(self.job.now)
+
+    def during(self, seconds, train=False):
+        for _ in range(0, seconds, 2):
+            self.job.train(1, seconds=2) if train else self.job.wait(2)
+            self.look()
+
+    @property
+    def titles(self):
+        return [text.split("\n")[0].removeprefix("[trainmon] ") for text in self.texts]
+
+    def gpu(self, temperature=50, used=10):
+        reading = GpuReading(
+            temperature_celsius=temperature, memory_used_bytes=used, memory_free_bytes=100 - used
+        )
+        self.job.monitor.sources[GPU] = Health(1000, time.monotonic())
+        self.job.monitor.take_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}))
+
+
+@pytest.fixture
+def chat():
+    chat = Chat(Job(ranks=4))
+    chat.during(60, train=True)
+    return chat
+
+
+def test_a_healthy_run_with_a_warning_gives_only_its_end(chat):
+    chat.job.push([Entry(30, chat.job.now, event=Finding("guard", "warning", 30, Text("Split.", "")))])
+    chat.during(60, train=True)
+    chat.job.push(end=End("finished"))
+    chat.during(2000)
+    assert chat.titles == ["Training finished · job"]
+    assert "Step 60. Loss 1.464." in chat.texts[0]
+
+
+def test_a_crash_loop_is_one_message_and_then_one_after_five_quiet_minutes(chat):
+    for restart in range(1, 6):
+        chat.job.push(end=End("failed", diagnosis=OOM.diagnosis, action=Text(f"Restart {restart}.", "")))
+        chat.job.now += 1
+        chat.job.launch()  # before anyone looked
+        chat.during(20, train=True)
+    chat.during(1200, train=True)
+    assert chat.titles == ["Training failed · job"] * 2
+    assert chat.times[1] - chat.times[0] >= 300
+    assert "Done automatically: Restart 1." in chat.texts[0] and "Restart 5." in chat.texts[1]
+
+
+def test_a_stall_is_one_message_and_one_all_clear(chat):
+    chat.job.silent = {2}
+    chat.during(3000)
+    chat.job.silent = set()
+    chat.during(1000, train=True)
+    assert chat.titles == ["Training has stalled · job", "All clear: Training has stalled · job"]
+    assert "Suspect: rank 2" in chat.texts[0]
+
+
+def test_a_stall_that_ends_in_a_failure_is_not_all_clear(chat):
+    chat.during(200)
+    chat.job.push(end=OOM)
+    chat.during(2000)
+    assert chat.titles == ["Training has stalled · job", "Training failed · job"]
+
+
+def test_what_happened_before_the_start_is_told_only_when_asked(chat):
+    chat.job.push(end=OOM)
+    restarted = Chat(chat.job, since=chat.job.now + 1)
+    restarted.during(30)
+    restarted.look(last_chance=True)
+    chat.look(last_chance=True)
+    assert (restarted.titles, chat.titles) == ([], ["Training failed · job"])
+
+
+def test_memory_that_flaps_200_times_is_one_message_and_one_all_clear(chat):
+    for used in [91] * 40 + [89, 91] * 200 + [50] * 400:
+        chat.gpu(used=used)
+        chat.during(2, train=True)
+    assert chat.titles == ["A GPU's memory is nearly full", "All clear: A GPU's memory is nearly full"]
+    assert "Run: job\nHost: box" in chat.texts[0] and "GPU 0 has 91.0%" in chat.texts[0]
+
+
+def test_the_thresholds_themselves_a_brief_peak_and_cache_are_quiet(chat):
+    chat.gpu(temperature=99)
+    chat.during(40, train=True)
+    chat.gpu(temperature=85, used=90)
+    chat.during(200, train=True)
+    chat.job.details[0]["memory"] = Allocator(40, 50, 95, 100)
+    chat.gpu(used=97)
+    chat.during(200, train=True)
+    assert chat.titles == []
+    chat.job.details[0]["memory"] = Allocator(40, 93, 95, 100)
+    chat.gpu(temperature=86, used=97)
+    chat.during(80, train=True)
+    assert sorted(chat.titles) == ["A GPU is too hot", "A GPU's memory is nearly full"]
+    del chat.job.monitor.sources[GPU]  # not knowing is no all-clear
+    chat.during(1000, train=True)
+    assert len(chat.titles) == 2
+
+
+def test_a_silent_run_exports_what_marks_each_rank_out(chat):
+    def signs():
+        samples = run_samples([chat.job.run], 10_000)
+        return [(each.labels["rank"], each.labels["sign"]) for each in samples if each.metric is RANK_SIGN]
+
+    for rank, details in enumerate(chat.job.details):
+        details |= {"where": "train.py:9", "waiting": rank != 3}
+    chat.during(10)
+    assert signs() == []
+    chat.during(30)  # well before any node calls it a stall
+    assert (signs(), chat.job.state) == ([("3", "outside_collective")], "running")

@@ -1,0 +1,204 @@
+"""`trainmon relay` as a process, with webhooks written here and a real exporter."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from datetime import datetime, timezone
+from urllib.parse import quote
+
+import pytest
+
+from support.exporter import TRAINMON, free_port, request, trainmon, wait_for
+from support.scripts import python, script
+from trainmon.notify.alert import Alert
+from trainmon.notify.facts import Exporters, exporter_choice
+from trainmon.notify.links import Links
+
+CRASH = """
+    import trainmon
+    with trainmon.init(run="实验 a/b", config={"batch_size": 8}) as run:
+        run.log({"loss": 1.0}, step=3)
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+"""
+
+
+class Relay:
+    def __init__(self, directory, env):
+        self.port, self._log, self._env = free_port(), directory / "relay.txt", env
+        self._command = [
+            *TRAINMON,
+            "relay",
+            f"--listen=127.0.0.1:{self.port}",
+            f"--state-file={directory}/state",
+        ]
+        self.start()
+
+    def start(self):
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(self._command, stderr=log, env=os.environ | self._env)
+        wait_for(lambda: "relaying" in self.output)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def request(self, path, body=None, **headers):
+        return request(f"http://127.0.0.1:{self.port}{path}", body, headers=headers)
+
+    def post(self, *alerts, wait=True):
+        assert self.request("/alerts", json.dumps({"version": "4", "alerts": alerts}).encode())[0] == 200
+        wait_for(lambda: not wait or 'waiting_messages{chat="wecom"} 0' in self.request("/metrics")[1])
+
+
+@pytest.fixture
+def relay(tmp_path, bots):
+    started = []
+
+    def start(*chats, **env):
+        started.append(
+            Relay(tmp_path, bots.env("wecom", *chats) | {f"TRAINMON_{k}": v for k, v in env.items()})
+        )
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.process.kill()
+        each.process.wait()
+        assert ("Traceback" in each.output, "hush" in each.output) == (False, False), each.output
+
+
+def alert(name, status="firing", later=0, annotations=None, **labels):
+    began = datetime.fromtimestamp(time.time() + later, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.123456789Z")
+    return {
+        "status": status,
+        "labels": {"alertname": name, **labels},
+        "annotations": annotations or {},
+        "startsAt": began,
+        "endsAt": "0001-01-01T00:00:00Z",
+    }
+
+
+def hot(gpu, status="firing", later=0):
+    return alert(
+        "GpuTemperatureHigh", status, later, {"value": "91", "run": "job"}, gpu=str(gpu), Hostname="box"
+    )
+
+
+def test_only_news_is_told_and_a_standing_condition_gets_one_all_clear(relay, bots):
+    relay = relay()
+    relay.post(hot(0))
+    relay.post(hot(0))
+    relay.post(hot(0), hot(1), hot(2, "resolved"))
+    relay.post(hot(0, "resolved"), hot(1))
+    relay.post(hot(0, "resolved"), hot(1))
+    relay.post(hot(1, later=3600))  # its end was silenced
+    relay.post(
+        alert("GpuMemoryElevated", severity="warning"), alert("TrainingFinished", "resolved", run="job")
+    )
+    first, second, clear, again = bots.texts["wecom"]
+    assert all(part in first for part in ("Run: job", "Host: box", "GPU 0 is at 91 °C.", "1. Check the fans"))
+    assert ("GPU 1" in second, "GPU 0" in second, "GPU 2" in second) == (True, False, False)
+    assert clear.startswith("[trainmon] All clear: A GPU is too hot") and "gpu 0" in clear
+    assert "GPU 1" in again
+
+    relay.post(*map(hot, range(10, 210)))
+    assert "(200)" in bots.texts["wecom"][4] and "179 more" in bots.texts["wecom"][4]
+    assert len(bots.texts["wecom"]) == 5
+
+    for body in (b"", b"[]", b'{"alerts": [{"labels": {"a": 1}}]}', b"\xff"):
+        assert relay.request("/alerts", body)[0] == 400
+    assert relay.request("/alerts", b'{"alerts": []}', Origin="http://other.example")[0] == 403
+
+
+def test_a_restart_neither_repeats_nor_loses(relay, bots):
+    relay = relay("feishu")
+    bots.script["feishu"] += [(503, "")] * 100
+    relay.post(hot(0))
+    wait_for(lambda: 'trainmon_chat_failing{chat="feishu"} 1' in relay.request("/metrics")[1])
+    metrics = relay.request("/metrics")[1]
+    assert ("trainmon_chats_configured 2" in metrics, "hush" in metrics) == (True, False)
+    relay.process.kill()
+    relay.process.wait()
+    bots.script.clear()
+    relay.start()
+    relay.post(hot(0))
+    assert (len(bots.wait_about("GPU 0", "feishu")), len(bots.texts["wecom"])) == (1, 1)
+
+
+def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_itself(
+    relay, bots, serve, tmp_path
+):
+    token = {"TRAINMON_TOKEN": "hush-token"}
+    quiet = serve("--notify=off", "--hostname=box", env=token)
+    direct = serve(env=token | bots.env("webhook"))
+    for exporter in (quiet, direct):
+        python(script(tmp_path, CRASH), env=token | {"TRAINMON_URL": exporter.url})
+    assert (quiet.value("trainmon_chats_configured"), direct.value("trainmon_chats_configured")) == (None, 1)
+    assert [quiet.request(path)[0] for path in ("/api/runs", "/api/run?name=x", "/runbooks")] == [
+        401,
+        401,
+        200,
+    ]
+    bearer = {"Authorization": "Bearer hush-token"}
+    assert [quiet.request(path, headers=bearer)[0] for path in ("/api/run", "/api/run?name=x")] == [400, 404]
+    assert [run["name"] for run in json.loads(quiet.request("/api/runs", headers=bearer)[1])["runs"]] == [
+        "实验 a/b"
+    ]
+
+    relay = relay(
+        EXPORTERS=f"127.0.0.1:{quiet.port} 127.0.0.1:{direct.port}",
+        TOKEN="hush-token",
+        LANGUAGE="zh",
+        PUBLIC_URL="https://box.example/tm/",
+    )
+    with socket.create_server(("127.0.0.1", 0)) as unlisted:
+        for episode, port in enumerate([quiet.port, direct.port, unlisted.getsockname()[1]]):
+            said = {"instance": f"127.0.0.1:{port}", "description": "It failed."}
+            relay.post(
+                alert(
+                    "TrainingFailed",
+                    annotations=said,
+                    run="实验 a/b",
+                    severity="critical",
+                    episode=str(episode),
+                )
+            )
+        unlisted.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            unlisted.accept()
+    detailed, plain = bots.texts["wecom"]
+    for part in ("训练失败 · 实验 a/b", "主机：box", "Tried to allocate 2.00 GiB", "1. batch_size 当前为 8"):
+        assert part in detailed
+    assert detailed.endswith(f"https://box.example/tm/monitor#/run/{quote('实验 a/b', safe='')}")
+    assert "It failed." in plain and "trainmon diagnose" in plain
+
+
+@pytest.mark.parametrize(
+    ("instance", "asked"),
+    [("10.0.0.7:9400", True), ("node1:9400", True), ("10.0.1.7:9400", False), ("10.0.0.7:80", False),
+     ("node1:9400@other:9400", False), ("10.0.0.7.example:9400", False), ("", False)],
+)  # fmt: skip
+def test_which_exporters_may_be_asked(instance, asked):
+    exporters = Exporters([exporter_choice("10.0.0.0/24:9400"), exporter_choice("node1:9400")], None)
+    assert bool(exporters.find(instance)) == asked
+
+
+def test_links_lead_to_grafana_where_it_runs():
+    links, run, gpu = Links("http://p", "http://g/"), Alert({"run": "a&b"}), Alert({"gpu": "0"})
+    assert [links.to(each) for each in ([run], [gpu], [run, gpu])] == [
+        "http://g/d/trainmon-run?var-run=a%26b",
+        "http://g/d/trainmon-gpus",
+        "http://g/d/trainmon-overview",
+    ]
+
+
+@pytest.mark.parametrize("command", ["serve", "relay"])
+def test_a_public_url_without_a_scheme_is_an_error(command):
+    done = trainmon(command, "--public-url", "box.example:9400", f"--listen=127.0.0.1:{free_port()}")
+    assert (done.returncode, "--public-url" in done.stderr, "must start with http" in done.stderr) == (
+        2,
+        True,
+        True,
+    )
