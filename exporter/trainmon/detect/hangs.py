@@ -133,7 +133,8 @@ def _kind(silence: Silence) -> tuple[Text | None, tuple[Text, ...]]:
             f"正在等待集合通信：GPU 利用率为 {utilization[0]:.0f}%，功耗却从 {watts[1]} 降至 {watts[0]}。",
         )
         return said, (COLLECTIVE, STACKS, RESTART)
-    if any(rank.waiting for rank in ranks) and len(ranks) > 1:
+    some_idle_some_busy = {True, False} <= {rank.gpu_idle for rank in ranks}
+    if some_idle_some_busy or (any(rank.waiting for rank in ranks) and len(ranks) > 1):
         return Text("Ranks are waiting in a collective.", "有 rank 正在等待集合通信。"), (
             COLLECTIVE,
             STACKS,
