@@ -52,7 +52,8 @@ class Recorder:
         self._monitor, self._retention = monitor, retention
         self._saved: dict[str, Saved] = {}
         self._gpu_rows = GpuRows()
-        self._tidied = time.monotonic()  # so that a clock that is wrong at boot has a minute to be set
+        self._tidied = time.monotonic()
+        self._epoch = time.time() - time.monotonic()
         self._lost = 0
         self._saved_alerts: list[OutsideAlert] = []
 
@@ -126,6 +127,8 @@ class Recorder:
             self.keep("alerts", self._saved_alerts)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
+            # A clock that leaps ahead must not make everything old.
+            now = min(now, self._epoch + time.monotonic())
             self.history.write([(writes.tidy, now, self._retention.days, self._retention.most_bytes)])
 
     def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:

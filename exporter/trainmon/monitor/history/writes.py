@@ -75,7 +75,7 @@ def forget_run(db: sqlite3.Connection, name: str) -> None:
 
 def tidy(db: sqlite3.Connection, now: float, days: float, most_bytes: int) -> None:
     """Past the size: runs that are over, the oldest first, and only then live runs' oldest points."""
-    db.execute("DELETE FROM runs WHERE NOT live AND record IS NOT NULL AND updated < ?", (now - days * DAY,))
+    db.execute("DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,))
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
     for removal in (
         "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT live AND record IS NOT NULL ORDER BY updated)",

@@ -13,7 +13,7 @@ const ROLES = [["loss", "Loss"], ["eval_loss", "Eval loss"], ["eval_accuracy", "
 export function compareView() {
   const [hint, controls, results, settings] = [h("p.faint", {}, t("Tick two runs to compare them.")), h("div.row"), h("section.card"), h("section.card")];
   const choice = h("span.push");
-  const chart = new Curves(t("Compare"), { wide: true, corner: choice });
+  const chart = new Curves(t("Progress"), { wide: true, corner: choice });
   let runs = [];
 
   async function update(overview) {

@@ -30,6 +30,9 @@ export function redraw(parent, data, build) {
   }
 }
 
+/** Advice marks its commands with backticks. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
 export function select(label, options, value, onchange) {
   const choices = options.map(([each, text]) => h("option", { value: each, selected: each === value }, text));
   return h("select", { "aria-label": label, "data-key": label, onchange: (event) => onchange(event.target.value) }, choices);

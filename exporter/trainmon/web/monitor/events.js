@@ -1,5 +1,5 @@
 // A finding or an alert as a card, for the timeline and the column of live alerts.
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { moment, whole, worded } from "./format.js";
 import { runLink } from "./route.js";
 import { nameOf, t } from "./words.js";
@@ -12,11 +12,11 @@ export function eventCard(level, title, { time, step, run }, ...body) {
 
 export function findingCard(finding, { folded }) {
   const { message, action, advice } = worded(finding);
-  const more = [finding.evidence && h("pre", {}, finding.evidence), advice.length > 0 && h("ol", {}, advice.map((each) => h("li", {}, each)))];
+  const more = [finding.evidence && h("pre", {}, finding.evidence), advice.length > 0 && h("ol", {}, advice.map((each) => h("li", {}, withCode(each))))];
   const ongoing = !folded && finding.active && finding.kind !== "failure" ? ` (${t("ongoing")})` : "";
   const summary = h("summary", { "data-key": `${finding.run} ${finding.kind}` }, t("Evidence and advice"));
   const details = folded && more.some(Boolean) ? h("details", {}, summary, more) : more;
-  return eventCard(finding.severity, nameOf(finding.kind) + ongoing, finding, h("p", {}, message), action && h("p", {}, h("b", {}, action)), details);
+  return eventCard(finding.severity, nameOf(finding.kind) + ongoing, finding, h("p", {}, message), action && h("p", {}, h("b", {}, withCode(action))), details);
 }
 
 export function alertCard(alert) {

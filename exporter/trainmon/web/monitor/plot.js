@@ -40,7 +40,7 @@ export class Plot {
       hovermode: "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: 40 },
       dragmode: this.onzoom ? "zoom" : false,
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", uirevision: "kept" },
-      xaxis: { ...axis, type: time ? "date" : "linear", range: time ? range?.map(asDate) : range, autorange: !range, fixedrange: !this.onzoom, visible: !empty },
+      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / 100), range: time ? range?.map(asDate) : range, autorange: !range, fixedrange: !this.onzoom, visible: !empty },
       yaxis: { ...axis, type: log ? "log" : "linear", exponentformat: "e", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
       shapes,
       annotations: empty ? [{ text: t("No points."), xref: "paper", yref: "paper", showarrow: false }] : annotations,

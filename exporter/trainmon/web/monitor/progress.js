@@ -1,6 +1,6 @@
 // A run's figures and curves, and its summary once it is over.
 import { Curves, drawControls } from "./curves.js";
-import { figures, h, redraw, select } from "./dom.js";
+import { figures, h, redraw, select, withCode } from "./dom.js";
 import { duration, number, steps, whole, worded } from "./format.js";
 import { release } from "./plot.js";
 import { route, setParams } from "./route.js";
@@ -78,6 +78,6 @@ function summaryOf({ summary, cause }) {
     ]),
     summary.outcome === "ended" && h("p.faint", {}, t("It is over, but left no word of how.")),
     phases.length > 0 && h("p.faint", {}, phases.join(" · ")),
-    advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), h("ol", {}, advice.map((each) => h("li", {}, each)))],
+    advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), h("ol", {}, advice.map((each) => h("li", {}, withCode(each))))],
   ];
 }

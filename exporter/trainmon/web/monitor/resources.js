@@ -28,7 +28,7 @@ export function resourcesView() {
     const period = run ? null : +params.get("period") || 3600;
     const zoomed = from < to;
     const range = zoomed ? [from, to] : run ? [run.began ?? run.last_progress ?? time, run.ended ?? time] : [time - period, time];
-    note.textContent = !gpus.length ? t("No GPU was found. `trainmon doctor` says why.") : run && !run.gpus.length ? t("This run's GPUs are not known, so all are shown.") : "";
+    note.textContent = !gpus.length ? t("No GPU was found. “trainmon doctor” says why.") : run && !run.gpus.length ? t("This run's GPUs are not known, so all are shown.") : "";
     charts.hidden = controls.hidden = !gpus.length;
     redraw(tiles, run?.ended ? [] : own, (shown) => shown.map(tile));
     redraw(controls, [period, zoomed], () => [

@@ -60,10 +60,9 @@ function row(name, current, ticked) {
 }
 
 function factsOf(run) {
-  const facts = [steps(run.step, run.total_steps), run.loss != null && `${t("Loss")} ${number(run.loss)}`].filter(Boolean);
   return [
-    h("small", {}, stateBadge(run.state), facts.map((each) => ` · ${each}`)),
-    run.tags.length > 0 && h("div", {}, tagBadges(run.tags)),
+    h("small", {}, stateBadge(run.state), run.step != null && ` · ${steps(run.step, run.total_steps)}`),
+    h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
     run.total_steps > 0 && bar(run.step / run.total_steps, run.state),
   ];
 }

@@ -26,7 +26,7 @@ const CHINESE = {
   "Watch a command, with no change to its code": "监控一条命令，无需改动代码",
   "Read the TensorBoard or VisualDL logs that you have": "读取已有的 TensorBoard 或 VisualDL 日志",
   "Report from your training loop": "从训练循环中上报", "Or look around with a demo": "或者先看看演示",
-  "No GPU was found. `trainmon doctor` says why.": "未发现 GPU，可运行 `trainmon doctor` 查看原因。",
+  "No GPU was found. “trainmon doctor” says why.": "未发现 GPU，可运行 “trainmon doctor”查看原因。",
   "This run's GPUs are not known, so all are shown.": "无法确定该任务使用的 GPU，因此显示全部。",
   "Temperature": "温度", "Utilisation": "利用率", "Memory": "显存", "Power": "功耗", "Period": "时间范围", "lost": "无响应",
   "Progress": "进度", "Timeline": "时间线", "Samples": "样本", "Settings": "配置",

@@ -1,0 +1,128 @@
+import contextlib
+import gzip
+import resource
+import sqlite3
+from pathlib import Path
+
+import numpy
+import psutil
+
+from support.exporter import free_port, trainmon, wait_for
+from support.pushes import Pusher, api
+from trainmon.model.point import Series
+from trainmon.monitor.history import reads, writes
+from trainmon.monitor.history.database import FORMAT, open_for_writing
+
+STORED = Path(__file__).parents[1] / "data/history"
+DAY = 86_400
+
+
+def second_exporter(data):
+    return trainmon("serve", "--data-dir", data, "--listen", f"127.0.0.1:{free_port()}")
+
+
+def test_a_file_in_use_is_refused(serve):
+    exporter = serve()
+    done = second_exporter(exporter.directory / "data")
+    assert (done.returncode, "in use by another trainmon" in done.stderr, done.stderr.count("\n")) == (
+        1,
+        True,
+        1,
+    )
+
+
+def test_a_newer_format_is_refused_untouched(tmp_path):
+    path = tmp_path / "history.sqlite"
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = path.read_bytes()
+    done = second_exporter(tmp_path)
+    assert (done.returncode, f"has format {FORMAT + 1}" in done.stderr, path.read_bytes()) == (
+        1,
+        True,
+        before,
+    )
+
+
+def test_every_released_format_opens_whole(serve, tmp_path):
+    """Each file was written by the release that brought its format, and is never made anew."""
+    for number in range(1, FORMAT + 1):
+        data = tmp_path / f"format{number}"
+        data.mkdir()
+        (data / "history.sqlite").write_bytes(
+            gzip.decompress((STORED / f"format-{number}.sqlite.gz").read_bytes())
+        )
+        exporter = serve("--data-dir", data, "--history-days", 10**6)
+        runs = {run["name"]: run["state"] for run in api(exporter, "overview")["runs"]}
+        assert runs == {"live": "running", "微调": "failed"}
+        run = api(exporter, "run", name="微调")
+        assert (run["attempt"], run["cause"], run["tags"], run["config"]) == (
+            2,
+            "cuda_oom",
+            ["kept"],
+            {"batch_size": 8},
+        )
+        assert [each["kind"] for each in run["findings"]] == ["non_finite", "guard", "failure"]
+        assert (run["metrics"]["samples_total"], run["summary"]["best_eval_loss"]) == (
+            8 * 30,
+            {"value": 0.5, "step": 20},
+        )
+        assert api(exporter, "run/points", name="微调", tag="loss")["count"] == 30
+        assert len(api(exporter, "gpus", **{"from": 0})) == 1
+        assert "history" not in exporter.output
+
+
+def test_a_disk_that_cannot_be_written_costs_only_history(serve, tmp_path):
+    (tmp_path / "file").touch()
+    exporter = serve("--data-dir", tmp_path / "file/data")
+    Pusher(exporter).train([1])
+    assert (exporter.value("training_step"), exporter.value("trainmon_source_up", source="history")) == (1, 0)
+    assert exporter.output.count("history: cannot write") == 1
+    assert [each["source"] for each in api(exporter, "overview")["problems"]] == ["history"]
+    assert exporter.request("/api/run/notes?name=r", b'{"tags": [], "description": ""}', "PUT")[0] == 507
+
+
+def test_a_disk_that_fills_and_is_freed(serve):
+    """A limit on the size of the exporter's files stands in for the full disk."""
+    exporter = serve()
+    pusher, process = Pusher(exporter), psutil.Process(exporter.process.pid)
+    pusher.train(range(1, 11))
+    process.rlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
+    pusher.train(range(11, 21))
+    assert (exporter.value("training_step"), exporter.value("trainmon_source_up", source="history")) == (
+        20,
+        0,
+    )
+    wait_for(lambda: exporter.value("trainmon_source_dropped_total", source="history"))
+    process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    pusher.train(range(21, 31))
+    assert exporter.value("trainmon_source_up", source="history") == 1
+    assert api(exporter, "run/points", name="r", tag="loss")["steps"] == [*range(1, 11), *range(21, 31)]
+
+
+def test_retention_and_the_size_limit(tmp_path):
+    with contextlib.ExitStack() as cleanup:
+        db = open_for_writing(tmp_path / "history.sqlite", cleanup)
+        for name, age, live in [
+            ("ancient", 91, False),
+            ("old", 9, False),
+            ("new", 1, False),
+            ("live", 20, True),
+        ]:
+            writes.save_run(db, name, (100 - age) * DAY, live, False, b"x", b"x")
+            for start in range(0, 40_000, 100):  # about a MiB
+                steps = range(start, start + 100)
+                writes.save_points(db, name, 0, 0, [Series("loss", steps, steps, steps)])
+
+        def left(mib):
+            writes.tidy(db, 100 * DAY, 90, int(mib * 2**20))
+            return [name for (name,) in db.execute("SELECT name FROM runs")]
+
+        assert [sorted(left(mib)) for mib in (99, 4, 1)] == [
+            ["live", "new", "old"],
+            ["live", "new"],
+            ["live"],
+        ]
+        steps = reads.points(db, "live", "loss")["step"]
+        assert (steps[-1], 10_000 < len(steps) < 40_000, numpy.diff(steps).max()) == (39_999, True, 1)
+    assert (tmp_path / "history.sqlite").stat().st_size <= 2**20

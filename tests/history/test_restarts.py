@@ -1,0 +1,107 @@
+import json
+import time
+
+from support.events import EventFile
+from support.exporter import wait_for
+from support.pushes import Pusher, api
+
+OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
+FOR_RULES = (
+    "training_last_finding_timestamp_seconds",
+    "training_end_timestamp_seconds",
+    "training_findings_total",
+)
+
+
+def restart(exporter):
+    exporter.kill()
+    exporter.start()
+
+
+def for_rules(exporter):
+    return [each for name in FOR_RULES for each in exporter.samples(name) if each.value]
+
+
+def test_an_acknowledged_push_survives_a_kill_and_nothing_counts_twice(serve):
+    exporter = serve()
+    ranks = [Pusher(exporter, client=f"c{rank}", rank=rank, total_steps=500) for rank in (0, 1)]
+    for rank in ranks:
+        rank.train(range(1, 101), about={"config": {"batch_size": 8}})
+        rank.train([101], lambda _: "NaN")
+    before = for_rules(exporter)
+    restart(exporter)
+    assert for_rules(exporter) == before != []
+    assert (
+        exporter.value("training_step", rank="1"),
+        exporter.value("training_run_info", batch_size="8"),
+    ) == (101, 1)
+    ranks[0].sent -= 1  # its last answer was lost
+    ranks[0].train([101, 102], lambda _: "NaN")
+    assert exporter.value("training_samples_total", rank="0") == 8 * 102
+    assert api(exporter, "run/points", name="r", tag="loss")["steps"] == list(range(1, 103))
+    assert for_rules(exporter) == before
+    ranks[0].train(range(103, 200))
+    assert exporter.value("training_finding_active", kind="non_finite") == 0
+
+
+def test_a_run_that_left_metrics_goes_on_at_its_next_launch(serve):
+    exporter = serve("--keep-ended", 0.2)
+    Pusher(exporter).train(range(1, 11), end=OOM)
+    exporter.wait_value(None, "training_step")
+    assert [(run["name"], run["state"], run["step"]) for run in api(exporter, "overview")["runs"]] == [
+        ("r", "failed", 10)
+    ]
+    assert api(exporter, "run", name="r")["summary"]["outcome"] == "failed"
+    restart(exporter)
+    again = Pusher(exporter, client="second")
+    again.train(range(6, 11))
+    assert exporter.value("training_samples_total") == 8 * 15
+    again.push(end=OOM)
+    run = api(exporter, "run", name="r")
+    assert (run["attempt"], len(run["relaunches"]), "before" in str(run["findings"][-1])) == (2, 1, True), (
+        run["findings"]
+    )
+
+
+def test_a_run_that_a_reboot_killed_alerts_once(serve):
+    exporter = serve("--stall-after", 1)
+    Pusher(exporter, process={"pid": 1, "space": "an earlier boot"}).train(range(1, 11))
+    restart(exporter)
+    exporter.wait_value(1, "training_run_state", state="stalled")
+    once = for_rules(exporter)
+    exporter.stop()
+    exporter.start()
+    wait_for(lambda: (exporter.value("training_time_seconds_total", activity="stalled") or 0) > 2.5)
+    assert (for_rules(exporter), exporter.value("training_run_state", state="stalled")) == (once, 1)
+
+
+def test_files_are_read_again_and_only_their_news_is_news(serve, tmp_path):
+    exporter = serve("--logdir", tmp_path / "logs", "--stall-after", 1)
+    events = EventFile(tmp_path / "logs/r", time.time()).text("args", '{"max_steps": 99}', time.time())
+    for step, loss in enumerate([3, float("nan"), *[2] * 30], 1):
+        events.log(step, time.time(), {"train/loss": loss})
+    exporter.wait_value(1, "training_findings_total", kind="non_finite")
+    before = for_rules(exporter)
+    exporter.stop()
+    events.log(33, time.time(), {"train/loss": 1})  # and then the machine went down
+    exporter.start()
+    exporter.wait_value(33, "training_step")
+    assert for_rules(exporter)[:1] == before[:1]
+    exporter.wait_value(1, "training_run_state", state="stalled")
+    assert [each["kind"] for each in api(exporter, "run", name="r")["findings"]] == ["non_finite", "stall"]
+
+
+def test_a_pushed_run_keeps_its_files_and_its_notes(serve, tmp_path):
+    exporter = serve("--logdir", tmp_path / "logs")
+    pusher = Pusher(exporter, log_dirs=[str((tmp_path / "logs/out").resolve())])
+    pusher.train([1], about={"tags": ["old"]})
+    EventFile(tmp_path / "logs/out", time.time()).log(1, time.time(), {"extra": 4})
+    exporter.wait_value(4, "training_scalar", run="r", tag="extra")
+    pusher.push(end={"outcome": "finished"})
+    notes = {"tags": ["新", "best"], "description": "keep"}
+    assert exporter.request("/api/run/notes?name=r", json.dumps(notes).encode(), "PUT")[0] == 200
+    restart(exporter)
+    exporter.wait_value(4, "training_scalar", run="r", tag="extra")
+    assert [(run["name"], run["state"], run["tags"]) for run in api(exporter, "overview")["runs"]] == [
+        ("r", "finished", ["新", "best"])
+    ]

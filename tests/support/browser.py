@@ -1,0 +1,19 @@
+"""The system's Chromium, driven by Playwright."""
+
+import contextlib
+import shutil
+
+from playwright.sync_api import sync_playwright
+
+from support.programs import need
+
+
+@contextlib.contextmanager
+def chromium():
+    need("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
