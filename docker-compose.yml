@@ -76,6 +76,7 @@ services:
       TRAINMON_RELAY_LISTEN: 0.0.0.0:9401
       TRAINMON_UNPUBLISHED: "1"
       TRAINMON_EXPORTERS: ${TRAINMON_EXPORTERS:-exporter:9400}
+      TRAINMON_TARGETS: /targets
       TRAINMON_STATE_FILE: /data/relay.json
       TRAINMON_LOCAL_GRAFANA: http://127.0.0.1:${TRAINMON_GRAFANA_PORT:-3000}
       # These are passed on only when they are set.
@@ -92,7 +93,7 @@ services:
       TRAINMON_GRAFANA_URL:
       TRAINMON_TOKEN:
       TZ:
-    volumes: [relay-data:/data]
+    volumes: [relay-data:/data, ./prometheus/targets:/targets:ro]
     healthcheck:
       <<: *health
       test:

@@ -7,6 +7,10 @@ storage:
   tsdb:
     out_of_order_time_window: 90d # how far back `trainmon backfill` may write
 
+# To keep the series in a long-term store too. `trainmon up` takes --remote-write-url.
+# remote_write:
+#   - url: http://store:8428/api/v1/write
+
 rule_files:
   - rules/*.yml
   - rules/*.yaml
@@ -22,6 +26,8 @@ scrape_configs:
     honor_labels: true
     static_configs:
       - targets: ["exporter:9400"]
+    file_sd_configs: # other hosts' exporters
+      - files: [targets/*.yml, targets/*.yaml, targets/*.json]
 
   - job_name: trainmon-relay
     static_configs:

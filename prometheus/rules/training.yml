@@ -3,6 +3,10 @@
 groups:
   - name: training-alerts
     rules:
+      # A pushed run's files, under the name that they have on nodes which only read the shared directory.
+      - record: run:claimed:info
+        expr: group by (run) (last_over_time(training_claimed_run_info[10m])) unless on (run) training_step{rank!=""}
+
       # The exporters whose word on a run's state counts: those that ranks push to, or else all that read its files.
       - record: instance_run:witness:info
         expr: |
@@ -10,6 +14,7 @@ groups:
             training_step{rank!=""}
             or (training_run_state{state="running"} unless on (run) training_step{rank!=""})
           )
+          unless on (run) run:claimed:info
 
       - record: run:failure_timestamp_seconds:min
         expr: |
@@ -45,6 +50,7 @@ groups:
             training_last_finding_timestamp_seconds{kind="failure"}
             and on (instance, run) instance_run:aftermath_seconds:max >= 600
           )
+          unless on (run) run:claimed:info
 
       - record: run:findings:max
         expr: max by (run, kind) (training_findings_total > 0)

@@ -63,7 +63,6 @@ def test_its_label_flags(serve, gpus):
         "DCGM_FI_DRIVER_VERSION": "580.95.05",
     }
     assert [each.labels["gpu"] for each in exporter.samples("trainmon_gpu_up")] == ["1"]
-    assert "no pod labels" in exporter.output
 
 
 def devices(exporter, name=TEMPERATURE):

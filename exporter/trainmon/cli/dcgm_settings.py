@@ -10,8 +10,11 @@ import click
 from click.core import ParameterSource
 
 from trainmon.model.address import Address
+from trainmon.model.gpu import Container
 from trainmon.model.gpu_layout import DIALECTS, DRIVER_LABELS, Devices, GpuLayout, choose_series
 from trainmon.sources.gpu.counters import read_counters
+
+OLD_POD_LABELS = ("pod_name", "pod_namespace", "container_name")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class DcgmSettings:
     use_old_namespace: bool
     replace_blanks_in_model_name: bool
     kubernetes: bool
+    pod_resources_kubelet_socket: Path
 
     def gpu_layout(self, hostname: str) -> tuple[GpuLayout, list[str]]:
         """And warnings of what was asked for and cannot be served. A bad counters file is a SourceError."""
@@ -31,8 +35,6 @@ class DcgmSettings:
         warnings = []
         if counters and counters.unserved:
             warnings.append(f"{self.collectors}: not served, so left out: {', '.join(counters.unserved)}")
-        if self.kubernetes:
-            warnings.append("--kubernetes has no effect: GPU series get no pod labels")
         layout = GpuLayout(
             series=choose_series(self.dcgm_names, counters.metrics if counters else None),
             driver_labels={
@@ -42,6 +44,7 @@ class DcgmSettings:
             devices=self.devices,
             hostname=None if self.no_hostname else hostname,
             uuid_label="uuid" if self.use_old_namespace else "UUID",
+            pod_labels=OLD_POD_LABELS if self.use_old_namespace else Container._fields,
             dashed_model_name=self.replace_blanks_in_model_name,
         )
         return layout, warnings
@@ -74,10 +77,13 @@ DCGM_OPTIONS = [
     _option("--no-hostname -n", "DCGM_EXPORTER_NO_HOSTNAME", is_flag=True,
             help="Leave the host label off the DCGM series."),
     _option("--use-old-namespace -o", "DCGM_EXPORTER_USE_OLD_NAMESPACE", is_flag=True,
-            help="Spell their UUID label uuid."),
+            help="Spell their labels uuid, pod_name and so on."),
     _option("--replace-blanks-in-model-name -rbmn", "DCGM_EXPORTER_REPLACE_BLANKS_IN_MODEL_NAME",
             is_flag=True, help="Put dashes for the spaces in modelName."),
-    _option("--kubernetes -k", "DCGM_EXPORTER_KUBERNETES", is_flag=True, hidden=True),
+    _option("--kubernetes -k", "DCGM_EXPORTER_KUBERNETES", is_flag=True,
+            help="Label GPU series with the pod, namespace and container that hold them."),
+    _option("--pod-resources-kubelet-socket", "DCGM_POD_RESOURCES_KUBELET_SOCKET", type=_path, metavar="PATH",
+            default="/var/lib/kubelet/pod-resources/kubelet.sock", help="Where --kubernetes asks."),
 ]
 # fmt: on
 

@@ -20,7 +20,7 @@ from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.tags import TagRules
 from trainmon.monitor.health import Health, SourceId
 from trainmon.monitor.history.recorder import Recorder, Retention, recording
-from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, XID, Monitor
+from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.poller import Poller
 from trainmon.notify.outbox import Outbox, outbox_samples
@@ -61,6 +61,10 @@ class Exporter:
         self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
         if settings.hpc_job_mapping_dir:
             self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.take_hpc_jobs)
+        if settings.kubernetes:
+            from trainmon.sources.gpu.pods import PodSource  # gRPC takes 20 MiB
+
+            self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.take_containers)
         if settings.alertmanager_url:
             self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.take_alerts)
         if settings.log:

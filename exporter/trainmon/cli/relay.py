@@ -54,6 +54,12 @@ SAMPLE = Text("Alerts will arrive here. Nothing is wrong.", "告警将发送到�
     help="An exporter that may be asked for evidence and advice, as Prometheus "
     "names it. HOST may be a network, such as 10.0.0.0/24. Repeatable.",
 )
+@option(
+    "--targets",
+    type=HomePath(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Prometheus's targets files, whose exporters may be asked too.",
+)
 @option("--token", help="The exporters' token. Prefer the variable: `ps` shows flags.")
 @LANGUAGE_OPTION
 @PUBLIC_URL_OPTION
@@ -86,7 +92,7 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
         log.info("%s", NO_CHAT)
 
     async def run() -> None:
-        exporters, kept = Exporters(exporter, options["token"]), options["state_file"]
+        exporters, kept = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
         relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], kept)
         await _serve(relay, listen, Access(options["token"] if widened else None, widened))
 

@@ -29,8 +29,16 @@ TRAINMON = (sys.executable, str(PACKAGE / "__main__.py"))
 @option("--alertmanager-port", type=PORT, default=9093, metavar="PORT", help="Always on loopback.")
 @option("--grafana-port", type=PORT, default=3000, metavar="PORT", help="On the same host as --listen.")
 @option("--webhook-url", type=url, metavar="URL", help="A plain webhook that alerts are posted to.")
+@option(
+    "--remote-write-url", type=url, metavar="URL", help="A long-term store that Prometheus also writes to."
+)
 def up(
-    prometheus_port: int, alertmanager_port: int, grafana_port: int, webhook_url: str | None, **options: Any
+    prometheus_port: int,
+    alertmanager_port: int,
+    grafana_port: int,
+    webhook_url: str | None,
+    remote_write_url: str | None,
+    **options: Any,
 ) -> None:
     """Run the exporter with Prometheus, Alertmanager and Grafana, where they are installed."""
     settings = Settings(**options)
@@ -55,6 +63,7 @@ def up(
         alertmanager=Address("127.0.0.1", alertmanager_port),
         grafana=grafana,
         page=page,
+        remote_write_url=remote_write_url,
     )
     try:
         stack.run()
@@ -85,6 +94,7 @@ def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
     given = {
         "RELAY_LISTEN": address,
         "EXPORTERS": settings.listen.local,
+        "TARGETS": settings.data_dir.absolute() / "targets",
         "TOKEN": settings.token,
         "LANGUAGE": settings.language,
         "PUBLIC_URL": settings.public_url,

@@ -32,6 +32,7 @@ class Stack:
     alertmanager: Address
     grafana: Address
     page: str  # the address at which people reach the exporter
+    remote_write_url: str | None
 
     def run(self) -> None:
         servers = self._servers()
@@ -67,7 +68,8 @@ class Stack:
             "/etc/grafana": "${TRAINMON_GRAFANA_CONFIG}",
         }
         copy_bundle(self._config, replacements)
-        (self.data_dir / "rules").mkdir(exist_ok=True)
+        for own in ("rules", "targets"):
+            (self.data_dir / own).mkdir(exist_ok=True)
         log.info("rule files of your own go in %s; `trainmon reload` loads them", self.data_dir / "rules")
         with editing(self._config / "prometheus/prometheus.yml") as config:
             # Relative, since Prometheus would read a `[` or `*` in the data directory's name as a pattern.
@@ -76,6 +78,13 @@ class Stack:
                 "../../rules/*.yml",
                 "../../rules/*.yaml",
             ]
+            for job in config.get("scrape_configs") or ():
+                for discovery in job.get("file_sd_configs") or ():
+                    discovery["files"] += [
+                        f"../../{each}" for each in discovery["files"] if each.startswith("targets/")
+                    ]
+            if self.remote_write_url:
+                config["remote_write"] = [*(config.get("remote_write") or ()), {"url": self.remote_write_url}]
             if not self.programs.alertmanager:
                 config.pop("alerting", None)
                 jobs = config.get("scrape_configs") or []

@@ -63,6 +63,15 @@ def recovery_name(action: int) -> str:
 class MigInstance(NamedTuple):
     id: int  # the GPU instance's, as nvidia-smi shows it
     profile: str  # such as 1g.10gb
+    uuid: str = ""
+
+
+class Container(NamedTuple):
+    """In Kubernetes."""
+
+    pod: str
+    namespace: str
+    container: str
 
 
 class Loss(NamedTuple):

@@ -70,6 +70,7 @@ class GpuLayout:
     devices: Devices
     hostname: str | None
     uuid_label: str
+    pod_labels: tuple[str, ...]
     dashed_model_name: bool
 
     @property

@@ -46,6 +46,7 @@ HISTOGRAM = _own("training_histogram", "min, max, mean, std and near_zero of a t
 LAST_PROGRESS = _own("training_last_progress_timestamp_seconds", "When the run last made progress.")
 RUN_STATE = _own("training_run_state", "1 for the state that the run is in, 0 for the others.")
 RUN_INFO = _own("training_run_info", "1, with those of a few settings that are known.")
+CLAIMED = _own("training_claimed_run_info", "1 for the name that a pushed run's files have elsewhere.")
 PHASE = _own("training_phase_info", "1, with the phase that a live run has announced.")
 TIME_SPENT = _own("training_time_seconds_total", "Time seen starting, training, stalled or in a phase.", "counter")
 END_TIME = _own("training_end_timestamp_seconds", "When a run that trainmon saw training came to its end.")

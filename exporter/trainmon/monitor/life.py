@@ -73,11 +73,13 @@ class Life:
         self.watched |= time >= self._watching_since
 
     def progress(self, time: float, now: float) -> None:
-        if self.last_progress is not None and time < self.last_progress:
+        if self.last_progress is not None and time < self.last_progress <= now:  # else the clock went back
             return
+        # Once we are counting, no clock that leaps ahead can make a silence longer than our count.
+        age = max(0.0, now - time)
+        self.last_progress, self.silence = time, min(age, self.silence) if self.watched else age
         self.notice(time)
         self._book()
-        self.last_progress, self.silence = time, max(0.0, now - time)
         self.state, self.ended = "running", None
         self.findings.apply(Cleared("stall"), now)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from trainmon.model.errors import PushError
-from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, Wanted
 from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
 from trainmon.model.outside_alert import OutsideAlert
@@ -27,12 +27,16 @@ from trainmon.monitor.xid_log import XidLog
 GPU = SourceId("gpu")
 XID = SourceId("xid")
 HPC_JOBS = SourceId("hpc_jobs")
+PODS = SourceId("pods")
 HOST = SourceId("host")
 DISK = SourceId("disk")
 CONSOLE = SourceId("log")
 PUSH = SourceId("push")
 HISTORY = SourceId("history")
 ALERTMANAGER = SourceId("alertmanager")
+
+KEPT_ENDED = 200
+SCRAPED_SECONDS = 30.0  # by then Prometheus has seen an end
 
 
 class Monitor:
@@ -46,6 +50,7 @@ class Monitor:
         self.last_gpus: GpuSnapshot | None = None  # however old; `gpus` is what may be shown
         self.xids = XidLog()
         self.hpc_jobs: dict[str, list[str]] = {}  # by GPU, or GPU.INSTANCE
+        self.containers: dict[str, Container] = {}  # by the id of the device that each holds
         self.host: HostReading | None = None
         self.alerts: list[OutsideAlert] = []
         self.wanted: dict[str, Wanted] = {}  # other threads read it, so it is replaced and never changed
@@ -108,6 +113,9 @@ class Monitor:
     def take_hpc_jobs(self, jobs: dict[str, list[str]]) -> None:
         self.hpc_jobs = jobs
 
+    def take_containers(self, containers: dict[str, Container]) -> None:
+        self.containers = containers
+
     def take_host(self, reading: HostReading) -> None:
         self.host = reading
         for run in self._watched_runs():
@@ -141,7 +149,7 @@ class Monitor:
             self._drop(source, "tag_cap", take_chunk(self._run(name), update, now))
         elif run := self.runs.get(name):
             if isinstance(update, CaughtUp):
-                run.ready = True
+                run.ready, run.files_known_until = True, 0.0
                 self._judge(run, 0, now)
             elif run.pushers:
                 run.files = None
@@ -154,6 +162,8 @@ class Monitor:
         if name not in self.runs and len(self.wanted) >= self.options.max_runs:
             raise PushError(f"{len(self.wanted)} runs are live already, which is the limit")
         run = self._run(name)
+        if len(run.ranks) >= self.options.max_ranks and push.rank not in run.ranks and not push.launcher:
+            raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
         if launched and launched is not run and push.client not in run.retired_clients:
             self._follow_name(launched, run, push, now)
         for reason, count in take_push(run, push, now).items():
@@ -185,16 +195,24 @@ class Monitor:
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
         blind = {source.path for source in self.sources if not self.fresh(source)}
-        for name, run in list(self.runs.items()):
+        gone = []
+        for run in list(self.runs.values()):
             if run.life.ended is None and (run.ready or run.files):
                 if run.pushers or not run.files or run.files.place.source not in blind:
                     self._judge(run, seconds, now)
-            elif (
-                run.files is None and now - max(run.life.ended or 0, self._started) > self.options.keep_ended
-            ):
-                del self.runs[name]
-                self._names.release(name)
+            elif run.files is None:
+                gone.append(run)
+        self._let_go(gone, now)
         self.wanted = {run.name: run.wanted for run in self.live_runs()}
+
+    def _let_go(self, runs: list[Run], now: float) -> None:
+        """Runs that are over and have no files. The history still has them."""
+        runs.sort(key=lambda run: -(run.life.ended or math.inf))
+        for place, run in enumerate(runs):
+            age = now - max(run.life.ended or 0, self._started)
+            if age > self.options.keep_ended or (place >= KEPT_ENDED and age > SCRAPED_SECONDS):
+                del self.runs[run.name]
+                self._names.release(run.name)
 
     def _judge(self, run: Run, seconds: float, now: float) -> None:
         if run.ready and not run.life.over:

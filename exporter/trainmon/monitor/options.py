@@ -13,4 +13,5 @@ class Options:
     max_tags: int = 1000
     max_series: int = 20_000
     max_runs: int = 2000  # pushed runs that are not over
+    max_ranks: int = 4096  # of one run, at one exporter
     tags: TagRules = field(default_factory=TagRules)

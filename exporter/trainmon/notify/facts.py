@@ -5,12 +5,14 @@ import ipaddress
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
 from trainmon.model.address import Address
+from trainmon.notify.targets import targets_in
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +62,15 @@ def exporter_choice(text: str) -> Address:
 class Exporters:
     """An alert names its exporter, but only a configured one is asked: the request carries the token."""
 
-    def __init__(self, choices: Sequence[Address], token: str | None) -> None:
-        self._choices = choices
+    def __init__(self, choices: Sequence[Address], token: str | None, targets: Path | None = None) -> None:
+        self._choices, self._targets = choices, targets
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def find(self, instance: str) -> Address | None:
         with suppress(ValueError):
             address = Address.parse(instance)
-            if any(_covers(choice, address) for choice in self._choices):
+            covered = any(_covers(choice, address) for choice in self._choices)
+            if covered or (self._targets and instance in targets_in(self._targets)):
                 return address
         return None
 

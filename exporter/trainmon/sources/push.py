@@ -52,6 +52,7 @@ def parse_push(body: bytes) -> Push:
         _require(
             abs(entry.step or 0) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range"
         )
+        _require(not entry.event or len(str(entry.event)) <= MAX_TEXT_LENGTH, "an event is too long")
         counts = (entry.samples or 0, entry.tokens or 0)
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:

@@ -40,6 +40,8 @@ LANDING_PAGE = f"""<!doctype html>
 async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except ConnectionError:  # the client left in the middle of its body
+        raise web.HTTPBadRequest from None
     except PushError as error:
         raise web.HTTPBadRequest(text=f"Push refused: {error}\n") from None
 

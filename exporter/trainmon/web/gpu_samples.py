@@ -7,17 +7,20 @@ from trainmon.model.gpu_fields import LAST_XID
 from trainmon.model.gpu_layout import DIALECTS, HOST_LABELS, GpuLayout
 from trainmon.model.series import Sample
 from trainmon.model.xids import xid_kind
-from trainmon.monitor.monitor import HPC_JOBS, Monitor
+from trainmon.monitor.monitor import HPC_JOBS, PODS, Monitor
 
 
 def gpu_samples(monitor: Monitor, layout: GpuLayout) -> Iterator[Sample]:
     if not (snapshot := monitor.last_gpus):
         return
     jobs = monitor.hpc_jobs if monitor.fresh(HPC_JOBS) else {}
+    containers = monitor.containers if monitor.fresh(PODS) else {}
     for gpu, instance, values in _devices(snapshot, monitor.gpus is not None, layout):
         if (xid := monitor.xids.last_code(gpu)) is not None:
             values = {**values, LAST_XID: xid}
         identity = _identity(gpu, instance, layout)
+        if held := next(filter(None, map(containers.get, _device_ids(gpu, instance))), None):
+            identity.update(zip(layout.pod_labels, held, strict=True))
         for job in jobs.get(f"{gpu.index}.{instance.id}" if instance else str(gpu.index)) or [""]:
             labels = {
                 dialects: identity | _context(dialects, layout, snapshot.driver_version, job)
@@ -43,6 +46,13 @@ def _devices(
                 yield gpu, instance, own.values if fresh else {}
             number += 1
     yield from ((gpu, None, {}) for gpu in snapshot.lost if layout.devices.watches(gpu.index))
+
+
+def _device_ids(gpu: Gpu, instance: MigInstance | None) -> tuple[str, ...]:
+    """What a Kubernetes device plugin may call it."""
+    if instance:
+        return instance.uuid, f"nvidia{gpu.index}/gi{instance.id}"
+    return gpu.uuid, f"nvidia{gpu.index}"
 
 
 def _identity(gpu: Gpu, instance: MigInstance | None, layout: GpuLayout) -> dict[str, str]:

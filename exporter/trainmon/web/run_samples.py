@@ -63,6 +63,8 @@ def _state_samples(run: Run) -> Iterator[Sample]:
     for state in STATES:
         yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.life.state == state))
     yield Sample(metrics.RUN_INFO, labels | key_settings(run.plan.config), 1)
+    if run.files and run.pushers and run.files.place.run != run.name:
+        yield Sample(metrics.CLAIMED, {"run": run.files.place.run, "by": run.name}, 1)
     if run.phase and not run.life.over:
         yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
     for activity, seconds in run.life.seconds.items() if run.life.watched else ():

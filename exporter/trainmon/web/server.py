@@ -1,13 +1,21 @@
 """Serving an application on an address."""
 
+import asyncio
 import contextlib
 import errno
 import os
+import time
 from collections.abc import AsyncIterator
+from functools import partial
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
 from trainmon.model.address import Address
+
+SILENT_SECONDS = 60.0
+DOWNLOAD_SECONDS = 3600.0
+Deadlines = WeakKeyDictionary[web.RequestHandler, float]
 
 
 class ListenError(Exception):
@@ -17,8 +25,11 @@ class ListenError(Exception):
 @contextlib.asynccontextmanager
 async def serving(app: web.Application, address: Address) -> AsyncIterator[Address]:
     """Gives the address that it got, which tells the port if 0 was asked for."""
+    deadlines: Deadlines = WeakKeyDictionary()
+    app.on_response_prepare.append(partial(_renew, deadlines))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
+    sweeping = asyncio.create_task(_close_silent(runner, deadlines))
     try:
         try:
             await web.TCPSite(runner, address.host, address.port).start()
@@ -31,4 +42,22 @@ async def serving(app: web.Application, address: Address) -> AsyncIterator[Addre
             ) from None
         yield Address(address.host, runner.addresses[0][1])
     finally:
+        sweeping.cancel()
         await runner.cleanup()
+
+
+async def _renew(deadlines: Deadlines, request: web.Request, response: web.StreamResponse) -> None:
+    seconds = SILENT_SECONDS if isinstance(response, web.Response) else DOWNLOAD_SECONDS
+    deadlines[request.protocol] = time.monotonic() + seconds
+
+
+async def _close_silent(runner: web.AppRunner, deadlines: Deadlines) -> None:
+    """aiohttp waits for ever for half a request, and enough of those would take every file descriptor."""
+    while runner.server:
+        for connection in runner.server.connections:
+            if (
+                time.monotonic() > deadlines.setdefault(connection, time.monotonic() + SILENT_SECONDS)
+                and connection.transport
+            ):
+                connection.transport.abort()
+        await asyncio.sleep(SILENT_SECONDS / 4)

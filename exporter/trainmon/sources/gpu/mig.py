@@ -34,7 +34,9 @@ class Instances:
         readings: dict[MigInstance, GpuReading] = {}
         for device in devices:
             instance = _identify(device)
-            if instance is None or instance in readings:  # compute instances share a GPU instance
+            if instance is None or any(
+                instance.id == each.id for each in readings
+            ):  # compute instances share a GPU instance
                 continue
             answers = Answers(self._wanted)
             answers.values = {key: value for key, value in parent.values.items() if key not in OWN}
@@ -55,4 +57,5 @@ class Instances:
 def _identify(device: Any) -> MigInstance | None:
     number = optional(pynvml.nvmlDeviceGetGpuInstanceId, device)
     profile = PROFILE.search(optional(pynvml.nvmlDeviceGetName, device) or "")
-    return None if number is None else MigInstance(number, profile[0] if profile else "unknown")
+    uuid = optional(pynvml.nvmlDeviceGetUUID, device) or ""
+    return None if number is None else MigInstance(number, profile[0] if profile else "unknown", uuid)

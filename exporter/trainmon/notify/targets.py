@@ -1,0 +1,20 @@
+"""The exporters in Prometheus's targets files, which the user edits while everything runs."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import yaml
+
+
+class _Group(msgspec.Struct):
+    targets: list[str]
+
+
+def targets_in(directory: Path) -> set[str]:
+    found: set[str] = set()
+    for path in (path for suffix in ("yml", "yaml", "json") for path in directory.glob(f"*.{suffix}")):
+        with suppress(OSError, yaml.YAMLError, msgspec.ValidationError):  # Prometheus reports those
+            groups = msgspec.convert(yaml.safe_load(path.read_bytes()) or [], list[_Group])
+            found.update(target for group in groups for target in group.targets)
+    return found
