@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import AsyncIterator
 from functools import partial
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
@@ -15,7 +14,7 @@ from trainmon.model.address import Address
 
 SILENT_SECONDS = 60.0
 DOWNLOAD_SECONDS = 3600.0
-Deadlines = WeakKeyDictionary[web.RequestHandler, float]
+Deadlines = dict[web.RequestHandler, float]
 
 
 class ListenError(Exception):
@@ -25,7 +24,7 @@ class ListenError(Exception):
 @contextlib.asynccontextmanager
 async def serving(app: web.Application, address: Address) -> AsyncIterator[Address]:
     """Gives the address that it got, which tells the port if 0 was asked for."""
-    deadlines: Deadlines = WeakKeyDictionary()
+    deadlines: Deadlines = {}
     app.on_response_prepare.append(partial(_renew, deadlines))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
@@ -54,6 +53,8 @@ async def _renew(deadlines: Deadlines, request: web.Request, response: web.Strea
 async def _close_silent(runner: web.AppRunner, deadlines: Deadlines) -> None:
     """aiohttp waits for ever for half a request, and enough of those would take every file descriptor."""
     while runner.server:
+        for closed in deadlines.keys() - runner.server.connections:
+            del deadlines[closed]
         for connection in runner.server.connections:
             if (
                 time.monotonic() > deadlines.setdefault(connection, time.monotonic() + SILENT_SECONDS)
