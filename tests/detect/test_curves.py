@@ -4,13 +4,17 @@ import json
 import math
 import os
 import random
+import time
 from pathlib import Path
 
 import pytest
 
 from support.curves import findings_of, read_curve
+from support.events import EventFile
+from support.watch import Watch
 from trainmon.detect.curves.curves import Curves
 from trainmon.model.media import Spread
+from trainmon.model.point import Series
 
 NAN = math.nan
 SEEDS = range(12)
@@ -74,6 +78,16 @@ HEALTHY = {
     "hinge": lambda seed: {"loss": [max(0, loss - 1.6) for loss in curve(seed, noise=0.3, steps=1000)]},
     "policy": lambda seed: {"loss": [loss - 1.7 for loss in curve(seed, noise=0.5)]},
     "value loss": lambda seed: {"loss": curve(seed, lambda step: step), "tags": ["rollout/ep_rew_mean"]},
+    "harder data, with easy batches among it": lambda seed: {
+        "loss": curve(seed, lambda step: (1.25, 1.25, 1.25, 0.8)[step % 4] if 700 <= step < 740 else 1, 0.01)
+    },
+    "stirring after it has converged": lambda seed: {
+        "loss": curve(seed, base=lambda step: 2 * 0.6**step + 1e-4 * (1 + max(0, step - 70) / 20), steps=100)
+    },
+    "evaluation wandering while training stands still": lambda seed: {
+        "loss": curve(seed, base=lambda step: 1 + 0.5**step, noise=0.01),
+        "eval_loss": {step: 1.2 + 0.1 * math.sin(step / 200 + seed) for step in range(50, 1500, 50)},
+    },
     "noisy evaluation": lambda seed: {
         "loss": curve(seed),
         "eval_loss": dict(list(enumerate(curve(seed + 99, noise=0.05), 1))[24::25]),
@@ -87,6 +101,10 @@ TROUBLED = {
         "spike",
         700,
         700,
+    ),
+    "burst over small batches": (
+        lambda seed: {"loss": curve(seed, lambda step: 6 if 700 <= step < 712 else 1, 0.3)},
+        *("spike", 695, 705),
     ),
     "early burst": (
         lambda seed: {"loss": curve(seed, lambda step: 2 if 60 <= step < 66 else 1)},
@@ -131,6 +149,22 @@ TROUBLED = {
     "five evaluations": (
         lambda seed: {"loss": curve(seed), "eval_loss": {300: 2, 600: 1.8, 900: 1.9, 1200: 2, 1500: 2.2}},
         *("overfitting", 900, 900),
+    ),
+    "a slight rise over a training loss that dives": (
+        lambda seed: {
+            "loss": curve(seed, base=lambda step: 0.996**step),
+            "eval_loss": dict(
+                zip(range(200, 1600, 200), (1.1, 1, 1.06, 1.03, 1.11, 1.09, 1.14), strict=True)
+            ),
+        },
+        *("overfitting", 600, 600),
+    ),
+    "a rise inside the noise of many evaluations": (
+        lambda seed: {
+            "loss": curve(seed, base=lambda step: 0.998**step),
+            "eval_loss": curve(seed + 99, noise=0.3, base=lambda step: 0.99**step + 0.5 + step / 1000),
+        },
+        *("overfitting", 1, 1000),
     ),
     "exploding": (
         lambda seed: {"grad_norm": curve(seed, lambda step: 50 if step >= 700 else 1, 0.3)},
@@ -189,6 +223,31 @@ def test_a_layers_histograms_show_what_the_norm_would():
     assert (
         kinds("fc1.bias/grad", [1e-9] * 4) == kinds("fc1.weight", [1e-9] * 4) == kinds("grad", [0] * 9) == []
     )
+
+
+@pytest.mark.parametrize("counts", ["the training step", "its own batches", "from zero each time"])
+@pytest.mark.parametrize("sides", [("", ""), ("train", "validation")], ids=["one file", "two files"])
+@pytest.mark.parametrize("overfits", [False, True])
+def test_an_evaluation_logged_batch_by_batch_is_judged_by_its_mean(tmp_path, counts, sides, overfits):
+    rng, start = random.Random(1), time.time() - 10_000
+    training, evaluation = (EventFile(tmp_path / side, start) for side in sides)
+    for step, loss in enumerate(curve(0, steps=600), 1):
+        training.log(step, start + step, {"train/loss": loss})
+        epoch, rest = divmod(step, 50)
+        for batch in range(0 if rest else 20):
+            level = 1 + 1 / epoch + overfits * 0.1 * epoch
+            harder = 0.5 + batch / 20  # the set is sorted by length
+            at = {"the training step": step, "its own batches": epoch * 20 + batch}.get(counts, batch)
+            values = {"val/loss": level * harder * rng.lognormvariate(0, 0.3 if batch == 19 else 0.02)}
+            evaluation.log(at, start + step + (1 + batch) / 100, values)
+    assert [each["kind"] for each in Watch(tmp_path).run["findings"]] == ["overfitting"] * overfits
+
+
+def test_evaluations_that_are_read_before_the_training_loss_still_count():
+    curves, steps = Curves(), [300, 600, 900, 1200, 1500]
+    assert not list(curves.add({"eval_loss": Series("val", steps, steps, [2, 1.8, 1.9, 2, 2.2])}))
+    ((finding, _),) = curves.add({"loss": Series("loss", range(1500), range(1500), curve(0))})
+    assert (finding.kind, finding.step) == ("overfitting", 900)
 
 
 def test_no_value_breaks_a_detector():

@@ -61,8 +61,14 @@ class Curves:
             if (series := by_role.get(role))
         )
         for time, role, step, value in heapq.merge(*columns, key=lambda point: point[0]):
-            for change in self._add(role, step, value):
+            for change in self._add(role, step, time, value):
                 yield change, time
+        if (losses := by_role.get("loss")) and self._fit_is_judged:
+            yield from zip(self._overfitting.catch_up(self._outline), repeat(losses.times[-1]), strict=False)
+
+    @property
+    def _fit_is_judged(self) -> bool:
+        return self._context.meant_to_fall and not self._divergence.open
 
     def add_other_loss(self, losses: Series, rank: int | None) -> Iterator[tuple[Change, float]]:
         """Ranks' losses differ only by their batches, but any of them can be the first to go NaN."""
@@ -75,16 +81,17 @@ class Curves:
     def add_histogram(self, tag: str, step: int, spread: Spread) -> Iterator[Change]:
         return self._gradients.add_histogram(tag, step, spread)
 
-    def _add(self, role: str, step: int, value: float) -> Iterator[Change]:
+    def _add(self, role: str, step: int, time: float, value: float) -> Iterator[Change]:
         if role == "loss":
+            self._overfitting.evaluations.note_training(step, time)
             yield from self._add_loss(step, value)
         elif role == "grad_norm":
             self._context.note_grad_norm(value)
             yield from self._gradients.add_norm(step, abs(value))
         elif role == "eval_loss":
             yield from self._non_finite.add_evaluation(step, value)
-            if 0 < value < math.inf and self._context.meant_to_fall and not self._divergence.open:
-                yield from self._overfitting.add(step, value, self._outline)
+            if 0 < value < math.inf and self._fit_is_judged:
+                yield from self._overfitting.add(step, time, value, self._outline)
         elif (
             math.isfinite(value)
             and self._context.note_learning_rate(step, value)

@@ -13,6 +13,7 @@ RUNAWAY_RATIO, RUNAWAY_POINTS = 10, 6
 STUCK_RATIO, STUCK_POINTS, STUCK_STEPS = 1.5, 40, 500
 CREEP_RATIO = 1.08  # while it is still rising
 SHIFT_RATIO = 1.4  # even if it has levelled off
+CONVERGED = 1e-3  # of the first loss; down there, only a runaway is trouble
 WINDOWS = 16
 LEAST_WINDOW_POINTS = 5
 STANDARD_ERRORS, STRETCH_ERRORS = 6, 5
@@ -73,6 +74,8 @@ class Divergence:
         best, (first, second, last) = min(means[:-3]), means[-3:]
         rise = last - best
         if rise < math.log(CREEP_RATIO) or not self._context.matters(math.exp(last) - math.exp(best)):
+            return None
+        if last - self._outline.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
             return None
         noise = max(self._outline.noise(size), scatter(means))
         if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:

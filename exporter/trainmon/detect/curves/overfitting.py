@@ -4,65 +4,80 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from trainmon.detect.curves.evaluations import Best, Evaluations, merged
 from trainmon.detect.curves.outline import Outline, scatter
 from trainmon.model.finding import Change, Cleared, Finding, Text
 
 LEAST_EVALUATIONS = 5
+WINDOWS = 16  # more evaluations than this are averaged
 LEAST_RISE = math.log(1.03)
 DEVIATIONS = 3
-LEAST_TRAINING_FALL = 0.005
-KEPT = 256
+WIDE_GAP, WIDE_GAP_DEVIATIONS = math.log(3), 1.5  # a training loss that has fallen this far is evidence too
+AMPLE_FALL = 0.1
 
 
 class Overfitting:
     def __init__(self) -> None:
-        self._history: list[tuple[int, float]] = []  # steps and log losses
+        self.evaluations = Evaluations()
+        self._came_first = False  # in a file of their own, before any training loss
         self._open = False
 
-    def add(self, step: int, loss: float, training: Outline) -> Iterator[Change]:
-        history = self._history
-        while history and history[-1][0] >= step:  # a resume, or the same model evaluated again
-            history.pop()
-        history.append((step, math.log(loss)))
-        if len(history) > KEPT:
-            history[:] = sorted({*history[::2], min(history, key=lambda each: each[1])})
-        losses = [each for _, each in history]
-        best = losses.index(min(losses))
-        if self._open and best == len(losses) - 1:
-            self._open = False
-            yield Cleared("overfitting")
-        elif _has_risen(losses, best) and _fell_over_last(training, 1 - (best + 1) / len(losses)):
-            self._open = True
-            yield _finding(history[best], history[best + 1][0], loss)
+    def add(self, step: int, time: float, loss: float, training: Outline) -> Iterator[Change]:
+        self._came_first = not training.blocks
+        if self.evaluations.add(step, time, loss):
+            yield from self._judge(training)
+
+    def catch_up(self, training: Outline) -> Iterator[Change]:
+        if self._came_first and training.blocks:
+            self._came_first = False
+            yield from self._judge(training)
 
     def forget_episode(self) -> None:
         self._open = False
 
+    def _judge(self, training: Outline) -> Iterator[Change]:
+        groups = self.evaluations.groups()
+        best = merged(groups).best
+        if best.next_step is not None:
+            if _has_parted([group.mean for group in groups], training):
+                self._open = True
+                yield _finding(best, groups[-1].best.loss)
+        elif self._open:
+            self._open = False
+            yield Cleared("overfitting")
 
-def _has_risen(losses: list[float], best: int) -> bool:
-    span = max(3, len(losses) // 6)
-    if len(losses) < LEAST_EVALUATIONS or len(losses) - 1 - best < span:
+
+def _has_parted(losses: list[float], training: Outline) -> bool:
+    """Whether the evaluation loss has risen since its best while the training loss fell."""
+    size = math.ceil(len(losses) / WINDOWS)
+    means = [fmean(losses[start : start + size]) for start in range(len(losses) % size, len(losses), size)]
+    best, recent = means.index(min(means)), means[-3:]
+    if len(means) < LEAST_EVALUATIONS or best >= len(means) - 3:
         return False
-    recent = losses[-span:]
-    # The best of many noisy values is a lucky one, so the rise is measured from its neighbourhood.
-    reach = span // 4
-    floor = median(losses[max(0, best - reach) : best + reach + 1])
-    margin = max(LEAST_RISE, DEVIATIONS * scatter(losses))
-    lasting = min(recent) > losses[best] + LEAST_RISE / 3 and recent[-1] >= min(recent[:-1])
-    return lasting and median(recent) - floor > margin
+    if min(recent) < means[best] + LEAST_RISE / 3 or recent[-1] < min(recent[:-1]):
+        return False
+    # With many evaluations the test is repeated often and the lowest window is a lucky one.
+    floor = means[best] if size == 1 else fmean(means[max(0, best - 1) : best + 2])
+    rise, fall = median(recent) - floor, _fall_over_last(training, 1 - (best + 1) / len(means))
+    noise = max(scatter(means), scatter(losses) / math.sqrt(size))
+    deviations = WIDE_GAP_DEVIATIONS if fall > WIDE_GAP else DEVIATIONS
+    if best >= len(means) * 2 / 3 - 1 and len(means) > 9:  # so short a rise may be the noise wandering
+        deviations *= 2
+    return rise > max(LEAST_RISE, deviations * noise) and fall > min(rise / 2, AMPLE_FALL)
 
 
-def _fell_over_last(training: Outline, share: float) -> bool:
-    """By share of the run, since evaluations may count epochs where training counts steps."""
+def _fall_over_last(training: Outline, share: float) -> float:
+    """Less its standard error. By share of the run, since evaluations may count epochs where training counts steps."""
     means = [block.mean for block in training.blocks]
-    then, reach = max(0, round(len(means) * (1 - share)) - 1), max(1, len(means) // 10)
     if len(means) < 3:
-        return False
-    return fmean(means[max(0, then - reach + 1) : then + 1]) - fmean(means[-reach:]) > LEAST_TRAINING_FALL
+        return 0.0
+    then, reach = max(0, round(len(means) * (1 - share)) - 1), max(1, len(means) // 10)
+    fall = fmean(means[max(0, then - reach + 1) : then + 1]) - fmean(means[-reach:])
+    return fall - training.noise(reach) * math.sqrt(2)
 
 
-def _finding(best: tuple[int, float], onset: int, now: float) -> Finding:
-    step, loss = best[0], math.exp(best[1])
+def _finding(best: Best, now: float) -> Finding:
+    loss, step, onset = best
     message = Text(
         f"The evaluation loss has risen to {now:.4g} while the training loss falls. "
         f"The best so far is {loss:.4g}, at step {step}.",

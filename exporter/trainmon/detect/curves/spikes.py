@@ -12,8 +12,9 @@ LEVEL_POINTS = 15
 NOISE_POINTS = 200
 LEAST_POINTS = 5
 SETTLED_POINTS = 20  # before this many, the noise is barely known and the loss is still wild
-DEVIATIONS = 6
+DEVIATIONS, LASTING_DEVIATIONS = 6, 3.5
 LEAST_RATIO = 1.15
+MILD_RATIO = 1.5  # a stretch of harder data comes up to this, but with easy batches among them
 LEAST_EARLY_RATIO = 3
 NEARLY_FITTED = 0.2  # of the opening loss
 OVER_AFTER = 10  # ordinary points in a row
@@ -27,6 +28,7 @@ class Burst:
     onset: int
     level: float
     limit: float
+    far: float  # fewer losses make a spike up here
     losses: list[float] = field(default_factory=list)
     high: int = 0
     ordinary_in_a_row: int = 0
@@ -48,6 +50,8 @@ class Spikes:
             return
         burst.losses.append(log_loss)
         high = log_loss > burst.limit
+        if high and not burst.reported and burst.ordinary_in_a_row >= 3:
+            burst.onset = step  # what opened the burst was a hard batch
         burst.high += high
         burst.ordinary_in_a_row = 0 if high else burst.ordinary_in_a_row + 1
         if high and (log_loss == max(burst.losses) if burst.reported else self._is_spike(burst, stride)):
@@ -70,9 +74,9 @@ class Spikes:
         least = math.log(LEAST_RATIO if settled else LEAST_EARLY_RATIO)
         if len(recent) >= LEAST_POINTS and log_loss - level > least:
             noise, usual_high = self._noise()
-            limit = level + max(least, DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
+            limit = level + max(least, LASTING_DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
             if log_loss > limit and self._context.matters(math.exp(log_loss) - math.exp(level)):
-                return Burst(step, level, limit)
+                return Burst(step, level, limit, max(limit, level + DEVIATIONS * noise))
         recent.append(log_loss)
         self._highest = max(self._highest, log_loss)
         deviations.append(log_loss - level)
@@ -91,11 +95,13 @@ class Spikes:
         last = burst.losses[-5:]
         # A model that is nearly always right has a loss that is a row of rare mistakes.
         nearly_fitted = stride < 10 and math.exp(burst.level) < NEARLY_FITTED * self._context.opening_loss
-        if sum(loss > burst.limit for loss in last) >= 3 + nearly_fitted:
+        unbroken = min(last) > burst.limit and len(last) == 5
+        steep = max(last) - burst.level > math.log(MILD_RATIO) or stride >= 10
+        if unbroken or (steep and sum(loss > burst.far for loss in last) >= 3 + nearly_fitted):
             return True
         if nearly_fitted or len(self._deviations) < SETTLED_POINTS:
             return False
-        rise, beyond_noise = last[-1] - burst.level, 2 * max(burst.limit - burst.level, self._hardest)
+        rise, beyond_noise = last[-1] - burst.level, 2 * max(burst.far - burst.level, self._hardest)
         if len(last) > 1 and min(last[-2:]) - burst.level > max(math.log(2), beyond_noise):
             return True
         if stride >= 10:
