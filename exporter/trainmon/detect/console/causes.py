@@ -50,6 +50,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             fallen off the bus | gpu is lost | gpu_is_lost | gpu requires reset | unable to determine the device handle
             xid (\(.{0,30}\))?:? (48|62|64|74|79|94|95|109|110|119|120|136|140|143|158),
             xid (\(.{0,30}\))?:? 1(4[4-9]|50),…(?<!non)fatal | invalid access of peer gpu memory over nvlink
+            sxid (\(.{0,30}\))?:? \d+, fatal
             cuda error: (a )?(contained|uncontained) | rminitadapter failed | row remapping fail | gpu hang(?!s|ing)
             hbm multi.?bit ecc error | (hbm|memory|suspect) uce error | error code is 50705[345] | device lost heartbeat
         """,
@@ -105,7 +106,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
             oom when allocating tensor…allocator (mkl)?cpu | job killed: v?mem | paging file is too small
         """,
         raised=r"""
-            (?<!outof)memoryerror | cannot allocate memory(?!instatictls) | unable to allocate…for an array
+            (?<!outof)memoryerror | (?<!failedwitherror)cannot allocate memory(?!instatictls)
+            unable to allocate…for an array
             arrowmemoryerror | (m|re)alloc of size \d+ failed | fail to alloc memory of | 无法分配内存
         """,
         kills=_death(9, "sigkill")
@@ -122,11 +124,11 @@ DECLARATIONS: dict[Cause, Declaration] = {
         says=r"""
             no space left on device | disk quota exceeded | pytorchstreamwriter failed writing | unexpected pos \d+ vs
             not enough space on the disk | low on resource: ephemeral | ephemeral local storage usage exceeds
-            database or disk is full | 设备上没有空间 | 超出磁盘限额
+            database or disk is full | usage of emptydir volume…exceeds | 设备上没有空间 | 超出磁盘限额
         """,
         raised=r"""
             not enough (free )?disk space | storagefull | quotaexceeded | \d requested and \d+ written
-            iostream (stream )?error | errno (28|122)(?!\d) | file write failed
+            iostream (stream )?error | errno (28|122)(?!\d) | file write failed | outofdiskerror
         """,
     ),
     "cuda_assert": Declaration(
@@ -170,6 +172,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             dnn library initialization failed | no supported gpu backend found | cuda unknown error
             cudagetdevicecount failed | cudaerrorinitializationerror | cudaerrorinsufficientdriver
             cannot load (cudnn|cuda|nccl) (shared )?library
+            unable to load cu(sparse|blas|solver|dnn|fft|pti) | outdated cuda installation
             unsupported gpu architecture | unsupported \.version | unexpected error from cudagetdevicecount
         """,
     ),
@@ -245,9 +248,9 @@ DECLARATIONS: dict[Cause, Declaration] = {
         has_rank=False,
         says=r"""
             cancelled at…due to (time limit|preemption|job requeue|node failure) | job killed: walltime
-            term_(runlimit|preempt|owner) | reason:? (evicted|preempt|deadlineexceeded|nodeshutdown|terminationbykubelet)
+            term_(runlimit|preempt|owner) | reason:? (preempt|deadlineexceeded|nodeshutdown|terminationbykubelet)
             preempted by | (job|pod|instance|node|vm|worker) (was|has been|is being) preempted
-            pod (was|has been|is being) evicted
+            (spot|preemptible) (instance|vm|node) (was|is being) reclaimed
             spot (instance )?(interruption|termination) notice (received|detected) | imminent node shutdown
             termination is imminent
             received (a )?preemption (notice|signal) | active longer than specified deadline
@@ -256,7 +259,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
         + r"""
             (job|step) [\d._]+ on .{1,60} cancelled at | received (15|1|signals.sig(term|hup)) death signal
             got signal: (15|1)(?!\d) | (received|caught) (signal:? )?sigterm | (received|caught) signal:? 15(?!\d)
-            sigterm (signal )?received
+            sigterm (signal )?received | this job is (preempted|timed-out) | reason:? evicted
+            pod (was|has been|is being) evicted
             ^terminated$ | line \d+: \d+ (terminated|hangup) | task \d[\d,-]*: terminated | sigtermexception
             killed by signal: (terminated|hangup) | termination signal`? is detected | handling auto-requeue signal
             exiting program after receiving sigterm | 已终止
@@ -272,6 +276,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             timed out initializing process group | waiting for clients…joined | connectfullmesh failed
             barrier timed out…(connect|init|register) | ei0006: | ej000[13]: | get socket times out
             timed out waiting for (all )?(tasks|processes|mpirun) to start | duplicate gpu detected
+            deadline_?exceeded…coordinationservice/registertask
         """,
         raised=r"""
             address already in use | eaddrinuse | connect\(\) timed out | diststoreerror | unable to find (an )?address for
@@ -306,7 +311,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             nccl warn…(no route to host|network is unreachable|connection timed out) | nccl warn…completed with error
             transport retry (count|counter) exceeded | error cqe
         """,
-        raised=r"(gloo|nccl|hccl)…(no route to host|network is unreachable)",
+        raised=r"(gloo|nccl|hccl)…(no route to host|network is unreachable) | call to ibv_\w+ failed",
         echoes=r"""
             nccl(remote|system|internal)error | remote process exited or there was a network | unhandled system error
             nccl error(?!s|handl) | nccl warn…connect | gloo…(connection (closed|reset|refused)|read error|broken pipe)

@@ -10,7 +10,7 @@ from trainmon.model.diagnosis import Cause
 # An exception that only carries another, which is printed below it.
 _WRAPPER = re.compile(
     r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|TorchScript interpreter"
-    r"|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
+    r"|CheckpointException|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
 )
 _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
 # What a scheduler or the kernel can say later about a signal.
@@ -56,6 +56,13 @@ def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
     if same_process and same_error and old.is_unnamed:
         return new.cause not in (*SYMPTOMS, "python_exception", "preempted")
     return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
+
+
+def repeats(new: Clue, old: Clue, same_error: bool) -> bool:
+    """Whether the new clue is the old error told again, perhaps with its rank."""
+    if "unhandled cuda error" in new.text:  # NCCL raises this after a warning of its own that names no rank
+        return "NCCL WARN" in old.text
+    return new.cause == old.cause and (old.cause != "python_exception" or same_error)
 
 
 def warning_explains(warning: Clue, failure: Clue) -> bool:

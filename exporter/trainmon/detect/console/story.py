@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from trainmon.detect.console.causes import SYMPTOMS
-from trainmon.detect.console.clues import Clue, replaces, warning_explains
+from trainmon.detect.console.clues import Clue, repeats, replaces, warning_explains
 from trainmon.detect.console.lines import CARRIES_ON, Line
 from trainmon.detect.console.signs import Sign, find_sign, is_alarming, squeeze
 from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
@@ -119,7 +119,8 @@ class Story:
         # The rest of a wrapped line, as against the next line of a message or a new one.
         wrapped = spans or bool(sign and message.is_cut and not line.warns(False) and sign.weight == "says")
         if not sign:
-            clue = Clue("python_exception", "raised", line.rank, line.body)
+            cut = traceback.met_a_cut_checkpoint(line)
+            clue = Clue("checkpoint_corrupt" if cut else "python_exception", "raised", line.rank, line.body)
         else:
             clue = Clue(
                 sign.cause, sign.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
@@ -172,7 +173,7 @@ class Story:
         elif replaces(clue, old, same_error):
             witnessed = old.cause in SYMPTOMS and not same_error  # its rank only waited for the culprit
             self._failure = clue if clue.rank is not None or witnessed else clue._replace(rank=old.rank)
-        elif old.rank is None and clue.cause == old.cause and (old.cause != "python_exception" or same_error):
+        elif old.rank is None and repeats(clue, old, same_error):
             self._failure = old._replace(rank=clue.rank)
         self._steps, self._last_step, self._resumed = 0, "", False
 

@@ -16,6 +16,11 @@ _EXCUSE = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
 _HOUSEKEEPING = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
+_LOADING = re.compile(
+    r"torch[/\\]serialization\.py.* in _?(?:legacy_)?load$|trainer_callback\.py.* in load_from_json$"
+)
+# What a cut file raises. It says nothing of a checkpoint, so the frames must.
+_CUT_SHORT = re.compile(r"EOFError|JSONDecodeError|OSError: \[Errno 22\]|struct\.error")
 _SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = |│")
 
 
@@ -34,6 +39,10 @@ class Traceback(NamedTuple):
     survivable: bool = False
     chained: bool = False
     from_the_top: bool = False  # of the script, as an uncaught exception's is
+    loading: bool = False  # a checkpoint
+
+    def met_a_cut_checkpoint(self, exception: Line) -> bool:
+        return self.loading and self.lines_left > 0 and bool(_CUT_SHORT.search(exception.body))
 
     def then(self, line: Line, after_a_retry: bool) -> "Traceback":
         """After a line of structure."""
@@ -48,4 +57,10 @@ class Traceback(NamedTuple):
         top = "in <module>" in line.body
         survivable = (self.survivable and not top) or bool(_HOUSEKEEPING.search(line.body))
         top |= self.from_the_top
-        return self._replace(lines_left=MOST_LINES, announced=False, survivable=survivable, from_the_top=top)
+        return self._replace(
+            lines_left=MOST_LINES,
+            announced=False,
+            survivable=survivable,
+            from_the_top=top,
+            loading=self.loading or bool(_LOADING.search(line.body)),
+        )
