@@ -3,11 +3,12 @@ import time
 
 import pytest
 
-from support.cluster import Job
+from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
+from trainmon.model.finding import Text
 from trainmon.model.host import Activity
-from trainmon.model.push import PAUSED, End, Entry
+from trainmon.model.push import PAUSED, End, Entry, Push
 
 TRAINING = {"utilization_percent": 97, "power_watts": 620}
 WAITING = {"utilization_percent": 100, "power_watts": 130}
@@ -35,6 +36,27 @@ def test_a_thread_that_logs_at_a_standing_step_is_no_progress():
         job.wait(10)
         job.push([Entry(job.step, job.now, {"cpu": 3})])
     assert job.state == "stalled"
+
+
+@pytest.mark.parametrize("end", [None, End("ended", action=Text("Restarting", "重启"))])
+def test_a_job_that_is_gone_has_not_failed_while_its_launcher_has_the_word(end):
+    job = Job(total=1000)
+
+    def launcher_says(end=None):
+        push = Push("job", "launcher", START, job.now, launcher=True, end=end)
+        job.monitor.take_push(push, job.now)
+
+    launcher_says()
+    job.details[0]["parent"] = "launcher"
+    job.launch()
+    job.train(20)
+    job.wait(130 if end else 0)
+    job.silent = {0}
+    job.host("gone")
+    for _ in range(5):
+        launcher_says(end)
+        job.wait(3)
+    assert [each["kind"] for each in job.findings] == (["stall"] if end else [])
 
 
 def start_up(job):

@@ -56,6 +56,9 @@ def _process(run: Run) -> Literal["alive", "gone", "unknown"]:
         return "unknown"
     if not run.resources.gone:
         return "alive"
+    launcher = run.launcher
+    if launcher and (launcher.end.action if launcher.end else launcher.unheard < REPORT_SECONDS):
+        return "unknown"  # it has ended the job in order to restart it, or is about to say how the job ended
     return (
         "gone" if run.resources.gone_for >= max(1.0, LAST_WORDS_POLLS * run.options.interval) else "unknown"
     )
