@@ -18,6 +18,7 @@ class Job:
 
     def __init__(self, ranks=1, total=None, name="job", monitor=None, **options):
         self.now = START
+        self.jumped = 0  # how far the exporter's clock has been set; a client's never is
         self.monitor = monitor or Monitor(Options(**options), START)
         self.name, self.total, self.step, self.attempt = name, total, 0, 0
         self.details = [{"gpus": [f"GPU-{rank}"], "process": ProcessRef(100 + rank)} for rank in range(ranks)]
@@ -39,7 +40,7 @@ class Job:
                         self.name,
                         client,
                         self._started,
-                        self.now,
+                        self.now - self.jumped,
                         rank,
                         self._sent[rank],
                         list(entries),
@@ -54,7 +55,9 @@ class Job:
         for _ in range(steps):
             self.wait(seconds)
             self.step += 1
-            self.push([Entry(self.step, self.now, values or {"loss": 5 / self.step**0.3})], ranks)
+            self.push(
+                [Entry(self.step, self.now - self.jumped, values or {"loss": 5 / self.step**0.3})], ranks
+            )
 
     def phase(self, name):
         for details in self.details:

@@ -12,6 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from trainmon.client.clock import steady_time
 from trainmon.client.gpus import gpu_scalars
 from trainmon.client.outbox import Call
 from trainmon.client.warn import warn_once
@@ -33,7 +34,7 @@ class EventFiles:
 
     def add(self, call: Call, values: dict[str, float]) -> None:
         if values and self._thread.is_alive():
-            self._points.append((call.step or 0, call.time, values))
+            self._points.append((call.step or 0, call.time + time.time() - steady_time(), values))
 
     def close(self, seconds: float) -> None:
         self._closing.set()

@@ -4,7 +4,6 @@ import math
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainmon.client import allocator, endings
 from trainmon.client.about import amended
+from trainmon.client.clock import steady_time
 from trainmon.client.link import Link
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
@@ -99,10 +99,10 @@ class Run:
                 elif not (self._given_steps or self._phase):
                     self._step = 0 if self._step is None else self._step + 1
                 late = None if samples is None and tokens is None else self._count(samples, tokens)
-                now = time.time()
+                now = steady_time()
                 call = (self._step, now, taken, self._phase, (self._samples, self._tokens), late, None)
                 sender.add(_new_call(Call, call))
-            if not 0 <= self._next_reading - now <= ALLOCATOR_SECONDS:
+            if now >= self._next_reading:
                 self._next_reading = now + ALLOCATOR_SECONDS
                 self._read_allocator(sender)
         except Exception as error:
@@ -157,7 +157,9 @@ class Run:
         if sender := self._sender:
             with self._lock:
                 sender.add(
-                    Call(self._step, time.time(), {}, self._phase, (self._samples, self._tokens), None, event)
+                    Call(
+                        self._step, steady_time(), {}, self._phase, (self._samples, self._tokens), None, event
+                    )
                 )
 
     @harmless

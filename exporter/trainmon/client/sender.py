@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
+from trainmon.client.clock import steady_time
 from trainmon.client.link import Link, Refused
 from trainmon.client.outbox import Call, Outbox
 from trainmon.client.warn import warn_once
@@ -39,7 +40,7 @@ class Sender:
         self.details: dict[str, Any] = {
             "run": run,
             "client": uuid.uuid4().hex,
-            "started": time.time(),
+            "started": steady_time(),
             "host": os.environ.get("TRAINMON_HOSTNAME")
             or os.environ.get("NODE_NAME")
             or socket.gethostname(),
@@ -150,7 +151,7 @@ class Sender:
         return True
 
     def _body(self, batch: list[str], about: About, end: End | None) -> bytes:
-        fields = self.details | {"sent": time.time(), "first": self._outbox.first, "end": end}
+        fields = self.details | {"sent": steady_time(), "first": self._outbox.first, "end": end}
         fields["dropped"] = self._outbox.dropped + self._overrun
         if about is not self._told:
             fields["about"] = about

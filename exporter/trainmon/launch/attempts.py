@@ -4,12 +4,12 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.client import identity
+from trainmon.client.clock import steady_time
 from trainmon.client.link import Link
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
@@ -52,7 +52,7 @@ class Console:
 
     @harmless
     def feed(self, data: bytes) -> None:
-        self.last_output = time.time()
+        self.last_output = steady_time()
         with self.lock:
             self.diagnoser.feed(data)
 
