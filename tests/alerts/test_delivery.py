@@ -2,22 +2,19 @@
 
 import json
 import re
-import shutil
 import socket
 import sys
 import time
 from contextlib import ExitStack
 
 import pytest
-import yaml
 
 from support.bots import BOTS, Bots
 from support.exporter import request, trainmon, wait_for
 from support.gpus import StandInGpus
 from support.programs import need, need_stack
 from support.scripts import script
-from support.stack import PATIENCE, Up
-from trainmon.launch.bundle import BUNDLE, PARTS
+from support.stack import PATIENCE, Up, hurried_trainmon
 
 GPUS, FLAPS = 20, 10
 JOB = """
@@ -28,25 +25,6 @@ JOB = """
                 raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
             run.log({"loss": 1 / step}, step=step)
 """
-
-
-def hurried_trainmon(directory):
-    """The command for a trainmon whose bundle is a copy with short waits. Memory keeps its five quiet minutes."""
-    for part in PARTS:
-        shutil.copytree(BUNDLE / part, directory / part)
-    for path in (directory / "prometheus").rglob("*.yml"):
-        text = re.sub(r"\b(for|scrape_interval|evaluation_interval): \w+", r"\1: 500ms", path.read_text())
-        path.write_text(text.replace("offset 5s", "offset 1s"))
-    path = directory / "alertmanager/alertmanager.yml"
-    config = yaml.safe_load(path.read_text())
-    route = config["route"]
-    route["routes"].append(
-        {"matchers": ['alertname="GpuMemoryHigh"'], "group_interval": route["group_interval"]}
-    )
-    route |= {"group_wait": "1s", "group_interval": "1s"}
-    path.write_text(yaml.safe_dump(config))
-    start = "import pathlib, sys; from trainmon.launch import bundle; bundle.BUNDLE = pathlib.Path(sys.argv.pop(1))"
-    return [sys.executable, "-c", f"{start}; from trainmon.cli.main import main; main()", directory]
 
 
 def test_what_matters_reaches_the_chats_once(tmp_path):

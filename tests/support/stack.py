@@ -2,15 +2,20 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlencode
 
 import psutil
+import yaml
 
 from support.exporter import TRAINMON, free_port, request, wait_for
+from trainmon.launch.bundle import BUNDLE, PARTS
 
 PATIENCE = 60
 
@@ -59,6 +64,10 @@ class Up:
 
     def url(self, name):
         return f"http://127.0.0.1:{self.ports[name]}"
+
+    def request(self, path, data=None):
+        """To the exporter."""
+        return request(self.url("exporter") + path, data)
 
     def get(self, name, path, **query):
         status, text = request(f"{self.url(name)}{path}?{urlencode(query)}")
@@ -110,3 +119,22 @@ class _KeepAlerts(BaseHTTPRequestHandler):
         self.server.alerts += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
         self.send_response(200)
         self.end_headers()
+
+
+def hurried_trainmon(directory, keep=()):
+    """The command for a trainmon whose bundle is a copy with short waits. Memory keeps its five quiet minutes."""
+    for part in PARTS:
+        shutil.copytree(BUNDLE / part, directory / part)
+    for path in (each for each in (directory / "prometheus").rglob("*.yml") if each.name not in keep):
+        text = re.sub(r"\b(for|scrape_interval|evaluation_interval): \w+", r"\1: 500ms", path.read_text())
+        path.write_text(text.replace("offset 5s", "offset 1s"))
+    path = directory / "alertmanager/alertmanager.yml"
+    config = yaml.safe_load(path.read_text())
+    route = config["route"]
+    route["routes"].append(
+        {"matchers": ['alertname="GpuMemoryHigh"'], "group_interval": route["group_interval"]}
+    )
+    route |= {"group_wait": "1s", "group_interval": "1s"}
+    path.write_text(yaml.safe_dump(config))
+    start = "import pathlib, sys; from trainmon.launch import bundle; bundle.BUNDLE = pathlib.Path(sys.argv.pop(1))"
+    return [sys.executable, "-c", f"{start}; from trainmon.cli.main import main; main()", directory]
