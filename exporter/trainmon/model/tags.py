@@ -107,6 +107,7 @@ def words_of(tag: str) -> list[str]:
     return [known for word in text.split() if (known := _WORD.get(word, word))]
 
 
+@lru_cache(maxsize=8192)
 def is_evaluation(tag: str) -> bool:
     return not {"val", "test"}.isdisjoint(words_of(tag))
 
