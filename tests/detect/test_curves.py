@@ -6,6 +6,7 @@ import os
 import random
 import time
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.curves import findings_of, read_curve
 from support.events import EventFile
 from support.watch import Watch
 from trainmon.detect.curves.curves import Curves
+from trainmon.model.finding import Finding
 from trainmon.model.media import Spread
 from trainmon.model.point import Series
 
@@ -46,6 +48,10 @@ def rare_mistakes(seed):
     ]
 
 
+def moving_average(losses, points=20):
+    return [fmean(losses[max(0, end - points) : end]) for end in range(1, len(losses) + 1)]
+
+
 def cosine(step):
     return 0.505 + 0.495 * math.cos(math.pi * (step % 300) / 300)
 
@@ -57,6 +63,9 @@ HEALTHY = {
     "wandering": lambda seed: {"loss": wandering(seed)},
     "rare mistakes": lambda seed: {"loss": rare_mistakes(seed)},
     "hard batches": lambda seed: {"loss": curve(seed, lambda step: 3 if step % 173 == 0 else 1)},
+    "hard batches in a moving average": lambda seed: {
+        "loss": moving_average(curve(seed, lambda step: 8 if step % 373 == 0 else 1))
+    },
     "staircase": lambda seed: {
         "loss": curve(seed, lambda step: 0.55 ** (step // 500) * (1 + step % 500 / 3000))
     },
@@ -248,6 +257,15 @@ def test_evaluations_that_are_read_before_the_training_loss_still_count():
     assert not list(curves.add({"eval_loss": Series("val", steps, steps, [2, 1.8, 1.9, 2, 2.2])}))
     ((finding, _),) = curves.add({"loss": Series("loss", range(1500), range(1500), curve(0))})
     assert (finding.kind, finding.step) == ("overfitting", 900)
+
+
+def test_a_mean_that_begins_anew_with_each_epochs_steps_is_no_divergence():
+    for seed in SEEDS:
+        losses, curves = curve(seed, noise=0.5, steps=1200), Curves()
+        for start in range(0, 1200, 100):
+            means = moving_average(losses[start : start + 100], 100)
+            changes = curves.add({"loss": Series("loss", range(100), range(start, start + 100), means)})
+            assert not any(isinstance(change, Finding) for change, _ in changes), (seed, start)
 
 
 def test_no_value_breaks_a_detector():

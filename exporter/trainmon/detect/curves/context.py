@@ -1,12 +1,15 @@
 """What the detectors know of a run beside the curve that each one follows."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from statistics import median
 
+from trainmon.detect.curves.outline import scatter
 from trainmon.model.finding import Text
 
 OPENING_POINTS = 20
+RECENT_POINTS, SMOOTHING_LAG = 100, 6
 # A change smaller than this share of the opening loss is beneath notice, however large as a ratio.
 NEGLIGIBLE = 0.02
 STARTS_AT_ZERO = 1e-6  # as GRPO's does
@@ -23,10 +26,13 @@ class Context:
     # A policy's or a GAN's loss is not meant to fall, so its shape says nothing.
     meant_to_fall: bool = True
     opening_loss: float = 0.0
+    reached: float = 0.0  # the level before the steps began anew, as they do each epoch in some logs
     _opening: list[float] = field(default_factory=list)
+    _recent: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
 
     def note_loss(self, loss: float) -> None:
         self.loss = loss
+        self._recent.append(loss)
         if loss < 0 or (not self._opening and loss < STARTS_AT_ZERO):
             self.meant_to_fall = False
         if len(self._opening) < OPENING_POINTS:
@@ -44,6 +50,16 @@ class Context:
     def note_grad_norm(self, norm: float) -> None:
         self.grad_norm = norm
         self.gradients_flowed |= 0 < norm < math.inf
+
+    def is_smoothed(self) -> bool:
+        """Whether the log holds a moving average, which draws one hard batch out into a hump."""
+        losses = list(self._recent)
+        if len(losses) < OPENING_POINTS:
+            return False
+        # Raw noise is as large between neighbours as between points that lie apart.
+        return median(
+            scatter(losses[start::SMOOTHING_LAG]) for start in range(SMOOTHING_LAG)
+        ) > 1.6 * scatter(losses)
 
     def matters(self, rise: float) -> bool:
         return rise > NEGLIGIBLE * self.opening_loss

@@ -102,7 +102,11 @@ class Curves:
 
     def _add_loss(self, step: int, loss: float) -> Iterator[Change]:
         if self._step is not None and step < self._step:
+            halves = (
+                [] if self._divergence.open else self._outline.windows(max(1, len(self._outline.blocks) // 2))
+            )
             self.restart()
+            self._context.reached = math.exp(halves[-1].mean) if halves else 0.0
             yield from map(Cleared, ALL_KINDS)
         stride, self._step = step - (step if self._step is None else self._step), step
         yield from self._non_finite.add(step, loss)

@@ -15,7 +15,7 @@ CREEP_RATIO = 1.08  # while it is still rising
 SHIFT_RATIO = 1.4  # even if it has levelled off
 CONVERGED = 1e-3  # of the first loss; down there, only a runaway is trouble
 WINDOWS = 16
-LEAST_WINDOW_POINTS = 5
+LEAST_WINDOW_POINTS, SMOOTHED_WINDOW_POINTS = 5, 10
 STANDARD_ERRORS, STRETCH_ERRORS = 6, 5
 
 
@@ -76,6 +76,14 @@ class Divergence:
         if rise < math.log(CREEP_RATIO) or not self._context.matters(math.exp(last) - math.exp(best)):
             return None
         if last - self._outline.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
+            return None
+        if math.exp(last) < CREEP_RATIO * self._context.reached:
+            return None
+        if (
+            size * self._outline.block_points < SMOOTHED_WINDOW_POINTS
+            and rise < math.log(2)
+            and self._context.is_smoothed()
+        ):
             return None
         noise = max(self._outline.noise(size), scatter(means))
         if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:

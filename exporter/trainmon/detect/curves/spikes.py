@@ -15,6 +15,7 @@ SETTLED_POINTS = 20  # before this many, the noise is barely known and the loss 
 DEVIATIONS, LASTING_DEVIATIONS = 6, 3.5
 LEAST_RATIO = 1.15
 MILD_RATIO = 1.5  # a stretch of harder data comes up to this, but with easy batches among them
+SMOOTHED_RATIO = 1.5
 LEAST_EARLY_RATIO = 3
 NEARLY_FITTED = 0.2  # of the opening loss
 OVER_AFTER = 10  # ordinary points in a row
@@ -29,6 +30,7 @@ class Burst:
     level: float
     limit: float
     far: float  # fewer losses make a spike up here
+    smoothed: bool
     losses: list[float] = field(default_factory=list)
     high: int = 0
     ordinary_in_a_row: int = 0
@@ -76,7 +78,9 @@ class Spikes:
             noise, usual_high = self._noise()
             limit = level + max(least, LASTING_DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
             if log_loss > limit and self._context.matters(math.exp(log_loss) - math.exp(level)):
-                return Burst(step, level, limit, max(limit, level + DEVIATIONS * noise))
+                return Burst(
+                    step, level, limit, max(limit, level + DEVIATIONS * noise), self._context.is_smoothed()
+                )
         recent.append(log_loss)
         self._highest = max(self._highest, log_loss)
         deviations.append(log_loss - level)
@@ -97,6 +101,8 @@ class Spikes:
         nearly_fitted = stride < 10 and math.exp(burst.level) < NEARLY_FITTED * self._context.opening_loss
         unbroken = min(last) > burst.limit and len(last) == 5
         steep = max(last) - burst.level > math.log(MILD_RATIO) or stride >= 10
+        if burst.smoothed:
+            return unbroken and max(last) > max(burst.far, burst.level + math.log(SMOOTHED_RATIO))
         if unbroken or (steep and sum(loss > burst.far for loss in last) >= 3 + nearly_fitted):
             return True
         if nearly_fitted or len(self._deviations) < SETTLED_POINTS:
