@@ -116,6 +116,16 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end(End("finished"))
+        self._unwrap_training_step()
+
+    @harmless
+    def _unwrap_training_step(self) -> None:
+        """A copy of the trainer would otherwise train the original."""
+        trainer, self._steps = _calling_trainer(), None
+        if inner := getattr(getattr(trainer, "training_step", None), "trainmon_wraps", None):
+            del trainer.training_step
+            if trainer.training_step != inner:  # someone else's wrapper
+                trainer.training_step = inner
 
     def _follow_flags(self, control: Any) -> None:
         """No hook marks the start of an evaluation or a save."""

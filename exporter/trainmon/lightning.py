@@ -50,8 +50,6 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
                 run.claim(directory)
         if self.guard:
             self.guard.attach(None, "Lightning's loop")
-            path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
-            self.guard.save = self.guard.save or partial(trainer.save_checkpoint, path)
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         self._set_phase("")
@@ -60,7 +58,8 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         stepped, self._step = trainer.global_step != self._step, trainer.global_step
         self._report_batch(trainer, outputs, batch, index, stepped)
         if self.guard and stepped:
-            self.guard.step(trainer.global_step)
+            path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
+            self.guard.step(trainer.global_step, default_save=partial(trainer.save_checkpoint, path))
 
     @harmless
     def _report_batch(self, trainer: Any, outputs: Any, batch: Any, index: int, stepped: bool) -> None:

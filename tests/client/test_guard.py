@@ -12,6 +12,7 @@ import trainmon
 from support.exporter import wait_for
 from trainmon import Memory, MemoryGuard
 from trainmon.client.guard import guard as guard_module
+from trainmon.client.guard import peers
 
 
 def guarded(need, steps=100, outside=lambda: 0, model=None, rows=8, **settings):
@@ -148,3 +149,17 @@ def test_pieces_of_uneven_lengths_give_the_whole_gradient(pieces):
     whole = gradient(guard)
     guard.pieces = pieces
     torch.testing.assert_close(gradient(guard), whole, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("backends", "in_use", "device"),
+    [
+        ("cpu:gloo,cuda:nccl", [3], "cpu"),
+        ("cuda:nccl", [3], "cuda:3"),
+        ("cuda:nccl", [0, 3], "cuda"),
+        ("npu:hccl", [], "npu"),
+    ],
+)
+def test_ranks_agree_on_a_device_that_their_backend_takes(monkeypatch, backends, in_use, device):
+    monkeypatch.setattr(peers, "devices_in_use", lambda: in_use)
+    assert peers._device(backends) == device

@@ -86,6 +86,7 @@ def test_one_line_reports_everything_and_its_event_files_are_no_second_run(
     ]
     assert exporter.value("training_run_info", batch_size="8", accumulation="2") == 1
     assert "trainmon" not in caplog.text
+    assert "training_step" not in vars(trainer)
 
 
 def test_the_nan_that_the_log_filter_hides_is_seen(exporter, tmp_path):

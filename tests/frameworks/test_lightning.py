@@ -72,3 +72,12 @@ def test_the_guard_does_not_cut_but_saves_and_stops(exporter, tmp_path, caplog):
     assert torch.load(saved)["global_step"] == exporter.value("training_step")
     fit(tmp_path, Model(), TrainmonCallback(), ckpt_path=saved)
     assert exporter.value("training_run_state", state="finished") == 1
+
+
+def test_a_callback_that_is_used_again_saves_the_trainer_at_hand(tmp_path):
+    need = [50]
+    callback = TrainmonCallback(guard=MemoryGuard(every=2, memory=lambda: Memory(need[0], 100)))
+    fit(tmp_path / "fold1", Model(), callback, max_epochs=1)
+    need[0] = 96
+    fit(tmp_path / "fold2", Model(), callback)
+    assert [path.parent.name for path in tmp_path.glob("*/trainmon-guard.ckpt")] == ["fold2"]

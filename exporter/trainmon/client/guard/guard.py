@@ -100,10 +100,10 @@ class MemoryGuard:
             yield from early
         yield last
 
-    def step(self, step: int | None = None) -> None:
+    def step(self, step: int | None = None, *, default_save: Callable[[], object] | None = None) -> None:
         """Call it on every rank after each optimizer step. It may save, pause, or raise `GuardStop`."""
         if action := self.decide(step):
-            self.act(action, saved=self._save())
+            self.act(action, saved=self._save(self.save or default_save))
 
     def decide(self, step: int | None = None) -> Action | None:
         """The first half of `step`. Returns an action that is to follow a checkpoint."""
@@ -155,12 +155,12 @@ class MemoryGuard:
             warn_once("guard reading", f"the memory guard cannot read the GPU: {error!r}")
             return None
 
-    def _save(self) -> bool:
-        run, failed = current_run(), self.save is None
+    def _save(self, save: Callable[[], object] | None) -> bool:
+        run, failed = current_run(), save is None
         try:
-            if self.save:
+            if save:
                 with run.phase("checkpoint") if run else nullcontext():
-                    self.save()
+                    save()
         except Exception as error:
             say(f"the memory guard's checkpoint failed: {error!r}")
             failed = True
