@@ -1,7 +1,11 @@
 """What the client finds out about its process, and how it sees the end."""
 
+import subprocess
+import sys
+
 import pytest
 
+import trainmon
 from support.gpus import StandInGpus
 from support.scripts import python, script
 from trainmon.client import identity
@@ -12,6 +16,11 @@ ENDINGS = {
     "exit 0": ("sys.exit()", "finished", None),
     "exit 3": ("sys.exit(3)", "failed", "none"),
     "short of its total": ("run.update(total_steps=99); raise SystemExit(1)", "ended", None),
+    "evaluated by epoch": (
+        "run.update(total_steps=99); run.log(step=99); run.log({'val_loss': 1}, 3)",
+        "finished",
+        None,
+    ),
     "uncaught": (OOM, "failed", "cuda_oom"),
     "with": (f"with run: {OOM}", "failed", "cuda_oom"),
     "finally": (f"try: {OOM}\nfinally: trainmon.finish()", "failed", "cuda_oom"),
@@ -35,6 +44,41 @@ def test_endings(exporter, tmp_path):
         causes = [each.labels["cause"] for each in exporter.samples("training_failure_info", run=name)]
         assert (name, states, causes) == (name, [state], [cause] if cause else [])
         assert exporter.value("training_samples_total", run=name) == 1
+
+
+def test_an_evaluation_that_counts_epochs_does_not_move_the_step(exporter):
+    with trainmon.init() as run:
+        run.log({"loss": 1}, 500)
+        run.log({"val_loss": 2}, 3)
+    assert (exporter.value("training_step"), exporter.value("training_eval_loss")) == (500, 2)
+
+
+def test_a_run_that_nothing_holds_ends_at_the_next_init(exporter):
+    held = trainmon.init("held")
+    trainmon.init("first").log({"loss": 1})
+    with held, trainmon.init("second"):
+        assert exporter.value("training_run_state", run="first", state="finished") == 1
+        assert held.open
+
+
+def test_a_run_is_paused_between_a_notebooks_cells(exporter, tmp_path):
+    text = """
+        import sys, types, trainmon
+        hooks, space = {}, types.SimpleNamespace
+        sys.modules["IPython"] = space(get_ipython=lambda: space(events=space(register=hooks.__setitem__)))
+        trainmon.init().log({"loss": 2})
+        hooks["post_run_cell"](space(error_in_exec=KeyboardInterrupt()))
+        input()
+        trainmon.log({"loss": 1})
+        input()
+    """
+    with subprocess.Popen(
+        [sys.executable, script(tmp_path, text)], stdin=subprocess.PIPE, bufsize=0
+    ) as kernel:
+        for state in ("paused", "running"):
+            exporter.wait_value(1, "training_run_state", state=state)
+            kernel.stdin.write(b"\n")
+    assert exporter.value("training_step") == 1
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -23,6 +23,7 @@ def init(
 ) -> Run:
     """Begin reporting a run to the exporter at `TRAINMON_URL`. It never waits for the exporter."""
     global _current
+    _current = None  # which ends the last run, unless the caller still holds it
     _current = begun = Run(identity.name_of_run(run), identity.rank() if rank is None else rank)
     begun.update(total_steps=total_steps)
     begun.update(config=config, tags=tags, description=description)

@@ -8,19 +8,21 @@ import traceback
 from functools import cache, wraps
 from types import TracebackType
 from typing import NoReturn, Protocol
+from weakref import WeakSet
 
+from trainmon.client.notebook import Resting, rest_between_cells
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push import MAX_TEXT_LENGTH, End
 from trainmon.model.secrets import mask
 
 
-class Open(Protocol):
+class Open(Resting, Protocol):
     def note_exit(self, end: End) -> None: ...
     def at_exit(self) -> None: ...
     def disown(self) -> None: ...
 
 
-open_runs: set[Open] = set()
+open_runs: WeakSet[Open] = WeakSet()
 
 
 def end_of(error: BaseException | None) -> End:
@@ -67,6 +69,7 @@ def _install(pid: int) -> None:
     sys.excepthook, sys.exit = excepthook, exit
     os.register_at_fork(after_in_child=_disown)
     atexit.register(_at_exit)
+    rest_between_cells(open_runs)
     # multiprocessing's children leave without running `atexit`.
     if (process := sys.modules.get("multiprocessing.process")) and process.parent_process():
         from multiprocessing.util import Finalize

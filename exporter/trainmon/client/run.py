@@ -16,11 +16,11 @@ from trainmon.client.clock import steady_time
 from trainmon.client.link import Link
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
-from trainmon.client.values import take
+from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import harmless, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
-from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, Allocator, End
+from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
 
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
@@ -52,7 +52,7 @@ class Run:
         self._exit: tuple[End, int | None] | None = None  # how the process is leaving, and at which step
         self._event_files: EventFiles | None = None
         self._sender: Sender | None = None
-        self._forked = False
+        self._forked = self._resting = False
         if not disabled():
             self._start(link or Link())
 
@@ -85,15 +85,17 @@ class Run:
                 warn_once("forked", "log() in a forked child is ignored; call init() there to report from it")
             return
         try:
+            if self._resting:
+                self.set_phase("")
             taken = dict(values) if values is not None else {}
             for value in taken.values():
                 if type(value) is not float:
-                    taken = dict(_take_all(taken))
+                    taken = dict(take_all(taken))
                     break
             with self._lock:
                 if step is not None:
                     self._step, self._given_steps = (
-                        step if type(step) is int and 0 <= step < 2**30 else _step(step),
+                        step if type(step) is int and 0 <= step < 2**30 else take_step(step),
                         True,
                     )
                 elif not (self._given_steps or self._phase):
@@ -110,9 +112,9 @@ class Run:
 
     def _count(self, samples: Any, tokens: Any) -> tuple[Any, Any] | None:
         """Numbers are added up here, so that a dropped call loses none. Returns the tensors."""
-        if samples is not None and type(samples := _take_count(samples)) is float:
+        if samples is not None and type(samples := take_count(samples)) is float:
             self._samples, samples = (self._samples or 0) + samples, None
-        if tokens is not None and type(tokens := _take_count(tokens)) is float:
+        if tokens is not None and type(tokens := take_count(tokens)) is float:
             self._tokens, tokens = (self._tokens or 0) + tokens, None
         return None if samples is None and tokens is None else (samples, tokens)
 
@@ -134,7 +136,7 @@ class Run:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Time in which no step is expected, such as "eval" or "checkpoint"."""
-        outer = self._phase
+        outer = "" if self._resting else self._phase
         self.set_phase(name)
         try:
             yield
@@ -149,9 +151,16 @@ class Run:
             if name in ("train", "training")
             else str(name)[:MAX_PHASE_LENGTH].encode(errors="replace").decode()
         )
+        self._resting = False
         if self._sender and name != self._phase:
             self._phase = self._sender.details["phase"] = name
             self.mark()
+
+    def rest(self) -> None:
+        """Paused until its next call, unless another thread trains it."""
+        if (sender := self._sender) and sender.training_thread in (None, threading.get_ident()):
+            self.set_phase(PAUSED)
+            self._resting = True
 
     def mark(self, event: Finding | None = None) -> None:
         if sender := self._sender:
@@ -226,16 +235,22 @@ class Run:
         self._exit = (end, self._step)
 
     def at_exit(self) -> None:
-        total = self._sender.details.get("total_steps") if self._sender else None
+        if (sender := self._sender) is None:
+            return
+        total = sender.details.get("total_steps")
         if self._exit and self._exit[1] == self._step:  # else it was caught, and training went on
             self.end(self._exit[0])
         else:
             # `raise SystemExit(1)` cannot be seen from here, so a run that is short of its total has only ended.
-            self.end(End("ended" if total and (self._step or 0) < total - 1 else "finished"))
+            self.end(End("ended" if total and sender.furthest_step() < total - 1 else "finished"))
 
     def disown(self) -> None:
         """In a forked child, which has neither the sender's thread nor a right to end the run."""
         self._sender, self._forked, self._lock = None, True, threading.RLock()
+
+    def __del__(self) -> None:
+        """A run that nothing holds, as after the next `init` of a sweep, can make no more progress."""
+        self.at_exit()
 
     def __enter__(self) -> "Run":
         return self
@@ -249,40 +264,16 @@ class Run:
         return (
             object.__new__,
             (Run,),
-            {"name": self.name, "rank": self.rank, "_phase": "", "_sender": None, "_forked": True},
+            {
+                "name": self.name,
+                "rank": self.rank,
+                "_phase": "",
+                "_sender": None,
+                "_forked": True,
+                "_resting": False,
+            },
         )
 
 
 def _failed(exit_code: int) -> End:
     return End("failed", diagnosis=Diagnosis(evidence=f"exit status {exit_code}"))
-
-
-def _step(step: Any) -> int:
-    if not abs(whole := int(step)) <= MAX_STEP:
-        raise ValueError(f"the step {whole} is out of range")
-    return whole
-
-
-def _take_all(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, Any]]:
-    for key, value in values.items():
-        tag = f"{prefix}{key}" if prefix else key
-        try:
-            if type(value) in (float, int):
-                yield tag, float(value)
-            elif isinstance(value, Mapping):
-                yield from _take_all(value, f"{tag}/")
-            elif value is not None:
-                yield tag, take(value)
-        except Exception as error:
-            warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
-
-
-def _take_count(count: Any) -> Any:
-    try:
-        count = float(count) if type(count) is int else take(count)
-        if type(count) is float and not 0 <= count < MAX_STEP:
-            raise ValueError(f"{count} is not a count")
-    except Exception as error:
-        warn_once("bad count", f"log() skips a count of samples or tokens: {error}")
-        return None
-    return count

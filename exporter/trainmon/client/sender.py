@@ -54,7 +54,7 @@ class Sender:
         self.delivered = False  # whether the exporter has taken the end
         self._link = Link(link.url, link.token)  # a connection of its own
         self._outbox = Outbox()
-        self._taken = self._overrun = 0
+        self._taken = self._overrun = self._furthest = 0
         self._told: About | None = None
         self._end: End | None = None
         self._closing = threading.Event()
@@ -69,6 +69,9 @@ class Sender:
     def add(self, call: Call) -> None:
         self.inbox.append(call)
         self.calls += 1
+
+    def furthest_step(self) -> int:
+        return max([*(call.step or 0 for call in list(self.inbox)), self._furthest])
 
     def wait_for_receipt(self, seconds: float) -> None:
         self._tried.wait(seconds)
@@ -123,6 +126,7 @@ class Sender:
         for _ in range(len(inbox)):
             if not inbox[0].arrived:
                 return
+            self._furthest = max(self._furthest, inbox[0].step or 0)
             call = inbox.popleft()
             self._taken += 1
             values = self._outbox.add(call)

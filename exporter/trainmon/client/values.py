@@ -4,8 +4,12 @@ import ctypes
 import numbers
 import sys
 from collections import deque
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
+
+from trainmon.client.warn import warn_once
+from trainmon.model.push import MAX_STEP
 
 SLOTS = 65_536
 UNWRITTEN = 0x7FF8_7472_6169_6E6D  # a NaN that no arithmetic gives
@@ -80,3 +84,34 @@ def take(value: Any) -> Any:
     if sys.modules["torch"].cuda.is_current_stream_capturing():
         raise ValueError("it has no value while a CUDA graph is captured")
     return InFlight(value)
+
+
+def take_step(step: Any) -> int:
+    if not abs(whole := int(step)) <= MAX_STEP:
+        raise ValueError(f"the step {whole} is out of range")
+    return whole
+
+
+def take_all(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, Any]]:
+    for key, value in values.items():
+        tag = f"{prefix}{key}" if prefix else key
+        try:
+            if type(value) in (float, int):
+                yield tag, float(value)
+            elif isinstance(value, Mapping):
+                yield from take_all(value, f"{tag}/")
+            elif value is not None:
+                yield tag, take(value)
+        except Exception as error:
+            warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
+
+
+def take_count(count: Any) -> Any:
+    try:
+        count = float(count) if type(count) is int else take(count)
+        if type(count) is float and not 0 <= count < MAX_STEP:
+            raise ValueError(f"{count} is not a count")
+    except Exception as error:
+        warn_once("bad count", f"log() skips a count of samples or tokens: {error}")
+        return None
+    return count

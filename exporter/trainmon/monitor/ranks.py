@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push import End, Entry, Push
+from trainmon.model.tags import is_evaluation
 from trainmon.monitor.options import Options
 from trainmon.monitor.track import UNITS, Track
 
@@ -63,7 +64,11 @@ class Rank(Pusher):
                 builder.add(tag, entry.step or 0, entry.time, value)
         batch = self.newest = {series.tag: series for series in builder.build()}
         dropped = sum(map(self.track.scalars.add, batch.values()))
-        if steps := [(entry.time, entry.step) for entry in entries if entry.step is not None]:
+        if steps := [
+            (entry.time, entry.step)
+            for entry in entries
+            if entry.step is not None and not _only_evaluates(entry)
+        ]:
             self.track.advance(*zip(*steps, strict=True))
         for unit in UNITS:
             if marks := [
@@ -73,6 +78,11 @@ class Rank(Pusher):
                 self.track.count(unit, *zip(*marks, strict=True))
         self.track.follow_roles(batch, counted=tuple(self._counted))
         return batch, dropped
+
+
+def _only_evaluates(entry: Entry) -> bool:
+    """Its step may count epochs or evaluation batches, so it is not the run's."""
+    return bool(entry.values) and all(map(is_evaluation, entry.values))
 
 
 def _position(entry: Entry) -> tuple[object, ...]:
