@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -168,6 +169,38 @@ def test_with_no_exporter_it_finds_the_event_files_itself(tmp_path, writer):
         )
         wrapper.communicate("\n")
     assert wrapper.returncode == 0
+
+
+def test_a_job_that_was_suspended_is_not_restarted_as_hung(serve, monkeypatch, tmp_path):
+    exporter = serve("--stall-after", 1)
+    monkeypatch.setenv("TRAINMON_URL", exporter.url)
+    job = """
+        import time, trainmon
+        with trainmon.init("r"):
+            for step in range(20):
+                trainmon.log({"loss": 1}, step)
+                time.sleep(0.01)
+            input()
+    """
+    command = [*TRAINMON, "run", "--restarts", "1", sys.executable, script(tmp_path, job)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as wrapper:
+        exporter.wait_value(19, "training_step")
+        os.killpg(wrapper.pid, signal.SIGSTOP)
+        try:
+            exporter.wait_value(1, "training_run_state", state="stalled")
+        finally:
+            os.killpg(wrapper.pid, signal.SIGCONT)
+        time.sleep(3)  # a slow step
+        wrapper.communicate(b"\n")
+    assert (wrapper.returncode, json.loads(exporter.request("/api/run?name=r")[1])["attempt"]) == (0, 1)
+
+
+def test_a_job_whose_reader_has_left_is_not_restarted(exporter):
+    command = [*TRAINMON, "run", "--restarts", "1", "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as wrapper:
+        wrapper.stdout.close()
+        assert b"Restarting" not in wrapper.stderr.read()
+    assert wrapper.returncode == -signal.SIGPIPE
 
 
 def test_a_command_that_is_not_there():

@@ -30,7 +30,7 @@ from trainmon.web.server import ListenError
 
 log = logging.getLogger(__name__)
 
-PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGCONT)
 CANNOT_RUN, NOT_FOUND = 126, 127  # as a shell has them
 
 

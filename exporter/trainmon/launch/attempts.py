@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -33,6 +34,7 @@ LOOK_SECONDS = 0.5
 INTRODUCTION_SECONDS = 1.0
 LONGEST_SEARCH_PAUSE = 60.0
 LONGEST_RESTART_PAUSE = 60.0
+WAKING_SECONDS = 120.0  # a job that was suspended, as by Ctrl-Z, looks hung until its next step
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -68,12 +70,15 @@ class Attempts:
         self._about = About(settings_of(command))
         self._job: Job | None = None
         self._told: int | None = None
+        self._spared_until = 0.0
         self._stopping = threading.Event()
 
     def take_signal(self, number: int) -> None:
         if number in STOPPING:
             self._told = number
             self._stopping.set()
+        elif number == signal.SIGCONT:
+            self._spared_until = time.monotonic() + WAKING_SECONDS
         if self._job:
             self._job.pass_signal(number)
 
@@ -140,7 +145,7 @@ class Attempts:
             if sender.receipt is None:
                 continue
             self._name = sender.details["run"] = sender.receipt.run
-            was, hung = hung, sender.receipt.state == "stalled"
+            was, hung = hung, sender.receipt.state == "stalled" and time.monotonic() > self._spared_until
             if hung and not was:
                 stacks = "\n".join(filter(None, (console.diagnosis().evidence, stacks_of(job.processes()))))
                 log.warning("%s has stopped making progress%s", self._name, stacks and f":\n{stacks}")

@@ -34,5 +34,7 @@ def end_of(status: int, logged: Diagnosis, told: int | None) -> End:
 def is_curable(end: End, status: int) -> bool:
     if end.outcome != "failed" or end.diagnosis is None:
         return False
+    if status in (-signal.SIGPIPE, SHELL_SIGNALS + signal.SIGPIPE):
+        return False  # our output has no reader any more
     # The guard has saved a checkpoint, and a new process starts without what had piled up.
     return status == GUARD_EXIT_STATUS or restart_can_cure(end.diagnosis.cause)
