@@ -4,7 +4,7 @@ BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
 
-.PHONY: run test test-gpu lint bench
+.PHONY: run test test-gpu test-compose dashboards lint bench
 
 # make run ARGS="--logdir ~/runs"
 run: .venv/installed
@@ -19,6 +19,15 @@ test: .venv/installed-dev
 # Needs an idle NVIDIA GPU, and takes about ten minutes.
 test-gpu: .venv/installed-dev
 	$(BIN)/pytest -s tests/on_gpu $(ARGS)
+
+# Needs Docker. It builds the image, and removes its containers and volumes afterwards.
+test-compose: .venv/installed-dev
+	@.ci/programs test
+	$(BIN)/pytest -s tests/on_docker $(ARGS)
+
+# Writes grafana/dashboards/*.json. Needs Python 3.11 or newer.
+dashboards: .venv/installed-dev
+	$(BIN)/python -B -m grafana.generator
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

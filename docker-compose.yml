@@ -59,7 +59,7 @@ services:
         target: /logs
         read_only: true
         bind: { create_host_path: false } # a mistyped path is an error, not a new directory owned by root
-    healthcheck:
+    healthcheck: &exporter-health
       <<: *health
       test:
         - CMD
@@ -105,7 +105,7 @@ services:
   # Prometheus and Alertmanager have no login, so they stay on loopback whatever TRAINMON_BIND says.
   prometheus:
     <<: *service
-    image: prom/prometheus:v3.16.0
+    image: &prometheus-image prom/prometheus:v3.16.0
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
@@ -116,7 +116,7 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus-data:/prometheus
-    healthcheck:
+    healthcheck: &prometheus-health
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
@@ -138,19 +138,59 @@ services:
 
   grafana:
     <<: *service
-    image: grafana/grafana:13.3.1
+    # From 13.2 the Prometheus data source is a plugin, and if that fails to load, every panel is empty.
+    image: grafana/grafana:13.1.10
     entrypoint: [sh, /etc/grafana/start.sh, /run.sh]
     environment:
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
       TRAINMON_GRAFANA_PASSWORD:
-      NO_PROXY: prometheus,alertmanager # Docker hands the host's proxy to every container
+      NO_PROXY: prometheus,demo-prometheus,alertmanager # Docker hands the host's proxy to every container
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./grafana:/etc/grafana:ro
       - grafana-data:/var/lib/grafana
+    configs:
+      - source: demo-datasource
+        target: /etc/grafana/provisioning/datasources/demo.yml
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+  # `docker compose --profile demo up` adds simulated runs and GPUs. They have a Prometheus of their own and
+  # keep nothing. In Grafana, choose the data source "Simulated demo".
+  demo:
+    <<: *service
+    profiles: [demo]
+    restart: "no"
+    build: *image
+    environment:
+      TRAINMON_DEMO: "1"
+      TRAINMON_BIND: 127.0.0.1
+      TRAINMON_HOSTNAME: demo
+      TRAINMON_STALL_AFTER: "20"
+      TRAINMON_INTERVAL: "1"
+    ports: ["127.0.0.1:${TRAINMON_DEMO_PORT:-9410}:9400"]
+    tmpfs: ["/data:mode=1777"]
+    healthcheck: *exporter-health
+
+  demo-prometheus:
+    <<: *service
+    profiles: [demo]
+    restart: "no"
+    image: *prometheus-image
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=1d
+    volumes:
+      - ./grafana/demo:/etc/prometheus:ro
+      - ./prometheus/rules:/etc/rules:ro
+    tmpfs: ["/prometheus:mode=1777"]
+    healthcheck: *prometheus-health
+
+configs:
+  demo-datasource:
+    file: ./grafana/demo/datasource.yml
 
 volumes:
   exporter-data:

@@ -1,6 +1,5 @@
 """A real training under `trainmon up`, with the bundle's own intervals. Only the GPUs are stand-ins."""
 
-import json
 import os
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import time
 from prometheus_client import CollectorRegistry, Gauge, push_to_gateway
 from pytest import approx
 
+from support.dashboards import Prometheus, Span, load, unanswered
 from support.exporter import wait_for
 from support.gpus import StandInGpus
 from support.programs import need, need_stack
@@ -96,10 +96,10 @@ def check_gpus(stack):
 
 
 def check_dashboard(stack, ended):
-    for panel in json.loads((BUNDLE / "grafana/dashboards/overview.json").read_text())["panels"]:
-        queries = [target["expr"].replace("$run", ".+") for target in panel["targets"]]
-        answers = [stack.api("query", query=query, time=ended - 1)["result"] for query in queries]
-        assert answers[0], panel["title"]
+    prometheus = Prometheus(stack.url("prometheus"))
+    for run in by_both_routes(None):
+        empty = unanswered(load("run"), prometheus, Span(ended - 900, ended - 1), [{"run": run}])
+        assert not empty & {"State A", "Loss against step A", "Loss against step B", "Learning rate A"}
 
 
 def check_alerts(webhook):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
+from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_fields import DCGM_FIELDS
-from trainmon.model.xids import XidUpdate
+from trainmon.model.xids import XidEvent, XidUpdate
 
 COUNT = 8
 GIB = 2**30
@@ -24,6 +24,11 @@ HEALTH = (
     "thermal_",
     "power_throttle",
 )
+IDLE_BIT = 1  # of `clock_event_reasons`
+POWER_CAP_WATTS = 610
+WARM_CARD = 1  # is slowed by heat for a part of each minute, too briefly for an alert
+WARM_SECONDS = 12
+WORN_CARD, WORN_XID, WORN_ERRORS = 7, 92, 37  # has corrected memory errors, and says so once
 Activity = Literal["idle", "training", "waiting"]
 LOADS: dict[Activity, tuple[float, float]] = {
     "idle": (0, 0),
@@ -47,14 +52,16 @@ class SimulatedGpus:
             Card(Gpu(index, f"GPU-simulated-{index}", "Simulated GPU", None)) for index in range(COUNT)
         ]
         self._random = random.Random(0)
-        self._polled = time.monotonic()
+        self._started = self._polled = time.monotonic()
+        self._xids: tuple[XidEvent, ...] = (XidEvent(self.cards[WORN_CARD].gpu, WORN_XID, time.time()),)
 
     def poll(self) -> Iterator[GpuSnapshot]:
         seconds, self._polled = time.monotonic() - self._polled, time.monotonic()
         yield GpuSnapshot("simulated", {card.gpu: self._read(card, seconds) for card in self.cards})
 
     def poll_xids(self) -> Iterator[XidUpdate]:
-        yield XidUpdate(frozenset(card.gpu for card in self.cards), ())
+        events, self._xids = self._xids, ()
+        yield XidUpdate(frozenset(card.gpu for card in self.cards), events)
 
     def _read(self, card: Card, seconds: float) -> GpuReading:
         utilization, work = LOADS[card.activity]
@@ -62,6 +69,7 @@ class SimulatedGpus:
             utilization, work = utilization + self._random.randint(-4, 4), self._random.uniform(0.85, 1)
         watts = 70 + 550 * work
         card.heat += (32 + (38 + card.gpu.index) * work - card.heat) * min(1, seconds / 20)
+        clock, reasons = self._clock(card, watts)
         card.millijoules += 1000 * watts * seconds
         values: dict[str, float] = {
             field.quantity: 0 for field in DCGM_FIELDS if field.quantity.startswith(HEALTH)
@@ -84,9 +92,10 @@ class SimulatedGpus:
             "power_limit_watts": 700,
             "enforced_limit_watts": 700,
             "energy_millijoules": int(card.millijoules),
-            "sm_clock_mhz": 1980 if utilization else 345,
+            "sm_clock_mhz": clock,
             "memory_clock_mhz": 2619,
-            "clock_event_reasons": 0 if utilization else 1,
+            "clock_event_reasons": reasons,
+            "ecc_corrected": WORN_ERRORS if card.gpu.index == WORN_CARD else 0,
             "memory_used_bytes": card.memory_bytes,
             "memory_free_bytes": CAPACITY - card.memory_bytes,
             "memory_reserved_bytes": 0,
@@ -96,3 +105,11 @@ class SimulatedGpus:
             "nvlink_kib_per_second": 40_000 * 1024 * work,
         }
         return GpuReading.of(values, {})
+
+    def _clock(self, card: Card, watts: float) -> tuple[int, int]:
+        """In MHz, and what holds it down."""
+        if card.activity == "idle":
+            return 345, IDLE_BIT
+        if card.gpu.index == WARM_CARD and (self._polled - self._started) % 60 < WARM_SECONDS:
+            return 1410, THROTTLE_REASONS["sw_thermal"]
+        return (1935, THROTTLE_REASONS["power_cap"]) if watts > POWER_CAP_WATTS else (1980, 0)

@@ -10,6 +10,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from trainmon.demo.network import Network
+from trainmon.model.media import NEAR_ZERO
 
 
 def write_samples(directory: Path, step: int, network: Network, remark: str) -> None:
@@ -28,6 +29,9 @@ def write_samples(directory: Path, step: int, network: Network, remark: str) -> 
 
 
 def _histogram(values: numpy.ndarray) -> HistogramProto:
-    counts, edges = numpy.histogram(values, bins=30)
+    # Edges beside zero, as PyTorch's buckets have, tell how many values are near it.
+    narrow = numpy.clip(NEAR_ZERO * numpy.array([-2, -1, 1, 2]), values.min(), values.max())
+    edges = numpy.union1d(numpy.linspace(values.min(), values.max(), 31), narrow)
+    counts = numpy.histogram(values, edges)[0]
     moments = {"num": values.size, "sum": values.sum(), "sum_squares": (values**2).sum()}
     return HistogramProto(min=edges[0], max=edges[-1], bucket_limit=edges[1:], bucket=counts, **moments)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy
 
+from trainmon.client.endings import open_runs
 from trainmon.client.link import Link
 from trainmon.client.run import Run
 from trainmon.demo.gpus import CAPACITY, GIB, Card, SimulatedGpus
@@ -63,6 +64,7 @@ def start_trainings(link: Link, gpus: SimulatedGpus, logs: Path, floor: float) -
         together = threading.Barrier(len(scenario.gpus))
         for rank, index in enumerate(scenario.gpus):
             run = Run(f"demo/{scenario.name}", rank, link)
+            open_runs.discard(run)  # at exit each would wait for the exporter, which is this process
             trainer = Trainer(
                 scenario, run, gpus.cards[index], together, logs / scenario.name, floor / STEPS_A_FLOOR
             )

@@ -1,0 +1,1 @@
+"""The source of grafana/dashboards/*.json. `make dashboards` writes them."""

@@ -1,0 +1,101 @@
+"""Overview: is anything wrong?"""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from . import promql, style
+from .board import board
+from .gpu_panels import NO_GPU, gpu_charts, gpu_columns
+from .panels import GPU_COLUMN, HOST_COLUMN, RUN_COLUMN, RUN_CURVE_LINK, Column, Panel, chart, figure, listing
+from .promql import ANY_RUN, BY_GPU, gpu, per_run
+
+# The hidden ones exist only to silence other alerts, or to prove that alerts get through.
+FIRING = 'alertstate="firing",alertname!~"Heartbeat|GpuMemoryOnlyCache|TrainingCutOff"'
+NO_RUN = "No run is reporting: give trainmon a log directory, or push to it"
+IDLE = f"max {BY_GPU} (max_over_time(DCGM_FI_DEV_GPU_UTIL[5m]) and DCGM_FI_DEV_GPU_UTIL)"  # a lost GPU is not idle
+
+HELD_MIB = ((None, style.PLAIN), (1024, style.WARNING))
+
+
+def alerts() -> str:
+    """Each alert's place in SEVERITIES. One with no severity is sent, so it counts as critical."""
+    matchers = ('severity="info"', 'severity="warning"', 'severity!~"info|warning"')
+    numbered = " or ".join(f"{number} * ALERTS{{{FIRING},{each}}}" for number, each in enumerate(matchers, 1))
+    return f"max by (alertname, run, Hostname, instance, gpu) ({promql.on_host(numbered)} or ignoring (Hostname) ({numbered}))"
+
+
+def build() -> Dashboard:
+    state = promql.state(ANY_RUN)
+    running, stalled = (list(style.STATES).index(name) + 1 for name in ("running", "stalled"))
+    # fmt: off
+    headline: list[Panel] = [
+        figure(
+            "Critical alerts", "Alerts that are firing and call for someone now.",
+            f'count(ALERTS{{{FIRING},severity!~"info|warning"}}) or 0 * group(trainmon_build_info)',
+            "none", levels=((None, style.GOOD), (1, style.CRITICAL)), empty="No exporter is reporting",
+        ),
+        figure(
+            "Runs in trouble", "Runs that have stalled or failed.",
+            f"sum({state} >= bool {stalled})", "none", levels=((None, style.GOOD), (1, style.CRITICAL)), empty="No runs",
+        ),
+        figure("Running", "Runs that are making progress.", f"sum({state} == bool {running})", "none", empty="No runs"),
+        figure("Idle GPUs", "GPUs that have run no kernel for five minutes.", f"sum({IDLE} == bool 0)", "none", empty="No GPUs"),
+        figure(
+            "Chats that get alerts", "Set TRAINMON_FEISHU_URL or another chat's address; docs/alerts.md lists them.",
+            "max(trainmon_chats_configured)", "none", width=8,
+            words=style.words({"0": ("No chat is configured: nobody will be told", style.WARNING)}),
+            empty="Unknown: the relay is not reporting",
+        ),
+        listing(
+            "Firing alerts", "Warnings are only shown. The others are sent, unless Alertmanager silences them.",
+            {
+                "Severity": Column(alerts(), "none", words=style.SEVERITY_WORDS),
+                "Alert": Column("alertname"),
+                "Run": RUN_COLUMN,
+                "Host": HOST_COLUMN,
+                "GPU": GPU_COLUMN,
+                "Exporter": Column("instance"),
+            },
+            sort="-Severity", height=6, empty="No alert is firing",
+        ),
+    ]
+    runs: list[Panel] = [
+        listing(
+            "Runs", "Live and lately ended runs, the gravest first. The loss is the mean of the ranks.",
+            {
+                "Run": RUN_COLUMN,
+                "State": Column(state, "none", words=style.STATE_WORDS),
+                "Cause": Column("cause"),
+                "Progress": Column(per_run("progress_ratio", ANY_RUN, "max"), "percentunit", ((None, style.TRAIN),), bar=True),
+                "Step": Column(per_run("step", ANY_RUN, "max"), "locale"),
+                "Time left": Column(per_run("eta_seconds", ANY_RUN, "max"), "dtdurations"),
+                "Loss": Column(per_run("loss", ANY_RUN), "none"),
+                "Samples/s": Column(per_run("samples_per_second", ANY_RUN, "sum"), "short"),
+                "GPUs": Column(promql.gpu_count(ANY_RUN), "none"),
+            },
+            labels_from=[promql.cause(ANY_RUN)], sort="-State", width=16, empty=NO_RUN,
+        ),
+        chart(
+            "Loss", "One curve a run. A loss pushed with no `run` label goes by its job.",
+            {"{{run}}": per_run("loss", ANY_RUN), "job {{job}}": 'avg by (job) (training_loss{run=""})'},
+            "none", link=RUN_CURVE_LINK, empty=NO_RUN,
+        ),
+    ]
+    gpus: list[Panel] = [
+        listing(
+            "Every GPU", "Each GPU now, and the run that uses it.", {**gpu_columns(), "Run": RUN_COLUMN},
+            labels_from=["group by (run, UUID) (training_run_gpu_info and on (UUID) DCGM_FI_DEV_FB_USED)"],
+            sort="Host", width=16, height=11, empty=NO_GPU,
+        ),
+        listing(
+            "Idle for five minutes", "An idle GPU that holds memory may have a hung or forgotten job.",
+            {
+                "Host": HOST_COLUMN,
+                "GPU": GPU_COLUMN,
+                "Memory held": Column(f"{gpu('DEV_FB_USED')} and {IDLE} == 0", "mbytes", HELD_MIB),
+            },
+            sort="-Memory held", width=8, height=11, empty="No GPU is idle",
+        ),
+        *gpu_charts(),
+    ]
+    # fmt: on
+    return board("Overview", "Is anything wrong?", {"": headline, "Runs": runs, "GPUs": gpus})

@@ -1,0 +1,87 @@
+"""The dashboards' JSON, without a server."""
+
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support import dashboard_checks as checks
+from support.dashboards import DIRECTORY, NAMES, load, panels
+from trainmon.launch.bundle import BUNDLE
+from trainmon.model.run import STATES
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the SDK needs Python 3.11")
+def test_the_json_is_what_the_generator_writes(tmp_path):
+    subprocess.run([sys.executable, "-B", "-m", "grafana.generator", tmp_path], cwd=BUNDLE, check=True)
+    fresh, committed = (
+        {path.name: path.read_bytes() for path in each.iterdir()} for each in (tmp_path, DIRECTORY)
+    )
+    stale = [name for name in fresh | committed if fresh.get(name) != committed.get(name)]
+    assert not stale, "run `make dashboards`"
+
+
+def test_the_uids_that_messages_link_to_are_fixed():
+    expected = {f"trainmon-{name}" for name in ("overview", "run", "compare", "gpus", "cluster")}
+    assert {load(name)["uid"] for name in NAMES} == expected
+    assert "run" in checks.variables(load("run"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_check_finds_a_fault(name):
+    dashboard = load(name)
+    assert [fault for check in checks.CHECKS for fault in check(dashboard)] == []
+    (source,) = yaml.safe_load((BUNDLE / "grafana/provisioning/datasources/prometheus.yml").read_text())[
+        "datasources"
+    ]
+    assert checks.variables(dashboard)["datasource"]["current"]["value"] == source["uid"]
+
+
+def test_every_state_has_a_word_and_a_colour():
+    (mapping,) = panels(load("run"))[0]["fieldConfig"]["defaults"]["mappings"]
+    assert {each["text"] for each in mapping["options"].values() if each["color"]} == set(STATES)
+
+
+# A check, where in the Run dashboard to break it (from a panel's title, or from the top), and with what.
+BREAKS = [
+    (checks.units, "Progress/fieldConfig/defaults/unit", "percentage"),
+    (checks.units, "Accuracy/fieldConfig/defaults/unit", None),
+    (checks.units, "This run's GPUs/fieldConfig/overrides/0/properties/0/value", "degC"),
+    (checks.transformations, "Loss against step/transformations/0/id", "Merge"),
+    (checks.panel_types, "Findings/type", "statetimeline"),
+    (checks.datasources, "State/datasource/uid", "${DS_PROMETHEUS}"),
+    (checks.datasources, "State/targets/0/datasource/uid", "trainmon-prometheus"),
+    (checks.datasources, "annotations/list/0/datasource", None),
+    (checks.datasources, "templating/list/0/query", "loki"),
+    (checks.ids, "Step/id", 1),
+    (checks.ids, "Step/id", None),
+    (checks.ids, "Accuracy/targets/1/refId", "A"),
+    (checks.ids, "version", None),
+    (checks.layout, "Step/gridPos/x", 3),
+    (checks.layout, "Time left/gridPos/w", 5),
+    (checks.wording, "Step/description", ""),
+    (checks.wording, "Step/fieldConfig/defaults/noValue", None),
+    (checks.wording, "GPU memory/targets/0/legendFormat", "GPU {{gpu}}"),
+    (checks.matchers, "Step/targets/0/expr", 'training_step{run=~"$run"}'),
+    (checks.matchers, "Step/targets/0/expr", 'training_scalar{tag="$tag"}'),
+    (checks.matchers, "Step/targets/0/expr", 'training_step{run="$name"}'),
+    (checks.links, "links/0/url", "/d/trainmon-home?var-datasource=${datasource}"),
+    (checks.links, "links/0/url", "/d/trainmon-gpus"),
+    (checks.links, "links/0/url", "/d/trainmon-run?var-datasource=${datasource}&var-run=${__value.raw}"),
+]
+
+
+@pytest.mark.parametrize(("check", "path", "value"), BREAKS)
+def test_each_check_fails_on_a_broken_dashboard(check, path, value):
+    dashboard = load("run")
+    *steps, last = path.split("/")
+    place = dashboard | {panel["title"]: panel for panel in panels(dashboard)} if steps else dashboard
+    for step in steps:
+        place = place[int(step) if step.isdigit() else step]
+    place[last] = value
+    assert [each for each in checks.CHECKS if any(each(dashboard))] == [check]
+
+
+def test_every_check_is_shown_to_fail():
+    assert {check for check, _path, _value in BREAKS} == set(checks.CHECKS)

@@ -1,0 +1,64 @@
+"""The compose stack as a project of its own, on free loopback ports, and its Grafana."""
+
+import json
+import os
+import subprocess
+
+from support.dashboards import Prometheus
+from support.exporter import free_port, request
+from support.programs import need_compose
+from trainmon.launch.bundle import BUNDLE
+
+# Grafana's own selectors for end-to-end tests.
+HEADER = "data-testid Panel header "
+ERROR = "data-testid Panel status error"
+MESSAGE = "data-testid Panel data error message"
+
+
+class ComposeStack:
+    """It reads no .env, so nothing of the user's stack or chats is touched."""
+
+    def __init__(self):
+        names = ("PORT", "GRAFANA_PORT", "PROMETHEUS_PORT", "ALERTMANAGER_PORT", "DEMO_PORT")
+        self._ports = {f"TRAINMON_{name}": str(free_port()) for name in names}
+        self._command = [
+            *need_compose(),
+            f"--project-name=trainmon-test-{os.getpid()}",
+            f"--env-file={os.devnull}",
+        ]
+        self._command += [f"--file={BUNDLE / 'docker-compose.yml'}", "--profile=demo"]
+        self.grafana, self.demo = (
+            f"http://127.0.0.1:{self._ports[f'TRAINMON_{name}_PORT']}" for name in ("GRAFANA", "DEMO")
+        )
+
+    def compose(self, *arguments):
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TRAINMON_", "COMPOSE_"))
+        }
+        done = subprocess.run(
+            [*self._command, *arguments], env=env | self._ports, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def dashboard(self, name):
+        status, text = request(f"{self.grafana}/api/dashboards/uid/trainmon-{name}")
+        assert status == 200, text
+        return json.loads(text)["dashboard"]
+
+    def prometheus(self, uid):
+        return Prometheus(f"{self.grafana}/api/datasources/proxy/uid/{uid}")
+
+
+def drawing_faults(page, panels):
+    """Panels that show an error, or a message other than their own reason for being empty."""
+    for panel in panels:
+        if "$" not in panel["title"]:
+            page.get_by_test_id(HEADER + panel["title"]).first.wait_for()
+    page.wait_for_load_state("networkidle")
+    reasons = {panel["fieldConfig"]["defaults"]["noValue"] for panel in panels}
+    faults = [text for text in page.get_by_test_id(MESSAGE).all_inner_texts() if text not in reasons]
+    failed = page.locator(f'[data-testid^="{HEADER}"]', has=page.get_by_test_id(ERROR))
+    return faults + [each.get_attribute("data-testid").removeprefix(HEADER) for each in failed.all()]
