@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
+from operator import itemgetter
 
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.divergence import Divergence
@@ -60,7 +61,8 @@ class Curves:
             for role in FOLLOWED
             if (series := by_role.get(role))
         )
-        for time, role, step, value in heapq.merge(*columns, key=lambda point: point[0]):
+        # By time and then by step, since a trainer_state.json gives all its points one time.
+        for time, role, step, value in heapq.merge(*columns, key=itemgetter(0, 2)):
             for change in self._add(role, step, time, value):
                 yield change, time
         if (losses := by_role.get("loss")) and self._fit_is_judged:

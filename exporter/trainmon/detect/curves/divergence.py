@@ -75,15 +75,7 @@ class Divergence:
         rise = last - best
         if rise < math.log(CREEP_RATIO) or not self._context.matters(math.exp(last) - math.exp(best)):
             return None
-        if last - self._outline.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
-            return None
-        if math.exp(last) < CREEP_RATIO * self._context.reached:
-            return None
-        if (
-            size * self._outline.block_points < SMOOTHED_WINDOW_POINTS
-            and rise < math.log(2)
-            and self._context.is_smoothed()
-        ):
+        if self._is_beneath_notice(last, rise, size):
             return None
         noise = max(self._outline.noise(size), scatter(means))
         if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:
@@ -99,6 +91,16 @@ class Divergence:
         if not (creeping or shifted) or _below_a_stair(means):
             return None
         return self._finding(_onset(windows, best + rise / 4), best, last)
+
+    def _is_beneath_notice(self, level: float, rise: float, size: int) -> bool:
+        context, outline = self._context, self._outline
+        if level - outline.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
+            return True
+        if math.exp(level) < CREEP_RATIO * context.reached:
+            return True
+        # A running mean wanders in its first points. Steps that begin anew each epoch are a sign of one.
+        early = size * outline.block_points < SMOOTHED_WINDOW_POINTS
+        return early and rise < math.log(2) and (context.reached > 0 or context.is_smoothed())
 
     def _finding(self, onset: int, log_before: float, log_now: float) -> Finding:
         self._recovered_below = log_before + min((log_now - log_before) / 3, math.log(1.2))

@@ -37,29 +37,31 @@ class Overfitting:
 
     def _judge(self, training: Outline) -> Iterator[Change]:
         groups = self.evaluations.groups()
-        best = merged(groups).best
-        if best.next_step is not None:
-            if _has_parted([group.mean for group in groups], training):
-                self._open = True
-                yield _finding(best, groups[-1].best.loss)
-        elif self._open:
-            self._open = False
-            yield Cleared("overfitting")
+        losses = [group.mean for group in groups]
+        size = math.ceil(len(losses) / WINDOWS)
+        means = [
+            fmean(losses[start : start + size]) for start in range(len(losses) % size, len(losses), size)
+        ]
+        if means[-1] == min(means):
+            if self._open:
+                self._open = False
+                yield Cleared("overfitting")
+        elif _has_parted(means, scatter(losses) / math.sqrt(size), training, averaged=size > 1):
+            self._open = True
+            yield _finding(merged(groups).best, groups[-1].best.loss)
 
 
-def _has_parted(losses: list[float], training: Outline) -> bool:
+def _has_parted(means: list[float], error: float, training: Outline, *, averaged: bool) -> bool:
     """Whether the evaluation loss has risen since its best while the training loss fell."""
-    size = math.ceil(len(losses) / WINDOWS)
-    means = [fmean(losses[start : start + size]) for start in range(len(losses) % size, len(losses), size)]
     best, recent = means.index(min(means)), means[-3:]
     if len(means) < LEAST_EVALUATIONS or best >= len(means) - 3:
         return False
     if min(recent) < means[best] + LEAST_RISE / 3 or recent[-1] < min(recent[:-1]):
         return False
     # With many evaluations the test is repeated often and the lowest window is a lucky one.
-    floor = means[best] if size == 1 else fmean(means[max(0, best - 1) : best + 2])
+    floor = fmean(means[max(0, best - 1) : best + 2]) if averaged else means[best]
     rise, fall = median(recent) - floor, _fall_over_last(training, 1 - (best + 1) / len(means))
-    noise = max(scatter(means), scatter(losses) / math.sqrt(size))
+    noise = max(scatter(means), error)
     deviations = WIDE_GAP_DEVIATIONS if fall > WIDE_GAP else DEVIATIONS
     if best >= len(means) * 2 / 3 - 1 and len(means) > 9:  # so short a rise may be the noise wandering
         deviations *= 2
@@ -67,17 +69,17 @@ def _has_parted(losses: list[float], training: Outline) -> bool:
 
 
 def _fall_over_last(training: Outline, share: float) -> float:
-    """Less its standard error. By share of the run, since evaluations may count epochs where training counts steps."""
+    """Less two standard errors. By share of the run, since evaluations may count epochs where training counts steps."""
     means = [block.mean for block in training.blocks]
     if len(means) < 3:
         return 0.0
     then, reach = max(0, round(len(means) * (1 - share)) - 1), max(1, len(means) // 10)
     fall = fmean(means[max(0, then - reach + 1) : then + 1]) - fmean(means[-reach:])
-    return fall - training.noise(reach) * math.sqrt(2)
+    return fall - 2 * training.noise(reach) * math.sqrt(2)
 
 
 def _finding(best: Best, now: float) -> Finding:
-    loss, step, onset = best
+    loss, step, onset = best.loss, best.step, best.next_step or best.step
     message = Text(
         f"The evaluation loss has risen to {now:.4g} while the training loss falls. "
         f"The best so far is {loss:.4g}, at step {step}.",
