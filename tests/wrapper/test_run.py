@@ -12,7 +12,10 @@ import pytest
 
 from support.exporter import TRAINMON, request, trainmon, wait_for
 from support.scripts import script
+from trainmon.client.guard.words import STOPPED
+from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.launch.command import settings_of
+from trainmon.launch.outcome import end_of, is_curable
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
@@ -201,6 +204,18 @@ def test_a_job_whose_reader_has_left_is_not_restarted(exporter):
         wrapper.stdout.close()
         assert b"Restarting" not in wrapper.stderr.read()
     assert wrapper.returncode == -signal.SIGPIPE
+
+
+@pytest.mark.parametrize("prefix", ["", "WARNING:trainmon:"])
+def test_a_guard_stop_under_a_launcher_is_named_and_restarted(prefix):
+    console = Diagnoser()
+    console.feed(
+        f"{prefix}trainmon: memory guard, step 14: {STOPPED.en}\n"
+        "E1231 10:02:01.1 77 api.py:869] failed (exitcode: 86) local_rank: 0 (pid: 78) of binary: python\n"
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n".encode()
+    )
+    end = end_of(1, console.result(), None)
+    assert (end.diagnosis.cause, is_curable(end, 1)) == ("cuda_oom", True)
 
 
 def test_a_command_that_is_not_there():

@@ -3,6 +3,7 @@
 import signal
 
 from trainmon.client.guard.guard import GUARD_EXIT_STATUS
+from trainmon.client.guard.words import STOPPED
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push import End
@@ -37,4 +38,6 @@ def is_curable(end: End, status: int) -> bool:
     if status in (-signal.SIGPIPE, SHELL_SIGNALS + signal.SIGPIPE):
         return False  # our output has no reader any more
     # The guard has saved a checkpoint, and a new process starts without what had piled up.
-    return status == GUARD_EXIT_STATUS or restart_can_cure(end.diagnosis.cause)
+    # Under a launcher such as torchrun its exit status is lost, and only its words are left.
+    by_the_guard = status == GUARD_EXIT_STATUS or STOPPED.en in end.diagnosis.evidence
+    return by_the_guard or restart_can_cure(end.diagnosis.cause)

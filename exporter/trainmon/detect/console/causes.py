@@ -84,6 +84,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             resource_exhausted:…(out of memory|allocat) | ran out of memory in memory space
             failed to cuda (host )?(c|m)?alloc | no executable batch size found | cupy…outofmemoryerror
             no available memory for the cache blocks | free memory on device…less than desired
+            memory guard, step…saved a checkpoint and stopped
             el0004: | error code is 207001 | device\(id:\d+\) memory isn't enough
         """,
         raised=r"""
