@@ -148,3 +148,13 @@ def test_gpus_are_found_without_cuda_and_written_to_event_files(tmp_path):
     """
     tags = python(script(tmp_path, text), env=gpus.env | {"CUDA_VISIBLE_DEVICES": "1"}).stdout.split()
     assert tags == ["gpu/1/memory_used_mib", "gpu/1/temperature_celsius", "gpu/1/utilization_percent", "loss"]
+
+
+def test_open_runs_share_one_wait_at_exit(tmp_path):
+    text = """
+        import trainmon
+        from trainmon.client.sender import Sender
+        Sender.close, Sender.wait = lambda *_: print("close"), lambda _: print("wait")
+        runs = [trainmon.init(name) for name in "ab"]
+    """
+    assert python(script(tmp_path, text)).stdout.split() == ["close", "close", "wait", "wait"]

@@ -22,6 +22,7 @@ def test_each_limit_on_a_push_is_named(serve):
         (body(about={"config": dict.fromkeys(map(str, range(1001)), 1)}), 400, "over 1000 settings"),
         (body(about={"tags": [*map(str, range(33))]}), 400, "32 tags"),
         (body(log_dirs=["/a"] * 9), 400, "over 8 directories"),
+        (body(memory={"allocated": 1, "peak": 10**30, "reserved": 1, "capacity": 1}), 400, "out of range"),
         (body(phase="p" * 65), 400, "64 characters"),
         (body(end={"outcome": "failed", "error": "e" * 20_001}), 400, "20000 characters"),
     ]:

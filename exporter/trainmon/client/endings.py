@@ -18,7 +18,8 @@ from trainmon.model.secrets import mask
 
 class Open(Resting, Protocol):
     def note_exit(self, end: End) -> None: ...
-    def at_exit(self) -> None: ...
+    def close_unasked(self) -> None: ...
+    def wait(self) -> None: ...
     def disown(self) -> None: ...
 
 
@@ -85,8 +86,11 @@ def _note(error: BaseException) -> None:
 def _at_exit() -> None:
     if error := sys.exc_info()[1]:
         _note(error)
-    for run in list(open_runs):
-        run.at_exit()
+    runs = list(open_runs)
+    for run in runs:
+        run.close_unasked()
+    for run in runs:
+        run.wait()
 
 
 def _disown() -> None:

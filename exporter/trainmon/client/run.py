@@ -38,6 +38,12 @@ def disabled() -> bool:
 class Run:
     """Made by `trainmon.init`. No method raises, and only the end waits."""
 
+    # As a copy has them.
+    _sender: Sender | None = None
+    _closing: Sender | None = None
+    _phase = ""
+    _forked = _resting = False
+
     def __init__(self, name: str, rank: int, link: Link | None = None) -> None:
         self.name = name
         self.rank = rank
@@ -45,14 +51,11 @@ class Run:
         self._lock = threading.RLock()  # a signal handler may log
         self._step: int | None = None
         self._given_steps = False
-        self._phase = ""
         self._samples: float | None = None
         self._tokens: float | None = None
         self._next_reading = 0.0
         self._exit: tuple[End, int | None] | None = None  # how the process is leaving, and at which step
         self._event_files: EventFiles | None = None
-        self._sender: Sender | None = None
-        self._forked = self._resting = False
         if not disabled():
             self._start(link or Link())
 
@@ -220,13 +223,24 @@ class Run:
         timer.daemon = True
         timer.start()
 
-    @harmless
     def end(self, end: End) -> None:
+        self._close(end)
+        self.wait()
+
+    @harmless
+    def _close(self, end: End) -> None:
         with self._lock:
             sender, self._sender = self._sender, None
         endings.open_runs.discard(self)
         if sender:
+            self._closing = sender
             sender.close(end)
+
+    @harmless
+    def wait(self) -> None:
+        """For the end to be sent. The time counts from the end, so several runs share one wait."""
+        sender, self._closing = self._closing, None
+        if sender:
             sender.wait()
             if self._event_files:
                 self._event_files.close(EVENT_FILES_EXIT_SECONDS)
@@ -235,14 +249,18 @@ class Run:
         self._exit = (end, self._step)
 
     def at_exit(self) -> None:
+        self.close_unasked()
+        self.wait()
+
+    def close_unasked(self) -> None:
         if (sender := self._sender) is None:
             return
         total = sender.details.get("total_steps")
         if self._exit and self._exit[1] == self._step:  # else it was caught, and training went on
-            self.end(self._exit[0])
+            self._close(self._exit[0])
         else:
             # `raise SystemExit(1)` cannot be seen from here, so a run that is short of its total has only ended.
-            self.end(End("ended" if total and sender.furthest_step() < total - 1 else "finished"))
+            self._close(End("ended" if total and sender.furthest_step() < total - 1 else "finished"))
 
     def disown(self) -> None:
         """In a forked child, which has neither the sender's thread nor a right to end the run."""
@@ -261,18 +279,7 @@ class Run:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Frameworks pickle and copy whatever holds a run. The copy reports nothing."""
-        return (
-            object.__new__,
-            (Run,),
-            {
-                "name": self.name,
-                "rank": self.rank,
-                "_phase": "",
-                "_sender": None,
-                "_forked": True,
-                "_resting": False,
-            },
-        )
+        return object.__new__, (Run,), {"name": self.name, "rank": self.rank, "_forked": True}
 
 
 def _failed(exit_code: int) -> End:

@@ -96,9 +96,11 @@ class Sender:
             # The first step goes at once, for someone who is watching to see whether it works.
             hurry = news and (self._outbox.first == 0 or self._outbox.has_full_batch)
             # On the clock's beat, since pushes that come together cost the exporter far less than spread ones.
+            # A large job's ranks take turns by eights, or a scrape would wait behind them all.
             beat = interval if news else max(interval, HEARTBEAT_SECONDS)
-            if hurry or time.time() // beat != last_try // beat:
-                last_try, self._failing = time.time(), not self._send(None)
+            now = time.time() - LOOK_SECONDS * (self.details.get("rank", 0) // 8)
+            if hurry or now // beat != last_try // beat:
+                last_try, self._failing = now, not self._send(None)
                 self._tried.set()
             if self._failing or not self._outbox.has_full_batch:
                 pause = min(interval, LOOK_SECONDS)

@@ -33,9 +33,10 @@ def parse_push(body: bytes) -> Push:
     _require(bool(run_name(push.run)), "`run` is empty")
     _require(0 < len(push.client) <= 64, "`client` must have 1 to 64 characters")
     _require(0 <= push.rank < MAX_RANK, f"`rank` must be from 0 to {MAX_RANK - 1}")
-    _require(0 <= push.first <= MAX_STEP, "`first` is out of range")
+    memory, diagnosis = vars(push.memory).values() if push.memory else (), push.end and push.end.diagnosis
+    for count in (push.first, push.dropped, *memory, (diagnosis.rank or 0) if diagnosis else 0):
+        _require(0 <= count <= MAX_STEP, f"a count or a size is out of range: {count}")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
-    _require(0 <= push.dropped <= MAX_STEP, "`dropped` is out of range")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     for text in (*push.log_dirs, push.host, push.where, push.parent):
         _require(
@@ -52,7 +53,11 @@ def parse_push(body: bytes) -> Push:
         _require(
             abs(entry.step or 0) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range"
         )
-        _require(not entry.event or len(str(entry.event)) <= MAX_TEXT_LENGTH, "an event is too long")
+        if event := entry.event:
+            _require(
+                abs(event.step or 0) <= MAX_STEP and len(str(event)) <= MAX_TEXT_LENGTH,
+                "an event is too large",
+            )
         counts = (entry.samples or 0, entry.tokens or 0)
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:
