@@ -35,8 +35,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Takes some minutes, and 3 GiB of temporary files.
+# Takes half an hour, and 3 GiB of temporary files.
 bench: .venv/installed-dev
+	@.ci/programs bench
 	@status=0; for each in benchmarks/*.py; do $(BIN)/python $$each || status=1; done; exit $$status
 
 $(BIN)/pip:

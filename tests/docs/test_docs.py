@@ -1,0 +1,102 @@
+"""The manual's links lead somewhere, its commands parse, and its snippets run."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import trainmon
+from support.programs import need
+from trainmon.cli.main import COMMANDS
+from trainmon.cli.main import trainmon as cli
+from trainmon.notify.targets import targets_in
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(language, *names):
+    pages = [page for page in PAGES if not names or page.stem in names]
+    return [text for page in pages for kind, text in BLOCK.findall(page.read_text()) if kind == language]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES if page.name not in readme] == ["README.md"]
+
+
+def test_every_command_parses():
+    inline = (span for page in PAGES for span in re.findall(r"`([^`\n]+)`", page.read_text()))
+    lines = [*inline, *(line for text in blocks("sh") for line in text.replace("\\\n", " ").splitlines())]
+    commands = [
+        found[1] for line in lines if (found := re.search(r"(?:^|[|] |exec \w+ )trainmon ([a-z][^|]*)", line))
+    ]
+    assert {command.split()[0] for command in commands} == set(COMMANDS)
+    for name, *words in (shlex.split(command, comments=True) for command in commands):
+        own = words[: words.index("--")] if "--" in words else words
+        known = {flag for param in cli.get_command(None, name).params for flag in param.opts}
+        assert {word.partition("=")[0] for word in own if re.match(r"--?\w", word)} <= known, (name, words)
+    targets = {found[1] for line in lines if (found := re.match(r"make ([a-z-]+)\b", line))}
+    assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    for text in blocks("sh"):
+        subprocess.run(["bash", "-n"], input=text, text=True, check=True)
+
+
+def test_every_variable_is_one_that_is_read():
+    files = [
+        *ROOT.glob("exporter/trainmon/**/*.py"),
+        *ROOT.glob("docker-compose*.yml"),
+        ROOT / "grafana/start.sh",
+        ROOT / ".ci/run",
+    ]
+    known = set(re.findall(r"TRAINMON_\w+", "".join(path.read_text() for path in files)))
+    params = [param for name in COMMANDS for param in cli.get_command(None, name).params]
+    known |= set(re.findall(r"TRAINMON_\w+", str([param.envvar for param in params])))
+    assert set(re.findall(r"TRAINMON_[A-Z_]+", "".join(page.read_text() for page in PAGES))) - known == set()
+
+
+def test_the_python_snippets_run(exporter):
+    model = torch.nn.Linear(1, 1)
+    around = {"trainmon": trainmon, "model": model, "optimizer": torch.optim.SGD(model.parameters())}
+    around |= {
+        "loader": [torch.ones(2, 1)],
+        "mean_loss": lambda model, batch: model(batch).mean(),
+        "save_checkpoint": None,
+    }
+    for text in blocks("python", "start", "trainer", "guard"):
+        exec(text, dict(around))
+    assert {each.labels["run"]: each.value for each in exporter.samples("training_step")} == {
+        "first": 100,
+        "qwen-sft": 100,
+    }
+    assert model.weight.grad is None
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_the_yaml_snippets_are_taken_by_what_they_are_for(tmp_path, text):
+    path, content = tmp_path / "snippet.yml", yaml.safe_load(text)
+    path.write_text(text)
+    if isinstance(content, list):
+        assert targets_in(tmp_path)
+    elif content.keys() & {"groups", "scrape_configs"}:
+        kind = "rules" if "groups" in content else "config"
+        subprocess.run([need("promtool"), "check", kind, path], check=True, capture_output=True)
+    else:
+        assert cli.get_command(None, "serve").make_context("serve", ["--config", str(path)]).params["tags"]
