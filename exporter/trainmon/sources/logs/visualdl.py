@@ -4,9 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from google.protobuf import message_factory
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
 from trainmon.model.logs import Content
@@ -15,10 +12,10 @@ from trainmon.model.point import SeriesBuilder
 from trainmon.sources.logs.histograms import distribution
 from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
 from trainmon.sources.logs.stretch import LATEST_TIME, Clock, Item, add_media
+from trainmon.sources.schema import Field, Schema, message_class
 
-PACKAGE = "trainmon.visualdl"
-# The part of VisualDL's schema that we read. A name in place of a type is that of a message.
-SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
+# The part of VisualDL's schema that we read.
+SCHEMA: Schema = {
     "Record": {"values": (1, "Value")},
     "Value": {
         "step": (1, Field.TYPE_INT64),
@@ -39,20 +36,6 @@ SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
 REPEATED = ("values", "counts", "edges")
 
 
-def _record_class() -> Any:
-    file = FileDescriptorProto(name="trainmon/visualdl.proto", package=PACKAGE)
-    for message_name, fields in SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, kind) in fields.items():
-            label = Field.LABEL_REPEATED if name in REPEATED else Field.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=number, label=label)
-            if isinstance(kind, str):
-                field.type, field.type_name = Field.TYPE_MESSAGE, f".{PACKAGE}.{kind}"
-            else:
-                field.type = kind
-    return message_factory.GetMessages([file])[f"{PACKAGE}.Record"]
-
-
 def _is_header(head: bytes) -> bool:
     """VisualDL writes one value to a record, so the payload begins by giving its length again."""
     length, inner = int.from_bytes(head[:8], "little"), 0
@@ -63,7 +46,7 @@ def _is_header(head: bytes) -> bool:
     return False
 
 
-RECORD = _record_class()
+RECORD = message_class("trainmon.visualdl", SCHEMA, REPEATED)
 VDL_RECORDS = Framing(8, 0, re.compile(rb"\0(?=\0\0\0\x0a)"), _is_header)
 
 
