@@ -5,6 +5,7 @@ groups:
       - alert: ExporterDown
         expr: up{job="trainmon"} == 0
         for: 1m # longer than a restart
+        keep_firing_for: 90s # it silences the host's other alerts, until those that still hold have fired again
         labels: { severity: critical }
         annotations:
           summary: The exporter is down

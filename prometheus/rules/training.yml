@@ -90,7 +90,8 @@ groups:
           summary: Training failed
           description: >-
             {{ $labels.run }} failed{{ with printf `run:cause:info{run=%q}` $labels.run | query }}: {{ . | first | label "cause" }}{{ end }}.
-            {{ with printf `max(training_step{run=%q})` $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{ with printf `max(training_step{run=%q} and on (run) run:failure_timestamp_seconds:min)`
+            $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#trainingfailed
           instance: >-
             {{ with printf `run:cause:info{run=%q} or on (run)
@@ -253,19 +254,34 @@ groups:
           )
           unless on (run) run:failure_timestamp_seconds:min > time() - 600
 
+      # A run that was launched again at once may never have been scraped as finished. It has not if a node failed.
+      - record: run:finish_timestamp_seconds:max
+        expr: |
+          max by (run) (run:end_timestamp_seconds:max{state="finished"})
+          or (
+            max by (run) (training_earlier_finish_timestamp_seconds and on (instance, run) instance_run:witness:info)
+            unless on (run) (
+              training_last_finding_timestamp_seconds{kind="failure"}
+              > on (run) group_left max by (run) (training_earlier_finish_timestamp_seconds) - 600
+              unless on (instance, run) training_earlier_finish_timestamp_seconds > time() - 600
+            )
+          )
+
       - alert: TrainingFinished
         expr: |
-          max by (run) (max_over_time(run:end_timestamp_seconds:max{state="finished"}[10m])) > time() - 600
+          max_over_time(run:finish_timestamp_seconds:max[10m]) > time() - 600
           unless on (run) run:end_timestamp_seconds:max{state="ended"}
         labels: &end { severity: info, episode: '{{ $value | printf "%.0f" }}' }
         annotations:
           summary: Training finished
           description: >-
             {{ $labels.run }} finished.
-            {{ with printf `max(training_step{run=%q})` $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
+            {{ with printf `max(training_step{run=%q} and on (run) training_end_timestamp_seconds)`
+            $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#trainingfinished
           instance: &last-to-end >-
-            {{ with printf `topk(1, training_end_timestamp_seconds{run=%q} and on (instance, run) instance_run:witness:info)`
+            {{ with printf `topk(1, (training_end_timestamp_seconds{run=%q} or training_earlier_finish_timestamp_seconds{run=%[1]q})
+            and on (instance, run) instance_run:witness:info)`
             $labels.run | query }}{{ . | first | label "instance" }}{{ end }}
 
       - alert: TrainingEnded

@@ -307,3 +307,47 @@ tests:
       - expr: count by (run, rank) (ALERTS{alertname="TrainingRankBehind",alertstate="firing"})
         eval_time: 5m
         exp_samples: [{ labels: '{run="job",rank="2"}', value: 1 }]
+
+  - name: a finish that was relaunched before any scrape fires, but not if it is old or another node failed
+    interval: 15s
+    input_series:
+      - { series: 'training_run_state{instance="a",run="job",state="running"}', values: 1x100 }
+      - { series: 'training_step{instance="a",run="job",rank="0"}', values: 70 3x99 }
+      - { series: 'training_earlier_finish_timestamp_seconds{instance="a",run="job"}', values: _ 5x99 }
+      - { series: 'training_run_state{instance="a",run="old",state="running"}', values: 1x100 }
+      - { series: 'training_earlier_finish_timestamp_seconds{instance="a",run="old"}', values: -700x100 }
+      - { series: 'training_run_state{instance="a",run="crashed",state="running"}', values: 1x100 }
+      - { series: 'training_earlier_finish_timestamp_seconds{instance="a",run="crashed"}', values: _ 5x99 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="b",run="crashed",kind="failure",severity="critical"}', values: _ -60x99 }
+    promql_expr_test:
+      - expr: count by (run) (ALERTS{alertname="TrainingFinished",alertstate="firing",run="crashed"})
+        eval_time: 9m30s
+        exp_samples: []
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TrainingFinished
+        exp_alerts:
+          - exp_labels: { severity: info, run: job, episode: "5" }
+            exp_annotations:
+              summary: "Training finished"
+              description: "job finished. "
+              instance: "a"
+              runbook_url: "http://127.0.0.1:9400/runbooks#trainingfinished"
+
+  - name: files that a pushed run has claimed raise nothing under their own name, unless a job pushes under it
+    interval: 15s
+    input_series:
+      - { series: 'training_claimed_run_info{instance="a",run="out",by="job"}', values: 1x3 stale }
+      - { series: 'training_run_state{instance="b",run="out",state="running"}', values: 0x20 }
+      - { series: 'training_run_state{instance="b",run="out",state="finished"}', values: 1x20 }
+      - { series: 'training_end_timestamp_seconds{instance="b",run="out"}', values: 5x20 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="b",run="out",kind="non_finite",severity="critical"}', values: 0x20 }
+      - { series: 'training_findings_total{instance="b",run="out",kind="non_finite"}', values: 1x20 }
+      - { series: 'training_claimed_run_info{instance="a",run="own",by="job"}', values: 1x20 }
+      - { series: 'training_step{instance="b",run="own",rank="0"}', values: 70x20 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="b",run="own",kind="non_finite",severity="critical"}', values: 0x20 }
+      - { series: 'training_findings_total{instance="b",run="own",kind="non_finite"}', values: 1x20 }
+    promql_expr_test:
+      - expr: count by (run) (ALERTS{alertname=~"Training.+",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{ labels: '{run="own"}', value: 1 }]

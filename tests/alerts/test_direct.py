@@ -5,11 +5,13 @@ import time
 import pytest
 
 from support.cluster import START, Job
+from support.exporter import wait_for
+from support.scripts import python, script
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Text
 from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_layout import Devices
-from trainmon.model.metrics import RANK_SIGN
+from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
 from trainmon.model.push import Allocator, End, Entry
 from trainmon.monitor.health import Health
 from trainmon.monitor.monitor import GPU
@@ -25,12 +27,11 @@ OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory
 
 
 class Chat:
-    def __init__(self, job, since=START):
+    def __init__(self, job, since=START, before=()):
         self.job, self.texts, self.times = job, [], []
-        gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box")
-        self.notifier = DirectNotifier(
-            job.monitor, gpus, Api(job.monitor, "box").run, "en", Announced(since=since)
-        )
+        gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box", before)
+        self.announced = Announced(before, since)
+        self.notifier = DirectNotifier(job.monitor, gpus, Api(job.monitor, "box").run, "en", self.announced)
 
     def look(self, **options):
         for message in self.notifier.due(self.job.now, Links(None), **options):
@@ -80,6 +81,47 @@ def test_a_crash_loop_is_one_message_and_then_one_after_five_quiet_minutes(chat)
     assert chat.titles == ["Training failed · job"] * 2
     assert chat.times[1] - chat.times[0] >= 300
     assert "Done automatically: Restart 1." in chat.texts[0] and "Restart 5." in chat.texts[1]
+
+
+def test_a_finish_is_told_although_the_run_is_launched_again_at_once(chat):
+    chat.job.push(end=End("finished"))
+    chat.job.now += 1
+    chat.job.launch()
+    chat.during(1000, train=True)
+    assert chat.titles == ["Training finished · job"]
+    assert "started again" in chat.texts[0] and "Step" not in chat.texts[0]
+    assert [each.metric is EARLIER_FINISH for each in run_samples([chat.job.run], 10_000)].count(True) == 1
+
+
+def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated(chat):
+    chat.gpu(temperature=90)
+    chat.during(200)
+    assert sorted(chat.titles) == ["A GPU is too hot", "Training has stalled · job"]
+    restarted = Chat(chat.job, None, [*chat.announced.firing.values()])
+    del chat.job.monitor.sources[GPU]
+    chat.job.run.ready = False
+    for seconds in range(30):
+        assert not restarted.notifier.due(chat.job.now + seconds, Links(None))
+    chat.job.run.ready = True
+    chat.gpu(temperature=90)
+    restarted.during(400)
+    assert restarted.titles == []
+
+
+def test_a_message_for_a_chat_that_is_down_outlives_the_exporter(bots, serve, tmp_path):
+    bots.script["feishu"] += [(503, "")] * 1000
+    options, env = [f"--data-dir={tmp_path / 'kept'}"], bots.env("feishu", "wecom")
+    first = serve(*options, env=env)
+    crash = "import trainmon; trainmon.init(run='job').log({'loss': 1.0}); raise ValueError"
+    python(script(tmp_path, crash), env={"TRAINMON_URL": first.url})
+    first.process.terminate()  # which sends at once
+    bots.wait_about("Training failed")
+    wait_for(lambda: len(bots.times["feishu"]) > 2)
+    first.process.kill()
+    first.process.wait()
+    bots.script.clear()
+    serve(*options, env=env)
+    assert (len(bots.wait_about("Training failed", "feishu")), len(bots.texts["wecom"])) == (1, 1)
 
 
 def test_a_stall_is_one_message_and_one_all_clear(chat):

@@ -15,6 +15,7 @@ from support.scripts import python, script
 from trainmon.notify.alert import Alert
 from trainmon.notify.facts import Exporters, exporter_choice
 from trainmon.notify.links import Links
+from trainmon.notify.scrapes import Scrapes
 
 CRASH = """
     import trainmon
@@ -125,6 +126,64 @@ def test_a_restart_neither_repeats_nor_loses(relay, bots):
     relay.start()
     relay.post(hot(0))
     assert (len(bots.wait_about("GPU 0", "feishu")), len(bots.texts["wecom"])) == (1, 1)
+
+
+def ended(alert, later=0):
+    return alert | {"status": "resolved", "endsAt": hot(0, later=later)["startsAt"]}
+
+
+def test_an_alert_that_lapses_while_prometheus_is_away_gets_no_all_clear(relay, bots):
+    relay = relay()
+    relay.request("/metrics", **{"X-Prometheus-Scrape-Timeout-Seconds": "5"})
+    relay.post(hot(0, later=-3600), hot(1, later=-3600))
+    relay.post(ended(hot(0, later=-3600), later=200), ended(hot(1, later=-3600), later=10))
+    relay.post(hot(0, later=500))  # Prometheus is back
+    relay.post(ended(hot(0, later=500), later=900))
+    _, *clear = bots.texts["wecom"]
+    assert [("All clear" in text, "gpu 0" in text, "gpu 1" in text) for text in clear] == [
+        (True, False, True),
+        (True, True, False),
+    ]
+
+
+def test_an_absence_of_prometheus_is_remembered_after_it_is_back():
+    scrapes = Scrapes()
+    assert not scrapes.may_have_lapsed(200)
+    for now in (*range(0, 101, 5), *range(290, 700, 5)):
+        scrapes.note(now)
+    assert [scrapes.may_have_lapsed(end) for end in (100, 280, 340, 690)] == [False, True, True, False]
+
+
+def test_with_no_record_of_the_past_what_began_then_gets_its_one_all_clear(relay, bots):
+    relay = relay()
+    disk = ended(alert("DiskFull", later=-3600, mountpoint="/data"))
+    relay.post(disk)
+    relay.post(disk)
+    (text,) = bots.texts["wecom"]
+    assert "No longer firing: DiskFull" in text and "mountpoint=/data" in text
+
+
+def test_a_finding_is_told_once_however_often_it_is_raised(relay, bots, serve, tmp_path):
+    exporter = serve("--notify=off")
+    relay = relay(EXPORTERS=f"127.0.0.1:{exporter.port}")
+    for _ in range(2):
+        python(script(tmp_path, CRASH), env={"TRAINMON_URL": exporter.url})
+
+    def failed(episode):
+        said = {"instance": f"127.0.0.1:{exporter.port}"}
+        return alert("TrainingFailed", annotations=said, run="实验 a/b", severity="critical", episode=episode)
+
+    relay.post(failed("1"))  # the exporter is a crash ahead of Prometheus
+    relay.post(failed("2"))
+    assert ["the same way once before" in text for text in bots.texts["wecom"]] == [True]
+    relay.post(failed("3"))  # on another node
+    assert len(bots.texts["wecom"]) == 2
+
+
+def test_with_no_exporter_to_ask_a_failure_still_gets_its_causes_advice(relay, bots):
+    said = {"cause": "cuda_oom", "description": "Step 70."}
+    relay(LANGUAGE="zh").post(alert("TrainingFailed", annotations=said, run="job"))
+    assert all(part in bots.texts["wecom"][0] for part in ("显存不足。", "Step 70.", "梯度检查点"))
 
 
 def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_itself(

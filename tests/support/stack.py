@@ -127,7 +127,9 @@ def hurried_trainmon(directory, keep=()):
         shutil.copytree(BUNDLE / part, directory / part)
     for path in (each for each in (directory / "prometheus").rglob("*.yml") if each.name not in keep):
         text = re.sub(r"\b(for|scrape_interval|evaluation_interval): \w+", r"\1: 500ms", path.read_text())
-        path.write_text(text.replace("offset 5s", "offset 1s"))
+        path.write_text(
+            text.replace("offset 5s", "offset 1s").replace("keep_firing_for: 90s", "keep_firing_for: 1s")
+        )
     path = directory / "alertmanager/alertmanager.yml"
     config = yaml.safe_load(path.read_text())
     route = config["route"]

@@ -5,7 +5,8 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
 from trainmon.cli.settings import Settings
 from trainmon.model.address import Address
@@ -17,12 +18,13 @@ from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.conditions import GpuAlerts
 from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
+from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, close_all
 from trainmon.web.api import Api
 
 log = logging.getLogger(__name__)
 
-ANNOUNCED = "announced"
+ANNOUNCED, WAITING = "announced", "waiting"
 
 
 def usable_chats() -> list[Chat]:
@@ -44,28 +46,39 @@ async def notifying(
     # With no record of what was announced, nothing from before this start is news.
     before = await recorder.recall(ANNOUNCED, list[Alert])
     announced = Announced(since=time.time()) if before is None else Announced(before)
-    recorder.keep(ANNOUNCED, [*announced.firing.values()])
+    waiting = await recorder.recall(WAITING, dict[str, list[Message]]) or {}
+    for outbox in outboxes:
+        for message in waiting.get(outbox.chat.name, ()):
+            outbox.add(message)
     gpus = GpuAlerts(api.monitor, settings.devices, settings.hostname, before or ())
     notifier = DirectNotifier(api.monitor, gpus, api.run, settings.language, announced)
     links = Links(settings.public_url or f"http://{address.as_seen(settings.hostname)}")
 
+    kept: dict[str, object] = {}
+
+    def keep() -> None:
+        """What a restart must neither lose nor repeat."""
+        unsent = {outbox.chat.name: [*outbox.waiting] for outbox in outboxes}
+        for name, value in ((WAITING, unsent), (ANNOUNCED, [*announced.firing.values()])):
+            if kept.get(name) != value:
+                recorder.keep(name, value)
+                kept[name] = value
+
     def send(links: Links, *, last_chance: bool = False) -> None:
         try:
-            known = dict(announced.firing)
             for message in notifier.due(time.time(), links, last_chance=last_chance):
                 for outbox in outboxes:
                     outbox.add(message)
-            if announced.firing != known:
-                recorder.keep(ANNOUNCED, [*announced.firing.values()])
         except Exception:
             log.exception("making a message failed")
 
-    async def keep_sending() -> None:
+    async def each_second(action: Callable[[], None]) -> None:
         while True:
             await asyncio.sleep(1)
-            send(links)
+            action()
 
-    sending = asyncio.create_task(keep_sending())
+    keep()
+    sending, keeping = (asyncio.create_task(each_second(each)) for each in (partial(send, links), keep))
     try:
         yield
     finally:
@@ -73,3 +86,5 @@ async def notifying(
         # A page on a port picked for one job is gone with the job.
         send(links if settings.listen.port or settings.public_url else Links(None), last_chance=True)
         await close_all(outboxes)
+        keeping.cancel()
+        keep()

@@ -106,7 +106,9 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="OK")
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
+        if "X-Prometheus-Scrape-Timeout-Seconds" in request.headers:  # and not a person looking
+            relay.scrapes.note(time.time())
         return web.Response(body=render(relay.samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     app = web.Application(middlewares=[access.middleware()], client_max_size=MAX_BODY_BYTES)

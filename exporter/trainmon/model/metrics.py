@@ -50,6 +50,7 @@ CLAIMED = _own("training_claimed_run_info", "1 for the name that a pushed run's 
 PHASE = _own("training_phase_info", "1, with the phase that a live run has announced.")
 TIME_SPENT = _own("training_time_seconds_total", "Time seen starting, training, stalled or in a phase.", "counter")
 END_TIME = _own("training_end_timestamp_seconds", "When a run that trainmon saw training came to its end.")
+EARLIER_FINISH = _own("training_earlier_finish_timestamp_seconds", "When a run finished before it was relaunched.")
 FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", "counter")
 FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
 FAILURE = _own("training_failure_info", "1, with the cause of a failed run.")

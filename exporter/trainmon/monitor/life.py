@@ -35,6 +35,9 @@ class Life:
         self.usage = Usage()
         self.last_progress: float | None = None
         self.ended: float | None = None
+        self.earlier_finish: float | None = (
+            None  # of an attempt before this one, which no scrape may have seen
+        )
         self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
         self.silence = 0.0  # seconds for which we have been looking and have seen no progress
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by what the run was doing
@@ -86,6 +89,8 @@ class Life:
     def relaunch(self, time: float) -> None:
         if self.failure:
             self.earlier_failures = [*self.earlier_failures[-99:], self.failure.cause]
+        if self.state == "finished" and self.watched:
+            self.earlier_finish = self.ended
         self.attempt += 1
         self.relaunches = [*self.relaunches[-99:], time]
         self.state, self.ended, self.failure, self.silence = "running", None, None, 0.0

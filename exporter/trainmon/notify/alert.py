@@ -36,5 +36,17 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
         """What could change while an alert fires is an annotation, since a new label makes a new alert."""
         return self.labels.get(name) or self.annotations.get(name, "")
 
+    @property
+    def began(self) -> float:
+        return self.starts_at.timestamp()
+
+    @property
+    def ended(self) -> float:
+        """Alertmanager gives the year 1 for an end that is not known."""
+        return max(self.began, self.ends_at.timestamp() if self.ends_at else 0)
+
+    def standing(self, since: float) -> "Alert":
+        return msgspec.structs.replace(self, status="firing", starts_at=at(since), ends_at=None)
+
     def resolved(self, now: float) -> "Alert":
         return msgspec.structs.replace(self, status="resolved", ends_at=at(now))

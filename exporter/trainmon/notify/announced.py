@@ -17,11 +17,10 @@ class Announced:
         known = self.firing.get(alert.key)
         if not alert.firing:
             return known is not None
-        began = alert.starts_at.timestamp()
-        if self.since is not None and began < self.since:
+        if self.since is not None and alert.began < self.since:
             return False
         # Alertmanager holds back the end of a silenced alert, so a much later start is a new occurrence.
-        return known is None or began > known.starts_at.timestamp() + EVENT_SECONDS
+        return known is None or alert.began > known.began + EVENT_SECONDS
 
     def note(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.hangs import NO_SUSPECT
 from trainmon.model.alerts import FOR_END, RUNBOOKS, Runbook
+from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import Text, join
 from trainmon.model.xids import xid_kind
-from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.notify.alert import Alert
 from trainmon.notify.facts import Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message, Tone
@@ -18,6 +20,7 @@ ALL_CLEAR = Text("All clear: ", "已恢复：")
 STOPPED = Text("No longer firing: ", "不再触发：")  # of someone's own rule, whose series may only have gone
 NO_LONGER = Text("This is no longer seen.", "该问题已不再出现。")
 CLEARED_SINCE = Text(" This has cleared since.", "该问题此后已消失。")
+STARTED_AGAIN = Text("It has been started again since.", "此后该任务已再次启动。")
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 RESULTS = {
     "loss": Text("Loss", "损失"),
@@ -30,9 +33,7 @@ def compose(news: Sequence[tuple[Alert, Facts | None]], language: str, links: Li
     """None if there is nothing worth saying. What fires comes before what has cleared."""
     firing = [each for each in news if each[0].firing]
     # A later episode of a run's trouble speaks for the earlier ones.
-    latest = {
-        _subject(each[0]): each for each in sorted(firing, key=lambda each: each[0].starts_at.timestamp())
-    }
+    latest = {_subject(each[0]): each for each in sorted(firing, key=lambda each: each[0].began)}
     cleared = [each for each in news if _deserves_all_clear(*each) and _subject(each[0]) not in latest]
     told = [*latest.values(), *cleared]
     if not told:
@@ -80,15 +81,13 @@ class _Telling:
     def item(self) -> Item:
         alert, facts, runbook = self._alert, self._facts, RUNBOOKS.get(self._alert.name)
         host = facts.host if facts else alert.get("host") or alert.get("Hostname") or alert.get("instance")
-        item = Item(alert.starts_at.timestamp(), "", alert.get("run"), host, alert.get("rank"))
+        item = Item(alert.began, "", alert.get("run"), host, alert.get("rank"))
         if not alert.firing:
-            ended = max(item.time, alert.ends_at.timestamp() if alert.ends_at else 0)
-            return replace(item, time=ended, problem=self._all_clear())
+            which = "" if runbook else self._labels()
+            return replace(item, time=alert.ended, problem=self._all_clear(), evidence=which)
         if runbook is None:
             return replace(item, problem=self._annotations(), evidence=self._labels())
-        finding = facts.latest(runbook.kind, alert.get("severity")) if facts else None
-        # A node that has yet to notice may hold only an earlier episode.
-        if facts and finding and (finding.active or finding.time > item.time - EVENT_SECONDS):
+        if facts and (finding := facts.behind(alert)):
             words = finding.zh if self._language == "zh" else finding
             passed = runbook.clears and not finding.active and not words.action and facts.state == "running"
             # Prometheus sees every node's ranks, and an exporter only its own.
@@ -101,6 +100,13 @@ class _Telling:
                 advice=tuple(words.advice),
                 action=words.action or "",
             )
+        for cause in CAUSES if runbook.kind == "failure" else ():
+            if cause == alert.get("cause"):  # no exporter could be asked, but the rule has named it
+                known = failure_finding(Diagnosis(cause), None, {}, 0)
+                advice = tuple(map(self._say, known.advice))
+                return replace(
+                    item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice
+                )
         xid = alert.labels.get("xid", "")
         return replace(
             item,
@@ -113,8 +119,9 @@ class _Telling:
         return str(getattr(text, self._language))
 
     def _problem(self, runbook: Runbook) -> str:
-        # A run that has been started again shows the next attempt's numbers.
-        if self._facts and FOR_END.get(self._facts.state or "") == self._alert.name:
+        if self._facts and self._facts.state and self._alert.name in FOR_END.values():
+            if FOR_END.get(self._facts.state) != self._alert.name:  # its numbers are the next attempt's
+                return self._say(STARTED_AGAIN)
             return self._say(join(*_results(self._facts))) or self._say(runbook.title)
         if runbook.problem:
             with suppress(KeyError):  # someone's own rule may have taken one of our names

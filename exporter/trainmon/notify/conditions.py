@@ -27,8 +27,9 @@ def run_alerts(run: Run, now: float) -> Iterator[Alert]:
         symptom = kind == "stall" and life.state == "failed"
         if severity == "critical" and (standing or now - time < EVENT_SECONDS) and not symptom:
             yield _run_alert(FOR_KIND[kind], run, severity, time)
-    if life.state in FOR_END and life.ended is not None and now - life.ended < EVENT_SECONDS:
-        yield _run_alert(FOR_END[life.state], run, "info", life.ended)
+    for state, ended in (("finished", life.earlier_finish), (life.state, life.ended)):
+        if state in FOR_END and ended is not None and now - ended < EVENT_SECONDS:
+            yield _run_alert(FOR_END[state], run, "info", ended)
 
 
 def _run_alert(name: str, run: Run, severity: str, time: float) -> Alert:
@@ -48,22 +49,25 @@ class GpuAlerts:
         self, monitor: Monitor, devices: Devices, hostname: str, standing: Iterable[Alert] = ()
     ) -> None:
         """`standing` were firing when the exporter last ran."""
-        self._standing = {alert.key: alert.starts_at.timestamp() - HOLD_SECONDS for alert in standing}
         self._monitor, self._devices, self._hostname = monitor, devices, hostname
-        self._excesses: dict[tuple[str, Gpu, int | None], _Excess] = {}
+        self._excesses = {
+            alert.key: _Excess(alert.began - HOLD_SECONDS, alert.began, alert)
+            for alert in standing
+            if alert.name in THRESHOLDS
+        }
 
     def firing(self, now: float) -> list[Alert]:
         """A GPU that cannot be read stays as it was: not knowing is no all-clear."""
         for name, gpu, part, value in self._values():
-            key = name, gpu, part
+            labels = {"alertname": name, "severity": "critical", "gpu": str(gpu.index), "UUID": gpu.uuid}
+            labels |= {"Hostname": self._hostname} | ({} if part is None else {"GPU_I_ID": str(part)})
+            key = Alert(labels).key
             excess = self._excesses.get(key)
             if value > THRESHOLDS[name] and not (name == FULL and self._only_cache(gpu)):
-                if excess is None:
-                    since = self._standing.pop(self._alert(name, gpu, part, value, now).key, now)
-                    excess = self._excesses[key] = _Excess(since, now)
+                excess = self._excesses.setdefault(key, _Excess(now, now))
                 excess.last = now
                 if now - excess.since >= HOLD_SECONDS:
-                    excess.alert = self._alert(name, gpu, part, value, excess.since + HOLD_SECONDS)
+                    excess.alert = self._alert(labels, gpu, value, excess.since + HOLD_SECONDS)
             elif excess and (excess.alert is None or now - excess.last >= LINGER_SECONDS):
                 del self._excesses[key]
         return [excess.alert for excess in self._excesses.values() if excess.alert]
@@ -89,12 +93,10 @@ class GpuAlerts:
         pressures = [count.peak / count.capacity for count in counts if count and count.capacity > 0]
         return bool(pressures) and max(pressures) < THRESHOLDS[FULL]
 
-    def _alert(self, name: str, gpu: Gpu, part: int | None, value: float, time: float) -> Alert:
-        labels = {"alertname": name, "severity": "critical", "gpu": str(gpu.index), "UUID": gpu.uuid}
-        labels |= {"Hostname": self._hostname} | ({} if part is None else {"GPU_I_ID": str(part)})
+    def _alert(self, labels: dict[str, str], gpu: Gpu, value: float, time: float) -> Alert:
         monitor = self._monitor
         runs = (
             run.name for run in monitor.live_runs() if any(gpu.uuid in pair for pair in monitor.gpus_of(run))
         )
-        shown = f"{value:.0f}" if name == HOT else f"{100 * value:.1f}"
+        shown = f"{value:.0f}" if labels["alertname"] == HOT else f"{100 * value:.1f}"
         return Alert(labels, {"value": shown, "run": ", ".join(sorted(runs))}, starts_at=at(time))

@@ -52,7 +52,13 @@ class DirectNotifier:
     def _news(self, now: float) -> dict[str, list[Alert]]:
         of_runs = (alert for run in self._monitor.runs.values() for alert in run_alerts(run, now))
         firing = {alert.key: alert for alert in (*of_runs, *self._gpus.firing(now))}
-        over = [alert.resolved(now) for key, alert in self._announced.firing.items() if key not in firing]
+        # After a restart, nothing is known of a run until its files have been read again.
+        unread = {run.name for run in self._monitor.runs.values() if not run.ready}
+        over = [
+            alert.resolved(now)
+            for key, alert in self._announced.firing.items()
+            if key not in firing and alert.labels.get("run") not in unread
+        ]
         news = defaultdict(list)
         for alert in filter(self._announced.is_news, (*firing.values(), *over)):
             news[alert.name].append(alert)

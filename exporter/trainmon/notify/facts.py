@@ -12,11 +12,14 @@ import aiohttp
 import msgspec
 
 from trainmon.model.address import Address
+from trainmon.model.alerts import FOR_KIND
+from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.targets import targets_in
 
 log = logging.getLogger(__name__)
 
 TIMEOUT = aiohttp.ClientTimeout(total=3)
+KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
 
 
 class Words(msgspec.Struct):
@@ -44,11 +47,17 @@ class Facts(msgspec.Struct):
     metrics: dict[str, float | str] = {}
     findings: list[FindingFacts] = []
 
-    def latest(self, kind: str | None, severity: str) -> FindingFacts | None:
-        matching = (
-            each for each in reversed(self.findings) if (each.kind, each.severity) == (kind, severity)
-        )
-        return next(matching, None)
+    def behind(self, alert: Alert) -> FindingFacts | None:
+        """The latest finding of the alert's kind. A node that has yet to notice may hold only an earlier one."""
+        wanted = KIND_OF.get(alert.name), alert.get("severity")
+        found = next((each for each in reversed(self.findings) if (each.kind, each.severity) == wanted), None)
+        return found if found and (found.active or found.time > alert.began - EVENT_SECONDS) else None
+
+    def has_seen(self, alert: Alert) -> bool:
+        """Whether this node has had as many episodes as the alert counts."""
+        episode = alert.get("episode")
+        count = sum(each.kind == KIND_OF.get(alert.name) for each in self.findings)
+        return episode.isdecimal() and count >= int(episode)
 
 
 def exporter_choice(text: str) -> Address:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import os
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from aiohttp import web
 from trainmon.model import metrics
 from trainmon.model.series import Sample
 from trainmon.notify.alert import Alert
-from trainmon.notify.announced import Announced
+from trainmon.notify.announced import MOST_REMEMBERED, Announced
 from trainmon.notify.chat import Chat, call
 from trainmon.notify.compose import compose
 from trainmon.notify.conditions import SENT_DIRECTLY
@@ -21,6 +22,7 @@ from trainmon.notify.facts import Exporters, Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, outbox_samples
+from trainmon.notify.scrapes import Scrapes
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class State(msgspec.Struct):
 
     announced: list[Alert] = []
     waiting: dict[str, list[Message]] = {}
+    findings: list[tuple[str, str, float]] = []  # that were told: the alert's name, the run and the time
 
 
 class Relay:
@@ -52,7 +55,11 @@ class Relay:
         self._heartbeat_url, self._state_file = heartbeat_url, state_file
         self._heartbeat_failing = False
         self.outboxes = [Outbox(chat, self._save) for chat in chats]
-        state = self._load()
+        self.scrapes = Scrapes()
+        kept = self._load()
+        self._remembers_since, state = (0.0, kept) if kept else (time.time(), State())
+        self._inherited: set[str] = set()
+        self._findings = deque(state.findings, MOST_REMEMBERED)
         self._announced = Announced(state.announced)
         for outbox in self.outboxes:
             for message in state.waiting.get(outbox.chat.name, ()):
@@ -77,13 +84,15 @@ class Relay:
         return web.Response(text="OK")
 
     async def _announce(self, alerts: Sequence[Alert]) -> None:
+        self._inherit(alerts)
+        alerts = [alert for alert in alerts if not self._only_lapsed(alert)]
         facts = await self._ask([alert for alert in alerts if self._announced.is_news(alert)])
         # Judged again, with no wait from here on: a second copy may have come in meanwhile.
         news = [alert for alert in alerts if self._announced.is_news(alert)]
         by_name = defaultdict(list)
         for alert in news:
             known = facts.get(_question(alert))
-            if not (known and known.sends_directly):
+            if not (known and (known.sends_directly or self._told_before(alert, known))):
                 by_name[alert.name].append((alert, known))
         for group in by_name.values():
             if message := compose(group, self._language, self._links):
@@ -91,6 +100,31 @@ class Relay:
                     outbox.add(message)
         self._announced.note(news)
         self._save()
+
+    def _inherit(self, alerts: Sequence[Alert]) -> None:
+        """With no record of the time before the start, what began then is taken to have been told."""
+        for alert in alerts:
+            if alert.began < self._remembers_since and alert.key not in self._inherited:
+                self._inherited.add(alert.key)
+                if not alert.firing:
+                    self._announced.note([alert.standing(self._remembers_since)])
+
+    def _only_lapsed(self, alert: Alert) -> bool:
+        """Such an alert is held to stand, so that it is no news when Prometheus raises it again."""
+        lapsed = not alert.firing and self.scrapes.may_have_lapsed(alert.ended)
+        if lapsed and self._announced.is_news(alert):
+            self._announced.note([alert.standing(alert.ended)])
+        return lapsed
+
+    def _told_before(self, alert: Alert, facts: Facts) -> bool:
+        """A finding is told once, though Prometheus raises it anew after an outage or counts it late."""
+        if not (alert.firing and (finding := facts.behind(alert))):
+            return False
+        key = alert.name, alert.get("run"), finding.time
+        if key in self._findings:
+            return facts.has_seen(alert)
+        self._findings.append(key)
+        return False
 
     async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, Facts | None]:
         questions = list(dict.fromkeys(filter(None, map(_question, alerts))))[:MOST_QUESTIONS]
@@ -105,27 +139,26 @@ class Relay:
             self._heartbeat_failing = not answer.delivered
         return web.Response(text="OK")
 
-    def _load(self) -> State:
+    def _load(self) -> State | None:
         try:
             return (
-                msgspec.json.decode(self._state_file.read_bytes(), type=State)
-                if self._state_file
-                else State()
+                msgspec.json.decode(self._state_file.read_bytes(), type=State) if self._state_file else None
             )
         except FileNotFoundError:
-            return State()
+            return None
         except (OSError, ValueError, msgspec.DecodeError) as error:
             log.warning("cannot read %s, so what still fires may be sent again: %s", self._state_file, error)
-            return State()
+            return None
 
     def _save(self) -> None:
         if not self._state_file:
             return
         waiting = {outbox.chat.name: list(outbox.waiting) for outbox in self.outboxes}
+        state = State([*self._announced.firing.values()], waiting, [*self._findings])
         draft = self._state_file.with_suffix(".new")
         try:
             with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(msgspec.json.encode(State(list(self._announced.firing.values()), waiting)))
+                file.write(msgspec.json.encode(state))
             draft.replace(self._state_file)
         except OSError as error:  # a full disk is just when messages must still go out
             log.warning("cannot write %s: %s", self._state_file, error.strerror)

@@ -82,5 +82,7 @@ def _state_samples(run: Run) -> Iterator[Sample]:
             yield Sample(metrics.LAST_FINDING, labels | {"kind": kind, "severity": severity}, time)
         if run.life.ended is not None:
             yield Sample(metrics.END_TIME, labels, run.life.ended)
+        if run.life.earlier_finish is not None:
+            yield Sample(metrics.EARLIER_FINISH, labels, run.life.earlier_finish)
     if run.life.failure and run.life.watched:
         yield Sample(metrics.FAILURE, labels | {"cause": run.life.failure.cause}, 1)
