@@ -53,7 +53,7 @@ def _link(title: str) -> model.DashboardLink:
 
 
 def choice(name: str, label: str, values: str) -> build.QueryVariable:
-    """One value, which Grafana does not escape as a pattern: match it with `=`."""
+    """One value, which Grafana does not escape as a pattern: match it with `promql.chosen`."""
     return (
         build.QueryVariable(name)
         .label(label)

@@ -6,7 +6,7 @@ from . import style
 from .board import board
 from .gpu_panels import NO_GPU
 from .panels import HEAT_MAP_ROWS, HOST_COLUMN, RUN_COLUMN, Column, Panel, chart, figure, heat_map, listing
-from .promql import ANY_RUN, gpu, last_seen
+from .promql import ANY_RUN, gpu, last_seen, unclaimed
 
 NO_RANKS = "No rank has named its GPU: that needs trainmon's client"
 NO_RUNS = "No run was watched"
@@ -52,13 +52,15 @@ def time_spent() -> list[Panel]:
     def of_run(of_nodes: str) -> str:
         """The nodes that ranks push to, or else all that read the run's files."""
         ranks = last_seen('training_step{rank!=""}')
-        return f"(avg by (run) (({of_nodes}) and on (instance, run) {ranks}) or avg by (run) ({of_nodes}))"
+        return unclaimed(
+            f"avg by (run) (({of_nodes}) and on (instance, run) {ranks}) or avg by (run) ({of_nodes})"
+        )
 
     def spent(activity: str) -> str:
         return of_run(seconds(f'activity="{activity}"') + f" or 0 * {seconds(ANY_RUN)}")
 
     watched, training, stalled = of_run(seconds(ANY_RUN)), spent("training"), spent("stalled")
-    gpus = f"count by (run) (group by (run, UUID) ({last_seen('training_run_gpu_info')}))"
+    gpus = unclaimed(f"count by (run) (group by (run, UUID) ({last_seen('training_run_gpu_info')}))")
     lost = f"{stalled} * {gpus} / 3600"
     points = "[$__range:$__interval]"
     idle = (

@@ -6,7 +6,7 @@ from . import promql, style
 from .board import board
 from .gpu_panels import NO_GPU, gpu_charts, gpu_columns
 from .panels import GPU_COLUMN, HOST_COLUMN, RUN_COLUMN, RUN_CURVE_LINK, Column, Panel, chart, figure, listing
-from .promql import ANY_RUN, BY_GPU, gpu, per_run
+from .promql import ANY_RUN, BY_GPU, gpu, unclaimed
 
 # The hidden ones exist only to silence other alerts, or to prove that alerts get through.
 FIRING = 'alertstate="firing",alertname!~"Heartbeat|GpuMemoryOnlyCache|TrainingCutOff"'
@@ -14,6 +14,10 @@ NO_RUN = "No run is reporting: give trainmon a log directory, or push to it"
 IDLE = f"max {BY_GPU} (max_over_time(DCGM_FI_DEV_GPU_UTIL[5m]) and DCGM_FI_DEV_GPU_UTIL)"  # a lost GPU is not idle
 
 HELD_MIB = ((None, style.PLAIN), (1024, style.WARNING))
+
+
+def per_run(metric: str, how: str = "avg") -> str:
+    return unclaimed(promql.per_run(metric, ANY_RUN, how))
 
 
 def alerts() -> str:
@@ -65,18 +69,18 @@ def build() -> Dashboard:
                 "Run": RUN_COLUMN,
                 "State": Column(state, "none", words=style.STATE_WORDS),
                 "Cause": Column("cause"),
-                "Progress": Column(per_run("progress_ratio", ANY_RUN, "max"), "percentunit", ((None, style.TRAIN),), bar=True),
-                "Step": Column(per_run("step", ANY_RUN, "max"), "locale"),
-                "Time left": Column(per_run("eta_seconds", ANY_RUN, "max"), "dtdurations"),
-                "Loss": Column(per_run("loss", ANY_RUN), "none"),
-                "Samples/s": Column(per_run("samples_per_second", ANY_RUN, "sum"), "short"),
-                "GPUs": Column(promql.gpu_count(ANY_RUN), "none"),
+                "Progress": Column(per_run("progress_ratio", "max"), "percentunit", ((None, style.TRAIN),), bar=True),
+                "Step": Column(per_run("step", "max"), "locale"),
+                "Time left": Column(per_run("eta_seconds", "max"), "dtdurations"),
+                "Loss": Column(per_run("loss"), "none"),
+                "Samples/s": Column(per_run("samples_per_second", "sum"), "short"),
+                "GPUs": Column(unclaimed(promql.gpu_count(ANY_RUN)), "none"),
             },
-            labels_from=[promql.cause(ANY_RUN)], sort="-State", width=16, empty=NO_RUN,
+            labels_from=[unclaimed(promql.cause(ANY_RUN))], sort="-State", width=16, empty=NO_RUN,
         ),
         chart(
             "Loss", "One curve a run. A loss pushed with no `run` label goes by its job.",
-            {"{{run}}": per_run("loss", ANY_RUN), "job {{job}}": 'avg by (job) (training_loss{run=""})'},
+            {"{{run}}": per_run("loss"), "job {{job}}": 'avg by (job) (training_loss{run=""})'},
             "none", link=RUN_CURVE_LINK, empty=NO_RUN,
         ),
     ]

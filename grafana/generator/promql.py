@@ -17,6 +17,17 @@ def last_seen(selector: str) -> str:
     return f"last_over_time({selector}[$__range])"
 
 
+def chosen(name: str) -> str:
+    """A matcher for a variable with one value. In double quotes, Grafana would escape a `'` wrongly."""
+    return f"{name}=`${{{name}:raw}}`"
+
+
+def unclaimed(expression: str) -> str:
+    """Leaves out a pushed run's files, under the name that they have on nodes which only read them."""
+    claimed = f'{last_seen("training_claimed_run_info")} unless on (run) training_step{{rank!=""}}'
+    return f"(({expression}) unless on (run) ({claimed}))"
+
+
 def _over_ranks(how: str, pushed: str, read: str) -> str:
     return f"({how} by (run) (max by (run, rank) ({pushed})) or max by (run) ({read}))"
 
@@ -63,7 +74,8 @@ def state(runs: str) -> str:
         f"(training_end_timestamp_seconds{{{runs}}} + 60 < on (run) group_left ()"
         f" max by (run) (training_last_progress_timestamp_seconds{{{runs}}}))"
     )
-    return f"max by (run) (({numbered}) unless on (instance, run) {bystanders(runs)} unless on (instance, run) {outlived})"
+    heard = f"({numbered}) unless on (instance, run) {bystanders(runs)} unless on (instance, run) {outlived}"
+    return unclaimed(f"max by (run) ({heard})")
 
 
 def cause(runs: str, *, past: bool = False) -> str:

@@ -10,7 +10,7 @@ from .gpu_panels import gpu_charts, gpu_columns
 from .panels import DATASOURCE, Column, Panel, by_step, chart, figure, listing, properties, timeline
 from .promql import latest, on_host, per_run
 
-RUN = 'run="$run"'
+RUN = promql.chosen("run")
 COLOURS = {"train": style.TRAIN, "eval": style.EVAL, "highest": style.BAND, "lowest": style.BAND}
 NOT_LOGGED = "This run has not logged it in this time range"
 # A stall that only a reader of the run's files sees is no stall.

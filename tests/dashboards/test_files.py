@@ -64,6 +64,7 @@ BREAKS = [
     (checks.wording, "Step/fieldConfig/defaults/noValue", None),
     (checks.wording, "GPU memory/targets/0/legendFormat", "GPU {{gpu}}"),
     (checks.matchers, "Step/targets/0/expr", 'training_step{run=~"$run"}'),
+    (checks.matchers, "Step/targets/0/expr", 'training_step{run="$run"}'),
     (checks.matchers, "Step/targets/0/expr", 'training_scalar{tag="$tag"}'),
     (checks.matchers, "Step/targets/0/expr", 'training_step{run="$name"}'),
     (checks.links, "links/0/url", "/d/trainmon-home?var-datasource=${datasource}"),

@@ -15,7 +15,7 @@ from trainmon.web import prometheus_api
 
 END = (time.time() - 86400) // 60 * 60
 PAST = Span(END - 3600, END)
-WIDE = "llm/qwen2.5 (微调) a+b"
+WIDE = "llm/qwen2.5 (微调) a+b's \\d"
 NODES = ("a:9400", "b:9400", "reader:9400")
 
 
@@ -33,6 +33,7 @@ def test_the_dashboards_on_the_real_stack(tmp_path):
         check_a_run_on_many_nodes(prometheus)
         check_states(prometheus)
         check_a_backfilled_run(prometheus)
+        check_claimed_files(prometheus)
         check_names_in_variables(prometheus)
         check_gpus_and_time(prometheus)
         check_that_a_broken_query_is_noticed(prometheus)
@@ -93,6 +94,15 @@ def yesterday():
         severity="critical",
     )
 
+    # Its files also have a name of their own on a node that only reads them.
+    copy = {"run": "out", "instance": NODES[2]}
+    yield series("training_claimed_run_info", 1, run="out", by=WIDE, instance=NODES[0])
+    yield from state("out", NODES[2], "stalled")
+    yield series("training_time_seconds_total", 9000, activity="stalled", **copy)
+    for name in ("loss", "step", "samples_per_second", "best_eval_loss"):
+        yield series(f"training_{name}", 9, **copy)
+    yield series("training_run_info", 1, batch_size="64", **copy)
+
     # One run failed on a node and took the other down. Another failed, and goes on elsewhere.
     for node, cause in zip(NODES, ("nccl_timeout", "cuda_oom"), strict=False):
         yield from state("broken", node, "failed")
@@ -105,7 +115,7 @@ def yesterday():
     # Backfilled and long over, under a name that the wide run's would match if it were not escaped.
     for name, value in {"loss": 0.5, "step": 80, "eval_loss": 0.7}.items():
         yield series(
-            f"training_{name}", value, until=END - 1800, run="llm/qwen2x5 微调 aab", instance=NODES[0]
+            f"training_{name}", value, until=END - 1800, run="llm/qwen2x5 微调 aab's 1", instance=NODES[0]
         )
     yield series("training_loss", 3, job="nameless")
     for name in ("Heartbeat", "GpuMemoryOnlyCache", "TrainingCutOff", "Mine"):
@@ -165,11 +175,20 @@ def check_states(prometheus):
 
 
 def check_a_backfilled_run(prometheus):
-    name = "llm/qwen2x5 微调 aab"
+    name = "llm/qwen2x5 微调 aab's 1"
     run, compare = view(prometheus, "run", run=name), view(prometheus, "compare", run=name)
     assert run("Step A") == run("Loss against step A") == {name: 80}
     assert run("Loss against step B") == run("Loss against step D") == compare("Loss B") == {name: 0.5}
     assert compare(column("compare", "Settings and best results", "Best eval loss")) == {name: 0.7}
+
+
+def check_claimed_files(prometheus):
+    for name in ("overview", "compare", "cluster"):
+        for query in queries(load(name), prometheus, PAST):
+            if not query.place.startswith("variable"):
+                assert "out" not in {each["metric"].get("run") for each in prometheus.answer(query)}, (
+                    query.place
+                )
 
 
 def check_names_in_variables(prometheus):
@@ -196,7 +215,7 @@ def check_that_a_broken_query_is_noticed(prometheus):
     dashboard["panels"] = [panel for panel in panels(dashboard) if panel["title"] == "Step"]
     (target,) = dashboard["panels"][0]["targets"]
     assert "Step A" not in unanswered(dashboard, prometheus, PAST, [{"run": WIDE}])
-    target["expr"] = 'training_steps{run="$run"}'
+    target["expr"] = "training_steps{run=`${run:raw}`}"
     assert "Step A" in unanswered(dashboard, prometheus, PAST, [{"run": WIDE}])
     target["expr"] = "rate(training_step)"
     with pytest.raises(AssertionError, match=r"Step A.*range vector"):

@@ -114,14 +114,16 @@ def wording(dashboard):
 
 
 def matchers(dashboard):
-    """Grafana escapes a variable as a pattern only if it can have several values."""
+    """Grafana escapes a variable as a pattern only if it can have several values, and else wrongly."""
     known = variables(dashboard)
     for query in [*nested(dashboard, "expr"), *(each["query"] for each in known.values())]:
-        names = {plain or braced for plain, braced in VARIABLE.findall(query)}
+        names = {plain or braced.removesuffix(":raw") for plain, braced in VARIABLE.findall(query)}
         yield from (f"unknown variable {name}" for name in names - known.keys() - BUILT_IN)
-        for operator, name in re.findall(r'(=~?)"\$(\w+)"', query):
-            if name in known and (operator == "=~") != (known[name]["multi"] or known[name]["includeAll"]):
-                yield f"{operator} does not suit ${name}"
+        for name in names & known.keys():
+            several = known[name]["multi"] or known[name]["includeAll"]
+            rest = query.replace(f'=~"${name}"' if several else f"=`${{{name}:raw}}`", "")
+            if re.search(rf"\${{?{name}\b", rest):
+                yield f"the matcher does not suit ${name}"
 
 
 def links(dashboard):

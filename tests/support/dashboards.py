@@ -20,7 +20,7 @@ SCRAPE_SECONDS = 5  # the data source's `timeInterval`
 PIXELS = 1000  # a panel with no `maxDataPoints` asks for a point a pixel
 # Grafana rounds an interval to a nearby one of these.
 INTERVALS = (5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
-VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+(?::raw)?)\})")
 
 
 class Span(NamedTuple):
@@ -72,7 +72,9 @@ def queries(dashboard, prometheus, span, **chosen):
                 f"variable {name}", f"label/{label}/values", {"match[]": selector, **span._asdict()}
             )
             yield query
-            values[name] = _text_of(variable, chosen.get(name), prometheus.answer(query))
+            options = prometheus.answer(query)
+            values[name] = _text_of(variable, chosen.get(name), options)
+            values[f"{name}:raw"] = chosen.get(name) or min(options, default="")
     for annotation in dashboard["annotations"].get("list", ()):
         yield _query(f"annotation {annotation['name']}", annotation["target"], values, span, PIXELS)
     for panel in panels(dashboard):
@@ -102,7 +104,7 @@ def _text_of(variable, chosen, options):
     chosen = [chosen] if isinstance(chosen, str) else chosen or sorted(options)[:1] or [""]
     if not (variable["multi"] or variable["includeAll"]):
         return chosen[0].replace("\\", "\\\\").replace("'", "\\\\'")
-    patterns = [re.sub(r"[$^*{}\[\]+?.()|]", r"\\\\\g<0>", each.replace("\\", "\\" * 4)) for each in chosen]
+    patterns = [re.sub(r"[$^*{}\[\]'+?.()|]", r"\\\\\g<0>", each.replace("\\", "\\" * 4)) for each in chosen]
     return f"({'|'.join(patterns)})" if patterns[1:] else patterns[0]
 
 

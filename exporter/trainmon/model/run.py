@@ -26,6 +26,6 @@ class Plan:
 
 
 def run_name(text: str) -> str:
-    """A name that works in Grafana's variables, which let quotes and line breaks through unescaped."""
+    """A name that works in Grafana's variables, which let `"`, backticks and line breaks through unescaped."""
     printable = "".join(char if char.isprintable() else " " for char in text)
-    return printable.replace('"', "'").strip()[:MAX_NAME_LENGTH]
+    return printable.replace('"', "'").replace("`", "'").strip()[:MAX_NAME_LENGTH]
