@@ -1,5 +1,6 @@
 """`trainmon demo`: the product at work, with no GPU."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,19 @@ import click
 from click.core import ParameterSource
 
 from trainmon.cli.up import up
+from trainmon.notify.chat_settings import VARIABLES
 
 STALL_AFTER = 20.0  # so that each run has had its trouble within a minute or so
 
 
-@click.command(params=up.params)
+@click.command(params=[*up.params])
+@click.option("--to-chats", is_flag=True, help="Send the demo's alerts to the chats that you have set.")
 @click.pass_context
-def demo(ctx: click.Context, /, **options: Any) -> None:
+def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
     """`up`, with five small trainings and simulated GPUs. It keeps nothing."""
+    # Its beats would hide that the real stack has died.
+    for name in ("TRAINMON_HEARTBEAT_URL", *(() if to_chats else VARIABLES)):
+        os.environ.pop(name, None)
     with tempfile.TemporaryDirectory(prefix="trainmon-demo-") as scratch:
         # What a user has set up for real runs is neither read nor written.
         own = {
@@ -24,7 +30,8 @@ def demo(ctx: click.Context, /, **options: Any) -> None:
             "log": (),
             "stall_after": STALL_AFTER,
             "interval": 1.0,
-        }
+            "remote_write_url": None,
+        } | ({} if to_chats else {"webhook_url": None})
         own = {
             name: value
             for name, value in own.items()

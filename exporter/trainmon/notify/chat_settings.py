@@ -12,6 +12,7 @@ from trainmon.notify.other_chats import AppriseChat, Webhook
 APPRISE, WEBHOOK = "TRAINMON_APPRISE_URLS", "TRAINMON_WEBHOOK_URL"
 BOTS: dict[str, type[Bot]] = {f"TRAINMON_{bot.name.upper()}_URL": bot for bot in (Feishu, DingTalk, WeCom)}
 ADDRESSES = (*BOTS, APPRISE, WEBHOOK)
+VARIABLES = (*ADDRESSES, *(name.removesuffix("URL") + "SECRET" for name in BOTS))
 NO_CHAT = f"no chat is set, so none gets alerts; set one of {', '.join(ADDRESSES)}"
 
 
