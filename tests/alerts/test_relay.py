@@ -128,6 +128,19 @@ def test_a_restart_neither_repeats_nor_loses(relay, bots):
     assert (len(bots.wait_about("GPU 0", "feishu")), len(bots.texts["wecom"])) == (1, 1)
 
 
+def test_a_webhook_written_by_hand_may_leave_out_all_but_the_labels(relay, bots):
+    relay = relay()
+    disks = [{"labels": {"mount": f"/d{n}"}, "annotations": None} for n in range(5)]
+    disks[0]["startsAt"], disks[1]["startsAt"] = "0001-01-01T00:00:00Z", "9999-12-31T23:59:59-08:00"
+    group = {"commonLabels": {"alertname": "Disk"}, "commonAnnotations": {"summary": "Full"}, "alerts": disks}
+    for status in ("firing", "resolved"):
+        assert relay.request("/alerts", json.dumps(group | {"status": status}).encode("utf-8-sig"))[0] == 200
+    relay.post(alert("Heartbeat"), alert("GpuSeriousXid", gpu="0", xid="9" * 5000))
+    full, clear, xid = bots.texts["wecom"]
+    assert all(f"mount=/d{n}" in text for n in range(5) for text in (full, clear))
+    assert ("Full" in full, "No longer firing: Disk (5)" in clear, "serious fault" in xid) == (True,) * 3
+
+
 def ended(alert, later=0):
     return alert | {"status": "resolved", "endsAt": hot(0, later=later)["startsAt"]}
 

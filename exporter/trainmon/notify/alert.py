@@ -42,8 +42,11 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def ended(self) -> float:
-        """Alertmanager gives the year 1 for an end that is not known."""
         return max(self.began, self.ends_at.timestamp() if self.ends_at else 0)
+
+    def number(self, name: str) -> int | None:
+        text = self.get(name)
+        return int(text) if text.isdecimal() and len(text) < 10 else None
 
     def standing(self, since: float) -> "Alert":
         return msgspec.structs.replace(self, status="firing", starts_at=at(since), ends_at=None)

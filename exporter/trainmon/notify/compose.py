@@ -107,11 +107,11 @@ class _Telling:
                 return replace(
                     item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice
                 )
-        xid = alert.labels.get("xid", "")
+        xid = alert.number("xid")
         return replace(
             item,
             problem=self._problem(runbook),
-            evidence=xid_kind(int(xid)).meaning if xid.isdecimal() else "",
+            evidence=xid_kind(xid).meaning if xid else "",
             advice=() if alert.name == FOR_END["finished"] else tuple(map(self._say, runbook.checks)),
         )
 
@@ -140,7 +140,9 @@ class _Telling:
 
     def _annotations(self) -> str:
         said = (self._alert.annotations.get(name) for name in ("summary", "description", "message"))
-        return "\n".join(filter(None, said)) or self._alert.name
+        runbook = RUNBOOKS.get(self._alert.name)
+        news = [each for each in said if each and not (runbook and each == runbook.title.en)]
+        return "\n".join(news) or (self._say(runbook.title) if runbook else self._alert.name)
 
     def _labels(self) -> str:
         labels = sorted(self._alert.labels.items())

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -55,9 +56,8 @@ class Facts(msgspec.Struct):
 
     def has_seen(self, alert: Alert) -> bool:
         """Whether this node has had as many episodes as the alert counts."""
-        episode = alert.get("episode")
         count = sum(each.kind == KIND_OF.get(alert.name) for each in self.findings)
-        return episode.isdecimal() and count >= int(episode)
+        return count >= (alert.number("episode") or math.inf)
 
 
 def exporter_choice(text: str) -> Address:

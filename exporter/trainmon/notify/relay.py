@@ -22,15 +22,12 @@ from trainmon.notify.facts import Exporters, Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, outbox_samples
+from trainmon.notify.posted import posted_alerts
 from trainmon.notify.scrapes import Scrapes
 
 log = logging.getLogger(__name__)
 
 MOST_QUESTIONS = 100  # to exporters, for one webhook
-
-
-class Posted(msgspec.Struct):
-    alerts: list[Alert]
 
 
 class State(msgspec.Struct):
@@ -75,12 +72,12 @@ class Relay:
 
     async def _take_alerts(self, request: web.Request) -> web.Response:
         try:
-            alerts = msgspec.json.decode(await request.read(), type=Posted).alerts
+            alerts = posted_alerts(await request.read())
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise web.HTTPBadRequest(text=f"This is not Alertmanager's webhook: {error}\n") from None
         # With no chat nothing counts as announced, so one that is added later hears of what still stands.
         if self.outboxes:
-            await self._announce([each for each in alerts if each.labels.get("severity") != "warning"])
+            await self._announce([*filter(_is_for_chats, alerts)])
         return web.Response(text="OK")
 
     async def _announce(self, alerts: Sequence[Alert]) -> None:
@@ -162,6 +159,11 @@ class Relay:
             draft.replace(self._state_file)
         except OSError as error:  # a full disk is just when messages must still go out
             log.warning("cannot write %s: %s", self._state_file, error.strerror)
+
+
+def _is_for_chats(alert: Alert) -> bool:
+    """As the bundle's routes have it, for an Alertmanager that posts everything."""
+    return alert.labels.get("severity") != "warning" and alert.name != "Heartbeat"
 
 
 def _question(alert: Alert) -> tuple[str, str] | None:

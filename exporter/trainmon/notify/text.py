@@ -98,4 +98,6 @@ def _lines(item: Item, language: str, cut: Cut) -> Iterator[str]:
 
 def _brief(item: Item) -> str:
     where = " · ".join(inert(part, 60) for part in (item.run, item.host) if part)
-    return " ".join(f"- {where}{': ' * bool(where)}{inert(item.problem, 120)}".split())
+    return " ".join(
+        f"- {where}{': ' * bool(where)}{inert(item.problem, 120)} {inert(item.evidence, 80)}".split()
+    )

@@ -1,0 +1,47 @@
+"""Alertmanager's webhook, also as people write it by hand."""
+
+from datetime import datetime, timezone
+from typing import Literal
+
+import msgspec
+
+from trainmon.notify.alert import Alert
+
+Status = Literal["firing", "resolved"]
+
+
+class _PostedAlert(msgspec.Struct, rename="camel"):
+    labels: dict[str, str]
+    annotations: dict[str, str] | None = None
+    status: Status | None = None
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None
+    fingerprint: str = ""
+
+
+class _Posted(msgspec.Struct, rename="camel"):
+    alerts: list[_PostedAlert]
+    status: Status = "firing"
+    common_labels: dict[str, str] = {}
+    common_annotations: dict[str, str] = {}
+
+
+def posted_alerts(body: bytes) -> list[Alert]:
+    """What an alert leaves out is taken from its group."""
+    group = msgspec.json.decode(body.decode("utf-8-sig"), type=_Posted)
+    return [
+        Alert(
+            group.common_labels | each.labels,
+            group.common_annotations | (each.annotations or {}),
+            each.status or group.status,
+            _known(each.starts_at) or datetime.now(timezone.utc),
+            _known(each.ends_at),
+            each.fingerprint,
+        )
+        for each in group.alerts
+    ]
+
+
+def _known(time: datetime | None) -> datetime | None:
+    """The year 1 stands for "not known", and 9999 for "never"."""
+    return time.astimezone(timezone.utc) if time and 1970 < time.year < 9000 else None
