@@ -1,6 +1,6 @@
 """An alert that Prometheus raised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -8,7 +8,9 @@ class OutsideAlert:
     id: str
     name: str
     severity: str
-    run: str  # may be empty, or several with commas between
+    run: str  # this and `gpu`, a UUID, may be empty
+    gpu: str
     message: str
     time: float
+    details: dict[str, str] = field(default_factory=dict)  # its labels and annotations
     active: bool = True

@@ -7,6 +7,7 @@ from trainmon.model.logs import ConsoleText
 from trainmon.model.run import Setting
 
 MOST_LOGS = 64
+ERROR_SLACK = 5.0  # an error and the last point before it reach us in either order
 # These follow from another process's failure, which that process's own log may name.
 AFTERMATH = (*SYMPTOMS, "preempted")
 

@@ -1,14 +1,14 @@
-"""Takes pieces of log files and console logs into a run."""
+"""Takes pieces of log files into a run."""
+
+from bisect import bisect_right
 
 from trainmon.detect.sharing import shared_logdir
-from trainmon.model.logs import ConsoleText, LogChunk
+from trainmon.model.logs import LogChunk
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.checks import Timed
+from trainmon.monitor.consoles import ERROR_SLACK
 from trainmon.monitor.file_log import FileLog, Reading
 from trainmon.monitor.run import Run
-
-# An error and the last point before it reach us in either order.
-ERROR_SLACK = 5.0
 
 
 def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
@@ -20,9 +20,10 @@ def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
     if reading.batch:
         files.paths[chunk.path] = chunk.place
     latest = chunk.content.time or chunk.modified
-    run.files_read_until, news = max(run.files_read_until, latest), latest > run.files_known_until
-    if reading.steps and chunk.content.timed and life.began is None:
-        life.began = chunk.our_time(reading.steps.times[0])
+    known = run.files_known_until
+    run.files_read_until, news = max(run.files_read_until, latest), latest > known
+    if reading.steps and chunk.content.timed:
+        life.begin(chunk.our_time(reading.steps.times[0]))
     if news and reading.steps and life.ended and run.pushers and chunk.written > life.ended + run.deadline:
         run.retire_ranks()  # launched again, this time without the client
         run.retire_launcher()
@@ -30,7 +31,8 @@ def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
         _follow(run, chunk, reading, now)
     if not (run.pushers and life.over):
         for change, time in _detect(run, files, chunk, reading):
-            if news and (time > run.files_known_until or not chunk.content.timed):
+            again = time <= known if chunk.content.timed else known and life.findings.knows(change)
+            if news and not again:
                 life.findings.apply(change, chunk.our_time(time))
     if news and reading.finished and not run.pushers and life.state != "finished":
         life.end("finished", chunk.our_time(chunk.content.time or chunk.written))
@@ -38,13 +40,13 @@ def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
 
 
 def _follow(run: Run, chunk: LogChunk, reading: Reading, now: float) -> None:
-    life, steps = run.life, reading.steps
+    life, known = run.life, run.files_known_until
+    old = bisect_right(reading.steps.times, known) if reading.steps and known else 0
+    steps = reading.steps.tail(old) if reading.steps else None
     if run.launcher:  # which knows of launches and ends at first hand
         if life.over:
             return
-    elif (reading.relaunched and not (steps and steps.times[0] <= run.files_known_until)) or (
-        steps and life.state == "finished"
-    ):
+    elif (reading.relaunched and not old) or (steps and life.state == "finished"):
         run.relaunch(chunk.our_time(steps.times[0]) if steps else chunk.written)
     elif steps and life.ended and life.state == "failed":
         if chunk.our_time(steps.times[-1]) < life.ended:
@@ -54,11 +56,14 @@ def _follow(run: Run, chunk: LogChunk, reading: Reading, now: float) -> None:
         life.findings.apply(shared_logdir(*reading.rivals, run.step), chunk.written)
     if steps:
         life.rhythm().add(steps.times)
+        life.turn(chunk.our_time(steps.times[0]), "training")
         run.consoles.outlive(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
         if life.watched and life.state == "running":
             life.rhythm().allow(steps.times[-1], life.silence)  # how long this writer holds points back
     # Other tags may come from a thread that goes on while training hangs.
-    if steps or (not life.over and any(map(is_evaluation, reading.batch))):
+    evaluated = any(is_evaluation(tag) and each.times[-1] > known for tag, each in reading.batch.items())
+    if steps or (evaluated and not life.over):
+        life.turn(chunk.written, "training")
         life.progress(chunk.written, now)
     elif life.last_progress is None:
         life.silence = max(0.0, now - chunk.written)
@@ -70,34 +75,3 @@ def _detect(run: Run, files: FileLog, chunk: LogChunk, reading: Reading) -> Time
         yield from run.checks.points(files.track.scalars, reading.batch)
     if reading.steps and not run.ranks and chunk.content.timed:
         yield from run.checks.steps(reading.steps.steps, reading.steps.times)
-
-
-def take_console(run: Run, text: ConsoleText, now: float) -> None:
-    life = run.life
-    if run.told_by == "console" and not run.launcher:
-        if life.state == "failed" and (text.anew or text.written > (life.ended or 0) + run.deadline):
-            run.relaunch(text.written)
-        run.consoles.add(text)
-        run.ready = True
-        life.notice(text.written)
-        if life.state != "failed" and (run.consoles.error is None or life.last_progress is None):
-            life.rhythm().add([text.written])
-            life.progress(text.written, now)
-        return
-    run.consoles.add(text)
-    if life.last_progress is not None:
-        run.consoles.outlive(life.last_progress - ERROR_SLACK - _holds_back(run))
-    error = run.consoles.error
-    # A job that is over without a known cause has just been given one.
-    if (
-        error
-        and life.ended
-        and life.state != "finished"
-        and (life.failure is None or life.failure.cause == "none")
-    ):
-        run.fail(error[1], life.ended)
-
-
-def _holds_back(run: Run) -> float:
-    """How long after it was made a point may have reached us."""
-    return 0.0 if run.ranks else run.options.stall_after

@@ -140,7 +140,7 @@ class FileLog:
     def _follow(self, reading: Reading) -> None:
         step_tag = self._choose_step_tag()
         if reading.relaunched or step_tag != self.step_tag:
-            self.track.restart()
+            self.track.restart(relaunched=reading.relaunched)
         self.step_tag = step_tag
         reading.steps = steps = reading.batch.get(step_tag or "")
         samples_a_step = 1 if (step_tag or "").startswith(SAMPLE_AXIS) else self.plan.global_batch

@@ -47,6 +47,11 @@ class Findings:
             )
             episode.finding = replace(change, step=known.step, evidence=evidence, action=action)
 
+    def knows(self, change: Change) -> bool:
+        """Whether this very episode has been raised before."""
+        past = ((each.finding.kind, each.finding.step) for each in self.episodes)
+        return isinstance(change, Finding) and (change.kind, change.step) in past
+
     def amend(self, kind: Kind, *, evidence: str = "", action: Text | None = None) -> None:
         if episode := self.active.get(kind):
             self.apply(replace(episode.finding, evidence=evidence, action=action), episode.time)

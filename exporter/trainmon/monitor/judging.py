@@ -1,10 +1,12 @@
 """Decides, as time passes, whether a run has stalled, failed or ended."""
 
+from dataclasses import replace
 from typing import Literal
 
 from trainmon.detect.hangs import RankSigns, Silence, judge
 from trainmon.detect.rhythm import PATIENT_FLOORS
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Text, join
 from trainmon.monitor.run import Run
 
 LAST_WORDS_POLLS = 2  # a process that has exited may have logs that we have yet to read
@@ -12,13 +14,18 @@ LAST_WORDS_POLLS = 2  # a process that has exited may have logs that we have yet
 ERROR_FLOORS = 1 / 4
 REPORT_SECONDS = 15.0  # a client that lives reports more often than this
 GIVE_UP_SECONDS = 24 * 3600.0
+UNSEEN = Text(
+    "trainmon was not running when it stopped, so it may also have finished: see its own output.",
+    "任务停止时 trainmon 未在运行，因此它也可能已正常结束：请查看任务自身的输出。",
+)
 
 
 def pass_time(run: Run, seconds: float, now: float) -> None:
     """Count time in which progress would have been seen, and judge the silence."""
     life, options = run.life, run.options
-    life.silence += seconds
-    life.spend(seconds, run.phase)
+    if not run.ready or life.over:
+        return
+    life.wait(seconds, now)
     run.resources.pass_time(seconds)
     for pusher in run.pushers:
         pusher.unheard += seconds
@@ -40,12 +47,14 @@ def pass_time(run: Run, seconds: float, now: float) -> None:
     if verdict is None:
         return
     due = now - max(0.0, life.silence - run.deadline)
+    doubt = UNSEEN if life.unheard_since_restart and run.pushers else None
     if verdict.finding is None:
         life.end("finished" if verdict.state == "finished" else "ended", due)
     elif process == "gone" and run.pushers:
-        run.fail(Diagnosis(), now)  # it would have said goodbye unless it was killed
+        run.fail(Diagnosis(), now, doubt)  # it would have said goodbye unless it was killed
     else:
-        life.stall(verdict.finding, now if life.watched else due)
+        finding = replace(verdict.finding, message=join(verdict.finding.message, doubt))
+        life.stall(finding, now if life.watched else due)
         reporting = any(pusher.unheard < REPORT_SECONDS for pusher in run.pushers)
         if not life.watched or (life.silence > GIVE_UP_SECONDS and process != "alive" and not reporting):
             life.end("ended", due)  # dated back, so that it is not announced

@@ -1,6 +1,5 @@
 """A run's state, and the silence that moves it."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from trainmon.detect.rhythm import Rhythm
@@ -8,6 +7,7 @@ from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Cleared, Finding
 from trainmon.model.run import OUTCOMES, Outcome, State
 from trainmon.monitor.findings import Findings
+from trainmon.monitor.ledger import Ledger
 
 MOST_PHASES = 32
 
@@ -35,13 +35,11 @@ class Life:
         self.usage = Usage()
         self.last_progress: float | None = None
         self.ended: float | None = None
-        self.earlier_finish: float | None = (
-            None  # of an attempt before this one, which no scrape may have seen
-        )
+        self.earlier_finish: float | None = None  # of an attempt that no scrape may have seen end
         self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
         self.silence = 0.0  # seconds for which we have been looking and have seen no progress
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # by what the run was doing
-        self._activity, self._unbooked = "starting", 0.0
+        self.ledger = Ledger()
+        self.unheard_since_restart = False
         self._watching_since = watching_since
         self.rhythms = {"": Rhythm()}  # by phase
 
@@ -54,22 +52,38 @@ class Life:
             self.rhythms[phase] = Rhythm()
         return self.rhythms.get(phase) or Rhythm()
 
-    def spend(self, seconds: float, phase: str) -> None:
-        """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
-        if self.state == "stalled":
-            self.seconds["stalled"] += seconds + self._unbooked
-            self._unbooked = 0.0
-            return
-        activity = phase or ("training" if self.rhythm().known else "starting")
-        if activity != self._activity or self.state == "paused":
-            self._book()
-        self._activity = activity if activity in self.seconds or len(self.seconds) < MOST_PHASES else "other"
-        self._unbooked += seconds
+    @property
+    def stopped(self) -> float | None:
+        """When it really stopped. `ended` is when that was known, which for a silent end is later."""
+        return self.ledger.until or self.ended if self.over else None
 
-    def _book(self) -> None:
-        if self._unbooked:
-            self.seconds[self._activity] += self._unbooked
-        self._unbooked = 0.0
+    def begin(self, time: float) -> None:
+        if self.began is None:
+            self.began = time
+            self.ledger.skip(time)
+
+    def turn(self, time: float, activity: str) -> None:
+        """It lived until this time, and then went on to that activity."""
+        ledger = self.ledger
+        if self.over:
+            ledger.resume(time)
+        elif self.watched:
+            ledger.book(time, "stalled" if self.state == "stalled" else ledger.activity)
+        else:
+            ledger.skip(time)
+        ledger.activity = activity
+
+    def wait(self, seconds: float, now: float) -> None:
+        self.silence += seconds
+        self.ledger.until = self.ledger.until and min(self.ledger.until, now)  # should the clock go back
+        if self.state in ("stalled", "paused"):
+            self.turn(now, self.ledger.activity)
+
+    def _settle_output(self) -> None:
+        """A job that only ever printed was training. Had a step come, it would have been starting."""
+        if self.ledger.activity == "starting" and self.last_progress and self.rhythm().known:
+            self.ledger.activity = "training"
+            self.turn(self.last_progress, "training")
 
     def notice(self, time: float) -> None:
         """The job did something at this time."""
@@ -82,7 +96,10 @@ class Life:
         age = max(0.0, now - time)
         self.last_progress, self.silence = time, min(age, self.silence) if self.watched else age
         self.notice(time)
-        self._book()
+        self.begin(time)
+        if self.over:
+            self.ledger.resume(time)
+        self.unheard_since_restart = False
         self.state, self.ended = "running", None
         self.findings.apply(Cleared("stall"), now)
 
@@ -91,6 +108,9 @@ class Life:
             self.earlier_failures = [*self.earlier_failures[-99:], self.failure.cause]
         if self.state == "finished" and self.watched:
             self.earlier_finish = self.ended
+        self._settle_output()
+        self.ledger.resume(time)
+        self.ledger.activity = "starting"
         self.attempt += 1
         self.relaunches = [*self.relaunches[-99:], time]
         self.state, self.ended, self.failure, self.silence = "running", None, None, 0.0
@@ -98,13 +118,20 @@ class Life:
         self.rhythm().relaunch()
 
     def stall(self, finding: Finding, time: float) -> None:
+        self._settle_output()
         self.state = "stalled"
         self.findings.apply(finding, time)
 
     def end(self, outcome: Outcome, time: float) -> None:
-        self._book()
+        self._settle_output()
         self.state, self.ended = outcome, time
         self.findings.clear_all(time)
+
+    def say_goodbye(self, now: float) -> None:
+        """One of its processes has lived until now."""
+        self._settle_output()
+        if not self.over:
+            self.turn(now, self.ledger.activity)
 
     def fail(self, diagnosis: Diagnosis, finding: Finding, time: float) -> None:
         """A second call, with a better diagnosis, rewords the one failure."""

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu import Container, GpuSnapshot
@@ -14,13 +13,14 @@ from trainmon.model.outside_alert import OutsideAlert
 from trainmon.model.push import Push, Receipt
 from trainmon.monitor import usage
 from trainmon.monitor.alert_log import merged
-from trainmon.monitor.file_intake import take_chunk, take_console
+from trainmon.monitor.console_intake import take_console
+from trainmon.monitor.file_intake import take_chunk
 from trainmon.monitor.groups import PushedGroups
 from trainmon.monitor.health import Health, SourceId
 from trainmon.monitor.judging import pass_time
-from trainmon.monitor.names import RunNames
 from trainmon.monitor.options import Options
-from trainmon.monitor.push_intake import hand_over_launcher, take_push
+from trainmon.monitor.push_intake import take_push
+from trainmon.monitor.roster import Roster
 from trainmon.monitor.run import Run
 from trainmon.monitor.xid_log import XidLog
 
@@ -35,14 +35,12 @@ PUSH = SourceId("push")
 HISTORY = SourceId("history")
 ALERTMANAGER = SourceId("alertmanager")
 
-KEPT_ENDED = 200
-SCRAPED_SECONDS = 30.0  # by then Prometheus has seen an end
-
 
 class Monitor:
     def __init__(self, options: Options, now: float) -> None:
         self.options = options
-        self.runs: dict[str, Run] = {}
+        self.roster = Roster(options, now)
+        self.runs = self.roster.runs
         self.groups = PushedGroups()
         self.sources: dict[SourceId, Health] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
@@ -55,7 +53,6 @@ class Monitor:
         self.alerts: list[OutsideAlert] = []
         self.wanted: dict[str, Wanted] = {}  # other threads read it, so it is replaced and never changed
         self._started = now
-        self._names = RunNames()
 
     @property
     def gpus(self) -> GpuSnapshot | None:
@@ -73,7 +70,7 @@ class Monitor:
                 yield run
 
     def live_runs(self) -> list[Run]:
-        return [run for run in self.runs.values() if run.ready and not run.life.over]
+        return self.roster.live()
 
     def gpus_of(self, run: Run) -> list[tuple[int | None, str]]:
         """Ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
@@ -87,13 +84,6 @@ class Monitor:
     def runs_by_pid(self) -> dict[int, str]:
         trees = ((run.name, run.resources.tree) for run in self.live_runs())
         return {pid: name for name, tree in trees if tree for pid in tree.pids}
-
-    def adopt(self, run: Run) -> None:
-        """A run from the history."""
-        self.runs[run.name] = run
-        for pusher in run.pushers:
-            for directory in pusher.details.log_dirs:
-                self._names.claim(directory, run.name)
 
     def take_gpus(self, snapshot: GpuSnapshot) -> None:
         self.last_gpus = snapshot
@@ -133,126 +123,56 @@ class Monitor:
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
         elif isinstance(update, ConsoleText):
-            if run := self._run_beside(update):
+            if run := self.roster.beside(update):
                 take_console(run, update, now)
-                self._judge(run, 0, now)
+                pass_time(run, 0, now)
         else:
             self._take_files(update, now)
 
     def _take_files(self, update: LogChunk | CaughtUp | LogsGone, now: float) -> None:
-        if self._names.meet(update.place):
-            self._rename_files()
-        name = self._names.of(update.place)
+        name = self.roster.name_at(update.place)
         if isinstance(update, LogChunk):
             source = SourceId("logdir", update.place.source)
-            self._drop(source, "damaged", update.content.damaged)
-            self._drop(source, "tag_cap", take_chunk(self._run(name), update, now))
+            self.dropped[source, "damaged"] += update.content.damaged
+            self.dropped[source, "tag_cap"] += take_chunk(self.roster.named(name), update, now)
         elif run := self.runs.get(name):
             if isinstance(update, CaughtUp):
                 run.ready, run.files_known_until = True, 0.0
-                self._judge(run, 0, now)
+                pass_time(run, 0, now)
             elif run.pushers:
                 run.files = None
             else:
                 del self.runs[name]
 
     def take_push(self, push: Push, now: float) -> Receipt:
-        launched = self._launched_run(push.client if push.launcher else push.parent)
+        launched = self.roster.launched(push)
         name = launched.name if launched and push.launcher else push.run
         if name not in self.runs and len(self.wanted) >= self.options.max_runs:
             raise PushError(f"{len(self.wanted)} runs are live already, which is the limit")
-        run = self._run(name)
+        run = self.roster.named(name)
         if len(run.ranks) >= self.options.max_ranks and push.rank not in run.ranks and not push.launcher:
             raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
         if launched and launched is not run and push.client not in run.retired_clients:
-            self._follow_name(launched, run, push, now)
+            self.roster.follow_name(launched, run, push, now)
         for reason, count in take_push(run, push, now).items():
-            self._drop(PUSH, reason, count)
+            self.dropped[PUSH, reason] += count
         if push.memory:
             usage.take_allocators(run, now)
-        for directory in push.log_dirs:
-            if self._names.claim(directory, run.name):
-                self._rename_files()
+        self.roster.claim(push.log_dirs, run)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
         return Receipt(run.name, run.life.state, run.quiet, has_about, self.options.interval)
 
-    def _launched_run(self, client: str) -> Run | None:
-        launched = (
-            run for run in self.runs.values() if run.launcher and run.launcher.details.client == client
-        )
-        return next(launched, None) if client else None
-
-    def _follow_name(self, launched: Run, run: Run, push: Push, now: float) -> None:
-        if push.rank in run.ranks and run.ranks[push.rank].details.client == push.client:
-            return  # an earlier run of the same command, which has moved on
-        hand_over_launcher(launched, run, now)
-        if not launched.ranks:
-            run.files = run.files or launched.files
-            self._names.transfer(launched.name, run.name)
-            del self.runs[launched.name]
-
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
         blind = {source.path for source in self.sources if not self.fresh(source)}
-        gone = []
-        for run in list(self.runs.values()):
-            if run.life.ended is None and (run.ready or run.files):
-                if run.pushers or not run.files or run.files.place.source not in blind:
-                    self._judge(run, seconds, now)
-            elif run.files is None:
-                gone.append(run)
-        self._let_go(gone, now)
+        for run in self.live_runs():
+            if run.pushers or not run.files or run.files.place.source not in blind:
+                pass_time(run, seconds, now)
+        self.roster.let_go(now)
         self.wanted = {run.name: run.wanted for run in self.live_runs()}
-
-    def _let_go(self, runs: list[Run], now: float) -> None:
-        """Runs that are over and have no files. The history still has them."""
-        runs.sort(key=lambda run: -(run.life.ended or math.inf))
-        for place, run in enumerate(runs):
-            age = now - max(run.life.ended or 0, self._started)
-            if age > self.options.keep_ended or (place >= KEPT_ENDED and age > SCRAPED_SECONDS):
-                del self.runs[run.name]
-                self._names.release(run.name)
-
-    def _judge(self, run: Run, seconds: float, now: float) -> None:
-        if run.ready and not run.life.over:
-            pass_time(run, seconds, now)
 
     def _watched_runs(self) -> list[Run]:
         return [
             self.runs[name] for name in self.wanted if name in self.runs and not self.runs[name].life.over
         ]
-
-    def _run_beside(self, text: ConsoleText) -> Run | None:
-        """The run of `x/train.log` is in `x/train/`, or in `x/`, or is the only live one a little below."""
-        path = PurePosixPath(text.path)
-        for home in (path.with_suffix(""), path.parent):
-            if (name := self._names.at(str(home))) in self.runs:
-                return self.runs[name]
-        homes = ((run, PurePosixPath(run.files.place.home)) for run in self.live_runs() if run.files)
-        below = [run for run, home in homes if path.parent in home.parents[:2]]
-        if len(below) == 1:
-            return below[0]
-        return self._run(text.run) if text.run else None
-
-    def _run(self, name: str) -> Run:
-        if name not in self.runs:
-            self.runs[name] = Run(name, self.options, self._started)
-        return self.runs[name]
-
-    def _drop(self, source: SourceId, reason: str, count: int) -> None:
-        self.dropped[source, reason] += count
-
-    def _rename_files(self) -> None:
-        """Move each run's files to the run that they now belong to."""
-        for run in list(self.runs.values()):
-            name = self._names.of(run.files.place) if run.files else run.name
-            if name == run.name:
-                continue
-            if not run.pushers:
-                del self.runs[run.name]
-                if name not in self.runs:
-                    run.name, self.runs[name] = name, run
-                    continue
-            heir = self._run(name)
-            heir.files, run.files = heir.files or run.files, None

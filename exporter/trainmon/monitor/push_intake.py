@@ -8,7 +8,7 @@ from trainmon.model.logs import ConsoleText
 from trainmon.model.point import Series
 from trainmon.model.push import PAUSED, End, Entry, Push
 from trainmon.monitor.checks import Timed
-from trainmon.monitor.file_intake import ERROR_SLACK
+from trainmon.monitor.consoles import ERROR_SLACK
 from trainmon.monitor.judging import REPORT_SECONDS
 from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.run import Run
@@ -27,7 +27,11 @@ def take_push(run: Run, push: Push, now: float) -> dict[str, int]:
         return {}
     pusher = _launcher(run, push, now) if push.launcher else _rank(run, push, now)
     run.ready = run.life.watched = True
-    run.life.began = run.life.began or push.started + now - push.sent
+    run.life.unheard_since_restart = False
+    if run.life.began is None:
+        run.life.begin(push.started + now - push.sent)
+        if push.first:  # what it did before was told to another exporter, or to none
+            run.life.ledger.skip(now)
     dropped = {"client_buffer": max(0, push.dropped - pusher.details.dropped), "tag_cap": 0}
     entries, skew = pusher.unseen(push), now - push.sent
     if isinstance(pusher, Rank):
@@ -42,6 +46,7 @@ def take_push(run: Run, push: Push, now: float) -> dict[str, int]:
         run.life.findings.amend("stall", evidence=push.stacks)
     if push.end and pusher.end is None:
         pusher.end = push.end
+        run.life.say_goodbye(now)
         _settle(run, pusher, push.end, now)
     return dropped
 
@@ -105,6 +110,10 @@ def _take_entries(run: Run, rank: Rank, entries: list[Entry], skew: float, now: 
     progress = rank.progress_in(entries)
     if life.state in ("finished", "failed") or (run.launcher and run.launcher.end):
         return dropped
+    for entry in progress if rank.track is run.lead else ():
+        life.turn(
+            min(now, entry.time + skew), entry.phase or ("starting" if entry.step is None else "training")
+        )
     if progress:
         rank.last_progress = min(now, progress[-1].time + skew)
         life.progress(rank.last_progress, now)

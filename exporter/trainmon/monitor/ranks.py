@@ -38,9 +38,7 @@ class Rank(Pusher):
         self._counted: set[str] = set()
         self._losses: dict[str, float] = {}
         if earlier:
-            self.track.bests = earlier.track.bests
-            for unit in UNITS:
-                self.track.tallies[unit].total = earlier.track.tallies[unit].total
+            self.track.continue_from(earlier.track)
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
         """Those that show work done. A thread that logs at a standing step is only a heartbeat."""

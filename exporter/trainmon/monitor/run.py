@@ -8,6 +8,7 @@ from typing import Literal
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.rhythm import PATIENT_FLOORS
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Text, join
 from trainmon.model.host import Wanted
 from trainmon.model.push import About
 from trainmon.model.run import Plan
@@ -153,10 +154,11 @@ class Run:
             self.retired_clients.append(self.launcher.details.client)
         self.launcher = None
 
-    def fail(self, diagnosis: Diagnosis, time: float) -> None:
+    def fail(self, diagnosis: Diagnosis, time: float, remark: Text | None = None) -> None:
         before = self.life.earlier_failures.count(diagnosis.cause)
         config = self.consoles.settings | self.plan.config
-        self.life.fail(diagnosis, failure_finding(diagnosis, self.step, config, before), time)
+        finding = failure_finding(diagnosis, self.step, config, before)
+        self.life.fail(diagnosis, replace(finding, message=join(finding.message, remark)), time)
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

@@ -19,7 +19,7 @@ MOST_ADVICE = 6
 class Summary:
     best_loss: Point | None
     best_accuracy: Point | None
-    duration: float | None
+    duration: float | None  # of its attempts together
     seconds: dict[str, float]  # by activity, as far as it was watched
     joules: float | None
     advice: list[Text]
@@ -34,8 +34,7 @@ def summarize(run: Run) -> Summary:
         )
         for role in ("eval_loss", "eval_accuracy")
     )
-    last = life.ended if run.pushers and life.ended else life.last_progress
-    duration = max(0.0, last - life.began) if last and life.began else None
+    duration = max(0.0, life.stopped - life.began - life.ledger.away) if life.stopped and life.began else None
     first_advice = (
         episode.finding.advice[0] for episode in reversed(life.findings.episodes) if episode.finding.advice
     )
@@ -45,7 +44,7 @@ def summarize(run: Run) -> Summary:
         best_loss,
         best_accuracy,
         duration,
-        dict(life.seconds),
+        dict(life.ledger.seconds),
         life.usage.joules,
         [*dict.fromkeys(advice)][:MOST_ADVICE],
     )
@@ -67,7 +66,7 @@ def _on_evaluations(run: Run, best: Point | None, latest: Point | None) -> Itera
 
 
 def _on_time(run: Run) -> Iterator[Text]:
-    seconds, usage = run.life.seconds, run.life.usage
+    seconds, usage = run.life.ledger.seconds, run.life.usage
     total = sum(seconds.values())
     if total < LONG_ENOUGH:
         return

@@ -16,19 +16,30 @@ UNITS = ("samples", "tokens")
 AS_LOGGED = ("loss", "eval_loss", "accuracy", "eval_accuracy", "learning_rate", "grad_norm", "epoch")
 
 
+def _no_bests() -> dict[str, Best]:
+    return {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
+
+
 class Track:
     def __init__(self, options: Options) -> None:
         self.scalars = Scalars(options.tags, options.max_tags)
         self.step: int | None = None
+        self.first_step: int | None = None  # of all attempts
+        self._restarted = False
         self.stride = 1  # steps between the last two logged
         self.tallies = {unit: Tally() for unit in UNITS}
-        self.bests = {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
+        self.bests = _no_bests()
         self._swing = Swing()
         self._speeds = {unit: Pace(SPEED_WINDOW) for unit in ("steps", *UNITS)}
         self._long_speed = Pace(ETA_WINDOW)
         self._fractional_epochs = False
 
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
+        if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
+            if self._restarted:  # a training from scratch, to which no earlier checkpoint belongs
+                self.bests = _no_bests()
+            self.first_step = steps[0]
+        self._restarted = False
         before = steps[-2] if len(steps) > 1 else self.step
         self.step = steps[-1]
         if before is not None and self.step > before:
@@ -54,7 +65,14 @@ class Track:
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 
-    def restart(self) -> None:
+    def continue_from(self, earlier: "Track") -> None:
+        """An attempt of the same rank that came before."""
+        self.bests, self.first_step, self._restarted = earlier.bests, earlier.first_step, True
+        for unit in UNITS:
+            self.tallies[unit].total = earlier.tallies[unit].total
+
+    def restart(self, *, relaunched: bool) -> None:
+        self._restarted |= relaunched
         for pace in (*self._speeds.values(), self._long_speed):
             pace.restart()
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Sample, Subject
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
+from trainmon.monitor.judging import REPORT_SECONDS
 from trainmon.monitor.life import Usage
 from trainmon.monitor.run import Run
 
@@ -12,7 +13,9 @@ from trainmon.monitor.run import Run
 def take_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
     stepping = run.life.silence <= run.life.rhythm().usual + 2 * run.options.interval
     training = stepping and not run.phase and run.step is not None
-    _add_up(run.life.usage, run.checks.gpus.now, readings, training=training)
+    # A job that has died without a word may have left its GPUs to another.
+    if not run.pushers or run.resources.tree or any(each.unheard < REPORT_SECONDS for each in run.pushers):
+        _add_up(run.life.usage, run.checks.gpus.now, readings, training=training)
     run.checks.gpus.add(readings, training=training)
     run.checks.slowdown.hint = run.checks.gpus.why_slow()
     # The allocator's own figure, where there is one: the driver's includes its cache.

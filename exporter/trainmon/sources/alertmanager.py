@@ -10,6 +10,7 @@ from trainmon.model.errors import SourceError
 from trainmon.model.outside_alert import OutsideAlert
 
 TIMEOUT = 5.0
+QUIET = ("warning", "info", "none")  # any other severity reaches a chat
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -32,8 +33,10 @@ def poll_alerts(url: str) -> Iterator[list[OutsideAlert]]:
         OutsideAlert(
             id=f"{each.fingerprint}/{each.starts_at.timestamp()}",
             name=each.labels.get("alertname", ""),
-            severity=each.labels.get("severity", "critical"),
+            severity=severity if (severity := each.labels.get("severity")) in QUIET else "critical",
             run=each.labels.get("run") or each.annotations.get("run", ""),
+            gpu=each.labels.get("UUID", ""),
+            details=each.annotations | each.labels,
             message=each.annotations.get("description") or each.annotations.get("summary", ""),
             time=each.starts_at.timestamp(),
         )

@@ -8,7 +8,7 @@ from trainmon.model.push import About
 from trainmon.model.run import OUTCOMES
 from trainmon.monitor.brief import Brief, brief_of
 from trainmon.monitor.history.gpu_rows import figures_of
-from trainmon.monitor.monitor import GPU, XID, Monitor
+from trainmon.monitor.monitor import GPU, HISTORY, XID, Monitor
 from trainmon.web.run_json import finding_json, number
 
 
@@ -50,10 +50,10 @@ def active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
             yield finding_json(episode) | {"run": run.name}
 
 
-def problems(monitor: Monitor) -> list[dict[str, str]]:
+def problems(monitor: Monitor, of_history: str) -> list[dict[str, str]]:
     """The exporter's own. A host that never had a GPU has none for that."""
     had_gpu = bool(monitor.last_gpus and monitor.last_gpus.expected)
-    found = []
+    found = [{"source": HISTORY.kind, "message": of_history}] if of_history else []
     for source, health in monitor.sources.items():
         stuck = health.last_read is not None and not health.fresh(time.monotonic())
         if (health.error or stuck) and (source not in (GPU, XID) or (source == GPU and had_gpu)):

@@ -20,6 +20,7 @@ from trainmon.monitor.media_index import Location
 from trainmon.monitor.run import Run
 from trainmon.sources.push import checked_about
 from trainmon.web import overview_json, run_media
+from trainmon.web.alert_json import alert_json, alerts_of
 from trainmon.web.api import Api
 from trainmon.web.run_json import details_json, run_json
 from trainmon.web.run_points import RunPoints, View, csv_pieces
@@ -61,8 +62,8 @@ class PageApi:
                 "runs": overview_json.runs_json(monitor, stored or (), self._recorder.notes),
                 "gpus": overview_json.gpus_json(monitor),
                 "findings": list(overview_json.active_findings(monitor)),
-                "alerts": [vars(alert) for alert in monitor.current_alerts if alert.active],
-                "problems": overview_json.problems(monitor),
+                "alerts": [alert_json(alert) for alert in monitor.current_alerts if alert.active],
+                "problems": overview_json.problems(monitor, self._history.notice),
             }
         )
 
@@ -79,11 +80,7 @@ class PageApi:
 
     async def _details(self, request: web.Request) -> web.Response:
         run = await self._run(request)
-        alerts = [
-            vars(alert)
-            for alert in self._monitor.current_alerts
-            if run.name in (alert.run, *alert.run.split(", "))
-        ]
+        alerts = [*map(alert_json, alerts_of(run, self._monitor.current_alerts))]
         details = details_json(run, self._recorder.notes.get(run.name))
         return _json(run_json(run) | details | self._api.about() | {"alerts": alerts})
 
@@ -105,7 +102,8 @@ class PageApi:
         if axis not in ("step", "time") or not 0 <= smoothing <= 1:
             raise web.HTTPBadRequest(text="`axis` is step or time, and `smooth` is from 0 to 1.\n")
         view = View(axis, _number(request, "from", -math.inf), _number(request, "to", math.inf), smoothing)
-        return _json(await self._curves.curve(await self._run(request), _required(request, "tag"), view))
+        run, tag = await self._run(request), _required(request, "tag")
+        return _json(await self._curves.curve(run, tag, request.query.get("beside"), view))
 
     async def _csv(self, request: web.Request) -> web.StreamResponse:
         run = await self._run(request)

@@ -60,6 +60,8 @@ def details_json(run: Run, notes: About | None) -> dict[str, Any]:
         "began": life.began,
         "relaunches": life.relaunches,
         "ended": life.ended,
+        "stopped": life.stopped,
+        "points_seen": sum(each.count for track in run.tracks for each in track.scalars.by_tag.values()),
         "scalar_tags": sorted({tag for track in run.tracks for tag in track.scalars.by_tag}),
         "media": [{"kind": kind, "tag": tag, "steps": shelf.steps} for (kind, tag), shelf in shelves],
         "summary": summary_json(run),

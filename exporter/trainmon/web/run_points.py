@@ -25,6 +25,7 @@ from trainmon.web.run_json import number
 BUCKETS = 600
 WIDEST_SMOOTHING = 0.05  # of the points in view, on either side
 CACHE_SECONDS = 60.0
+SAME_MOMENT = 5.0  # seconds between a push and the writing of the same point to a file
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -40,12 +41,26 @@ class RunPoints:
         self._history = history
         self._read: dict[str, tuple[float, FilePoints]] = {}  # by run, the least recently seen first
 
-    async def curve(self, run: Run, tag: str, view: View) -> dict[str, Any]:
-        points = await self._history.read(reads.points, run.name, tag)
-        if points is None or not len(points):
-            files = dict(run.files.paths) if run.files else {}
-            points = await in_thread(self._files_of(run.name).points, files, tag)
-        return await in_thread(_thinned, points, view)
+    async def curve(self, run: Run, tag: str, beside: str | None, view: View) -> dict[str, Any]:
+        """`beside` is the tag whose steps the chart counts."""
+        points = await self._points(run, tag)
+        placed = None
+        if beside and run.files and not run.ranks:  # pushes have one step for all their tags
+            placed = await in_thread(_on_steps_of, await self._points(run, beside), points)
+        thinned = await in_thread(_thinned, points if placed is None else placed, view)
+        return thinned | {"placed_by_time": placed is not None}
+
+    async def _points(self, run: Run, tag: str) -> numpy.ndarray:
+        pushed = await self._history.read(reads.points, run.name, tag)
+        if pushed is None:
+            pushed = numpy.empty(0, POINT)
+        if not run.files or (len(pushed) and run.life.attempt == 1):
+            return pushed
+        written = await in_thread(self._files_of(run.name).points, dict(run.files.paths), tag)
+        if not len(pushed):
+            return written
+        before, after = _unpushed(written, pushed["time"][0], pushed["time"][-1])
+        return numpy.concatenate([before, pushed, after])
 
     def _release(self) -> None:
         """Lets go of the files that nobody has looked at for a while."""
@@ -62,6 +77,23 @@ class RunPoints:
         self._release()
         asyncio.get_running_loop().call_later(CACHE_SECONDS + 1, self._release)
         return files
+
+
+def _unpushed(written: numpy.ndarray, first: float, last: float) -> list[numpy.ndarray]:
+    """Of a tag that was pushed from `first` to `last`: the points of attempts before and after, which only wrote files."""
+    return [written[written["time"] < first - SAME_MOMENT], written[written["time"] > last + SAME_MOMENT]]
+
+
+def _on_steps_of(lead: numpy.ndarray, points: numpy.ndarray) -> numpy.ndarray | None:
+    """The points at the steps that `lead` had reached at their times, if their own count something far slower."""
+    if not (len(lead) and len(points)):
+        return None
+    reached = lead["step"][(numpy.searchsorted(lead["time"], points["time"], side="right") - 1).clip(min=0)]
+    if not (reached // 2 > points["step"]).all():
+        return None
+    placed = points.copy()
+    placed["step"] = reached
+    return placed
 
 
 def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
@@ -81,15 +113,18 @@ def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
 
 
 def csv_pieces(db: sqlite3.Connection | None, name: str, files: Mapping[str, Place]) -> Iterator[bytes]:
-    """Every point. Pushed tags outrank those of files. Each piece may block."""
+    """Every point. Pushes outrank files. Each piece may block."""
     yield "\ufefftag,step,time,value\r\n".encode()  # the mark tells Excel that it is UTF-8
-    pushed = reads.series_of(db, name) if db else {}
-    for tag, series in sorted(pushed.items()):
-        chunks = reads.chunks(db, series) if db else ()
-        yield from (_rows(tag, numpy.frombuffer(chunk, POINT).tolist()) for chunk in chunks)
+    spans: dict[str, tuple[float, float]] = {}
+    for tag, series in sorted(reads.series_of(db, name).items()) if db else ():
+        for chunk in reads.chunks(db, series) if db else ():
+            points = numpy.frombuffer(chunk, POINT)
+            spans[tag] = spans[tag][0] if tag in spans else points["time"][0], points["time"][-1]
+            yield _rows(tag, points.tolist())
     for path, place in files.items():
-        read = read_new(Tail(Path(path)), place)
-        yield from (_rows(tag, as_array(series).tolist()) for tag, series in read if tag not in pushed)
+        for tag, written in read_new(Tail(Path(path)), place):
+            parts = _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]
+            yield from (_rows(tag, part.tolist()) for part in parts)
 
 
 def _rows(tag: str, points: Iterable[tuple[int, float, float]]) -> bytes:

@@ -67,7 +67,7 @@ def _state_samples(run: Run) -> Iterator[Sample]:
         yield Sample(metrics.CLAIMED, {"run": run.files.place.run, "by": run.name}, 1)
     if run.phase and not run.life.over:
         yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
-    for activity, seconds in run.life.seconds.items() if run.life.watched else ():
+    for activity, seconds in run.life.ledger.seconds.items() if run.life.watched else ():
         yield Sample(metrics.TIME_SPENT, labels | {"activity": activity}, round(seconds, 1))
     findings = run.life.findings
     for kind in KINDS:

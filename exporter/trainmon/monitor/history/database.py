@@ -1,8 +1,10 @@
 """The history file: its format, and who may open it."""
 
 import fcntl
+import os
 import sqlite3
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
@@ -51,7 +53,7 @@ def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
         raise Refused(
             f"{path} is in use by another trainmon. Stop that one, or choose another --data-dir."
         ) from None
-    found = _format_of(path) if path.exists() else 0
+    found = _format_of(path)
     if found > FORMAT:
         raise Refused(
             f"{path} has format {found}, and this trainmon knows up to {FORMAT}. Upgrade it, or choose another --data-dir."
@@ -68,9 +70,33 @@ def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
 
 
 def open_for_reading(path: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False))
+    # Without a log, SQLite would make one even to read, which a read-only directory does not allow.
+    frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
+    return closing(sqlite3.connect(address, uri=True, check_same_thread=False))
+
+
+def is_readable(path: Path) -> bool:
+    with suppress(OSError, sqlite3.Error):
+        return _format_of(path) == FORMAT
+    return False
+
+
+def is_damage(error: Exception) -> bool:
+    return type(error) is sqlite3.DatabaseError  # SQLite's other faults have subclasses
+
+
+def set_aside(path: Path) -> Path:
+    """A damaged file is kept, since `sqlite3 FILE .recover` may save most of it."""
+    kept = path.with_name(f"{path.stem}-damaged-{time.time():.0f}{path.suffix}")
+    for ending in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.rename(f"{path}{ending}", f"{kept}{ending}")
+    return kept
 
 
 def _format_of(path: Path) -> int:
+    if not path.exists():
+        return 0
     with open_for_reading(path) as connection:
         return int(connection.execute("PRAGMA user_version").fetchone()[0])

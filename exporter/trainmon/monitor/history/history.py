@@ -16,7 +16,15 @@ import msgspec
 
 from trainmon.monitor.blocking import in_thread
 from trainmon.monitor.health import Health
-from trainmon.monitor.history.database import FILE_NAME, Refused, open_for_reading, open_for_writing
+from trainmon.monitor.history.database import (
+    FILE_NAME,
+    Refused,
+    is_damage,
+    is_readable,
+    open_for_reading,
+    open_for_writing,
+    set_aside,
+)
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -34,9 +42,12 @@ class History:
         self.path = directory / FILE_NAME
         self.health = health
         self.lost = 0  # writes
+        self.notice = ""  # of a loss that the user should know of
         self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue(QUEUE_LENGTH)
         self._opened: Future[None] = Future()
         self._db: sqlite3.Connection | None = None
+        self._held = contextlib.ExitStack()  # the lock and the connection
+        self._readable = False
         self._tried_at = 0.0
         self._thread = threading.Thread(target=self._work, name="history", daemon=True)
 
@@ -77,15 +88,17 @@ class History:
                 with open_for_reading(self.path) as db:
                     return query(db, *arguments)
             except FAULTS as error:
-                log.warning("history: cannot read %s: %s", self.path, error)
+                if (notice := f"cannot read {self.path}: {error}") != self.notice:
+                    log.warning("history: %s", notice)
+                self.notice = notice
                 return None
 
-        return await in_thread(run) if self._db and self.health.fresh(time.monotonic()) else None
+        return await in_thread(run) if self._readable and self.health.fresh(time.monotonic()) else None
 
     def _work(self) -> None:
-        with contextlib.ExitStack() as cleanup:
+        with self._held:
             try:
-                self._open(cleanup)
+                self._open()
             except Refused as refusal:
                 self._opened.set_exception(refusal)
                 return
@@ -94,29 +107,49 @@ class History:
                 # Whatever has gathered meanwhile shares one transaction.
                 jobs = [self._queue.get()]
                 jobs += [self._queue.get() for _ in range(self._queue.qsize())]
-                saved = self._save([write for job in jobs if job for write in job[0]], cleanup)
+                saved = self._save([write for job in jobs if job for write in job[0]])
                 for job in filter(None, jobs):
                     self.lost += bool(job[0]) and not saved
                     job[1].set_result(saved)
                 if None in jobs:
                     return
 
-    def _open(self, cleanup: contextlib.ExitStack) -> None:
+    def _open(self) -> None:
         self._tried_at = time.monotonic()
         try:
-            with contextlib.ExitStack() as attempt:
-                self._db = open_for_writing(self.path, attempt)
-                cleanup.enter_context(attempt.pop_all())
+            self._db = open_for_writing(self.path, self._held)
+        except Refused:
+            self._held.close()
+            raise
         except FAULTS as error:
+            if is_damage(error):
+                self._begin_anew(error)
+            else:
+                self._held.close()
+                self._note(error)
+        else:
+            self._note(None)
+        self._readable = is_readable(self.path)
+
+    def _begin_anew(self, damage: Exception) -> None:
+        self._db = None
+        try:
+            with self._held:
+                kept = set_aside(self.path)
+            self.notice = f"{damage}: it is kept as {kept}, and a new history has begun"
+            log.warning("history: %s", self.notice)
+            self._db = open_for_writing(self.path, self._held)
+        except (*FAULTS, Refused) as error:
+            self._held.close()
             self._note(error)
         else:
             self._note(None)
 
-    def _save(self, writes: Sequence[Write], cleanup: contextlib.ExitStack) -> bool:
+    def _save(self, writes: Sequence[Write]) -> bool:
         start = time.monotonic()
         try:
             if self._db is None and start - self._tried_at > REOPEN_SECONDS:
-                self._open(cleanup)
+                self._open()
             if self._db and writes:
                 with self._db:
                     for function, *arguments in writes:
@@ -124,7 +157,12 @@ class History:
                 self.health.duration = time.monotonic() - start
                 self._note(None)
         except Exception as error:
-            self._note(error)
+            if is_damage(error):
+                self._begin_anew(error)
+                self.lost += 1  # so that the runs are saved whole
+            else:
+                self._note(error)
+            return False
         self.health.last_read = time.monotonic()
         return self.health.error is None
 

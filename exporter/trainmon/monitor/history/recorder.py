@@ -1,5 +1,6 @@
 """Keeps the history in step with the monitor, and brings runs back from it."""
 
+import asyncio
 import contextlib
 import sqlite3
 import time
@@ -20,8 +21,8 @@ from trainmon.monitor.brief import brief_of
 from trainmon.monitor.health import Health
 from trainmon.monitor.history import reads, writes
 from trainmon.monitor.history.gpu_rows import GpuRows
-from trainmon.monitor.history.history import History, Write
-from trainmon.monitor.history.records import LAUNCHER, pusher_record, restore, run_record
+from trainmon.monitor.history.history import PATIENCE_SECONDS, History, Write
+from trainmon.monitor.history.records import LAUNCHER, inherit, pusher_record, restore, run_record
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.run import Run
@@ -40,6 +41,7 @@ class Retention:
 
 
 class Saved(NamedTuple):
+    run: Run
     signature: object
     clock: float
     live: bool
@@ -51,6 +53,7 @@ class Recorder:
         self.notes: dict[str, About] = {}  # tags and descriptions, as a user has edited them
         self._monitor, self._retention = monitor, retention
         self._saved: dict[str, Saved] = {}
+        self._meetings: dict[str, asyncio.Task[None]] = {}
         self._gpu_rows = GpuRows()
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
@@ -60,9 +63,10 @@ class Recorder:
     async def bring_back(self, now: float) -> None:
         self.notes = await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[OutsideAlert]) or []
-        for stored in (
-            await self.history.read(reads.current_runs, now - self._monitor.options.keep_ended) or ()
-        ):
+        if self.history.health.error:  # what cannot be brought up to date would alert again at every start
+            return
+        since = now - self._monitor.options.keep_ended
+        for stored in await self.history.read(reads.current_runs, since) or ():
             run = self._adopt(stored)
             if run.ranks and not run.life.over:
                 await self._warm_up(run, now)
@@ -83,13 +87,15 @@ class Recorder:
     async def take_push(self, push: Push) -> Receipt:
         """Returns once the push would survive a kill."""
         monitor = self._monitor
-        if push.run not in monitor.runs:
-            stored = await self.history.read(reads.stored_run, push.run)
-            if stored and push.run not in monitor.runs:
-                self._adopt(stored)
+        if not (push.launcher and monitor.roster.launched(push)):
+            await self._look_up(push.run)
+        launched = monitor.roster.launched(push)
         receipt = monitor.take_push(push, now := time.time())
         run = monitor.runs[receipt.run]
         changes = list(self._run_writes(run, now))
+        if launched and launched is not run:  # its launcher may have moved, and must not be found twice
+            stays = monitor.runs.get(launched.name) is launched
+            changes += self._run_writes(launched, now) if stays else self._departure(launched.name, now)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         if pusher and pusher.details.client == push.client and (push.entries or push.about or push.end):
             changes += [
@@ -115,12 +121,15 @@ class Recorder:
         if self.history.lost > self._lost:
             self._monitor.dropped[HISTORY, "unwritten"] = self._lost = self.history.lost
             self._saved = {name: saved._replace(signature=None) for name, saved in self._saved.items()}
-        for name in self._saved.keys() - runs.keys():
-            if self._saved.pop(name).live:  # it took another name, or its files were deleted
-                changes.append((writes.forget_run, name))
-        for run in runs.values():
-            if run.life.watched and run.ready:
+        for name in [name for name, saved in self._saved.items() if runs.get(name) is not saved.run]:
+            changes += self._departure(name, now)
+        for name, run in runs.items():
+            if not (run.life.watched and run.ready):
+                continue
+            if name in self._saved:
                 changes += self._run_writes(run, now, refresh=last)
+            elif name not in self._meetings:
+                self._meetings[name] = asyncio.create_task(self._meet(name))
         self.history.write(changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
@@ -131,20 +140,61 @@ class Recorder:
             now = min(now, self._epoch + time.monotonic())
             self.history.write([(writes.tidy, now, self._retention.days, self._retention.most_bytes)])
 
+    async def save_all(self) -> None:
+        self.sweep(time.time(), last=True)
+        if self._meetings:
+            await asyncio.wait(self._meetings.values(), timeout=PATIENCE_SECONDS)
+
+    async def _look_up(self, name: str) -> None:
+        """A name is the identity, so nothing is saved under it before its past is known."""
+        runs = self._monitor.runs
+        if self._is_saved(name):
+            return
+        if name in self._saved:
+            await self.history.commit(list(self._departure(name, time.time())))
+        stored = await self.history.read(reads.stored_run, name)
+        if stored and not self._is_saved(name):
+            if name in runs:
+                inherit(runs[name], self._build(stored))
+            else:
+                self._adopt(stored)
+
+    def _is_saved(self, name: str) -> bool:
+        return name in self._saved and self._saved[name].run is self._monitor.runs.get(name)
+
+    async def _meet(self, name: str) -> None:
+        """A run that has come from files or a console log."""
+        try:
+            await self._look_up(name)
+            if run := self._monitor.runs.get(name):
+                self.history.write(list(self._run_writes(run, time.time())))
+        finally:
+            del self._meetings[name]
+
+    def _departure(self, name: str, now: float) -> Iterator[Write]:
+        """It is over, or it took another name, or its files were deleted."""
+        saved = self._saved.pop(name, None)
+        if saved is None or not saved.live:
+            return
+        run = saved.run
+        if run.name != name or not (run.life.over or run.life.attempt > 1):
+            yield writes.forget_run, name
+            return
+        if not run.life.over:  # its earlier attempts are kept
+            run.life.end("ended", run.life.last_progress or run.life.began or now)
+        yield from _state_writes(run, now)
+
     def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:
         saved, clock, live = self._saved.get(run.name), time.monotonic(), not run.life.over
         signature = _signature(run)
-        if (
-            saved
-            and saved.signature == signature
-            and not (live and (refresh or clock - saved.clock > REFRESH_SECONDS))
-        ):
+        due = live and saved and (refresh or clock - saved.clock > REFRESH_SECONDS)
+        if saved and saved.signature == signature and not due:
             return
-        self._saved[run.name] = Saved(signature, clock, live)
-        has_files = run.files_read_until > 0
-        yield writes.save_run, run.name, now, live, has_files, encode(run_record(run)), encode(brief_of(run))
-        if run.launcher:  # which may have come from a run of another name
-            yield _pusher_write(run, run.launcher, now, with_about=True)
+        self._saved[run.name] = Saved(run, signature, clock, live)
+        yield from _state_writes(run, now)
+        if saved and saved.signature is None:  # writes were lost
+            ranks = (run.earlier_ranks | run.ranks).values()
+            yield from (_pusher_write(run, rank, now, with_about=True) for rank in ranks)
 
     def _build(self, stored: reads.Stored) -> Run:
         run = Run(stored.name, self._monitor.options, time.time())
@@ -153,8 +203,10 @@ class Recorder:
 
     def _adopt(self, stored: reads.Stored) -> Run:
         run = self._build(stored)
-        self._monitor.adopt(run)
-        self._saved[run.name] = Saved(_signature(run), time.monotonic(), live=run.ready and not run.life.over)
+        self._monitor.roster.adopt(run)
+        self._saved[run.name] = Saved(
+            run, _signature(run), time.monotonic(), live=run.ready and not run.life.over
+        )
         return run
 
     async def _warm_up(self, run: Run, now: float) -> None:
@@ -181,7 +233,7 @@ async def recording(monitor: Monitor, directory: Path, retention: Retention) -> 
         await recorder.bring_back(time.time())
         yield recorder
     finally:
-        recorder.sweep(time.time(), last=True)
+        await recorder.save_all()
         await history.close()
 
 
@@ -197,6 +249,17 @@ def _signature(run: Run) -> object:
         launcher,
         bool(run.files),
     )
+
+
+def _state_writes(run: Run, now: float) -> Iterator[Write]:
+    read_again = run.files_read_until > 0 or not (
+        run.pushers or run.earlier_ranks
+    )  # its files, or its console log
+    record, brief = encode(run_record(run)), encode(brief_of(run))
+    yield writes.save_run, run.name, now, not run.life.over, read_again, record, brief
+    yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
+    if run.launcher:  # which may have come from a run of another name
+        yield _pusher_write(run, run.launcher, now, with_about=True)
 
 
 def _pusher_write(run: Run, pusher: Pusher, now: float, *, with_about: bool) -> Write:

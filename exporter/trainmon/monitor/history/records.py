@@ -1,5 +1,6 @@
 """A run as it is stored, in MessagePack. These fields, and those of the types in them, are the format."""
 
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 
 from trainmon.detect.rhythm import Gaps
@@ -9,6 +10,7 @@ from trainmon.model.point import Point, Series
 from trainmon.model.push import End, Push
 from trainmon.model.run import State
 from trainmon.monitor.findings import Episode
+from trainmon.monitor.ledger import Ledger
 from trainmon.monitor.life import Usage
 from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.run import Run
@@ -28,7 +30,8 @@ class RunRecord:
     last_progress: float | None
     ended: float | None
     silence: float
-    seconds: dict[str, float]
+    earlier_finish: float | None
+    ledger: Ledger
     usage: Usage
     rhythms: dict[str, Gaps]
     episodes: list[Episode]
@@ -44,6 +47,7 @@ class PusherRecord:
     taken: int
     end: End | None
     step: int | None = None
+    first_step: int | None = None
     stride: int = 1
     last_progress: float | None = None
     scalars: dict[str, Point] | None = None
@@ -64,7 +68,8 @@ def run_record(run: Run) -> RunRecord:
         last_progress=life.last_progress,
         ended=life.ended,
         silence=life.silence,
-        seconds=life.seconds,
+        earlier_finish=life.earlier_finish,
+        ledger=life.ledger,
         usage=life.usage,
         rhythms={phase: rhythm.gaps for phase, rhythm in life.rhythms.items()},
         episodes=[*standing, *findings.episodes],
@@ -80,6 +85,7 @@ def pusher_record(pusher: Pusher) -> PusherRecord:
     if isinstance(pusher, Rank):
         track = pusher.track
         record.step, record.stride, record.last_progress = track.step, track.stride, pusher.last_progress
+        record.first_step = track.first_step
         record.scalars = {tag: scalar.last for tag, scalar in track.scalars.by_tag.items()}
         record.tallies = {unit: (tally.total, tally.count) for unit, tally in track.tallies.items()}
         record.bests = {role: (best.tag, best.point) for role, best in track.bests.items() if best.point}
@@ -93,10 +99,9 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     life.failure, life.earlier_failures = record.failure, record.earlier_failures
     life.began, life.relaunches, life.ended = record.began, record.relaunches, record.ended
     life.last_progress, life.usage = record.last_progress, record.usage
-    life.silence = (
-        record.silence if record.state == "stalled" else 0.0
-    )  # while we were away, nobody was silent
-    life.seconds.update(record.seconds)
+    life.ledger, life.earlier_finish, life.unheard_since_restart = record.ledger, record.earlier_finish, True
+    # While we were away, nobody was silent.
+    life.silence = record.silence if record.state == "stalled" else 0.0
     for phase, gaps in record.rhythms.items():
         life.rhythm(phase).gaps = gaps
     findings.episodes.extend(record.episodes)
@@ -108,6 +113,28 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     for each in pushers:
         _restore_pusher(run, each)
     run.ready = bool(run.pushers) or not record.files_read_until
+
+
+def inherit(run: Run, past: Run) -> None:
+    """`run` was met in a file under the name of `past`, which is over: it is that one's next attempt."""
+    life, old = run.life, past.life
+    if not (old.stopped and life.began and life.began > old.stopped):
+        return  # the same training, read again
+    old.relaunch(life.began)
+    life.attempt, life.began = life.attempt + old.attempt - 1, old.began
+    life.relaunches = old.relaunches + life.relaunches
+    life.earlier_failures = old.earlier_failures + life.earlier_failures
+    life.ledger.away += old.ledger.away
+    life.ledger.seconds = dict(Counter(old.ledger.seconds) + Counter(life.ledger.seconds))
+    life.usage.gpus |= old.usage.gpus
+    life.usage.joules = (life.usage.joules or 0) + (old.usage.joules or 0) or None
+    episodes = life.findings.episodes
+    life.findings.episodes = deque([*old.findings.episodes, *episodes], episodes.maxlen)
+    life.findings.counts += old.findings.counts
+    past.retire_ranks()
+    past.retire_launcher()
+    run.earlier_ranks = past.earlier_ranks | run.earlier_ranks
+    run.retired_clients += past.retired_clients
 
 
 def _restore_pusher(run: Run, record: PusherRecord) -> None:
@@ -125,7 +152,7 @@ def _restore_pusher(run: Run, record: PusherRecord) -> None:
 def _rank(run: Run, record: PusherRecord) -> Rank:
     rank = Rank(record.details, run.options, None)
     track, rank.last_progress = rank.track, record.last_progress
-    track.step, track.stride = record.step, record.stride
+    track.step, track.first_step, track.stride = record.step, record.first_step, record.stride
     last = {
         tag: Series(tag, [step], [time], [value])
         for tag, (step, time, value) in (record.scalars or {}).items()

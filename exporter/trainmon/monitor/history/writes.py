@@ -34,6 +34,14 @@ def save_pusher(
     )
 
 
+def keep_pushers(db: sqlite3.Connection, name: str, now: float, ranks: set[int]) -> None:
+    run = _run_id(db, name, now)
+    stored = db.execute("SELECT run, rank FROM pushers WHERE run = ?", (run,)).fetchall()
+    db.executemany(
+        "DELETE FROM pushers WHERE run = ? AND rank = ?", (row for row in stored if row[1] not in ranks)
+    )
+
+
 def save_points(db: sqlite3.Connection, name: str, now: float, rank: int, batch: Iterable[Series]) -> None:
     run = _run_id(db, name, now)
     newest = "SELECT max(id) FROM chunks WHERE series = series.id"

@@ -1,0 +1,30 @@
+"""Where a run's time went."""
+
+from dataclasses import dataclass, field
+
+MOST_ACTIVITIES = 32
+
+
+@dataclass
+class Ledger:
+    """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
+
+    seconds: dict[str, float] = field(default_factory=dict)  # by activity
+    activity: str = "starting"  # of the time after `until`
+    until: float | None = None  # the run's last sign of life
+    away: float = 0.0  # seconds between its attempts
+
+    def book(self, time: float, activity: str) -> None:
+        if self.until is not None and time > self.until:
+            name = activity if activity in self.seconds or len(self.seconds) < MOST_ACTIVITIES else "other"
+            self.seconds[name] = self.seconds.get(name, 0.0) + time - self.until
+        self.skip(time)
+
+    def skip(self, time: float) -> None:
+        """It ran until then, and nobody saw how."""
+        self.until = max(time, self.until or time)
+
+    def resume(self, time: float) -> None:
+        """It did not run until then."""
+        self.away += max(0.0, time - (self.until or time))
+        self.skip(time)
