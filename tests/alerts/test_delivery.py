@@ -111,7 +111,9 @@ def add_a_rule_of_ones_own(stack):
     mine.write_text(
         "groups: [{name: mine, rules: [{alert: LossIsLow, expr: 'last_over_time(training_loss[5m]) < 0.25'}]}]"
     )
-    assert trainmon("reload", data_dir).returncode == 0
+    mine.with_name("other.yml.txt").touch()
+    done = trainmon("reload", data_dir)
+    assert (done.returncode, "other.yml.txt is left out" in done.stderr) == (0, True)
     wait_for(lambda: "mine" in {group["name"] for group in stack.api("rules")["groups"]})
 
 

@@ -16,6 +16,7 @@ from trainmon.notify.alert import Alert
 from trainmon.notify.facts import Exporters, exporter_choice
 from trainmon.notify.links import Links
 from trainmon.notify.scrapes import Scrapes
+from trainmon.notify.targets import targets_in
 
 CRASH = """
     import trainmon
@@ -255,6 +256,13 @@ def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_it
 def test_which_exporters_may_be_asked(instance, asked):
     exporters = Exporters([exporter_choice("10.0.0.0/24:9400"), exporter_choice("node1:9400")], None)
     assert bool(exporters.find(instance)) == asked
+
+
+def test_targets_files_are_read_as_prometheus_reads_them(tmp_path):
+    (tmp_path / "tabs.json").write_text(json.dumps([{"targets": ["a:9400"]}], indent="\t"))
+    (tmp_path / "emptied.yml").write_text("- targets:\n  # - old:9400\n- targets: [b:9400]\n")
+    (tmp_path / "broken.json").write_text("[")
+    assert targets_in(tmp_path) == {"a:9400", "b:9400"}
 
 
 def test_links_lead_to_grafana_where_it_runs():

@@ -29,6 +29,9 @@ def reload(data_dir: Path) -> None:
         raise click.ClickException(
             f"nothing was reloaded; correct the file named above, in {data_dir / 'rules'}"
         )
+    for path in sorted((data_dir / "rules").glob("[!.]*")):
+        if path.suffix not in (".yml", ".yaml"):
+            click.echo(f"{path} is left out: a rule file's name ends in .yml or .yaml", err=True)
     prometheus.send_signal(signal.SIGHUP)
     click.echo("The rules are sound, and Prometheus is loading them.")
 

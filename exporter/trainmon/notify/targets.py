@@ -1,5 +1,6 @@
 """The exporters in Prometheus's targets files, which the user edits while everything runs."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,13 +9,16 @@ import yaml
 
 
 class _Group(msgspec.Struct):
-    targets: list[str]
+    targets: list[str] | None = None
 
 
 def targets_in(directory: Path) -> set[str]:
     found: set[str] = set()
     for path in (path for suffix in ("yml", "yaml", "json") for path in directory.glob(f"*.{suffix}")):
-        with suppress(OSError, yaml.YAMLError, msgspec.ValidationError):  # Prometheus reports those
-            groups = msgspec.convert(yaml.safe_load(path.read_bytes()) or [], list[_Group])
-            found.update(target for group in groups for target in group.targets)
+        parse = json.loads if path.suffix == ".json" else yaml.safe_load  # YAML allows no tabs
+        with suppress(
+            OSError, ValueError, yaml.YAMLError, msgspec.ValidationError
+        ):  # Prometheus reports those
+            groups = msgspec.convert(parse(path.read_bytes()) or [], list[_Group])
+            found.update(target for group in groups for target in group.targets or ())
     return found
