@@ -29,6 +29,21 @@ tests:
               run: "job"
               runbook_url: "http://127.0.0.1:9400/runbooks#exporterdown"
 
+  - name: an exporter that is back goes on silencing its host until a hot GPU has fired again
+    interval: 15s
+    input_series:
+      - { series: 'up{job="trainmon",instance="a"}', values: 1x9 0x29 1x20 }
+      - { series: 'DCGM_FI_DEV_GPU_TEMP{instance="a",gpu="0"}', values: 90x9 stale _x29 90x20 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing",severity="critical"})
+        eval_time: 10m45s
+        exp_samples: [{ labels: '{alertname="ExporterDown"}', value: 1 }]
+      - expr: count by (alertname) (ALERTS{alertstate="firing",alertname=~"ExporterDown|GpuTemperatureHigh"})
+        eval_time: 11m15s
+        exp_samples:
+          - { labels: '{alertname="ExporterDown"}', value: 1 }
+          - { labels: '{alertname="GpuTemperatureHigh"}', value: 1 }
+
   - name: a source that worked and a GPU that is there fire, while a host with no GPU and a directory to come do not
     interval: 15s
     input_series:
