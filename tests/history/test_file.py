@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy
 import psutil
+import pytest
 
 from support.exporter import free_port, trainmon, wait_for
 from support.pushes import Pusher, api
@@ -126,3 +127,36 @@ def test_retention_and_the_size_limit(tmp_path):
         steps = reads.points(db, "live", "loss")["step"]
         assert (steps[-1], 10_000 < len(steps) < 40_000, numpy.diff(steps).max()) == (39_999, True, 1)
     assert (tmp_path / "history.sqlite").stat().st_size <= 2**20
+
+
+@pytest.mark.parametrize("sound_bytes", [0, 4096])
+def test_a_damaged_file_is_set_aside_and_a_new_history_begins(serve, sound_bytes):
+    exporter = serve()
+    exporter.stop()
+    path = exporter.directory / "data/history.sqlite"
+    damaged = path.read_bytes()[:sound_bytes].ljust(path.stat().st_size, b"?")
+    path.write_bytes(damaged)
+    exporter.start()
+    pusher = Pusher(exporter)
+    pusher.train([1], about={"tags": ["kept"]})
+    (kept,) = path.parent.glob("history-damaged-*.sqlite")
+    assert (kept.read_bytes(), kept.name in str(api(exporter, "overview")["problems"])) == (damaged, True)
+    pusher.train([2])
+    exporter.stop()
+    exporter.start()
+    assert (exporter.value("training_step"), api(exporter, "run", name="r")["tags"]) == (2, ["kept"])
+
+
+def test_a_history_that_cannot_be_written_is_still_shown_and_raises_nothing(serve):
+    """A lock that cannot be opened stands in for a read-only directory, which root could write to."""
+    exporter = serve()
+    Pusher(exporter, "over").train([1, 2], end={"outcome": "finished"})
+    Pusher(exporter, "live").train([1, 2])
+    exporter.stop()
+    lock = exporter.directory / "data/history.lock"
+    lock.unlink()
+    lock.mkdir()
+    exporter.start()
+    assert api(exporter, "run/points", name="over", tag="loss")["steps"] == [1, 2]
+    assert exporter.value("trainmon_source_up", source="history") == 0
+    assert exporter.samples("training_run_state") == []

@@ -1,4 +1,8 @@
+import contextlib
+import http.client
 import json
+import random
+import threading
 import time
 
 from support.events import EventFile
@@ -68,6 +72,7 @@ def test_a_run_that_a_reboot_killed_alerts_once(serve):
     Pusher(exporter, process={"pid": 1, "space": "an earlier boot"}).train(range(1, 11))
     restart(exporter)
     exporter.wait_value(1, "training_run_state", state="stalled")
+    assert "trainmon was not running" in api(exporter, "run", name="r")["findings"][0]["message"]
     once = for_rules(exporter)
     exporter.stop()
     exporter.start()
@@ -105,3 +110,49 @@ def test_a_pushed_run_keeps_its_files_and_its_notes(serve, tmp_path):
     assert [(run["name"], run["state"], run["tags"]) for run in api(exporter, "overview")["runs"]] == [
         ("r", "finished", ["新", "best"])
     ]
+
+
+def test_a_console_log_that_is_read_again_is_no_new_failure(serve, tmp_path):
+    log = tmp_path / "job.log"
+    crash = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'
+    exporter = serve("--log", log, "--stall-after", 0.4)
+    for attempt in (1, 2):
+        log.write_text("starting\n" * attempt + crash)
+        exporter.wait_value(attempt, "training_findings_total", kind="failure")
+        once = for_rules(exporter)
+        exporter.stop()
+        exporter.start()
+        wait_for(lambda: exporter.value("trainmon_source_up", source="log"))
+        assert (api(exporter, "run", name="job")["attempt"], for_rules(exporter)) == (attempt, once)
+
+
+def test_a_stalled_runs_other_tags_are_no_progress_after_a_restart(serve, tmp_path):
+    exporter = serve("--logdir", tmp_path / "logs", "--stall-after", 0.4)
+    events = EventFile(tmp_path / "logs/r", time.time()).text("args", '{"max_steps": 99}', time.time())
+    for step in range(1, 9):
+        events.log(step, time.time(), {"train/loss": 1 / step, "eval/loss": 1 / step})
+    exporter.wait_value(1, "training_run_state", state="stalled")
+    once = for_rules(exporter)
+    exporter.stop()
+    events.log(8, time.time(), {"system/cpu": 3})
+    exporter.start()
+    exporter.wait_value(3, "training_scalar", tag="system/cpu")
+    assert (exporter.value("training_run_state", state="stalled"), for_rules(exporter)) == (1, once)
+
+
+def test_kills_in_the_midst_of_pushes_lose_and_double_nothing(serve):
+    exporter = serve()
+    pusher, rng = Pusher(exporter), random.Random(9)
+    for _ in range(3):
+        killer = threading.Timer(rng.uniform(0.05, 0.3), exporter.process.kill)
+        killer.start()
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            while True:
+                pusher.train(range(pusher.sent + 1, pusher.sent + 6))
+        killer.join()
+        restart(exporter)
+        assert (exporter.value("training_step") or 0) >= pusher.sent
+    pusher.train(range(pusher.sent + 1, pusher.sent + 6))
+    rows = exporter.request("/api/run/csv?name=r")[1].splitlines()[1:]
+    assert [int(row.split(",")[1]) for row in rows] == list(range(1, pusher.sent + 1))
+    assert exporter.value("training_samples_total") == 8 * pusher.sent

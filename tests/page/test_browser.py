@@ -2,17 +2,20 @@
 
 import os
 import re
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium
 from support.exporter import TRAINMON, Exporter, wait_for
 from support.gpus import StandInGpus
 from support.pushes import Pusher, api
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
+LONG = "通义千问-微调/" + "lr0.0001_bs32_" * 30
+NOON = 1_780_315_200  # on 1 June 2026, UTC
+SAMPLES = Path(__file__).parents[1] / "data/event-logs"
 
 
 class Demo(Exporter):
@@ -55,40 +58,6 @@ def demo(tmp_path_factory):
         demo.stop()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which may log no error, open no dialog and ask no other host."""
-    faults, contexts = [], []
-
-    def open_page(exporter, address="", **options):
-        contexts.append(
-            browser.new_context(**{"viewport": {"width": 1440, "height": 900}, "locale": "en-GB"} | options)
-        )
-        page = contexts[-1].new_page()
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: faults.append("a dialog"))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith((exporter.url, "data:", "blob:")) or faults.append(request.url)
-            ),
-        )
-        page.goto(f"{exporter.url}/monitor{address}")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
 def plotted(page, expression, index=0):
     """Waits until something is true of a plot, which is `plot` in the expression."""
     read = f"() => {{ const plot = document.querySelectorAll('.plot')[{index}]; return plot?.data && ({expression}); }}"
@@ -96,11 +65,12 @@ def plotted(page, expression, index=0):
 
 
 def test_the_demo_from_run_to_run(demo, visit):
-    page = visit(demo)
+    page = visit(demo.url)
     expect(page.locator(".tiles .card")).to_have_count(8)
     expect(page.locator(".tiles")).to_contain_text("Simulated GPU")
     expect(page.locator("#alerts")).to_contain_text("Suspect: rank 1")
-    plotted(page, "plot.data.length == 8")
+    plotted(page, "plot.data[0].name == 'loss'")
+    plotted(page, "plot.data.length == 8", index=4)
 
     page.locator("#runs").get_by_role("link", name="demo/spike").click()
     plotted(
@@ -119,7 +89,7 @@ def test_the_demo_from_run_to_run(demo, visit):
     for _ in range(2):
         expect(step).not_to_have_text(step.inner_text())
     assert plotted(page, "plot.layout.xaxis.range") == zoomed
-    assert plotted(visit(demo, "#" + page.url.partition("#")[2]), "plot.layout.xaxis.range") == zoomed
+    assert plotted(visit(demo.url, "#" + page.url.partition("#")[2]), "plot.layout.xaxis.range") == zoomed
     page.get_by_label("Axis").select_option("time")
     page.get_by_label("Smoothing").fill("0.5")
     plotted(page, "plot.layout.xaxis.type == 'date' && plot.data.length > 2")
@@ -151,7 +121,7 @@ def test_the_demo_from_run_to_run(demo, visit):
         page.get_by_role("link", name="Export CSV").click()
     assert download.value.path().read_text().count("\nloss,") == 299
 
-    phone = visit(demo, viewport={"width": 375, "height": 700}, locale="zh-CN", color_scheme="dark")
+    phone = visit(demo.url, viewport={"width": 375, "height": 700}, locale="zh-CN", color_scheme="dark")
     expect(phone.locator("#alerts")).to_contain_text("可疑对象")
     views = ("", "timeline", "resources", "samples", "settings")
     for address in [
@@ -173,7 +143,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
     for gpu, used in enumerate((40_000, 67_000, 75_000)):
         gpus.set(gpu, used_mib=used)
     exporter = serve(env=gpus.env | {"TRAINMON_TOKEN": "s3cret"})
-    page = visit(exporter, http_credentials={"username": "me", "password": "s3cret"})
+    page = visit(exporter.url, http_credentials={"username": "me", "password": "s3cret"})
     expect(page.locator("main")).to_contain_text(f"export TRAINMON_URL={exporter.url}")
     expect(page.locator(".tiles .bar")).to_have_class(["bar plain", "bar warning", "bar critical"])
 
@@ -181,7 +151,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
     exporter.request = lambda path, data: plain_request(
         path, data, headers={"Authorization": "Bearer s3cret"}
     )
-    link = "<a href='//elsewhere.invalid'>loss</a> 100%+?#&"
+    link = "<a href='//a.invalid'>loss</a> 100%+?#&"
     about = {"config": {HOSTILE: HOSTILE}, "tags": [HOSTILE], "description": HOSTILE}
     entry = {"step": 1, "time": 1.8e9, "values": {link: 1}, "phase": HOSTILE}
     for name in (HOSTILE, link):
@@ -203,3 +173,48 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
     page.get_by_label(f"Compare {link}").check()
     expect(page.locator(".legendtext")).to_have_text([HOSTILE, link])
     assert page.locator("img, svg a").count() == 0
+
+
+def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
+    exporter = serve("--logdir", SAMPLES)
+    Pusher(exporter, "resumed", "first").train(range(1, 101))
+    Pusher(exporter, "resumed", "second").train(
+        range(61, 151), lambda step: {90: 1e9, 99: "NaN"}.get(step, 1)
+    )
+    values = {"loss": -1} | {f"layer{number}/norm": number for number in range(999)}
+    Pusher(exporter, LONG).push([{"step": 1, "time": NOON, "values": values}])
+
+    page = visit(exporter.url, "#/run/resumed")
+    drawn = "plot.data.map(line => line.y.filter(Boolean).length)"
+    assert plotted(page, drawn) == [39, 61 + 89]  # the steps that were done again lie apart
+    expect(page.locator(".note")).to_have_text("loss is NaN at step 99.")
+    page.get_by_label("Clip outliers").check()
+    plotted(page, "plot.layout.yaxis.range[1] < 10")
+
+    page.goto(f"{exporter.url}/monitor#/run/keras")
+    expect(page.locator(".note").first).to_contain_text("validation/epoch_loss counts in another unit")
+    assert plotted(page, "plot.data[1].x") == [10, 20, 30, 40, 50]
+
+    phone = {"viewport": {"width": 375, "height": 700}, "timezone_id": "Asia/Shanghai"}
+    page = visit(exporter.url, f"#/run/{quote(LONG)}?log=1&axis=time", **phone)
+    expect(page.locator("h1")).to_be_in_viewport(ratio=1)
+    plotted(page, "plot.layout.yaxis.type == 'linear' && plot.data[0].x[0].startsWith('2026-06-01T20:00')")
+    expect(page.locator(".plot")).to_have_count(7)
+    page.get_by_label("Find a tag").fill("LAYER77/")
+    expect(page.locator(".charts h2")).to_have_text(["Loss", "layer77/norm"])
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_an_exporter_that_goes_away_is_missed_and_found_again(serve, browser):
+    exporter = serve()
+    Pusher(exporter).train([1])
+    page = browser.new_page(locale="en-GB")
+    page.goto(f"{exporter.url}/monitor#/run/r")
+    plotted(page, "plot.data[0].x.length == 1")
+    exporter.kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer. What is shown is from")
+    exporter.start()
+    Pusher(exporter, client="again").train([2])
+    plotted(page, "plot.data[0].x.length == 2")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.close()

@@ -128,7 +128,7 @@ class Recorder:
                 continue
             if name in self._saved:
                 changes += self._run_writes(run, now, refresh=last)
-            elif name not in self._meetings:
+            elif name not in self._meetings and self.history.health.fresh(time.monotonic()):
                 self._meetings[name] = asyncio.create_task(self._meet(name))
         self.history.write(changes)
         if self._monitor.alerts != self._saved_alerts:

@@ -1,4 +1,5 @@
 // Addresses are relative, so the page also works below a proxy's path.
+import { t } from "./words.js";
 
 export function address(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
@@ -6,8 +7,10 @@ export function address(path, query = {}) {
   return new URL(`api/${path}?${new URLSearchParams(given)}`, location.origin + location.pathname).href;
 }
 
-export async function get(path, query, options) {
-  const answer = await fetch(address(path, query), { signal: AbortSignal.timeout(60_000), ...options });
+export async function get(path, query, { seconds = 60, ...options } = {}) {
+  const answer = await fetch(address(path, query), { signal: AbortSignal.timeout(1000 * seconds), ...options }).catch(() => {
+    throw new Error(t("The exporter does not answer."));
+  });
   if (!answer.ok) throw new Error((await answer.text()).trim());
   return answer.json();
 }

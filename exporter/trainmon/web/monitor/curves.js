@@ -1,6 +1,7 @@
 // Charts of runs' points, and the controls that they share.
 import { get } from "./api.js";
 import { h, redraw, select } from "./dom.js";
+import { shortened, whole } from "./format.js";
 import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
 import { nameOf, t } from "./words.js";
@@ -8,24 +9,29 @@ import { nameOf, t } from "./words.js";
 const DOTTED_UP_TO = 40; // points
 const SMOOTHED_FROM = 20;
 const LABELLED_FINDINGS = 6;
+const OUTLIERS = 0.05; // of the points, on either side
 
-function look() {
-  const { params } = route();
+function look(params = route().params) {
   const [from, to, smooth] = ["from", "to", "smooth"].map((key) => parseFloat(params.get(key)));
   return {
     axis: params.get("axis") === "time" ? "time" : "step",
     range: from < to && Number.isFinite(to - from) ? [from, to] : undefined,
     smooth: smooth >= 0 && smooth <= 1 ? smooth : 0,
     log: params.has("log"),
+    clip: params.has("clip"),
   };
 }
 
 const zoomTo = (range) => setParams({ from: range && +range[0].toFixed(1), to: range && +range[1].toFixed(1) });
 
-export function drawControls(parent, lastStep, more) {
-  redraw(parent, [look(), more?.data], ([{ axis, range, smooth, log }]) => {
+/** An evaluation goes beside its training curve, even if it counts epochs where that counts steps. */
+export const linesOf = (run, tags) => tags.map((tag, tint) => ({ run, tag, label: tag, tint, beside: tint ? tags[0] : null }));
+
+export function drawControls(parent, lastStep) {
+  redraw(parent, look(), ({ axis, range, smooth, log, clip }) => {
     const input = (key, properties) => h("input", { "data-key": key, ...properties });
     const edge = (key, index) => input(key, { type: "number", value: range ? Math.round(range[index]) : "", onchange: zoomToTyped });
+    const tick = (key, checked, label) => h("label", {}, input(key, { type: "checkbox", checked, onchange: (event) => setParams({ [key]: event.target.checked ? 1 : null }) }), label);
     const edges = [edge("from", 0), edge("to", 1)];
     function zoomToTyped() {
       zoomTo([+edges[0].value, edges[1].value === "" ? lastStep() : +edges[1].value]);
@@ -33,43 +39,76 @@ export function drawControls(parent, lastStep, more) {
     return [
       h("label", {}, t("Axis"), select(t("Axis"), [["step", t("Step")], ["time", t("Time")]], axis, (value) => setParams({ axis: value, from: null, to: null }))),
       h("label", {}, t("Smoothing"), input("smooth", { type: "range", max: 1, step: 0.05, value: smooth, onchange: (event) => setParams({ smooth: event.target.value }) })),
-      h("label", {}, input("log", { type: "checkbox", checked: log, onchange: (event) => setParams({ log: event.target.checked ? 1 : null }) }), t("Log scale")),
-      axis === "step" && h("span.row", {}, h("label", {}, t("from"), edges[0]), h("label", {}, t("to"), edges[1])),
-      h("button", { "data-key": "reset", disabled: !range, title: t("Drag over a chart to zoom."), onclick: () => zoomTo() }, t("Reset zoom")),
-      more?.build(),
+      tick("log", log, t("Log scale")),
+      tick("clip", clip, t("Clip outliers")),
+      axis === "step" && h("span.row", { title: t("Drag over a chart to zoom.") }, h("label", {}, t("from"), edges[0]), h("label", {}, t("to"), edges[1])),
+      range && h("button", { "data-key": "reset", onclick: () => zoomTo() }, t("Reset zoom")),
     ];
   });
 }
 
 export class Curves extends Plot {
-  constructor(title, options) {
-    super(title, { ...options, onzoom: zoomTo });
+  /** A `fixed` one takes no notice of the controls. */
+  constructor(title, { fixed = false, ...options } = {}) {
+    super(title, { ...options, onzoom: fixed ? undefined : zoomTo });
   }
 
-  /** Each line is a `run`, a `tag` and a `label`. The server thins what is in view, so a zoom brings more detail. */
+  /** Each line is a `run`, a `tag`, a `label` and a `tint`. The server thins what is in view, so a zoom brings more detail. */
   async show(lines, findings = []) {
-    const view = look();
-    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag }) => [run.name, tag, run.last_progress, run.metrics]), findings.length]);
+    const view = this.onzoom ? look() : look(new URLSearchParams());
+    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag }) => [run.name, tag, run.last_progress, run.points_seen]), findings.length]);
     if (state === this.shown) return;
     const query = { axis: view.axis, smooth: view.smooth, from: view.range?.[0], to: view.range?.[1] };
-    const answers = await Promise.all(lines.map(({ run, tag }) => get("run/points", { name: run.name, tag, ...query })));
+    const answers = await Promise.all(lines.map(({ run, tag, beside }) => get("run/points", { name: run.name, tag, beside, ...query })));
     const time = view.axis === "time";
-    const traces = answers.flatMap((points, index) => tracesOf(points, asText(lines[index].label), color(index), time));
+    const values = answers.map((points) => points.values.filter(Number.isFinite));
+    const log = view.log && values.flat().every((value) => value >= 0) && values.flat().some(Boolean);
+    const traces = answers.flatMap((points, index) => tracesOf(points, lines[index], time, log));
     const places = findings.map((finding) => ({ x: placeOf(finding, answers[0], time), text: nameOf(finding.kind) }));
-    await this.draw(traces, { time, range: view.range, log: view.log, ...marks(places.filter(({ x }) => x != null), this.element.matches(".wide")) });
+    const y = view.clip ? withoutOutliers(values, log) : {};
+    this.note.textContent = [view.log && !log && values.flat().length > 0 && t("Linear scale: these values are not all above 0."), ...answers.flatMap((points, index) => notesOn(points, lines[index]))].filter(Boolean).join(" ");
+    await this.draw(traces, { time, range: view.range, log, y, ...marks(places.filter(({ x }) => x != null), this.element.matches(".wide")) });
     this.shown = this.area._dragging ? null : state;
   }
 }
 
-function tracesOf({ steps, times, values, smoothed }, name, tint, time) {
-  // A resume takes the step back, and no line may join the two attempts.
-  const order = steps.flatMap((step, index) => (step < steps[index - 1] ? [null, index] : [index]));
-  const x = order.map((index) => (index === null ? null : time ? asDate(times[index]) : steps[index]));
-  const column = (all) => order.map((index) => (typeof all[index] === "number" ? all[index] : null));
-  const line = { x, name, legendgroup: name, mode: x.length <= DOTTED_UP_TO ? "lines+markers" : "lines", marker: { size: 5 }, line: { color: tint, width: 1.6 } };
-  if (!smoothed || x.length < SMOOTHED_FROM) return [{ ...line, y: column(values) }];
-  const under = { opacity: 0.3, showlegend: false, line: { color: tint, width: 1 } };
-  return [{ ...line, ...under, y: column(values) }, { ...line, y: column(smoothed), hoverinfo: "skip" }];
+/** What a line cannot show. */
+function notesOn({ steps, values, placed_by_time: placed }, { label }) {
+  const invalid = values.findIndex((value) => typeof value === "string");
+  return [
+    invalid >= 0 && t("{} is {} at step {}.", shortened(label), values[invalid], whole(steps[invalid])),
+    placed && t("{} counts in another unit, and is placed by its times.", shortened(label)),
+  ];
+}
+
+function withoutOutliers(lines, log) {
+  const sorted = lines.map((values) => (log ? values.filter(Boolean).map(Math.log10) : [...values]).sort((a, b) => a - b)).filter((each) => each.length);
+  const low = Math.min(...sorted.map((each) => each[Math.floor(OUTLIERS * each.length)]));
+  const high = Math.max(...sorted.map((each) => each.at(-1 - Math.floor(OUTLIERS * each.length))));
+  const margin = (high - low) / 4;
+  return margin > 0 ? { range: [low - margin, high + margin], autorange: false } : {};
+}
+
+function tracesOf({ steps, times, values, smoothed }, { label, tint }, time, log) {
+  // A resume takes the step back. No line may join two attempts, and the steps that were done again are faint.
+  const [kept, redone] = [[], []];
+  let next = Infinity;
+  for (let index = steps.length - 1; index >= 0; index--) {
+    if (steps[index] > steps[index + 1]) for (const each of [kept, redone]) each.push(null);
+    (steps[index] > next && !time ? redone : kept).push(index);
+    next = Math.min(next, steps[index]);
+  }
+  const name = asText(shortened(label, 40));
+  const trace = (order, all, width, more) => ({
+    x: order.map((index) => (index === null ? null : time ? asDate(times[index]) : steps[index])),
+    y: order.map((index) => (Number.isFinite(all[index]) && !(log && all[index] <= 0) ? all[index] : null)),
+    name, legendgroup: label, mode: steps.length <= DOTTED_UP_TO ? "lines+markers" : "lines", marker: { size: 5 }, line: { color: color(tint), width }, ...more,
+  });
+  kept.reverse();
+  const faint = { opacity: 0.35, showlegend: false };
+  const earlier = redone.some((index) => index !== null) ? [trace(redone.reverse(), values, 1, { ...faint, line: { color: themed("faint"), width: 1 } })] : [];
+  if (!smoothed || steps.length < SMOOTHED_FROM) return [...earlier, trace(kept, values, 1.6)];
+  return [...earlier, trace(kept, values, 1, faint), trace(kept, smoothed, 1.8, { hoverinfo: "skip" })];
 }
 
 /** A finding's step is its onset, and its time is when it was raised, which may be later. */

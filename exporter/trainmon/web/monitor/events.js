@@ -1,25 +1,23 @@
 // A finding or an alert as a card, for the timeline and the column of live alerts.
 import { h, withCode } from "./dom.js";
 import { moment, whole, worded } from "./format.js";
-import { runLink } from "./route.js";
+import { linkTo } from "./runs.js";
 import { nameOf, t } from "./words.js";
 
 export function eventCard(level, title, { time, step, run }, ...body) {
   const when = [time && moment(time), step != null && t("step {}", whole(step))].filter(Boolean).join(" · ");
-  const link = run && h("p", {}, h("a", { href: runLink(run, "timeline"), "data-key": `${run} ${title}` }, run));
+  const link = run && h("p", {}, linkTo(run, title, "timeline"));
   return h(`article.card.event.${level}`, {}, h("h2", {}, title), link, when && h("p.faint", {}, when), body);
 }
 
-export function findingCard(finding, { folded }) {
-  const { message, action, advice } = worded(finding);
-  const more = [finding.evidence && h("pre", {}, finding.evidence), advice.length > 0 && h("ol", {}, advice.map((each) => h("li", {}, withCode(each))))];
-  const ongoing = !folded && finding.active && finding.kind !== "failure" ? ` (${t("ongoing")})` : "";
-  const summary = h("summary", { "data-key": `${finding.run} ${finding.kind}` }, t("Evidence and advice"));
-  const details = folded && more.some(Boolean) ? h("details", {}, summary, more) : more;
-  return eventCard(finding.severity, nameOf(finding.kind) + ongoing, finding, h("p", {}, message), action && h("p", {}, h("b", {}, withCode(action))), details);
-}
+export const numbered = (advice) => advice.length > 0 && h("ol", {}, advice.map((each) => h("li", {}, withCode(each))));
 
-export function alertCard(alert) {
-  const level = ["warning", "info"].includes(alert.severity) ? alert.severity : "critical";
-  return eventCard(level, alert.name, { time: alert.time }, h("p", {}, alert.message));
+/** An alert has a title of its own, and a finding a kind. */
+export function noticeCard(notice, { folded }) {
+  const { kind, title = nameOf(kind), run, severity, active, message, action, evidence, advice } = worded(notice);
+  const more = [evidence && h("pre", {}, evidence), numbered(advice)];
+  const ongoing = !folded && active && kind !== "failure" ? ` (${t("ongoing")})` : "";
+  const summary = h("summary", { "data-key": notice.id ?? `${run} ${kind}` }, t("Evidence and advice"));
+  const details = folded && more.some(Boolean) ? h("details", {}, summary, more) : more;
+  return eventCard(severity, title + ongoing, notice, h("p", {}, message), action && h("p", {}, h("b", {}, withCode(action))), details);
 }

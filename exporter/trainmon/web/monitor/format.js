@@ -21,7 +21,14 @@ export function duration(seconds) {
 
 export function moment(seconds) {
   const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-  return new Date(seconds * 1000).toLocaleString(language, style);
+  const date = new Date(seconds * 1000);
+  return date.toLocaleString(language, date.getFullYear() === new Date().getFullYear() ? style : { ...style, year: "numeric" });
+}
+
+/** Runs of one sweep differ at either end of their names, so the middle goes. */
+export function shortened(name, most = 60) {
+  const letters = [...name];
+  return letters.length > most ? `${letters.slice(0, most / 2).join("")}…${letters.slice(1 - most / 2).join("")}` : name;
 }
 
 /** A finding or a summary, in the page's language. */

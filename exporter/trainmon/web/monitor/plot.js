@@ -21,10 +21,10 @@ const fromDate = (text) => new Date((text.length > 10 ? text.replace(" ", "T") :
 
 export class Plot {
   /** `onzoom` gets the new range of the x axis, or nothing for a reset. Without it the plot cannot be zoomed. */
-  constructor(title, { wide = false, onzoom, corner } = {}) {
-    this.onzoom = onzoom;
+  constructor(title, { wide = false, onzoom, corner, legend } = {}) {
+    Object.assign(this, { onzoom, legend, note: h("p.faint.note") });
     this.area = h("div.plot", { role: "img", "aria-label": title });
-    this.element = h(`section.card.${wide ? "wide" : ""}`, {}, h("h2.row", {}, title, corner), this.area);
+    this.element = h(`section.card.${wide ? "wide" : ""}`, {}, h("h2.row", {}, title, corner), this.area, this.note);
   }
 
   async draw(traces, { time = false, range, log = false, y = {}, shapes = [], annotations = [] } = {}) {
@@ -39,9 +39,10 @@ export class Plot {
       font: { color: themed("faint"), size: 11, family: getComputedStyle(area).fontFamily },
       hovermode: "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: 40 },
       dragmode: this.onzoom ? "zoom" : false,
+      showlegend: this.legend || new Set(traces.map((trace) => trace.name)).size > 1,
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", uirevision: "kept" },
-      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / 100), range: time ? range?.map(asDate) : range, autorange: !range, fixedrange: !this.onzoom, visible: !empty },
-      yaxis: { ...axis, type: log ? "log" : "linear", exponentformat: "e", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
+      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: time ? range?.map(asDate) : range, autorange: !range, fixedrange: !this.onzoom, visible: !empty },
+      yaxis: { ...axis, type: log ? "log" : "linear", tickformat: "~g", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
       shapes,
       annotations: empty ? [{ text: t("No points."), xref: "paper", yref: "paper", showarrow: false }] : annotations,
     };

@@ -1,6 +1,7 @@
 // A run's figures and curves, and its summary once it is over.
-import { Curves, drawControls } from "./curves.js";
-import { figures, h, redraw, select, withCode } from "./dom.js";
+import { Curves, drawControls, linesOf } from "./curves.js";
+import { figures, h, redraw } from "./dom.js";
+import { noticeCard, numbered } from "./events.js";
 import { duration, number, steps, whole, worded } from "./format.js";
 import { release } from "./plot.js";
 import { route, setParams } from "./route.js";
@@ -12,44 +13,59 @@ const KEY_CHARTS = [
   ["Learning rate", "learning_rate"],
   ["Gradient norm", "grad_norm"],
 ];
-const WITHOUT_ROLES = 6; // tags that are shown when none is known to be the loss
+const AT_ONCE = 6; // of the other tags, or of those that compete for a role
 
 export function progressView() {
-  const [summary, numbers, controls, grid] = [h("section.card"), h("section.card"), h("div.row"), h("div.charts")];
-  let charts = [];
+  const [trouble, summary, numbers, controls, more] = [h("div.stack"), h("section.card"), h("section.card"), h("div.row"), h("div.row")];
+  const [keyGrid, otherGrid] = [chartGrid({ leading: true }), chartGrid({ leading: false })];
+  const finder = h("input.push", { type: "search", placeholder: t("Find a tag"), "aria-label": t("Find a tag"), value: route().params.get("find") ?? "", oninput: () => setParams({ find: finder.value, most: null }) });
+  const heading = h("div.row", {}, h("h2", {}, t("Other tags")), finder);
   let latest;
 
-  async function update(_, run) {
+  async function update({ time }, run) {
     latest = run;
+    const { params } = route();
+    redraw(trouble, run.findings.filter((each) => each.active && each.severity === "critical"), (urgent) => urgent.map((each) => noticeCard(each, { folded: true })));
     redraw(summary, run.summary, () => run.summary && summaryOf(run));
-    redraw(numbers, [run.metrics, run.step], () => figuresOf(run));
-    const added = route().params.getAll("tag");
-    const wanted = chartsOf(run, added);
-    const others = run.scalar_tags.filter((tag) => !wanted.some(({ tags }) => tags.includes(tag)));
-    const adder = () => others.length > 0 && select(t("Add a chart…"), [["", t("Add a chart…")], ...others.map((tag) => [tag, tag])], "", (tag) => setParams({ tag: [...added, tag] }));
-    drawControls(controls, () => latest.step, { data: [others, added], build: adder });
-    redraw(grid, wanted, () => {
-      release(grid);
-      const remover = (tag) => h("button.push", { onclick: () => setParams({ tag: route().params.getAll("tag").filter((each) => each !== tag) }) }, t("Remove"));
-      charts = wanted.map(({ title, removable }, index) => new Curves(title, { wide: index === 0, corner: removable && remover(title) }));
+    redraw(numbers, figuresOf(run, time), figures);
+    controls.hidden = !run.scalar_tags.length;
+    drawControls(controls, () => latest.step);
+    const key = keyCharts(run);
+    const others = run.scalar_tags.filter((tag) => !key.some(({ tags }) => tags.includes(tag)));
+    const found = others.filter((tag) => tag.toLowerCase().includes((params.get("find") ?? "").toLowerCase()));
+    const most = +params.get("most") || AT_ONCE;
+    heading.hidden = !others.length;
+    redraw(more, [found.length, most, others.length], () => [
+      found.length > most && h("button", { "data-key": "more", onclick: () => setParams({ most: most + 2 * AT_ONCE }) }, t("Show more ({} left)", found.length - most)),
+      others.length > 0 && !found.length && h("p.faint", {}, t("No tag matches.")),
+    ]);
+    await keyGrid.show(run, key);
+    await otherGrid.show(run, found.slice(0, most).map((tag) => ({ title: tag, tags: [tag] })));
+  }
+  return { element: h("div.stack", {}, trouble, summary, numbers, controls, keyGrid.element, heading, otherGrid.element, more), update };
+}
+
+function chartGrid({ leading }) {
+  const element = h("div.charts");
+  let charts = [];
+  function show(run, wanted) {
+    redraw(element, wanted, () => {
+      release(element);
+      charts = wanted.map(({ title }, index) => new Curves(title, { wide: leading && index === 0 }));
       return charts.map((chart) => chart.element);
     });
-    await Promise.all(charts.map((chart, index) => chart.show(wanted[index].tags.map((tag) => ({ run, tag, label: tag })), run.findings)));
+    return Promise.all(charts.map((chart, index) => chart.show(linesOf(run, wanted[index].tags), run.findings)));
   }
-  return { element: h("div.stack", {}, summary, numbers, controls, grid), update };
+  return { element, show };
 }
 
-function chartsOf(run, added) {
-  const key = KEY_CHARTS.map(([title, ...roles]) => {
-    const tags = roles.flatMap((role) => run.roles[role] ?? run.ambiguous[role]?.slice(0, WITHOUT_ROLES) ?? []);
-    return { title: t(title), tags };
-  }).filter(({ tags }) => tags.length);
-  const plain = key.length ? [] : run.scalar_tags.slice(0, WITHOUT_ROLES).map((tag) => ({ title: tag, tags: [tag] }));
-  return [...key, ...plain, ...added.map((tag) => ({ title: tag, tags: [tag], removable: true }))];
+function keyCharts(run) {
+  const tagsOf = (role) => run.roles[role] ?? run.ambiguous[role]?.slice(0, AT_ONCE) ?? [];
+  return KEY_CHARTS.map(([title, ...roles]) => ({ title: t(title), tags: roles.flatMap(tagsOf) })).filter(({ tags }) => tags.length);
 }
 
-function figuresOf({ step, metrics }) {
-  return figures([
+function figuresOf({ step, metrics, summary, last_progress: last }, now) {
+  return [
     [t("Step"), steps(step, metrics.planned_steps) ?? "–"],
     [t("Epoch"), number(metrics.epoch)],
     [t("Time left"), duration(metrics.eta_seconds)],
@@ -58,7 +74,8 @@ function figuresOf({ step, metrics }) {
     [t("Steps/s"), number(metrics.steps_per_second)],
     [t("Samples/s"), number(metrics.samples_per_second)],
     [t("Tokens/s"), number(metrics.tokens_per_second)],
-  ]);
+    [t("Last progress"), summary || !last ? null : now - last < 10 ? t("just now") : t("{} ago", duration(now - last))],
+  ];
 }
 
 function summaryOf({ summary, cause }) {
@@ -78,6 +95,6 @@ function summaryOf({ summary, cause }) {
     ]),
     summary.outcome === "ended" && h("p.faint", {}, t("It is over, but left no word of how.")),
     phases.length > 0 && h("p.faint", {}, phases.join(" · ")),
-    advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), h("ol", {}, advice.map((each) => h("li", {}, withCode(each))))],
+    advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), numbered(advice)],
   ];
 }

@@ -2,7 +2,8 @@
 import { get } from "./api.js";
 import { bar, figures, h, redraw, select } from "./dom.js";
 import { Plot, asDate, color, themed } from "./plot.js";
-import { route, runLink, setParams } from "./route.js";
+import { route, setParams } from "./route.js";
+import { linkTo } from "./runs.js";
 import { t } from "./words.js";
 
 export const HOT = 85;
@@ -27,13 +28,13 @@ export function resourcesView() {
     const [from, to] = ["from", "to"].map((key) => parseFloat(params.get(key)));
     const period = run ? null : +params.get("period") || 3600;
     const zoomed = from < to;
-    const range = zoomed ? [from, to] : run ? [run.began ?? run.last_progress ?? time, run.ended ?? time] : [time - period, time];
+    const range = zoomed ? [from, to] : run ? [run.began ?? run.last_progress ?? time, run.stopped ?? time] : [time - period, time];
     note.textContent = !gpus.length ? t("No GPU was found. “trainmon doctor” says why.") : run && !run.gpus.length ? t("This run's GPUs are not known, so all are shown.") : "";
     charts.hidden = controls.hidden = !gpus.length;
     redraw(tiles, run?.ended ? [] : own, (shown) => shown.map(tile));
     redraw(controls, [period, zoomed], () => [
       period && h("label", {}, t("Period"), select(t("Period"), PERIODS.map(([seconds, count, unit]) => [seconds, `${count} ${t(unit)}`]), period, (value) => setParams({ period: value, from: null, to: null }))),
-      h("button", { disabled: !zoomed, onclick: () => setParams({ from: null, to: null }) }, t("Reset zoom")),
+      h("button", { "data-key": "reset", disabled: !zoomed, onclick: () => setParams({ from: null, to: null }) }, t("Reset zoom")),
     ]);
     if (!gpus.length) return;
     const readings = await get("gpus", { from: range[0], to: range[1] });
@@ -61,8 +62,7 @@ function tile(gpu) {
   const level = gpu.memory >= FULL ? "critical" : gpu.memory >= TIGHT ? "warning" : "plain";
   const shown = (value, unit) => (value == null ? "–" : `${Math.floor(value)}${unit}`);
   return h("section.card", {},
-    h("h2", {}, `GPU ${gpu.index} `, !gpu.up && h("span.critical", {}, t("lost"))),
-    h("p.faint", {}, gpu.name),
+    h("h2", {}, `GPU ${gpu.index} `, gpu.up ? h("small.faint", {}, gpu.name) : h("span.critical", {}, t("lost"))),
     figures([
       [t("Utilisation"), shown(gpu.utilization, "%")],
       [t("Temperature"), shown(gpu.temperature, " °C"), gpu.temperature > HOT ? "critical" : ""],
@@ -70,5 +70,5 @@ function tile(gpu) {
       [t("Power"), shown(gpu.power, " W")],
     ]),
     gpu.memory != null && bar(gpu.memory / 100, level),
-    gpu.runs.map((name) => h("p", {}, h("a", { href: runLink(name), "data-key": `${gpu.index} ${name}` }, name))));
+    gpu.runs.map((name) => h("p", {}, linkTo(name, gpu.index))));
 }

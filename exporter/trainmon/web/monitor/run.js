@@ -1,6 +1,7 @@
 // One run: its heading, and a tab for each of its views.
 import { address, get } from "./api.js";
 import { h, redraw } from "./dom.js";
+import { shortened } from "./format.js";
 import { progressView } from "./progress.js";
 import { resourcesView } from "./resources.js";
 import { runLink } from "./route.js";
@@ -23,7 +24,7 @@ export function runView(name, wanted) {
   const body = TABS.get(current)[1](name);
   const [facts, description] = [h("span.row"), h("p.faint")];
   const tabs = [...TABS].map(([key, [title]]) => h("a", { href: runLink(name, key), "aria-current": key === current && "page", "data-key": `tab ${key}` }, t(title)));
-  const heading = h("div.row", {}, h("h1", {}, name), facts, h("a.push", { href: address("run/csv", { name }), download: "" }, t("Export CSV")));
+  const heading = h("div.row", {}, h("h1", { title: name }, shortened(name, 120)), facts, h("a.push", { href: address("run/csv", { name }), download: "" }, t("Export CSV")));
 
   async function update(overview) {
     body.element.hidden = !overview.runs.some((run) => run.name === name);

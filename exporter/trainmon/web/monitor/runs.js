@@ -1,6 +1,6 @@
 // The left column: every run, with filters and a tick box for comparing.
 import { bar, h, redraw, select } from "./dom.js";
-import { number, steps } from "./format.js";
+import { number, shortened, steps } from "./format.js";
 import { compareLink, route, runLink } from "./route.js";
 import { nameOf, t } from "./words.js";
 
@@ -8,6 +8,7 @@ const STATES = ["running", "paused", "stalled", "finished", "failed", "ended"];
 const MOST = 200;
 
 export const stateBadge = (state) => h(`span.state.${state}`, {}, nameOf(state));
+export const linkTo = (name, key, view) => h("a", { href: runLink(name, view), title: name, "data-key": `${key} ${name}` }, shortened(name));
 export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 
 export function runList(parent) {
@@ -56,12 +57,12 @@ function row(name, current, ticked) {
   facts.style.pointerEvents = "none";
   return h("li", {},
     h("input", { type: "checkbox", checked: ticked.includes(name), "aria-label": t("Compare {}", name), title: t("Compare"), "data-key": `tick ${name}`, onchange: toggle }),
-    h("a", { href: runLink(name), "aria-current": name === current && "page", "data-key": `open ${name}` }, h("b", {}, name), facts));
+    h("a", { href: runLink(name), "aria-current": name === current && "page", "data-key": `open ${name}` }, h("b", { title: name }, shortened(name)), facts));
 }
 
 function factsOf(run) {
   return [
-    h("small", {}, stateBadge(run.state), run.step != null && ` · ${steps(run.step, run.total_steps)}`),
+    h("small", {}, stateBadge(run.state), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
     h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
     run.total_steps > 0 && bar(run.step / run.total_steps, run.state),
   ];
