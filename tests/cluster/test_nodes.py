@@ -8,7 +8,7 @@ import psutil
 
 from support.bots import Bots
 from support.events import EventFile
-from support.exporter import wait_for
+from support.exporter import request, wait_for
 from support.programs import need_stack
 from support.pushes import Pusher, api
 from support.stack import PATIENCE, Up, hurried_trainmon
@@ -85,6 +85,13 @@ def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):
             Pusher(stack, f"crash{number}").train([1, 2], end=OOM)
             child_running(stack, server).kill()
             wait_for(partial(bots.about, f"crash{number}"), 2 * PATIENCE)
+        wait_for(
+            lambda: (
+                all(map(stack.listener, ("prometheus", "alertmanager")))
+                and request(stack.url("prometheus") + "/-/ready")[0] == 200
+            ),
+            PATIENCE,
+        )
         steady.train([steady.sent + 1], end={"outcome": "finished"})
         bots.wait_about("steady")
         assert api(stack, "run/points", name="steady", tag="loss")["steps"] == [1, 2, 3, 4, 5]

@@ -20,7 +20,7 @@ from trainmon.model.push import Entry
 from trainmon.web import server
 
 HUNG_MOUNT = """
-    import os, time
+    import os, pathlib, time  # pathlib of Python 3.10 must bind the real one
     real_stat = os.stat
     def stat(path, **options):
         while "/mount/" in str(path) and os.access(os.environ["HUNG"], os.F_OK):

@@ -57,6 +57,7 @@ def doctor(
     alertmanager_port: int,
     grafana_port: int,
     webhook_url: str | None,
+    remote_write_url: str | None,
     prometheus_url: str | None,
     patience: float,
     **options: Any,
