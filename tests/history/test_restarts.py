@@ -5,11 +5,19 @@ import random
 import threading
 import time
 
+from msgspec.msgpack import decode, encode
+from pytest import approx
+
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
+from trainmon.monitor.history.records import RunRecord, restore, run_record
+from trainmon.monitor.options import Options
+from trainmon.monitor.run import Run
+from trainmon.sources.logs.console import ConsoleTail
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
+CRASH = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'
 FOR_RULES = (
     "training_last_finding_timestamp_seconds",
     "training_end_timestamp_seconds",
@@ -114,16 +122,40 @@ def test_a_pushed_run_keeps_its_files_and_its_notes(serve, tmp_path):
 
 def test_a_console_log_that_is_read_again_is_no_new_failure(serve, tmp_path):
     log = tmp_path / "job.log"
-    crash = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'
     exporter = serve("--log", log, "--stall-after", 0.4)
     for attempt in (1, 2):
-        log.write_text("starting\n" * attempt + crash)
+        log.write_text("starting\n" * attempt + CRASH)
         exporter.wait_value(attempt, "training_findings_total", kind="failure")
         once = for_rules(exporter)
         exporter.stop()
         exporter.start()
         wait_for(lambda: exporter.value("trainmon_source_up", source="log"))
         assert (api(exporter, "run", name="job")["attempt"], for_rules(exporter)) == (attempt, once)
+
+
+def test_an_error_that_a_run_outlived_is_not_found_again(tmp_path):
+    log = tmp_path / "job.log"
+    log.write_text(CRASH)
+    first, tail = Run("job", Options(), 0), ConsoleTail(log, "job.log")
+    first.consoles.add(*tail.read())
+    first.relaunch(time.time() + 1)
+    stored = decode(encode(run_record(first)), type=RunRecord)
+    for text, failed in [(CRASH + "working\n", False), (CRASH * 2, True), (CRASH.replace("no", "so"), True)]:
+        log.write_text(text)
+        again = Run("job", Options(), 0)
+        restore(again, stored, [])
+        again.consoles.add(*ConsoleTail(log, "job.log").read())
+        assert bool(again.consoles.error) == failed
+
+
+def test_time_in_a_phase_survives_a_kill(serve):
+    exporter = serve()
+    start = time.time() - 100
+    pusher = Pusher(exporter, started=start)
+    for second, phase in [(1, ""), (2, ""), (3, ""), (10, "eval"), (40, "")]:
+        pusher.push([{"step": second, "time": start + second, "phase": phase}])
+    restart(exporter)
+    assert exporter.value("training_time_seconds_total", activity="eval") == approx(30, abs=3)
 
 
 def test_a_stalled_runs_other_tags_are_no_progress_after_a_restart(serve, tmp_path):

@@ -8,6 +8,7 @@ from support.cluster import Job
 from support.events import EventFile
 from support.watch import Watch
 from trainmon.model.push import End, Entry
+from trainmon.monitor.judging import REPORT_SECONDS
 from trainmon.web.run_json import summary_json
 
 
@@ -54,3 +55,12 @@ def test_the_silence_that_ends_a_run_is_not_training(tmp_path):
     summary = summary_json(watch.monitor.runs["r"])
     assert summary["outcome"] == "ended"
     assert sum(summary["seconds"].values()) <= summary["duration"] + 1e-6 < 30
+
+
+def test_energy_is_that_of_its_gpus_until_it_dies():
+    job = Job(ranks=2)
+    for second in range(1000):
+        job.silent = {0, 1} if second > 100 else set()  # and another job has its GPUs
+        job.gpus = {rank: {"energy_millijoules": 10**9 + 300_000 * second} for rank in (0, 1)}
+        job.train(1)
+    assert job.run.life.usage.joules == approx(2 * 300 * (100 + REPORT_SECONDS))

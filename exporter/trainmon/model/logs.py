@@ -82,6 +82,7 @@ class ConsoleText:
     written: float
     anew: bool = False  # the file is new to us, or was begun again
     run: str = ""  # its name as a run of its own, if it may be one
+    offset: int = 0  # of `data` in the file
 
 
 LogUpdate = ConsoleText | LogChunk | CaughtUp | LogsGone | Unreadable

@@ -8,7 +8,7 @@ from trainmon.model.logs import ConsoleText
 from trainmon.model.point import Series
 from trainmon.model.push import PAUSED, End, Entry, Push
 from trainmon.monitor.checks import Timed
-from trainmon.monitor.consoles import ERROR_SLACK
+from trainmon.monitor.consoles import ERROR_SLACK, LAST_WORDS
 from trainmon.monitor.judging import REPORT_SECONDS
 from trainmon.monitor.ranks import Pusher, Rank
 from trainmon.monitor.run import Run
@@ -167,7 +167,7 @@ def _settle(run: Run, pusher: Pusher, end: End, now: float) -> None:
 def _diagnosis(run: Run, pusher: Pusher, end: End, now: float) -> Diagnosis:
     prefix = f"[rank{pusher.details.rank}]: " if len(run.ranks) > 1 else ""
     if words := "".join(f"{prefix}{line}\n" for line in end.error.splitlines()):
-        run.consoles.add(ConsoleText("last words", words.encode(errors="replace"), now))
+        run.consoles.add(ConsoleText(LAST_WORDS, words.encode(errors="replace"), now))
     found = (end.diagnosis, run.consoles.error and run.consoles.error[1], run.life.failure)
     known = [each for each in found if each]
     return next((each for each in known if each.cause != "none"), known[0] if known else Diagnosis())

@@ -270,7 +270,7 @@ def _pusher_write(run: Run, pusher: Pusher, now: float, *, with_about: bool) -> 
         run.name,
         now,
         LAUNCHER if details.launcher else details.rank,
-        encode(pusher_record(pusher)),
+        encode(pusher_record(run, pusher)),
         about,
     )
 

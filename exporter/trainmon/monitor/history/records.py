@@ -9,6 +9,7 @@ from trainmon.model.finding import Kind, Severity
 from trainmon.model.point import Point, Series
 from trainmon.model.push import End, Push
 from trainmon.model.run import State
+from trainmon.monitor.consoles import Mark
 from trainmon.monitor.findings import Episode
 from trainmon.monitor.ledger import Ledger
 from trainmon.monitor.life import Usage
@@ -39,6 +40,7 @@ class RunRecord:
     last_raised: list[tuple[Kind, Severity, float]]
     retired_clients: list[str]
     files_read_until: float
+    outlived: dict[str, Mark]
 
 
 @dataclass
@@ -53,6 +55,7 @@ class PusherRecord:
     scalars: dict[str, Point] | None = None
     tallies: dict[str, tuple[float | None, float]] | None = None
     bests: dict[str, tuple[str, Point]] | None = None
+    ledger: Ledger | None = None  # the run's, with the rank whose pushes move it
 
 
 def run_record(run: Run) -> RunRecord:
@@ -77,15 +80,16 @@ def run_record(run: Run) -> RunRecord:
         last_raised=[(*key, time) for key, time in findings.last_raised.items()],
         retired_clients=list(run.retired_clients)[-RETIRED_CLIENTS:],
         files_read_until=run.files_read_until,
+        outlived=run.consoles.outlived,
     )
 
 
-def pusher_record(pusher: Pusher) -> PusherRecord:
+def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
     record = PusherRecord(replace(pusher.details, about=None, stacks="", end=None), pusher.taken, pusher.end)
     if isinstance(pusher, Rank):
         track = pusher.track
         record.step, record.stride, record.last_progress = track.step, track.stride, pusher.last_progress
-        record.first_step = track.first_step
+        record.first_step, record.ledger = track.first_step, run.life.ledger if track is run.lead else None
         record.scalars = {tag: scalar.last for tag, scalar in track.scalars.by_tag.items()}
         record.tallies = {unit: (tally.total, tally.count) for unit, tally in track.tallies.items()}
         record.bests = {role: (best.tag, best.point) for role, best in track.bests.items() if best.point}
@@ -110,6 +114,7 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     findings.last_raised = {(kind, severity): time for kind, severity, time in record.last_raised}
     run.retired_clients.extend(record.retired_clients)
     run.files_read_until = run.files_known_until = record.files_read_until
+    run.consoles.outlived = record.outlived
     for each in pushers:
         _restore_pusher(run, each)
     run.ready = bool(run.pushers) or not record.files_read_until
@@ -145,6 +150,8 @@ def _restore_pusher(run: Run, record: PusherRecord) -> None:
         (run.earlier_ranks if retired else run.ranks)[details.rank] = pusher
         if not retired and pusher.last_progress:  # its row may be newer than the run's
             run.life.last_progress = max(pusher.last_progress, run.life.last_progress or 0)
+        if not retired and record.ledger and (record.ledger.until or 0) > (run.life.ledger.until or 0):
+            run.life.ledger = record.ledger
     elif not retired:
         run.launcher = pusher
 

@@ -41,7 +41,7 @@ class ConsoleTail:
             while offset < status.st_size and (data := os.pread(file.fileno(), BLOCK_BYTES, offset)):
                 self._offset = offset = offset + len(data)
                 self._mark = (self._mark + data[-MARK_BYTES:])[-MARK_BYTES:]
-                yield ConsoleText(self._shown_as, data, written, anew, self._run)
+                yield ConsoleText(self._shown_as, data, written, anew, self._run, offset - len(data))
                 anew = False
 
 

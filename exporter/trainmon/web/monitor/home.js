@@ -30,7 +30,7 @@ function glanceView() {
     const names = overview.runs.filter((run) => run.loss != null).slice(0, GLANCED).map((run) => run.name);
     redraw(element, names, () => {
       release(element);
-      charts = names.map((name) => new Curves(t("Loss"), { corner: h("span.push", {}, linkTo(name, "glance")), fixed: true }));
+      charts = names.map((name) => new Curves(t("Loss"), { corner: linkTo(name, "glance"), fixed: true }));
       return charts.map((chart) => chart.element);
     });
     await Promise.all(charts.map(async (chart, index) => {

@@ -13,6 +13,8 @@ const KEY_CHARTS = [
   ["Learning rate", "learning_rate"],
   ["Gradient norm", "grad_norm"],
 ];
+const QUIET_SECONDS = 15;
+const inOrder = new Intl.Collator("en", { numeric: true }).compare; // layer2 before layer10
 const AT_ONCE = 6; // of the other tags, or of those that compete for a role
 
 export function progressView() {
@@ -31,7 +33,7 @@ export function progressView() {
     controls.hidden = !run.scalar_tags.length;
     drawControls(controls, () => latest.step);
     const key = keyCharts(run);
-    const others = run.scalar_tags.filter((tag) => !key.some(({ tags }) => tags.includes(tag)));
+    const others = run.scalar_tags.filter((tag) => !key.some(({ tags }) => tags.includes(tag))).sort(inOrder);
     const found = others.filter((tag) => tag.toLowerCase().includes((params.get("find") ?? "").toLowerCase()));
     const most = +params.get("most") || AT_ONCE;
     heading.hidden = !others.length;
@@ -74,7 +76,7 @@ function figuresOf({ step, metrics, summary, last_progress: last }, now) {
     [t("Steps/s"), number(metrics.steps_per_second)],
     [t("Samples/s"), number(metrics.samples_per_second)],
     [t("Tokens/s"), number(metrics.tokens_per_second)],
-    [t("Last progress"), summary || !last ? null : now - last < 10 ? t("just now") : t("{} ago", duration(now - last))],
+    [t("Last progress"), !summary && last && now - last > QUIET_SECONDS ? t("{} ago", duration(now - last)) : null],
   ];
 }
 

@@ -57,7 +57,7 @@ function row(name, current, ticked) {
   facts.style.pointerEvents = "none";
   return h("li", {},
     h("input", { type: "checkbox", checked: ticked.includes(name), "aria-label": t("Compare {}", name), title: t("Compare"), "data-key": `tick ${name}`, onchange: toggle }),
-    h("a", { href: runLink(name), "aria-current": name === current && "page", "data-key": `open ${name}` }, h("b", { title: name }, shortened(name)), facts));
+    h("a", { href: runLink(name), "aria-current": name === current && "page", "data-key": `open ${name}` }, h("b", { title: name }, shortened(name, 48)), facts));
 }
 
 function factsOf(run) {

@@ -37,7 +37,7 @@ const CHINESE = {
   "Other tags": "其他指标", "Find a tag": "查找指标", "No tag matches.": "没有符合条件的指标。", "Show more ({} left)": "显示更多（还有 {} 个）",
   "Clip outliers": "忽略离群值", "Linear scale: these values are not all above 0.": "数值不全为正，因此使用线性坐标。",
   "{} is {} at step {}.": "{} 出现 {}（第 {} 步）。", "{} counts in another unit, and is placed by its times.": "{} 的步数单位不同，已按记录时间对齐。",
-  "Last progress": "最近进展", "just now": "刚刚", "{} ago": "{}前", "Eval accuracy": "验证准确率",
+  "Last progress": "最近进展", "{} ago": "{}前", "Eval accuracy": "验证准确率",
   "No points.": "暂无数据。", "Export CSV": "导出 CSV",
   "No run has this name.": "没有这个名称的任务。", "Summary": "总结", "Outcome": "结果", "Duration": "总时长",
   "Best eval loss": "最佳验证损失", "Best eval accuracy": "最佳验证准确率", "Lost to stalls": "卡住损失的时间", "GPU energy": "GPU 能耗",
