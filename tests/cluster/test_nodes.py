@@ -83,15 +83,11 @@ def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):
         for number, server in enumerate(("serve", "relay", "prometheus.yml", "alertmanager.yml")):
             steady.train([steady.sent + 1])
             Pusher(stack, f"crash{number}").train([1, 2], end=OOM)
-            child_running(stack, server).kill()
+            victim = child_running(stack, server)
+            victim.kill()
+            victim.wait(PATIENCE)
+            wait_for(partial(all_answer, stack), PATIENCE)
             wait_for(partial(bots.about, f"crash{number}"), 2 * PATIENCE)
-        wait_for(
-            lambda: (
-                all(map(stack.listener, ("prometheus", "alertmanager")))
-                and request(stack.url("prometheus") + "/-/ready")[0] == 200
-            ),
-            PATIENCE,
-        )
         steady.train([steady.sent + 1], end={"outcome": "finished"})
         bots.wait_about("steady")
         assert api(stack, "run/points", name="steady", tag="loss")["steps"] == [1, 2, 3, 4, 5]
@@ -100,6 +96,12 @@ def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):
         *(f"Training failed · crash{number}" for number in range(4)),
         "Training finished · steady",
     ]
+
+
+def all_answer(stack):
+    with suppress(OSError):
+        paths = {"exporter": "/health", "prometheus": "/-/ready", "alertmanager": "/-/ready"}
+        return all(request(stack.url(name) + path)[0] == 200 for name, path in paths.items())
 
 
 def child_running(stack, word):

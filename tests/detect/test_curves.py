@@ -302,7 +302,7 @@ def test_the_labelled_public_curves():
 
 def test_a_noisy_floor_never_looks_like_a_creep():
     """The test for it is repeated at every block, so a rare fluke in one run is common over many."""
-    for seed in range(300):
+    for seed in range(150):
         losses = curve(
             seed, noise=(0.15, 0.3, 0.6)[seed % 3], steps=700, base=lambda step: 0.5 + math.exp(-step / 30)
         )

@@ -58,7 +58,6 @@ def test_a_leak_is_caught_and_its_twin_is_quiet(serve, monkeypatch, tmp_path):
     monkeypatch.setenv("TRAINMON_URL", exporter.url)
     twins = [subprocess.Popen([sys.executable, path, name]) for name in ("leak", "no leak")]
     try:
-        # A busy machine's memory is counted more rarely, so no fixed number of steps would do.
         assert wait_for(lambda: findings(exporter), timeout=120) == {("leak", "memory_growth")}
     finally:
         for twin in twins:

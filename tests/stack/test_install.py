@@ -53,9 +53,15 @@ def commit_to_git(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("publish", [build_wheel, commit_to_git])
-def test_the_installed_package_runs_the_stack(tmp_path, env, publish):
+def test_the_installed_package_runs_the_stack(tmp_path, env):
+    """From a wheel and from git, in one environment so that the dependencies are installed once."""
     need_stack()
+    for publish in (build_wheel, commit_to_git):
+        install_and_run(tmp_path / publish.__name__, env, publish, tmp_path / "venv/bin/trainmon")
+        subprocess.run(["pip", "uninstall", "--quiet", "--yes", "trainmon"], env=env, check=True)
+
+
+def install_and_run(tmp_path, env, publish, command):
     source = tmp_path / "source"
     for name in ("exporter", *PARTS):
         copy(name, source / name)
@@ -64,12 +70,13 @@ def test_the_installed_package_runs_the_stack(tmp_path, env, publish):
     subprocess.run(["pip", "install", "--quiet", publish(source)], env=env, check=True)
     shutil.rmtree(source)
 
-    with Up(tmp_path, env=env, trainmon=[tmp_path / "venv/bin/trainmon"]) as stack:
+    with Up(tmp_path, env=env, trainmon=[command]) as stack:
         stack.wait_until_ready()
         wait_for(lambda: stack.query("up", by="job").get("trainmon") == 1, timeout=PATIENCE)
         rules = {rule["name"] for group in stack.api("rules")["groups"] for rule in group["rules"]}
         assert {"GpuTemperatureHigh", "GpuMemoryHigh", "dcgm_fb_used"} <= rules
         assert (stack.data_dir / "generated/grafana/dashboards/overview.json").is_file()
+        assert all(stack.get("exporter", path) for path in ("/monitor", "/monitor/main.js", "/runbooks"))
 
 
 def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_path, env):

@@ -54,6 +54,7 @@ class HostReading:
     processes: dict[ProcessRef, ProcessState] = field(default_factory=dict)  # only those we can see
     trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured anew
     activity: dict[str, Activity] = field(default_factory=dict)  # of quiet runs
+    estimates: dict[str, TreeUsage] = field(default_factory=dict)  # often, and only good for a trend
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,8 @@ class Monitor:
         self.host = reading
         for run in self._watched_runs():
             run.resources.update(run.name, run.wanted.processes, reading)
-            if run.name in reading.trees:
-                usage.take_tree(run, reading.trees[run.name])
+            if run.name in reading.estimates:
+                usage.take_tree(run, reading.estimates[run.name])
 
     def take_disks(self, reading: DiskReading) -> None:
         for run in self._watched_runs():

@@ -4,7 +4,9 @@ import contextlib
 import os
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from mmap import PAGESIZE
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -18,6 +20,7 @@ from trainmon.sources.host.namespace import pid_space
 # takes, the rarer it is made.
 SECONDS_A_POLL = 0.003
 ACTIVITY_POLLS = 10
+ESTIMATE_POLLS = 4
 LONGEST_PAUSE = 300.0
 START_TIME_SLACK = 2.0  # file names and /proc round times to the second
 GONE = ProcessState("gone", 0.0)
@@ -43,7 +46,10 @@ class ProcessSource:
         self._own_container = own_container
         self._space = pid_space()
         self._found: dict[ProcessRef, psutil.Process | None] = {}
-        self._pids: dict[str, frozenset[int]] = {}  # by run, as last measured
+        self._counted: dict[
+            str, tuple[TreeUsage, dict[int, int]]
+        ] = {}  # by run, with each process's own bytes
+        self._polls = 0
         self._work: dict[str, deque[tuple[float, Work]]] = {}
         self._measure_at = 0.0
 
@@ -64,16 +70,20 @@ class ProcessSource:
         }
         trees = self._measure(alive, host) if alive and time.monotonic() >= self._measure_at else {}
         activity = self._activity({run: roots for run, roots in alive.items() if wanted[run].quiet})
+        self._polls += 1
+        due = alive.keys() & self._counted if self._polls % ESTIMATE_POLLS == 0 else ()
+        estimates = {run: _estimate(*self._counted[run]) for run in due}
         if self._own_container:
-            yield HostReading(host, None, states, trees, activity)
+            yield HostReading(host, None, states, trees, activity, estimates)
         else:
-            yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees, activity)
+            yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees, activity, estimates)
 
     def _activity(self, roots_by_run: Mapping[str, list[int]]) -> dict[str, Activity]:
         self._work = {run: self._work.get(run) or deque(maxlen=ACTIVITY_POLLS) for run in roots_by_run}
         found = {}
         for run, marks in self._work.items():
-            if work := _work(self._pids.get(run, frozenset()).union(roots_by_run[run])):
+            pids = self._counted[run][0].pids if run in self._counted else frozenset()
+            if work := _work(pids.union(roots_by_run[run])):
                 marks.append((time.monotonic(), work))
             if len(marks) > 1:
                 (start, first), (end, last) = marks[0], marks[-1]
@@ -111,11 +121,30 @@ class ProcessSource:
                     pids.add(pid)
                     queue += children[pid]
             trees[run] = _usage(frozenset(pids), within_cgroup(host, cgroup_of(roots[0])).free)
-        self._pids = {run: tree.pids for run, tree in trees.items()}
+        self._counted = {run: (tree, _own_bytes(tree.pids)) for run, tree in trees.items()}
         self._measure_at = start + min(
             LONGEST_PAUSE, (time.monotonic() - start) / SECONDS_A_POLL * self._interval
         )
         return trees
+
+
+def _own_bytes(pids: Iterable[int]) -> dict[int, int]:
+    """Resident and not of a file. The kernel keeps this as a number, so reading it slows nobody."""
+    found = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_bytes().split()
+            found[pid] = (int(resident) - int(shared)) * PAGESIZE
+    return found
+
+
+def _estimate(counted: TreeUsage, then: Mapping[int, int]) -> TreeUsage:
+    """The last count, moved by what its processes have taken since. A leak must not wait for the next."""
+    growth = sum(size - then[pid] for pid, size in _own_bytes(then).items())
+    memory = counted.memory_bytes and counted.memory_bytes + growth
+    return counted._replace(
+        time=time.time(), memory_bytes=memory, available_bytes=max(0, counted.available_bytes - growth)
+    )
 
 
 def _state(process: psutil.Process) -> ProcessState:
