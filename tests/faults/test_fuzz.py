@@ -96,7 +96,11 @@ def everything_can_be_shown_and_stored(monitor, now):
     for run in monitor.runs.values():
         json.dumps(run_json(run) | details_json(run, None), allow_nan=False)
         stored = msgspec.msgpack.encode(
-            (records.run_record(run), [*map(records.pusher_record, run.pushers)], brief_of(run))
+            (
+                records.run_record(run),
+                [records.pusher_record(run, each) for each in run.pushers],
+                brief_of(run),
+            )
         )
         record, pushers, _ = msgspec.msgpack.decode(
             stored, type=tuple[records.RunRecord, list[records.PusherRecord], dict]

@@ -89,7 +89,8 @@ def test_the_demo_from_run_to_run(demo, visit):
     for _ in range(2):
         expect(step).not_to_have_text(step.inner_text())
     assert plotted(page, "plot.layout.xaxis.range") == zoomed
-    assert plotted(visit(demo.url, "#" + page.url.partition("#")[2]), "plot.layout.xaxis.range") == zoomed
+    page.reload()
+    assert plotted(page, "plot.layout.xaxis.range") == zoomed
     page.get_by_label("Axis").select_option("time")
     page.get_by_label("Smoothing").fill("0.5")
     plotted(page, "plot.layout.xaxis.type == 'date' && plot.data.length > 2")
@@ -121,6 +122,7 @@ def test_the_demo_from_run_to_run(demo, visit):
         page.get_by_role("link", name="Export CSV").click()
     assert download.value.path().read_text().count("\nloss,") == 299
 
+    page.close()
     phone = visit(demo.url, viewport={"width": 375, "height": 700}, locale="zh-CN", color_scheme="dark")
     expect(phone.locator("#alerts")).to_contain_text("可疑对象")
     views = ("", "timeline", "resources", "samples", "settings")
@@ -176,7 +178,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
 
 
 def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
-    exporter = serve("--logdir", SAMPLES)
+    exporter = serve("--logdir", SAMPLES / "keras", "--interval", 1)
     Pusher(exporter, "resumed", "first").train(range(1, 101))
     Pusher(exporter, "resumed", "second").train(
         range(61, 151), lambda step: {90: 1e9, 99: "NaN"}.get(step, 1)
@@ -184,7 +186,7 @@ def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
     values = {"loss": -1} | {f"layer{number}/norm": number for number in range(999)}
     Pusher(exporter, LONG).push([{"step": 1, "time": NOON, "values": values}])
 
-    page = visit(exporter.url, "#/run/resumed")
+    page = visit(exporter.url, "#/run/resumed", timezone_id="Asia/Shanghai")
     drawn = "plot.data.map(line => line.y.filter(Boolean).length)"
     assert plotted(page, drawn) == [39, 61 + 89]  # the steps that were done again lie apart
     expect(page.locator(".note")).to_have_text("loss is NaN at step 99.")
@@ -195,8 +197,8 @@ def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
     expect(page.locator(".note").first).to_contain_text("validation/epoch_loss counts in another unit")
     assert plotted(page, "plot.data[1].x") == [10, 20, 30, 40, 50]
 
-    phone = {"viewport": {"width": 375, "height": 700}, "timezone_id": "Asia/Shanghai"}
-    page = visit(exporter.url, f"#/run/{quote(LONG)}?log=1&axis=time", **phone)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(f"{exporter.url}/monitor#/run/{quote(LONG)}?log=1&axis=time")
     expect(page.locator("h1")).to_be_in_viewport(ratio=1)
     plotted(page, "plot.layout.yaxis.type == 'linear' && plot.data[0].x[0].startsWith('2026-06-01T20:00')")
     expect(page.locator(".plot")).to_have_count(7)
