@@ -74,12 +74,31 @@ def test_the_token_guards_pushes_and_leaves_metrics_open(serve, monkeypatch, cap
     assert {each.labels["run"] for each in exporter.samples("training_loss")} == {"r", "with"}
 
 
+def test_off_loopback_every_route_but_the_open_ones_needs_the_token(serve):
+    exporter = serve(env={"TRAINMON_TOKEN": "s3cret", "TRAINMON_BIND": "0.0.0.0"})
+    pages = ["/monitor", "/monitor/main.js", "/api/runs", "/api/overview", "/api/gpus", "/a-later-route"]
+    pages += [f"/api/run{part}?name=r" for part in ("", "/points", "/csv", "/text", "/histogram", "/image")]
+    writes = [(method, "/metrics/job/a") for method in ("PUT", "POST", "DELETE")] + [
+        ("PUT", "/api/run/notes")
+    ]
+    for method, path in [("GET", page) for page in pages] + writes:
+        assert exporter.request(path, method=method)[0] == 401, path
+    assert exporter.request("/metrics", b"x 1\n")[0] == 400  # open, but it names no group
+
+
 def test_a_widened_exporter_with_no_token_takes_no_pushes(serve):
     exporter = serve(env={"TRAINMON_BIND": "0.0.0.0"})
     status, text = exporter.request("/api/push", body())
     assert (status, "set TRAINMON_TOKEN for it" in text) == (401, True)
     assert "TRAINMON_BIND" in text and "TRAINMON_BIND=0.0.0.0" in exporter.output
     assert exporter.request("/metrics", headers={"Host": "node1.cluster.example"})[0] == 200
+
+
+def test_a_page_that_hides_its_site_cannot_push_at_the_defaults(serve):
+    exporter = serve()
+    for origin in ("null", "file://", ""):
+        for path, data in (("/api/push", body()), ("/metrics/job/a", b"x 1\n")):
+            assert exporter.request(path, data, headers={"Origin": origin})[0] == 403
 
 
 def test_another_sites_page_can_neither_push_nor_read(serve):

@@ -37,7 +37,8 @@ class Access:
         origin = request.headers.get(hdrs.ORIGIN)
         if origin is None or request.method in ("GET", "HEAD"):
             return
-        if origin.partition("://")[2] != request.host and _host_name(origin) not in self.names:
+        name = _host_name(origin)  # none for `null`, which any site's sandboxed frame sends
+        if not name or (origin.partition("://")[2] != request.host and name not in self.names):
             raise web.HTTPForbidden(text="Another site's page may not write to trainmon.\n")
 
     def _refuse_foreign_names(self, request: web.Request) -> None:
