@@ -3,16 +3,20 @@
 groups:
   - name: training-alerts
     rules:
+      # The ranks of runs that an exporter follows. A step sent in the Pushgateway's way has a job of its own.
+      - record: run_rank:step:followed
+        expr: training_step{rank!=""} and on (job, instance, run) training_run_state
+
       # A pushed run's files, under the name that they have on nodes which only read the shared directory.
       - record: run:claimed:info
-        expr: group by (run) (last_over_time(training_claimed_run_info[10m])) unless on (run) training_step{rank!=""}
+        expr: group by (run) (last_over_time(training_claimed_run_info[10m])) unless on (run) run_rank:step:followed
 
       # The exporters whose word on a run's state counts: those that ranks push to, or else all that read its files.
       - record: instance_run:witness:info
         expr: |
           group by (instance, run) (
-            training_step{rank!=""}
-            or (training_run_state{state="running"} unless on (run) training_step{rank!=""})
+            run_rank:step:followed
+            or (training_run_state{state="running"} unless on (run) run_rank:step:followed)
           )
           unless on (run) run:claimed:info
 
@@ -62,7 +66,7 @@ groups:
           * on (run, kind) group_left max_over_time(run:findings:max[10m])
 
       - record: run:step:median
-        expr: quantile by (run) (0.5, training_step{rank!=""})
+        expr: quantile by (run) (0.5, run_rank:step:followed)
 
       # The rank that differs from most on the most telling sign, or else one that is behind.
       - record: run_rank:suspect:max
@@ -70,10 +74,10 @@ groups:
           topk by (run) (1,
             (
               training_rank_sign and on (run, sign) (
-                count by (run, sign) (training_rank_sign) <= on (run) group_left count by (run) (training_step{rank!=""}) / 2
+                count by (run, sign) (training_rank_sign) <= on (run) group_left count by (run) (run_rank:step:followed) / 2
               )
             )
-            or on (run) 0 * (training_step{rank!=""} < on (run) group_left run:step:median)
+            or on (run) 0 * (run_rank:step:followed < on (run) group_left run:step:median)
           )
 
       # When one node fails, the others lose their connection or are stopped. Those causes come last.
@@ -301,7 +305,7 @@ groups:
         expr: |
           max by (instance, run, rank) (
             bottomk by (run) (1,
-              (training_step{rank!=""} < on (run) group_left run:step:median offset 1m)
+              (run_rank:step:followed < on (run) group_left run:step:median offset 1m)
               < on (run) group_left run:step:median
               and on (instance, run) training_run_state{state="running"} == 1
             )

@@ -155,18 +155,22 @@ tests:
     input_series:
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="stall",severity="critical"}', values: 0x9 }
       - { series: 'training_findings_total{instance="a",run="job",kind="stall"}', values: 1x100 }
+      - { series: 'training_run_state{instance="a",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="a",run="job",rank="0"}', values: 70x9 }
       - { series: 'training_rank_sign{instance="a",run="job",rank="0",sign="idle_gpu"}', values: 3x9 }
       - { series: 'training_last_finding_timestamp_seconds{instance="b",run="job",kind="stall",severity="critical"}', values: 1x9 }
       - { series: 'training_findings_total{instance="b",run="job",kind="stall"}', values: 1x100 }
+      - { series: 'training_run_state{instance="b",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="b",run="job",rank="1"}', values: 70x9 }
       - { series: 'training_rank_sign{instance="b",run="job",rank="1",sign="idle_gpu"}', values: 3x9 }
       - { series: 'training_last_finding_timestamp_seconds{instance="c",run="job",kind="stall",severity="critical"}', values: 2x9 }
       - { series: 'training_findings_total{instance="c",run="job",kind="stall"}', values: 1x100 }
+      - { series: 'training_run_state{instance="c",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="c",run="job",rank="2"}', values: 70x9 }
       - { series: 'training_rank_sign{instance="c",run="job",rank="2",sign="idle_gpu"}', values: 3x9 }
       - { series: 'training_last_finding_timestamp_seconds{instance="d",run="job",kind="stall",severity="critical"}', values: 3x9 }
       - { series: 'training_findings_total{instance="d",run="job",kind="stall"}', values: 1x100 }
+      - { series: 'training_run_state{instance="d",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="d",run="job",rank="3"}', values: 70x9 }
       - { series: 'training_rank_sign{instance="d",run="job",rank="3",sign="idle_gpu"}', values: 3x9 }
       - { series: 'training_rank_sign{instance="c",run="job",rank="2",sign="outside_collective"}', values: 2x9 }
@@ -185,13 +189,29 @@ tests:
               host: "node-c"
               runbook_url: "http://127.0.0.1:9400/runbooks#trainingstalled"
 
+  - name: ranks sent in the Pushgateway's way neither hide a stall nor become its suspect
+    interval: 15s
+    input_series:
+      - { series: 'training_run_state{job="trainmon",instance="a",run="job",state="running"}', values: 0x9 }
+      - { series: 'training_last_finding_timestamp_seconds{job="trainmon",instance="a",run="job",kind="stall",severity="critical"}', values: 0x9 }
+      - { series: 'training_findings_total{job="trainmon",instance="a",run="job",kind="stall"}', values: 1x9 }
+      - { series: 'training_step{job="sft",instance="b",run="job",rank="0"}', values: 70x9 }
+      - { series: 'training_step{job="sft",instance="b",run="job",rank="1"}', values: 3x9 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS or run_rank:suspect:max)
+        eval_time: 1m
+        exp_samples: [{ labels: '{alertname="TrainingStalled"}', value: 1 }]
+
   - name: with no other sign the suspect is the rank that is behind
     interval: 15s
     input_series:
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="stall",severity="critical"}', values: 0x9 }
       - { series: 'training_findings_total{instance="a",run="job",kind="stall"}', values: 1x100 }
+      - { series: 'training_run_state{instance="a",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="a",run="job",rank="0"}', values: 70x9 }
+      - { series: 'training_run_state{instance="b",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="b",run="job",rank="1"}', values: 69x9 }
+      - { series: 'training_run_state{instance="c",run="job",state="running"}', values: 0x9 }
       - { series: 'training_step{instance="c",run="job",rank="2"}', values: 70x9 }
     alert_rule_test:
       - eval_time: 1m
@@ -344,6 +364,7 @@ tests:
       - { series: 'training_last_finding_timestamp_seconds{instance="b",run="out",kind="non_finite",severity="critical"}', values: 0x20 }
       - { series: 'training_findings_total{instance="b",run="out",kind="non_finite"}', values: 1x20 }
       - { series: 'training_claimed_run_info{instance="a",run="own",by="job"}', values: 1x20 }
+      - { series: 'training_run_state{instance="b",run="own",state="running"}', values: 1x20 }
       - { series: 'training_step{instance="b",run="own",rank="0"}', values: 70x20 }
       - { series: 'training_last_finding_timestamp_seconds{instance="b",run="own",kind="non_finite",severity="critical"}', values: 0x20 }
       - { series: 'training_findings_total{instance="b",run="own",kind="non_finite"}', values: 1x20 }

@@ -3,16 +3,20 @@
 import os
 import re
 
+import pytest
 import yaml
 
 from trainmon.launch.bundle import BUNDLE
 from trainmon.model import metrics
 from trainmon.model.alerts import FOR_KIND, RUNBOOKS
+from trainmon.model.errors import PushError
 from trainmon.model.finding import KINDS
+from trainmon.model.series import Metric, Sample
 from trainmon.model.xids import xid_kind
+from trainmon.monitor.groups import PushedGroups
 from trainmon.notify import conditions, direct
 from trainmon.notify.alert import EVENT_SECONDS
-from trainmon.web.runbooks import runbooks_markdown, runbooks_page
+from trainmon.web.runbooks import runbooks_page
 
 
 def text_of(pattern):
@@ -39,6 +43,14 @@ def test_every_alert_has_words_a_runbook_and_a_test():
         assert re.search(rf'alertname(="|: ){name}\b', tests), name
         for field in re.findall(r"{(\w+)}", "".join(RUNBOOKS[name].problem or ())):
             assert field in {*annotations, "gpu", "xid", "instance", "job", "chat"}, name
+
+
+def test_no_push_can_take_a_recorded_name_or_a_scrape_job():
+    jobs = yaml.safe_load((BUNDLE / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    pushes = [("a", rule["record"]) for rule in RULES if "record" in rule]
+    for job, name in pushes + [(job["job_name"], "x") for job in jobs]:
+        with pytest.raises(PushError):
+            PushedGroups().put({"job": job}, [Sample(Metric(name, "gauge", ""), {}, 1)], 0)
 
 
 def test_every_kind_of_finding_has_its_alert():
@@ -70,6 +82,18 @@ def test_direct_notifications_have_the_rules_thresholds_and_times():
 def test_serious_xids_are_the_same_on_dcgm_exporters_series():
     listed = re.search(r'xid=~"(.+?)"', ALERTS["GpuSeriousXid"]["expr"])[1].split("|")
     assert list(map(int, listed)) == [code for code in range(300) if xid_kind(code).severity == "critical"]
+
+
+def runbooks_markdown():
+    parts = [
+        "# Runbooks",
+        "What to check for each [alert](alerts.md). The exporter serves this at `/runbooks`, in Chinese too.\n"
+        "This page is written from `model/alerts.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
+    ]
+    for name, runbook in RUNBOOKS.items():
+        checks = "\n".join(f"{number}. {check.en}" for number, check in enumerate(runbook.checks, 1))
+        parts += [f"## {name}", f"{runbook.title.en}.", checks]
+    return "\n\n".join(parts) + "\n"
 
 
 def test_the_runbooks_page_in_the_docs_is_current():

@@ -40,6 +40,7 @@ def groups():
         ("job/a", "# TYPE training_loss counter\ntraining_loss 1\n", "is a gauge in trainmon"),
         ("job/a", "# TYPE training_loss summary\ntraining_loss_sum 1\n", "is a gauge in trainmon"),
         ("job/trainmon", "x 1\n", "job name"),
+        ("job/trainmon-relay", "x 1\n", "job name"),
         ("job@base64/dHJhaW5tb24", "x 1\n", "job name"),
         *[
             ("job/a", f"{name} 1\n", f"the name {name} is kept")
@@ -54,6 +55,7 @@ def groups():
                 "training_run_state",
                 "training_findings_total",
                 "training_failure_info",
+                "run:finding:episode",
             ]
         ],
     ],

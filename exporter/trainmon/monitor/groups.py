@@ -10,7 +10,7 @@ from trainmon.model.series import Metric, Sample
 PUSH_TIME = Metric("push_time_seconds", "gauge", "When the group was last pushed to, in Unix time.")
 
 # Prometheus keeps pushed labels as they are, so these would pass for the exporter's or its own.
-OWN_JOB = "trainmon"
+OWN_JOBS = ("trainmon", "trainmon-relay", "trainmon-alertmanager")
 OWN_PREFIXES = ("DCGM_", "dcgm_", "trainmon_", "ALERTS", "scrape_")
 OWN_NAMES = (DECLARED.keys() - MEASUREMENTS.keys()) | {"up", PUSH_TIME.name}
 
@@ -25,8 +25,8 @@ class PushedGroups:
 
     def put(self, labels: Mapping[str, str], samples: Sequence[Sample], now: float) -> None:
         """Replace the whole group."""
-        if labels["job"] == OWN_JOB:
-            raise PushError(f"the job name {OWN_JOB!r} is the exporter's own; choose another")
+        if labels["job"] in OWN_JOBS:
+            raise PushError(f"the job name {labels['job']!r} is trainmon's own; choose another")
         key = label_set(labels)
         group = _Group(labels, [_admit(sample) for sample in samples], now)
         others = [other for other_key, other in self._groups.items() if other_key != key]
@@ -77,6 +77,8 @@ def _admit(sample: Sample) -> Sample:
     for name in _names(metric):
         if name in OWN_NAMES or name.startswith(OWN_PREFIXES):
             raise PushError(f"the name {name} is kept for trainmon and Prometheus; choose another")
+    if ":" in metric.name:
+        raise PushError(f"the name {metric.name} is kept for recording rules, as all with a colon are; use _")
     declared = MEASUREMENTS.get(metric.name)
     if declared is None:
         return sample

@@ -1,4 +1,4 @@
-"""What to check for each alert, as a page that needs no internet and as docs/runbooks.md."""
+"""What to check for each alert, as a page that needs no internet."""
 
 import html
 import re
@@ -25,15 +25,3 @@ def runbooks_page() -> str:
 
 def _markup(text: str) -> str:
     return re.sub(r"`(.+?)`", r"<code>\1</code>", html.escape(text))
-
-
-def runbooks_markdown() -> str:
-    parts = [
-        "# Runbooks",
-        "What to check for each [alert](alerts.md). The exporter serves this at `/runbooks`, in Chinese too.\n"
-        "This page is written from `model/alerts.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
-    ]
-    for name, runbook in RUNBOOKS.items():
-        checks = "\n".join(f"{number}. {check.en}" for number, check in enumerate(runbook.checks, 1))
-        parts += [f"## {name}", f"{runbook.title.en}.", checks]
-    return "\n\n".join(parts) + "\n"
