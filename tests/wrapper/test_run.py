@@ -88,6 +88,15 @@ def test_a_failure_is_diagnosed_with_the_commands_settings_and_not_restarted_in_
     assert exporter.value("training_failure_info", cause="cuda_oom") == 1
 
 
+def test_the_last_crash_says_that_no_restart_is_left(exporter):
+    done = trainmon("run", "--name", "r", "--restarts", 1, "sh", "-c", "echo launched; exit 3")
+    assert (done.returncode, done.stdout) == (3, "launched\n" * 2)
+    assert "No restart is left (1 of 1 used)" in done.stderr
+    run = json.loads(exporter.request("/api/run?name=r")[1])
+    actions = sorted(finding["action"][:13] for finding in run["findings"])
+    assert (run["state"], actions) == ("failed", ["No restart is", "Restarting th"])
+
+
 def test_a_crash_is_restarted_and_leaves_no_orphan(exporter, tmp_path):
     job = """
         if [ -e orphan ]; then ! kill -0 $(cat orphan); exit; fi

@@ -85,14 +85,17 @@ class Attempts:
     def run(self, link: Link, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]) -> int:
         """Returns the last exit status. Raises OSError if the command cannot be started."""
         for restart in range(1, self._restarts + 2):
-            action = _restarting(restart, self._restarts) if restart <= self._restarts else None
-            result = self._attempt(link, on_log_dir, action)
+            last = restart > self._restarts
+            result = self._attempt(link, on_log_dir, _action(restart, self._restarts), last=last)
             on_end(result)
-            if not result.end.action or self._stopping.wait(min(2 ** (restart - 1), LONGEST_RESTART_PAUSE)):
+            pause = min(2 ** (restart - 1), LONGEST_RESTART_PAUSE)
+            if last or not result.end.action or self._stopping.wait(pause):
                 break
         return result.status
 
-    def _attempt(self, link: Link, on_log_dir: Callable[[str], None], action: Text | None) -> Result:
+    def _attempt(
+        self, link: Link, on_log_dir: Callable[[str], None], action: Text | None, *, last: bool
+    ) -> Result:
         sender = Sender(link, self._name, launcher=True, process=None, rank=identity.rank())
         sender.about = self._about
         sender.start()
@@ -113,7 +116,7 @@ class Attempts:
         # A search may meet a stuck disk, and the job's end must not wait for that.
         search = threading.Thread(target=_search, args=(logs, job, sender, on_log_dir, over), daemon=True)
         search.start()
-        status = self._follow(job, console, sender, end_a_hang=action is not None)
+        status = self._follow(job, console, sender, end_a_hang=not last)
         if status is None:
             end = End("ended", action=action)
         else:
@@ -173,7 +176,15 @@ def _search(
                 on_log_dir(directory)
 
 
-def _restarting(restart: int, restarts: int) -> Text:
+def _action(restart: int, restarts: int) -> Text | None:
+    """What to say if this attempt ends in a way that a restart can cure."""
+    if not restarts:
+        return None
+    if restart > restarts:
+        return Text(
+            f"No restart is left ({restarts} of {restarts} used), so the job stays down.",
+            f"自动重启次数已用完（共 {restarts} 次），任务不再重启。",
+        )
     return Text(
         f"Restarting the job ({restart} of {restarts}).",
         f"正在自动重启（第 {restart} 次，最多 {restarts} 次）。",
