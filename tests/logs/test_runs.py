@@ -164,7 +164,9 @@ def test_checkpoints_alone_make_one_run_that_follows_the_newest(tmp_path):
     assert (watch.run["attempt"], watch.run["state"]) == (1, "finished")
 
 
-@pytest.mark.parametrize("form", ["{}\n{}\n", "\ufeff{}\r\n\r\n{}\r\n", "{}\n{}", "{}\nnot json\n[]\n{}\n{{"])
+@pytest.mark.parametrize(
+    "form", ["{}\n{}\n", "\ufeff{}\r\n\r\n{}\r\n", "{}\n{}", "{}\r{}\r", "{}\nnot json\n[]\n{}\n{{"]
+)
 def test_a_trainer_log_as_people_save_it(tmp_path, form):
     lines = [
         json.dumps({"current_steps": step, "total_steps": 100, "loss": 1 / step, "elapsed_time": elapsed})

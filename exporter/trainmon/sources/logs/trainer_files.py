@@ -33,7 +33,7 @@ class TrainerLogReader:
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
         file.seek(offset)
         block = file.read(min(BLOCK_BYTES, size - offset))
-        *lines, rest = block.split(b"\n")
+        *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
         if _entry(rest) or len(rest) == BLOCK_BYTES:  # whole but for its line break, or too long to be ours
             lines, rest = [*lines, rest], b""
         content, points = Content(first_tag=TRAINER_LOG, fallback=True), SeriesBuilder()
@@ -56,7 +56,7 @@ class TrainerLogReader:
         elapsed = _elapsed(entry)
         if self._launched is None or elapsed < self._elapsed:  # a resume appends, and counts from 0 again
             file.seek(max(0, size - 4096))
-            last_lines = map(_entry, file.read(size - file.tell()).split(b"\n"))
+            last_lines = map(_entry, file.read(size - file.tell()).splitlines())
             last = next((each for each in reversed(list(last_lines)) if each), entry)
             self._launched = os.fstat(file.fileno()).st_mtime - _elapsed(last)
         self._elapsed = elapsed
