@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 import pytest
 
-from support.exporter import trainmon
+from support.exporter import free_port, trainmon
 from trainmon.cli.serve import serve
 from trainmon.model.metrics import DECLARED
 
@@ -60,6 +60,19 @@ def test_the_reference_pages_list_every_option_and_metric():
     flags = [param.opts[0] for param in serve.params if not param.hidden]
     assert [flag for flag in flags if f"`{flag}" not in configuration] == []
     assert set(re.findall(r"`((?:training|trainmon)_\w+)", metrics)) >= DECLARED.keys()
+
+
+@pytest.mark.parametrize("key", ["logdir", "log", "data_dir", "collectors", "hostname"])
+def test_what_the_locale_cannot_spell_is_refused_with_the_fix(tmp_path, key):
+    path = tmp_path / "trainmon.yml"
+    path.write_bytes(f"{key}: 训练".encode())
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "XDG_STATE_HOME": str(tmp_path), "PATH": ""}
+    done = trainmon("up", "--config", path, "--listen", f"127.0.0.1:{free_port()}", env=env, cwd=tmp_path)
+    assert done.returncode and done.stderr.endswith("set PYTHONUTF8=1\n"), done.stderr
+
+
+def test_a_tilde_that_names_no_user_stays_as_in_a_shell(tmp_path):
+    assert options(tmp_path, "logdir: ~runs")["logdir"] == (Path("~runs"),)
 
 
 def test_an_empty_list_item_is_not_the_working_directory(tmp_path):

@@ -8,6 +8,8 @@ from typing import Any
 import click
 import yaml
 
+from trainmon.model.yaml_fault import yaml_fault
+
 
 class TextLoader(yaml.BaseLoader):
     """Leaves values as text for the options to convert, so `off` and `0123` stay what was typed."""
@@ -47,7 +49,10 @@ def _checked(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
     for item in items:
         if not isinstance(item, str):
             raise click.BadParameter("it takes plain text or a number; put quotes around [ or {")
-        option.type.convert(item, option, ctx)
+        try:
+            option.type.convert(item, option, ctx)
+        except UnicodeEncodeError:
+            raise click.BadParameter("this locale cannot spell the path; set PYTHONUTF8=1") from None
     return items if option.multiple else value
 
 
@@ -82,14 +87,8 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
 def _read(path: Path) -> dict[str, Any]:
     try:
         content = yaml.load(path.read_bytes(), Loader=TextLoader) or {}
-    except yaml.MarkedYAMLError as error:
-        if error.context == "while scanning a simple key" and error.context_mark:  # noticed a line too late
-            advice = "write `key: value`, with a plain colon and a plain space"
-            raise click.UsageError(f"{path}, line {error.context_mark.line + 1}: {advice}") from None
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise click.UsageError(f"{path}, line {line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise click.UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except yaml.YAMLError as error:
+        raise click.UsageError(yaml_fault(path, error)) from None
     if not isinstance(content, dict):
-        raise click.UsageError(f"{path} must hold `key: value` lines, with a space after each colon")
+        raise click.UsageError(yaml_fault(path))
     return content

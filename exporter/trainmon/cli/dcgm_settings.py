@@ -1,6 +1,7 @@
 """dcgm-exporter's flags and variables, so that its command line starts trainmon. Our own names win a tie."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,7 @@ def _option(flags: str, variable: str = "", **details: Any) -> Callable[[Any], A
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 # fmt: off

@@ -30,7 +30,9 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with exporting(settings):
-        log.info("serving on http://%s; the page is at /monitor", settings.listen)
+        log.info(
+            "serving on http://%s; the page is at http://%s/monitor", settings.listen, settings.listen.local
+        )
         if settings.refusal:
             log.warning("%s", settings.refusal)
         await stop.wait()

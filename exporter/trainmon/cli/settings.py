@@ -77,7 +77,7 @@ class HomePath(click.Path):
     """A path in which `~` works, since no shell expands it in a YAML or `.env` file."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(Path(str(value)).expanduser(), param, ctx)
+        return super().convert(Path(os.path.expanduser(value)), param, ctx)
 
 
 class Seconds(click.types.FloatParamType):

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from trainmon.launch.supervisor import LaunchError
+from trainmon.model.yaml_fault import yaml_fault
 
 PARTS = ("prometheus", "alertmanager", "grafana")
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -46,12 +47,9 @@ def editing(copy: Path) -> Iterator[Any]:
     original = BUNDLE / copy.parent.name / copy.name
     try:
         content = yaml.safe_load(copy.read_bytes())
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise LaunchError(f"{original}, line {line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise LaunchError(f"{original} holds a control character; save it as plain UTF-8 text") from None
+    except yaml.YAMLError as error:
+        raise LaunchError(yaml_fault(original, error)) from None
     if not isinstance(content, dict):
-        raise LaunchError(f"{original} must hold `key: value` lines")
+        raise LaunchError(yaml_fault(original))
     yield content
     copy.write_bytes(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, encoding="utf-8"))

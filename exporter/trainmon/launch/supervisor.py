@@ -62,6 +62,8 @@ class Child:
             )
         except OSError as error:
             raise LaunchError(f"cannot start {self.server.name}: {error}") from None
+        except UnicodeEncodeError:
+            raise LaunchError("this locale cannot spell one of the settings; set PYTHONUTF8=1") from None
 
     def tend(self) -> None:
         name, now = self.server.name, time.monotonic()
