@@ -1,5 +1,5 @@
 # An example: each pod pushes to the exporter on its own node, and one name makes them one run.
-# Its namespace needs the secret too.
+# It needs Kubeflow's Training Operator v1, and in its namespace a secret `trainmon` with TRAINMON_TOKEN alone.
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
@@ -28,6 +28,9 @@ spec:
                   valueFrom: { secretKeyRef: { name: trainmon, key: TRAINMON_TOKEN } }
               resources:
                 limits: { nvidia.com/gpu: 8 }
+              volumeMounts: [{ name: shm, mountPath: /dev/shm }]
+          # A container's own 64 MiB is too little for NCCL and data loaders.
+          volumes: [{ name: shm, emptyDir: { medium: Memory } }]
     Worker:
       replicas: 3
       restartPolicy: Never

@@ -3,6 +3,8 @@
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
+# Without this or --cpus-per-task, the eight ranks of a node may share one core.
+#SBATCH --exclusive
 
 # Each node reports to its own exporter, on 127.0.0.1:9400. One name makes them one run.
 export TRAINMON_RUN="$SLURM_JOB_NAME-$SLURM_JOB_ID"

@@ -37,7 +37,7 @@ def test_the_prolog_maps_jobs_and_never_fails(tmp_path):
         env = {"SLURM_SCRIPT_CONTEXT": f"{context}_slurmd", "SLURM_JOB_ID": job, "SLURM_JOB_GPUS": gpus}
         subprocess.run(
             [DEPLOY / "slurm/job-mapping.sh"],
-            env=env | {"TRAINMON_HPC_JOB_MAPPING_DIR": directory},
+            env=env | {"PATH": "/nowhere", "TRAINMON_HPC_JOB_MAPPING_DIR": directory},
             check=True,
         )
         return {gpu: jobs for gpu, jobs in next(poll_jobs(tmp_path)).items() if jobs}
@@ -45,7 +45,7 @@ def test_the_prolog_maps_jobs_and_never_fails(tmp_path):
     call("prolog", "7", "0,1")
     assert call("prolog", "77", "1") == {"0": ["7"], "1": ["7", "77"]}
     assert (
-        call("epilog", "7", "0,1")
+        call("epilog", "7", "")
         == call("prolog", "8", "")
         == call("prolog", "9", "2", os.devnull)
         == {"1": ["77"]}
@@ -95,3 +95,4 @@ def test_the_manifests_come_from_the_bundle_and_agree(tmp_path):
     job = yaml.safe_load((DEPLOY / "kubernetes/pytorchjob.yaml").read_text())
     (container,) = job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["containers"]
     assert parsed(container["command"])["command"] == ("torchrun", "train.py")
+    assert container["volumeMounts"] == [{"name": "shm", "mountPath": "/dev/shm"}]
