@@ -111,6 +111,7 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
       - --web.enable-remote-write-receiver # for `trainmon backfill`
+      - --web.cors.origin=none # by default any site's page may read it
       - --web.external-url=http://127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}
     ports: ["127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}:9090"]
     volumes:

@@ -107,6 +107,7 @@ def test_widening_exposes_only_the_exporter_and_grafana(services):
     assert exposed == {"exporter", "grafana"}
     assert {widened[name]["environment"]["TRAINMON_BIND"] for name in exposed} == {"0.0.0.0"}
     assert widened["exporter"]["environment"]["TRAINMON_TOKEN"] == "secret"
+    assert "--web.cors.origin=none" in widened["prometheus"]["command"]
 
 
 def test_every_line_of_the_example_has_an_effect(services):

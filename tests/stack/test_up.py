@@ -81,6 +81,8 @@ def test_children_stay_on_loopback_and_show_no_secret(tmp_path):
         assert stack.listener("exporter").environ()["TRAINMON_TOKEN"] == "hush-1"
         assert stack.listener("exporter").cmdline()[-2:] == ["--notify", "off"]
         assert stack.api("status/flags")["storage.tsdb.retention.time"] == "90d"
+        # Any site's page could read it otherwise.
+        assert stack.api("status/flags")["web.cors.origin"] == "none"
 
 
 def test_the_exporter_gets_the_same_settings(tmp_path, monkeypatch):

@@ -97,6 +97,7 @@ class Stack:
             f"--storage.tsdb.path={self.data_dir / 'prometheus'}",
             f"--storage.tsdb.retention.time={RETENTION}",
             "--web.enable-remote-write-receiver",  # for `trainmon backfill`
+            "--web.cors.origin=none",  # by default any site's page may read it
             *_web_flags(self.prometheus),
         ]
         cwd = self._config / "prometheus"
