@@ -12,11 +12,11 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 from trainmon.cli.checkup.verdict import Verdict
+from trainmon.cli.prometheus_api import Prometheus, PrometheusError
 from trainmon.cli.settings import Settings
 from trainmon.model import metrics
 from trainmon.model.address import Address
 from trainmon.model.secrets import mask
-from trainmon.web.prometheus_api import Prometheus, PrometheusError
 from trainmon.web.scrape import VERSION
 
 TIMEOUT = 3

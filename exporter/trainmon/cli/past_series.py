@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from trainmon.cli.prometheus_api import TimeSeries
 from trainmon.model.logs import LogChunk
 from trainmon.model.metrics import SCALAR
 from trainmon.monitor.file_log import FileLog
 from trainmon.monitor.options import Options
 from trainmon.monitor.track import AS_LOGGED
-from trainmon.web.prometheus_api import TimeSeries
 
 MOST_SHIFT_MS = 1000
 
