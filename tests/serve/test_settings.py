@@ -85,6 +85,11 @@ def test_a_misread_secret_is_not_shown(tmp_path):
     assert "hush" not in refusal.value.message
 
 
+def test_the_list_of_commands_cuts_no_summary_short():
+    commands = trainmon("-h", env={"COLUMNS": "80"}).stdout.partition("Commands:")[2]
+    assert "doctor" in commands and "..." not in commands
+
+
 def test_a_hidden_option_is_not_suggested():
     said = trainmon("serve", "--logdri", "a").stderr
     assert ("--logdir" in said, "--host-logdir" in said) == (True, False)

@@ -20,6 +20,7 @@ from trainmon.cli.settings import SECONDS, Settings, option
 from trainmon.cli.up import up
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.notify.chat_settings import WEBHOOK
 
 COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 MARGIN = 11
@@ -62,8 +63,9 @@ def doctor(
     patience: float,
     **options: Any,
 ) -> None:
-    """Check the driver, log directories, ports, the exporter, Prometheus and the chat settings.
+    """Check the set-up, and say how to fix it.
 
+    It looks at the driver, log directories, ports, the exporter, Prometheus and the chat settings.
     Give it the options that you give `up` or `serve`. It exits with 1 if it finds a problem.
     """
     logging.disable()  # the report says it all
@@ -76,13 +78,14 @@ def doctor(
         Port("Grafana", Address(settings.listen.host, grafana_port), "--grafana-port"),
     ]
     url, slow = prometheus_url or f"http://{prometheus}", "restart the server, or raise --patience"
+    chats = os.environ | ({WEBHOOK: webhook_url} if webhook_url else {})
     sections = [
         Section("GPUs", lambda: check_gpus(settings), "the driver hangs: see dmesg, and reboot"),
         Section("Files", lambda: check_files(settings), "check the mounts, or raise --patience"),
         Section("Ports", lambda: check_ports(ports), slow),
         Section("Exporter", lambda: check_exporter(settings), slow),
         Section("Prometheus", lambda: check_prometheus(url, chosen=bool(prometheus_url)), slow),
-        Section("Chats", lambda: check_chats(os.environ), "raise --patience"),
+        Section("Chats", lambda: check_chats(chats), "raise --patience"),
     ]
     deadline, problems = time.monotonic() + patience, 0
     for section in sections:

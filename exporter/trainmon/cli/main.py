@@ -26,7 +26,11 @@ class LazyCommands(click.Group):
         return command
 
 
-@click.group(cls=LazyCommands, invoke_without_command=True, context_settings={"max_content_width": 110})
+@click.group(
+    cls=LazyCommands,
+    invoke_without_command=True,
+    context_settings={"max_content_width": 110, "help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="trainmon")
 @click.pass_context
 def trainmon(ctx: click.Context) -> None:

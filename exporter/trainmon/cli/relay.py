@@ -76,7 +76,7 @@ SAMPLE = Text("Alerts will arrive here. Nothing is wrong.", "告警将发送到�
 @option("--local-grafana", hidden=True)
 @option("--unpublished", type=bool, default=False, hidden=True)
 def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options: Any) -> None:
-    """Send Alertmanager's alerts to the chats that the TRAINMON_* variables name."""
+    """Send Alertmanager's alerts to the chats. The TRAINMON_* variables name those."""
     only = f"http://{exporter[0]}" if len(exporter) == 1 and "/" not in exporter[0].host else None
     public = options["public_url"]
     links = Links(

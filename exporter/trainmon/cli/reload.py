@@ -17,7 +17,7 @@ from trainmon.launch.stack import GENERATED
 @CONFIG_OPTION
 @DATA_DIR_OPTION
 def reload(data_dir: Path) -> None:
-    """Check your own rule files, and load them into the running `trainmon up`."""
+    """Check your own rule files, and load them into `trainmon up`."""
     home = (data_dir / GENERATED / "prometheus").resolve()
     if (prometheus := _prometheus_in(home)) is None:
         raise click.ClickException(

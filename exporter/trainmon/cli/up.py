@@ -40,7 +40,10 @@ def up(
     remote_write_url: str | None,
     **options: Any,
 ) -> None:
-    """Run the exporter with Prometheus, Alertmanager and Grafana, where they are installed."""
+    """Run the whole stack without Docker.
+
+    That is the exporter, with Prometheus, Alertmanager and Grafana where they are installed.
+    """
     settings = Settings(**options)
     if webhook_url:
         os.environ[WEBHOOK] = webhook_url
