@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+import trainmon
 from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
@@ -265,3 +266,14 @@ def test_a_log_alone_is_a_run(serve, tmp_path):
     (tmp_path / "jobs").mkdir()
     (tmp_path / "jobs/sft.log").write_text("step 1\n" + OOM)
     exporter.wait_value(1, "training_failure_info", run="sft", cause="cuda_oom")
+
+
+def test_a_deadline_shorter_than_the_interval_is_no_false_stall(serve, monkeypatch):
+    exporter = serve("--interval", 30, "--stall-after", 3)
+    monkeypatch.setenv("TRAINMON_URL", exporter.url)
+    with trainmon.init("r") as run:
+        for step in range(40):
+            run.log(step=step)
+            time.sleep(0.1)
+        assert exporter.value("training_findings_total", kind="stall") == 0
+        exporter.wait_value(1, "training_findings_total", kind="stall")

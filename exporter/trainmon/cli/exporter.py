@@ -158,7 +158,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
 
 
 async def _tick(monitor: Monitor, recorder: Recorder) -> None:
-    period = min(1.0, monitor.options.interval)
+    period = monitor.options.beat
     while True:
         start = time.monotonic()
         await asyncio.sleep(period)

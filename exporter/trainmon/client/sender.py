@@ -24,7 +24,6 @@ from trainmon.sources.host.namespace import pid_space
 INBOX_CALLS = 100_000
 LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 1.0
-LONGEST_INTERVAL = 5.0
 EXIT_SECONDS = 1.8
 RETRY_AT_EXIT_SECONDS = 0.2
 ARRIVAL_SECONDS = 0.5  # at the end, for values that a GPU has yet to hand over
@@ -91,7 +90,7 @@ class Sender:
         last_try = 0.0
         while not self._closing.is_set():
             self._take_calls()
-            interval = min(self.receipt.interval, LONGEST_INTERVAL) if self.receipt else HEARTBEAT_SECONDS
+            interval = self.receipt.interval if self.receipt else HEARTBEAT_SECONDS
             news = not self._failing and (len(self._outbox) or self._told is not self.about)
             # The first step goes at once, for someone who is watching to see whether it works.
             hurry = news and (self._outbox.first == 0 or self._outbox.has_full_batch)

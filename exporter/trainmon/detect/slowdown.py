@@ -1,13 +1,14 @@
 """A run that takes longer over a step than it used to."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
 from trainmon.model.finding import Change, Cleared, Finding, Text, join
 
 BLOCK_GAPS = 5
+LONG_STRETCH = 2000
 USUAL_BLOCKS = 5  # at least
 SLOW_BLOCKS = 4
 SLOW, RECOVERED = 1.3, 1.15
@@ -36,6 +37,13 @@ class Slowdown:
     def skip(self) -> None:
         """The time until the next step is not training."""
         self._last = None
+
+    def stride(self, times: Sequence[float]) -> int:
+        """Of a long stretch of quick steps, every so many tell as much as all."""
+        if len(times) < LONG_STRETCH:
+            return 1
+        gap = median(times[index + 1] - times[index] for index in range(0, len(times) - 1, len(times) // 20))
+        return min(len(times) // 100, max(1, int(self._floor / 12 / BLOCK_GAPS / gap))) if gap > 1e-9 else 1
 
     def add(self, step: int, time: float) -> Iterator[Change]:
         last = self._last

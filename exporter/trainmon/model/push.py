@@ -89,4 +89,4 @@ class Receipt:
     state: State
     quiet: bool = False  # so that it is worth saying where the training thread is
     has_about: bool = True
-    interval: float = 1.0  # the exporter's own, in seconds; pushing more often gains nothing
+    interval: float = 1.0  # in seconds; pushing more often gains nothing

@@ -1,6 +1,6 @@
 """A run's detectors, fed from its points and readings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from trainmon.detect.curves.curves import FOLLOWED, Curves
 from trainmon.detect.gpu_signs import GpuSigns
@@ -50,8 +50,9 @@ class Checks:
                     (each, item.time) for each in self.curves.add_histogram(item.tag, item.step, item.spread)
                 )
 
-    def steps(self, steps: Iterable[int], times: Iterable[float]) -> Timed:
-        for step, time in zip(steps, times, strict=True):
+    def steps(self, steps: Sequence[int], times: Sequence[float]) -> Timed:
+        stride = self.slowdown.stride(times)
+        for step, time in zip(steps[::stride], times[::stride], strict=True):
             for change in self.slowdown.add(step, time):
                 yield change, time
 

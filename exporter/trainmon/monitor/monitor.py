@@ -139,6 +139,7 @@ class Monitor:
             if isinstance(update, CaughtUp):
                 run.ready, run.files_known_until = True, 0.0
                 pass_time(run, 0, now)
+                run.rest(now)
             elif run.pushers:
                 run.files = None
             else:
@@ -161,7 +162,7 @@ class Monitor:
         self.roster.claim(push.log_dirs, run)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
-        return Receipt(run.name, run.life.state, run.quiet, has_about, self.options.interval)
+        return Receipt(run.name, run.life.state, run.quiet, has_about, self.options.beat)
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

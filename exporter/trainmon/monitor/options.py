@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from trainmon.model.tags import TagRules
 
+LONGEST_BEAT = 3.0
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,3 +17,8 @@ class Options:
     max_runs: int = 2000  # pushed runs that are not over
     max_ranks: int = 4096  # of one run, at one exporter
     tags: TagRules = field(default_factory=TagRules)
+
+    @property
+    def beat(self) -> float:
+        """The time between a client's pushes, and between judgements: short beside any deadline."""
+        return min(self.interval, LONGEST_BEAT, self.stall_after / 10)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 from trainmon.detect.console.advice import failure_finding
@@ -31,7 +32,6 @@ class Run:
         self.options = options
         self.ready = False  # until its files have been read to their end, its last point is an old one
         self.life = Life(watching_since)
-        self.checks = Checks(options.stall_after)
         self.resources = Resources()
         self.consoles = Consoles()
         self.files: FileLog | None = None
@@ -41,6 +41,15 @@ class Run:
         self.launcher: Pusher | None = None
         self.earlier_ranks: dict[int, Rank] = {}  # their counters go on
         self.retired_clients: deque[str] = deque(maxlen=4096)
+
+    @cached_property
+    def checks(self) -> Checks:
+        return Checks(self.options.stall_after)
+
+    def rest(self, now: float) -> None:
+        """A directory may hold thousands of old runs, and most of what each takes is its detectors."""
+        if self.life.ended is not None and now - self.life.ended > self.options.keep_ended:
+            vars(self).pop("checks", None)
 
     @property
     def pushers(self) -> list[Pusher]:
@@ -103,7 +112,8 @@ class Run:
     def deadline(self) -> float:
         floors = PATIENT_FLOORS if self.phase else 1 if self.ranks else FILE_FLOORS
         return self.life.rhythm(self.phase).deadline(
-            floors * self.options.stall_after, start_up=not self.phase
+            max(floors * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval),
+            start_up=not self.phase,
         )
 
     @property
