@@ -7,6 +7,8 @@ import sys
 
 import click
 
+from trainmon.client import warn
+
 COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor", "demo")
 
 
@@ -48,6 +50,7 @@ def _unsuggest_hidden(error: click.NoSuchOption) -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s trainmon: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    warn.prefix = ""
     logging.getLogger("trainmon").setLevel(logging.INFO)
     try:
         sys.exit(trainmon.main(prog_name="trainmon", standalone_mode=False))

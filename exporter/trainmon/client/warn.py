@@ -10,10 +10,11 @@ Arguments = ParamSpec("Arguments")
 # Not `warnings`, which a training script may have turned into errors.
 _log = logging.getLogger("trainmon")
 _said: set[str] = set()
+prefix = "trainmon: "  # among the training's own lines; our commands mark theirs already
 
 
 def say(message: str) -> None:
-    _log.warning("trainmon: %s", message)
+    _log.warning("%s%s", prefix, message)
 
 
 def warn_once(kind: str, message: str) -> None:
