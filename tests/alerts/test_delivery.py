@@ -49,7 +49,7 @@ def test_what_matters_reaches_the_chats_once(tmp_path):
             lambda: stack.query("min(up)") == {None: 1} and stack.query("dcgm_fb_used", by="gpu"), PATIENCE
         )
         wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], PATIENCE)
-        assert stack.query("trainmon_chats_configured") == {None: 3}
+        wait_for(lambda: stack.query("trainmon_chats_configured") == {None: 3}, PATIENCE)
 
         # The jobs know the chats too, and must leave the sending to the stack.
         reporting = bots.env() | {"TRAINMON_URL": stack.url("exporter"), "TRAINMON_TOKEN": "hush"}
