@@ -19,17 +19,17 @@ from statistics import median
 import psutil
 
 from trainmon.cli.serve import serve
-from trainmon.cli.settings import Settings
 from trainmon.demo.gpus import GIB, SimulatedGpus
 from trainmon.model.address import Address
 from trainmon.model.gpu import GpuReading
-from trainmon.model.push import About, Allocator, Entry, Push
-from trainmon.monitor.health import Health
-from trainmon.monitor.history.recorder import Retention, recording
+from trainmon.model.push_protocol import About, Allocator, Entry, Push
 from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
+from trainmon.settings.options import Settings
+from trainmon.sources.health import Health
+from trainmon.storage.recorder import Retention, recording
 from trainmon.web.access import Access
-from trainmon.web.api import Api
+from trainmon.web.api.runs import Api
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
 

@@ -5,8 +5,8 @@ with trainmon.init(run="qwen-sft", total_steps=10_000) as run:
 """
 
 from trainmon.client.api import finish, init, log
+from trainmon.client.guard.escalation import Memory
 from trainmon.client.guard.guard import GUARD_EXIT_STATUS, GuardStop, MemoryGuard
-from trainmon.client.guard.ladder import Memory
 from trainmon.client.run import Run
 
 __all__ = ["GUARD_EXIT_STATUS", "GuardStop", "Memory", "MemoryGuard", "Run", "finish", "init", "log"]

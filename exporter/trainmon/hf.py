@@ -9,11 +9,11 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from trainmon.client.guard.ladder import Action
+from trainmon.client.guard.escalation import Action
 from trainmon.client.hf_steps import Steps, split_step, why_no_cut
 from trainmon.client.reporter import Reporter
 from trainmon.client.warn import harmless
-from trainmon.model.push import End
+from trainmon.model.push_protocol import End
 
 __all__ = ["TrainmonCallback"]
 

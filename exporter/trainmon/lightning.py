@@ -8,10 +8,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from trainmon.client.endings import end_of
+from trainmon.client.exit_hooks import end_of
 from trainmon.client.reporter import Reporter, tokens_in
 from trainmon.client.warn import harmless
-from trainmon.model.push import End
+from trainmon.model.push_protocol import End
 
 __all__ = ["TrainmonCallback"]
 

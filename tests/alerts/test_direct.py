@@ -12,16 +12,16 @@ from trainmon.model.finding import Finding, Text
 from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
-from trainmon.model.push import Allocator, End, Entry
-from trainmon.monitor.health import Health
+from trainmon.model.push_protocol import Allocator, End, Entry
 from trainmon.monitor.monitor import GPU
-from trainmon.notify.announced import Announced
 from trainmon.notify.conditions import GpuAlerts
+from trainmon.notify.deduplicator import Announced
 from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
 from trainmon.notify.text import whole_text
-from trainmon.web.api import Api
-from trainmon.web.run_samples import run_samples
+from trainmon.sources.health import Health
+from trainmon.web.api.runs import Api
+from trainmon.web.metrics.run_samples import run_samples
 
 OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))
 

@@ -13,9 +13,9 @@ import pytest
 from support.exporter import TRAINMON, free_port, request, trainmon, wait_for
 from support.scripts import python, script
 from trainmon.notify.alert import Alert
-from trainmon.notify.facts import Exporters, exporter_choice
+from trainmon.notify.details import Exporters, exporter_choice
 from trainmon.notify.links import Links
-from trainmon.notify.scrapes import Scrapes
+from trainmon.notify.prometheus_liveness import Scrapes
 from trainmon.notify.targets import targets_in
 
 CRASH = """

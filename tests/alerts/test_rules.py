@@ -6,16 +6,16 @@ import re
 import pytest
 import yaml
 
-from trainmon.launch.bundle import BUNDLE
 from trainmon.model import metrics
-from trainmon.model.alerts import FOR_KIND, RUNBOOKS
 from trainmon.model.errors import PushError
 from trainmon.model.finding import KINDS
+from trainmon.model.runbooks import FOR_KIND, RUNBOOKS
 from trainmon.model.series import Metric, Sample
 from trainmon.model.xids import xid_kind
-from trainmon.monitor.groups import PushedGroups
+from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.notify import conditions, direct
 from trainmon.notify.alert import EVENT_SECONDS
+from trainmon.up.bundle import BUNDLE
 from trainmon.web.runbooks import runbooks_page
 
 
@@ -88,7 +88,7 @@ def runbooks_markdown():
     parts = [
         "# Runbooks",
         "What to check for each [alert](alerts.md). The exporter serves this at `/runbooks`, in Chinese too.\n"
-        "This page is written from `model/alerts.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
+        "This page is written from `model/runbooks.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
     ]
     for name, runbook in RUNBOOKS.items():
         checks = "\n".join(f"{number}. {check.en}" for number, check in enumerate(runbook.checks, 1))

@@ -9,7 +9,7 @@ import pytest
 
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.diagnoser import Diagnoser
-from trainmon.detect.console.signs import SIGNS
+from trainmon.detect.console.patterns import SIGNS
 from trainmon.model.diagnosis import CAUSES
 
 SAMPLES = Path(__file__).parents[1] / "data" / "console-logs"

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from trainmon.cli.demo import demo
-from trainmon.launch.stack import Stack
 from trainmon.notify.chat_settings import read_chats
+from trainmon.up.services import Stack
 
 REAL = {
     "TRAINMON_FEISHU_URL": "http://127.0.0.1:1/bot/v2/hook/real",

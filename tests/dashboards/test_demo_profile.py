@@ -11,7 +11,7 @@ from support.browser import chromium
 from support.compose_stack import ERROR, HEADER, MESSAGE, ComposeStack, drawing_faults
 from support.exporter import wait_for
 from support.programs import need
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import yaml
 
 from support import dashboard_checks as checks
 from support.dashboards import DIRECTORY, NAMES, load, panels
-from trainmon.launch.bundle import BUNDLE
 from trainmon.model.run import STATES
+from trainmon.up.bundle import BUNDLE
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="the SDK needs Python 3.11")

@@ -10,8 +10,8 @@ from support.demo_views import push_a_loss_without_a_run, wait_until_all_answer
 from support.exporter import TRAINMON
 from support.programs import need_stack
 from support.stack import Up
-from trainmon.cli import prometheus_api
 from trainmon.model.run import STATES
+from trainmon.sources import prometheus_api
 
 END = (time.time() - 86400) // 60 * 60
 PAST = Span(END - 3600, END)

@@ -9,7 +9,7 @@ from support.events import EventFile
 from support.watch import Watch
 from trainmon.model.finding import Text
 from trainmon.model.host import Activity
-from trainmon.model.push import PAUSED, End, Entry, Push
+from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 
 TRAINING = {"utilization_percent": 97, "power_watts": 620}
 WAITING = {"utilization_percent": 100, "power_watts": 130}

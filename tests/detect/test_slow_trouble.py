@@ -6,8 +6,8 @@ import pytest
 from support.cluster import Job
 from trainmon.detect.growth import DISK, HOST_MEMORY, Growth, Sample
 from trainmon.model.finding import Finding
-from trainmon.model.push import Allocator
-from trainmon.monitor.checks import Checks
+from trainmon.model.push_protocol import Allocator
+from trainmon.monitor.run.detectors import Checks
 
 GIB = 2**30
 BUSY = {"utilization_percent": 97, "power_watts": 620}

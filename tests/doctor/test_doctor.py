@@ -13,9 +13,9 @@ from support.exporter import free_port, trainmon, wait_for
 from support.gpus import GEFORCE, HANG, StandInGpus, failing
 from support.programs import need_stack
 from support.stack import PATIENCE, Up
-from trainmon.cli.checkup import files
-from trainmon.cli.checkup.chats import check_chats
-from trainmon.cli.checkup.servers import check_prometheus
+from trainmon.doctor import files
+from trainmon.doctor.chats import check_chats
+from trainmon.doctor.servers import check_prometheus
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from support.exporter import wait_for
 from support.pushes import Pusher, api
 from support.scripts import script
 from trainmon.model.address import Address
-from trainmon.model.push import Entry
+from trainmon.model.push_protocol import Entry
 from trainmon.web import server
 
 HUNG_MOUNT = """

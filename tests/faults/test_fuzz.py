@@ -15,18 +15,18 @@ from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import CAUSES
 from trainmon.model.errors import PushError
-from trainmon.monitor.brief import brief_of
-from trainmon.monitor.history import records
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.monitor.run import Run
+from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.view import brief_of
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.records import masked_crc
 from trainmon.sources.push import parse_push
-from trainmon.web.exposition import render
-from trainmon.web.host_samples import host_samples
-from trainmon.web.run_json import details_json, run_json
-from trainmon.web.run_samples import run_samples
+from trainmon.storage import records
+from trainmon.web.api.run_json import details_json, run_json
+from trainmon.web.metrics.exposition import render
+from trainmon.web.metrics.host_samples import host_samples
+from trainmon.web.metrics.run_samples import run_samples
 
 DATA = Path(__file__).parents[1] / "data"
 SEEDS = range(4 * int(os.environ.get("FUZZ_ROUNDS", 1)))

@@ -9,11 +9,11 @@ from support.exporter import wait_for
 from support.gpus import StandInGpus, dcgm_values, growing
 from support.programs import need
 from support.stack import PATIENCE, Up
-from trainmon.cli.settings import Settings, serve_options
-from trainmon.launch.bundle import BUNDLE
 from trainmon.model.gpu_fields import DCGM_FIELDS
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.xids import KINDS
+from trainmon.settings.options import Settings, serve_options
+from trainmon.up.bundle import BUNDLE
 
 TEMPERATURE, USED = "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_FB_USED"
 SMALL = {"id": 9, "profile": "1g.10gb"}

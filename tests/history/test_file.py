@@ -11,8 +11,8 @@ import pytest
 from support.exporter import free_port, trainmon, wait_for
 from support.pushes import Pusher, api
 from trainmon.model.point import Series
-from trainmon.monitor.history import reads, writes
-from trainmon.monitor.history.database import FORMAT, open_for_writing
+from trainmon.storage import reads, writes
+from trainmon.storage.database import FORMAT, open_for_writing
 
 STORED = Path(__file__).parents[1] / "data/history"
 DAY = 86_400

@@ -11,10 +11,10 @@ from pytest import approx
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
-from trainmon.monitor.history.records import RunRecord, restore, run_record
 from trainmon.monitor.options import Options
-from trainmon.monitor.run import Run
+from trainmon.monitor.run.run import Run
 from trainmon.sources.logs.console import ConsoleTail
+from trainmon.storage.records import RunRecord, restore, run_record
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
 CRASH = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'

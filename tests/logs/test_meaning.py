@@ -2,7 +2,7 @@ import pytest
 
 from trainmon.model.point import Series
 from trainmon.model.tags import ROLES, TagRules
-from trainmon.monitor.scalars import Scalars
+from trainmon.monitor.run.scalars import Scalars
 
 
 def scalars_of(tags, *choices, max_tags=1000):

@@ -8,7 +8,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.model.push import Entry, Push
+from trainmon.model.push_protocol import Entry, Push
 
 LAUNCH = "runs/Dec31_07-10-06_host"
 RELAUNCH = "runs/Dec31_09-00-00_host"

@@ -9,7 +9,7 @@ from support.compose_stack import ComposeStack, drawing_faults
 from support.dashboards import NAMES, Query, load, panels
 from support.demo_views import VIEWS, push_a_loss_without_a_run, wait_until_all_answer
 from support.exporter import wait_for
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 PICTURES = BUNDLE / "build/dashboards"
 

@@ -10,10 +10,10 @@ import pytest
 from support.events import EventFile
 from support.exporter import trainmon, wait_for
 from support.pushes import Pusher, api
-from trainmon.monitor import file_points
-from trainmon.monitor.history.writes import POINT
-from trainmon.monitor.thinning import means_around, telling_indices
 from trainmon.sources.logs.directory import LogDirectory
+from trainmon.storage.writes import POINT
+from trainmon.web.api import file_points
+from trainmon.web.api.downsample import means_around, telling_indices
 
 
 @pytest.mark.parametrize("seed", range(20))

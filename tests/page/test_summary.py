@@ -7,9 +7,9 @@ from pytest import approx
 from support.cluster import Job
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.model.push import End, Entry
-from trainmon.monitor.judging import REPORT_SECONDS
-from trainmon.web.run_json import summary_json
+from trainmon.model.push_protocol import End, Entry
+from trainmon.monitor.run.watchdog import REPORT_SECONDS
+from trainmon.web.api.run_json import summary_json
 
 
 def summary_of(job):

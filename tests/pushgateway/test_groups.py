@@ -4,8 +4,8 @@ import pytest
 
 from trainmon.model.errors import PushError
 from trainmon.model.metrics import MEASUREMENTS
-from trainmon.model.pushed import MAX_LENGTH, MAX_SERIES, MAX_TEXT
-from trainmon.monitor.groups import PUSH_TIME, PushedGroups
+from trainmon.model.pushgateway_limits import MAX_LENGTH, MAX_SERIES, MAX_TEXT
+from trainmon.monitor.pushgateway_store import PUSH_TIME, PushedGroups
 from trainmon.sources.pushgateway import parse_group, parse_samples
 
 

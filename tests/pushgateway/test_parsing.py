@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry, Gauge, generate_latest, push_to_gateway
 
 from trainmon.model.errors import PushError
-from trainmon.model.pushed import MAX_LABELS, MAX_LENGTH, MAX_SERIES
+from trainmon.model.pushgateway_limits import MAX_LABELS, MAX_LENGTH, MAX_SERIES
 from trainmon.sources.pushgateway import MAX_LINE_LENGTH, MAX_LINES, parse_group, parse_samples
 
 CLEAN = (

@@ -10,7 +10,7 @@ from support.events import EventFile, scalars
 from support.exporter import trainmon, wait_for
 from support.programs import need
 from trainmon.model.series import Metric, Sample
-from trainmon.web.exposition import render
+from trainmon.web.metrics.exposition import render
 
 
 def test_health_and_landing_page(serve):

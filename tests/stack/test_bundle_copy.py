@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from trainmon.launch import bundle
-from trainmon.launch.supervisor import LaunchError
+from trainmon.up import bundle
+from trainmon.up.supervisor import LaunchError
 
 TARGETS = "# café\ntargets: [exporter:9400, dcgm-exporter:9400]\n"
 

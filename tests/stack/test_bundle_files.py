@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from support.programs import need
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 
 def output_of(*command, **options):

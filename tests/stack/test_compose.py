@@ -13,9 +13,9 @@ from support.programs import need_compose
 from trainmon.cli.backfill import backfill
 from trainmon.cli.relay import relay
 from trainmon.cli.serve import serve
-from trainmon.launch.bundle import BUNDLE
-from trainmon.launch.stack import RETENTION
 from trainmon.notify.chat_settings import ADDRESSES
+from trainmon.up.bundle import BUNDLE
+from trainmon.up.services import RETENTION
 
 
 @pytest.fixture

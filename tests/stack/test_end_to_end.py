@@ -13,7 +13,7 @@ from support.exporter import wait_for
 from support.gpus import StandInGpus
 from support.programs import need, need_stack
 from support.stack import PATIENCE, Up, Webhook
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 # 14.25 epochs in 71 s: long enough to fill the window of `rate(...[1m])`.
 STEPS, STEP_SECONDS, BATCH_SIZE = 1425, 0.05, 32

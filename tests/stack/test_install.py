@@ -13,7 +13,7 @@ import yaml
 from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
 from support.stack import PATIENCE, Up
-from trainmon.launch.bundle import BUNDLE, PARTS
+from trainmon.up.bundle import BUNDLE, PARTS
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
 from support.stack import PATIENCE, Up, listening
 from trainmon.cli.serve import serve
-from trainmon.cli.settings import Settings
 from trainmon.cli.up import exporter_for, up
-from trainmon.launch.programs import grafana_command
+from trainmon.settings.options import Settings
+from trainmon.up.programs import grafana_command
 
 EXPORTER = "The exporter"
 

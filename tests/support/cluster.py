@@ -4,11 +4,10 @@ from unittest import mock
 
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space
-from trainmon.model.push import Entry, Push
-from trainmon.monitor import usage
+from trainmon.model.push_protocol import Entry, Push
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.web.run_json import run_json
+from trainmon.web.api.run_json import run_json
 
 START = 1_800_000_000.0
 
@@ -72,7 +71,7 @@ class Job:
             self.push()
             if self.gpus:
                 readings = {f"GPU-{rank}": GpuReading(**fields) for rank, fields in self.gpus.items()}
-                usage.take_gpu_readings(self.run, readings, self.now)
+                readings.take_gpu_readings(self.run, readings, self.now)
             self.monitor.tick(tick, self.now)
 
     def host(self, *statuses, **fields):

@@ -7,7 +7,7 @@ import subprocess
 from support.dashboards import Prometheus
 from support.exporter import free_port, request
 from support.programs import need_compose
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 # Grafana's own selectors for end-to-end tests.
 HEADER = "data-testid Panel header "

@@ -4,7 +4,7 @@ import csv
 
 from trainmon.detect.curves.curves import Curves
 from trainmon.model.point import Series
-from trainmon.monitor.findings import Findings
+from trainmon.monitor.run.findings import Findings
 
 
 def findings_of(tags=(), **by_role):

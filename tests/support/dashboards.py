@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from support.exporter import request
-from trainmon.launch.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE
 
 DIRECTORY = BUNDLE / "grafana/dashboards"
 NAMES = sorted(path.stem for path in DIRECTORY.glob("*.json"))

@@ -15,7 +15,7 @@ import psutil
 import yaml
 
 from support.exporter import TRAINMON, free_port, request, wait_for
-from trainmon.launch.bundle import BUNDLE, PARTS
+from trainmon.up.bundle import BUNDLE, PARTS
 
 PATIENCE = 60
 
@@ -138,5 +138,7 @@ def hurried_trainmon(directory, keep=()):
     )
     route |= {"group_wait": "1s", "group_interval": "1s"}
     path.write_text(yaml.safe_dump(config))
-    start = "import pathlib, sys; from trainmon.launch import bundle; bundle.BUNDLE = pathlib.Path(sys.argv.pop(1))"
+    start = (
+        "import pathlib, sys; from trainmon.up import bundle; bundle.BUNDLE = pathlib.Path(sys.argv.pop(1))"
+    )
     return [sys.executable, "-c", f"{start}; from trainmon.cli.main import main; main()", directory]

@@ -14,8 +14,8 @@ from support.exporter import TRAINMON, request, trainmon, wait_for
 from support.scripts import script
 from trainmon.client.guard.words import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
-from trainmon.launch.command import settings_of
-from trainmon.launch.outcome import end_of, is_curable
+from trainmon.wrapper.command import settings_of
+from trainmon.wrapper.outcome import end_of, is_curable
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 

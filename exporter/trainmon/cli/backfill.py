@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from trainmon.cli.past_series import PastSeries
-from trainmon.cli.prometheus_api import Prometheus, PrometheusError
-from trainmon.cli.replay import read_all, replay
-from trainmon.cli.settings import option, reading_options
+from trainmon.backfill.past_series import PastSeries
+from trainmon.backfill.replay import read_all, replay
 from trainmon.model.logs import LogChunk
 from trainmon.model.metrics import LAST_PROGRESS
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
+from trainmon.settings.options import option, reading_options
 from trainmon.sources.logs.directory import watch_directories
+from trainmon.sources.prometheus_api import Prometheus, PrometheusError
 
 JOB = "trainmon"
 WINDOW_MARGIN = 3600  # Prometheus's window moves on while we send

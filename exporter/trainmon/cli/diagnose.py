@@ -5,10 +5,10 @@ from io import BufferedReader
 
 import click
 
-from trainmon.cli.finding_text import print_failure
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.finding import Text
+from trainmon.terminal.finding_text import print_failure
 
 BLOCK_BYTES = 2**18
 HEALTHY = Text("No failure found in this log.", "日志中未发现故障。")

@@ -10,17 +10,17 @@ from typing import Any
 
 import click
 
-from trainmon.cli.checkup.chats import check_chats
-from trainmon.cli.checkup.files import check_files
-from trainmon.cli.checkup.gpus import check_gpus
-from trainmon.cli.checkup.servers import Port, check_exporter, check_ports, check_prometheus
-from trainmon.cli.checkup.verdict import Verdict
-from trainmon.cli.dcgm_settings import resolve_aliases
-from trainmon.cli.settings import SECONDS, Settings, option
 from trainmon.cli.up import up
+from trainmon.doctor.chats import check_chats
+from trainmon.doctor.files import check_files
+from trainmon.doctor.gpus import check_gpus
+from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus
+from trainmon.doctor.verdict import Verdict
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
 from trainmon.notify.chat_settings import WEBHOOK
+from trainmon.settings.dcgm import resolve_aliases
+from trainmon.settings.options import SECONDS, Settings, option
 
 COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 MARGIN = 11

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from trainmon.cli.replay import replay
-from trainmon.cli.settings import reading_options
+from trainmon.backfill.replay import replay
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
+from trainmon.settings.options import reading_options
 from trainmon.sources.logs.directory import LogDirectory
-from trainmon.web.run_json import raw_scalars, run_json, summary_json
+from trainmon.web.api.run_json import raw_scalars, run_json, summary_json
 
 
 @click.command()
@@ -33,6 +33,6 @@ def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, t
     if as_json:
         click.echo(json.dumps(report, ensure_ascii=False).encode(errors="replace"))
     else:
-        from trainmon.cli.run_table import print_report  # rich is slow to load
+        from trainmon.terminal.run_table import print_report  # rich is slow to load
 
         print_report(report, directory)

@@ -11,20 +11,20 @@ from typing import Any
 import click
 from aiohttp import hdrs, web
 
-from trainmon.cli.notifying import usable_chats
-from trainmon.cli.settings import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
 from trainmon.model.address import Address, is_loopback
 from trainmon.model.finding import Text
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats
-from trainmon.notify.facts import Exporters, exporter_choice
+from trainmon.notify.details import Exporters, exporter_choice
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message
 from trainmon.notify.outbox import close_all
 from trainmon.notify.relay import Relay
+from trainmon.notify.service import usable_chats
+from trainmon.settings.options import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
 from trainmon.web.access import Access
-from trainmon.web.exposition import CONTENT_TYPE, render
+from trainmon.web.metrics.exposition import CONTENT_TYPE, render
 from trainmon.web.server import ListenError, serving
 
 log = logging.getLogger(__name__)

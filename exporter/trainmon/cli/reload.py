@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import psutil
 
-from trainmon.cli.settings import CONFIG_OPTION, DATA_DIR_OPTION
-from trainmon.launch.stack import GENERATED
+from trainmon.settings.options import CONFIG_OPTION, DATA_DIR_OPTION
+from trainmon.up.services import GENERATED
 
 
 @click.command()

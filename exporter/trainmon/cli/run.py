@@ -17,16 +17,16 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from trainmon.cli.exporter import Exporter, exporting
-from trainmon.cli.finding_text import print_failure
-from trainmon.cli.settings import Settings, option, serve_options
-from trainmon.client.link import Link
+from trainmon.app import Exporter, exporting
+from trainmon.client.exporter_client import Link
 from trainmon.client.run import disabled
 from trainmon.client.sender import Sender
-from trainmon.launch.attempts import STOPPING, Attempts, Result
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.settings.options import Settings, option, serve_options
+from trainmon.terminal.finding_text import print_failure
 from trainmon.web.server import ListenError
+from trainmon.wrapper.attempts import STOPPING, Attempts, Result
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from trainmon.cli.exporter import exporting
-from trainmon.cli.settings import Settings, serve_options
+from trainmon.app import exporting
 from trainmon.model.errors import SourceError
+from trainmon.settings.options import Settings, serve_options
 from trainmon.web.server import ListenError
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from trainmon.cli.settings import Settings, option, serve_options, url
-from trainmon.launch.bundle import PACKAGE
-from trainmon.launch.programs import find_programs
-from trainmon.launch.stack import Stack
-from trainmon.launch.supervisor import LaunchError, Server
 from trainmon.model.address import Address
 from trainmon.notify.chat_settings import WEBHOOK, read_chats
+from trainmon.settings.options import Settings, option, serve_options, url
+from trainmon.up.bundle import PACKAGE
+from trainmon.up.programs import find_programs
+from trainmon.up.services import Stack
+from trainmon.up.supervisor import LaunchError, Server
 
 PORT = click.IntRange(1, 65535)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trainmon.model.push import MAX_TEXT_LENGTH, About
+from trainmon.model.push_protocol import MAX_TEXT_LENGTH, About
 from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS
 from trainmon.model.secrets import mask, safe_settings
 

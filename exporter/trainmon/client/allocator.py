@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from trainmon.model.push import Allocator
+from trainmon.model.push_protocol import Allocator
 
 
 def devices_in_use() -> list[int]:

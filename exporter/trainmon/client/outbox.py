@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from trainmon.client.values import InFlight
 from trainmon.client.warn import warn_once
 from trainmon.model.finding import Finding
-from trainmon.model.push import MAX_TAG_LENGTH
+from trainmon.model.push_protocol import MAX_TAG_LENGTH
 
 KEPT_BYTES = 16 * 2**20
 BATCH_BYTES = 2**20

@@ -7,7 +7,7 @@ from trainmon.client import identity
 from trainmon.client.api import current_run, init
 from trainmon.client.guard.guard import MemoryGuard
 from trainmon.client.run import Run
-from trainmon.model.push import End
+from trainmon.model.push_protocol import End
 
 
 class Reporter:

@@ -10,17 +10,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from trainmon.client import allocator, endings
+from trainmon.client import allocator, exit_hooks
 from trainmon.client.about import amended
 from trainmon.client.clock import steady_time
-from trainmon.client.link import Link
+from trainmon.client.exporter_client import Link
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import harmless, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
-from trainmon.model.push import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
+from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
 
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
@@ -66,7 +66,7 @@ class Run:
         sender = Sender(link, self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
         sender.start()
         self._sender = sender
-        endings.watch(self)
+        exit_hooks.watch(self)
         threading.Thread(target=lambda: sender.details.setdefault("gpus", own_gpus()), daemon=True).start()
 
     @property
@@ -209,7 +209,7 @@ class Run:
         """Report the end, as a failure if `exit_code` is not 0. Waits two seconds at most."""
         error = sys.exc_info()[1]
         if exit_code:
-            self.end(endings.end_of(error) if isinstance(error, Exception) else _failed(exit_code))
+            self.end(exit_hooks.end_of(error) if isinstance(error, Exception) else _failed(exit_code))
         elif error is None:
             self.end(End("finished"))
         else:
@@ -231,7 +231,7 @@ class Run:
     def _close(self, end: End) -> None:
         with self._lock:
             sender, self._sender = self._sender, None
-        endings.open_runs.discard(self)
+        exit_hooks.open_runs.discard(self)
         if sender:
             self._closing = sender
             sender.close(end)
@@ -275,7 +275,7 @@ class Run:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if self.open:
-            self.end(endings.end_of(error))
+            self.end(exit_hooks.end_of(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Frameworks pickle and copy whatever holds a run. The copy reports nothing."""

@@ -12,12 +12,12 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from trainmon.client.clock import steady_time
-from trainmon.client.link import Link, Refused
+from trainmon.client.exporter_client import Link, Refused
 from trainmon.client.outbox import Call, Outbox
+from trainmon.client.stack_location import whereabouts
 from trainmon.client.warn import warn_once
-from trainmon.client.whereabouts import whereabouts
 from trainmon.model.host import ProcessRef
-from trainmon.model.push import About, End, Receipt
+from trainmon.model.push_protocol import About, End, Receipt
 from trainmon.model.secrets import mask
 from trainmon.sources.host.namespace import pid_space
 

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from trainmon.client.warn import warn_once
-from trainmon.model.push import MAX_STEP
+from trainmon.model.push_protocol import MAX_STEP
 
 SLOTS = 65_536
 UNWRITTEN = 0x7FF8_7472_6169_6E6D  # a NaN that no arithmetic gives

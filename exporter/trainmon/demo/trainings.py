@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy
 
-from trainmon.client.endings import open_runs
-from trainmon.client.link import Link
+from trainmon.client.exit_hooks import open_runs
+from trainmon.client.exporter_client import Link
 from trainmon.client.run import Run
 from trainmon.demo.gpus import CAPACITY, GIB, Card, SimulatedGpus
 from trainmon.demo.network import CLASSES, Batch, Network, spirals
 from trainmon.demo.samples import write_samples
-from trainmon.model.push import Allocator
+from trainmon.model.push_protocol import Allocator
 
 STEPS_A_FLOOR = 200  # the demo's clock is --stall-after
 EPOCH_STEPS = 200

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trainmon.model.alerts import FOR_END, FOR_KIND
-from trainmon.model.outside_alert import OutsideAlert
+from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.runbooks import FOR_END, FOR_KIND
 
 KEPT = 500
 # Our own findings and ends say more than the alerts that were made of them.

@@ -5,24 +5,24 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from trainmon.model.alertmanager_alert import OutsideAlert
 from trainmon.model.errors import PushError
 from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, Wanted
 from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
-from trainmon.model.outside_alert import OutsideAlert
-from trainmon.model.push import Push, Receipt
-from trainmon.monitor import usage
+from trainmon.model.push_protocol import Push, Receipt
 from trainmon.monitor.alert_log import merged
-from trainmon.monitor.console_intake import take_console
-from trainmon.monitor.file_intake import take_chunk
-from trainmon.monitor.groups import PushedGroups
-from trainmon.monitor.health import Health, SourceId
-from trainmon.monitor.judging import pass_time
+from trainmon.monitor.ingest import readings
+from trainmon.monitor.ingest.console import take_console
+from trainmon.monitor.ingest.files import take_chunk
+from trainmon.monitor.ingest.push import take_push
 from trainmon.monitor.options import Options
-from trainmon.monitor.push_intake import take_push
-from trainmon.monitor.roster import Roster
-from trainmon.monitor.run import Run
+from trainmon.monitor.pushgateway_store import PushedGroups
+from trainmon.monitor.registry import Roster
+from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.watchdog import pass_time
 from trainmon.monitor.xid_log import XidLog
+from trainmon.sources.health import Health, SourceId
 
 GPU = SourceId("gpu")
 XID = SourceId("xid")
@@ -89,8 +89,8 @@ class Monitor:
         self.last_gpus = snapshot
         by_uuid = {gpu.uuid: reading for gpu, reading in snapshot.readings.items()}
         for run in self._watched_runs():
-            readings = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run) if uuid in by_uuid}
-            usage.take_gpu_readings(run, readings, time.time())
+            own = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run) if uuid in by_uuid}
+            readings.take_gpu_readings(run, own, time.time())
 
     @property
     def current_alerts(self) -> list[OutsideAlert]:
@@ -111,13 +111,13 @@ class Monitor:
         for run in self._watched_runs():
             run.resources.update(run.name, run.wanted.processes, reading)
             if run.name in reading.estimates:
-                usage.take_tree(run, reading.estimates[run.name])
+                readings.take_tree(run, reading.estimates[run.name])
 
     def take_disks(self, reading: DiskReading) -> None:
         for run in self._watched_runs():
             run.resources.disk = reading.by_run.get(run.name)
             if run.resources.disk:
-                usage.take_disk(run, run.resources.disk, time.time())
+                readings.take_disk(run, run.resources.disk, time.time())
 
     def take_logs(self, update: LogUpdate, now: float) -> None:
         if isinstance(update, Unreadable):
@@ -158,7 +158,7 @@ class Monitor:
         for reason, count in take_push(run, push, now).items():
             self.dropped[PUSH, reason] += count
         if push.memory:
-            usage.take_allocators(run, now)
+            readings.take_allocators(run, now)
         self.roster.claim(push.log_dirs, run)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)

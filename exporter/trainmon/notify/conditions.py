@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from trainmon.model.alerts import FOR_END, FOR_KIND
 from trainmon.model.gpu import Gpu, GpuReading
 from trainmon.model.gpu_layout import Devices
+from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.monitor.monitor import Monitor
-from trainmon.monitor.run import Run
+from trainmon.monitor.run.run import Run
 from trainmon.notify.alert import EVENT_SECONDS, Alert, at
 
 HOT, FULL = "GpuTemperatureHigh", "GpuMemoryHigh"

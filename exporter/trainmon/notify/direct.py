@@ -9,12 +9,12 @@ import msgspec
 
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
-from trainmon.notify.announced import Announced
-from trainmon.notify.compose import compose
 from trainmon.notify.conditions import GpuAlerts, run_alerts
-from trainmon.notify.facts import Facts
+from trainmon.notify.deduplicator import Announced
+from trainmon.notify.details import Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
+from trainmon.notify.render import compose
 
 GATHER_SECONDS = 10.0  # Alertmanager's `group_wait`
 QUIET_SECONDS = 300.0  # and its `group_interval`

@@ -14,16 +14,16 @@ from aiohttp import web
 from trainmon.model import metrics
 from trainmon.model.series import Sample
 from trainmon.notify.alert import Alert
-from trainmon.notify.announced import MOST_REMEMBERED, Announced
 from trainmon.notify.chat import Chat, call
-from trainmon.notify.compose import compose
 from trainmon.notify.conditions import SENT_DIRECTLY
-from trainmon.notify.facts import Exporters, Facts
+from trainmon.notify.deduplicator import MOST_REMEMBERED, Announced
+from trainmon.notify.details import Exporters, Facts
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, outbox_samples
-from trainmon.notify.posted import posted_alerts
-from trainmon.notify.scrapes import Scrapes
+from trainmon.notify.prometheus_liveness import Scrapes
+from trainmon.notify.render import compose
+from trainmon.notify.webhook_payload import posted_alerts
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from datetime import datetime
 
 import msgspec
 
+from trainmon.model.alertmanager_alert import OutsideAlert
 from trainmon.model.errors import SourceError
-from trainmon.model.outside_alert import OutsideAlert
 
 TIMEOUT = 5.0
 QUIET = ("warning", "info", "none")  # any other severity reaches a chat

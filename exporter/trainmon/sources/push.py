@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from trainmon.model.errors import PushError
-from trainmon.model.push import (
+from trainmon.model.push_protocol import (
     MAX_LOG_DIRS,
     MAX_PHASE_LENGTH,
     MAX_STEP,

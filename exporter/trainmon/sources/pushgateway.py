@@ -10,7 +10,7 @@ from typing import get_args
 from urllib.parse import unquote
 
 from trainmon.model.errors import PushError
-from trainmon.model.pushed import MAX_LABELS, MAX_LENGTH, MAX_SERIES, LabelSet, label_set
+from trainmon.model.pushgateway_limits import MAX_LABELS, MAX_LENGTH, MAX_SERIES, LabelSet, label_set
 from trainmon.model.series import Metric, MetricType, Sample
 
 MAX_LINES = 100_000

@@ -8,16 +8,16 @@ from aiohttp.typedefs import Handler
 from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.series import Sample
-from trainmon.monitor.history.recorder import Recorder
 from trainmon.sources.push import parse_push
+from trainmon.storage.recorder import Recorder
 from trainmon.web.access import Access
-from trainmon.web.api import Api
-from trainmon.web.exposition import CONTENT_TYPE, render
+from trainmon.web.api.page import PageApi
+from trainmon.web.api.runs import Api
+from trainmon.web.metrics.exposition import CONTENT_TYPE, render
+from trainmon.web.metrics.scrape import VERSION, scrape
 from trainmon.web.page import page_routes
-from trainmon.web.page_api import PageApi
 from trainmon.web.pushgateway import pushgateway_routes
 from trainmon.web.runbooks import runbooks_page
-from trainmon.web.scrape import VERSION, scrape
 
 MAX_BODY_BYTES = 8 * 2**20  # after decompression
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from aiohttp import web
 
-from trainmon.monitor.blocking import in_thread
+from trainmon.sources.threads import in_thread
 
-FILES = Path(__file__).with_name("monitor")
+FILES = Path(__file__).with_name("static")
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 # Nothing is loaded from outside, and no text can become a script. Plotly sets its styles inline.
 POLICY = (

@@ -9,7 +9,7 @@ import zlib
 from aiohttp import web
 
 from trainmon.model.errors import PushError
-from trainmon.monitor.groups import PushedGroups
+from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.sources.pushgateway import parse_group, parse_samples
 
 PREFIX = "/metrics/"

@@ -3,7 +3,7 @@
 import html
 import re
 
-from trainmon.model.alerts import RUNBOOKS
+from trainmon.model.runbooks import RUNBOOKS
 
 
 def runbooks_page() -> str:

@@ -11,13 +11,13 @@ from typing import Any
 from trainmon.client import allocator, identity
 from trainmon.client.api import current_run
 from trainmon.client.guard import words
-from trainmon.client.guard.ladder import Action, Gauge, Ladder, Memory, Signs, Thresholds
+from trainmon.client.guard.escalation import Action, Gauge, Ladder, Memory, Signs, Thresholds
 from trainmon.client.guard.peers import largest
 from trainmon.client.guard.pieces import loss_counts, pieces_of, rows_of, shifts_labels, why_no_cut
 from trainmon.client.warn import say, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Severity, Text, join
-from trainmon.model.push import PAUSED, End
+from trainmon.model.push_protocol import PAUSED, End
 
 GUARD_EXIT_STATUS = 86
 PAUSE_POLL_SECONDS = 1.0

@@ -3,11 +3,11 @@
 import copy
 from typing import Literal
 
+from trainmon.detect.console.analyzer import Story, marks_a_turn
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.lines import parse, plain
+from trainmon.detect.console.patterns import find_sign, is_alarming, may_hold_sign, squeeze
 from trainmon.detect.console.settings import printed_settings
-from trainmon.detect.console.signs import find_sign, is_alarming, may_hold_sign, squeeze
-from trainmon.detect.console.story import Story, marks_a_turn
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
 from trainmon.model.secrets import mask

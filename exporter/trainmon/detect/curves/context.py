@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from statistics import median
 
-from trainmon.detect.curves.outline import scatter
+from trainmon.detect.curves.block_means import scatter
 from trainmon.model.finding import Text
 
 OPENING_POINTS = 20

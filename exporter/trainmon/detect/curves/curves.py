@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from operator import itemgetter
 
+from trainmon.detect.curves.block_means import Outline
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.divergence import Divergence
 from trainmon.detect.curves.gradients import Gradients
 from trainmon.detect.curves.invalid import Collapse, NonFinite
-from trainmon.detect.curves.outline import Outline
 from trainmon.detect.curves.overfitting import Overfitting
 from trainmon.detect.curves.plateau import Plateau
 from trainmon.detect.curves.spikes import Spikes

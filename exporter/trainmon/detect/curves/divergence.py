@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from trainmon.detect.curves.block_means import Outline, Window, scatter
 from trainmon.detect.curves.context import CLIP, Context, resume_before
-from trainmon.detect.curves.outline import Outline, Window, scatter
 from trainmon.detect.curves.spikes import Burst
 from trainmon.model.finding import Change, Cleared, Finding, Text
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from trainmon.detect.curves.block_means import Outline, scatter
 from trainmon.detect.curves.evaluations import Best, Evaluations, merged
-from trainmon.detect.curves.outline import Outline, scatter
 from trainmon.model.finding import Change, Cleared, Finding, Text
 
 LEAST_EVALUATIONS = 5

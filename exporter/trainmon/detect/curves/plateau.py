@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from trainmon.detect.curves.block_means import Outline
 from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.outline import Outline
 from trainmon.model.finding import Change, Cleared, Finding, Text
 
 LEAST_POINTS, LEAST_STEPS = 100, 500

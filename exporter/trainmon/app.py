@@ -1,0 +1,171 @@
+"""The exporter's parts, wired together."""
+
+import asyncio
+import contextlib
+import logging
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from trainmon.client.exporter_client import Link
+from trainmon.model.address import Address
+from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.logs import LogUpdate, Unreadable
+from trainmon.model.tags import TagRules
+from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
+from trainmon.monitor.options import Options
+from trainmon.notify.outbox import Outbox, outbox_samples
+from trainmon.notify.service import notifying, usable_chats
+from trainmon.settings.options import Settings
+from trainmon.sources.alertmanager import poll_alerts
+from trainmon.sources.gpu.hpc_jobs import poll_jobs
+from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.gpu.xids import XidSource
+from trainmon.sources.health import Health, SourceId
+from trainmon.sources.host.disks import DiskSource
+from trainmon.sources.host.processes import ProcessSource
+from trainmon.sources.logs.console import ConsoleGlobs
+from trainmon.sources.logs.directory import LogDirectory, watch_directories
+from trainmon.sources.poller import Poller
+from trainmon.storage.recorder import Recorder, Retention, recording
+from trainmon.web.access import Access
+from trainmon.web.api.runs import Api
+from trainmon.web.app import create_app
+from trainmon.web.server import serving
+
+log = logging.getLogger(__name__)
+
+
+class Exporter:
+    def __init__(self, settings: Settings, monitor: Monitor, recorder: Recorder, address: Address) -> None:
+        self.monitor, self.address = monitor, address
+        self._settings, self._recorder = settings, recorder
+        self._pollers: list[Poller[Any]] = []
+        self._watched = [directory.resolve() for directory in settings.logdir]
+
+    def start(self, gpus: GpuSource) -> None:
+        monitor, settings = self.monitor, self._settings
+        processes = ProcessSource(
+            lambda: monitor.wanted, settings.interval, own_container=settings.own_container
+        )
+        if settings.demo:
+            self._start_demo()
+        else:
+            self._poll(GPU, gpus.poll, self._take_gpus)
+            self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
+        self._poll(HOST, processes.poll, monitor.take_host)
+        self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
+        if settings.hpc_job_mapping_dir:
+            self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.take_hpc_jobs)
+        if settings.kubernetes:
+            from trainmon.sources.gpu.pods import PodSource  # gRPC takes 20 MiB
+
+            self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.take_containers)
+        if settings.alertmanager_url:
+            self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.take_alerts)
+        if settings.log:
+            self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._take_logs)
+        for logs in watch_directories(settings.logdir, settings.host_logdir):
+            self._poll_logs(logs)
+
+    def _start_demo(self) -> None:
+        from trainmon.demo.gpus import SimulatedGpus
+        from trainmon.demo.trainings import start_trainings
+
+        settings, gpus = self._settings, SimulatedGpus()
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        logs = Path(tempfile.mkdtemp(prefix="demo-", dir=settings.data_dir)).resolve()
+        self._poll(GPU, gpus.poll, self._take_gpus)
+        self._poll(XID, gpus.poll_xids, self.monitor.xids.take)
+        self.watch(logs)
+        start_trainings(
+            Link(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
+        )
+
+    def watch(self, directory: Path) -> None:
+        """One more log directory, unless it lies in one that is watched."""
+        if not any(map(directory.is_relative_to, self._watched)):
+            self._poll_logs(LogDirectory(directory, excluded=set(map(str, self._watched))))
+            self._watched.append(directory)
+
+    def stop(self) -> None:
+        for poller in self._pollers:
+            poller.stop()
+
+    def _poll(
+        self, source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
+    ) -> None:
+        health = self.monitor.sources[source] = Health(self._settings.interval)
+        self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
+        self._pollers[-1].start()
+
+    def _poll_logs(self, logs: LogDirectory) -> None:
+        self._poll(
+            SourceId("logdir", logs.name),
+            partial(logs.poll, max(1, self._settings.interval)),
+            self._take_logs,
+        )
+
+    def _take_gpus(self, snapshot: GpuSnapshot) -> None:
+        self.monitor.take_gpus(snapshot)
+        self._recorder.take_gpus(snapshot)
+
+    def _take_logs(self, update: LogUpdate) -> None:
+        if isinstance(update, Unreadable):
+            for path, reason in list(update.reasons.items())[:10]:
+                log.warning("cannot read %s in %s: %s", path, update.source, reason)
+        self.monitor.take_logs(update, time.time())
+
+
+@contextlib.asynccontextmanager
+async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
+    options = Options(
+        interval=settings.interval,
+        stall_after=settings.stall_after,
+        keep_ended=settings.keep_ended,
+        max_tags=settings.max_tags,
+        max_series=settings.max_series,
+        tags=TagRules.parse(settings.tags),
+    )
+    monitor = Monitor(options, time.time())
+    names = (settings.hostname.lower(), urlsplit(settings.public_url or "").hostname or "")
+    layout, warnings = settings.gpu_layout(settings.hostname)
+    for warning in warnings:
+        log.warning("%s", warning)
+    direct = settings.notify == "direct"
+    outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
+    api = Api(monitor, settings.hostname, sends_directly=bool(outboxes))
+    access = Access(settings.token, settings.widened, names)
+    retention = Retention(settings.history_days, settings.history_mib * 2**20)
+    chat_samples = partial(outbox_samples, outboxes) if direct else tuple
+    async with (
+        recording(monitor, settings.data_dir, retention) as recorder,
+        serving(create_app(api, recorder, access, layout, chat_samples), settings.listen) as address,
+        notifying(settings, api, address, outboxes, recorder),
+    ):
+        exporter = Exporter(settings, monitor, recorder, address)
+        exporter.start(GpuSource(layout.quantities))
+        ticker = asyncio.create_task(_tick(monitor, recorder))
+        try:
+            yield exporter
+        finally:
+            ticker.cancel()
+            exporter.stop()
+
+
+async def _tick(monitor: Monitor, recorder: Recorder) -> None:
+    period = monitor.options.beat
+    while True:
+        start = time.monotonic()
+        await asyncio.sleep(period)
+        # Time for which we were frozen ourselves is nobody's silence.
+        watched = min(time.monotonic() - start, 2 * period)
+        try:
+            monitor.tick(watched, time.time())
+            recorder.sweep(time.time())
+        except Exception:
+            log.exception("judging the runs failed")

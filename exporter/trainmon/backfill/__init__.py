@@ -1,0 +1,1 @@
+"""`trainmon backfill`: turns old logs into Prometheus series."""

@@ -1,0 +1,77 @@
+"""HTTP to the exporter. `http.client` knows no proxies, so HTTP_PROXY cannot divert a push."""
+
+import encodings.idna  # noqa: F401  # else the first lookup imports it, and a fork then could inherit the import lock
+import http.client
+import json
+import os
+from urllib.parse import urlsplit
+
+from trainmon.model.push_protocol import Receipt
+from trainmon.model.secrets import mask
+
+DEFAULT_URL = "http://127.0.0.1:9400"
+TIMEOUT = 5.0
+
+
+class Refused(Exception):
+    def __init__(self, status: int, answer: str) -> None:
+        super().__init__(f"answered {status}: {answer}")
+        self.for_good = status in (400, 413)  # the same push would be refused again
+
+
+class Link:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        url = (url or os.environ.get("TRAINMON_URL") or DEFAULT_URL).strip()
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self.token = (token or os.environ.get("TRAINMON_TOKEN") or "").strip()
+        self._connection: http.client.HTTPConnection | None = None
+
+    def push(self, body: bytes) -> Receipt:
+        answer = json.loads(self.request("POST", "/api/push", body))
+        return Receipt(
+            answer["run"], answer["state"], answer["quiet"], answer["has_about"], answer["interval"]
+        )
+
+    def fault(self) -> str | None:
+        """Why no push would be taken. The port may be dcgm-exporter's, so only trainmon's own refusal will do."""
+        try:
+            self.request("POST", "/api/push", b"{}")
+        except Refused as refusal:
+            if "Push refused" in str(refusal):
+                return None
+            if "TRAINMON_" in str(refusal):
+                return f"{mask(self.url)} {str(refusal).rstrip('.')}"
+        except (OSError, ValueError, http.client.HTTPException):
+            pass
+        return f"no exporter is at {mask(self.url)}"
+
+    def request(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        """The connection is kept open. A push may be sent twice, so one that has gone stale is simply replaced."""
+        reused = self._connection is not None
+        try:
+            status, answer = self._exchange(method, path, body)
+        except Exception as error:
+            self.close()
+            if not (reused and isinstance(error, ConnectionError)):
+                raise
+            return self.request(method, path, body)
+        if status >= 300:
+            self.close()
+            raise Refused(status, answer[:500].decode(errors="replace").strip())
+        return answer
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+        parts = urlsplit(self.url)
+        connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        self._connection = connection = self._connection or connect(
+            parts.hostname or "", parts.port, timeout=TIMEOUT
+        )
+        headers = {"Authorization": f"Bearer {self.token}".encode()} if self.token else {}
+        connection.request(method, parts.path + path, body, {"Content-Type": b"application/json", **headers})
+        response = connection.getresponse()
+        return response.status, response.read(2**16)

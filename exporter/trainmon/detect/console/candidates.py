@@ -1,0 +1,71 @@
+"""Which of two errors in a log is the cause."""
+
+import re
+from typing import NamedTuple
+
+from trainmon.detect.console.causes import DECLARATIONS, SYMPTOMS
+from trainmon.detect.console.patterns import Weight
+from trainmon.model.diagnosis import Cause
+
+# An exception that only carries another, which is printed below it.
+_WRAPPER = re.compile(
+    r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|TorchScript interpreter"
+    r"|CheckpointException|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
+)
+_ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
+# What a scheduler or the kernel can say later about a signal.
+_REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
+
+
+class Clue(NamedTuple):
+    cause: Cause
+    weight: Weight
+    rank: int | None
+    text: str
+
+    @property
+    def is_firm(self) -> bool:
+        return self.weight in ("says", "raised")
+
+    @property
+    def is_unnamed(self) -> bool:
+        """An exception of no known kind."""
+        return self.cause == "python_exception" and self.weight == "raised"
+
+
+def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
+    """The first clue stands, unless it is a consequence or a vaguer form of the later one.
+
+    `same_error` says that the new clue is in the old one's message, or in an exception chained to it.
+    """
+    if new.weight in ("stops", "exits"):
+        return False
+    if old.weight == "exits":
+        return True
+    if old.weight in ("kills", "stops"):
+        return new.is_firm and new.cause in _REASONS_FOR_SIGNALS
+    same_process = None in (new.rank, old.rank) or new.rank == old.rank
+    if old.weight == "echoes":
+        return new.weight != "echoes" and (new.cause not in SYMPTOMS or (same_error and same_process))
+    if (
+        same_process
+        and _WRAPPER.search(old.text)
+        and (old.is_unnamed or (new.is_firm and not new.is_unnamed))
+    ):
+        return new.cause not in (*SYMPTOMS, "preempted") or (same_error and new.rank in (None, old.rank))
+    if same_process and same_error and old.is_unnamed:
+        return new.cause not in (*SYMPTOMS, "python_exception", "preempted")
+    return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
+
+
+def repeats(new: Clue, old: Clue, same_error: bool) -> bool:
+    """Whether the new clue is the old error told again, perhaps with its rank."""
+    if "unhandled cuda error" in new.text:  # NCCL raises this after a warning of its own that names no rank
+        return "NCCL WARN" in old.text
+    return new.cause == old.cause and (old.cause != "python_exception" or same_error)
+
+
+def warning_explains(warning: Clue, failure: Clue) -> bool:
+    if warning.cause == "driver_mismatch":
+        return failure.is_unnamed and bool(_ABOUT_GPUS.search(failure.text))
+    return failure.weight == "exits"

@@ -1,0 +1,60 @@
+"""The directories and logs that the settings name."""
+
+import glob
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainmon.doctor.verdict import Verdict
+from trainmon.settings.options import Settings
+from trainmon.sources.gpu.hpc_jobs import poll_jobs
+from trainmon.sources.logs.formats import is_log
+from trainmon.sources.logs.tree import Tree
+
+MOST_LISTED = 10
+GRANT = "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)"
+
+
+def check_files(settings: Settings) -> Iterator[Verdict]:
+    if not settings.logdir:
+        yield Verdict("note", "no log directory is watched, so runs must push; name one with --logdir")
+    for root in settings.logdir:
+        yield from _log_directory(root)
+    for pattern in settings.log:
+        path = os.path.expanduser(pattern)
+        found = set(filter(os.path.isfile, (path, *glob.glob(path, recursive=True))))
+        if closed := sorted(each for each in found if not os.access(each, os.R_OK)):
+            yield Verdict("problem", f"cannot read {closed[0]}; {GRANT}")
+        else:
+            yield Verdict("ok" if found else "note", f"files that match --log {pattern}: {len(found)}")
+    yield _data_directory(settings.data_dir.absolute())
+    if jobs := settings.hpc_job_mapping_dir:
+        yield Verdict("ok", f"job files in {jobs}: {len(next(poll_jobs(jobs)))}")
+
+
+def _log_directory(root: Path) -> Iterator[Verdict]:
+    tree = Tree(str(root))
+    try:
+        tree.scan(time.time())
+    except FileNotFoundError:
+        yield Verdict("problem", f"{root} does not exist; correct --logdir, or create it")
+        return
+    except OSError as error:
+        yield Verdict("problem", f"cannot read {root}: {error.strerror}; {GRANT}")
+        return
+    closed = sorted({*tree.unreadable, *(file for file in tree.files if not os.access(root / file, os.R_OK))})
+    if closed:
+        yield Verdict("problem", f"a part of {root} cannot be read; {GRANT}", tuple(closed[:MOST_LISTED]))
+    if times := [state.modified for file, state in tree.files.items() if is_log(os.path.basename(file))]:
+        newest = time.strftime("%Y-%m-%d %H:%M", time.localtime(max(times)))
+        yield Verdict("ok", f"log files in {root}: {len(times)}, last written {newest}")
+    elif not closed:
+        yield Verdict("note", f"{root} holds no training logs yet; is it where the trainer writes?")
+
+
+def _data_directory(path: Path) -> Verdict:
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
+        return Verdict("ok", f"trainmon can keep its own files in {path}")
+    return Verdict("problem", f"cannot write in {path}; choose another directory with --data-dir")

@@ -1,0 +1,1 @@
+"""Turns pushes, files, console output and readings into points and events. It decides no state."""

@@ -1,0 +1,181 @@
+"""A run's files, read as one job."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from trainmon.model.host import ProcessRef
+from trainmon.model.logs import LogChunk, Place
+from trainmon.model.point import Series
+from trainmon.model.run import Plan
+from trainmon.model.tags import is_evaluation, words_of
+from trainmon.monitor.options import Options
+from trainmon.monitor.run.media_index import MediaIndex
+from trainmon.monitor.run.scalars import Scalar
+from trainmon.monitor.run.writer import Track
+
+# Hugging Face writes these once, at the end. They are means over the whole run.
+RUN_SUMMARY = ("train/train_loss", "train/train_samples_per_second")
+RUN_SUMMARY_COMPANION = "train/train_runtime"
+# DeepSpeed logs these against the samples seen, in place of the step.
+SAMPLE_AXIS = "Train/Samples/"
+# A file that has been still for longer than this is from an earlier launch.
+COVERED_SECONDS = 3 * 3600.0
+
+
+@dataclass
+class Reading:
+    """What a chunk meant."""
+
+    batch: dict[str, Series] = field(default_factory=dict)
+    steps: Series | None = None  # the series that gives the run's step
+    relaunched: bool = False
+    finished: bool = False
+    rivals: tuple[str, str] | None = None  # two files that are being written at once
+    dropped: int = 0
+
+
+class FileLog:
+    def __init__(self, place: Place, options: Options) -> None:
+        self.place = place
+        self.track = Track(options)
+        self.plan = Plan()
+        self.paths: dict[str, Place] = {}  # the files whose points it shows
+        self.directory: str | None = None  # these two are of the file that gives the step
+        self.writer: ProcessRef | None = None
+        self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it
+        self.media = MediaIndex(options.max_tags)
+        self._options = options
+        self._modified: dict[str, float] = {}  # of the files in use
+        self._plan_time = 0.0
+        self.step_tag: str | None = None
+        self._owners: dict[str, str] = {}  # the file whose points each tag shows
+        self._shared: set[str] = set()  # files of jobs that overlapped
+        self._superseded: set[str] = set()
+
+    def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
+        """`owner_gone`: whether the job being shown has been silent for long enough to be over."""
+        place, content = chunk.place, chunk.content
+        self._update_plan(chunk)
+        if self._covered(chunk):
+            return Reading()
+        self._record(chunk)
+        reading = Reading(finished=content.finished)
+        for item in content.media:
+            if self._options.tags.allows(name := place.tag_prefix + item.tag):
+                reading.dropped += not self.media.add(name, item, chunk.path)
+        last_step = None
+        summary_here = any(series.tag == RUN_SUMMARY_COMPANION for series in content.series)
+        for logged in content.series:
+            tag = place.tag_prefix + logged.tag + place.tag_suffix
+            series = logged if tag == logged.tag else replace(logged, tag=tag)
+            admitted = self._admit(series, chunk.path, owner_gone, reading)
+            if not admitted:
+                continue
+            summary = series.tag in RUN_SUMMARY and (
+                summary_here or RUN_SUMMARY_COMPANION in self.track.scalars.by_tag
+            )
+            reading.dropped += self.track.scalars.add(admitted, has_role=not summary)
+            if series.tag in self.track.scalars.by_tag:
+                reading.batch[series.tag] = admitted
+                self._owners[series.tag] = chunk.path
+            if summary:
+                reading.finished, last_step = True, admitted.last.step
+        self._follow(reading)
+        if reading.steps:
+            self.directory, self.writer = str(PurePosixPath(chunk.path).parent), chunk.writer
+        if last_step is not None:
+            self.track.step = last_step  # the loss is not logged at the last step unless the interval fits
+        return reading
+
+    def _covered(self, chunk: LogChunk) -> bool:
+        """Whether this is a coarse copy of what a better file, which is read first, has told already."""
+        if chunk.content.fallback and any(
+            path != chunk.path and chunk.modified - modified < COVERED_SECONDS
+            for path, modified in self._modified.items()
+        ):
+            return True
+        if chunk.content.series or chunk.content.plan:
+            self._modified[chunk.path] = chunk.modified
+        return False
+
+    def _record(self, chunk: LogChunk) -> None:
+        for series in chunk.content.series:
+            key = (chunk.place.dir, series.tag)
+            if scalar := self.raw.get(key):
+                scalar.count += len(series)
+                if series.times[-1] >= scalar.last.time:
+                    scalar.last = series.last
+            elif len(self.raw) < self._options.max_tags:
+                self.raw[key] = Scalar(series.last, len(series), series.times[0])
+
+    def _update_plan(self, chunk: LogChunk) -> None:
+        plan, time = chunk.content.plan, chunk.content.time or 0.0
+        if plan is None:
+            return
+        if plan.config:  # a launch's own settings replace all that was known
+            if time >= self._plan_time or not self.plan.config:
+                self.plan, self._plan_time = plan, time
+        elif time >= self._plan_time or not (self.plan.total_steps or self.plan.total_epochs):
+            self.plan = replace(self.plan, total_steps=plan.total_steps)
+
+    def _admit(self, series: Series, file: str, owner_gone: bool, reading: Reading) -> Series | None:
+        """The points to show. When two files hold a tag, one follows the other or they are two jobs."""
+        owner = self._owners.get(series.tag, file)
+        scalar = self.track.scalars.by_tag.get(series.tag)
+        if owner == file or scalar is None:
+            return series
+        gives_step = series.tag == self.step_tag
+        if gives_step and (series.times[0] < scalar.last.time or file in self._superseded):
+            self._shared |= {owner, file}
+            reading.rivals = (PurePosixPath(owner).name, PurePosixPath(file).name)
+        if file in self._shared and owner in self._shared and not owner_gone:
+            return None
+        later = series.tail(bisect_right(series.times, scalar.last.time))
+        if later and gives_step:
+            reading.relaunched = True
+            self._superseded = (self._superseded | {owner}) - {file}
+        return later
+
+    def _follow(self, reading: Reading) -> None:
+        step_tag = self._choose_step_tag()
+        if reading.relaunched or step_tag != self.step_tag:
+            self.track.restart(relaunched=reading.relaunched)
+        self.step_tag = step_tag
+        reading.steps = steps = reading.batch.get(step_tag or "")
+        samples_a_step = 1 if (step_tag or "").startswith(SAMPLE_AXIS) else self.plan.global_batch
+        counted = samples_a_step and self.track.scalars.tag_of("samples_total") is None
+        if steps:
+            self.track.advance(steps.times, steps.steps)
+            if counted and samples_a_step:
+                self.track.count("samples", steps.times, [step * samples_a_step for step in steps.steps])
+        self.track.follow_roles(reading.batch)
+
+    def _choose_step_tag(self) -> str | None:
+        """Tags count in different units (steps, epochs, samples), so one alone gives the step."""
+        scalars = self.track.scalars
+        if loss := scalars.tag_of("loss"):
+            return loss
+        counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
+        if counts and 2 * counts.get(self.step_tag or "", 0) >= max(counts.values()):
+            return self.step_tag  # so that tags logged in turn do not take turns at it
+        return max(counts, key=lambda tag: (not is_evaluation(tag), counts[tag]), default=None)
+
+    def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:
+        values = self.track.values(plan, moving=moving)
+        if (self.step_tag or "").startswith(SAMPLE_AXIS):
+            values.pop("steps_per_second", None)
+        if "epoch" not in values and (epoch := self._epoch_from_steps()) is not None:
+            values["epoch"] = epoch
+        return values
+
+    def _epoch_from_steps(self) -> int | None:
+        """Keras and VisualDL log `epoch_loss` with the epoch as its step."""
+        for tag, scalar in self.track.scalars.by_tag.items():
+            if (
+                "epoch" in tag
+                and {"epoch", "loss"} <= set(words_of(tag))
+                and scalar.last.step <= scalar.count
+            ):
+                return scalar.last.step
+        return None

@@ -1,0 +1,87 @@
+"""The processes that push to one run."""
+
+from dataclasses import replace
+
+from trainmon.model.point import Series, SeriesBuilder
+from trainmon.model.push_protocol import End, Entry, Push
+from trainmon.model.tags import is_evaluation
+from trainmon.monitor.options import Options
+from trainmon.monitor.run.writer import UNITS, Track
+
+
+class Pusher:
+    """One client in one attempt: a rank, or the `trainmon run` around the ranks."""
+
+    def __init__(self, push: Push) -> None:
+        self.details = replace(push, entries=[], dropped=0)
+        self.end: End | None = None
+        self.taken = 0
+        self.unheard = 0.0  # seconds
+
+    def unseen(self, push: Push) -> list[Entry]:
+        """The entries that an earlier copy of the push did not bring."""
+        entries = push.entries[max(0, self.taken - push.first) :]
+        self.taken = max(self.taken, push.first + len(push.entries))
+        dropped = max(push.dropped, self.details.dropped)
+        self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
+        self.unheard = 0.0
+        return entries
+
+
+class Rank(Pusher):
+    def __init__(self, push: Push, options: Options, earlier: "Rank | None") -> None:
+        super().__init__(push)
+        self.track = Track(options)
+        self.last_progress: float | None = None
+        self.last_entry: Entry | None = None
+        self.newest: dict[str, Series] = {}  # the last push's points, until the history has taken them
+        self._counted: set[str] = set()
+        self._losses: dict[str, float] = {}
+        if earlier:
+            self.track.continue_from(earlier.track)
+
+    def progress_in(self, entries: list[Entry]) -> list[Entry]:
+        """Those that show work done. A thread that logs at a standing step is only a heartbeat."""
+        found = []
+        tags = [tag for role in ("loss", "eval_loss") for tag in self.track.scalars.contenders(role)]
+        for entry in entries:
+            last, self.last_entry = self.last_entry, entry
+            losses = {tag: entry.values[tag] for tag in tags if tag in entry.values}
+            # Some trainers give the epoch as the step, so a new loss counts too.
+            new_loss = any(loss != self._losses.get(tag) for tag, loss in losses.items())
+            self._losses |= losses
+            if last is None or new_loss or entry.phase or _position(entry) != _position(last):
+                found.append(entry)
+        return found
+
+    def add(self, entries: list[Entry]) -> tuple[dict[str, Series], int]:
+        """Returns the entries by tag, and how many points the cap on tags cost."""
+        builder = SeriesBuilder()
+        for entry in entries:
+            for tag, value in entry.values.items():
+                builder.add(tag, entry.step or 0, entry.time, value)
+        batch = self.newest = {series.tag: series for series in builder.build()}
+        dropped = sum(map(self.track.scalars.add, batch.values()))
+        if steps := [
+            (entry.time, entry.step)
+            for entry in entries
+            if entry.step is not None and not _only_evaluates(entry)
+        ]:
+            self.track.advance(*zip(*steps, strict=True))
+        for unit in UNITS:
+            if marks := [
+                (each.time, count) for each in entries if (count := getattr(each, unit)) is not None
+            ]:
+                self._counted.add(unit)
+                self.track.count(unit, *zip(*marks, strict=True))
+        self.track.follow_roles(batch, counted=tuple(self._counted))
+        return batch, dropped
+
+
+def _only_evaluates(entry: Entry) -> bool:
+    """Its step may count epochs or evaluation batches, so it is not the run's."""
+    return bool(entry.values) and all(map(is_evaluation, entry.values))
+
+
+def _position(entry: Entry) -> tuple[object, ...]:
+    return entry.step, entry.phase, entry.samples, entry.tokens

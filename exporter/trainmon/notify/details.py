@@ -1,0 +1,110 @@
+"""What an exporter's JSON API knows beyond an alert's labels."""
+
+import asyncio
+import ipaddress
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+
+from trainmon.model.address import Address
+from trainmon.model.runbooks import FOR_KIND
+from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.notify.targets import targets_in
+
+log = logging.getLogger(__name__)
+
+TIMEOUT = aiohttp.ClientTimeout(total=3)
+KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
+
+
+class Words(msgspec.Struct):
+    message: str
+    advice: list[str]
+    action: str | None
+
+
+class FindingFacts(Words):
+    kind: str
+    severity: str
+    time: float
+    active: bool
+    evidence: str
+    zh: Words
+
+
+class Facts(msgspec.Struct):
+    """Of a run, or with no state, of the exporter alone."""
+
+    host: str
+    sends_directly: bool
+    state: str | None = None
+    step: int | None = None
+    metrics: dict[str, float | str] = {}
+    findings: list[FindingFacts] = []
+
+    def behind(self, alert: Alert) -> FindingFacts | None:
+        """The latest finding of the alert's kind. A node that has yet to notice may hold only an earlier one."""
+        wanted = KIND_OF.get(alert.name), alert.get("severity")
+        found = next((each for each in reversed(self.findings) if (each.kind, each.severity) == wanted), None)
+        return found if found and (found.active or found.time > alert.began - EVENT_SECONDS) else None
+
+    def has_seen(self, alert: Alert) -> bool:
+        """Whether this node has had as many episodes as the alert counts."""
+        count = sum(each.kind == KIND_OF.get(alert.name) for each in self.findings)
+        return count >= (alert.number("episode") or math.inf)
+
+
+def exporter_choice(text: str) -> Address:
+    """`HOST:PORT`, where the host may be a network such as 10.0.0.0/24."""
+    choice = Address.parse(text)
+    if "/" in choice.host:
+        ipaddress.ip_network(choice.host, strict=False)
+    return choice
+
+
+class Exporters:
+    """An alert names its exporter, but only a configured one is asked: the request carries the token."""
+
+    def __init__(self, choices: Sequence[Address], token: str | None, targets: Path | None = None) -> None:
+        self._choices, self._targets = choices, targets
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def find(self, instance: str) -> Address | None:
+        with suppress(ValueError):
+            address = Address.parse(instance)
+            covered = any(_covers(choice, address) for choice in self._choices)
+            if covered or (self._targets and instance in targets_in(self._targets)):
+                return address
+        return None
+
+    async def ask(self, instance: str, run: str) -> Facts | None:
+        if (address := self.find(instance)) is None:
+            return None
+        url = f"http://{address}/api/" + (f"run?{urlencode({'name': run})}" if run else "runs")
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
+                session.get(url, allow_redirects=False) as answer,
+            ):
+                if answer.status == 200:
+                    return msgspec.json.decode(await answer.read(), type=Facts)
+                fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
+        except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError) as error:
+            fault = type(error).__name__
+        log.warning("%s gave no details (%s), so the message has only the alert's own", address, fault)
+        return None
+
+
+def _covers(choice: Address, address: Address) -> bool:
+    if "/" not in choice.host:
+        return choice == address
+    with suppress(ValueError):
+        network = ipaddress.ip_network(choice.host, strict=False)
+        return choice.port == address.port and ipaddress.ip_address(address.host) in network
+    return False

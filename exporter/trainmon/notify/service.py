@@ -1,0 +1,90 @@
+"""The exporter's own notifications, for where there is no Alertmanager."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+
+from trainmon.model.address import Address
+from trainmon.notify.alert import Alert
+from trainmon.notify.chat import Chat
+from trainmon.notify.chat_settings import read_chats
+from trainmon.notify.conditions import GpuAlerts
+from trainmon.notify.deduplicator import Announced
+from trainmon.notify.direct import DirectNotifier
+from trainmon.notify.links import Links
+from trainmon.notify.message import Message
+from trainmon.notify.outbox import Outbox, close_all
+from trainmon.settings.options import Settings
+from trainmon.storage.recorder import Recorder
+from trainmon.web.api.runs import Api
+
+log = logging.getLogger(__name__)
+
+ANNOUNCED, WAITING = "announced", "waiting"
+
+
+def usable_chats() -> list[Chat]:
+    """A slip in one chat's setting stops neither the others nor a training job."""
+    found = read_chats(os.environ)
+    for complaint in (*found.faults, *found.doubts):
+        log.warning("%s", complaint)
+    return found.chats
+
+
+@contextlib.asynccontextmanager
+async def notifying(
+    settings: Settings, api: Api, address: Address, outboxes: Sequence[Outbox], recorder: Recorder
+) -> AsyncIterator[None]:
+    """What is still unsent at the end goes out at once, and gets a bounded wait."""
+    if not outboxes:
+        yield
+        return
+    # With no record of what was announced, nothing from before this start is news.
+    before = await recorder.recall(ANNOUNCED, list[Alert])
+    announced = Announced(since=time.time()) if before is None else Announced(before)
+    waiting = await recorder.recall(WAITING, dict[str, list[Message]]) or {}
+    for outbox in outboxes:
+        for message in waiting.get(outbox.chat.name, ()):
+            outbox.add(message)
+    gpus = GpuAlerts(api.monitor, settings.devices, settings.hostname, before or ())
+    notifier = DirectNotifier(api.monitor, gpus, api.run, settings.language, announced)
+    links = Links(settings.public_url or f"http://{address.as_seen(settings.hostname)}")
+
+    kept: dict[str, object] = {}
+
+    def keep() -> None:
+        """What a restart must neither lose nor repeat."""
+        unsent = {outbox.chat.name: [*outbox.waiting] for outbox in outboxes}
+        for name, value in ((WAITING, unsent), (ANNOUNCED, [*announced.firing.values()])):
+            if kept.get(name) != value:
+                recorder.keep(name, value)
+                kept[name] = value
+
+    def send(links: Links, *, last_chance: bool = False) -> None:
+        try:
+            for message in notifier.due(time.time(), links, last_chance=last_chance):
+                for outbox in outboxes:
+                    outbox.add(message)
+        except Exception:
+            log.exception("making a message failed")
+
+    async def each_second(action: Callable[[], None]) -> None:
+        while True:
+            await asyncio.sleep(1)
+            action()
+
+    keep()
+    sending, keeping = (asyncio.create_task(each_second(each)) for each in (partial(send, links), keep))
+    try:
+        yield
+    finally:
+        sending.cancel()
+        # A page on a port picked for one job is gone with the job.
+        send(links if settings.listen.port or settings.public_url else Links(None), last_chance=True)
+        await close_all(outboxes)
+        keeping.cancel()
+        keep()

@@ -1,0 +1,175 @@
+"""The history's writing thread. A disk that fails or hangs costs history, and nothing else."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from trainmon.sources.health import Health
+from trainmon.sources.threads import in_thread
+from trainmon.storage.database import (
+    FILE_NAME,
+    Refused,
+    is_damage,
+    is_readable,
+    open_for_reading,
+    open_for_writing,
+    set_aside,
+)
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+Write = tuple[Any, ...]  # a function of `writes`, and its arguments
+
+QUEUE_LENGTH = 2000
+PATIENCE_SECONDS = 2.0
+OPENING_SECONDS = 10.0
+REOPEN_SECONDS = 30.0
+FAULTS = (OSError, sqlite3.Error, msgspec.DecodeError)
+
+
+class History:
+    def __init__(self, directory: Path, health: Health) -> None:
+        self.path = directory / FILE_NAME
+        self.health = health
+        self.lost = 0  # writes
+        self.notice = ""  # of a loss that the user should know of
+        self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue(QUEUE_LENGTH)
+        self._opened: Future[None] = Future()
+        self._db: sqlite3.Connection | None = None
+        self._held = contextlib.ExitStack()  # the lock and the connection
+        self._readable = False
+        self._tried_at = 0.0
+        self._thread = threading.Thread(target=self._work, name="history", daemon=True)
+
+    async def open(self) -> None:
+        """Raises `Refused`."""
+        self._thread.start()
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPENING_SECONDS)
+        for opened in done:
+            opened.result()
+
+    async def close(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._queue.put_nowait(None)
+        await in_thread(self._thread.join, PATIENCE_SECONDS)
+
+    def write(self, writes: Sequence[Write]) -> Future[bool]:
+        """All or none of them. The future tells which."""
+        done: Future[bool] = Future()
+        try:
+            self._queue.put_nowait((writes, done))
+        except queue.Full:
+            self.lost += 1
+            done.set_result(False)
+        return done
+
+    async def commit(self, writes: Sequence[Write]) -> bool:
+        """Waits for them, unless the disk has stopped answering."""
+        done = asyncio.wrap_future(self.write(writes))
+        if self.health.fresh(time.monotonic()):
+            await asyncio.wait([done], timeout=PATIENCE_SECONDS)
+        return done.done() and done.result()
+
+    async def read(self, query: Callable[..., Result], *arguments: object) -> Result | None:
+        """None if there is no history to be had."""
+
+        def run() -> Result | None:
+            try:
+                with open_for_reading(self.path) as db:
+                    return query(db, *arguments)
+            except FAULTS as error:
+                if (notice := f"cannot read {self.path}: {error}") != self.notice:
+                    log.warning("history: %s", notice)
+                self.notice = notice
+                return None
+
+        return await in_thread(run) if self._readable and self.health.fresh(time.monotonic()) else None
+
+    def _work(self) -> None:
+        with self._held:
+            try:
+                self._open()
+            except Refused as refusal:
+                self._opened.set_exception(refusal)
+                return
+            self._opened.set_result(None)
+            while True:
+                # Whatever has gathered meanwhile shares one transaction.
+                jobs = [self._queue.get()]
+                jobs += [self._queue.get() for _ in range(self._queue.qsize())]
+                saved = self._save([write for job in jobs if job for write in job[0]])
+                for job in filter(None, jobs):
+                    self.lost += bool(job[0]) and not saved
+                    job[1].set_result(saved)
+                if None in jobs:
+                    return
+
+    def _open(self) -> None:
+        self._tried_at = time.monotonic()
+        try:
+            self._db = open_for_writing(self.path, self._held)
+        except Refused:
+            self._held.close()
+            raise
+        except FAULTS as error:
+            if is_damage(error):
+                self._begin_anew(error)
+            else:
+                self._held.close()
+                self._note(error)
+        else:
+            self._note(None)
+        self._readable = is_readable(self.path)
+
+    def _begin_anew(self, damage: Exception) -> None:
+        self._db = None
+        try:
+            with self._held:
+                kept = set_aside(self.path)
+            self.notice = f"{damage}: it is kept as {kept}, and a new history has begun"
+            log.warning("history: %s", self.notice)
+            self._db = open_for_writing(self.path, self._held)
+        except (*FAULTS, Refused) as error:
+            self._held.close()
+            self._note(error)
+        else:
+            self._note(None)
+
+    def _save(self, writes: Sequence[Write]) -> bool:
+        start = time.monotonic()
+        try:
+            if self._db is None and start - self._tried_at > REOPEN_SECONDS:
+                self._open()
+            if self._db and writes:
+                with self._db:
+                    for function, *arguments in writes:
+                        function(self._db, *arguments)
+                self.health.duration = time.monotonic() - start
+                self._note(None)
+        except Exception as error:
+            if is_damage(error):
+                self._begin_anew(error)
+                self.lost += 1  # so that the runs are saved whole
+            else:
+                self._note(error)
+            return False
+        self.health.last_read = time.monotonic()
+        return self.health.error is None
+
+    def _note(self, error: Exception | None) -> None:
+        reason = error and f"cannot write {self.path}: {getattr(error, 'strerror', None) or error}"
+        if reason and reason != self.health.error:
+            log.warning("history: %s. Runs are still watched, but their points are not kept.", reason)
+        elif self.health.error and not reason:
+            log.info("history: working again")
+        self.health.error, self.health.last_read = reason or None, time.monotonic()

@@ -1,0 +1,1 @@
+"""Formats runs and findings for a terminal."""

@@ -1,0 +1,1 @@
+"""`trainmon up`: starts Prometheus, Alertmanager and Grafana without Docker."""

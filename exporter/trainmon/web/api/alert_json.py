@@ -1,0 +1,30 @@
+"""Alertmanager's alerts as the page shows them, with their runbooks' words."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.runbooks import RUNBOOKS
+from trainmon.monitor.run.run import Run
+
+
+def alert_json(alert: OutsideAlert) -> dict[str, Any]:
+    found: dict[str, Any] = vars(alert) | {"title": alert.name, "advice": []}
+    if runbook := RUNBOOKS.get(alert.name):
+        found |= {"title": runbook.title.en, "advice": [check.en for check in runbook.checks]}
+        found["zh"] = {"title": runbook.title.zh, "advice": [check.zh for check in runbook.checks]}
+        if runbook.problem:
+            with suppress(KeyError):  # someone's own rule may have taken one of our names
+                found["zh"]["message"] = runbook.problem.zh.format_map(alert.details)
+    return found
+
+
+def alerts_of(run: Run, alerts: Iterable[OutsideAlert]) -> Iterator[OutsideAlert]:
+    """Those that name it, and those about its GPUs or about no run at all that came while it ran."""
+    life = run.life
+    for alert in alerts:
+        meanwhile = life.began and life.began <= alert.time <= (life.stopped or alert.time)
+        concerns = alert.gpu in life.usage.gpus if alert.gpu else not alert.run
+        if alert.run == run.name or (meanwhile and concerns):
+            yield alert

@@ -1,0 +1,66 @@
+"""What the page shows around every view: the runs, the GPUs as they are now, and what needs attention."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from trainmon.model.push_protocol import About
+from trainmon.model.run import OUTCOMES
+from trainmon.monitor.monitor import GPU, HISTORY, XID, Monitor
+from trainmon.monitor.run.view import Brief, brief_of
+from trainmon.storage.gpu_rows import figures_of
+from trainmon.web.api.run_json import finding_json, number
+
+
+def runs_json(monitor: Monitor, stored: Sequence[Brief], notes: Mapping[str, About]) -> list[dict[str, Any]]:
+    """The live ones by name, so that they keep their places, and then the latest first."""
+    briefs = {each.name: each for each in stored if each.state in OUTCOMES}
+    briefs |= {run.name: brief_of(run) for run in monitor.runs.values() if run.ready}
+    ordered = sorted(
+        briefs.values(),
+        key=lambda each: (
+            (True, -(each.updated or 0), each.name) if each.state in OUTCOMES else (False, 0, each.name)
+        ),
+    )
+    return [
+        vars(each) | {"loss": each.loss and number(each.loss), "tags": notes.get(each.name, each).tags}
+        for each in ordered
+    ]
+
+
+def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
+    last, fresh = monitor.last_gpus, monitor.gpus
+    users = [(uuid, run.name) for run in monitor.live_runs() for _, uuid in monitor.gpus_of(run)]
+    found = []
+    for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
+        reading = fresh.readings.get(gpu) if fresh else None
+        figures = figures_of(reading) if reading else (None,) * 4
+        found.append(
+            {"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "up": reading is not None}
+            | dict(zip(("temperature", "utilization", "memory", "power"), figures, strict=True))
+            | {"memory_bytes": reading and reading.memory_used_bytes}
+            | {"runs": sorted({name for uuid, name in users if uuid == gpu.uuid})}
+        )
+    return found
+
+
+def active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
+    for run in monitor.exported_runs(time.time()):
+        for episode in run.life.findings.active.values() if run.life.watched else ():
+            yield finding_json(episode) | {"run": run.name}
+
+
+def problems(monitor: Monitor, of_history: str) -> list[dict[str, str]]:
+    """The exporter's own. A host that never had a GPU has none for that."""
+    had_gpu = bool(monitor.last_gpus and monitor.last_gpus.expected)
+    found = [{"source": HISTORY.kind, "message": of_history}] if of_history else []
+    for source, health in monitor.sources.items():
+        stuck = health.last_read is not None and not health.fresh(time.monotonic())
+        if (health.error or stuck) and (source not in (GPU, XID) or (source == GPU and had_gpu)):
+            found.append(
+                {
+                    "source": source.kind,
+                    "message": health.error or f"{source.path or source.kind} does not answer",
+                }
+            )
+    return found

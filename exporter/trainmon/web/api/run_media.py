@@ -1,0 +1,85 @@
+"""A run's histograms, text and images, read from its files. Each of these blocks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy
+
+from trainmon.model.errors import SourceError
+from trainmon.model.media import Histogram, Image
+from trainmon.model.secrets import mask
+from trainmon.monitor.run.media_index import Location
+from trainmon.sources.logs.media import read_media
+from trainmon.web.api.run_json import number
+
+QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
+BINS = 40
+LONGEST_TEXT = 20_000
+# By its own first bytes, and never SVG, which can hold a script.
+IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif"}
+
+
+def histograms(locations: Sequence[Location]) -> dict[str, Any]:
+    """Each step's share of values in the same bins, and its quantiles."""
+    steps, curves = [], []
+    for step, item in _items(locations):
+        if (
+            isinstance(item, Histogram)
+            and 0 < sum(item.counts) < numpy.inf
+            and numpy.isfinite(item.edges).all()
+        ):
+            steps.append(step)
+            curves.append((item.edges, numpy.cumsum([0, *item.counts]) / sum(item.counts)))
+    quantiles = [[_quantile(edges, shares, share) for share in QUANTILES] for edges, shares in curves]
+    low, high = (
+        min((each[0] for each in quantiles), default=0),
+        max((each[-1] for each in quantiles), default=0),
+    )
+    bins = (
+        numpy.linspace(low, high, BINS + 1) if low < high else numpy.linspace(low - 0.5, high + 0.5, BINS + 1)
+    )
+    return {
+        "steps": steps,
+        "edges": [*map(number, bins.tolist())],
+        "shares": [[*map(number, _shares_in(bins, edges, shares))] for edges, shares in curves],
+        "quantiles": [[*map(number, each)] for each in quantiles],
+    }
+
+
+def _quantile(edges: Sequence[float], shares: numpy.ndarray, share: float) -> float:
+    filled = numpy.flatnonzero(numpy.diff(shares))  # writers pad with empty buckets
+    part = slice(filled[0], filled[-1] + 2)
+    return float(numpy.interp(share, shares[part], edges[part]))
+
+
+def _shares_in(bins: numpy.ndarray, edges: Sequence[float], shares: numpy.ndarray) -> list[float]:
+    below = numpy.interp(bins[1:-1], edges, shares)
+    return list(numpy.diff(below, prepend=0, append=1).round(5).tolist())
+
+
+def texts(locations: Sequence[Location]) -> dict[str, Any]:
+    found = [(step, mask(item[:LONGEST_TEXT])) for step, item in _items(locations) if isinstance(item, str)]
+    return {"steps": [step for step, _ in found], "texts": [text for _, text in found]}
+
+
+def image(location: Location) -> tuple[bytes, str] | None:
+    """With its media type."""
+    for _, item in _items([location]):
+        if isinstance(item, Image):
+            return next(
+                (
+                    (item.encoded, kind)
+                    for start, kind in IMAGE_TYPES.items()
+                    if item.encoded.startswith(start)
+                ),
+                None,
+            )
+    return None
+
+
+def _items(locations: Sequence[Location]) -> Iterator[tuple[int, Histogram | Image | str]]:
+    for location in locations:
+        try:
+            yield location.step, read_media(location.path, location.offset, location.tag)
+        except SourceError:  # its file has gone or been rewritten
+            continue

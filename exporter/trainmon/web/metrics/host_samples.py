@@ -1,0 +1,53 @@
+"""Runs' processes, disks and GPUs as series."""
+
+from collections.abc import Iterator, Mapping
+
+from trainmon.model import metrics
+from trainmon.model.push_protocol import Allocator
+from trainmon.model.series import Metric, Sample
+from trainmon.monitor.monitor import DISK, HOST, Monitor
+
+
+def host_samples(monitor: Monitor) -> Iterator[Sample]:
+    host = monitor.host if monitor.fresh(HOST) else None
+    if host:
+        yield from _known(
+            {}, {metrics.HOST_AVAILABLE: host.memory.free, metrics.HOST_LIMIT: host.memory.size}
+        )
+    if host and (shared := host.shared_memory):
+        yield from _known({}, {metrics.SHM_FREE: shared.free, metrics.SHM_SIZE: shared.size})
+    for run in monitor.live_runs():
+        labels, resources = {"run": run.name}, run.resources
+        if host and (tree := resources.tree):
+            yield from _known(
+                labels,
+                {
+                    metrics.RUN_MEMORY: tree.memory_bytes,
+                    metrics.RUN_HEADROOM: tree.available_bytes,
+                    metrics.RUN_READ: resources.read.total,
+                    metrics.RUN_WRITTEN: resources.written.total,
+                },
+            )
+        if monitor.fresh(DISK) and (disk := resources.disk):
+            yield from _known(labels, {metrics.RUN_DISK_FREE: disk.free, metrics.RUN_DISK_SIZE: disk.size})
+        for number, pusher in run.ranks.items():
+            if (memory := pusher.details.memory) and pusher.end is None:
+                yield from _known(labels | {"rank": str(number)}, _allocator_values(memory))
+        for rank, uuid in monitor.gpus_of(run):
+            of_rank = {} if rank is None else {"rank": str(rank)}
+            yield Sample(metrics.RUN_GPU, labels | of_rank | {"UUID": uuid}, 1)
+
+
+def _allocator_values(memory: Allocator) -> dict[Metric, float | None]:
+    return {
+        metrics.ALLOCATED: memory.allocated,
+        metrics.ALLOCATED_PEAK: memory.peak,
+        metrics.RESERVED: memory.reserved,
+        metrics.PRESSURE: memory.peak / memory.capacity if memory.capacity > 0 else None,
+        metrics.ALLOC_RETRIES: memory.retries,
+        metrics.ALLOC_FAILURES: memory.failures,
+    }
+
+
+def _known(labels: Mapping[str, str], values: Mapping[Metric, float | None]) -> Iterator[Sample]:
+    return (Sample(metric, labels, value) for metric, value in values.items() if value is not None)

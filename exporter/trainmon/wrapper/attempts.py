@@ -1,0 +1,191 @@
+"""Runs a command until it is done, reports each attempt, and restarts what a restart can cure."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from trainmon.client import identity
+from trainmon.client.clock import steady_time
+from trainmon.client.exporter_client import Link
+from trainmon.client.outbox import Call
+from trainmon.client.sender import Sender
+from trainmon.client.warn import harmless
+from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Text
+from trainmon.model.host import ProcessRef
+from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, About, End
+from trainmon.model.run import run_name
+from trainmon.sources.host.namespace import pid_space
+from trainmon.wrapper.command import default_name, settings_of
+from trainmon.wrapper.job import Job
+from trainmon.wrapper.job_logs import JobLogs
+from trainmon.wrapper.outcome import end_of, is_curable
+from trainmon.wrapper.py_spy import stacks_of
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+INTRODUCTION_SECONDS = 1.0
+LONGEST_SEARCH_PAUSE = 60.0
+LONGEST_RESTART_PAUSE = 60.0
+WAKING_SECONDS = 120.0  # a job that was suspended, as by Ctrl-Z, looks hung until its next step
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class Result(NamedTuple):
+    status: int
+    end: End
+    sender: Sender  # which knows the run's name, its settings, and whether the end was delivered
+
+
+class Console:
+    """Reads along with the job's output, from the threads that pass it on."""
+
+    def __init__(self) -> None:
+        self.diagnoser = Diagnoser()
+        self.lock = threading.Lock()
+        self.last_output: float | None = None
+
+    @harmless
+    def feed(self, data: bytes) -> None:
+        self.last_output = steady_time()
+        with self.lock:
+            self.diagnoser.feed(data)
+
+    def diagnosis(self) -> Diagnosis:
+        with self.lock:
+            return self.diagnoser.result()
+
+
+class Attempts:
+    def __init__(self, command: Sequence[str], name: str | None, restarts: int) -> None:
+        self._command, self._restarts = command, restarts
+        self._name, self._named = run_name(name or default_name(command)), bool(name)
+        self._about = About(settings_of(command))
+        self._job: Job | None = None
+        self._told: int | None = None
+        self._spared_until = 0.0
+        self._stopping = threading.Event()
+
+    def take_signal(self, number: int) -> None:
+        if number in STOPPING:
+            self._told = number
+            self._stopping.set()
+        elif number == signal.SIGCONT:
+            self._spared_until = time.monotonic() + WAKING_SECONDS
+        if self._job:
+            self._job.pass_signal(number)
+
+    def run(self, link: Link, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]) -> int:
+        """Returns the last exit status. Raises OSError if the command cannot be started."""
+        for restart in range(1, self._restarts + 2):
+            last = restart > self._restarts
+            result = self._attempt(link, on_log_dir, _action(restart, self._restarts), last=last)
+            on_end(result)
+            pause = min(2 ** (restart - 1), LONGEST_RESTART_PAUSE)
+            if last or not result.end.action or self._stopping.wait(pause):
+                break
+        return result.status
+
+    def _attempt(
+        self, link: Link, on_log_dir: Callable[[str], None], action: Text | None, *, last: bool
+    ) -> Result:
+        sender = Sender(link, self._name, launcher=True, process=None, rank=identity.rank())
+        sender.about = self._about
+        sender.start()
+        sender.wait_for_receipt(INTRODUCTION_SECONDS)  # so that the job's own pushes come second
+        console, config = Console(), self._about.config
+        output_dir = config.get("output_dir")
+        logs = JobLogs(map(str, [*config.values(), *self._command]), str(output_dir) if output_dir else None)
+        try:
+            self._job = job = Job(self._command, self._environment(link, sender), console.feed)
+        except OSError as error:
+            sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
+            sender.wait()
+            raise
+        if self._told:
+            job.pass_signal(self._told)
+        sender.details["process"] = ProcessRef(job.pid, pid_space())
+        over = threading.Event()
+        # A search may meet a stuck disk, and the job's end must not wait for that.
+        search = threading.Thread(target=_search, args=(logs, job, sender, on_log_dir, over), daemon=True)
+        search.start()
+        status = self._follow(job, console, sender, end_a_hang=not last)
+        if status is None:
+            end = End("ended", action=action)
+        else:
+            job.drain()
+            end = end_of(status, console.diagnosis(), self._told)
+            end = replace(end, action=action) if is_curable(end, status) and not self._told else end
+        over.set()
+        search.join(INTRODUCTION_SECONDS)
+        sender.about = About(console.diagnoser.settings | config)
+        sender.close(end)
+        sender.wait()
+        if self._restarts and (end.action or end.outcome == "failed"):
+            job.end_all()
+            job.drain()
+        return Result(1 if status is None else status, end, sender)
+
+    def _environment(self, link: Link, sender: Sender) -> dict[str, str]:
+        passed = {"RUN": self._name, "RUN_FIXED": "1" * self._named, "URL": link.url, "TOKEN": link.token}
+        passed["PARENT"] = sender.details["client"]
+        return os.environ | {f"TRAINMON_{name}": value for name, value in passed.items() if value}
+
+    def _follow(self, job: Job, console: Console, sender: Sender, *, end_a_hang: bool) -> int | None:
+        """The exit status, or None for a hang that is to be ended."""
+        reported, hung = None, False
+        while (status := job.wait(LOOK_SECONDS)) is None:
+            if (printed := console.last_output) and printed != reported:
+                reported = printed
+                sender.add(Call(None, printed, {}, "", (None, None)))
+            if sender.receipt is None:
+                continue
+            self._name = sender.details["run"] = sender.receipt.run
+            was, hung = hung, sender.receipt.state == "stalled" and time.monotonic() > self._spared_until
+            if hung and not was:
+                stacks = "\n".join(filter(None, (console.diagnosis().evidence, stacks_of(job.processes()))))
+                log.warning("%s has stopped making progress%s", self._name, stacks and f":\n{stacks}")
+                sender.details["stacks"] = stacks[:MAX_TEXT_LENGTH]
+            elif hung and end_a_hang and not self._told and sender.is_in_touch():
+                return None
+            elif not hung:
+                sender.details.pop("stacks", None)
+        return status
+
+
+@harmless
+def _search(
+    logs: JobLogs, job: Job, sender: Sender, on_log_dir: Callable[[str], None], over: threading.Event
+) -> None:
+    found: list[str] = []
+    pause, last = LOOK_SECONDS, False
+    while not last:
+        last = over.wait(pause)
+        pause = min(1.2 * pause, LONGEST_SEARCH_PAUSE)
+        for directory in logs.find(job.processes(), job.pid):
+            if directory not in found and len(found) < MAX_LOG_DIRS:
+                found.append(directory)
+                sender.details["log_dirs"] = list(found)
+                on_log_dir(directory)
+
+
+def _action(restart: int, restarts: int) -> Text | None:
+    """What to say if this attempt ends in a way that a restart can cure."""
+    if not restarts:
+        return None
+    if restart > restarts:
+        return Text(
+            f"No restart is left ({restarts} of {restarts} used), so the job stays down.",
+            f"自动重启次数已用完（共 {restarts} 次），任务不再重启。",
+        )
+    return Text(
+        f"Restarting the job ({restart} of {restarts}).",
+        f"正在自动重启（第 {restart} 次，最多 {restarts} 次）。",
+    )
