@@ -22,11 +22,11 @@ from trainmon.cli.serve import serve
 from trainmon.demo.gpus import GIB, SimulatedGpus
 from trainmon.model.address import Address
 from trainmon.model.gpu import GpuReading
-from trainmon.model.push_protocol import About, Allocator, Entry, Push
+from trainmon.model.push_protocol import Allocator, Entry, Push, RunMetadata
 from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
 from trainmon.settings.options import Settings
-from trainmon.sources.health import Health
+from trainmon.sources.health import SourceHealth
 from trainmon.storage.recorder import Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.runs import Api
@@ -51,7 +51,7 @@ class Node:
     def __init__(self, number):
         self.number, self.name, self.started = number, f"node{number:02d}", time.time()
         self.monitor, self.gpus = Monitor(Options(), self.started), SimulatedGpus()
-        self.monitor.sources[GPU] = Health(STEP_SECONDS)
+        self.monitor.sources[GPU] = SourceHealth(STEP_SECONDS)
         for card in self.gpus.cards:
             card.gpu, card.memory_bytes = replace(card.gpu, uuid=f"{card.gpu.uuid}-{self.name}"), 60 * GIB
 
@@ -79,14 +79,14 @@ class Node:
                 "big", str(rank), self.started, now, rank, step - 1, entries, 100_000, gpus=[card.gpu.uuid]
             )
             memory = Allocator(30 * GIB, 55 * GIB, 58 * GIB, 78 * GIB)
-            self.monitor.take_push(replace(push, about=About({"batch_size": 8}), memory=memory), now)
+            self.monitor.ingest_push(replace(push, about=RunMetadata({"batch_size": 8}), memory=memory), now)
         (snapshot,) = self.gpus.poll()
         for gpu, reading in snapshot.readings.items():
             hot = (self.number, gpu.index) == (THROTTLED_NODE, THROTTLED_GPU)
             clocks = {"clock_event_reasons": THERMAL * hot, "sm_clock_mhz": 1100 if hot else 1980}
             snapshot.readings[gpu] = GpuReading.of(reading.values | clocks, {})
         self.monitor.sources[GPU].last_read = time.monotonic()
-        self.monitor.take_gpus(snapshot)
+        self.monitor.ingest_gpus(snapshot)
         self.monitor.tick(STEP_SECONDS, now)
         self.recorder.sweep(now)
 

@@ -19,7 +19,7 @@ from support.exporter import Exporter, wait_for
 from support.pushes import Pusher, api
 
 POINTS, BATCH = 1_000_000, 20_000
-MOST_SECONDS, MOST_DELAY = 1.0, 0.1
+MAX_SECONDS, MAX_DELAY = 1.0, 0.1
 DRAWN = """name => new Promise(done => {
     const start = performance.now();
     location.hash = `#/run/${name}`;
@@ -84,7 +84,7 @@ def main():
         print(
             f"{kind:7} drawn in {seconds:.2f} s ({seconds / peer:.1f}x the peer); slowest scrape or push {slowest * 1000:.0f} ms"
         )
-        missed |= seconds > MOST_SECONDS or slowest > idle + MOST_DELAY
+        missed |= seconds > MAX_SECONDS or slowest > idle + MAX_DELAY
     return int(missed)
 
 

@@ -23,7 +23,7 @@ from support.pushes import Pusher, api
 
 STEPS_A_SECOND, SECONDS = 10, 60
 TAGS = ["loss", "lr", "grad_norm", *(f"layer_{number}/norm" for number in range(17))]
-MOST_SCRAPE_SECONDS = 0.25
+MAX_SCRAPE_SECONDS = 0.25
 SHORT_RUNS, SHORT_RUNS_A_SECOND = 10_000, 40
 FLAT = 1.1
 
@@ -85,7 +85,7 @@ def load(scratch):
     print(
         f"  {mib:.0f} MiB, {share:.0%} of a core with those scrapes; {'nothing' if whole else 'SOMETHING'} lost"
     )
-    return whole and high < MOST_SCRAPE_SECONDS
+    return whole and high < MAX_SCRAPE_SECONDS
 
 
 def growth(scratch):

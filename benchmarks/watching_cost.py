@@ -24,7 +24,7 @@ from support.gpus import StandInGpus
 GPUS, RUNS = 8, 20
 WARM_UP, MEASURED = 15, 60  # seconds, and so steps of each run
 SCRAPE_SECONDS = 5  # as in the bundle's prometheus.yml
-MOST_CORES, MOST_MIB = 0.01, 80
+MAX_CORES, MAX_MIB = 0.01, 80
 
 
 def files(scratch, _url, _cleanup):
@@ -68,7 +68,7 @@ def measure(route, scratch):
     print(
         f"{GPUS} GPUs, {RUNS} runs by {route.__name__}: {share:.2%} of a core, {resident:.0f} MiB, {series} series"
     )
-    return share < MOST_CORES and resident < MOST_MIB
+    return share < MAX_CORES and resident < MAX_MIB
 
 
 def main():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trainmon.client.exporter_client import Link
+from trainmon.client.exporter_client import ExporterClient
 from trainmon.model.address import Address
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
@@ -25,7 +25,7 @@ from trainmon.sources.alertmanager import poll_alerts
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
-from trainmon.sources.health import Health, SourceId
+from trainmon.sources.health import SourceHealth, SourceId
 from trainmon.sources.host.disks import DiskSource
 from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.console import ConsoleGlobs
@@ -50,25 +50,25 @@ class Exporter:
     def start(self, gpus: GpuSource) -> None:
         monitor, settings = self.monitor, self._settings
         processes = ProcessSource(
-            lambda: monitor.wanted, settings.interval, own_container=settings.own_container
+            lambda: monitor.probe_targets, settings.interval, own_container=settings.own_container
         )
         if settings.demo:
             self._start_demo()
         else:
-            self._poll(GPU, gpus.poll, self._take_gpus)
+            self._poll(GPU, gpus.poll, self._ingest_gpus)
             self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
-        self._poll(HOST, processes.poll, monitor.take_host)
-        self._poll(DISK, DiskSource(lambda: monitor.wanted).poll, monitor.take_disks)
+        self._poll(HOST, processes.poll, monitor.ingest_host)
+        self._poll(DISK, DiskSource(lambda: monitor.probe_targets).poll, monitor.ingest_disks)
         if settings.hpc_job_mapping_dir:
-            self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.take_hpc_jobs)
+            self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.ingest_hpc_jobs)
         if settings.kubernetes:
             from trainmon.sources.gpu.pods import PodSource  # gRPC takes 20 MiB
 
-            self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.take_containers)
+            self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.ingest_containers)
         if settings.alertmanager_url:
-            self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.take_alerts)
+            self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.ingest_alerts)
         if settings.log:
-            self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._take_logs)
+            self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._ingest_logs)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
             self._poll_logs(logs)
 
@@ -79,11 +79,11 @@ class Exporter:
         settings, gpus = self._settings, SimulatedGpus()
         settings.data_dir.mkdir(parents=True, exist_ok=True)
         logs = Path(tempfile.mkdtemp(prefix="demo-", dir=settings.data_dir)).resolve()
-        self._poll(GPU, gpus.poll, self._take_gpus)
+        self._poll(GPU, gpus.poll, self._ingest_gpus)
         self._poll(XID, gpus.poll_xids, self.monitor.xids.take)
         self.watch(logs)
         start_trainings(
-            Link(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
+            ExporterClient(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
         )
 
     def watch(self, directory: Path) -> None:
@@ -99,7 +99,7 @@ class Exporter:
     def _poll(
         self, source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
     ) -> None:
-        health = self.monitor.sources[source] = Health(self._settings.interval)
+        health = self.monitor.sources[source] = SourceHealth(self._settings.interval)
         self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
         self._pollers[-1].start()
 
@@ -107,18 +107,18 @@ class Exporter:
         self._poll(
             SourceId("logdir", logs.name),
             partial(logs.poll, max(1, self._settings.interval)),
-            self._take_logs,
+            self._ingest_logs,
         )
 
-    def _take_gpus(self, snapshot: GpuSnapshot) -> None:
-        self.monitor.take_gpus(snapshot)
-        self._recorder.take_gpus(snapshot)
+    def _ingest_gpus(self, snapshot: GpuSnapshot) -> None:
+        self.monitor.ingest_gpus(snapshot)
+        self._recorder.ingest_gpus(snapshot)
 
-    def _take_logs(self, update: LogUpdate) -> None:
+    def _ingest_logs(self, update: LogUpdate) -> None:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
-        self.monitor.take_logs(update, time.time())
+        self.monitor.ingest_logs(update, time.time())
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerCallback
 from trainmon.client.guard.escalation import Action
 from trainmon.client.hf_steps import Steps, split_step, why_no_cut
 from trainmon.client.reporter import Reporter
-from trainmon.client.warn import harmless
+from trainmon.client.warn import never_raise
 from trainmon.model.push_protocol import End
 
 __all__ = ["TrainmonCallback"]
@@ -25,7 +25,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     _pending: Action | None = None  # what the guard does once the Trainer has saved
     _hidden_nan = False
 
-    @harmless
+    @never_raise
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         named = args.run_name if args.run_name != args.output_dir else None
         config = {"model": getattr(getattr(model, "config", None), "name_or_path", ""), **args.to_dict()}
@@ -67,14 +67,14 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._report_step(state)
-        # Not `harmless`: a rank that skipped the guard's collective would hang the others.
+        # Not `never_raise`: a rank that skipped the guard's collective would hang the others.
         self._pending = (self.guard and self.guard.decide(state.global_step)) or self._pending
         if self._pending:
             control.should_save = True
             control.should_evaluate &= args.save_strategy != "best"  # which would overrule the save
         self._follow_flags(control)
 
-    @harmless
+    @never_raise
     def _report_step(self, state: Any) -> None:
         if self.run:
             step = self._steps.take() if self._steps else Steps.NOTHING
@@ -84,7 +84,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
                 values["train/loss"] = step.loss
             self.run.log(values, state.global_step, samples=step.samples, tokens=step.tokens)
 
-    @harmless
+    @never_raise
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
     ) -> None:
@@ -118,7 +118,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
         self._end(End("finished"))
         self._unwrap_training_step()
 
-    @harmless
+    @never_raise
     def _unwrap_training_step(self) -> None:
         """A copy of the trainer would otherwise train the original."""
         trainer, self._steps = _calling_trainer(), None

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainmon.client.exit_hooks import end_of
 from trainmon.client.reporter import Reporter, tokens_in
-from trainmon.client.warn import harmless
+from trainmon.client.warn import never_raise
 from trainmon.model.push_protocol import End
 
 __all__ = ["TrainmonCallback"]
@@ -29,7 +29,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
 
     _step = 0
 
-    @harmless
+    @never_raise
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._step = trainer.global_step
         self._losses: list[Any] = []
@@ -61,7 +61,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
             path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
             self.guard.step(trainer.global_step, default_save=partial(trainer.save_checkpoint, path))
 
-    @harmless
+    @never_raise
     def _report_batch(self, trainer: Any, outputs: Any, batch: Any, index: int, stepped: bool) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if loss is not None:
@@ -84,7 +84,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         if self.run:
             self.run.mark()
 
-    @harmless
+    @never_raise
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self.run and not trainer.sanity_checking:
             self.run.log(self._fresh_metrics(trainer), trainer.global_step)

@@ -16,7 +16,7 @@ from .style import Levels
 
 DATASOURCE = common.DataSourceRef("prometheus", "${datasource}")
 GPU_LEGEND = "{{Hostname}} GPU {{gpu}}"
-MOST_POINTS = 500  # of a curve; Grafana would ask for one a pixel
+MAX_POINTS = 500  # of a curve; Grafana would ask for one a pixel
 HEAT_MAP_COLUMNS, HEAT_MAP_ROWS = 120, 32
 
 Panel = timeseries.Panel | trend.Panel | stat.Panel | table.Panel | statetimeline.Panel
@@ -216,7 +216,7 @@ def timeline(
     colours: Mapping[str, str] | None = None,
 ) -> statetimeline.Panel:
     """A bar wherever a series exists. `words` colours it by its value, or `colours` by a pattern for its name."""
-    panel = _bars(title, description, empty, width, height).unit("none").max_data_points(MOST_POINTS)
+    panel = _bars(title, description, empty, width, height).unit("none").max_data_points(MAX_POINTS)
     panel.targets(_curve_queries(rows)).color_scheme(
         _colours(model.FieldColorModeId.FIXED).fixed_color(style.NEUTRAL)
     )
@@ -291,7 +291,7 @@ L = TypeVar("L", timeseries.Panel, trend.Panel)
 def _lines(panel: L, unit: str, colours: Mapping[str, str]) -> L:
     # By name, so that a run or a GPU has one colour in every panel.
     panel.unit(unit).color_scheme(_colours(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
-    panel.legend(options.VizLegendOptions().show_legend(True)).max_data_points(MOST_POINTS)
+    panel.legend(options.VizLegendOptions().show_legend(True)).max_data_points(MAX_POINTS)
     panel.tooltip(
         options.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI).sort(common.SortOrder.DESCENDING)
     )

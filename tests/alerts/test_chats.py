@@ -40,7 +40,7 @@ def deliver(chats, *messages):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(outbox, "FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(outbox, "LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr(outbox, "MAX_PAUSE", 0.02)
 
 
 def test_signatures_match_known_vectors():
@@ -93,7 +93,7 @@ def test_a_chat_that_is_away_keeps_the_newest_messages_and_does_not_delay_the_ex
 
     async def run():
         box = Outbox(*read_chats(bots.env("wecom")).chats)
-        for number in range(outbox.MOST_WAITING + 5):
+        for number in range(outbox.MAX_WAITING + 5):
             box.add(message(title=str(number)))
         await box.close(0.2)
         return box

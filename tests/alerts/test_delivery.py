@@ -14,7 +14,7 @@ from support.exporter import request, trainmon, wait_for
 from support.gpus import StandInGpus
 from support.programs import need, need_stack
 from support.scripts import script
-from support.stack import PATIENCE, Up, hurried_trainmon
+from support.stack import TIMEOUT, Up, hurried_trainmon
 
 GPUS, FLAPS = 20, 10
 JOB = """
@@ -46,10 +46,10 @@ def test_what_matters_reaches_the_chats_once(tmp_path):
         stack.wait_until_ready()
         add_a_rule_of_ones_own(stack)
         wait_for(
-            lambda: stack.query("min(up)") == {None: 1} and stack.query("dcgm_fb_used", by="gpu"), PATIENCE
+            lambda: stack.query("min(up)") == {None: 1} and stack.query("dcgm_fb_used", by="gpu"), TIMEOUT
         )
-        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], PATIENCE)
-        wait_for(lambda: stack.query("trainmon_chats_configured") == {None: 3}, PATIENCE)
+        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], TIMEOUT)
+        wait_for(lambda: stack.query("trainmon_chats_configured") == {None: 3}, TIMEOUT)
 
         # The jobs know the chats too, and must leave the sending to the stack.
         reporting = bots.env() | {"TRAINMON_URL": stack.url("exporter"), "TRAINMON_TOKEN": "hush"}
@@ -173,7 +173,7 @@ def keeping_down(stack):
     """Kill the exporter, and hold its port so that `up` cannot bring it back."""
     exporter = stack.listener("exporter")
     exporter.kill()
-    exporter.wait(PATIENCE)
+    exporter.wait(TIMEOUT)
     return socket.create_server(("127.0.0.1", stack.ports["exporter"]))
 
 

@@ -8,18 +8,18 @@ from support.cluster import START, Job
 from support.exporter import wait_for
 from support.scripts import python, script
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding, Text
+from trainmon.model.finding import Finding, Localized
 from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
 from trainmon.model.push_protocol import Allocator, End, Entry
 from trainmon.monitor.monitor import GPU
 from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.deduplicator import Announced
+from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
 from trainmon.notify.text import whole_text
-from trainmon.sources.health import Health
+from trainmon.sources.health import SourceHealth
 from trainmon.web.api.runs import Api
 from trainmon.web.metrics.run_samples import run_samples
 
@@ -30,7 +30,7 @@ class Chat:
     def __init__(self, job, since=START, before=()):
         self.job, self.texts, self.times = job, [], []
         gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box", before)
-        self.announced = Announced(before, since)
+        self.announced = Deduplicator(before, since)
         self.notifier = DirectNotifier(job.monitor, gpus, Api(job.monitor, "box").run, "en", self.announced)
 
     def look(self, **options):
@@ -51,8 +51,8 @@ class Chat:
         reading = GpuReading(
             temperature_celsius=temperature, memory_used_bytes=used, memory_free_bytes=100 - used
         )
-        self.job.monitor.sources[GPU] = Health(1000, time.monotonic())
-        self.job.monitor.take_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}))
+        self.job.monitor.sources[GPU] = SourceHealth(1000, time.monotonic())
+        self.job.monitor.ingest_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def chat():
 
 
 def test_a_healthy_run_with_a_warning_gives_only_its_end(chat):
-    chat.job.push([Entry(30, chat.job.now, event=Finding("guard", "warning", 30, Text("Split.", "")))])
+    chat.job.push([Entry(30, chat.job.now, event=Finding("guard", "warning", 30, Localized("Split.", "")))])
     chat.during(60, train=True)
     chat.job.push(end=End("finished"))
     chat.during(2000)
@@ -73,7 +73,7 @@ def test_a_healthy_run_with_a_warning_gives_only_its_end(chat):
 
 def test_a_crash_loop_is_one_message_and_then_one_after_five_quiet_minutes(chat):
     for restart in range(1, 6):
-        chat.job.push(end=End("failed", diagnosis=OOM.diagnosis, action=Text(f"Restart {restart}.", "")))
+        chat.job.push(end=End("failed", diagnosis=OOM.diagnosis, action=Localized(f"Restart {restart}.", "")))
         chat.job.now += 1
         chat.job.launch()  # before anyone looked
         chat.during(20, train=True)
@@ -99,10 +99,10 @@ def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated
     assert sorted(chat.titles) == ["A GPU is too hot", "Training has stalled · job"]
     restarted = Chat(chat.job, None, [*chat.announced.firing.values()])
     del chat.job.monitor.sources[GPU]
-    chat.job.run.ready = False
+    chat.job.run.caught_up = False
     for seconds in range(30):
         assert not restarted.notifier.due(chat.job.now + seconds, Links(None))
-    chat.job.run.ready = True
+    chat.job.run.caught_up = True
     chat.gpu(temperature=90)
     restarted.during(400)
     assert restarted.titles == []

@@ -15,7 +15,7 @@ from support.scripts import python, script
 from trainmon.notify.alert import Alert
 from trainmon.notify.details import Exporters, exporter_choice
 from trainmon.notify.links import Links
-from trainmon.notify.prometheus_liveness import Scrapes
+from trainmon.notify.prometheus_liveness import PrometheusLiveness
 from trainmon.notify.targets import targets_in
 
 CRASH = """
@@ -161,7 +161,7 @@ def test_an_alert_that_lapses_while_prometheus_is_away_gets_no_all_clear(relay, 
 
 
 def test_an_absence_of_prometheus_is_remembered_after_it_is_back():
-    scrapes = Scrapes()
+    scrapes = PrometheusLiveness()
     assert not scrapes.may_have_lapsed(200)
     for now in (*range(0, 101, 5), *range(290, 700, 5)):
         scrapes.note(now)

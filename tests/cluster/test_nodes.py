@@ -11,7 +11,7 @@ from support.events import EventFile
 from support.exporter import request, wait_for
 from support.programs import need_stack
 from support.pushes import Pusher, api
-from support.stack import PATIENCE, Up, hurried_trainmon
+from support.stack import TIMEOUT, Up, hurried_trainmon
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
 
@@ -40,8 +40,8 @@ def test_nodes_that_share_a_directory_are_one_run(serve, tmp_path):
         stack.wait_until_ready()
         listed = ", ".join(f"127.0.0.1:{node.port}" for node in nodes)
         (stack.data_dir / "targets/nodes.yml").write_text(f"\ufeff- targets: [{listed}]\r\n")
-        wait_for(lambda: stack.query('sum(up{job="trainmon"})') == {None: 3}, PATIENCE)
-        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], PATIENCE)
+        wait_for(lambda: stack.query('sum(up{job="trainmon"})') == {None: 3}, TIMEOUT)
+        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], TIMEOUT)
 
         claim = [str(shared.resolve() / "out")]
         ranks = [
@@ -61,8 +61,8 @@ def test_nodes_that_share_a_directory_are_one_run(serve, tmp_path):
                 rank.push(where="train.py:1 in main", waiting=number != 3)
             return stack.query('count(training_run_state{state="stalled"} == 1)') == {None: 3}
 
-        wait_for(step, PATIENCE)
-        wait_for(lambda: hang() and bots.about("stalled"), PATIENCE)
+        wait_for(step, TIMEOUT)
+        wait_for(lambda: hang() and bots.about("stalled"), TIMEOUT)
         assert stack.query('ALERTS{alertname="TrainingStalled"}', by="run") == {"sft": 1}
     assert titles(bots) == ["Training has stalled · sft"]
     assert "Host: node1" in bots.texts["wecom"][0] and "rank 3" in bots.texts["wecom"][0], bots.texts["wecom"]
@@ -78,16 +78,16 @@ def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):
         command = hurried_trainmon(tmp_path / "b", keep=("monitor.yml",))
         stack = held.enter_context(Up(tmp_path, "--interval=0.2", env=bots.env("wecom"), trainmon=command))
         stack.wait_until_ready()
-        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], PATIENCE)
+        wait_for(lambda: stack.api("alertmanagers")["activeAlertmanagers"], TIMEOUT)
         steady = Pusher(stack, "steady")
         for number, server in enumerate(("serve", "relay", "prometheus.yml", "alertmanager.yml")):
             steady.train([steady.sent + 1])
             Pusher(stack, f"crash{number}").train([1, 2], end=OOM)
             victim = child_running(stack, server)
             victim.kill()
-            victim.wait(PATIENCE)
-            wait_for(partial(all_answer, stack), PATIENCE)
-            wait_for(partial(bots.about, f"crash{number}"), 2 * PATIENCE)
+            victim.wait(TIMEOUT)
+            wait_for(partial(all_answer, stack), TIMEOUT)
+            wait_for(partial(bots.about, f"crash{number}"), 2 * TIMEOUT)
         steady.train([steady.sent + 1], end={"outcome": "finished"})
         bots.wait_about("steady")
         assert api(stack, "run/points", name="steady", tag="loss")["steps"] == [1, 2, 3, 4, 5]

@@ -7,7 +7,7 @@ import trainmon
 from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.model.host import Activity
 from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 
@@ -39,13 +39,13 @@ def test_a_thread_that_logs_at_a_standing_step_is_no_progress():
     assert job.state == "stalled"
 
 
-@pytest.mark.parametrize("end", [None, End("ended", action=Text("Restarting", "重启"))])
+@pytest.mark.parametrize("end", [None, End("ended", action=Localized("Restarting", "重启"))])
 def test_a_job_that_is_gone_has_not_failed_while_its_launcher_has_the_word(end):
     job = Job(total=1000)
 
     def launcher_says(end=None):
         push = Push("job", "launcher", START, job.now, launcher=True, end=end)
-        job.monitor.take_push(push, job.now)
+        job.monitor.ingest_push(push, job.now)
 
     launcher_says()
     job.details[0]["parent"] = "launcher"
@@ -205,7 +205,11 @@ def test_one_failed_rank_fails_the_run_with_its_own_cause():
         ranks=[0],
         end=End("failed", "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"),
     )
-    assert (job.state, job.run.life.failure.cause, job.run.life.failure.rank) == ("failed", "cuda_oom", 1)
+    assert (job.state, job.run.lifecycle.failure.cause, job.run.lifecycle.failure.rank) == (
+        "failed",
+        "cuda_oom",
+        1,
+    )
     assert "aaaa" not in str(job.finding("failure"))
 
 

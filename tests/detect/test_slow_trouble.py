@@ -7,7 +7,7 @@ from support.cluster import Job
 from trainmon.detect.growth import DISK, HOST_MEMORY, Growth, Sample
 from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import Allocator
-from trainmon.monitor.run.detectors import Checks
+from trainmon.monitor.run.detectors import Detectors
 
 GIB = 2**30
 BUSY = {"utilization_percent": 97, "power_watts": 620}
@@ -90,5 +90,5 @@ def test_the_allocators_figures_show_a_gpu_leak():
 
 def test_a_slowdown_is_found_in_a_long_stretch_of_quick_steps():
     times = list(itertools.accumulate(0.01 if step < 30_000 else 0.02 for step in range(50_000)))
-    ((found, _),) = Checks(floor=120).steps(range(50_000), times)
+    ((found, _),) = Detectors(floor=120).steps(range(50_000), times)
     assert (found.kind, found.step) == ("slowdown", pytest.approx(30_000, abs=1500))

@@ -12,7 +12,7 @@ from support.events import EventFile
 from support.exporter import free_port, trainmon, wait_for
 from support.gpus import GEFORCE, HANG, StandInGpus, failing
 from support.programs import need_stack
-from support.stack import PATIENCE, Up
+from support.stack import TIMEOUT, Up
 from trainmon.doctor import files
 from trainmon.doctor.chats import check_chats
 from trainmon.doctor.servers import check_prometheus
@@ -106,7 +106,7 @@ def test_a_running_stack_is_recognised_and_its_faults_are_found(doctor, gpus, tm
     token = {"TRAINMON_TOKEN": "hush"}
     with Up(tmp_path, "--logdir=later", "--interval=0.2", env=gpus.env | token) as stack:
         stack.wait_until_ready()
-        wait_for(lambda: stack.query("trainmon_build_info"), timeout=PATIENCE)
+        wait_for(lambda: stack.query("trainmon_build_info"), timeout=TIMEOUT)
 
         status, report = doctor(env={"TRAINMON_TOKEN": "wrong"}, **stack.ports)
         assert (status, "set the same TRAINMON_TOKEN" in report) == (1, True), report
@@ -128,7 +128,7 @@ def test_a_running_stack_is_recognised_and_its_faults_are_found(doctor, gpus, tm
                 each for each in check_prometheus(stack.url("prometheus"), True) if "is down" in each.text
             ]
 
-        (verdict,) = wait_for(down, timeout=PATIENCE)
+        (verdict,) = wait_for(down, timeout=TIMEOUT)
         assert (verdict.level, "refused" in verdict.details[0]) == ("problem", True)
 
 

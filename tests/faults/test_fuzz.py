@@ -18,7 +18,7 @@ from trainmon.model.errors import PushError
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.view import brief_of
+from trainmon.monitor.run.view import list_item
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.records import masked_crc
 from trainmon.sources.push import parse_push
@@ -99,7 +99,7 @@ def everything_can_be_shown_and_stored(monitor, now):
             (
                 records.run_record(run),
                 [records.pusher_record(run, each) for each in run.pushers],
-                brief_of(run),
+                list_item(run),
             )
         )
         record, pushers, _ = msgspec.msgpack.decode(
@@ -158,7 +158,7 @@ def test_the_push_parser_and_what_follows_it(seed):
         push |= {"memory": {name: usual(now) for name in ("allocated", "peak", "reserved", "capacity")}}
         body = json.dumps(push).encode()
         try:
-            monitor.take_push(parse_push(usual(body, [mutated(rng, body)], 0.1)), now)
+            monitor.ingest_push(parse_push(usual(body, [mutated(rng, body)], 0.1)), now)
             taken += 1
         except PushError:
             continue

@@ -60,7 +60,7 @@ def test_one_line_reports_everything_and_its_event_files_are_no_second_run(
     exporter = serve("--logdir", tmp_path / "out")
     monkeypatch.setenv("TRAINMON_URL", exporter.url)
 
-    class Checks(transformers.TrainerCallback):
+    class Detectors(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):
             if state.global_step == 1:  # long before the Trainer logs
                 exporter.wait_value(1 / 8, "training_progress_ratio")
@@ -74,7 +74,7 @@ def test_one_line_reports_everything_and_its_event_files_are_no_second_run(
         "report_to": "tensorboard",
         "gradient_accumulation_steps": 2,
     }
-    trainer = trainer_for(tmp_path / "out", TrainmonCallback(), Checks(), **arguments)
+    trainer = trainer_for(tmp_path / "out", TrainmonCallback(), Detectors(), **arguments)
     trainer.train()
     logged = {key: value for entry in trainer.state.log_history for key, value in entry.items()}
     expected = {name: logged[name] for name in ("loss", "eval_loss", "learning_rate", "grad_norm", "epoch")}

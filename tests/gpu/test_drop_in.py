@@ -8,7 +8,7 @@ import pytest
 from support.exporter import wait_for
 from support.gpus import StandInGpus, dcgm_values, growing
 from support.programs import need
-from support.stack import PATIENCE, Up
+from support.stack import TIMEOUT, Up
 from trainmon.model.gpu_fields import DCGM_FIELDS
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.xids import KINDS
@@ -134,7 +134,7 @@ def test_the_queries_of_dashboard_12239_return_data(tmp_path):
     gpus.set(1, temperature=70)
     with Up(tmp_path, "--dcgm-names=both", "-c", "200", "-d", "g:0-1", env=gpus.env) as stack:
         stack.wait_until_ready(["The exporter", "Prometheus"])
-        wait_for(lambda: stack.query("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", by="gpu"), timeout=PATIENCE)
+        wait_for(lambda: stack.query("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", by="gpu"), timeout=TIMEOUT)
 
         for dialect in (0, 1):
             source = {"match[]": PANELS[0][dialect].format("")}

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support.exporter import wait_for
-from trainmon.model.host import ProcessRef, Space, Wanted
+from trainmon.model.host import ProbeTargets, ProcessRef, Space
 from trainmon.sources.host.memory import within_cgroup
 from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.host.processes import ProcessSource
@@ -57,9 +57,11 @@ def test_a_pid_is_believed_only_in_its_own_namespace():
             ProcessRef(child.pid, alive_at=time.time() + 5),
         )
         doubtful = (ProcessRef(child.pid, "another/1"), ProcessRef(child.pid, alive_at=time.time() - 600))
-        source = ProcessSource(lambda: {"r": Wanted((ours, from_a_file, *doubtful), ())})
+        source = ProcessSource(lambda: {"r": ProbeTargets((ours, from_a_file, *doubtful), ())})
         assert set(next(source.poll()).processes) == {ours, from_a_file}
-        contained = next(ProcessSource(lambda: {"r": Wanted((from_a_file,), ())}, own_container=True).poll())
+        contained = next(
+            ProcessSource(lambda: {"r": ProbeTargets((from_a_file,), ())}, own_container=True).poll()
+        )
         assert (contained.processes, contained.shared_memory) == ({}, None)
         child.communicate(b"\n")
     assert [state.status for state in next(source.poll()).processes.values()] == ["gone", "gone"]

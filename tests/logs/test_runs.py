@@ -142,7 +142,7 @@ def test_under_compose_a_run_has_its_name_on_the_host_and_can_be_claimed(tmp_pat
     watch = Watch(tmp_path, host_path=host_path)
     assert list(watch.runs) == ["my-run"]
     entries = [Entry(2, now, {"loss": 4})]
-    watch.monitor.take_push(Push("pushed", "c", now, now, entries=entries, log_dirs=["/data/my-run"]), now)
+    watch.monitor.ingest_push(Push("pushed", "c", now, now, entries=entries, log_dirs=["/data/my-run"]), now)
     assert watch.series("training_loss") == {("pushed", "0"): 4}
     assert watch.series("training_learning_rate") == {("pushed",): 0.5}
 

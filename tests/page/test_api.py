@@ -13,7 +13,7 @@ from support.pushes import Pusher, api
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.storage.writes import POINT
 from trainmon.web.api import file_points
-from trainmon.web.api.downsample import means_around, telling_indices
+from trainmon.web.api.downsample import means_around, minmax_indices
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -25,7 +25,7 @@ def test_thinning_keeps_every_lone_spike_nan_and_resume(seed):
     points["step"] = numpy.arange(count) - 500 * (numpy.arange(count) >= resume)
     points["value"] = 1
     points["value"][[spike, dip, invalid]] = 1e30, -9, numpy.nan
-    chosen = telling_indices(points, 100)
+    chosen = minmax_indices(points, 100)
     assert {0, spike, dip, invalid, resume - 1, resume, count - 1} <= set(chosen) and len(chosen) < 310
     far = chosen[(abs(chosen - spike) > 7) & (abs(chosen - dip) > 7) & (chosen != invalid)]
     assert set(means_around(points, far, 7)) == {1}
@@ -65,7 +65,7 @@ def test_files_are_followed_and_exported_whole_with_tags_as_text(serve, tmp_path
 
 
 def test_a_huge_run_is_held_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_points, "MOST_POINTS", 1000)
+    monkeypatch.setattr(file_points, "MAX_POINTS", 1000)
     events = EventFile(tmp_path, 1)
     for step in range(3000):
         events.log(step, 1 + step, {"loss": 99 if step == 77 else 1})

@@ -8,7 +8,7 @@ from support.cluster import Job
 from support.events import EventFile
 from support.watch import Watch
 from trainmon.model.push_protocol import End, Entry
-from trainmon.monitor.run.watchdog import REPORT_SECONDS
+from trainmon.monitor.run.watchdog import HEARTBEAT_TIMEOUT
 from trainmon.web.api.run_json import summary_json
 
 
@@ -63,4 +63,4 @@ def test_energy_is_that_of_its_gpus_until_it_dies():
         job.silent = {0, 1} if second > 100 else set()  # and another job has its GPUs
         job.gpus = {rank: {"energy_millijoules": 10**9 + 300_000 * second} for rank in (0, 1)}
         job.train(1)
-    assert job.run.life.usage.joules == approx(2 * 300 * (100 + REPORT_SECONDS))
+    assert job.run.lifecycle.usage.joules == approx(2 * 300 * (100 + HEARTBEAT_TIMEOUT))

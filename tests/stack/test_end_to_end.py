@@ -12,7 +12,7 @@ from support.dashboards import Prometheus, Span, load, unanswered
 from support.exporter import wait_for
 from support.gpus import StandInGpus
 from support.programs import need, need_stack
-from support.stack import PATIENCE, Up, Webhook
+from support.stack import TIMEOUT, Up, Webhook
 from trainmon.up.bundle import BUNDLE
 
 # 14.25 epochs in 71 s: long enough to fill the window of `rate(...[1m])`.
@@ -34,7 +34,7 @@ def test_a_training_run_and_its_gpus_reach_prometheus_and_a_webhook(tmp_path):
         Up(tmp_path, "--logdir=runs", "--webhook-url", webhook.url, env=gpus.env) as stack,
     ):
         stack.wait_until_ready()
-        wait_for(lambda: stack.query("dcgm_gpu_temp", by="gpu"), timeout=PATIENCE)
+        wait_for(lambda: stack.query("dcgm_gpu_temp", by="gpu"), timeout=TIMEOUT)
         assert stack.query("DCGM_FI_DEV_GPU_TEMP > 85") == {}
 
         gpus.set(1, temperature=86)
@@ -71,7 +71,7 @@ def by_both_routes(value):
 
 
 def check_training(stack, last, ended):
-    wait_for(lambda: stack.query("training_step", by="run") == by_both_routes(STEPS), timeout=PATIENCE)
+    wait_for(lambda: stack.query("training_step", by="run") == by_both_routes(STEPS), timeout=TIMEOUT)
     assert last["loss"] < 0.5  # it has learnt: chance is 0.69
     assert stack.query("training_loss", by="run") == by_both_routes(last["loss"])
     # Event files hold 32-bit floats.
@@ -103,7 +103,7 @@ def check_dashboard(stack, ended):
 
 
 def check_alerts(webhook):
-    wait_for(lambda: len(webhook.alerts) >= 2, timeout=PATIENCE)
+    wait_for(lambda: len(webhook.alerts) >= 2, timeout=TIMEOUT)
     sent = sorted(
         (alert["labels"]["alertname"], alert["labels"]["gpu"], alert["status"]) for alert in webhook.alerts
     )

@@ -12,7 +12,7 @@ import yaml
 
 from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
-from support.stack import PATIENCE, Up
+from support.stack import TIMEOUT, Up
 from trainmon.up.bundle import BUNDLE, PARTS
 
 
@@ -72,7 +72,7 @@ def install_and_run(tmp_path, env, publish, command):
 
     with Up(tmp_path, env=env, trainmon=[command]) as stack:
         stack.wait_until_ready()
-        wait_for(lambda: stack.query("up", by="job").get("trainmon") == 1, timeout=PATIENCE)
+        wait_for(lambda: stack.query("up", by="job").get("trainmon") == 1, timeout=TIMEOUT)
         rules = {rule["name"] for group in stack.api("rules")["groups"] for rule in group["rules"]}
         assert {"GpuTemperatureHigh", "GpuMemoryHigh", "dcgm_fb_used"} <= rules
         assert (stack.data_dir / "generated/grafana/dashboards/overview.json").is_file()
@@ -106,7 +106,7 @@ def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_p
     assert not healthy()
     with subprocess.Popen(json.loads(*lines("CMD")), cwd=tmp_path, env=env) as exporter:
         try:
-            wait_for(healthy, timeout=PATIENCE)
+            wait_for(healthy, timeout=TIMEOUT)
         finally:
             exporter.terminate()
     assert exporter.returncode == 0

@@ -12,7 +12,7 @@ import pytest
 
 from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
-from support.stack import PATIENCE, Up, listening
+from support.stack import TIMEOUT, Up, listening
 from trainmon.cli.serve import serve
 from trainmon.cli.up import exporter_for, up
 from trainmon.settings.options import Settings
@@ -37,7 +37,7 @@ def path_with(directory, *programs):
 
 def failure_of(stack):
     with stack:
-        assert stack.process.wait(PATIENCE) != 0
+        assert stack.process.wait(TIMEOUT) != 0
     assert "Traceback" not in stack.output
     return stack.output.splitlines()[-1]
 
@@ -51,9 +51,9 @@ def test_no_child_outlives_it(tmp_path, number):
         stack.wait_until_ready()
         children = stack.children()
         stack.process.send_signal(number)
-        assert stack.process.wait(PATIENCE) == (-number if number == signal.SIGKILL else 0)
+        assert stack.process.wait(TIMEOUT) == (-number if number == signal.SIGKILL else 0)
         assert len(children) >= 3
-        wait_for(lambda: all(map(has_ended, children)), timeout=PATIENCE)
+        wait_for(lambda: all(map(has_ended, children)), timeout=TIMEOUT)
 
 
 def test_a_child_that_dies_is_started_again_with_a_growing_pause(tmp_path):
@@ -63,8 +63,8 @@ def test_a_child_that_dies_is_started_again_with_a_growing_pause(tmp_path):
         for name in ("exporter", "prometheus", "alertmanager", "alertmanager"):
             victim = stack.listener(name)
             victim.kill()
-            victim.wait(PATIENCE)
-            wait_for(lambda name=name: stack.listener(name), timeout=PATIENCE)
+            victim.wait(TIMEOUT)
+            wait_for(lambda name=name: stack.listener(name), timeout=TIMEOUT)
         assert "Prometheus was killed by signal 9; starting it again in 1 s" in stack.output
         assert "Alertmanager was killed by signal 9; starting it again in 2 s" in stack.output
 
@@ -174,7 +174,7 @@ def test_grafana_is_given_the_bundle_and_its_failure_stops_nothing(tmp_path):
     (tmp_path / "bin/grafana").write_text(f"#!{sys.executable}\n{script}\n")
     (tmp_path / "bin/grafana").chmod(0o755)
     with Up(tmp_path, env=env) as stack:
-        wait_for(lambda: "Grafana exited with status 0; starting it again" in stack.output, timeout=PATIENCE)
+        wait_for(lambda: "Grafana exited with status 0; starting it again" in stack.output, timeout=TIMEOUT)
         stack.wait_until_ready()
 
     argv, seen = json.loads(started.read_text())

@@ -5,6 +5,7 @@ from unittest import mock
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space
 from trainmon.model.push_protocol import Entry, Push
+from trainmon.monitor.ingest import readings
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.web.api.run_json import run_json
@@ -48,7 +49,7 @@ class Job:
                     **self.details[rank] | fields,
                 )
                 self._sent[rank] += len(entries)
-                self.monitor.take_push(push, self.now)
+                self.monitor.ingest_push(push, self.now)
 
     def train(self, steps, seconds=1, ranks=None, **values):
         for _ in range(steps):
@@ -70,14 +71,14 @@ class Job:
             self.now += tick
             self.push()
             if self.gpus:
-                readings = {f"GPU-{rank}": GpuReading(**fields) for rank, fields in self.gpus.items()}
-                readings.take_gpu_readings(self.run, readings, self.now)
+                by_uuid = {f"GPU-{rank}": GpuReading(**fields) for rank, fields in self.gpus.items()}
+                readings.ingest_gpu_readings(self.run, by_uuid, self.now)
             self.monitor.tick(tick, self.now)
 
     def host(self, *statuses, **fields):
         processes = {ProcessRef(100 + rank): ProcessState(status, 0) for rank, status in enumerate(statuses)}
         with mock.patch("time.time", lambda: self.now):
-            self.monitor.take_host(HostReading(Space(1, 1), None, processes, **fields))
+            self.monitor.ingest_host(HostReading(Space(1, 1), None, processes, **fields))
 
     @property
     def run(self):
@@ -85,7 +86,7 @@ class Job:
 
     @property
     def state(self):
-        return self.run.life.state
+        return self.run.lifecycle.state
 
     @property
     def findings(self):

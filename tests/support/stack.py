@@ -17,7 +17,7 @@ import yaml
 from support.exporter import TRAINMON, free_port, request, wait_for
 from trainmon.up.bundle import BUNDLE, PARTS
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Up:
@@ -48,7 +48,7 @@ class Up:
 
     def __exit__(self, *_error):
         self.process.terminate()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
         print(self.output)  # pytest shows it when the test fails
 
     @property
@@ -60,7 +60,7 @@ class Up:
             assert self.process.poll() is None, self.output
             return all(f"{name} is at" in self.output for name in names)
 
-        wait_for(ready, timeout=PATIENCE)
+        wait_for(ready, timeout=TIMEOUT)
 
     def url(self, name):
         return f"http://127.0.0.1:{self.ports[name]}"

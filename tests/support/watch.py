@@ -21,7 +21,7 @@ class Watch:
         chunks = []
         for source in self.sources:
             for update in source.poll():
-                self.monitor.take_logs(update, time.time())
+                self.monitor.ingest_logs(update, time.time())
                 chunks += [update] if isinstance(update, LogChunk) else []
         return chunks
 

@@ -10,7 +10,7 @@ from trainmon.monitor.run.file_log import FileLog
 from trainmon.monitor.run.writer import AS_LOGGED
 from trainmon.sources.prometheus_api import TimeSeries
 
-MOST_SHIFT_MS = 1000
+MAX_SHIFT_MS = 1000
 
 
 class PastSeries:
@@ -22,9 +22,9 @@ class PastSeries:
         """`whole` has read the run to its end, and so knows what each tag turned out to mean."""
         self.counts: Counter[str] = Counter()
         self._log = FileLog(whole.place, options)
-        self._roles = {whole.track.scalars.tag_of(role): role for role in AS_LOGGED}
+        self._roles = {whole.writer.scalars.tag_of(role): role for role in AS_LOGGED}
         self._step_tag = whole.step_tag
-        self._exported = whole.track.scalars.exported().keys()
+        self._exported = whole.writer.scalars.exported().keys()
         self._labels = labels
         self._span = span
         self._last_ms: dict[str, int] = {}
@@ -55,7 +55,7 @@ class PastSeries:
                 self.counts["too_old"] += 1
             elif time > newest:
                 self.counts["later"] += 1
-            elif last - time * 1000 > MOST_SHIFT_MS:
+            elif last - time * 1000 > MAX_SHIFT_MS:
                 self.counts["untimed"] += 1
             else:
                 last = max(last + 1, int(time * 1000))

@@ -19,7 +19,7 @@ LONG_READ_SECONDS = 0.5
 def replay(logs: LogDirectory, options: Options) -> Monitor:
     monitor = Monitor(options, time.time())
     for update in read_all(logs):
-        monitor.take_logs(update, time.time())
+        monitor.ingest_logs(update, time.time())
     return monitor
 
 

@@ -7,11 +7,11 @@ import click
 
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.terminal.finding_text import print_failure
 
 BLOCK_BYTES = 2**18
-HEALTHY = Text("No failure found in this log.", "日志中未发现故障。")
+HEALTHY = Localized("No failure found in this log.", "日志中未发现故障。")
 # Read as text, these would look like a healthy log.
 NOT_TEXT = {
     b"\x1f\x8b": "is compressed: try `zcat LOG | trainmon diagnose -`",
@@ -24,7 +24,7 @@ NOT_TEXT = {
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
     "--language",
-    type=click.Choice(Text._fields, case_sensitive=False),
+    type=click.Choice(Localized._fields, case_sensitive=False),
     default="en",
     envvar="TRAINMON_LANGUAGE",
     show_envvar=True,
@@ -33,7 +33,7 @@ NOT_TEXT = {
 def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     """Name the cause in a console log (- is standard input)."""
 
-    def say(text: Text) -> str:
+    def say(text: Localized) -> str:
         return str(getattr(text, language))
 
     diagnoser = _read(log)

@@ -12,7 +12,7 @@ import click
 from aiohttp import hdrs, web
 
 from trainmon.model.address import Address, is_loopback
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats
@@ -30,9 +30,9 @@ from trainmon.web.server import ListenError, serving
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
-PARTING_SECONDS = 5.0  # Docker kills after ten
-SAMPLE_TITLE = Text("Test message", "测试消息")
-SAMPLE = Text("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
+SHUTDOWN_TIMEOUT = 5.0  # Docker kills after ten
+SAMPLE_TITLE = Localized("Test message", "测试消息")
+SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
 
 
 @click.command()
@@ -119,7 +119,7 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
     async with serving(app, listen):
         log.info("relaying from http://%s/alerts", listen)
         await stop.wait()
-    await close_all(relay.outboxes, PARTING_SECONDS)
+    await close_all(relay.outboxes, SHUTDOWN_TIMEOUT)
 
 
 def _test(language: str, links: Links) -> int:

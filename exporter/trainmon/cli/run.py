@@ -18,7 +18,7 @@ import click
 from click.core import ParameterSource
 
 from trainmon.app import Exporter, exporting
-from trainmon.client.exporter_client import Link
+from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.run import disabled
 from trainmon.client.sender import Sender
 from trainmon.model.address import Address
@@ -63,12 +63,12 @@ async def _run(attempts: Attempts, settings: Settings) -> int:
     for number in PASSED_ON:
         if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup the job is to ignore it too
             loop.add_signal_handler(number, attempts.take_signal, number)
-    link = Link(token=settings.token)
+    link = ExporterClient(token=settings.token)
     if not (fault := await asyncio.to_thread(link.fault)):
         ended = partial(_tell_by_any_means, loop, settings)
         return await asyncio.to_thread(attempts.run, link, lambda _: None, ended)
     async with _own_exporter(settings) as exporter:
-        link = Link(f"http://{exporter.address.local}", settings.token)
+        link = ExporterClient(f"http://{exporter.address.local}", settings.token)
         log.info("%s, so this command watches the job itself: %s/monitor", fault, link.url)
 
         def watch(directory: str) -> None:
@@ -103,7 +103,9 @@ async def _report_to_ourselves(settings: Settings, result: Result) -> None:
     alone = replace(settings, listen=Address("127.0.0.1", 0), logdir=(), log=())
     async with _own_exporter(alone) as exporter:
         sender = Sender(
-            Link(f"http://{exporter.address}", settings.token), result.sender.details["run"], launcher=True
+            ExporterClient(f"http://{exporter.address}", settings.token),
+            result.sender.details["run"],
+            launcher=True,
         )
         sender.about = result.sender.about
         sender.close(result.end)

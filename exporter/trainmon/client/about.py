@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from trainmon.model.push_protocol import MAX_TEXT_LENGTH, About
+from trainmon.model.push_protocol import MAX_TEXT_LENGTH, RunMetadata
 from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS
 from trainmon.model.secrets import mask, safe_settings
 
 
-def amended(about: About, config: Any, tags: Iterable[object] | None, description: object) -> About:
+def amended(
+    about: RunMetadata, config: Any, tags: Iterable[object] | None, description: object
+) -> RunMetadata:
     """`config` may be a mapping, or an object with attributes such as argparse's."""
     settings = {} if config is None else config if isinstance(config, Mapping) else vars(config)
     names = (
         str(tag).strip()[:MAX_RUN_TAG_LENGTH] for tag in ([tags] if isinstance(tags, str) else tags or ())
     )
-    return About(
+    return RunMetadata(
         config=safe_settings({**about.config, **settings}),
         tags=list(dict.fromkeys([*about.tags, *filter(None, names)]))[:MAX_RUN_TAGS],
         description=mask(str(description or about.description)[:MAX_TEXT_LENGTH])[:MAX_TEXT_LENGTH],

@@ -6,7 +6,7 @@ import json
 import os
 from urllib.parse import urlsplit
 
-from trainmon.model.push_protocol import Receipt
+from trainmon.model.push_protocol import PushResponse
 from trainmon.model.secrets import mask
 
 DEFAULT_URL = "http://127.0.0.1:9400"
@@ -19,16 +19,16 @@ class Refused(Exception):
         self.for_good = status in (400, 413)  # the same push would be refused again
 
 
-class Link:
+class ExporterClient:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         url = (url or os.environ.get("TRAINMON_URL") or DEFAULT_URL).strip()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self.token = (token or os.environ.get("TRAINMON_TOKEN") or "").strip()
         self._connection: http.client.HTTPConnection | None = None
 
-    def push(self, body: bytes) -> Receipt:
+    def push(self, body: bytes) -> PushResponse:
         answer = json.loads(self.request("POST", "/api/push", body))
-        return Receipt(
+        return PushResponse(
             answer["run"], answer["state"], answer["quiet"], answer["has_about"], answer["interval"]
         )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trainmon.client.guard.guard import MemoryGuard
 from trainmon.client.reporter import tokens_in
-from trainmon.client.warn import harmless
+from trainmon.client.warn import never_raise
 
 
 class Step(NamedTuple):
@@ -34,7 +34,7 @@ class Steps:
         self._share = min(1.0, whole / everyone) if args.world_size > 1 else 1.0
         self._step = self.NOTHING
 
-    @harmless
+    @never_raise
     def count(self, inputs: Any) -> None:
         inputs = inputs if isinstance(inputs, Mapping) else {}
         ids, mask, positions = (inputs.get(key) for key in ("input_ids", "attention_mask", "position_ids"))
@@ -50,7 +50,7 @@ class Steps:
         tokens = step.tokens if tokens is None else _plus(step.tokens, tokens * self._share)
         self._step = Step(step.loss, _plus(step.samples, rows * self._share), tokens)
 
-    @harmless
+    @never_raise
     def add_loss(self, loss: Any) -> None:
         # With its NaN filter on, the Trainer is about to wait for this very number.
         loss = loss.item() if self._filtered else loss.detach()

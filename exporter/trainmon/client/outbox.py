@@ -15,7 +15,7 @@ from trainmon.model.push_protocol import MAX_TAG_LENGTH
 KEPT_BYTES = 16 * 2**20
 BATCH_BYTES = 2**20
 BATCH_ENTRIES = 2000
-MOST_VALUES = 4000  # in one call; with the longest tags, that still fits a push
+MAX_VALUES = 4000  # in one call; with the longest tags, that still fits a push
 
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
@@ -92,10 +92,10 @@ class Outbox:
     def _numbers(self, values: dict[Any, Any]) -> dict[str, float]:
         if values.keys() <= self._good_tags and set(map(type, values.values())) <= {float}:
             return values
-        if len(values) > MOST_VALUES:
-            warn_once("many values", f"log() takes the first {MOST_VALUES} values of a call")
+        if len(values) > MAX_VALUES:
+            warn_once("many values", f"log() takes the first {MAX_VALUES} values of a call")
         numbers = {}
-        for key, value in islice(values.items(), MOST_VALUES):
+        for key, value in islice(values.items(), MAX_VALUES):
             try:
                 tag = str(key).encode(errors="replace").decode()
                 if not 0 < len(tag) <= MAX_TAG_LENGTH:
@@ -103,7 +103,7 @@ class Outbox:
                 numbers[tag] = float(value)
             except Exception as error:
                 warn_once("bad value", f"log() skips {key!r:.80}, and any other bad value: {error}")
-        if len(self._good_tags) + len(numbers) <= MOST_VALUES:
+        if len(self._good_tags) + len(numbers) <= MAX_VALUES:
             self._good_tags.update(numbers)
         return numbers
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 from trainmon.client import allocator, exit_hooks
 from trainmon.client.about import amended
 from trainmon.client.clock import steady_time
-from trainmon.client.exporter_client import Link
+from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
-from trainmon.client.warn import harmless, warn_once
+from trainmon.client.warn import never_raise, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
@@ -44,7 +44,7 @@ class Run:
     _phase = ""
     _forked = _resting = False
 
-    def __init__(self, name: str, rank: int, link: Link | None = None) -> None:
+    def __init__(self, name: str, rank: int, link: ExporterClient | None = None) -> None:
         self.name = name
         self.rank = rank
         self.log_dir: Path | None = None  # where its event files are
@@ -57,10 +57,10 @@ class Run:
         self._exit: tuple[End, int | None] | None = None  # how the process is leaving, and at which step
         self._event_files: EventFiles | None = None
         if not disabled():
-            self._start(link or Link())
+            self._start(link or ExporterClient())
 
-    @harmless
-    def _start(self, link: Link) -> None:
+    @never_raise
+    def _start(self, link: ExporterClient) -> None:
         from trainmon.client.gpus import own_gpus
 
         sender = Sender(link, self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
@@ -121,7 +121,7 @@ class Run:
             self._tokens, tokens = (self._tokens or 0) + tokens, None
         return None if samples is None and tokens is None else (samples, tokens)
 
-    @harmless
+    @never_raise
     def _read_allocator(self, sender: Sender) -> None:
         if sender.training_thread is None or threading.current_thread() is threading.main_thread():
             sender.training_thread = threading.get_ident()
@@ -146,7 +146,7 @@ class Run:
         finally:
             self.set_phase(outer)
 
-    @harmless
+    @never_raise
     def set_phase(self, name: str) -> None:
         """`phase`, where no `with` fits. "" and "train" go back to training."""
         name = (
@@ -174,7 +174,7 @@ class Run:
                     )
                 )
 
-    @harmless
+    @never_raise
     def update(
         self,
         *,
@@ -189,14 +189,14 @@ class Run:
                 sender.details["total_steps"] = math.ceil(total_steps)
             sender.about = amended(sender.about, config, tags, description)
 
-    @harmless
+    @never_raise
     def claim(self, directory: str | os.PathLike[str]) -> None:
         """Say that the log files in a directory are this run's, and no run of their own."""
         if sender := self._sender:
             claimed = [*sender.details.get("log_dirs", ()), os.path.realpath(directory)]
             sender.details["log_dirs"] = list(dict.fromkeys(claimed))[:MAX_LOG_DIRS]
 
-    @harmless
+    @never_raise
     def write_event_files(self, parent: str | os.PathLike[str]) -> None:
         if (sender := self._sender) and self.rank == 0:
             from trainmon.client.event_files import EventFiles
@@ -215,7 +215,7 @@ class Run:
         else:
             self._finish_unless_it_dies()
 
-    @harmless
+    @never_raise
     def _finish_unless_it_dies(self) -> None:
         """In `finally:` the exception is about to end the process, and in `except:` it is not."""
         self.note_exit(End("finished"))
@@ -227,7 +227,7 @@ class Run:
         self._close(end)
         self.wait()
 
-    @harmless
+    @never_raise
     def _close(self, end: End) -> None:
         with self._lock:
             sender, self._sender = self._sender, None
@@ -236,7 +236,7 @@ class Run:
             self._closing = sender
             sender.close(end)
 
-    @harmless
+    @never_raise
     def wait(self) -> None:
         """For the end to be sent. The time counts from the end, so several runs share one wait."""
         sender, self._closing = self._closing, None

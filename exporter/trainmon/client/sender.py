@@ -12,12 +12,12 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from trainmon.client.clock import steady_time
-from trainmon.client.exporter_client import Link, Refused
+from trainmon.client.exporter_client import ExporterClient, Refused
 from trainmon.client.outbox import Call, Outbox
 from trainmon.client.stack_location import whereabouts
 from trainmon.client.warn import warn_once
 from trainmon.model.host import ProcessRef
-from trainmon.model.push_protocol import About, End, Receipt
+from trainmon.model.push_protocol import End, PushResponse, RunMetadata
 from trainmon.model.secrets import mask
 from trainmon.sources.host.namespace import pid_space
 
@@ -32,7 +32,7 @@ Listener = Callable[[Call, dict[str, float]], None]
 
 
 class Sender:
-    def __init__(self, link: Link, run: str, **details: object) -> None:
+    def __init__(self, link: ExporterClient, run: str, **details: object) -> None:
         """`details` are further fields of `Push`. The owner may set them, and `about`, at any time."""
         self.inbox: deque[Call] = deque(maxlen=INBOX_CALLS)
         self.calls = 0  # that were put there
@@ -46,15 +46,15 @@ class Sender:
             "process": ProcessRef(os.getpid(), pid_space()),
             **details,
         }
-        self.about = About()
+        self.about = RunMetadata()
         self.listener: Listener | None = None
         self.training_thread: int | None = None
-        self.receipt: Receipt | None = None
+        self.receipt: PushResponse | None = None
         self.delivered = False  # whether the exporter has taken the end
-        self._link = Link(link.url, link.token)  # a connection of its own
+        self._link = ExporterClient(link.url, link.token)  # a connection of its own
         self._outbox = Outbox()
         self._taken = self._overrun = self._furthest = 0
-        self._told: About | None = None
+        self._told: RunMetadata | None = None
         self._end: End | None = None
         self._closing = threading.Event()
         self._closed_at = 0.0
@@ -155,7 +155,7 @@ class Sender:
         self._told = about if self.receipt.has_about else None
         return True
 
-    def _body(self, batch: list[str], about: About, end: End | None) -> bytes:
+    def _body(self, batch: list[str], about: RunMetadata, end: End | None) -> bytes:
         fields = self.details | {"sent": steady_time(), "first": self._outbox.first, "end": end}
         fields["dropped"] = self._outbox.dropped + self._overrun
         if about is not self._told:

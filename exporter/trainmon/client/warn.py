@@ -23,7 +23,7 @@ def warn_once(kind: str, message: str) -> None:
         say(message)
 
 
-def harmless(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def never_raise(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Its errors do not reach the training."""
 
     @wraps(function)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy
 
 from trainmon.client.exit_hooks import open_runs
-from trainmon.client.exporter_client import Link
+from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.run import Run
 from trainmon.demo.gpus import CAPACITY, GIB, Card, SimulatedGpus
 from trainmon.demo.network import CLASSES, Batch, Network, spirals
@@ -59,7 +59,7 @@ SCENARIOS = (
 )
 
 
-def start_trainings(link: Link, gpus: SimulatedGpus, logs: Path, floor: float) -> None:
+def start_trainings(link: ExporterClient, gpus: SimulatedGpus, logs: Path, floor: float) -> None:
     for scenario in SCENARIOS:
         together = threading.Barrier(len(scenario.gpus))
         for rank, index in enumerate(scenario.gpus):

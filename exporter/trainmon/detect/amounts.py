@@ -1,14 +1,14 @@
 """Lengths of time and sizes, as a person would say them."""
 
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 
 
-def duration(seconds: float) -> Text:
+def duration(seconds: float) -> Localized:
     if seconds < 120:
-        return Text(f"{seconds:.0f} s", f"{seconds:.0f} 秒")
+        return Localized(f"{seconds:.0f} s", f"{seconds:.0f} 秒")
     if seconds < 2 * 3600:
-        return Text(f"{seconds / 60:.0f} min", f"{seconds / 60:.0f} 分钟")
-    return Text(f"{seconds / 3600:.1f} h", f"{seconds / 3600:.1f} 小时")
+        return Localized(f"{seconds / 60:.0f} min", f"{seconds / 60:.0f} 分钟")
+    return Localized(f"{seconds / 3600:.1f} h", f"{seconds / 3600:.1f} 小时")
 
 
 def size(count: float) -> str:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from statistics import fmean, median
 
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.model.gpu import GpuReading
 
 BUSY, IDLE = 90, 5  # percent
@@ -53,19 +53,19 @@ class GpuSigns:
         percent = self.now[uuid].utilization_percent if uuid in self.now else None
         return None if percent is None or IDLE < percent < BUSY else percent <= IDLE
 
-    def why_slow(self) -> Text | None:
+    def why_slow(self) -> Localized | None:
         for reading in self.now.values():
             if (reading.clock_event_reasons or 0) & THROTTLED:
                 heat = (
                     "" if reading.temperature_celsius is None else f" ({reading.temperature_celsius:.0f} °C)"
                 )
-                return Text(
+                return Localized(
                     f"A GPU is throttling{heat}: check its cooling and power supply.",
                     f"有 GPU 正在降频{heat}：请检查散热和供电。",
                 )
         if (utilization := self.utilization) and utilization[0] < 0.75 * utilization[1]:
             now, usual = (f"{percent:.0f}%" for percent in utilization)
-            return Text(
+            return Localized(
                 f"The GPUs are idle more than before ({now} busy, from {usual}): they wait for data or storage.",
                 f"GPU 空闲时间变多（利用率从 {usual} 降至 {now}）：正在等待数据或存储。",
             )

@@ -7,39 +7,39 @@ from statistics import median
 from typing import NamedTuple
 
 from trainmon.detect.amounts import duration, size
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity, Text
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Localized, Severity
 
 PERIODS = (1 / 12, 1 / 2, 3)  # in stall floors: by default 10 s, 1 min and 6 min
-KEPT, LEAST_KEPT = 48, 24
-LEAST_GROWTH = 64 * 2**20
-LEAST_JITTERS = 4
-LEAST_SHARE_PER_QUARTER = 0.15  # a cache that has filled, or one checkpoint, is not steady growth
+KEPT, MIN_KEPT = 48, 24
+MIN_GROWTH = 64 * 2**20
+MIN_JITTERS = 4
+MIN_SHARE_PER_QUARTER = 0.15  # a cache that has filled, or one checkpoint, is not steady growth
 HORIZON = 24 * 3600.0  # for a run whose own time left is unknown
 URGENT_SECONDS, URGENT_SHARE = 1800.0, 0.1
 
 
 class Subject(NamedTuple):
     kind: Kind
-    name: Text
-    advice: tuple[Text, ...]
+    name: Localized
+    advice: tuple[Localized, ...]
 
 
-KEEP_FLOATS = Text(
+KEEP_FLOATS = Localized(
     "Look for tensors or results kept from every step; keep `loss.item()` and not `loss`.",
     "检查是否每步都在保留张量或结果；应保存 `loss.item()` 而不是 `loss`。",
 )
-SAVE = Text("Make sure that a checkpoint is saved before then.", "确保在此之前已保存检查点。")
-WORKERS = Text(
+SAVE = Localized("Make sure that a checkpoint is saved before then.", "确保在此之前已保存检查点。")
+WORKERS = Localized(
     "If DataLoader workers grow, keep the dataset's index in NumPy arrays and not Python lists, or use fewer workers.",
     "若是 DataLoader 进程在增长，请用 NumPy 数组而非 Python 列表保存索引，或减少 worker 数。",
 )
-PRUNE = Text(
+PRUNE = Localized(
     "Free some space, or keep fewer checkpoints (`save_total_limit`).",
     "清理空间，或少保留检查点（`save_total_limit`）。",
 )
-HOST_MEMORY = Subject("memory_growth", Text("Host memory", "主机内存"), (KEEP_FLOATS, WORKERS, SAVE))
-GPU_MEMORY = Subject("memory_growth", Text("GPU memory", "显存"), (KEEP_FLOATS, SAVE))
-DISK = Subject("disk_filling", Text("The disk", "磁盘"), (PRUNE,))
+HOST_MEMORY = Subject("memory_growth", Localized("Host memory", "主机内存"), (KEEP_FLOATS, WORKERS, SAVE))
+GPU_MEMORY = Subject("memory_growth", Localized("GPU memory", "显存"), (KEEP_FLOATS, SAVE))
+DISK = Subject("disk_filling", Localized("The disk", "磁盘"), (PRUNE,))
 
 
 class Sample(NamedTuple):
@@ -49,10 +49,10 @@ class Sample(NamedTuple):
 
 
 class Growth:
-    def __init__(self, subject: Subject, floor: float) -> None:
+    def __init__(self, subject: Subject, min_timeout: float) -> None:
         self.open = False
         self._subject = subject
-        self._scales = {period * floor: deque[Sample](maxlen=KEPT) for period in PERIODS}
+        self._scales = {period * min_timeout: deque[Sample](maxlen=KEPT) for period in PERIODS}
 
     def add(self, sample: Sample, free: float, run_left: float | None) -> Iterator[Change]:
         fresh = False
@@ -78,7 +78,7 @@ class Growth:
     def _finding(self, severity: Severity, onset: int | None, rate: float, free: float) -> Finding:
         kind, name, advice = self._subject
         left, hourly = duration(free / rate), size(rate * 3600)
-        message = Text(
+        message = Localized(
             f"{name.en} is filling at {hourly} an hour. The {size(free)} that is free will last about {left.en}.",
             f"{name.zh}正以每小时 {hourly} 的速度增长，剩余的 {size(free)} 约可维持 {left.zh}。",
         )
@@ -87,15 +87,15 @@ class Growth:
 
 def _trend(samples: list[Sample]) -> tuple[float, int | None] | None:
     """Bytes a second and the first step, if each quarter of the samples lies above the one before."""
-    if len(samples) < LEAST_KEPT:
+    if len(samples) < MIN_KEPT:
         return None
     count = len(samples) // 4
     quarters = [samples[start : start + count] for start in range(len(samples) % 4, len(samples), count)]
     levels = [median(each.used for each in quarter) for quarter in quarters]
     growth = levels[-1] - levels[0]
     jitter = median(abs(b.used - a.used) for a, b in pairwise(samples))
-    if growth < max(LEAST_GROWTH, LEAST_JITTERS * jitter) or any(
-        b - a < LEAST_SHARE_PER_QUARTER * growth for a, b in pairwise(levels)
+    if growth < max(MIN_GROWTH, MIN_JITTERS * jitter) or any(
+        b - a < MIN_SHARE_PER_QUARTER * growth for a, b in pairwise(levels)
     ):
         return None
     return growth / (quarters[-1][count // 2].time - quarters[0][count // 2].time), samples[0].step

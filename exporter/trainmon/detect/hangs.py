@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from trainmon.detect.amounts import duration
 from trainmon.detect.gpu_signs import BUSY, IDLE, GpuSigns
-from trainmon.model.finding import Finding, Text, join
+from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
 from trainmon.model.run import State
 
@@ -30,7 +30,7 @@ class Silence:
     seconds: float
     deadline: float
     patience: float  # the longer deadline of a run that is visibly at work
-    told_by: Literal["pushes", "files", "console"]
+    progress_source: Literal["pushes", "files", "console"]
     step: int | None
     stride: int
     total: int | None
@@ -59,7 +59,7 @@ def judge(silence: Silence) -> Verdict | None:
         wrapping_up = near_end and silence.supervised
         if silence.seconds <= silence.patience and (wrapping_up or _at_work(silence)):
             return None
-        if silence.told_by == "console" and _at_work(silence):
+        if silence.progress_source == "console" and _at_work(silence):
             return None  # nothing says how often it ought to print
     if done:
         return Verdict("finished")
@@ -73,22 +73,26 @@ def _at_work(silence: Silence) -> bool:
     activity = silence.activity
     if silence.gpus.working or (activity and activity.bytes_per_second > MOVING_BYTES):
         return True
-    return silence.told_by == "console" and (activity is None or activity.cores > BUSY_CORES)
+    return silence.progress_source == "console" and (activity is None or activity.cores > BUSY_CORES)
 
 
 def _finding(silence: Silence) -> Finding:
     time, step = duration(silence.seconds), silence.step
     phase = silence.phase and f" ({silence.phase})"
-    if silence.told_by == "console":
-        lead = Text(f"No output for {time.en}.", f"已 {time.zh}没有输出。")
+    if silence.progress_source == "console":
+        lead = Localized(f"No output for {time.en}.", f"已 {time.zh}没有输出。")
     elif step is None:
-        lead = Text(
+        lead = Localized(
             f"It never started: no step in {time.en}{phase}.",
             f"从未开始训练：{time.zh}内没有完成任何一步{phase}。",
         )
     else:
-        of = Text(f" of {silence.total}", f"（共 {silence.total} 步）") if silence.total else Text("", "")
-        lead = Text(
+        of = (
+            Localized(f" of {silence.total}", f"（共 {silence.total} 步）")
+            if silence.total
+            else Localized("", "")
+        )
+        lead = Localized(
             f"Stopped at step {step}{of.en}{phase}: no progress for {time.en}.",
             f"停在第 {step} 步{of.zh}{phase}：已 {time.zh}没有进展。",
         )
@@ -96,58 +100,58 @@ def _finding(silence: Silence) -> Finding:
     return Finding("stall", "critical", step, join(lead, kind, _suspect(silence.ranks)), advice)
 
 
-STACKS = Text(
+STACKS = Localized(
     "See where each process is with `py-spy dump --pid PID`.",
     "用 `py-spy dump --pid PID` 查看各进程卡在何处。",
 )
-RESTART = Text("Restart from the last checkpoint.", "从最近的检查点重启。")
-KILLED = Text(
+RESTART = Localized("Restart from the last checkpoint.", "从最近的检查点重启。")
+KILLED = Localized(
     "Read the end of its console log, and look in `dmesg` and the scheduler's log for a kill.",
     "查看控制台日志的结尾，并在 `dmesg` 和调度器日志中查找进程被杀的记录。",
 )
-COLLECTIVE = Text(
+COLLECTIVE = Localized(
     "Look for a collective that only some ranks call, or for a network fault; NCCL's flight recorder shows which.",
     "检查是否有只被部分 rank 调用的集合通信，或网络故障；NCCL flight recorder 可帮助定位。",
 )
-INPUT = Text("Check the data loader, the storage and any lock.", "检查数据加载、存储以及是否存在死锁。")
-ANNOUNCE = Text(
+INPUT = Localized("Check the data loader, the storage and any lock.", "检查数据加载、存储以及是否存在死锁。")
+ANNOUNCE = Localized(
     'If this is a long evaluation or save, wrap it in `run.phase("eval")`; if training is over, call `finish()`.',
     '若这是耗时较长的评估或保存，请用 `run.phase("eval")` 包裹；若训练已结束，请调用 `finish()`。',
 )
 
 
-def _kind(silence: Silence) -> tuple[Text | None, tuple[Text, ...]]:
+def _kind(silence: Silence) -> tuple[Localized | None, tuple[Localized, ...]]:
     ranks, utilization, power = silence.ranks, silence.gpus.utilization, silence.gpus.power
     if silence.process == "gone":
-        return Text("Its process has exited.", "其进程已退出。"), (KILLED, RESTART)
+        return Localized("Its process has exited.", "其进程已退出。"), (KILLED, RESTART)
     if ranks and not any(rank.reporting or rank.status for rank in ranks):
-        said = Text(
+        said = Localized(
             "It has stopped reporting: it was killed, frozen or cut off.",
             "它已停止上报：可能被杀、被冻结或网络中断。",
         )
         return said, (KILLED, RESTART)
     if utilization and power and utilization[0] >= BUSY and not silence.gpus.working and power[1]:
         watts = f"{power[0]:.0f} W", f"{power[1]:.0f} W"
-        said = Text(
+        said = Localized(
             f"It is waiting in a collective: the GPUs read {utilization[0]:.0f}% but draw {watts[0]}, from {watts[1]}.",
             f"正在等待集合通信：GPU 利用率为 {utilization[0]:.0f}%，功耗却从 {watts[1]} 降至 {watts[0]}。",
         )
         return said, (COLLECTIVE, STACKS, RESTART)
     some_idle_some_busy = {True, False} <= {rank.gpu_idle for rank in ranks}
     if some_idle_some_busy or (any(rank.waiting for rank in ranks) and len(ranks) > 1):
-        return Text("Ranks are waiting in a collective.", "有 rank 正在等待集合通信。"), (
+        return Localized("Ranks are waiting in a collective.", "有 rank 正在等待集合通信。"), (
             COLLECTIVE,
             STACKS,
             RESTART,
         )
     if utilization and utilization[0] <= IDLE:
-        return Text("The GPUs are idle.", "GPU 处于空闲状态。"), (INPUT, STACKS, RESTART)
+        return Localized("The GPUs are idle.", "GPU 处于空闲状态。"), (INPUT, STACKS, RESTART)
     if silence.activity and silence.activity.cores < BUSY_CORES:
-        return Text("Its processes are idle.", "其进程处于空闲状态。"), (INPUT, STACKS, RESTART)
+        return Localized("Its processes are idle.", "其进程处于空闲状态。"), (INPUT, STACKS, RESTART)
     return None, (STACKS, ANNOUNCE, RESTART) if ranks else (KILLED, RESTART)
 
 
-NO_SUSPECT = Text("No rank stands out.", "没有明显异常的 rank。")
+NO_SUSPECT = Localized("No rank stands out.", "没有明显异常的 rank。")
 # What a rank can show by itself, the most telling first.
 SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
     "exited": (lambda rank: rank.status == "gone", "has exited", "已退出"),
@@ -163,13 +167,13 @@ SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
 }
 
 
-def _suspect(ranks: Sequence[RankSigns]) -> Text | None:
+def _suspect(ranks: Sequence[RankSigns]) -> Localized | None:
     """The few that differ from the rest, by the most telling sign on which any do."""
     if len(ranks) == 1:
         rank = ranks[0]
         if rank.status == "stopped":
-            return Text("Its process is suspended.", "其进程已被挂起。")
-        return Text(f"It is at {rank.where}.", f"当前位于 {rank.where}。") if rank.where else None
+            return Localized("Its process is suspended.", "其进程已被挂起。")
+        return Localized(f"It is at {rank.where}.", f"当前位于 {rank.where}。") if rank.where else None
     usual_step = Counter(sorted((rank.step or 0 for rank in ranks), reverse=True)).most_common(1)
     signs: list[tuple[Callable[[RankSigns], bool], str, str]] = [
         *SIGNS.values(),
@@ -180,7 +184,7 @@ def _suspect(ranks: Sequence[RankSigns]) -> Text | None:
         if 0 < len(odd) <= len(ranks) / 2:
             numbers = ", ".join(str(rank.rank) for rank in odd[:8]) + (" …" if len(odd) > 8 else "")
             where = odd[0].where if odd[0].reporting else ""
-            return Text(
+            return Localized(
                 f"Suspect: rank {numbers}, which {en}{where and f', at {where}'}.",
                 f"可疑对象：rank {numbers} {zh}{where and f'，位于 {where}'}。",
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from trainmon.model.finding import Change, Cleared, Finding, Text, join
+from trainmon.model.finding import Change, Cleared, Finding, Localized, join
 
 BLOCK_GAPS = 5
 LONG_STRETCH = 2000
@@ -21,10 +21,10 @@ class Gap(NamedTuple):
 
 
 class Slowdown:
-    def __init__(self, floor: float) -> None:
+    def __init__(self, min_timeout: float) -> None:
         """A slowdown must last `floor` seconds."""
-        self.hint: Text | None = None  # what the GPUs' readings suggest at present
-        self._floor = floor
+        self.hint: Localized | None = None  # what the GPUs' readings suggest at present
+        self._min_timeout = min_timeout
         self._last: tuple[int, float] | None = None
         self._block: list[Gap] = []
         self._block_seconds = 0.0
@@ -43,7 +43,11 @@ class Slowdown:
         if len(times) < LONG_STRETCH:
             return 1
         gap = median(times[index + 1] - times[index] for index in range(0, len(times) - 1, len(times) // 20))
-        return min(len(times) // 100, max(1, int(self._floor / 12 / BLOCK_GAPS / gap))) if gap > 1e-9 else 1
+        return (
+            min(len(times) // 100, max(1, int(self._min_timeout / 12 / BLOCK_GAPS / gap)))
+            if gap > 1e-9
+            else 1
+        )
 
     def add(self, step: int, time: float) -> Iterator[Change]:
         last = self._last
@@ -56,7 +60,7 @@ class Slowdown:
             self._onset = last
         self._block.append(Gap(time - last[1], step - last[0]))
         self._block_seconds += time - last[1]
-        if len(self._block) >= BLOCK_GAPS and self._block_seconds >= self._floor / 12:
+        if len(self._block) >= BLOCK_GAPS and self._block_seconds >= self._min_timeout / 12:
             # Less its longest gap, which may hold an evaluation or a save.
             longest = max(self._block)
             pace = (self._block_seconds - longest.seconds) / (
@@ -78,7 +82,7 @@ class Slowdown:
         if len(self._slow) >= NEW_NORMAL_BLOCKS:
             self._usual.extend(self._slow)
             yield from self._close()
-        elif not self._open and len(self._slow) >= SLOW_BLOCKS and time - self._onset[1] >= self._floor:
+        elif not self._open and len(self._slow) >= SLOW_BLOCKS and time - self._onset[1] >= self._min_timeout:
             self._open = True
             yield self._finding(usual, median(self._slow))
 
@@ -89,11 +93,11 @@ class Slowdown:
 
     def _finding(self, usual: float, now: float) -> Finding:
         step = self._onset[0]
-        message = Text(
+        message = Localized(
             f"Since step {step} a step takes {now:.3g} s, where it took {usual:.3g} s.",
             f"自第 {step} 步起，每步耗时从 {usual:.3g} 秒增至 {now:.3g} 秒。",
         )
-        advice = Text(
+        advice = Localized(
             "Look for another job on the same GPUs, CPUs or storage, and for longer samples.",
             "检查是否有其他任务争用 GPU、CPU 或存储，以及样本是否变长。",
         )

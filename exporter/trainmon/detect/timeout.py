@@ -10,13 +10,13 @@ RECENT_GAPS = 9
 USUAL_GAPS = 5  # a slow logging interval is no hang
 LONGEST_GAPS = 2  # nor is an evaluation or a checkpoint like the ones before it
 MEMORY = 24 * 3600.0
-PATIENT_FLOORS = 15  # for loading and compiling, and for an evaluation or a save of unknown length
+PHASE_TIMEOUT_FACTOR = 15  # for loading and compiling, and for an evaluation or a save of unknown length
 
 
 Gaps = tuple[list[float], list[tuple[float, float]]]
 
 
-class Rhythm:
+class AdaptiveTimeout:
     def __init__(self) -> None:
         self._last: float | None = None
         self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
@@ -69,8 +69,8 @@ class Rhythm:
     def usual(self) -> float:
         return median(self._recent) if self._recent else 0.0
 
-    def deadline(self, floor: float, *, start_up: bool = True) -> float:
+    def deadline(self, min_timeout: float, *, start_up: bool = True) -> float:
         """`start_up`: whether a rhythm that is not known yet means that the job is still starting."""
         longest = self._longest[0][1] if self._longest else 0.0
-        floors = PATIENT_FLOORS if start_up and not self.known else 1
-        return max(floors * floor, USUAL_GAPS * self.usual, LONGEST_GAPS * longest)
+        factor = PHASE_TIMEOUT_FACTOR if start_up and not self.known else 1
+        return max(factor * min_timeout, USUAL_GAPS * self.usual, LONGEST_GAPS * longest)

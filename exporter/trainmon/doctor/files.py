@@ -12,7 +12,7 @@ from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.tree import Tree
 
-MOST_LISTED = 10
+MAX_LISTED = 10
 GRANT = "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)"
 
 
@@ -45,7 +45,7 @@ def _log_directory(root: Path) -> Iterator[Verdict]:
         return
     closed = sorted({*tree.unreadable, *(file for file in tree.files if not os.access(root / file, os.R_OK))})
     if closed:
-        yield Verdict("problem", f"a part of {root} cannot be read; {GRANT}", tuple(closed[:MOST_LISTED]))
+        yield Verdict("problem", f"a part of {root} cannot be read; {GRANT}", tuple(closed[:MAX_LISTED]))
     if times := [state.modified for file, state in tree.files.items() if is_log(os.path.basename(file))]:
         newest = time.strftime("%Y-%m-%d %H:%M", time.localtime(max(times)))
         yield Verdict("ok", f"log files in {root}: {len(times)}, last written {newest}")

@@ -11,7 +11,7 @@ from trainmon.model.gpu_fields import LAST_XID
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.settings.options import Settings
 from trainmon.sources.gpu.holders import sees_host_pids
-from trainmon.sources.gpu.profiling import LEAST_GAP_SECONDS
+from trainmon.sources.gpu.profiling import MIN_GAP_SECONDS
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
 
@@ -49,7 +49,7 @@ def _poll_twice(source: GpuSource) -> tuple[GpuSnapshot, str | None]:
     snapshots: list[GpuSnapshot] = []
     try:
         snapshots.extend(source.poll())
-        time.sleep(2 * LEAST_GAP_SECONDS)
+        time.sleep(2 * MIN_GAP_SECONDS)
         snapshots.extend(source.poll())
     except SourceError as error:
         return snapshots[-1], str(error)

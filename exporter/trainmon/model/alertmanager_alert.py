@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class OutsideAlert:
+class AlertmanagerAlert:
     id: str
     name: str
     severity: str

@@ -24,16 +24,16 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 Severity = Literal["warning", "critical"]
 
 
-class Text(NamedTuple):
+class Localized(NamedTuple):
     """Words for a person, in both languages."""
 
     en: str
     zh: str
 
 
-def join(*texts: Text | None) -> Text:
+def join(*texts: Localized | None) -> Localized:
     """Sentences in a row."""
-    return Text(" ".join(text.en for text in texts if text), "".join(text.zh for text in texts if text))
+    return Localized(" ".join(text.en for text in texts if text), "".join(text.zh for text in texts if text))
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Finding:
     kind: Kind
     severity: Severity
     step: int | None  # the onset
-    message: Text
-    advice: tuple[Text, ...] = ()
+    message: Localized
+    advice: tuple[Localized, ...] = ()
     evidence: str = ""  # a line of the job's own output, or its stacks
-    action: Text | None = None  # what was done about it automatically
+    action: Localized | None = None  # what was done about it automatically
 
 
 @dataclass(frozen=True)

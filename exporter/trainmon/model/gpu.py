@@ -74,7 +74,7 @@ class Container(NamedTuple):
     container: str
 
 
-class Loss(NamedTuple):
+class GpuFailure(NamedTuple):
     reason: str
     recovery_action: int | None = None
 
@@ -94,5 +94,5 @@ class GpuSnapshot:
     readings: dict[Gpu, GpuReading]  # of the GPUs that answered
     holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # by the GPU's UUID, where known
     instances: dict[Gpu, dict[MigInstance, GpuReading]] = field(default_factory=dict)
-    lost: dict[Gpu, Loss] = field(default_factory=dict)
+    lost: dict[Gpu, GpuFailure] = field(default_factory=dict)
     expected: bool = True  # False on a host that shows no sign of ever having had a GPU

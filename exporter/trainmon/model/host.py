@@ -13,7 +13,7 @@ class ProcessRef:
     alive_at: float = 0.0  # a time at which it ran; one that started later has only inherited the PID
 
 
-class Wanted(NamedTuple):
+class ProbeTargets(NamedTuple):
     """What to look at for one live run."""
 
     processes: tuple[ProcessRef, ...]

@@ -12,7 +12,7 @@ SOUND_LAG = 150.0  # a writer may hold points back for 120 s
 
 
 @dataclass
-class Content:
+class ParsedBatch:
     """What a stretch of one file holds."""
 
     series: list[Series] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Place:
+class RunLocation:
     """Which run a directory of log files belongs to."""
 
     source: str  # the watched directory
@@ -42,9 +42,9 @@ class Place:
 
 @dataclass(frozen=True)
 class LogChunk:
-    place: Place
+    place: RunLocation
     path: str
-    content: Content
+    content: ParsedBatch
     written: float  # when it was written, as best known, on our clock
     modified: float  # the file's own time
     writer: ProcessRef | None = None  # if the file's name tells, and names this host
@@ -59,14 +59,14 @@ class LogChunk:
 class LogsGone:
     """Every file of a run has been deleted."""
 
-    place: Place
+    place: RunLocation
 
 
 @dataclass(frozen=True)
 class CaughtUp:
     """A run's files have been read to their end, so its last points are its current ones."""
 
-    place: Place
+    place: RunLocation
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class ConsoleText:
-    path: str  # spelt as `Place.home` is
+    path: str  # spelt as `RunLocation.home` is
     data: bytes
     written: float
     anew: bool = False  # the file is new to us, or was begun again

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding, Text
+from trainmon.model.finding import Finding, Localized
 from trainmon.model.host import ProcessRef
 from trainmon.model.run import Outcome, Setting, State
 
@@ -33,11 +33,11 @@ class End:
     outcome: Outcome
     error: str = ""  # the traceback
     diagnosis: Diagnosis | None = None  # from a pusher that knows better than a traceback could tell
-    action: Text | None = None  # what the launcher does about it
+    action: Localized | None = None  # what the launcher does about it
 
 
 @dataclass(frozen=True)
-class About:
+class RunMetadata:
     config: dict[str, Setting] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
     description: str = ""
@@ -66,7 +66,7 @@ class Push:
     entries: list[Entry] = field(default_factory=list)
     total_steps: int | None = None
     dropped: int = 0  # entries that a full buffer has cost this client so far
-    about: About | None = None  # None is: as before
+    about: RunMetadata | None = None  # None is: as before
     log_dirs: list[str] = field(default_factory=list)
     host: str = ""
     process: ProcessRef | None = None
@@ -82,7 +82,7 @@ class Push:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class PushResponse:
     """The answer to a push. It informs, and never commands."""
 
     run: str  # a launcher's run takes the name that its job gives

@@ -2,267 +2,271 @@
 
 from typing import NamedTuple
 
-from trainmon.model.finding import Kind, Text
+from trainmon.model.finding import Kind, Localized
 
 
 class Runbook(NamedTuple):
-    title: Text
-    checks: tuple[Text, ...]
+    title: Localized
+    checks: tuple[Localized, ...]
     # In the alert's labels and annotations. A finding brings words of its own.
-    problem: Text | None
+    problem: Localized | None
     kind: Kind | None
     clears: bool  # whether its passing is worth an all-clear
 
 
 def _runbook(
-    title: Text, *checks: Text, problem: Text | None = None, kind: Kind | None = None, clears: bool = True
+    title: Localized,
+    *checks: Localized,
+    problem: Localized | None = None,
+    kind: Kind | None = None,
+    clears: bool = True,
 ) -> Runbook:
     return Runbook(title, checks, problem, kind, clears)
 
 
 # fmt: off
-_COOLING = Text("Check the fans, the filters and the room's temperature.", "检查风扇、滤网和机房温度。")
-_HOLDERS = Text("See in `nvidia-smi` which processes hold the memory.", "在 `nvidia-smi` 中查看哪些进程占用显存。")
-_SMALLER = Text("Lower the batch size, or turn on gradient checkpointing.", "减小批大小，或开启梯度检查点。")
-_DMESG = Text("Read the lines with `Xid` in `dmesg`.", "查看 `dmesg` 中含 `Xid` 的记录。")
-_RESET = Text("Stop the GPU's jobs and trainmon, and run `nvidia-smi -r -i GPU` or reboot.",
+_COOLING = Localized("Check the fans, the filters and the room's temperature.", "检查风扇、滤网和机房温度。")
+_HOLDERS = Localized("See in `nvidia-smi` which processes hold the memory.", "在 `nvidia-smi` 中查看哪些进程占用显存。")
+_SMALLER = Localized("Lower the batch size, or turn on gradient checkpointing.", "减小批大小，或开启梯度检查点。")
+_DMESG = Localized("Read the lines with `Xid` in `dmesg`.", "查看 `dmesg` 中含 `Xid` 的记录。")
+_RESET = Localized("Stop the GPU's jobs and trainmon, and run `nvidia-smi -r -i GPU` or reboot.",
               "停止该 GPU 上的任务和 trainmon，然后执行 `nvidia-smi -r -i GPU` 或重启主机。")
-_RESUME = Text("Resume from a checkpoint saved before it began.", "从问题出现之前保存的检查点恢复。")
-_RATE = Text("Lower the learning rate, lengthen the warm-up, or clip gradients.", "降低学习率、延长预热或裁剪梯度。")
-_BATCHES = Text("Look at the batches around that step.", "检查该步附近的数据。")
-_PEERS = Text("Compare its clock, temperature and throttling with its peers'.",
+_RESUME = Localized("Resume from a checkpoint saved before it began.", "从问题出现之前保存的检查点恢复。")
+_RATE = Localized("Lower the learning rate, lengthen the warm-up, or clip gradients.", "降低学习率、延长预热或裁剪梯度。")
+_BATCHES = Localized("Look at the batches around that step.", "检查该步附近的数据。")
+_PEERS = Localized("Compare its clock, temperature and throttling with its peers'.",
               "将其频率、温度和降频情况与其他 GPU 对比。")
 
 RUNBOOKS: dict[str, Runbook] = {
     "GpuTemperatureHigh": _runbook(
-        Text("A GPU is too hot", "GPU 温度过高"),
+        Localized("A GPU is too hot", "GPU 温度过高"),
         _COOLING,
-        Text("Lower the power limit with `nvidia-smi -i GPU -pl WATTS`.",
+        Localized("Lower the power limit with `nvidia-smi -i GPU -pl WATTS`.",
              "用 `nvidia-smi -i GPU -pl WATTS` 降低功耗上限。"),
-        problem=Text("GPU {gpu} is at {value} °C.", "GPU {gpu} 温度为 {value} °C。"),
+        problem=Localized("GPU {gpu} is at {value} °C.", "GPU {gpu} 温度为 {value} °C。"),
     ),
     "GpuMemoryElevated": _runbook(
-        Text("A GPU's memory is over 80% full", "GPU 显存占用超过 80%"),
-        Text("A steady level needs nothing. If it climbs, look for tensors kept across steps.",
+        Localized("A GPU's memory is over 80% full", "GPU 显存占用超过 80%"),
+        Localized("A steady level needs nothing. If it climbs, look for tensors kept across steps.",
              "占用平稳则无需处理；若持续上升，请排查跨步保留的张量。"),
     ),
     "GpuMemoryHigh": _runbook(
-        Text("A GPU's memory is nearly full", "GPU 显存即将用尽"),
+        Localized("A GPU's memory is nearly full", "GPU 显存即将用尽"),
         _HOLDERS,
         _SMALLER,
-        Text("If the job reserves memory on purpose, as vLLM and JAX do, silence this alert.",
+        Localized("If the job reserves memory on purpose, as vLLM and JAX do, silence this alert.",
              "若任务有意预占显存（如 vLLM、JAX），请静默此告警。"),
-        problem=Text("GPU {gpu} has {value}% of its memory in use.", "GPU {gpu} 显存已使用 {value}%。"),
+        problem=Localized("GPU {gpu} has {value}% of its memory in use.", "GPU {gpu} 显存已使用 {value}%。"),
     ),
     "GpuMemoryOnlyCache": _runbook(
-        Text("A full GPU holds mostly cache", "GPU 显存大多只是缓存"),
-        Text("Nothing: PyTorch gives its cache up when it needs to. This keeps GpuMemoryHigh out of the chat.",
+        Localized("A full GPU holds mostly cache", "GPU 显存大多只是缓存"),
+        Localized("Nothing: PyTorch gives its cache up when it needs to. This keeps GpuMemoryHigh out of the chat.",
              "无需处理：PyTorch 会在需要时释放缓存。此告警使 GpuMemoryHigh 不发送到聊天。"),
     ),
     "GpuThrottled": _runbook(
-        Text("A GPU is being slowed down", "GPU 正在降频"),
-        Text("Read the reason in `nvidia-smi -q -d PERFORMANCE`.", "用 `nvidia-smi -q -d PERFORMANCE` 查看原因。"),
+        Localized("A GPU is being slowed down", "GPU 正在降频"),
+        Localized("Read the reason in `nvidia-smi -q -d PERFORMANCE`.", "用 `nvidia-smi -q -d PERFORMANCE` 查看原因。"),
         _COOLING,
-        Text("For a power brake, check the power supplies and their cables.", "若为电源制动，请检查电源及其线缆。"),
-        problem=Text("Heat or the power brake has slowed GPU {gpu} for {value}% of the last two minutes.",
+        Localized("For a power brake, check the power supplies and their cables.", "若为电源制动，请检查电源及其线缆。"),
+        problem=Localized("Heat or the power brake has slowed GPU {gpu} for {value}% of the last two minutes.",
                      "过去两分钟内，GPU {gpu} 有 {value}% 的时间因过热或电源制动而降频。"),
     ),
     "GpuSeriousXid": _runbook(
-        Text("A GPU reported a serious fault", "GPU 报告严重故障"),
+        Localized("A GPU reported a serious fault", "GPU 报告严重故障"),
         _DMESG,
         _RESET,
-        Text("If it comes back, stop using the card and give the vendor the output of `nvidia-bug-report.sh`.",
+        Localized("If it comes back, stop using the card and give the vendor the output of `nvidia-bug-report.sh`.",
              "若再次出现，请停用该卡，并把 `nvidia-bug-report.sh` 的输出交给厂商。"),
-        problem=Text("GPU {gpu} reported XID {xid}.", "GPU {gpu} 报告了 XID {xid}。"),
+        problem=Localized("GPU {gpu} reported XID {xid}.", "GPU {gpu} 报告了 XID {xid}。"),
         clears=False,
     ),
     "GpuMemoryErrors": _runbook(
-        Text("A GPU has uncorrectable memory errors", "GPU 出现不可纠正的显存错误"),
+        Localized("A GPU has uncorrectable memory errors", "GPU 出现不可纠正的显存错误"),
         _RESET,
         _RESUME,
-        problem=Text("GPU {gpu} has had uncorrectable ECC errors since its driver was loaded: {value}.",
+        problem=Localized("GPU {gpu} has had uncorrectable ECC errors since its driver was loaded: {value}.",
                      "自驱动加载以来，GPU {gpu} 出现 {value} 次不可纠正的 ECC 错误。"),
     ),
     "GpuRemapFailed": _runbook(
-        Text("A GPU cannot repair its memory", "GPU 无法修复显存"),
-        Text("Confirm it with `nvidia-smi -q -d ROW_REMAPPER`.", "用 `nvidia-smi -q -d ROW_REMAPPER` 确认。"),
-        Text("Move the jobs off the card, and ask the vendor to replace it.", "将任务迁出该卡，并联系厂商更换。"),
-        problem=Text("GPU {gpu} failed to remap a faulty memory row.", "GPU {gpu} 重映射故障显存行失败。"),
+        Localized("A GPU cannot repair its memory", "GPU 无法修复显存"),
+        Localized("Confirm it with `nvidia-smi -q -d ROW_REMAPPER`.", "用 `nvidia-smi -q -d ROW_REMAPPER` 确认。"),
+        Localized("Move the jobs off the card, and ask the vendor to replace it.", "将任务迁出该卡，并联系厂商更换。"),
+        problem=Localized("GPU {gpu} failed to remap a faulty memory row.", "GPU {gpu} 重映射故障显存行失败。"),
     ),
     "GpuLost": _runbook(
-        Text("A GPU has stopped answering", "GPU 失去响应"),
+        Localized("A GPU has stopped answering", "GPU 失去响应"),
         _DMESG,
-        Text("If `nvidia-smi` works on the host and not in the container, restart the container.",
+        Localized("If `nvidia-smi` works on the host and not in the container, restart the container.",
              "若 `nvidia-smi` 在宿主机上正常而在容器内失败，请重启容器。"),
-        Text("Otherwise reboot, and check the card's power and seating.", "否则请重启主机，并检查该卡的供电和插槽。"),
-        problem=Text("GPU {gpu} does not answer.", "GPU {gpu} 没有响应。"),
+        Localized("Otherwise reboot, and check the card's power and seating.", "否则请重启主机，并检查该卡的供电和插槽。"),
+        problem=Localized("GPU {gpu} does not answer.", "GPU {gpu} 没有响应。"),
     ),
     "GpuIdleHoldingMemory": _runbook(
-        Text("An idle GPU holds memory", "空闲的 GPU 仍占用显存"),
+        Localized("An idle GPU holds memory", "空闲的 GPU 仍占用显存"),
         _HOLDERS,
-        Text("End what a crashed job or a forgotten notebook left behind.",
+        Localized("End what a crashed job or a forgotten notebook left behind.",
              "结束崩溃任务或被遗忘的 notebook 留下的进程。"),
     ),
     "GpuSlowerThanPeers": _runbook(
-        Text("A GPU runs slower than its peers", "某个 GPU 比同任务的其他 GPU 慢"),
+        Localized("A GPU runs slower than its peers", "某个 GPU 比同任务的其他 GPU 慢"),
         _PEERS,
-        Text("Look in `nvidia-smi -q -d POWER,CLOCK` for a lowered limit.",
+        Localized("Look in `nvidia-smi -q -d POWER,CLOCK` for a lowered limit.",
              "用 `nvidia-smi -q -d POWER,CLOCK` 检查上限是否被调低。"),
     ),
     "TrainingFailed": _runbook(
-        Text("Training failed", "训练失败"),
-        Text("Run `trainmon diagnose` on its console log.", "对其控制台日志运行 `trainmon diagnose`。"),
-        Text("If the log has no error, look in `dmesg` and the scheduler's log for a kill.",
+        Localized("Training failed", "训练失败"),
+        Localized("Run `trainmon diagnose` on its console log.", "对其控制台日志运行 `trainmon diagnose`。"),
+        Localized("If the log has no error, look in `dmesg` and the scheduler's log for a kill.",
              "若日志中没有报错，请在 `dmesg` 和调度器日志中查找进程被杀的记录。"),
         kind="failure",
         clears=False,
     ),
     "TrainingStalled": _runbook(
-        Text("Training has stalled", "训练停滞"),
-        Text("Run `py-spy dump --pid PID` on the suspect rank.", "对可疑的 rank 运行 `py-spy dump --pid PID`。"),
-        Text("Check the data loader, the storage and the network.", "检查数据加载、存储和网络。"),
+        Localized("Training has stalled", "训练停滞"),
+        Localized("Run `py-spy dump --pid PID` on the suspect rank.", "对可疑的 rank 运行 `py-spy dump --pid PID`。"),
+        Localized("Check the data loader, the storage and the network.", "检查数据加载、存储和网络。"),
         kind="stall",
     ),
     "TrainingLossNotFinite": _runbook(
-        Text("The loss is NaN or infinite", "损失为 NaN 或无穷大"),
+        Localized("The loss is NaN or infinite", "损失为 NaN 或无穷大"),
         _BATCHES,
-        Text("Use bf16 in place of fp16.", "用 bf16 代替 fp16。"),
+        Localized("Use bf16 in place of fp16.", "用 bf16 代替 fp16。"),
         _RESUME,
         kind="non_finite",
     ),
     "TrainingLossCollapsed": _runbook(
-        Text("The loss is stuck at 0", "损失停留在 0"),
-        Text("Look for NaN in the gradient norm: Hugging Face logs a NaN loss as 0.",
+        Localized("The loss is stuck at 0", "损失停留在 0"),
+        Localized("Look for NaN in the gradient norm: Hugging Face logs a NaN loss as 0.",
              "查看梯度范数是否为 NaN：Hugging Face 会把 NaN 损失记为 0。"),
-        Text("Check that masking or truncation has left some labels.", "确认掩码或截断之后仍有有效标签。"),
+        Localized("Check that masking or truncation has left some labels.", "确认掩码或截断之后仍有有效标签。"),
         kind="collapse",
     ),
     "TrainingDiverged": _runbook(
-        Text("Training has diverged", "训练发散"),
+        Localized("Training has diverged", "训练发散"),
         _RATE,
         _RESUME,
         kind="divergence",
     ),
     "TrainingLossSpike": _runbook(
-        Text("The loss spiked", "损失出现尖峰"),
+        Localized("The loss spiked", "损失出现尖峰"),
         _BATCHES,
-        Text("If spikes recur, clip gradients.", "若反复出现，请裁剪梯度。"),
+        Localized("If spikes recur, clip gradients.", "若反复出现，请裁剪梯度。"),
         kind="spike",
     ),
     "TrainingPlateau": _runbook(
-        Text("The loss has stopped falling", "损失不再下降"),
-        Text("Check the schedule, and that the intended parameters are trainable.",
+        Localized("The loss has stopped falling", "损失不再下降"),
+        Localized("Check the schedule, and that the intended parameters are trainable.",
              "检查学习率调度，并确认应训练的参数未被冻结。"),
         kind="plateau",
     ),
     "TrainingOverfitting": _runbook(
-        Text("The model is overfitting", "模型过拟合"),
-        Text("Keep the checkpoint at `training_best_eval_step`, and stop early or add data.",
+        Localized("The model is overfitting", "模型过拟合"),
+        Localized("Keep the checkpoint at `training_best_eval_step`, and stop early or add data.",
              "保留 `training_best_eval_step` 处的检查点，并提前停止或增加数据。"),
         kind="overfitting",
     ),
     "TrainingGradientExplosion": _runbook(
-        Text("Gradients are exploding", "梯度爆炸"),
+        Localized("Gradients are exploding", "梯度爆炸"),
         _RATE,
         kind="gradient_explosion",
     ),
     "TrainingGradientVanishing": _runbook(
-        Text("Gradients are vanishing", "梯度消失"),
-        Text("Look for a detached tensor, frozen layers or fp16 underflow.",
+        Localized("Gradients are vanishing", "梯度消失"),
+        Localized("Look for a detached tensor, frozen layers or fp16 underflow.",
              "排查被 detach 的张量、被冻结的层或 fp16 下溢。"),
         kind="gradient_vanishing",
     ),
     "TrainingSlowdown": _runbook(
-        Text("Training has slowed down", "训练变慢"),
-        Text("Idle GPUs point to the input; busy ones to throttling or another job.",
+        Localized("Training has slowed down", "训练变慢"),
+        Localized("Idle GPUs point to the input; busy ones to throttling or another job.",
              "GPU 空闲说明瓶颈在数据输入；GPU 繁忙则可能是降频或有其他任务。"),
         kind="slowdown",
     ),
     "TrainingMemoryGrowth": _runbook(
-        Text("Memory is running out", "内存即将耗尽"),
-        Text("Save a checkpoint, and look for tensors or batches kept across steps.",
+        Localized("Memory is running out", "内存即将耗尽"),
+        Localized("Save a checkpoint, and look for tensors or batches kept across steps.",
              "先保存检查点，再排查跨步保留的张量或数据。"),
         kind="memory_growth",
     ),
     "TrainingDiskFilling": _runbook(
-        Text("The disk is filling up", "磁盘即将写满"),
-        Text("Delete old checkpoints, and limit how many are kept.", "删除旧的检查点，并限制保留数量。"),
+        Localized("The disk is filling up", "磁盘即将写满"),
+        Localized("Delete old checkpoints, and limit how many are kept.", "删除旧的检查点，并限制保留数量。"),
         kind="disk_filling",
     ),
     "TrainingSharedLogdir": _runbook(
-        Text("Two jobs pass for one run", "两个任务被当作同一任务"),
-        Text("Give each job a log directory and a name of its own.", "为每个任务使用单独的日志目录和名称。"),
+        Localized("Two jobs pass for one run", "两个任务被当作同一任务"),
+        Localized("Give each job a log directory and a name of its own.", "为每个任务使用单独的日志目录和名称。"),
         kind="shared_logdir",
     ),
     "TrainingMemoryGuard": _runbook(
-        Text("The memory guard stepped in", "显存保护已介入"),
-        Text("Read on the run's page what it did.", "在任务页面查看它采取的措施。"),
+        Localized("The memory guard stepped in", "显存保护已介入"),
+        Localized("Read on the run's page what it did.", "在任务页面查看它采取的措施。"),
         _SMALLER,
         kind="guard",
         clears=False,
     ),
     "TrainingFinished": _runbook(
-        Text("Training finished", "训练完成"),
-        Text("Check the last evaluation, and release the GPUs.", "查看最后一次评估结果，并释放 GPU。"),
+        Localized("Training finished", "训练完成"),
+        Localized("Check the last evaluation, and release the GPUs.", "查看最后一次评估结果，并释放 GPU。"),
         clears=False,
     ),
     "TrainingEnded": _runbook(
-        Text("Training ended, outcome unknown", "训练已结束，结果未知"),
-        Text("Read the end of its console log: it may have finished, been stopped, or hung.",
+        Localized("Training ended, outcome unknown", "训练已结束，结果未知"),
+        Localized("Read the end of its console log: it may have finished, been stopped, or hung.",
              "查看控制台日志的结尾：它可能已完成、被中止或卡住。"),
-        Text("Start it with `trainmon run`, which knows how a job ends.",
+        Localized("Start it with `trainmon run`, which knows how a job ends.",
              "用 `trainmon run` 启动任务，即可得知其结束方式。"),
         clears=False,
     ),
     "TrainingRankBehind": _runbook(
-        Text("A rank is behind the others", "某个 rank 落后于其他 rank"),
-        Text("Check that rank's data loader and storage.", "检查该 rank 的数据加载和存储。"),
+        Localized("A rank is behind the others", "某个 rank 落后于其他 rank"),
+        Localized("Check that rank's data loader and storage.", "检查该 rank 的数据加载和存储。"),
         _PEERS,
     ),
     "TrainingCutOff": _runbook(
-        Text("A run has lost an exporter or a GPU", "任务失去了 exporter 或 GPU"),
-        Text("See ExporterDown or GpuLost. This keeps the stall that follows out of the chat.",
+        Localized("A run has lost an exporter or a GPU", "任务失去了 exporter 或 GPU"),
+        Localized("See ExporterDown or GpuLost. This keeps the stall that follows out of the chat.",
              "参见 ExporterDown 或 GpuLost。此告警使随后的停滞不发送到聊天。"),
     ),
     "ExporterDown": _runbook(
-        Text("The exporter is down", "exporter 已离线"),
-        Text("Check that the host is up: its runs may have died with it.",
+        Localized("The exporter is down", "exporter 已离线"),
+        Localized("Check that the host is up: its runs may have died with it.",
              "确认主机是否在线：其上的任务可能已一同中止。"),
-        Text("Read `docker compose logs exporter`, or the output of `trainmon up`.",
+        Localized("Read `docker compose logs exporter`, or the output of `trainmon up`.",
              "查看 `docker compose logs exporter` 或 `trainmon up` 的输出。"),
-        problem=Text("Prometheus cannot reach {instance}, so nothing there is being watched.",
+        problem=Localized("Prometheus cannot reach {instance}, so nothing there is being watched.",
                      "Prometheus 无法访问 {instance}，该主机上的任务已无人监控。"),
     ),
     "ExporterSourceDown": _runbook(
-        Text("The exporter cannot read a source", "exporter 无法读取数据源"),
-        Text("Run `trainmon doctor` on that host.", "在该主机上运行 `trainmon doctor`。"),
-        Text("For a log directory, check its mount and permissions.", "若是日志目录，请检查挂载和权限。"),
-        problem=Text("The source {what} cannot be read.", "无法读取数据源 {what}。"),
+        Localized("The exporter cannot read a source", "exporter 无法读取数据源"),
+        Localized("Run `trainmon doctor` on that host.", "在该主机上运行 `trainmon doctor`。"),
+        Localized("For a log directory, check its mount and permissions.", "若是日志目录，请检查挂载和权限。"),
+        problem=Localized("The source {what} cannot be read.", "无法读取数据源 {what}。"),
     ),
     "ExporterDroppingData": _runbook(
-        Text("The exporter is dropping data", "exporter 正在丢弃数据"),
-        Text("For `tag_cap` raise `--max-tags`, and for `series_cap` raise `--max-series`.",
+        Localized("The exporter is dropping data", "exporter 正在丢弃数据"),
+        Localized("For `tag_cap` raise `--max-tags`, and for `series_cap` raise `--max-series`.",
              "`tag_cap` 请调大 `--max-tags`；`series_cap` 请调大 `--max-series`。"),
-        Text("`damaged` is a corrupt log file, and `client_buffer` a trainer that could not reach the exporter.",
+        Localized("`damaged` is a corrupt log file, and `client_buffer` a trainer that could not reach the exporter.",
              "`damaged` 表示日志文件损坏；`client_buffer` 表示训练进程曾连不上 exporter。"),
     ),
     "NotificationsFailing": _runbook(
-        Text("A chat is not getting messages", "某个聊天渠道收不到消息"),
-        Text("Run `trainmon relay --test`, which prints each chat's answer.",
+        Localized("A chat is not getting messages", "某个聊天渠道收不到消息"),
+        Localized("Run `trainmon relay --test`, which prints each chat's answer.",
              "运行 `trainmon relay --test`，查看各聊天渠道的应答。"),
-        Text("Check the bot's address, secret, keywords and allowed IP addresses.",
+        Localized("Check the bot's address, secret, keywords and allowed IP addresses.",
              "检查机器人的地址、密钥、关键词和 IP 白名单。"),
-        problem=Text("Messages to {chat} are failing.", "发往 {chat} 的消息发送失败。"),
+        problem=Localized("Messages to {chat} are failing.", "发往 {chat} 的消息发送失败。"),
     ),
     "NotifierDown": _runbook(
-        Text("Alerts cannot be delivered", "告警无法送达"),
-        Text("Read `docker compose logs relay alertmanager`, or the output of `trainmon up`.",
+        Localized("Alerts cannot be delivered", "告警无法送达"),
+        Localized("Read `docker compose logs relay alertmanager`, or the output of `trainmon up`.",
              "查看 `docker compose logs relay alertmanager` 或 `trainmon up` 的输出。"),
-        problem=Text("Prometheus cannot reach {job}.", "Prometheus 无法访问 {job}。"),
+        problem=Localized("Prometheus cannot reach {job}.", "Prometheus 无法访问 {job}。"),
     ),
     "Heartbeat": _runbook(
-        Text("The alerting path works", "告警链路正常"),
-        Text("Nothing: it fires while TRAINMON_HEARTBEAT_URL is set. If the outside service misses it, check the host.",
+        Localized("The alerting path works", "告警链路正常"),
+        Localized("Nothing: it fires while TRAINMON_HEARTBEAT_URL is set. If the outside service misses it, check the host.",
              "无需处理：设置了 TRAINMON_HEARTBEAT_URL 时它会一直触发。若外部服务收不到心跳，请检查主机。"),
     ),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 
 KEPT = 500
@@ -11,7 +11,9 @@ KEPT = 500
 ECHOES = {*FOR_KIND.values(), *FOR_END.values()}
 
 
-def merged(known: Iterable[OutsideAlert], firing: Iterable[OutsideAlert]) -> list[OutsideAlert]:
+def merged(
+    known: Iterable[AlertmanagerAlert], firing: Iterable[AlertmanagerAlert]
+) -> list[AlertmanagerAlert]:
     alerts = {alert.id: replace(alert, active=False) for alert in known}
     alerts |= {alert.id: alert for alert in firing if alert.name not in ECHOES and alert.severity != "none"}
     return sorted(alerts.values(), key=lambda alert: (alert.active, alert.time))[-KEPT:]

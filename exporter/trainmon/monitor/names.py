@@ -1,16 +1,16 @@
 """Which run a directory's files belong to, given pushes' claims and the other watched directories."""
 
-from trainmon.model.logs import Place
+from trainmon.model.logs import RunLocation
 
 
 class RunNames:
     def __init__(self) -> None:
         self._claims: dict[str, str] = {}  # directory: the pushed run that writes there
-        self._claimants: dict[str, str | None] = {}  # the same by `Place.home`, as far as looked up
+        self._claimants: dict[str, str | None] = {}  # the same by `RunLocation.home`, as far as looked up
         self._homes: dict[str, set[str]] = {}  # by the name that each would like
-        self._places: dict[str, Place] = {}  # by home
+        self._places: dict[str, RunLocation] = {}  # by home
 
-    def of(self, place: Place) -> str:
+    def of(self, place: RunLocation) -> str:
         shared = len(self._homes.get(place.run, ())) > 1
         return self._claimant(place.home) or (place.long_name if shared else place.run)
 
@@ -18,7 +18,7 @@ class RunNames:
         """The run that lives in a directory, if any."""
         return self.of(self._places[home]) if home in self._places else self._claims.get(home, "")
 
-    def meet(self, place: Place) -> bool:
+    def meet(self, place: RunLocation) -> bool:
         """Returns whether other runs' names may have changed."""
         self._places[place.home] = place
         homes = self._homes.setdefault(place.run, set())
@@ -34,8 +34,10 @@ class RunNames:
         self._claimants.clear()
         return True
 
-    def transfer(self, run: str, heir: str) -> None:
-        self._claims = {directory: heir if name == run else name for directory, name in self._claims.items()}
+    def transfer(self, run: str, successor: str) -> None:
+        self._claims = {
+            directory: successor if name == run else name for directory, name in self._claims.items()
+        }
         self._claimants.clear()
 
     def release(self, run: str) -> None:

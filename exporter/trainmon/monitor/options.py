@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from trainmon.model.tags import TagRules
 
-LONGEST_BEAT = 3.0
+MAX_BEAT = 3.0
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,4 @@ class Options:
     @property
     def beat(self) -> float:
         """The time between a client's pushes, and between judgements: short beside any deadline."""
-        return min(self.interval, LONGEST_BEAT, self.stall_after / 10)
+        return min(self.interval, MAX_BEAT, self.stall_after / 10)

@@ -3,7 +3,7 @@
 import math
 from pathlib import PurePosixPath
 
-from trainmon.model.logs import ConsoleText, Place
+from trainmon.model.logs import ConsoleText, RunLocation
 from trainmon.model.push_protocol import Push
 from trainmon.monitor.ingest.push import hand_over_launcher
 from trainmon.monitor.names import RunNames
@@ -14,13 +14,13 @@ KEPT_ENDED = 200
 SCRAPED_SECONDS = 30.0  # by then Prometheus has seen an end
 
 
-class Roster:
+class Registry:
     def __init__(self, options: Options, started: float) -> None:
         self.runs: dict[str, Run] = {}
         self._options, self._started = options, started
         self._names = RunNames()
 
-    def named(self, name: str) -> Run:
+    def get_or_create(self, name: str) -> Run:
         """A new run, if there is none."""
         if name not in self.runs:
             self.runs[name] = Run(name, self._options, self._started)
@@ -33,9 +33,9 @@ class Roster:
             self.claim(pusher.details.log_dirs, run)
 
     def live(self) -> list[Run]:
-        return [run for run in self.runs.values() if run.ready and not run.life.over]
+        return [run for run in self.runs.values() if run.caught_up and not run.lifecycle.over]
 
-    def name_at(self, place: Place) -> str:
+    def name_at(self, place: RunLocation) -> str:
         if self._names.meet(place):
             self._rename_files()
         return self._names.of(place)
@@ -45,7 +45,7 @@ class Roster:
             if self._names.claim(directory, run.name):
                 self._rename_files()
 
-    def beside(self, text: ConsoleText) -> Run | None:
+    def run_for_log(self, text: ConsoleText) -> Run | None:
         """The run of `x/train.log` is in `x/train/`, or in `x/`, or is the only live one a little below."""
         path = PurePosixPath(text.path)
         for home in (path.with_suffix(""), path.parent):
@@ -55,7 +55,7 @@ class Roster:
         below = [run for run, home in homes if path.parent in home.parents[:2]]
         if len(below) == 1:
             return below[0]
-        return self.named(text.run) if text.run else None
+        return self.get_or_create(text.run) if text.run else None
 
     def launched(self, push: Push) -> Run | None:
         """The run of the launcher that sent this push, or that its sender runs under."""
@@ -73,14 +73,16 @@ class Roster:
             self._names.transfer(launched.name, run.name)
             del self.runs[launched.name]
 
-    def let_go(self, now: float) -> None:
+    def evict(self, now: float) -> None:
         """Of runs that are over and have no files. The history still has them."""
-        gone = [run for run in self.runs.values() if not run.files and (run.life.ended or not run.ready)]
-        gone.sort(key=lambda run: -(run.life.ended or math.inf))
+        gone = [
+            run for run in self.runs.values() if not run.files and (run.lifecycle.ended or not run.caught_up)
+        ]
+        gone.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
         for place, run in enumerate(gone):
-            age = now - max(run.life.ended or 0, self._started)
+            age = now - max(run.lifecycle.ended or 0, self._started)
             if age > self._options.keep_ended or (
-                place >= KEPT_ENDED and age > SCRAPED_SECONDS and run.ready
+                place >= KEPT_ENDED and age > SCRAPED_SECONDS and run.caught_up
             ):
                 del self.runs[run.name]
                 self._names.release(run.name)
@@ -96,5 +98,5 @@ class Roster:
                 if name not in self.runs:
                     run.name, self.runs[name] = name, run
                     continue
-            heir = self.named(name)
-            heir.files, run.files = heir.files or run.files, None
+            successor = self.get_or_create(name)
+            successor.files, run.files = successor.files or run.files, None

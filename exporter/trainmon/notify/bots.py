@@ -75,13 +75,13 @@ class Feishu(Bot):
         19024: "add the keyword trainmon in the bot's settings",
     }
     COLOURS: ClassVar = {"bad": "red", "good": "green", "neutral": "grey"}
-    MOST_BYTES = 8000  # of 20 KB for the whole request, in which JSON may double the text
+    MAX_BYTES = 8000  # of 20 KB for the whole request, in which JSON may double the text
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
         def plain(content: str) -> dict[str, str]:
             return {"tag": "plain_text", "content": content}
 
-        elements: list[Any] = [{"tag": "div", "text": plain(text.body(message, self.MOST_BYTES))}]
+        elements: list[Any] = [{"tag": "div", "text": plain(text.body(message, self.MAX_BYTES))}]
         if message.link:
             label = plain(getattr(text.DASHBOARD, message.language))
             button = {"tag": "button", "text": label, "type": "primary", "url": message.link}
@@ -104,13 +104,13 @@ class DingTalk(Bot):
         400101: COPY_AGAIN,
         310000: f"{WRONG_SIGNATURE}, or allow this host's IP address or the keyword trainmon",
     }
-    MOST_BYTES = 8000
+    MAX_BYTES = 8000
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
         url, now = URL(self._url), int(time.time() * 1000)
         if self._secret:
             url = url.update_query(timestamp=now, sign=dingtalk_signature(self._secret, now))
-        return url, {"msgtype": "text", "text": {"content": text.whole_text(message, self.MOST_BYTES)}}
+        return url, {"msgtype": "text", "text": {"content": text.whole_text(message, self.MAX_BYTES)}}
 
 
 class WeCom(Bot):
@@ -118,8 +118,8 @@ class WeCom(Bot):
     address_has = "/webhook/send?key="
     passing_codes = (-1, 45009, 45033)
     fixes: ClassVar = {93000: COPY_AGAIN}
-    MOST_BYTES = 2048
+    MAX_BYTES = 2048
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
-        content = text.whole_text(message, self.MOST_BYTES)
+        content = text.whole_text(message, self.MAX_BYTES)
         return URL(self._url), {"msgtype": "text", "text": {"content": content}}

@@ -12,7 +12,7 @@ from trainmon.model.address import is_loopback
 from trainmon.notify.message import Message
 
 TIMEOUT = aiohttp.ClientTimeout(total=10)
-MOST_ANSWER_BYTES = 2**16
+MAX_ANSWER_BYTES = 2**16
 
 
 class Answer(NamedTuple):
@@ -45,7 +45,7 @@ async def call(url: str | URL, body: bytes | None = None) -> tuple[Answer, bytes
             session.request("POST" if body else "GET", url, allow_redirects=False, **options) as answer,
         ):
             content = b""
-            while len(content) < MOST_ANSWER_BYTES and (more := await answer.content.readany()):
+            while len(content) < MAX_ANSWER_BYTES and (more := await answer.content.readany()):
                 content += more
     except (aiohttp.ClientError, OSError, ValueError, asyncio.TimeoutError) as error:
         return Answer(False, f"no answer ({_reason(error)})", retry=True), b""

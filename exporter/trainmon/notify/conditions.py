@@ -18,16 +18,16 @@ SENT_DIRECTLY = {*THRESHOLDS, *FOR_KIND.values(), *FOR_END.values()}
 
 
 def run_alerts(run: Run, now: float) -> Iterator[Alert]:
-    life, findings = run.life, run.life.findings
-    if not (run.ready and life.watched):
+    lifecycle, findings = run.lifecycle, run.lifecycle.findings
+    if not (run.caught_up and lifecycle.alertable):
         return
     for (kind, severity), time in findings.last_raised.items():
         episode = findings.active.get(kind)
         standing = episode and episode.finding.severity == severity and kind != "failure"
-        symptom = kind == "stall" and life.state == "failed"
+        symptom = kind == "stall" and lifecycle.state == "failed"
         if severity == "critical" and (standing or now - time < EVENT_SECONDS) and not symptom:
             yield _run_alert(FOR_KIND[kind], run, severity, time)
-    for state, ended in (("finished", life.earlier_finish), (life.state, life.ended)):
+    for state, ended in (("finished", lifecycle.earlier_finish), (lifecycle.state, lifecycle.ended)):
         if state in FOR_END and ended is not None and now - ended < EVENT_SECONDS:
             yield _run_alert(FOR_END[state], run, "info", ended)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 
-MOST_REMEMBERED = 5000
+MAX_REMEMBERED = 5000
 
 
-class Announced:
+class Deduplicator:
     def __init__(self, firing: Iterable[Alert] = (), since: float | None = None) -> None:
         """What began before `since` is never news."""
         self.firing = {alert.key: alert for alert in firing}
@@ -27,5 +27,5 @@ class Announced:
             self.firing.pop(alert.key, None)
             if alert.firing:
                 self.firing[alert.key] = alert
-        for key in list(self.firing)[:-MOST_REMEMBERED]:
+        for key in list(self.firing)[:-MAX_REMEMBERED]:
             del self.firing[key]

@@ -29,7 +29,7 @@ class Words(msgspec.Struct):
     action: str | None
 
 
-class FindingFacts(Words):
+class FindingDetails(Words):
     kind: str
     severity: str
     time: float
@@ -38,7 +38,7 @@ class FindingFacts(Words):
     zh: Words
 
 
-class Facts(msgspec.Struct):
+class RunDetails(msgspec.Struct):
     """Of a run, or with no state, of the exporter alone."""
 
     host: str
@@ -46,9 +46,9 @@ class Facts(msgspec.Struct):
     state: str | None = None
     step: int | None = None
     metrics: dict[str, float | str] = {}
-    findings: list[FindingFacts] = []
+    findings: list[FindingDetails] = []
 
-    def behind(self, alert: Alert) -> FindingFacts | None:
+    def behind(self, alert: Alert) -> FindingDetails | None:
         """The latest finding of the alert's kind. A node that has yet to notice may hold only an earlier one."""
         wanted = KIND_OF.get(alert.name), alert.get("severity")
         found = next((each for each in reversed(self.findings) if (each.kind, each.severity) == wanted), None)
@@ -83,7 +83,7 @@ class Exporters:
                 return address
         return None
 
-    async def ask(self, instance: str, run: str) -> Facts | None:
+    async def ask(self, instance: str, run: str) -> RunDetails | None:
         if (address := self.find(instance)) is None:
             return None
         url = f"http://{address}/api/" + (f"run?{urlencode({'name': run})}" if run else "runs")
@@ -93,7 +93,7 @@ class Exporters:
                 session.get(url, allow_redirects=False) as answer,
             ):
                 if answer.status == 200:
-                    return msgspec.json.decode(await answer.read(), type=Facts)
+                    return msgspec.json.decode(await answer.read(), type=RunDetails)
                 fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError) as error:
             fault = type(error).__name__

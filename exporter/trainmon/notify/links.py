@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from trainmon.notify.alert import Alert
 
-LONGEST_NAME = 600  # once percent-encoded; WeCom takes 2,048 bytes in all
+MAX_NAME = 600  # once percent-encoded; WeCom takes 2,048 bytes in all
 
 
 class Links(NamedTuple):
@@ -15,7 +15,7 @@ class Links(NamedTuple):
 
     def to(self, alerts: Sequence[Alert]) -> str | None:
         runs = {quote(alert.labels.get("run", ""), safe="") for alert in alerts}
-        run = runs.pop() if len(runs) == 1 and len(min(runs)) <= LONGEST_NAME else ""
+        run = runs.pop() if len(runs) == 1 and len(min(runs)) <= MAX_NAME else ""
         if self.grafana:
             rest = "gpus" if all("gpu" in alert.labels for alert in alerts) else "overview"
             return f"{self.grafana.rstrip('/')}/d/trainmon-" + (f"run?var-run={run}" if run else rest)

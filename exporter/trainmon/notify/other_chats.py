@@ -17,7 +17,7 @@ class Webhook:
     name = "webhook"
     rates: tuple[Rate, ...] = ()
     most_tries: int | None = None
-    MOST_BYTES = 20_000
+    MAX_BYTES = 20_000
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -31,7 +31,7 @@ class Webhook:
             "commonLabels": dict(set(first.labels.items()).intersection(*(a.labels.items() for a in others))),
             "alerts": message.alerts,
             "title": text.title(message),
-            "text": text.whole_text(message, self.MOST_BYTES),
+            "text": text.whole_text(message, self.MAX_BYTES),
         }
         return (await call(self._url, msgspec.json.encode(body)))[0]
 
@@ -40,7 +40,7 @@ class AppriseChat:
     rates: tuple[Rate, ...] = (Rate(20, 61),)
     # It says only that it failed, perhaps for one recipient of several, and the rest would get every try.
     most_tries: int | None = 12
-    LEAST_BYTES, MOST_BYTES = 200, 8000
+    MIN_BYTES, MAX_BYTES = 200, 8000
 
     def __init__(self, url: str, number: int) -> None:
         import apprise  # slow to load
@@ -53,8 +53,8 @@ class AppriseChat:
 
     async def send(self, message: Message) -> Answer:
         title, link = text.title(message), text.link_line(message)
-        room = min(self.MOST_BYTES, self._apprise[0].body_maxlen) - len((title + link).encode()) - 4
-        body = text.body(message, max(room, self.LEAST_BYTES)) + link
+        room = min(self.MAX_BYTES, self._apprise[0].body_maxlen) - len((title + link).encode()) - 4
+        body = text.body(message, max(room, self.MIN_BYTES)) + link
         kind = {"bad": "failure", "good": "success", "neutral": "info"}[message.tone]
         sent = await asyncio.to_thread(self._apprise.notify, body, title, kind, body_format="text")
         return (

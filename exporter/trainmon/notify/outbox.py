@@ -14,10 +14,10 @@ from trainmon.notify.message import Message
 
 log = logging.getLogger(__name__)
 
-MOST_WAITING = 200
-FIRST_PAUSE, LONGEST_PAUSE = 1.0, 120.0
+MAX_WAITING = 200
+FIRST_PAUSE, MAX_PAUSE = 1.0, 120.0
 GIVE_UP_SECONDS = 24 * 3600.0
-PARTING_SECONDS = 15.0
+SHUTDOWN_TIMEOUT = 15.0
 
 
 class Outbox:
@@ -32,7 +32,7 @@ class Outbox:
         self._worker: asyncio.Task[None] | None = None
 
     def add(self, message: Message) -> None:
-        if len(self.waiting) >= MOST_WAITING:
+        if len(self.waiting) >= MAX_WAITING:
             del self.waiting[1]  # the oldest but for the one on its way
             self.outcomes["dropped"] += 1
         self.waiting.append(message)
@@ -80,7 +80,7 @@ class Outbox:
         try:
             await asyncio.wait_for(self._hurry.wait(), pause)
         except asyncio.TimeoutError:
-            return min(2 * pause, LONGEST_PAUSE)
+            return min(2 * pause, MAX_PAUSE)
         self._hurry.clear()
         return FIRST_PAUSE
 
@@ -96,7 +96,7 @@ class Outbox:
             self._tries.append(time.monotonic())
 
 
-async def close_all(outboxes: Iterable[Outbox], patience: float = PARTING_SECONDS) -> None:
+async def close_all(outboxes: Iterable[Outbox], patience: float = SHUTDOWN_TIMEOUT) -> None:
     await asyncio.gather(*(outbox.close(patience) for outbox in outboxes))
 
 

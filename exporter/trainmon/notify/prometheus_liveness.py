@@ -6,7 +6,7 @@ SILENCE_SECONDS = 100.0  # a shorter absence lets no alert lapse
 LEASE_SECONDS = 300.0  # Prometheus sends an alert as good for four minutes
 
 
-class Scrapes:
+class PrometheusLiveness:
     """A relay that Prometheus never scrapes believes every end."""
 
     def __init__(self) -> None:

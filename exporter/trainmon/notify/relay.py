@@ -16,18 +16,18 @@ from trainmon.model.series import Sample
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat, call
 from trainmon.notify.conditions import SENT_DIRECTLY
-from trainmon.notify.deduplicator import MOST_REMEMBERED, Announced
-from trainmon.notify.details import Exporters, Facts
+from trainmon.notify.deduplicator import MAX_REMEMBERED, Deduplicator
+from trainmon.notify.details import Exporters, RunDetails
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, outbox_samples
-from trainmon.notify.prometheus_liveness import Scrapes
-from trainmon.notify.render import compose
+from trainmon.notify.prometheus_liveness import PrometheusLiveness
+from trainmon.notify.render import render
 from trainmon.notify.webhook_payload import posted_alerts
 
 log = logging.getLogger(__name__)
 
-MOST_QUESTIONS = 100  # to exporters, for one webhook
+MAX_QUESTIONS = 100  # to exporters, for one webhook
 
 
 class State(msgspec.Struct):
@@ -52,12 +52,12 @@ class Relay:
         self._heartbeat_url, self._state_file = heartbeat_url, state_file
         self._heartbeat_failing = False
         self.outboxes = [Outbox(chat, self._save) for chat in chats]
-        self.scrapes = Scrapes()
+        self.scrapes = PrometheusLiveness()
         kept = self._load()
         self._remembers_since, state = (0.0, kept) if kept else (time.time(), State())
         self._inherited: set[str] = set()
-        self._findings = deque(state.findings, MOST_REMEMBERED)
-        self._announced = Announced(state.announced)
+        self._findings = deque(state.findings, MAX_REMEMBERED)
+        self._announced = Deduplicator(state.announced)
         for outbox in self.outboxes:
             for message in state.waiting.get(outbox.chat.name, ()):
                 outbox.add(message)
@@ -92,7 +92,7 @@ class Relay:
             if not (known and (known.sends_directly or self._told_before(alert, known))):
                 by_name[alert.name].append((alert, known))
         for group in by_name.values():
-            if message := compose(group, self._language, self._links):
+            if message := render(group, self._language, self._links):
                 for outbox in self.outboxes:
                     outbox.add(message)
         self._announced.note(news)
@@ -113,7 +113,7 @@ class Relay:
             self._announced.note([alert.standing(alert.ended)])
         return lapsed
 
-    def _told_before(self, alert: Alert, facts: Facts) -> bool:
+    def _told_before(self, alert: Alert, facts: RunDetails) -> bool:
         """A finding is told once, though Prometheus raises it anew after an outage or counts it late."""
         if not (alert.firing and (finding := facts.behind(alert))):
             return False
@@ -123,8 +123,8 @@ class Relay:
         self._findings.append(key)
         return False
 
-    async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, Facts | None]:
-        questions = list(dict.fromkeys(filter(None, map(_question, alerts))))[:MOST_QUESTIONS]
+    async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, RunDetails | None]:
+        questions = list(dict.fromkeys(filter(None, map(_question, alerts))))[:MAX_QUESTIONS]
         answers = await asyncio.gather(*(self._exporters.ask(*question) for question in questions))
         return dict(zip(questions, answers, strict=True))
 

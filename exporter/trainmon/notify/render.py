@@ -8,28 +8,30 @@ from msgspec.structs import replace
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.hangs import NO_SUSPECT
 from trainmon.model.diagnosis import CAUSES, Diagnosis
-from trainmon.model.finding import Text, join
+from trainmon.model.finding import Localized, join
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
 from trainmon.model.xids import xid_kind
 from trainmon.notify.alert import Alert
-from trainmon.notify.details import Facts
+from trainmon.notify.details import RunDetails
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message, Tone
 
-ALL_CLEAR = Text("All clear: ", "已恢复：")
-STOPPED = Text("No longer firing: ", "不再触发：")  # of someone's own rule, whose series may only have gone
-NO_LONGER = Text("This is no longer seen.", "该问题已不再出现。")
-CLEARED_SINCE = Text(" This has cleared since.", "该问题此后已消失。")
-STARTED_AGAIN = Text("It has been started again since.", "此后该任务已再次启动。")
+ALL_CLEAR = Localized("All clear: ", "已恢复：")
+STOPPED = Localized(
+    "No longer firing: ", "不再触发："
+)  # of someone's own rule, whose series may only have gone
+NO_LONGER = Localized("This is no longer seen.", "该问题已不再出现。")
+CLEARED_SINCE = Localized(" This has cleared since.", "该问题此后已消失。")
+STARTED_AGAIN = Localized("It has been started again since.", "此后该任务已再次启动。")
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 RESULTS = {
-    "loss": Text("Loss", "损失"),
-    "eval_loss": Text("Evaluation loss", "评估损失"),
-    "eval_accuracy": Text("Evaluation accuracy", "评估准确率"),
+    "loss": Localized("Loss", "损失"),
+    "eval_loss": Localized("Evaluation loss", "评估损失"),
+    "eval_accuracy": Localized("Evaluation accuracy", "评估准确率"),
 }
 
 
-def compose(news: Sequence[tuple[Alert, Facts | None]], language: str, links: Links) -> Message | None:
+def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links: Links) -> Message | None:
     """None if there is nothing worth saying. What fires comes before what has cleared."""
     firing = [each for each in news if each[0].firing]
     # A later episode of a run's trouble speaks for the earlier ones.
@@ -39,7 +41,7 @@ def compose(news: Sequence[tuple[Alert, Facts | None]], language: str, links: Li
     if not told:
         return None
     alerts = [alert for alert, _ in told]
-    items = [_Telling(alert, facts, language).item() for alert, facts in told]
+    items = [_ItemBuilder(alert, facts, language).item() for alert, facts in told]
     return Message(_title(alerts, language), _tone(alerts[0]), language, items, links.to(alerts), alerts)
 
 
@@ -47,7 +49,7 @@ def _subject(alert: Alert) -> str:
     return repr(sorted(pair for pair in alert.labels.items() if pair[0] != "episode"))
 
 
-def _deserves_all_clear(alert: Alert, facts: Facts | None) -> bool:
+def _deserves_all_clear(alert: Alert, facts: RunDetails | None) -> bool:
     runbook = RUNBOOKS.get(alert.name)
     if alert.firing or (runbook and not runbook.clears):
         return False
@@ -74,8 +76,8 @@ def _tone(alert: Alert) -> Tone:
     return "neutral" if alert.name == FOR_END["ended"] else "bad"
 
 
-class _Telling:
-    def __init__(self, alert: Alert, facts: Facts | None, language: str) -> None:
+class _ItemBuilder:
+    def __init__(self, alert: Alert, facts: RunDetails | None, language: str) -> None:
         self._alert, self._facts, self._language = alert, facts, language
 
     def item(self) -> Item:
@@ -115,7 +117,7 @@ class _Telling:
             advice=() if alert.name == FOR_END["finished"] else tuple(map(self._say, runbook.checks)),
         )
 
-    def _say(self, text: Text) -> str:
+    def _say(self, text: Localized) -> str:
         return str(getattr(text, self._language))
 
     def _problem(self, runbook: Runbook) -> str:
@@ -149,10 +151,10 @@ class _Telling:
         return ", ".join(f"{name}={value}" for name, value in labels if name not in SHOWN_ELSEWHERE)
 
 
-def _results(facts: Facts) -> list[Text]:
-    results = [] if facts.step is None else [Text(f"Step {facts.step}.", f"第 {facts.step} 步。")]
+def _results(facts: RunDetails) -> list[Localized]:
+    results = [] if facts.step is None else [Localized(f"Step {facts.step}.", f"第 {facts.step} 步。")]
     for metric, name in RESULTS.items():
         if (value := facts.metrics.get(metric)) is not None:
             shown = value if isinstance(value, str) else f"{value:.4g}"
-            results.append(Text(f"{name.en} {shown}.", f"{name.zh} {shown}。"))
+            results.append(Localized(f"{name.en} {shown}.", f"{name.zh} {shown}。"))
     return results

@@ -13,7 +13,7 @@ from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.deduplicator import Announced
+from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
@@ -45,7 +45,7 @@ async def notifying(
         return
     # With no record of what was announced, nothing from before this start is news.
     before = await recorder.recall(ANNOUNCED, list[Alert])
-    announced = Announced(since=time.time()) if before is None else Announced(before)
+    announced = Deduplicator(since=time.time()) if before is None else Deduplicator(before)
     waiting = await recorder.recall(WAITING, dict[str, list[Message]]) or {}
     for outbox in outboxes:
         for message in waiting.get(outbox.chat.name, ()):

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.model.secrets import mask
 from trainmon.notify.message import Item, Message
 
-RUN, HOST, RANK = Text("Run: ", "任务："), Text("Host: ", "主机："), Text("Rank: ", "Rank：")
-TIME, EVIDENCE = Text("Time: ", "时间："), Text("Evidence: ", "依据：")
-ADVICE, ACTION = Text("What to try:", "建议："), Text("Done automatically: ", "已自动处理：")
-DASHBOARD = Text("Dashboard", "查看面板")
-MORE = Text("… and {} more", "……另有 {} 条")
+RUN, HOST, RANK = Localized("Run: ", "任务："), Localized("Host: ", "主机："), Localized("Rank: ", "Rank：")
+TIME, EVIDENCE = Localized("Time: ", "时间："), Localized("Evidence: ", "依据：")
+ADVICE, ACTION = Localized("What to try:", "建议："), Localized("Done automatically: ", "已自动处理：")
+DASHBOARD = Localized("Dashboard", "查看面板")
+MORE = Localized("… and {} more", "……另有 {} 条")
 
 # Look-alikes that no chat acts on. Chats make a link of any address, even in plain text.
 _ACTIVE = re.compile(r"<(?=[^\s\d=])|@|://|\]\(|(?<=\bwww)\.|&(?=#?\w+;)", re.IGNORECASE)
@@ -83,7 +83,7 @@ def _paragraphs(message: Message, cut: Cut) -> Iterator[str]:
 
 
 def _lines(item: Item, language: str, cut: Cut) -> Iterator[str]:
-    def labelled(fields: Sequence[tuple[Text, str]], most: int) -> Iterator[str]:
+    def labelled(fields: Sequence[tuple[Localized, str]], most: int) -> Iterator[str]:
         return (getattr(label, language) + inert(text, most) for label, text in fields if text)
 
     time = datetime.fromtimestamp(item.time).astimezone().strftime("%Y-%m-%d %H:%M:%S %z")

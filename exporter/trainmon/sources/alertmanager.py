@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.errors import SourceError
 
 TIMEOUT = 5.0
@@ -21,7 +21,7 @@ class _Alert(msgspec.Struct, rename="camel"):
     annotations: dict[str, str] = {}
 
 
-def poll_alerts(url: str) -> Iterator[list[OutsideAlert]]:
+def poll_alerts(url: str) -> Iterator[list[AlertmanagerAlert]]:
     try:
         with _direct.open(
             f"{url.rstrip('/')}/api/v2/alerts?silenced=false&inhibited=false", timeout=TIMEOUT
@@ -30,7 +30,7 @@ def poll_alerts(url: str) -> Iterator[list[OutsideAlert]]:
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise SourceError(f"cannot ask Alertmanager for its alerts: {error}") from None
     yield [
-        OutsideAlert(
+        AlertmanagerAlert(
             id=f"{each.fingerprint}/{each.starts_at.timestamp()}",
             name=each.labels.get("alertname", ""),
             severity=severity if (severity := each.labels.get("severity")) in QUIET else "critical",

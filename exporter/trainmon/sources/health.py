@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 STALE_POLLS = 5
-LEAST_STALE_SECONDS = 2.0  # so that a very short interval does not turn a busy moment into a fault
+MIN_STALE_SECONDS = 2.0  # so that a very short interval does not turn a busy moment into a fault
 
 
 class SourceId(NamedTuple):
@@ -13,7 +13,7 @@ class SourceId(NamedTuple):
 
 
 @dataclass
-class Health:
+class SourceHealth:
     """Times are monotonic."""
 
     interval: float
@@ -26,7 +26,7 @@ class Health:
 
     def fresh(self, clock: float) -> bool:
         age = self.age(clock)
-        return age is not None and age <= max(STALE_POLLS * self.interval, LEAST_STALE_SECONDS)
+        return age is not None and age <= max(STALE_POLLS * self.interval, MIN_STALE_SECONDS)
 
     def up(self, clock: float) -> bool:
         return self.error is None and self.fresh(clock)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from trainmon.model.errors import SourceError
-from trainmon.sources.health import Health
+from trainmon.sources.health import SourceHealth
 
 log = logging.getLogger(__name__)
 Update = TypeVar("Update")
@@ -18,7 +18,11 @@ QUEUE_LENGTH = 4
 
 class Poller(Generic[Update]):
     def __init__(
-        self, name: str, poll: Callable[[], Iterable[Update]], apply: Callable[[Update], None], health: Health
+        self,
+        name: str,
+        poll: Callable[[], Iterable[Update]],
+        apply: Callable[[Update], None],
+        health: SourceHealth,
     ) -> None:
         self._name = name
         self._poll = poll

@@ -12,8 +12,8 @@ from trainmon.model.push_protocol import (
     MAX_STEP,
     MAX_TAG_LENGTH,
     MAX_TEXT_LENGTH,
-    About,
     Push,
+    RunMetadata,
 )
 from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS, run_name
 from trainmon.model.secrets import MAX_SETTINGS, mask, safe_settings
@@ -65,7 +65,7 @@ def parse_push(body: bytes) -> Push:
     return replace(push, run=run_name(push.run), about=push.about and checked_about(push.about))
 
 
-def checked_about(about: About) -> About:
+def checked_about(about: RunMetadata) -> RunMetadata:
     _require(len(about.config) <= MAX_SETTINGS, f"`config` has over {MAX_SETTINGS} settings")
     _require(len(about.tags) <= MAX_RUN_TAGS, f"a run may have {MAX_RUN_TAGS} tags")
     for tag in about.tags:
@@ -75,7 +75,7 @@ def checked_about(about: About) -> About:
     _require(
         len(about.description) <= MAX_TEXT_LENGTH, f"a description may have {MAX_TEXT_LENGTH} characters"
     )
-    return About(safe_settings(about.config), list(dict.fromkeys(about.tags)), mask(about.description))
+    return RunMetadata(safe_settings(about.config), list(dict.fromkeys(about.tags)), mask(about.description))
 
 
 def _require(holds: bool, fault: str) -> None:

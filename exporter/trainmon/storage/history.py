@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from trainmon.sources.health import Health
+from trainmon.sources.health import SourceHealth
 from trainmon.sources.threads import in_thread
 from trainmon.storage.database import (
     FILE_NAME,
@@ -31,14 +31,14 @@ Result = TypeVar("Result")
 Write = tuple[Any, ...]  # a function of `writes`, and its arguments
 
 QUEUE_LENGTH = 2000
-PATIENCE_SECONDS = 2.0
+WRITE_TIMEOUT = 2.0
 OPENING_SECONDS = 10.0
 REOPEN_SECONDS = 30.0
 FAULTS = (OSError, sqlite3.Error, msgspec.DecodeError)
 
 
 class History:
-    def __init__(self, directory: Path, health: Health) -> None:
+    def __init__(self, directory: Path, health: SourceHealth) -> None:
         self.path = directory / FILE_NAME
         self.health = health
         self.lost = 0  # writes
@@ -61,7 +61,7 @@ class History:
     async def close(self) -> None:
         with contextlib.suppress(queue.Full):
             self._queue.put_nowait(None)
-        await in_thread(self._thread.join, PATIENCE_SECONDS)
+        await in_thread(self._thread.join, WRITE_TIMEOUT)
 
     def write(self, writes: Sequence[Write]) -> Future[bool]:
         """All or none of them. The future tells which."""
@@ -77,7 +77,7 @@ class History:
         """Waits for them, unless the disk has stopped answering."""
         done = asyncio.wrap_future(self.write(writes))
         if self.health.fresh(time.monotonic()):
-            await asyncio.wait([done], timeout=PATIENCE_SECONDS)
+            await asyncio.wait([done], timeout=WRITE_TIMEOUT)
         return done.done() and done.result()
 
     async def read(self, query: Callable[..., Result], *arguments: object) -> Result | None:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy
 from msgspec.msgpack import decode
 
-from trainmon.model.push_protocol import About
-from trainmon.monitor.run.view import Brief
+from trainmon.model.push_protocol import RunMetadata
+from trainmon.monitor.run.view import RunListItem
 from trainmon.storage.records import PusherRecord, RunRecord
 from trainmon.storage.writes import POINT
 
-MOST_GPU_POINTS = 600
+MAX_GPU_POINTS = 600
 
 
 class Stored(NamedTuple):
@@ -29,7 +29,7 @@ def stored_run(db: sqlite3.Connection, name: str) -> Stored | None:
     pushers = []
     for record, about in db.execute("SELECT record, about FROM pushers WHERE run = ?", (row[0],)):
         pushers.append(pusher := decode(record, type=PusherRecord))
-        pusher.details = replace(pusher.details, about=decode(about, type=About) if about else None)
+        pusher.details = replace(pusher.details, about=decode(about, type=RunMetadata) if about else None)
     return Stored(name, decode(row[1], type=RunRecord), pushers)
 
 
@@ -39,14 +39,14 @@ def current_runs(db: sqlite3.Connection, since: float) -> list[Stored]:
     return [stored for (name,) in names if (stored := stored_run(db, name))]
 
 
-def briefs(db: sqlite3.Connection, most: int) -> list[Brief]:
+def briefs(db: sqlite3.Connection, most: int) -> list[RunListItem]:
     rows = db.execute("SELECT brief FROM runs WHERE brief IS NOT NULL ORDER BY updated DESC LIMIT ?", (most,))
-    return [decode(brief, type=Brief) for (brief,) in rows]
+    return [decode(brief, type=RunListItem) for (brief,) in rows]
 
 
-def notes(db: sqlite3.Connection) -> dict[str, About]:
+def notes(db: sqlite3.Connection) -> dict[str, RunMetadata]:
     rows = db.execute("SELECT name, notes FROM runs WHERE notes IS NOT NULL")
-    return {name: decode(each, type=About) for name, each in rows}
+    return {name: decode(each, type=RunMetadata) for name, each in rows}
 
 
 def extra(db: sqlite3.Connection, name: str, kind: Any) -> Any:
@@ -74,7 +74,7 @@ def points(db: sqlite3.Connection, name: str, tag: str) -> numpy.ndarray:
 
 def gpu_readings(db: sqlite3.Connection, start: float, end: float) -> list[tuple[Any, ...]]:
     """UUID, time, temperature, utilisation, memory and power. Thinning keeps the highs of heat and memory."""
-    width = max(1.0, (end - start) / MOST_GPU_POINTS)
+    width = max(1.0, (end - start) / MAX_GPU_POINTS)
     query = (
         "SELECT uuid, max(time), max(temperature), avg(utilization), max(memory_percent), avg(power) FROM gpu_readings "
         "WHERE time BETWEEN ? AND ? GROUP BY CAST(time / ? AS INTEGER), uuid ORDER BY 2"

@@ -12,19 +12,19 @@ from typing import NamedTuple, TypeVar
 from msgspec.msgpack import encode
 
 from trainmon.detect.curves.curves import FOLLOWED
-from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.finding import Cleared
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.point import Series
-from trainmon.model.push_protocol import About, Push, Receipt
+from trainmon.model.push_protocol import Push, PushResponse, RunMetadata
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.view import brief_of
-from trainmon.sources.health import Health
+from trainmon.monitor.run.view import list_item
+from trainmon.sources.health import SourceHealth
 from trainmon.storage import reads, writes
 from trainmon.storage.gpu_rows import GpuRows
-from trainmon.storage.history import PATIENCE_SECONDS, History, Write
+from trainmon.storage.history import WRITE_TIMEOUT, History, Write
 from trainmon.storage.records import LAUNCHER, inherit, pusher_record, restore, run_record
 
 Kept = TypeVar("Kept")
@@ -50,7 +50,7 @@ class Saved(NamedTuple):
 class Recorder:
     def __init__(self, monitor: Monitor, history: History, retention: Retention) -> None:
         self.history = history
-        self.notes: dict[str, About] = {}  # tags and descriptions, as a user has edited them
+        self.notes: dict[str, RunMetadata] = {}  # tags and descriptions, as a user has edited them
         self._monitor, self._retention = monitor, retention
         self._saved: dict[str, Saved] = {}
         self._meetings: dict[str, asyncio.Task[None]] = {}
@@ -58,17 +58,17 @@ class Recorder:
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
         self._lost = 0
-        self._saved_alerts: list[OutsideAlert] = []
+        self._saved_alerts: list[AlertmanagerAlert] = []
 
     async def bring_back(self, now: float) -> None:
         self.notes = await self.history.read(reads.notes) or {}
-        self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[OutsideAlert]) or []
+        self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         if self.history.health.error:  # what cannot be brought up to date would alert again at every start
             return
         since = now - self._monitor.options.keep_ended
         for stored in await self.history.read(reads.current_runs, since) or ():
             run = self._adopt(stored)
-            if run.ranks and not run.life.over:
+            if run.ranks and not run.lifecycle.over:
                 await self._warm_up(run, now)
 
     def keep(self, name: str, value: object) -> None:
@@ -84,13 +84,13 @@ class Recorder:
         stored = await self.history.read(reads.stored_run, name)
         return self._build(stored) if stored else None
 
-    async def take_push(self, push: Push) -> Receipt:
+    async def ingest_push(self, push: Push) -> PushResponse:
         """Returns once the push would survive a kill."""
         monitor = self._monitor
-        if not (push.launcher and monitor.roster.launched(push)):
+        if not (push.launcher and monitor.registry.launched(push)):
             await self._look_up(push.run)
-        launched = monitor.roster.launched(push)
-        receipt = monitor.take_push(push, now := time.time())
+        launched = monitor.registry.launched(push)
+        receipt = monitor.ingest_push(push, now := time.time())
         run = monitor.runs[receipt.run]
         changes = list(self._run_writes(run, now))
         if launched and launched is not run:  # its launcher may have moved, and must not be found twice
@@ -106,11 +106,11 @@ class Recorder:
             await self.history.commit(changes)
         return receipt
 
-    def take_gpus(self, snapshot: GpuSnapshot) -> None:
+    def ingest_gpus(self, snapshot: GpuSnapshot) -> None:
         if rows := self._gpu_rows.add(snapshot, time.time()):
             self.history.write([(writes.save_gpus, rows)])
 
-    async def set_notes(self, name: str, notes: About) -> bool:
+    async def set_notes(self, name: str, notes: RunMetadata) -> bool:
         if saved := await self.history.commit([(writes.save_notes, name, time.time(), encode(notes))]):
             self.notes[name] = notes
         return saved
@@ -124,7 +124,7 @@ class Recorder:
         for name in [name for name, saved in self._saved.items() if runs.get(name) is not saved.run]:
             changes += self._departure(name, now)
         for name, run in runs.items():
-            if not (run.life.watched and run.ready):
+            if not (run.lifecycle.alertable and run.caught_up):
                 continue
             if name in self._saved:
                 changes += self._run_writes(run, now, refresh=last)
@@ -143,7 +143,7 @@ class Recorder:
     async def save_all(self) -> None:
         self.sweep(time.time(), last=True)
         if self._meetings:
-            await asyncio.wait(self._meetings.values(), timeout=PATIENCE_SECONDS)
+            await asyncio.wait(self._meetings.values(), timeout=WRITE_TIMEOUT)
 
     async def _look_up(self, name: str) -> None:
         """A name is the identity, so nothing is saved under it before its past is known."""
@@ -177,15 +177,15 @@ class Recorder:
         if saved is None or not saved.live:
             return
         run = saved.run
-        if run.name != name or not (run.life.over or run.life.attempt > 1):
+        if run.name != name or not (run.lifecycle.over or run.lifecycle.attempt > 1):
             yield writes.forget_run, name
             return
-        if not run.life.over:  # its earlier attempts are kept
-            run.life.end("ended", run.life.last_progress or run.life.began or now)
+        if not run.lifecycle.over:  # its earlier attempts are kept
+            run.lifecycle.end("ended", run.lifecycle.last_progress or run.lifecycle.began or now)
         yield from _state_writes(run, now)
 
     def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:
-        saved, clock, live = self._saved.get(run.name), time.monotonic(), not run.life.over
+        saved, clock, live = self._saved.get(run.name), time.monotonic(), not run.lifecycle.over
         signature = _signature(run)
         due = live and saved and (refresh or clock - saved.clock > REFRESH_SECONDS)
         if saved and saved.signature == signature and not due:
@@ -203,29 +203,29 @@ class Recorder:
 
     def _adopt(self, stored: reads.Stored) -> Run:
         run = self._build(stored)
-        self._monitor.roster.adopt(run)
+        self._monitor.registry.adopt(run)
         self._saved[run.name] = Saved(
-            run, _signature(run), time.monotonic(), live=run.ready and not run.life.over
+            run, _signature(run), time.monotonic(), live=run.caught_up and not run.lifecycle.over
         )
         return run
 
     async def _warm_up(self, run: Run, now: float) -> None:
         """The detectors see the latest points again, so that they know the run's level and their open episodes."""
-        ranks = [rank for _, rank in sorted(run.ranks.items()) if rank.track.scalars.contenders("loss")]
+        ranks = [rank for _, rank in sorted(run.ranks.items()) if rank.writer.scalars.contenders("loss")]
         if ranks:
-            scalars, since = ranks[0].track.scalars, ranks[0].details.started
+            scalars, since = ranks[0].writer.scalars, ranks[0].details.started
             tags = [tag for role in FOLLOWED if (tag := scalars.tag_of(role))]
             batch = await self.history.read(_latest_points, run.name, tags, since)
-            list(run.checks.points(scalars, batch or {}))
+            list(run.detectors.points(scalars, batch or {}))
         for kind in ("slowdown", "memory_growth", "disk_filling"):  # their detectors begin anew
-            episode = run.life.findings.active.get(kind)
+            episode = run.lifecycle.findings.active.get(kind)
             if episode and episode.finding.severity == "warning":
-                run.life.findings.apply(Cleared(episode.finding.kind), now)
+                run.lifecycle.findings.apply(Cleared(episode.finding.kind), now)
 
 
 @contextlib.asynccontextmanager
 async def recording(monitor: Monitor, directory: Path, retention: Retention) -> AsyncIterator[Recorder]:
-    monitor.sources[HISTORY] = Health(max(1.0, monitor.options.interval))
+    monitor.sources[HISTORY] = SourceHealth(max(1.0, monitor.options.interval))
     history = History(directory, monitor.sources[HISTORY])
     await history.open()
     recorder = Recorder(monitor, history, retention)
@@ -238,14 +238,14 @@ async def recording(monitor: Monitor, directory: Path, retention: Retention) -> 
 
 
 def _signature(run: Run) -> object:
-    life = run.life
+    lifecycle = run.lifecycle
     launcher = run.launcher and run.launcher.details.client
     return (
-        life.state,
-        life.attempt,
-        life.failure,
-        life.findings.changes,
-        life.rhythm().known,
+        lifecycle.state,
+        lifecycle.attempt,
+        lifecycle.failure,
+        lifecycle.findings.changes,
+        lifecycle.timeout().known,
         launcher,
         bool(run.files),
     )
@@ -255,8 +255,8 @@ def _state_writes(run: Run, now: float) -> Iterator[Write]:
     read_again = run.files_read_until > 0 or not (
         run.pushers or run.earlier_ranks
     )  # its files, or its console log
-    record, brief = encode(run_record(run)), encode(brief_of(run))
-    yield writes.save_run, run.name, now, not run.life.over, read_again, record, brief
+    record, brief = encode(run_record(run)), encode(list_item(run))
+    yield writes.save_run, run.name, now, not run.lifecycle.over, read_again, record, brief
     yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
     if run.launcher:  # which may have come from a run of another name
         yield _pusher_write(run, run.launcher, now, with_about=True)
@@ -279,8 +279,8 @@ def _point_writes(run: Run, pusher: Pusher, now: float) -> Iterator[Write]:
     """Each tag is kept from the lowest rank that logs it: the others' points differ only by their batches."""
     if isinstance(pusher, Rank):
         number, batch, pusher.newest = pusher.details.rank, pusher.newest, {}
-        lower = [rank.track.scalars.by_tag for other, rank in run.ranks.items() if other < number]
-        known = pusher.track.scalars.by_tag
+        lower = [rank.writer.scalars.by_tag for other, rank in run.ranks.items() if other < number]
+        known = pusher.writer.scalars.by_tag
         if kept := [
             series for tag, series in batch.items() if tag in known and not any(tag in each for each in lower)
         ]:

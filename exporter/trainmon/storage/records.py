@@ -14,7 +14,7 @@ from trainmon.monitor.run.findings import Episode
 from trainmon.monitor.run.lifecycle import Usage
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.time_breakdown import Ledger
+from trainmon.monitor.run.time_breakdown import TimeBreakdown
 
 LAUNCHER = -1  # in place of a rank
 RETIRED_CLIENTS = 1024
@@ -32,7 +32,7 @@ class RunRecord:
     ended: float | None
     silence: float
     earlier_finish: float | None
-    ledger: Ledger
+    ledger: TimeBreakdown
     usage: Usage
     rhythms: dict[str, Gaps]
     episodes: list[Episode]
@@ -55,26 +55,26 @@ class PusherRecord:
     scalars: dict[str, Point] | None = None
     tallies: dict[str, tuple[float | None, float]] | None = None
     bests: dict[str, tuple[str, Point]] | None = None
-    ledger: Ledger | None = None  # the run's, with the rank whose pushes move it
+    ledger: TimeBreakdown | None = None  # the run's, with the rank whose pushes move it
 
 
 def run_record(run: Run) -> RunRecord:
-    life, findings = run.life, run.life.findings
+    lifecycle, findings = run.lifecycle, run.lifecycle.findings
     standing = [episode for episode in findings.active.values() if episode not in findings.episodes]
     return RunRecord(
-        state=life.state,
-        attempt=life.attempt,
-        failure=life.failure,
-        earlier_failures=life.earlier_failures,
-        began=life.began,
-        relaunches=life.relaunches,
-        last_progress=life.last_progress,
-        ended=life.ended,
-        silence=life.silence,
-        earlier_finish=life.earlier_finish,
-        ledger=life.ledger,
-        usage=life.usage,
-        rhythms={phase: rhythm.gaps for phase, rhythm in life.rhythms.items()},
+        state=lifecycle.state,
+        attempt=lifecycle.attempt,
+        failure=lifecycle.failure,
+        earlier_failures=lifecycle.earlier_failures,
+        began=lifecycle.began,
+        relaunches=lifecycle.relaunches,
+        last_progress=lifecycle.last_progress,
+        ended=lifecycle.ended,
+        silence=lifecycle.silence,
+        earlier_finish=lifecycle.earlier_finish,
+        ledger=lifecycle.ledger,
+        usage=lifecycle.usage,
+        rhythms={phase: rhythm.gaps for phase, rhythm in lifecycle.rhythms.items()},
         episodes=[*standing, *findings.episodes],
         counts=dict(findings.counts),
         last_raised=[(*key, time) for key, time in findings.last_raised.items()],
@@ -87,27 +87,34 @@ def run_record(run: Run) -> RunRecord:
 def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
     record = PusherRecord(replace(pusher.details, about=None, stacks="", end=None), pusher.taken, pusher.end)
     if isinstance(pusher, Rank):
-        track = pusher.track
-        record.step, record.stride, record.last_progress = track.step, track.stride, pusher.last_progress
-        record.first_step, record.ledger = track.first_step, run.life.ledger if track is run.lead else None
-        record.scalars = {tag: scalar.last for tag, scalar in track.scalars.by_tag.items()}
-        record.tallies = {unit: (tally.total, tally.count) for unit, tally in track.tallies.items()}
-        record.bests = {role: (best.tag, best.point) for role, best in track.bests.items() if best.point}
+        writer = pusher.writer
+        record.step, record.stride, record.last_progress = writer.step, writer.stride, pusher.last_progress
+        record.first_step, record.ledger = (
+            writer.first_step,
+            run.lifecycle.ledger if writer is run.primary else None,
+        )
+        record.scalars = {tag: scalar.last for tag, scalar in writer.scalars.by_tag.items()}
+        record.tallies = {unit: (tally.total, tally.count) for unit, tally in writer.tallies.items()}
+        record.bests = {role: (best.tag, best.point) for role, best in writer.bests.items() if best.point}
     return record
 
 
 def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     """Into a run that is new."""
-    life, findings = run.life, run.life.findings
-    life.state, life.attempt, life.watched = record.state, record.attempt, True
-    life.failure, life.earlier_failures = record.failure, record.earlier_failures
-    life.began, life.relaunches, life.ended = record.began, record.relaunches, record.ended
-    life.last_progress, life.usage = record.last_progress, record.usage
-    life.ledger, life.earlier_finish, life.unheard_since_restart = record.ledger, record.earlier_finish, True
+    lifecycle, findings = run.lifecycle, run.lifecycle.findings
+    lifecycle.state, lifecycle.attempt, lifecycle.alertable = record.state, record.attempt, True
+    lifecycle.failure, lifecycle.earlier_failures = record.failure, record.earlier_failures
+    lifecycle.began, lifecycle.relaunches, lifecycle.ended = record.began, record.relaunches, record.ended
+    lifecycle.last_progress, lifecycle.usage = record.last_progress, record.usage
+    lifecycle.ledger, lifecycle.earlier_finish, lifecycle.unheard_since_restart = (
+        record.ledger,
+        record.earlier_finish,
+        True,
+    )
     # While we were away, nobody was silent.
-    life.silence = record.silence if record.state == "stalled" else 0.0
+    lifecycle.silence = record.silence if record.state == "stalled" else 0.0
     for phase, gaps in record.rhythms.items():
-        life.rhythm(phase).gaps = gaps
+        lifecycle.timeout(phase).gaps = gaps
     findings.episodes.extend(record.episodes)
     findings.active = {each.finding.kind: each for each in record.episodes if each.cleared is None}
     findings.counts.update(record.counts)
@@ -117,25 +124,25 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     run.consoles.outlived = record.outlived
     for each in pushers:
         _restore_pusher(run, each)
-    run.ready = bool(run.pushers) or not record.files_read_until
+    run.caught_up = bool(run.pushers) or not record.files_read_until
 
 
 def inherit(run: Run, past: Run) -> None:
     """`run` was met in a file under the name of `past`, which is over: it is that one's next attempt."""
-    life, old = run.life, past.life
-    if not (old.stopped and life.began and life.began > old.stopped):
+    lifecycle, old = run.lifecycle, past.lifecycle
+    if not (old.stopped and lifecycle.began and lifecycle.began > old.stopped):
         return  # the same training, read again
-    old.relaunch(life.began)
-    life.attempt, life.began = life.attempt + old.attempt - 1, old.began
-    life.relaunches = old.relaunches + life.relaunches
-    life.earlier_failures = old.earlier_failures + life.earlier_failures
-    life.ledger.away += old.ledger.away
-    life.ledger.seconds = dict(Counter(old.ledger.seconds) + Counter(life.ledger.seconds))
-    life.usage.gpus |= old.usage.gpus
-    life.usage.joules = (life.usage.joules or 0) + (old.usage.joules or 0) or None
-    episodes = life.findings.episodes
-    life.findings.episodes = deque([*old.findings.episodes, *episodes], episodes.maxlen)
-    life.findings.counts += old.findings.counts
+    old.relaunch(lifecycle.began)
+    lifecycle.attempt, lifecycle.began = lifecycle.attempt + old.attempt - 1, old.began
+    lifecycle.relaunches = old.relaunches + lifecycle.relaunches
+    lifecycle.earlier_failures = old.earlier_failures + lifecycle.earlier_failures
+    lifecycle.ledger.away += old.ledger.away
+    lifecycle.ledger.seconds = dict(Counter(old.ledger.seconds) + Counter(lifecycle.ledger.seconds))
+    lifecycle.usage.gpus |= old.usage.gpus
+    lifecycle.usage.joules = (lifecycle.usage.joules or 0) + (old.usage.joules or 0) or None
+    episodes = lifecycle.findings.episodes
+    lifecycle.findings.episodes = deque([*old.findings.episodes, *episodes], episodes.maxlen)
+    lifecycle.findings.counts += old.findings.counts
     past.retire_ranks()
     past.retire_launcher()
     run.earlier_ranks = past.earlier_ranks | run.earlier_ranks
@@ -149,26 +156,26 @@ def _restore_pusher(run: Run, record: PusherRecord) -> None:
     if isinstance(pusher, Rank):
         (run.earlier_ranks if retired else run.ranks)[details.rank] = pusher
         if not retired and pusher.last_progress:  # its row may be newer than the run's
-            run.life.last_progress = max(pusher.last_progress, run.life.last_progress or 0)
-        if not retired and record.ledger and (record.ledger.until or 0) > (run.life.ledger.until or 0):
-            run.life.ledger = record.ledger
+            run.lifecycle.last_progress = max(pusher.last_progress, run.lifecycle.last_progress or 0)
+        if not retired and record.ledger and (record.ledger.until or 0) > (run.lifecycle.ledger.until or 0):
+            run.lifecycle.ledger = record.ledger
     elif not retired:
         run.launcher = pusher
 
 
 def _rank(run: Run, record: PusherRecord) -> Rank:
     rank = Rank(record.details, run.options, None)
-    track, rank.last_progress = rank.track, record.last_progress
-    track.step, track.first_step, track.stride = record.step, record.first_step, record.stride
+    writer, rank.last_progress = rank.writer, record.last_progress
+    writer.step, writer.first_step, writer.stride = record.step, record.first_step, record.stride
     last = {
         tag: Series(tag, [step], [time], [value])
         for tag, (step, time, value) in (record.scalars or {}).items()
     }
     for series in last.values():
-        track.scalars.add(series)
-    track.follow_roles(last)
+        writer.scalars.add(series)
+    writer.follow_roles(last)
     for unit, (total, count) in (record.tallies or {}).items():
-        track.tallies[unit].total, track.tallies[unit].count = total, count
+        writer.tallies[unit].total, writer.tallies[unit].count = total, count
     for role, (tag, point) in (record.bests or {}).items():
-        track.bests[role].tag, track.bests[role].point = tag, point
+        writer.bests[role].tag, writer.bests[role].point = tag, point
     return rank

@@ -7,17 +7,17 @@ import click
 
 from trainmon.detect.console.advice import failure_finding
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.model.run import Setting
 
-EVIDENCE = Text("Evidence:", "依据：")
-ADVICE = Text("What to try:", "建议：")
+EVIDENCE = Localized("Evidence:", "依据：")
+ADVICE = Localized("What to try:", "建议：")
 
 
 def print_failure(
     diagnosis: Diagnosis, settings: Mapping[str, Setting], language: str, *, err: bool = False
 ) -> None:
-    def say(text: Text) -> str:
+    def say(text: Localized) -> str:
         return str(getattr(text, language))
 
     finding = failure_finding(diagnosis, None, settings, 0)

@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 TICK = 0.1
 FIRST_BACKOFF = 1.0
-LONGEST_BACKOFF = 60.0
-STOP_PATIENCE = 20.0
+MAX_BACKOFF = 60.0
+STOP_TIMEOUT = 20.0
 PR_SET_PDEATHSIG = 1
 
 
@@ -74,11 +74,11 @@ class Child:
         elif self.server.essential and not self.has_answered:
             raise LaunchError(f"{name} {self._ending()} while starting; its own message is above")
         elif self._restart_at is None:
-            if now - self._started_at > LONGEST_BACKOFF:
+            if now - self._started_at > MAX_BACKOFF:
                 self._backoff = FIRST_BACKOFF
             log.warning("%s %s; starting it again in %g s", name, self._ending(), self._backoff)
             self._restart_at = now + self._backoff
-            self._backoff = min(2 * self._backoff, LONGEST_BACKOFF)
+            self._backoff = min(2 * self._backoff, MAX_BACKOFF)
         elif now >= self._restart_at:
             try:
                 self._start()
@@ -88,7 +88,7 @@ class Child:
     def stop(self) -> None:
         self.process.terminate()
         try:
-            self.process.wait(STOP_PATIENCE)
+            self.process.wait(STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()

@@ -69,7 +69,7 @@ def create_app(
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def push(request: web.Request) -> web.Response:
-        receipt = await recorder.take_push(parse_push(await request.read()))
+        receipt = await recorder.ingest_push(parse_push(await request.read()))
         return web.json_response(vars(receipt))
 
     app = web.Application(

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from trainmon.client import identity
 from trainmon.client.clock import steady_time
-from trainmon.client.exporter_client import Link
+from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
-from trainmon.client.warn import harmless
+from trainmon.client.warn import never_raise
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 from trainmon.model.host import ProcessRef
-from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, About, End
+from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
 from trainmon.wrapper.command import default_name, settings_of
@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
 INTRODUCTION_SECONDS = 1.0
-LONGEST_SEARCH_PAUSE = 60.0
-LONGEST_RESTART_PAUSE = 60.0
+MAX_SEARCH_PAUSE = 60.0
+MAX_RESTART_PAUSE = 60.0
 WAKING_SECONDS = 120.0  # a job that was suspended, as by Ctrl-Z, looks hung until its next step
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -52,7 +52,7 @@ class Console:
         self.lock = threading.Lock()
         self.last_output: float | None = None
 
-    @harmless
+    @never_raise
     def feed(self, data: bytes) -> None:
         self.last_output = steady_time()
         with self.lock:
@@ -67,7 +67,7 @@ class Attempts:
     def __init__(self, command: Sequence[str], name: str | None, restarts: int) -> None:
         self._command, self._restarts = command, restarts
         self._name, self._named = run_name(name or default_name(command)), bool(name)
-        self._about = About(settings_of(command))
+        self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
         self._told: int | None = None
         self._spared_until = 0.0
@@ -82,19 +82,21 @@ class Attempts:
         if self._job:
             self._job.pass_signal(number)
 
-    def run(self, link: Link, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]) -> int:
+    def run(
+        self, link: ExporterClient, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]
+    ) -> int:
         """Returns the last exit status. Raises OSError if the command cannot be started."""
         for restart in range(1, self._restarts + 2):
             last = restart > self._restarts
             result = self._attempt(link, on_log_dir, _action(restart, self._restarts), last=last)
             on_end(result)
-            pause = min(2 ** (restart - 1), LONGEST_RESTART_PAUSE)
+            pause = min(2 ** (restart - 1), MAX_RESTART_PAUSE)
             if last or not result.end.action or self._stopping.wait(pause):
                 break
         return result.status
 
     def _attempt(
-        self, link: Link, on_log_dir: Callable[[str], None], action: Text | None, *, last: bool
+        self, link: ExporterClient, on_log_dir: Callable[[str], None], action: Localized | None, *, last: bool
     ) -> Result:
         sender = Sender(link, self._name, launcher=True, process=None, rank=identity.rank())
         sender.about = self._about
@@ -125,7 +127,7 @@ class Attempts:
             end = replace(end, action=action) if is_curable(end, status) and not self._told else end
         over.set()
         search.join(INTRODUCTION_SECONDS)
-        sender.about = About(console.diagnoser.settings | config)
+        sender.about = RunMetadata(console.diagnoser.settings | config)
         sender.close(end)
         sender.wait()
         if self._restarts and (end.action or end.outcome == "failed"):
@@ -133,7 +135,7 @@ class Attempts:
             job.drain()
         return Result(1 if status is None else status, end, sender)
 
-    def _environment(self, link: Link, sender: Sender) -> dict[str, str]:
+    def _environment(self, link: ExporterClient, sender: Sender) -> dict[str, str]:
         passed = {"RUN": self._name, "RUN_FIXED": "1" * self._named, "URL": link.url, "TOKEN": link.token}
         passed["PARENT"] = sender.details["client"]
         return os.environ | {f"TRAINMON_{name}": value for name, value in passed.items() if value}
@@ -160,7 +162,7 @@ class Attempts:
         return status
 
 
-@harmless
+@never_raise
 def _search(
     logs: JobLogs, job: Job, sender: Sender, on_log_dir: Callable[[str], None], over: threading.Event
 ) -> None:
@@ -168,7 +170,7 @@ def _search(
     pause, last = LOOK_SECONDS, False
     while not last:
         last = over.wait(pause)
-        pause = min(1.2 * pause, LONGEST_SEARCH_PAUSE)
+        pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
         for directory in logs.find(job.processes(), job.pid):
             if directory not in found and len(found) < MAX_LOG_DIRS:
                 found.append(directory)
@@ -176,16 +178,16 @@ def _search(
                 on_log_dir(directory)
 
 
-def _action(restart: int, restarts: int) -> Text | None:
+def _action(restart: int, restarts: int) -> Localized | None:
     """What to say if this attempt ends in a way that a restart can cure."""
     if not restarts:
         return None
     if restart > restarts:
-        return Text(
+        return Localized(
             f"No restart is left ({restarts} of {restarts} used), so the job stays down.",
             f"自动重启次数已用完（共 {restarts} 次），任务不再重启。",
         )
-    return Text(
+    return Localized(
         f"Restarting the job ({restart} of {restarts}).",
         f"正在自动重启（第 {restart} 次，最多 {restarts} 次）。",
     )

@@ -14,8 +14,8 @@ from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import KERAS_SIDES, local_writer
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
 
-MOST_ENTRIES = 20_000  # of a search; a working directory may hold a data set
-MOST_IN_A_FOLDER = 1000
+MAX_ENTRIES = 20_000  # of a search; a working directory may hold a data set
+MAX_IN_A_FOLDER = 1000
 CLOCK_SLACK = 2.0
 
 
@@ -36,7 +36,7 @@ class JobLogs:
             files += _written_by(process)
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
-            files += [entry.path for entry in islice(_entries(root), MOST_ENTRIES) if self._is_ours(entry)]
+            files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
         homes = {self._home(PurePosixPath(file).parent) for file in files}
         return sorted(str(home) for home in homes if homes.isdisjoint(home.parents))
 
@@ -71,7 +71,7 @@ def _entries(root: str) -> Iterator[os.DirEntry[str]]:
     folders = deque([root])
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:
-            for entry in islice(entries, MOST_IN_A_FOLDER):
+            for entry in islice(entries, MAX_IN_A_FOLDER):
                 yield entry
                 if entry.is_dir(follow_symlinks=False) and not (
                     SKIPPED.fullmatch(entry.name) or CHECKPOINT.fullmatch(entry.name)

@@ -12,7 +12,7 @@ import psutil
 
 from trainmon.model.secrets import mask
 
-MOST_RANKS = 16
+MAX_RANKS = 16
 FRAMES = 8
 SECONDS = 10
 
@@ -22,7 +22,7 @@ def stacks_of(processes: Iterable[psutil.Process]) -> str:
     if program is None:
         return ""
     holders: dict[str, list[str]] = {}  # ranks that stand in one place are told together
-    for name, pid in _ranks(processes)[:MOST_RANKS]:
+    for name, pid in _ranks(processes)[:MAX_RANKS]:
         holders.setdefault(_stack(program, pid), []).append(name)
     rare_first = sorted(holders.items(), key=lambda each: len(each[1]))
     return mask("\n".join(f"{', '.join(names)}:\n{stack}" for stack, names in rare_first))

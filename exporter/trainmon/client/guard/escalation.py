@@ -43,7 +43,7 @@ class Thresholds:
             raise ValueError("the guard's thresholds are shares from 0 to 1, such as 0.9")
 
 
-class Gauge:
+class MemoryWindow:
     """One rank's readings."""
 
     def __init__(self, top: float | None) -> None:
@@ -86,7 +86,7 @@ class Gauge:
         return Signs(pressure, crowded, growing)
 
 
-class Ladder:
+class EscalationPolicy:
     def __init__(self, thresholds: Thresholds, *, always_pause: bool) -> None:
         self._thresholds = thresholds
         self._always_pause = always_pause
@@ -94,7 +94,7 @@ class Ladder:
         # A cut saves activations only, so another is made only once this pressure has been relieved.
         self._before_cut: float | None = None
 
-    def climb(self, signs: Signs) -> Action | None:
+    def next_action(self, signs: Signs) -> Action | None:
         """A pause and a stop each begin with a checkpoint."""
         pressure, thresholds = signs.pressure, self._thresholds
         if pressure:

@@ -11,12 +11,12 @@ from typing import Any
 from trainmon.client import allocator, identity
 from trainmon.client.api import current_run
 from trainmon.client.guard import words
-from trainmon.client.guard.escalation import Action, Gauge, Ladder, Memory, Signs, Thresholds
+from trainmon.client.guard.escalation import Action, EscalationPolicy, Memory, MemoryWindow, Signs, Thresholds
 from trainmon.client.guard.peers import largest
 from trainmon.client.guard.pieces import loss_counts, pieces_of, rows_of, shifts_labels, why_no_cut
 from trainmon.client.warn import say, warn_once
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding, Severity, Text, join
+from trainmon.model.finding import Finding, Localized, Severity, join
 from trainmon.model.push_protocol import PAUSED, End
 
 GUARD_EXIT_STATUS = 86
@@ -62,8 +62,8 @@ class MemoryGuard:
             raise ValueError("`every` is a number of steps, from 1")
         self.pieces = 1
         self.save = save
-        self._ladder = Ladder(Thresholds(warn_at, cut_at, save_at), always_pause=always_pause)
-        self._gauge = Gauge(save_at)
+        self._ladder = EscalationPolicy(Thresholds(warn_at, cut_at, save_at), always_pause=always_pause)
+        self._gauge = MemoryWindow(save_at)
         self._stop, self._pause_seconds, self._always_pause = stop, pause_seconds, always_pause
         self._cut_at, self._force_cut, self._every, self._memory = cut_at, force_cut, every, memory
         self._steps = self._step = self._rows = 0
@@ -117,7 +117,7 @@ class MemoryGuard:
         unsplittable = bool(self._no_cut) or rows <= self.pieces
         signs = Signs(*largest(self._gauge.signs()._replace(unsplittable=unsplittable)))
         self._pressure, self._unsplittable = signs.pressure, bool(signs.unsplittable)
-        action = self._ladder.climb(signs)
+        action = self._ladder.next_action(signs)
         if action == "warn":
             self._report(None)
         elif action == "cut":
@@ -170,13 +170,13 @@ class MemoryGuard:
         """Also holds back a rank that would exit while another is still writing."""
         return not largest([not saved])[0]
 
-    def _pause(self, saved: Text | None) -> None:
+    def _pause(self, saved: Localized | None) -> None:
         run = current_run()
         with run.phase(PAUSED) if run else nullcontext():
             outcome = self._wait_for_signal(saved) if self._always_pause else self._wait_for_room(saved)
         self._report(outcome)
 
-    def _wait_for_room(self, saved: Text | None) -> Text:
+    def _wait_for_room(self, saved: Localized | None) -> Localized:
         self._report(join(saved, words.paused(self._pause_seconds)))
         deadline = time.monotonic() + self._pause_seconds
         while True:
@@ -191,7 +191,7 @@ class MemoryGuard:
                 self._gauge.accept_neighbours()
                 return words.GAVE_UP
 
-    def _wait_for_signal(self, saved: Text | None) -> Text:
+    def _wait_for_signal(self, saved: Localized | None) -> Localized:
         self._resume = False
         before = signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_resume", True))
         try:
@@ -204,7 +204,7 @@ class MemoryGuard:
         self._gauge.forget()
         return words.RESUMED
 
-    def _report(self, action: Text | None, severity: Severity = "warning") -> None:
+    def _report(self, action: Localized | None, severity: Severity = "warning") -> None:
         if identity.rank() != 0:
             return
         wanted_a_cut = self._cut_at is not None and self._unsplittable and self.pieces == 1

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.settings import ACCUMULATION, BATCH, LEARNING_RATE, TIMEOUT, WORKERS, lookup
 from trainmon.model.diagnosis import Cause, Diagnosis
-from trainmon.model.finding import Finding, Text, join
+from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
 
 _SIZE = r"(\d{1,9}(?:\.\d+)?) ?([KMG])iB"
@@ -16,82 +16,82 @@ _UNITS = {"K": 2**-20, "M": 2**-10, "G": 1}
 FRAGMENTED_GIB = 0.5  # PyTorch always keeps a little that it is not using
 
 # fmt: off
-ADVICE: dict[Cause, tuple[Text, ...]] = {
+ADVICE: dict[Cause, tuple[Localized, ...]] = {
     "cuda_oom": (
-        Text("Turn on gradient checkpointing or mixed precision, shorten the longest samples, or shard the model (ZeRO, FSDP).",
+        Localized("Turn on gradient checkpointing or mixed precision, shorten the longest samples, or shard the model (ZeRO, FSDP).",
              "开启梯度检查点或混合精度，缩短最长的样本，或对模型分片（ZeRO、FSDP）。"),
-        Text("Check with nvidia-smi that no other process holds memory on this GPU.", "用 nvidia-smi 确认没有其他进程占用这张卡。")),
+        Localized("Check with nvidia-smi that no other process holds memory on this GPU.", "用 nvidia-smi 确认没有其他进程占用这张卡。")),
     "host_oom": (
-        Text("Ask for more memory, or stream the data instead of holding it: each rank and worker keeps a copy.",
+        Localized("Ask for more memory, or stream the data instead of holding it: each rank and worker keeps a copy.",
              "申请更多内存，或改为流式读取数据：每个 rank 和 worker 都会各存一份。"),
-        Text("Confirm with `dmesg -T | grep -i oom`: a `kill -9` looks the same in a log.",
+        Localized("Confirm with `dmesg -T | grep -i oom`: a `kill -9` looks the same in a log.",
              "用 `dmesg -T | grep -i oom` 确认：在日志里，`kill -9` 与内存不足看起来一样。")),
     "shared_memory": (
-        Text("Enlarge /dev/shm: `--shm-size=16g` or `--ipc=host` in Docker, an emptyDir with `medium: Memory` in Kubernetes.",
+        Localized("Enlarge /dev/shm: `--shm-size=16g` or `--ipc=host` in Docker, an emptyDir with `medium: Memory` in Kubernetes.",
              "扩大 /dev/shm：Docker 加 `--shm-size=16g` 或 `--ipc=host`，Kubernetes 挂载 `medium: Memory` 的 emptyDir。"),),
     "disk_full": (
-        Text("Check `df -h`, `df -i` and your quota for the output, cache and temporary directories.",
+        Localized("Check `df -h`, `df -i` and your quota for the output, cache and temporary directories.",
              "用 `df -h`、`df -i` 检查输出、缓存和临时目录的空间与配额。"),
-        Text("Keep fewer checkpoints, and resume from the last complete one: the newest may be cut short.",
+        Localized("Keep fewer checkpoints, and resume from the last complete one: the newest may be cut short.",
              "减少保留的检查点数量，并从上一个完整的检查点恢复：最新的一个可能没写完。")),
     "nccl_timeout": (
-        Text("Look for the rank that reports no timeout: the others were waiting for it. Read its log, or run `py-spy dump` on it.",
+        Localized("Look for the rank that reports no timeout: the others were waiting for it. Read its log, or run `py-spy dump` on it.",
              "找出没有报超时的 rank，其余 rank 都在等它。查看它的日志，或对它运行 `py-spy dump`。"),
-        Text("Make sure that every rank gets as many batches and calls the same collectives.",
+        Localized("Make sure that every rank gets as many batches and calls the same collectives.",
              "确保每个 rank 的批次数相同，调用的集合通信操作也相同。")),
     "nccl_network": (
-        Text("Read the other nodes' logs first: a peer that died looks like a network fault.",
+        Localized("Read the other nodes' logs first: a peer that died looks like a network fault.",
              "先查看其他节点的日志：对端进程退出时，看起来也像网络故障。"),
-        Text("Run again with NCCL_DEBUG=INFO, and check the links (`ibstat`), NCCL_SOCKET_IFNAME and the firewall.",
+        Localized("Run again with NCCL_DEBUG=INFO, and check the links (`ibstat`), NCCL_SOCKET_IFNAME and the firewall.",
              "设置 NCCL_DEBUG=INFO 重跑，并检查链路（`ibstat`）、NCCL_SOCKET_IFNAME 和防火墙。")),
     "cuda_illegal_access": (
-        Text("Run again with CUDA_LAUNCH_BLOCKING=1 to find the kernel; suspect custom and fused kernels first.",
+        Localized("Run again with CUDA_LAUNCH_BLOCKING=1 to find the kernel; suspect custom and fused kernels first.",
              "设置 CUDA_LAUNCH_BLOCKING=1 重跑以定位算子，优先排查自定义算子和融合算子。"),
-        Text("If it is always the same GPU, look for Xid lines in `dmesg`.", "如果总是同一张卡出错，请在 `dmesg` 中查找 Xid 记录。")),
+        Localized("If it is always the same GPU, look for Xid lines in `dmesg`.", "如果总是同一张卡出错，请在 `dmesg` 中查找 Xid 记录。")),
     "cuda_assert": (
-        Text("Check that token ids, labels and positions are within the vocabulary, class count and maximum length.",
+        Localized("Check that token ids, labels and positions are within the vocabulary, class count and maximum length.",
              "检查 token id、标签和位置是否超出词表大小、类别数或最大长度。"),
-        Text("Run that batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the real line.",
+        Localized("Run that batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the real line.",
              "在 CPU 上运行该批次，或设置 CUDA_LAUNCH_BLOCKING=1，以找到真正出错的代码行。")),
     "gpu_hardware": (
-        Text("Resume from the last checkpoint on another GPU or node.", "换一张卡或一个节点，从最近的检查点恢复。"),
-        Text("Give the administrator `dmesg -T | grep Xid` and `nvidia-smi -q`; the GPU needs a reset or repair.",
+        Localized("Resume from the last checkpoint on another GPU or node.", "换一张卡或一个节点，从最近的检查点恢复。"),
+        Localized("Give the administrator `dmesg -T | grep Xid` and `nvidia-smi -q`; the GPU needs a reset or repair.",
              "把 `dmesg -T | grep Xid` 和 `nvidia-smi -q` 的输出交给管理员，这张卡需要复位或维修。")),
     "driver_mismatch": (
-        Text("Compare the CUDA version in nvidia-smi with the framework's; install a build for this driver and GPU, or upgrade the driver.",
+        Localized("Compare the CUDA version in nvidia-smi with the framework's; install a build for this driver and GPU, or upgrade the driver.",
              "对比 nvidia-smi 与框架的 CUDA 版本，安装与驱动和显卡匹配的版本，或升级驱动。"),
-        Text("If nvidia-smi itself fails, reboot after a driver update, or start the container with `--gpus all`.",
+        Localized("If nvidia-smi itself fails, reboot after a driver update, or start the container with `--gpus all`.",
              "如果 nvidia-smi 本身报错：更新驱动后需重启主机，容器则需加 `--gpus all` 启动。")),
     "nan_loss": (
-        Text("Use bf16 in place of fp16, clip gradients, and check the batches near that step for bad or empty samples.",
+        Localized("Use bf16 in place of fp16, clip gradients, and check the batches near that step for bad or empty samples.",
              "用 bf16 代替 fp16，开启梯度裁剪，并检查该步附近的批次有无异常或空样本。"),),
     "rendezvous": (
-        Text("Check that all nodes were started, with the same MASTER_ADDR, MASTER_PORT and world size, and can reach that port.",
+        Localized("Check that all nodes were started, with the same MASTER_ADDR, MASTER_PORT and world size, and can reach that port.",
              "确认所有节点都已启动，MASTER_ADDR、MASTER_PORT 和 world size 一致，且都能访问该端口。"),
-        Text("If the port is in use, choose another or end what is left of the previous run.",
+        Localized("If the port is in use, choose another or end what is left of the previous run.",
              "如果端口被占用，请换一个端口，或结束上次训练残留的进程。")),
     "ddp_mismatch": (
-        Text("Run with TORCH_DISTRIBUTED_DEBUG=DETAIL to name the parameter or collective that differs.",
+        Localized("Run with TORCH_DISTRIBUTED_DEBUG=DETAIL to name the parameter or collective that differs.",
              "设置 TORCH_DISTRIBUTED_DEBUG=DETAIL 重跑，找出不一致的参数或通信操作。"),
-        Text("Freeze unused parameters or set find_unused_parameters=True; with gradient checkpointing, set use_reentrant=False.",
+        Localized("Freeze unused parameters or set find_unused_parameters=True; with gradient checkpointing, set use_reentrant=False.",
              "冻结未使用的参数，或设置 find_unused_parameters=True；使用梯度检查点时请设置 use_reentrant=False。")),
     "missing_file": (
-        Text("Check the path from the job's working directory, and that it is mounted on every node.",
+        Localized("Check the path from the job's working directory, and that it is mounted on every node.",
              "从任务的工作目录检查该路径，并确认每个节点都已挂载。"),),
     "checkpoint_corrupt": (
-        Text("Resume from the checkpoint before it, or download the file again.", "改从上一个检查点恢复，或重新下载该文件。"),
-        Text("Compare its size with a good one: a full disk, an interrupted save or a Git LFS pointer leaves it short.",
+        Localized("Resume from the checkpoint before it, or download the file again.", "改从上一个检查点恢复，或重新下载该文件。"),
+        Localized("Compare its size with a good one: a full disk, an interrupted save or a Git LFS pointer leaves it short.",
              "与正常文件比较大小：磁盘写满、保存被中断或 Git LFS 指针都会导致文件不完整。")),
     "preempted": (
-        Text("Resume from the last checkpoint. If the time limit was reached, ask for more time or have the job requeued.",
+        Localized("Resume from the last checkpoint. If the time limit was reached, ask for more time or have the job requeued.",
              "从最近的检查点恢复。如果是达到了时限，请申请更长的时间或让任务自动重新排队。"),
-        Text("Save a checkpoint on SIGTERM, and use tmux or a scheduler so that closing a terminal cannot stop the job.",
+        Localized("Save a checkpoint on SIGTERM, and use tmux or a scheduler so that closing a terminal cannot stop the job.",
              "收到 SIGTERM 时保存检查点；使用 tmux 或调度器，避免关闭终端导致任务退出。")),
     "python_exception": (
-        Text("Read the log just above this line; later errors usually follow from it.",
+        Localized("Read the log just above this line; later errors usually follow from it.",
              "查看日志中这一行之前的内容，之后的报错通常都由它引起。"),),
     "none": (
-        Text("Look in `dmesg -T` for an out-of-memory kill or an Xid, and ask the scheduler why the job ended.",
+        Localized("Look in `dmesg -T` for an out-of-memory kill or an Xid, and ask the scheduler why the job ended.",
              "在 `dmesg -T` 中查找 OOM 或 Xid 记录，并向调度器查询任务结束的原因。"),),
 }
 # fmt: on
@@ -102,21 +102,23 @@ def failure_finding(
 ) -> Finding:
     """`times_before` counts the run's earlier attempts that failed of the same cause."""
     what = DECLARATIONS[diagnosis.cause].message
-    places = [Text(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}")] if diagnosis.rank is not None else []
-    places += [Text(f"step {step:,}", f"第 {step:,} 步")] if step is not None else []
+    places = (
+        [Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}")] if diagnosis.rank is not None else []
+    )
+    places += [Localized(f"step {step:,}", f"第 {step:,} 步")] if step is not None else []
     if places:
         en, zh = zip(*places, strict=True)
-        what = Text(f"{what.en} ({', '.join(en)})", f"{what.zh}（{'，'.join(zh)}）")
+        what = Localized(f"{what.en} ({', '.join(en)})", f"{what.zh}（{'，'.join(zh)}）")
     times = "once" if times_before == 1 else f"{times_before} times"
-    again = Text(
+    again = Localized(
         f"This run failed the same way {times} before.", f"此任务之前已因同样的原因失败过 {times_before} 次。"
     )
-    message = join(Text(what.en + ".", what.zh + "。"), again if times_before else None)
+    message = join(Localized(what.en + ".", what.zh + "。"), again if times_before else None)
     advice = (*_particular(diagnosis, settings), *ADVICE[diagnosis.cause])
     return Finding("failure", "critical", step, message, advice, diagnosis.evidence)
 
 
-def _particular(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Text]:
+def _particular(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
     """Advice with this run's own numbers."""
     cause = diagnosis.cause
     if cause == "cuda_oom":
@@ -125,50 +127,50 @@ def _particular(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterat
     elif cause in ("host_oom", "shared_memory"):
         if workers := lookup(settings, WORKERS):
             name, count = workers[0], int(workers[1])
-            yield Text(
+            yield Localized(
                 f"{name} is {count}: try {count // 2}.", f"{name} 当前为 {count}，可改为 {count // 2}。"
             )
     elif cause == "nan_loss":
-        yield Text(
+        yield Localized(
             "Resume from a checkpoint before the loss went bad, with a lower learning rate.",
             "降低学习率，从损失异常之前的检查点恢复。",
         )
         if rate := lookup(settings, LEARNING_RATE):
             name, value = rate
-            yield Text(
+            yield Localized(
                 f"{name} is {value:g}: try {value / 2:g}.", f"{name} 当前为 {value:g}，可改为 {value / 2:g}。"
             )
     elif cause == "nccl_timeout" and (timeout := lookup(settings, TIMEOUT)):
         name, seconds = timeout
-        yield Text(
+        yield Localized(
             f"{name} is {seconds:.0f} s: raise it if one rank saves or prepares data for longer.",
             f"{name} 当前为 {seconds:.0f} 秒；如果某个 rank 保存或预处理数据耗时更长，请调大。",
         )
 
 
-def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Text]:
+def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Localized]:
     batch = lookup(settings, BATCH)
     if batch is None:
-        yield Text(
+        yield Localized(
             "Halve the batch size and double gradient accumulation.", "将批大小减半，梯度累积步数加倍。"
         )
         return
     name, size = batch[0], int(batch[1])
     if size < 2:
-        yield Text(f"{name} is already 1, so the batch cannot shrink.", f"{name} 已经是 1，无法再减小。")
+        yield Localized(f"{name} is already 1, so the batch cannot shrink.", f"{name} 已经是 1，无法再减小。")
         return
-    more = Text("with gradient accumulation doubled", "梯度累积步数加倍")
+    more = Localized("with gradient accumulation doubled", "梯度累积步数加倍")
     if accumulation := lookup(settings, ACCUMULATION):
         key, steps = accumulation[0], int(accumulation[1])
         raised = round(steps * size / (size // 2))
-        more = Text(f"with {key} raised from {steps} to {raised}", f"把 {key} 从 {steps} 调到 {raised}")
-    yield Text(
+        more = Localized(f"with {key} raised from {steps} to {raised}", f"把 {key} 从 {steps} 调到 {raised}")
+    yield Localized(
         f"{name} is {size}: try {size // 2}, {more.en}.",
         f"{name} 当前为 {size}，可改为 {size // 2}，同时{more.zh}。",
     )
 
 
-def _defragment(evidence: str) -> Iterator[Text]:
+def _defragment(evidence: str) -> Iterator[Localized]:
     def gib(pattern: str) -> float:
         match = re.search(pattern, evidence)
         return float(match[1]) * _UNITS[match[2]] if match else 0.0
@@ -177,7 +179,7 @@ def _defragment(evidence: str) -> Iterator[Text]:
     if allocated := gib(f"{_SIZE} already allocated"):  # as PyTorch before 2.1 words it
         idle = gib(f"{_SIZE} reserved in total") - allocated
     if idle >= max(FRAGMENTED_GIB, gib(f"Tried to allocate {_SIZE}")):
-        yield Text(
+        yield Localized(
             f"{idle:.2f} GiB was reserved but unallocated, which points to fragmentation: "
             "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
             f"有 {idle:.2f} GiB 显存已预留却未分配，可能是碎片化：请设置 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True。",

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from trainmon.detect.console.candidates import Clue, repeats, replaces, warning_explains
+from trainmon.detect.console.candidates import Candidate, repeats, replaces, warning_explains
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.lines import CARRIES_ON, Line
-from trainmon.detect.console.patterns import Sign, find_sign, is_alarming, squeeze
+from trainmon.detect.console.patterns import Pattern, find_sign, is_alarming, squeeze
 from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
 from trainmon.model.secrets import mask
 
@@ -53,14 +53,14 @@ class Message(NamedTuple):
         return following._replace(is_cut=line.looks_cut, reports_an_error=line.reports_an_error)
 
 
-class Story:
+class LogAnalyzer:
     """Its fields hold immutable values only, so that a shallow copy can read ahead."""
 
     def __init__(self) -> None:
-        self._failure: Clue | None = None
-        self._warning: Clue | None = None
-        self._outlived: Clue | None = None
-        self._nan: Clue | None = None
+        self._failure: Candidate | None = None
+        self._warning: Candidate | None = None
+        self._outlived: Candidate | None = None
+        self._nan: Candidate | None = None
         self._nan_steps = 0
         self._steps = 0  # lines of progress since the failure
         self._last_step = ""
@@ -77,7 +77,7 @@ class Story:
         return bool(self._failure or self._warning or self._outlived or self._nan or self._finished)
 
     @property
-    def verdict(self) -> Clue | None:
+    def verdict(self) -> Candidate | None:
         failure = self._failure
         if self._nan and (not failure or self._nan_steps > 1 or failure.cause == "python_exception"):
             return self._nan
@@ -120,9 +120,11 @@ class Story:
         wrapped = spans or bool(sign and message.is_cut and not line.warns(False) and sign.weight == "says")
         if not sign:
             cut = traceback.met_a_cut_checkpoint(line)
-            clue = Clue("checkpoint_corrupt" if cut else "python_exception", "raised", line.rank, line.body)
+            clue = Candidate(
+                "checkpoint_corrupt" if cut else "python_exception", "raised", line.rank, line.body
+            )
         else:
-            clue = Clue(
+            clue = Candidate(
                 sign.cause, sign.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
             )
         if clue.rank is None:
@@ -151,7 +153,7 @@ class Story:
         self._message = self._message.then(line)
         return True
 
-    def _weigh(self, clue: Clue, same_error: bool) -> None:
+    def _weigh(self, clue: Candidate, same_error: bool) -> None:
         old, outlived, warning = self._failure, self._outlived, self._warning
         is_news = self._traceback.from_the_top or clue.weight == "says"
         if self._interrupted and (not is_news or clue.cause in SYMPTOMS):
@@ -193,7 +195,7 @@ class Story:
         if finite:
             self._nan, self._nan_steps = None, 0
         elif finite is not None and not re.search(r"\b0%\|", line.text):
-            self._nan = self._nan or Clue("nan_loss", "says", None, line.body or line.text)
+            self._nan = self._nan or Candidate("nan_loss", "says", None, line.body or line.text)
             self._nan_steps += 1
         if (step := line.step) == self._last_step:
             return  # a bar drawn again, or the same step from another rank
@@ -254,7 +256,7 @@ class Story:
             self._message = message.then(line)
 
 
-def _sign(line: Line, raises: bool, message: Message) -> tuple[Sign | None, bool]:
+def _sign(line: Line, raises: bool, message: Message) -> tuple[Pattern | None, bool]:
     """The line's most telling sign, and whether that begins in the message before it."""
     text, before = squeeze(line.body), squeeze(message.end)
     own = find_sign(text, raises or message.raises or line.reports_an_error)
@@ -268,7 +270,7 @@ def _sign(line: Line, raises: bool, message: Message) -> tuple[Sign | None, bool
     return sign, spans
 
 
-def _completes(clue: Clue, failure: Clue, spans: bool) -> bool:
+def _completes(clue: Candidate, failure: Candidate, spans: bool) -> bool:
     """Whether the rest of a wrapped line shows its start to have been misread."""
     if failure.cause == "python_exception":
         return clue.weight != "exits" and (spans or clue.cause != "preempted")

@@ -17,7 +17,7 @@ _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
 _REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
 
 
-class Clue(NamedTuple):
+class Candidate(NamedTuple):
     cause: Cause
     weight: Weight
     rank: int | None
@@ -33,7 +33,7 @@ class Clue(NamedTuple):
         return self.cause == "python_exception" and self.weight == "raised"
 
 
-def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
+def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
     """The first clue stands, unless it is a consequence or a vaguer form of the later one.
 
     `same_error` says that the new clue is in the old one's message, or in an exception chained to it.
@@ -58,14 +58,14 @@ def replaces(new: Clue, old: Clue, same_error: bool) -> bool:
     return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
 
 
-def repeats(new: Clue, old: Clue, same_error: bool) -> bool:
+def repeats(new: Candidate, old: Candidate, same_error: bool) -> bool:
     """Whether the new clue is the old error told again, perhaps with its rank."""
     if "unhandled cuda error" in new.text:  # NCCL raises this after a warning of its own that names no rank
         return "NCCL WARN" in old.text
     return new.cause == old.cause and (old.cause != "python_exception" or same_error)
 
 
-def warning_explains(warning: Clue, failure: Clue) -> bool:
+def warning_explains(warning: Candidate, failure: Candidate) -> bool:
     if warning.cause == "driver_mismatch":
         return failure.is_unnamed and bool(_ABOUT_GPUS.search(failure.text))
     return failure.weight == "exits"

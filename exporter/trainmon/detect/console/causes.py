@@ -7,7 +7,7 @@ nothing, in a phrase and in the log, so that a wrapped message still matches. "�
 from dataclasses import dataclass
 
 from trainmon.model.diagnosis import Cause
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 
 # What the other ranks report when one has failed.
 SYMPTOMS: tuple[Cause, ...] = ("nccl_timeout", "nccl_network", "rendezvous")
@@ -15,7 +15,7 @@ SYMPTOMS: tuple[Cause, ...] = ("nccl_timeout", "nccl_network", "rendezvous")
 
 @dataclass(frozen=True)
 class Declaration:
-    message: Text
+    message: Localized
     restart_cures: bool  # whether the same command, run again, has a fair chance
     has_rank: bool = True  # False where the rank that reports it is only a witness
     explains: tuple[Cause, ...] = ()  # causes that give way to this one even if they were printed first
@@ -41,7 +41,7 @@ def _death(number: int, name: str) -> str:
 # Where one line matches several causes, the earliest here is taken.
 DECLARATIONS: dict[Cause, Declaration] = {
     "gpu_hardware": Declaration(
-        Text("A GPU had a hardware fault", "GPU 出现硬件故障"),
+        Localized("A GPU had a hardware fault", "GPU 出现硬件故障"),
         restart_cures=False,
         explains=(*SYMPTOMS, "cuda_illegal_access", "driver_mismatch", "python_exception"),
         says=r"""
@@ -56,7 +56,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "shared_memory": Declaration(
-        Text("Shared memory ran out", "共享内存不足"),
+        Localized("Shared memory ran out", "共享内存不足"),
         restart_cures=False,
         explains=SYMPTOMS,
         says=r"""
@@ -73,7 +73,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         + r"bus error \(core dumped | (^|\d)bus error(?![:.]) | 总线错误 | caught signal 7\(",
     ),
     "cuda_oom": Declaration(
-        Text("GPU memory ran out", "显存不足"),
+        Localized("GPU memory ran out", "显存不足"),
         restart_cures=False,
         explains=SYMPTOMS,
         says=r"""
@@ -94,7 +94,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "host_oom": Declaration(
-        Text(
+        Localized(
             "The host ran out of memory, or the process was killed outright", "主机内存不足，或进程被强制终止"
         ),
         restart_cures=False,
@@ -119,7 +119,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "disk_full": Declaration(
-        Text("The disk is full", "磁盘空间不足"),
+        Localized("The disk is full", "磁盘空间不足"),
         restart_cures=False,
         explains=SYMPTOMS,
         says=r"""
@@ -133,7 +133,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "cuda_assert": Declaration(
-        Text("An assertion failed in a GPU kernel", "GPU 算子内部的断言失败"),
+        Localized("An assertion failed in a GPU kernel", "GPU 算子内部的断言失败"),
         restart_cures=False,
         explains=(*SYMPTOMS, "cuda_illegal_access"),
         says=r"""
@@ -142,7 +142,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "cuda_illegal_access": Declaration(
-        Text("A GPU kernel made an illegal memory access", "GPU 算子发生非法内存访问"),
+        Localized("A GPU kernel made an illegal memory access", "GPU 算子发生非法内存访问"),
         restart_cures=True,
         says=r"""
             illegal memory access | cuda_error_illegal_ | cudaerrorillegal | illegal instruction was encountered
@@ -152,7 +152,9 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "driver_mismatch": Declaration(
-        Text("The GPU driver, CUDA and the framework do not fit together", "显卡驱动、CUDA 与框架不匹配"),
+        Localized(
+            "The GPU driver, CUDA and the framework do not fit together", "显卡驱动、CUDA 与框架不匹配"
+        ),
         restart_cures=False,
         says=r"""
             driver on your system is too old | driver version is insufficient | driver/library version mismatch
@@ -178,7 +180,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "nan_loss": Declaration(
-        Text("The loss became NaN or infinite", "损失变为 NaN 或无穷大"),
+        Localized("The loss became NaN or infinite", "损失变为 NaN 或无穷大"),
         restart_cures=False,
         says=r"""
             loss scale already at minimum | minimum loss scale reached | invalid loss, terminating training
@@ -195,7 +197,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "ddp_mismatch": Declaration(
-        Text("The ranks disagree on the model or on a collective", "各 rank 的模型或集合通信操作不一致"),
+        Localized("The ranks disagree on the model or on a collective", "各 rank 的模型或集合通信操作不一致"),
         restart_cures=False,
         explains=SYMPTOMS,
         says=r"""
@@ -209,7 +211,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "checkpoint_corrupt": Declaration(
-        Text("A checkpoint is damaged or incomplete", "检查点文件损坏或不完整"),
+        Localized("A checkpoint is damaged or incomplete", "检查点文件损坏或不完整"),
         restart_cures=False,
         says=r"""
             pytorchstreamreader failed | error while deserializing header | the file might be corrupted
@@ -225,7 +227,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "missing_file": Declaration(
-        Text("A file or directory is missing", "找不到文件或目录"),
+        Localized("A file or directory is missing", "找不到文件或目录"),
         restart_cures=False,
         says=r"""
             can't open file…errno 2 | execve\(\):…no such file
@@ -244,7 +246,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "preempted": Declaration(
-        Text("The job was stopped from outside", "任务被外部终止"),
+        Localized("The job was stopped from outside", "任务被外部终止"),
         restart_cures=True,
         has_rank=False,
         says=r"""
@@ -268,7 +270,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "rendezvous": Declaration(
-        Text("The processes could not find each other", "各进程未能建立连接（rendezvous 失败）"),
+        Localized("The processes could not find each other", "各进程未能建立连接（rendezvous 失败）"),
         restart_cures=True,
         has_rank=False,
         says=r"""
@@ -288,7 +290,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         echoes=r"rendezvousconnectionerror | connection to the c10d store has failed",
     ),
     "nccl_timeout": Declaration(
-        Text("A collective operation timed out", "集合通信超时"),
+        Localized("A collective operation timed out", "集合通信超时"),
         restart_cures=True,
         has_rank=False,
         says=r"""
@@ -305,7 +307,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "nccl_network": Declaration(
-        Text("Communication between ranks broke down", "rank 之间的通信中断"),
+        Localized("Communication between ranks broke down", "rank 之间的通信中断"),
         restart_cures=True,
         says=r"""
             got completion (from peer|with error) | nccl warn…call to ibv_\w+ failed | nccl warn…no socket interface
@@ -322,7 +324,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "python_exception": Declaration(
-        Text("The program raised an error", "程序抛出异常"),
+        Localized("The program raised an error", "程序抛出异常"),
         restart_cures=False,
         says=r"""
             \.py: error: | : no module named | f\d{4} [\d:.]+…check failed
@@ -344,7 +346,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
     ),
     "none": Declaration(
-        Text(
+        Localized(
             "The process ended abnormally, and its output does not say why",
             "进程异常退出，输出中没有可识别的原因",
         ),

@@ -3,7 +3,7 @@
 import copy
 from typing import Literal
 
-from trainmon.detect.console.analyzer import Story, marks_a_turn
+from trainmon.detect.console.analyzer import LogAnalyzer, marks_a_turn
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.lines import parse, plain
 from trainmon.detect.console.patterns import find_sign, is_alarming, may_hold_sign, squeeze
@@ -60,7 +60,7 @@ class Diagnoser:
 
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}  # those that the log itself prints
-        self._story = Story()
+        self._story = LogAnalyzer()
         self._unfinished = b""
         self._interests: dict[bytes, Interest] = {}
         self._remembered = 0

@@ -13,7 +13,7 @@ Weight = Literal["says", "raised", "kills", "stops", "echoes", "exits"]  # the f
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
 
-class Sign(NamedTuple):
+class Pattern(NamedTuple):
     cause: Cause
     weight: Weight
     pattern: str  # compiled on first use: most never are, and the trainer's process imports this
@@ -31,13 +31,13 @@ def _longest_literal(pattern: str) -> str:
     return max(re.split(r"\{[^}]*\}\??|.[?*]|[#.+^$]", bare), key=len).translate(_ZEROS)
 
 
-def _declared() -> Iterator[Sign]:
+def _declared() -> Iterator[Pattern]:
     for weights in (("says", "raised"), *((each,) for each in get_args(Weight)[2:])):
         for cause, declaration in DECLARATIONS.items():
             for weight in weights:
                 for phrase in re.split(r"\n| \| ", getattr(declaration, weight)):
                     if pattern := "".join(phrase.split()).replace("…", ".{0,160}?"):
-                        yield Sign(cause, weight, pattern, _longest_literal(pattern))
+                        yield Pattern(cause, weight, pattern, _longest_literal(pattern))
 
 
 SIGNS = tuple(_declared())
@@ -77,11 +77,11 @@ def is_alarming(squeezed: str, or_holds: tuple[str, ...] = ()) -> bool:
 
 
 @lru_cache(maxsize=128)
-def _possible(shape: str) -> tuple[Sign, ...]:
+def _possible(shape: str) -> tuple[Pattern, ...]:
     return tuple(sign for sign in SIGNS if sign.literal in shape)
 
 
-def find_sign(squeezed: str, in_exception: bool) -> Sign | None:
+def find_sign(squeezed: str, in_exception: bool) -> Pattern | None:
     """The most telling sign in the text."""
     for sign in _possible(squeezed.translate(_ZEROS)):
         if (in_exception or sign.weight != "raised") and re.search(sign.pattern, squeezed):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from trainmon.detect.console.lines import Line
 
-MOST_LINES = 500
+MAX_LINES = 500
 
 _HEADING = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r"^File \"[^\"]+\", line \d")
@@ -47,18 +47,18 @@ class Traceback(NamedTuple):
     def then(self, line: Line, after_a_retry: bool) -> "Traceback":
         """After a line of structure."""
         if _EXCUSE.search(line.body):
-            return Traceback(MOST_LINES, announced=True, survivable=True)
+            return Traceback(MAX_LINES, announced=True, survivable=True)
         if _SPAWNED.search(line.body):
-            return Traceback(MOST_LINES, line.rank, announced=True)
+            return Traceback(MAX_LINES, line.rank, announced=True)
         if _CHAIN.search(line.body):
-            return self._replace(lines_left=MOST_LINES, announced=True, chained=True)
+            return self._replace(lines_left=MAX_LINES, announced=True, chained=True)
         if _HEADING.search(line.body) and not self.announced:
-            return Traceback(MOST_LINES, survivable=after_a_retry, from_the_top=self.from_the_top)
+            return Traceback(MAX_LINES, survivable=after_a_retry, from_the_top=self.from_the_top)
         top = "in <module>" in line.body
         survivable = (self.survivable and not top) or bool(_HOUSEKEEPING.search(line.body))
         top |= self.from_the_top
         return self._replace(
-            lines_left=MOST_LINES,
+            lines_left=MAX_LINES,
             announced=False,
             survivable=survivable,
             from_the_top=top,

@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
-MOST_BLOCKS = 128
+MAX_BLOCKS = 128
 
 
 class Window(NamedTuple):
@@ -13,7 +13,7 @@ class Window(NamedTuple):
     mean: float
 
 
-class Outline:
+class BlockMeans:
     def __init__(self) -> None:
         self.blocks: list[Window] = []
         self.block_points = 1
@@ -34,7 +34,7 @@ class Outline:
             return False
         self.blocks.append(Window(self._first_step, self._sum / self._count))
         self._sum, self._count = 0.0, 0
-        if len(self.blocks) == MOST_BLOCKS:
+        if len(self.blocks) == MAX_BLOCKS:
             self.blocks = self.windows(2)
             self.block_points *= 2
         return True

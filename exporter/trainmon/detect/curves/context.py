@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from trainmon.detect.curves.block_means import scatter
-from trainmon.model.finding import Text
+from trainmon.model.finding import Localized
 
 OPENING_POINTS = 20
 RECENT_POINTS, SMOOTHING_LAG = 100, 6
@@ -64,19 +64,21 @@ class Context:
     def matters(self, rise: float) -> bool:
         return rise > NEGLIGIBLE * self.opening_loss
 
-    def lower_the_rate(self) -> Text:
+    def lower_the_rate(self) -> Localized:
         if not self.learning_rate:
-            return Text("Lower the learning rate, or warm up for longer.", "降低学习率，或延长预热。")
+            return Localized("Lower the learning rate, or warm up for longer.", "降低学习率，或延长预热。")
         now, less = f"{self.learning_rate:.3g}", f"{self.learning_rate / 3:.1g}"
-        return Text(
+        return Localized(
             f"Lower the learning rate (it was {now}, try {less} or less), or warm up for longer.",
             f"降低学习率（当时为 {now}，可试 {less} 或更低），或延长预热。",
         )
 
 
-def resume_before(step: int) -> Text:
-    return Text(f"Resume from a checkpoint from before step {step}.", f"从第 {step} 步之前的检查点恢复。")
+def resume_before(step: int) -> Localized:
+    return Localized(
+        f"Resume from a checkpoint from before step {step}.", f"从第 {step} 步之前的检查点恢复。"
+    )
 
 
-CLIP = Text("Clip the gradient norm (1.0 is usual).", "启用梯度裁剪（常用 1.0）。")
-USE_BF16 = Text("If you train in fp16, use bf16.", "若使用 fp16 训练，请改用 bf16。")
+CLIP = Localized("Clip the gradient norm (1.0 is usual).", "启用梯度裁剪（常用 1.0）。")
+USE_BF16 = Localized("If you train in fp16, use bf16.", "若使用 fp16 训练，请改用 bf16。")

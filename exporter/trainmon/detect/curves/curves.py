@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from operator import itemgetter
 
-from trainmon.detect.curves.block_means import Outline
+from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.divergence import Divergence
 from trainmon.detect.curves.gradients import Gradients
@@ -45,7 +45,7 @@ class Curves:
         self._forget_shape()
 
     def _forget_shape(self) -> None:
-        self._outline = Outline()
+        self._outline = BlockMeans()
         self._spikes = Spikes(self._context)
         self._divergence = Divergence(self._context, self._outline)
         self._plateau = Plateau(self._context, self._outline)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from trainmon.detect.curves.block_means import Outline, Window, scatter
+from trainmon.detect.curves.block_means import BlockMeans, Window, scatter
 from trainmon.detect.curves.context import CLIP, Context, resume_before
 from trainmon.detect.curves.spikes import Burst
-from trainmon.model.finding import Change, Cleared, Finding, Text
+from trainmon.model.finding import Change, Cleared, Finding, Localized
 
 RUNAWAY_RATIO, RUNAWAY_POINTS = 10, 6
 STUCK_RATIO, STUCK_POINTS, STUCK_STEPS = 1.5, 40, 500
@@ -15,12 +15,12 @@ CREEP_RATIO = 1.08  # while it is still rising
 SHIFT_RATIO = 1.4  # even if it has levelled off
 CONVERGED = 1e-3  # of the first loss; down there, only a runaway is trouble
 WINDOWS = 16
-LEAST_WINDOW_POINTS, SMOOTHED_WINDOW_POINTS = 5, 10
+MIN_WINDOW_POINTS, SMOOTHED_WINDOW_POINTS = 5, 10
 STANDARD_ERRORS, STRETCH_ERRORS = 6, 5
 
 
 class Divergence:
-    def __init__(self, context: Context, outline: Outline) -> None:
+    def __init__(self, context: Context, outline: BlockMeans) -> None:
         self._context = context
         self._outline = outline
         self._recovered_below: float | None = None  # set while an episode is open
@@ -41,7 +41,7 @@ class Divergence:
 
     def _window_size(self) -> int:
         outline = self._outline
-        return max(len(outline.blocks) // WINDOWS, math.ceil(LEAST_WINDOW_POINTS / outline.block_points))
+        return max(len(outline.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / outline.block_points))
 
     def _has_recovered(self, limit: float) -> bool:
         size = self._window_size()
@@ -106,11 +106,11 @@ class Divergence:
         self._recovered_below = log_before + min((log_now - log_before) / 3, math.log(1.2))
         self._points_open = 0
         before, now = math.exp(log_before), math.exp(log_now)
-        message = Text(
+        message = Localized(
             f"The loss has risen from {before:.4g} to {now:.4g} since step {onset}, and is not coming back.",
             f"损失自第 {onset} 步起从 {before:.4g} 升至 {now:.4g}，且没有回落。",
         )
-        data = Text("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
+        data = Localized("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
         advice = (resume_before(onset), self._context.lower_the_rate(), CLIP, data)
         return Finding("divergence", "critical", onset, message, advice)
 

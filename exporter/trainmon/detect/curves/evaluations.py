@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-MOST_GROUPS = 256
+MAX_GROUPS = 256
 
 
 class Best(NamedTuple):
@@ -76,7 +76,7 @@ class Evaluations:
     def _file(self, groups: list[Group]) -> None:
         if len(groups) > 1 and groups[-2].evaluations < self._group_size:
             groups[-2:] = [merged(groups[-2:])]
-        if len(groups) > MOST_GROUPS:
+        if len(groups) > MAX_GROUPS:
             groups = [merged(groups[start : start + 2]) for start in range(0, len(groups), 2)]
             self._group_size *= 2
         self._groups = groups

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Text
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Localized
 from trainmon.model.media import Spread
 from trainmon.model.tags import words_of
 
@@ -21,18 +21,18 @@ CONVERGED = 0.1  # of the opening loss; such a model has no use for gradients
 
 WHOLE_MODEL = ""
 VANISHING_ADVICE = (
-    Text(
+    Localized(
         "Look for saturated or dead activations, and for a `detach` or frozen layers by mistake.",
         "检查激活函数是否饱和或失活，以及是否误用了 `detach` 或冻结了某些层。",
     ),
-    Text(
+    Localized(
         "Add residual connections or normalisation, and in fp16 use loss scaling.",
         "加入残差连接或归一化层；使用 fp16 时请启用损失缩放。",
     ),
 )
 
 
-class Gauge:
+class GradientBaseline:
     """One series of gradient sizes. Histograms come seldom, so fewer of them make a case."""
 
     def __init__(self, opening_points: int, tiny_points: int) -> None:
@@ -80,12 +80,12 @@ class Gauge:
 class Gradients:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._gauges: dict[str, Gauge] = {}
+        self._gauges: dict[str, GradientBaseline] = {}
         self._troubled: dict[Kind, dict[str, int]] = {"gradient_explosion": {}, "gradient_vanishing": {}}
 
     def add_norm(self, step: int, norm: float) -> Iterator[Change]:
         if WHOLE_MODEL not in self._gauges:
-            self._gauges[WHOLE_MODEL] = Gauge(opening_points=10, tiny_points=20)
+            self._gauges[WHOLE_MODEL] = GradientBaseline(opening_points=10, tiny_points=20)
         return self._judge(WHOLE_MODEL, step, norm)
 
     def add_histogram(self, tag: str, step: int, spread: Spread) -> Iterator[Change]:
@@ -95,7 +95,7 @@ class Gradients:
             # A bias before a normalisation has no gradient in a healthy model, nor has a frozen layer.
             if "grad" not in words or "bias" in words or size == 0:
                 return iter(())
-            self._gauges[tag] = Gauge(opening_points=3, tiny_points=3)
+            self._gauges[tag] = GradientBaseline(opening_points=3, tiny_points=3)
         return self._judge(tag, step, size)
 
     def _judge(self, tag: str, step: int, size: float) -> Iterator[Change]:
@@ -116,15 +116,15 @@ class Gradients:
                     if not calm_points:
                         yield Cleared(kind)
 
-    def _finding(self, kind: Kind, tag: str, gauge: Gauge, size: float) -> Finding:
+    def _finding(self, kind: Kind, tag: str, gauge: GradientBaseline, size: float) -> Finding:
         en, zh = (f"The gradient in {tag}", f"{tag} 的梯度") if tag else ("The gradient norm", "梯度范数")
         usual = f"{gauge.usual:.3g}" if gauge.usual else ""
-        advice: tuple[Text, ...]
+        advice: tuple[Localized, ...]
         if kind == "gradient_vanishing":
             verbs, advice = ("fallen to", "降至"), VANISHING_ADVICE
         else:
             verbs, advice = ("reached", "达到"), (CLIP, self._context.lower_the_rate(), USE_BF16)
-        message = Text(
+        message = Localized(
             f"{en} has {verbs[0]} {size:.3g} since step {gauge.onset}{usual and f'; it was about {usual}'}.",
             f"{zh}自第 {gauge.onset} 步起{verbs[1]} {size:.3g}{usual and f'，此前约为 {usual}'}。",
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context, resume_before
-from trainmon.model.finding import Change, Cleared, Finding, Text
+from trainmon.model.finding import Change, Cleared, Finding, Localized
 
 RECOVERED_AFTER = 50  # finite points
 ZEROS = 5
@@ -14,7 +14,7 @@ ZEROS_WITH_NAN_GRADIENT = 3
 ZEROS_WITH_NO_GRADIENT = 30
 VISIBLE_LOSS = 0.005  # from below this, a loss may only have been rounded to zero
 
-CHECK_BATCH = Text(
+CHECK_BATCH = Localized(
     "Check that batch for NaN inputs or labels that are all masked, and the loss for log(0) or a division by zero.",
     "检查该批数据是否含 NaN 或标签全被屏蔽，以及损失中是否有 log(0) 或除零。",
 )
@@ -37,7 +37,7 @@ class NonFinite:
         if self._finite_since is None:
             before = self._context.loss
             en, zh = (f" on rank {rank}", f"（rank {rank}）") if rank else ("", "")
-            message = Text(
+            message = Localized(
                 f"The loss is {loss} at step {step}{en}"
                 + ("." if before is None else f"; it was {before:.4g}."),
                 f"第 {step} 步的损失为 {loss}{zh}" + ("。" if before is None else f"，此前为 {before:.4g}。"),
@@ -54,7 +54,7 @@ class NonFinite:
         if was:
             yield Cleared("non_finite")
         else:
-            message = Text(
+            message = Localized(
                 f"The evaluation loss is {loss} at step {step}.", f"第 {step} 步的验证损失为 {loss}。"
             )
             yield Finding("non_finite", "warning", step, message, (CHECK_BATCH, USE_BF16))
@@ -101,12 +101,12 @@ class Collapse:
 
     def _finding(self) -> Finding:
         was = f"{median(self._before):.4g}" if self._before else ""
-        message = Text(
+        message = Localized(
             f"The loss has been exactly 0 since step {self._onset}{was and f'; it was {was}'}. "
             "This is how Hugging Face's Trainer logs NaN.",
             f"损失自第 {self._onset} 步起恒为 0{was and f'，此前为 {was}'}。Hugging Face Trainer 会把 NaN 记为 0。",
         )
-        labels = Text(
+        labels = Localized(
             "If the gradient norm is finite, check that the labels are not all masked, truncated away or part of the input.",
             "若梯度范数正常，请检查标签是否全被屏蔽、被截断，或泄漏到了输入中。",
         )

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from trainmon.detect.curves.block_means import Outline, scatter
+from trainmon.detect.curves.block_means import BlockMeans, scatter
 from trainmon.detect.curves.evaluations import Best, Evaluations, merged
-from trainmon.model.finding import Change, Cleared, Finding, Text
+from trainmon.model.finding import Change, Cleared, Finding, Localized
 
-LEAST_EVALUATIONS = 5
+MIN_EVALUATIONS = 5
 WINDOWS = 16  # more evaluations than this are averaged
-LEAST_RISE = math.log(1.03)
+MIN_RISE = math.log(1.03)
 DEVIATIONS = 3
 WIDE_GAP, WIDE_GAP_DEVIATIONS = math.log(3), 1.5  # a training loss that has fallen this far is evidence too
 AMPLE_FALL = 0.1
@@ -22,12 +22,12 @@ class Overfitting:
         self._came_first = False  # in a file of their own, before any training loss
         self._open = False
 
-    def add(self, step: int, time: float, loss: float, training: Outline) -> Iterator[Change]:
+    def add(self, step: int, time: float, loss: float, training: BlockMeans) -> Iterator[Change]:
         self._came_first = not training.blocks
         if self.evaluations.add(step, time, loss):
             yield from self._judge(training)
 
-    def catch_up(self, training: Outline) -> Iterator[Change]:
+    def catch_up(self, training: BlockMeans) -> Iterator[Change]:
         if self._came_first and training.blocks:
             self._came_first = False
             yield from self._judge(training)
@@ -35,7 +35,7 @@ class Overfitting:
     def forget_episode(self) -> None:
         self._open = False
 
-    def _judge(self, training: Outline) -> Iterator[Change]:
+    def _judge(self, training: BlockMeans) -> Iterator[Change]:
         groups = self.evaluations.groups()
         losses = [group.mean for group in groups]
         size = math.ceil(len(losses) / WINDOWS)
@@ -51,12 +51,12 @@ class Overfitting:
             yield _finding(merged(groups).best, groups[-1].best.loss)
 
 
-def _has_parted(means: list[float], error: float, training: Outline, *, averaged: bool) -> bool:
+def _has_parted(means: list[float], error: float, training: BlockMeans, *, averaged: bool) -> bool:
     """Whether the evaluation loss has risen since its best while the training loss fell."""
     best, recent = means.index(min(means)), means[-3:]
-    if len(means) < LEAST_EVALUATIONS or best >= len(means) - 3:
+    if len(means) < MIN_EVALUATIONS or best >= len(means) - 3:
         return False
-    if min(recent) < means[best] + LEAST_RISE / 3 or recent[-1] < min(recent[:-1]):
+    if min(recent) < means[best] + MIN_RISE / 3 or recent[-1] < min(recent[:-1]):
         return False
     # With many evaluations the test is repeated often and the lowest window is a lucky one.
     floor = fmean(means[max(0, best - 1) : best + 2]) if averaged else means[best]
@@ -65,10 +65,10 @@ def _has_parted(means: list[float], error: float, training: Outline, *, averaged
     deviations = WIDE_GAP_DEVIATIONS if fall > WIDE_GAP else DEVIATIONS
     if best >= len(means) * 2 / 3 - 1 and len(means) > 9:  # so short a rise may be the noise wandering
         deviations *= 2
-    return rise > max(LEAST_RISE, deviations * noise) and fall > min(rise / 2, AMPLE_FALL)
+    return rise > max(MIN_RISE, deviations * noise) and fall > min(rise / 2, AMPLE_FALL)
 
 
-def _fall_over_last(training: Outline, share: float) -> float:
+def _fall_over_last(training: BlockMeans, share: float) -> float:
     """Less two standard errors. By share of the run, since evaluations may count epochs where training counts steps."""
     means = [block.mean for block in training.blocks]
     if len(means) < 3:
@@ -80,16 +80,16 @@ def _fall_over_last(training: Outline, share: float) -> float:
 
 def _finding(best: Best, now: float) -> Finding:
     loss, step, onset = best.loss, best.step, best.next_step or best.step
-    message = Text(
+    message = Localized(
         f"The evaluation loss has risen to {now:.4g} while the training loss falls. "
         f"The best so far is {loss:.4g}, at step {step}.",
         f"训练损失仍在下降，而验证损失已升至 {now:.4g}。目前最佳为第 {step} 步的 {loss:.4g}。",
     )
     advice = (
-        Text(
+        Localized(
             f"Keep the checkpoint of step {step}, and stop early.", f"保留第 {step} 步的检查点，并提前停止。"
         ),
-        Text(
+        Localized(
             "To go further, add data, augmentation, dropout or weight decay.",
             "若想继续提升，可增加数据、数据增强、dropout 或权重衰减。",
         ),

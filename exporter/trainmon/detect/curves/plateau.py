@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from trainmon.detect.curves.block_means import Outline
+from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
-from trainmon.model.finding import Change, Cleared, Finding, Text
+from trainmon.model.finding import Change, Cleared, Finding, Localized
 
-LEAST_POINTS, LEAST_STEPS = 100, 500
+MIN_POINTS, MIN_STEPS = 100, 500
 FLAT = 0.003  # between the middle third of the run and the last
 RULED_OUT = 0.03  # a fall of this much must be beyond what the noise could hide
 CONVERGED = 0.1  # of the first loss
@@ -16,14 +16,14 @@ ANNEALED = 0.3  # of the peak rate; below it, a flat loss is what the schedule a
 
 
 class Plateau:
-    def __init__(self, context: Context, outline: Outline) -> None:
+    def __init__(self, context: Context, outline: BlockMeans) -> None:
         self._context = context
         self._outline = outline
         self._level: float | None = None  # set while an episode is open
 
     def check(self, step: int) -> Iterator[Change]:
         outline, context = self._outline, self._context
-        if outline.points < LEAST_POINTS or step - outline.blocks[0].first_step < LEAST_STEPS:
+        if outline.points < MIN_POINTS or step - outline.blocks[0].first_step < MIN_STEPS:
             return
         size = len(outline.blocks) // 3
         *_, middle, last = outline.windows(size)
@@ -44,21 +44,21 @@ class Plateau:
 
 def _finding(onset: int, level: float, *, underfitting: bool) -> Finding:
     if underfitting:
-        message = Text(
+        message = Localized(
             f"The loss has stayed near {level:.4g} from the start: the model is underfitting.",
             f"损失从一开始就停留在 {level:.4g} 附近：模型欠拟合。",
         )
-        advice = Text(
+        advice = Localized(
             "Check that the optimizer holds the parameters and that the labels match the inputs; "
             "then try a learning rate ten times higher or lower, or a larger model.",
             "确认优化器包含了待训练参数、标签与输入对应；再尝试把学习率调高或调低十倍，或换用更大的模型。",
         )
     else:
-        message = Text(
+        message = Localized(
             f"The loss has stayed near {level:.4g} since step {onset}, which is two thirds of the run so far.",
             f"损失自第 {onset} 步起停留在 {level:.4g} 附近，已占目前训练的三分之二。",
         )
-        advice = Text(
+        advice = Localized(
             "Decay the learning rate, or stop and save the GPU time.",
             "衰减学习率，或提前停止以节省 GPU 时间。",
         )

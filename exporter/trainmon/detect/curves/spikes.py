@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from trainmon.detect.curves.context import CLIP, Context
-from trainmon.model.finding import Change, Cleared, Finding, Text
+from trainmon.model.finding import Change, Cleared, Finding, Localized
 
 LEVEL_POINTS = 15
 NOISE_POINTS = 200
-LEAST_POINTS = 5
+MIN_POINTS = 5
 SETTLED_POINTS = 20  # before this many, the noise is barely known and the loss is still wild
 DEVIATIONS, LASTING_DEVIATIONS = 6, 3.5
-LEAST_RATIO = 1.15
+MIN_RATIO = 1.15
 MILD_RATIO = 1.5  # a stretch of harder data comes up to this, but with easy batches among them
 SMOOTHED_RATIO = 1.5
-LEAST_EARLY_RATIO = 3
+MIN_EARLY_RATIO = 3
 NEARLY_FITTED = 0.2  # of the opening loss
 OVER_AFTER = 10  # ordinary points in a row
 NEW_LEVEL_AFTER = 200
@@ -73,8 +73,8 @@ class Spikes:
         recent, deviations = self._recent, self._deviations
         level = sorted(recent)[len(recent) // 2] if recent else log_loss
         settled = len(deviations) >= SETTLED_POINTS
-        least = math.log(LEAST_RATIO if settled else LEAST_EARLY_RATIO)
-        if len(recent) >= LEAST_POINTS and log_loss - level > least:
+        least = math.log(MIN_RATIO if settled else MIN_EARLY_RATIO)
+        if len(recent) >= MIN_POINTS and log_loss - level > least:
             noise, usual_high = self._noise()
             limit = level + max(least, LASTING_DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
             if log_loss > limit and self._context.matters(math.exp(log_loss) - math.exp(level)):
@@ -118,11 +118,11 @@ class Spikes:
 
     def _finding(self, burst: Burst) -> Finding:
         level, peak = math.exp(burst.level), math.exp(max(burst.losses))
-        message = Text(
+        message = Localized(
             f"The loss jumped from {level:.4g} to {peak:.4g} ({peak / level:.3g} times), from step {burst.onset}.",
             f"损失自第 {burst.onset} 步起从 {level:.4g} 跳升至 {peak:.4g}（{peak / level:.3g} 倍）。",
         )
-        look = Text(
+        look = Localized(
             f"If it recovers, nothing need be done. If it recurs, look at the data around step {burst.onset}.",
             f"若能自行恢复则无需处理；若反复出现，请检查第 {burst.onset} 步附近的数据。",
         )

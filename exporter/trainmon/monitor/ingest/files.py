@@ -11,11 +11,11 @@ from trainmon.monitor.run.file_log import FileLog, Reading
 from trainmon.monitor.run.run import Run
 
 
-def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
+def ingest_chunk(run: Run, chunk: LogChunk, now: float) -> int:
     """Returns how many points were dropped."""
-    life = run.life
+    lifecycle = run.lifecycle
     files = run.files = run.files or FileLog(chunk.place, run.options)
-    shown = files.track.scalars.last("loss")
+    shown = files.writer.scalars.last("loss")
     reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.deadline)
     if reading.batch:
         files.paths[chunk.path] = chunk.place
@@ -23,55 +23,63 @@ def take_chunk(run: Run, chunk: LogChunk, now: float) -> int:
     known = run.files_known_until
     run.files_read_until, news = max(run.files_read_until, latest), latest > known
     if reading.steps and chunk.content.timed:
-        life.begin(chunk.our_time(reading.steps.times[0]))
-    if news and reading.steps and life.ended and run.pushers and chunk.written > life.ended + run.deadline:
+        lifecycle.begin(chunk.our_time(reading.steps.times[0]))
+    if (
+        news
+        and reading.steps
+        and lifecycle.ended
+        and run.pushers
+        and chunk.written > lifecycle.ended + run.deadline
+    ):
         run.retire_ranks()  # launched again, this time without the client
         run.retire_launcher()
     if news and not run.ranks:
         _follow(run, chunk, reading, now)
-    if not (run.pushers and life.over):
+    if not (run.pushers and lifecycle.over):
         for change, time in _detect(run, files, chunk, reading):
-            again = time <= known if chunk.content.timed else known and life.findings.knows(change)
+            again = time <= known if chunk.content.timed else known and lifecycle.findings.knows(change)
             if news and not again:
-                life.findings.apply(change, chunk.our_time(time))
-    if news and reading.finished and not run.pushers and life.state != "finished":
-        life.end("finished", chunk.our_time(chunk.content.time or chunk.written))
+                lifecycle.findings.apply(change, chunk.our_time(time))
+    if news and reading.finished and not run.pushers and lifecycle.state != "finished":
+        lifecycle.end("finished", chunk.our_time(chunk.content.time or chunk.written))
     return reading.dropped
 
 
 def _follow(run: Run, chunk: LogChunk, reading: Reading, now: float) -> None:
-    life, known = run.life, run.files_known_until
+    lifecycle, known = run.lifecycle, run.files_known_until
     old = bisect_right(reading.steps.times, known) if reading.steps and known else 0
     steps = reading.steps.tail(old) if reading.steps else None
     if run.launcher:  # which knows of launches and ends at first hand
-        if life.over:
+        if lifecycle.over:
             return
-    elif (reading.relaunched and not old) or (steps and life.state == "finished"):
+    elif (reading.relaunched and not old) or (steps and lifecycle.state == "finished"):
         run.relaunch(chunk.our_time(steps.times[0]) if steps else chunk.written)
-    elif steps and life.ended and life.state == "failed":
-        if chunk.our_time(steps.times[-1]) < life.ended:
+    elif steps and lifecycle.ended and lifecycle.state == "failed":
+        if chunk.our_time(steps.times[-1]) < lifecycle.ended:
             return
         run.relaunch(chunk.written)
     if reading.rivals:
-        life.findings.apply(shared_logdir(*reading.rivals, run.step), chunk.written)
+        lifecycle.findings.apply(shared_logdir(*reading.rivals, run.step), chunk.written)
     if steps:
-        life.rhythm().add(steps.times)
-        life.turn(chunk.our_time(steps.times[0]), "training")
-        run.consoles.outlive(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
-        if life.watched and life.state == "running":
-            life.rhythm().allow(steps.times[-1], life.silence)  # how long this writer holds points back
+        lifecycle.timeout().add(steps.times)
+        lifecycle.switch_activity(chunk.our_time(steps.times[0]), "training")
+        run.consoles.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
+        if lifecycle.alertable and lifecycle.state == "running":
+            lifecycle.timeout().allow(
+                steps.times[-1], lifecycle.silence
+            )  # how long this writer holds points back
     # Other tags may come from a thread that goes on while training hangs.
     evaluated = any(is_evaluation(tag) and each.times[-1] > known for tag, each in reading.batch.items())
-    if steps or (evaluated and not life.over):
-        life.turn(chunk.written, "training")
-        life.progress(chunk.written, now)
-    elif life.last_progress is None:
-        life.silence = max(0.0, now - chunk.written)
+    if steps or (evaluated and not lifecycle.over):
+        lifecycle.switch_activity(chunk.written, "training")
+        lifecycle.progress(chunk.written, now)
+    elif lifecycle.last_progress is None:
+        lifecycle.silence = max(0.0, now - chunk.written)
 
 
 def _detect(run: Run, files: FileLog, chunk: LogChunk, reading: Reading) -> Timed:
-    yield from run.checks.histograms(chunk.content.media)
-    if not any(rank.track.scalars.contenders("loss") for rank in run.ranks.values()):
-        yield from run.checks.points(files.track.scalars, reading.batch)
+    yield from run.detectors.histograms(chunk.content.media)
+    if not any(rank.writer.scalars.contenders("loss") for rank in run.ranks.values()):
+        yield from run.detectors.points(files.writer.scalars, reading.batch)
     if reading.steps and not run.ranks and chunk.content.timed:
-        yield from run.checks.steps(reading.steps.steps, reading.steps.times)
+        yield from run.detectors.steps(reading.steps.steps, reading.steps.times)

@@ -7,17 +7,21 @@ from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
 from trainmon.monitor.run.lifecycle import Usage
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.watchdog import REPORT_SECONDS
+from trainmon.monitor.run.watchdog import HEARTBEAT_TIMEOUT
 
 
-def take_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
-    stepping = run.life.silence <= run.life.rhythm().usual + 2 * run.options.interval
+def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
+    stepping = run.lifecycle.silence <= run.lifecycle.timeout().usual + 2 * run.options.interval
     training = stepping and not run.phase and run.step is not None
     # A job that has died without a word may have left its GPUs to another.
-    if not run.pushers or run.resources.tree or any(each.unheard < REPORT_SECONDS for each in run.pushers):
-        _add_up(run.life.usage, run.checks.gpus.now, readings, training=training)
-    run.checks.gpus.add(readings, training=training)
-    run.checks.slowdown.hint = run.checks.gpus.why_slow()
+    if (
+        not run.pushers
+        or run.resources.tree
+        or any(each.seconds_since_heartbeat < HEARTBEAT_TIMEOUT for each in run.pushers)
+    ):
+        _add_up(run.lifecycle.usage, run.detectors.gpus.now, readings, training=training)
+    run.detectors.gpus.add(readings, training=training)
+    run.detectors.slowdown.hint = run.detectors.gpus.why_slow()
     # The allocator's own figure, where there is one: the driver's includes its cache.
     if not any(rank.details.memory for rank in run.ranks.values()):
         spaces = [(each.memory_free_bytes, each.memory_used_bytes) for each in readings.values()]
@@ -39,26 +43,32 @@ def _add_up(
             usage.readings += 1
 
 
-def take_allocators(run: Run, now: float) -> None:
+def ingest_allocators(run: Run, now: float) -> None:
     if allocators := [memory for rank in run.ranks.values() if (memory := rank.details.memory)]:
         fullest = min(allocators, key=lambda memory: memory.capacity - memory.peak)
-        run.life.usage.pressure = max(run.life.usage.pressure, fullest.peak / max(1, fullest.capacity))
+        run.lifecycle.usage.pressure = max(
+            run.lifecycle.usage.pressure, fullest.peak / max(1, fullest.capacity)
+        )
         _add(run, GPU_MEMORY, fullest.peak, max(0, fullest.capacity - fullest.peak), now)
 
 
-def take_tree(run: Run, tree: TreeUsage) -> None:
+def ingest_tree(run: Run, tree: TreeUsage) -> None:
     if tree.memory_bytes is not None:
         _add(run, HOST_MEMORY, tree.memory_bytes, tree.available_bytes, tree.time)
 
 
-def take_disk(run: Run, disk: Space, now: float) -> None:
+def ingest_disk(run: Run, disk: Space, now: float) -> None:
     _add(run, DISK, disk.size - disk.free, disk.free, now)
 
 
 def _add(run: Run, subject: Subject, used: float, free: float, now: float) -> None:
-    lead = run.lead
-    if run.life.state != "running" or run.life.last_progress is None or (lead and lead.step is None):
+    lead = run.primary
+    if (
+        run.lifecycle.state != "running"
+        or run.lifecycle.last_progress is None
+        or (lead and lead.step is None)
+    ):
         return  # memory is meant to grow while a job loads
     time_left = lead.time_left(run.plan) if lead else None
-    for change in run.checks.usage(subject, Sample(now, used, run.step), free, time_left):
-        run.life.findings.apply(change, now)
+    for change in run.detectors.usage(subject, Sample(now, used, run.step), free, time_left):
+        run.lifecycle.findings.apply(change, now)

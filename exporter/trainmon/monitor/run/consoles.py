@@ -8,9 +8,9 @@ from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import ConsoleText
 from trainmon.model.run import Setting
 
-MOST_LOGS = 64
+MAX_LOGS = 64
 MARK_BYTES = 64
-LAST_WORDS = "last words"  # in place of a path, for what a process pushed as it died
+EXIT_TRACEBACK = "last words"  # in place of a path, for what a process pushed as it died
 ERROR_SLACK = 5.0  # an error and the last point before it reach us in either order
 # These follow from another process's failure, which that process's own log may name.
 AFTERMATH = (*SYMPTOMS, "preempted")
@@ -39,7 +39,7 @@ class Consoles:
         self.outlived: dict[str, Mark] = {}  # no error up to there is news, should the log be read again
 
     def add(self, text: ConsoleText) -> None:
-        if text.path not in self._diagnosers and len(self._diagnosers) >= MOST_LOGS:
+        if text.path not in self._diagnosers and len(self._diagnosers) >= MAX_LOGS:
             oldest = next(iter(self._diagnosers))
             del self._diagnosers[oldest], self._read[oldest]
         if text.anew and text.path in self._read:
@@ -57,14 +57,14 @@ class Consoles:
         if diagnosis.cause != "none":
             self._found[text.path] = (since, diagnosis)
 
-    def outlive(self, time: float) -> None:
+    def discard_errors_before(self, time: float) -> None:
         """The run made progress at this time, so no error before it was the end."""
         for path, (since, _) in list(self._found.items()):
             if since < time:
                 del self._found[path]
                 self._diagnosers.pop(path, None)
-                if path != LAST_WORDS and path in self._read:
-                    self.outlived = dict([*self.outlived.items(), (path, self._read[path])][-MOST_LOGS:])
+                if path != EXIT_TRACEBACK and path in self._read:
+                    self.outlived = dict([*self.outlived.items(), (path, self._read[path])][-MAX_LOGS:])
 
     @property
     def error(self) -> tuple[float, Diagnosis] | None:

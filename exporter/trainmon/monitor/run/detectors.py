@@ -14,18 +14,20 @@ from trainmon.monitor.run.scalars import Scalars
 Timed = Iterator[tuple[Change, float]]  # with the writer's time of the point that showed it
 
 
-class Checks:
-    def __init__(self, floor: float) -> None:
+class Detectors:
+    def __init__(self, min_timeout: float) -> None:
         self.curves = Curves()
-        self._floor = floor
+        self._min_timeout = min_timeout
         self._loss_tag: str | None = None
         self.restart()
 
     def restart(self) -> None:
         self.curves.restart()
         self.gpus = GpuSigns()
-        self.slowdown = Slowdown(self._floor)
-        self._growth = {subject: Growth(subject, self._floor) for subject in (HOST_MEMORY, GPU_MEMORY, DISK)}
+        self.slowdown = Slowdown(self._min_timeout)
+        self._growth = {
+            subject: Growth(subject, self._min_timeout) for subject in (HOST_MEMORY, GPU_MEMORY, DISK)
+        }
 
     def points(self, scalars: Scalars, batch: Mapping[str, Series]) -> Timed:
         if scalars.tag_of("loss") != self._loss_tag:

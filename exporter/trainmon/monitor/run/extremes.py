@@ -8,7 +8,7 @@ from trainmon.model.point import Point, Series
 WINDOW = 15.0  # seconds; Prometheus must scrape at least this often to see every extreme
 
 
-class Swing:
+class WindowMinMax:
     """The extremes of the latest window and of the one before it."""
 
     def __init__(self) -> None:

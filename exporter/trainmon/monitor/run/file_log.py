@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import LogChunk, Place
+from trainmon.model.logs import LogChunk, RunLocation
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import is_evaluation, words_of
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.media_index import MediaIndex
 from trainmon.monitor.run.scalars import Scalar
-from trainmon.monitor.run.writer import Track
+from trainmon.monitor.run.writer import WriterMetrics
 
 # Hugging Face writes these once, at the end. They are means over the whole run.
 RUN_SUMMARY = ("train/train_loss", "train/train_samples_per_second")
@@ -36,13 +36,13 @@ class Reading:
 
 
 class FileLog:
-    def __init__(self, place: Place, options: Options) -> None:
+    def __init__(self, place: RunLocation, options: Options) -> None:
         self.place = place
-        self.track = Track(options)
+        self.writer = WriterMetrics(options)
         self.plan = Plan()
-        self.paths: dict[str, Place] = {}  # the files whose points it shows
+        self.paths: dict[str, RunLocation] = {}  # the files whose points it shows
         self.directory: str | None = None  # these two are of the file that gives the step
-        self.writer: ProcessRef | None = None
+        self.process: ProcessRef | None = None
         self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it
         self.media = MediaIndex(options.max_tags)
         self._options = options
@@ -73,19 +73,19 @@ class FileLog:
             if not admitted:
                 continue
             summary = series.tag in RUN_SUMMARY and (
-                summary_here or RUN_SUMMARY_COMPANION in self.track.scalars.by_tag
+                summary_here or RUN_SUMMARY_COMPANION in self.writer.scalars.by_tag
             )
-            reading.dropped += self.track.scalars.add(admitted, has_role=not summary)
-            if series.tag in self.track.scalars.by_tag:
+            reading.dropped += self.writer.scalars.add(admitted, has_role=not summary)
+            if series.tag in self.writer.scalars.by_tag:
                 reading.batch[series.tag] = admitted
                 self._owners[series.tag] = chunk.path
             if summary:
                 reading.finished, last_step = True, admitted.last.step
         self._follow(reading)
         if reading.steps:
-            self.directory, self.writer = str(PurePosixPath(chunk.path).parent), chunk.writer
+            self.directory, self.process = str(PurePosixPath(chunk.path).parent), chunk.writer
         if last_step is not None:
-            self.track.step = last_step  # the loss is not logged at the last step unless the interval fits
+            self.writer.step = last_step  # the loss is not logged at the last step unless the interval fits
         return reading
 
     def _covered(self, chunk: LogChunk) -> bool:
@@ -122,7 +122,7 @@ class FileLog:
     def _admit(self, series: Series, file: str, owner_gone: bool, reading: Reading) -> Series | None:
         """The points to show. When two files hold a tag, one follows the other or they are two jobs."""
         owner = self._owners.get(series.tag, file)
-        scalar = self.track.scalars.by_tag.get(series.tag)
+        scalar = self.writer.scalars.by_tag.get(series.tag)
         if owner == file or scalar is None:
             return series
         gives_step = series.tag == self.step_tag
@@ -140,20 +140,20 @@ class FileLog:
     def _follow(self, reading: Reading) -> None:
         step_tag = self._choose_step_tag()
         if reading.relaunched or step_tag != self.step_tag:
-            self.track.restart(relaunched=reading.relaunched)
+            self.writer.restart(relaunched=reading.relaunched)
         self.step_tag = step_tag
         reading.steps = steps = reading.batch.get(step_tag or "")
         samples_a_step = 1 if (step_tag or "").startswith(SAMPLE_AXIS) else self.plan.global_batch
-        counted = samples_a_step and self.track.scalars.tag_of("samples_total") is None
+        counted = samples_a_step and self.writer.scalars.tag_of("samples_total") is None
         if steps:
-            self.track.advance(steps.times, steps.steps)
+            self.writer.advance(steps.times, steps.steps)
             if counted and samples_a_step:
-                self.track.count("samples", steps.times, [step * samples_a_step for step in steps.steps])
-        self.track.follow_roles(reading.batch)
+                self.writer.count("samples", steps.times, [step * samples_a_step for step in steps.steps])
+        self.writer.follow_roles(reading.batch)
 
     def _choose_step_tag(self) -> str | None:
         """Tags count in different units (steps, epochs, samples), so one alone gives the step."""
-        scalars = self.track.scalars
+        scalars = self.writer.scalars
         if loss := scalars.tag_of("loss"):
             return loss
         counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
@@ -162,7 +162,7 @@ class FileLog:
         return max(counts, key=lambda tag: (not is_evaluation(tag), counts[tag]), default=None)
 
     def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:
-        values = self.track.values(plan, moving=moving)
+        values = self.writer.values(plan, moving=moving)
         if (self.step_tag or "").startswith(SAMPLE_AXIS):
             values.pop("steps_per_second", None)
         if "epoch" not in values and (epoch := self._epoch_from_steps()) is not None:
@@ -171,7 +171,7 @@ class FileLog:
 
     def _epoch_from_steps(self) -> int | None:
         """Keras and VisualDL log `epoch_loss` with the epoch as its step."""
-        for tag, scalar in self.track.scalars.by_tag.items():
+        for tag, scalar in self.writer.scalars.by_tag.items():
             if (
                 "epoch" in tag
                 and {"epoch", "loss"} <= set(words_of(tag))

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, replace
 
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Severity, Text
+from trainmon.model.finding import Change, Cleared, Finding, Kind, Localized, Severity
 
 KEPT = 200
 
@@ -52,7 +52,7 @@ class Findings:
         past = ((each.finding.kind, each.finding.step) for each in self.episodes)
         return isinstance(change, Finding) and (change.kind, change.step) in past
 
-    def amend(self, kind: Kind, *, evidence: str = "", action: Text | None = None) -> None:
+    def amend(self, kind: Kind, *, evidence: str = "", action: Localized | None = None) -> None:
         if episode := self.active.get(kind):
             self.apply(replace(episode.finding, evidence=evidence, action=action), episode.time)
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from trainmon.detect.timeout import Rhythm
+from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Cleared, Finding
 from trainmon.model.run import OUTCOMES, Outcome, State
 from trainmon.monitor.run.findings import Findings
-from trainmon.monitor.run.time_breakdown import Ledger
+from trainmon.monitor.run.time_breakdown import TimeBreakdown
 
-MOST_PHASES = 32
+MAX_PHASES = 32
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Usage:
     pressure: float = 0.0  # the highest
 
 
-class Life:
+class RunLifecycle:
     def __init__(self, watching_since: float) -> None:
         self.state: State = "running"
         self.attempt = 1
@@ -36,21 +36,21 @@ class Life:
         self.last_progress: float | None = None
         self.ended: float | None = None
         self.earlier_finish: float | None = None  # of an attempt that no scrape may have seen end
-        self.watched = False  # seen to train while trainmon was up; no other run may raise an alert
+        self.alertable = False  # seen to train while trainmon was up; no other run may raise an alert
         self.silence = 0.0  # seconds for which we have been looking and have seen no progress
-        self.ledger = Ledger()
+        self.ledger = TimeBreakdown()
         self.unheard_since_restart = False
         self._watching_since = watching_since
-        self.rhythms = {"": Rhythm()}  # by phase
+        self.rhythms = {"": AdaptiveTimeout()}  # by phase
 
     @property
     def over(self) -> bool:
         return self.state in OUTCOMES
 
-    def rhythm(self, phase: str = "") -> Rhythm:
-        if phase not in self.rhythms and len(self.rhythms) < MOST_PHASES:
-            self.rhythms[phase] = Rhythm()
-        return self.rhythms.get(phase) or Rhythm()
+    def timeout(self, phase: str = "") -> AdaptiveTimeout:
+        if phase not in self.rhythms and len(self.rhythms) < MAX_PHASES:
+            self.rhythms[phase] = AdaptiveTimeout()
+        return self.rhythms.get(phase) or AdaptiveTimeout()
 
     @property
     def stopped(self) -> float | None:
@@ -62,13 +62,13 @@ class Life:
             self.began = time
             self.ledger.skip(time)
 
-    def turn(self, time: float, activity: str) -> None:
+    def switch_activity(self, time: float, activity: str) -> None:
         """It lived until this time, and then went on to that activity."""
         ledger = self.ledger
         if self.over:
             ledger.resume(time)
-        elif self.watched:
-            ledger.book(time, "stalled" if self.state == "stalled" else ledger.activity)
+        elif self.alertable:
+            ledger.record(time, "stalled" if self.state == "stalled" else ledger.activity)
         else:
             ledger.skip(time)
         ledger.activity = activity
@@ -77,24 +77,24 @@ class Life:
         self.silence += seconds
         self.ledger.until = self.ledger.until and min(self.ledger.until, now)  # should the clock go back
         if self.state in ("stalled", "paused"):
-            self.turn(now, self.ledger.activity)
+            self.switch_activity(now, self.ledger.activity)
 
     def _settle_output(self) -> None:
         """A job that only ever printed was training. Had a step come, it would have been starting."""
-        if self.ledger.activity == "starting" and self.last_progress and self.rhythm().known:
+        if self.ledger.activity == "starting" and self.last_progress and self.timeout().known:
             self.ledger.activity = "training"
-            self.turn(self.last_progress, "training")
+            self.switch_activity(self.last_progress, "training")
 
     def notice(self, time: float) -> None:
         """The job did something at this time."""
-        self.watched |= time >= self._watching_since
+        self.alertable |= time >= self._watching_since
 
     def progress(self, time: float, now: float) -> None:
         if self.last_progress is not None and time < self.last_progress <= now:  # else the clock went back
             return
         # Once we are counting, no clock that leaps ahead can make a silence longer than our count.
         age = max(0.0, now - time)
-        self.last_progress, self.silence = time, min(age, self.silence) if self.watched else age
+        self.last_progress, self.silence = time, min(age, self.silence) if self.alertable else age
         self.notice(time)
         self.begin(time)
         if self.over:
@@ -106,7 +106,7 @@ class Life:
     def relaunch(self, time: float) -> None:
         if self.failure:
             self.earlier_failures = [*self.earlier_failures[-99:], self.failure.cause]
-        if self.state == "finished" and self.watched:
+        if self.state == "finished" and self.alertable:
             self.earlier_finish = self.ended
         self._settle_output()
         self.ledger.resume(time)
@@ -115,7 +115,7 @@ class Life:
         self.relaunches = [*self.relaunches[-99:], time]
         self.state, self.ended, self.failure, self.silence = "running", None, None, 0.0
         self.findings.clear_all(time)
-        self.rhythm().relaunch()
+        self.timeout().relaunch()
 
     def stall(self, finding: Finding, time: float) -> None:
         self._settle_output()
@@ -127,11 +127,11 @@ class Life:
         self.state, self.ended = outcome, time
         self.findings.clear_all(time)
 
-    def say_goodbye(self, now: float) -> None:
+    def on_process_exit(self, now: float) -> None:
         """One of its processes has lived until now."""
         self._settle_output()
         if not self.over:
-            self.turn(now, self.ledger.activity)
+            self.switch_activity(now, self.ledger.activity)
 
     def fail(self, diagnosis: Diagnosis, finding: Finding, time: float) -> None:
         """A second call, with a better diagnosis, rewords the one failure."""

@@ -15,7 +15,7 @@ class Location(NamedTuple):
     offset: int
 
 
-class Shelf:
+class TagIndex:
     """One tag's items, thinned evenly as they grow. The newest is always kept."""
 
     def __init__(self, tag: str) -> None:
@@ -52,17 +52,17 @@ class Shelf:
 
 class MediaIndex:
     def __init__(self, max_tags: int) -> None:
-        self.shelves: dict[tuple[MediaKind, str], Shelf] = {}
+        self.by_tag: dict[tuple[MediaKind, str], TagIndex] = {}
         self._max_tags = max_tags
 
     def add(self, name: str, item: Media, path: str) -> bool:
         """Returns False if the tag is over the cap."""
-        if (item.kind, name) not in self.shelves:
-            if len(self.shelves) >= self._max_tags:
+        if (item.kind, name) not in self.by_tag:
+            if len(self.by_tag) >= self._max_tags:
                 return False
-            self.shelves[item.kind, name] = Shelf(item.tag)
-        self.shelves[item.kind, name].add(item, path)
+            self.by_tag[item.kind, name] = TagIndex(item.tag)
+        self.by_tag[item.kind, name].add(item, path)
         return True
 
     def spreads(self) -> dict[str, Spread]:
-        return {name: shelf.spread for (_, name), shelf in self.shelves.items() if shelf.spread}
+        return {name: index.spread for (_, name), index in self.by_tag.items() if index.spread}

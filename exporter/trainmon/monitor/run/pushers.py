@@ -6,7 +6,7 @@ from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.writer import UNITS, Track
+from trainmon.monitor.run.writer import UNITS, WriterMetrics
 
 
 class Pusher:
@@ -16,7 +16,7 @@ class Pusher:
         self.details = replace(push, entries=[], dropped=0)
         self.end: End | None = None
         self.taken = 0
-        self.unheard = 0.0  # seconds
+        self.seconds_since_heartbeat = 0.0  # seconds
 
     def unseen(self, push: Push) -> list[Entry]:
         """The entries that an earlier copy of the push did not bring."""
@@ -24,26 +24,26 @@ class Pusher:
         self.taken = max(self.taken, push.first + len(push.entries))
         dropped = max(push.dropped, self.details.dropped)
         self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
-        self.unheard = 0.0
+        self.seconds_since_heartbeat = 0.0
         return entries
 
 
 class Rank(Pusher):
     def __init__(self, push: Push, options: Options, earlier: "Rank | None") -> None:
         super().__init__(push)
-        self.track = Track(options)
+        self.writer = WriterMetrics(options)
         self.last_progress: float | None = None
         self.last_entry: Entry | None = None
         self.newest: dict[str, Series] = {}  # the last push's points, until the history has taken them
         self._counted: set[str] = set()
         self._losses: dict[str, float] = {}
         if earlier:
-            self.track.continue_from(earlier.track)
+            self.writer.continue_from(earlier.writer)
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
         """Those that show work done. A thread that logs at a standing step is only a heartbeat."""
         found = []
-        tags = [tag for role in ("loss", "eval_loss") for tag in self.track.scalars.contenders(role)]
+        tags = [tag for role in ("loss", "eval_loss") for tag in self.writer.scalars.contenders(role)]
         for entry in entries:
             last, self.last_entry = self.last_entry, entry
             losses = {tag: entry.values[tag] for tag in tags if tag in entry.values}
@@ -61,20 +61,20 @@ class Rank(Pusher):
             for tag, value in entry.values.items():
                 builder.add(tag, entry.step or 0, entry.time, value)
         batch = self.newest = {series.tag: series for series in builder.build()}
-        dropped = sum(map(self.track.scalars.add, batch.values()))
+        dropped = sum(map(self.writer.scalars.add, batch.values()))
         if steps := [
             (entry.time, entry.step)
             for entry in entries
             if entry.step is not None and not _only_evaluates(entry)
         ]:
-            self.track.advance(*zip(*steps, strict=True))
+            self.writer.advance(*zip(*steps, strict=True))
         for unit in UNITS:
             if marks := [
                 (each.time, count) for each in entries if (count := getattr(each, unit)) is not None
             ]:
                 self._counted.add(unit)
-                self.track.count(unit, *zip(*marks, strict=True))
-        self.track.follow_roles(batch, counted=tuple(self._counted))
+                self.writer.count(unit, *zip(*marks, strict=True))
+        self.writer.follow_roles(batch, counted=tuple(self._counted))
         return batch, dropped
 
 

@@ -9,7 +9,7 @@ MARKS = 30
 ENOUGH_POINTS = 2 * MARKS
 
 
-class Pace:
+class WindowedRate:
     """How fast a count grew over the last `window` seconds, or between its last two values."""
 
     def __init__(self, window: float) -> None:
@@ -50,7 +50,7 @@ def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[
     return zip(times, counts, strict=True)
 
 
-class Tally:
+class MonotonicCounter:
     """A total that never goes down, from a count that a resume takes back."""
 
     def __init__(self) -> None:

@@ -1,13 +1,16 @@
 """What a run holds of the host."""
 
 from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage
-from trainmon.monitor.run.rates import Tally
+from trainmon.monitor.run.rates import MonotonicCounter
 
 
 class Resources:
     def __init__(self) -> None:
         self.disk: Space | None = None
-        self.read, self.written = Tally(), Tally()  # a worker that exits takes its counts with it
+        self.read, self.written = (
+            MonotonicCounter(),
+            MonotonicCounter(),
+        )  # a worker that exits takes its counts with it
         self.restart()
 
     def restart(self) -> None:

@@ -7,31 +7,31 @@ from functools import cached_property
 from typing import Literal
 
 from trainmon.detect.console.advice import failure_finding
-from trainmon.detect.timeout import PATIENT_FLOORS
+from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Text, join
-from trainmon.model.host import Wanted
-from trainmon.model.push_protocol import About
+from trainmon.model.finding import Localized, join
+from trainmon.model.host import ProbeTargets
+from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.consoles import Consoles
-from trainmon.monitor.run.detectors import Checks
+from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.file_log import FileLog
-from trainmon.monitor.run.lifecycle import Life
+from trainmon.monitor.run.lifecycle import RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import Resources
-from trainmon.monitor.run.writer import Track
+from trainmon.monitor.run.writer import WriterMetrics
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
-FILE_FLOORS = 2.5
+FILE_TIMEOUT_FACTOR = 2.5
 
 
 class Run:
     def __init__(self, name: str, options: Options, watching_since: float) -> None:
         self.name = name
         self.options = options
-        self.ready = False  # until its files have been read to their end, its last point is an old one
-        self.life = Life(watching_since)
+        self.caught_up = False  # until its files have been read to their end, its last point is an old one
+        self.lifecycle = RunLifecycle(watching_since)
         self.resources = Resources()
         self.consoles = Consoles()
         self.files: FileLog | None = None
@@ -43,41 +43,41 @@ class Run:
         self.retired_clients: deque[str] = deque(maxlen=4096)
 
     @cached_property
-    def checks(self) -> Checks:
-        return Checks(self.options.stall_after)
+    def detectors(self) -> Detectors:
+        return Detectors(self.options.stall_after)
 
-    def rest(self, now: float) -> None:
+    def free_detectors(self, now: float) -> None:
         """A directory may hold thousands of old runs, and most of what each takes is its detectors."""
-        if self.life.ended is not None and now - self.life.ended > self.options.keep_ended:
-            vars(self).pop("checks", None)
+        if self.lifecycle.ended is not None and now - self.lifecycle.ended > self.options.keep_ended:
+            vars(self).pop("detectors", None)
 
     @property
     def pushers(self) -> list[Pusher]:
         return [*self.ranks.values(), *([self.launcher] if self.launcher else [])]
 
     @property
-    def told_by(self) -> Literal["pushes", "files", "console"]:
+    def progress_source(self) -> Literal["pushes", "files", "console"]:
         """What its progress is judged on: the best that there is."""
         return "pushes" if self.ranks else "files" if self.files else "console"
 
     @property
-    def lead(self) -> Track | None:
+    def primary(self) -> WriterMetrics | None:
         """The track that speaks for the whole run."""
         if self.ranks:
-            return self.ranks[min(self.ranks)].track
-        return self.files.track if self.files else None
+            return self.ranks[min(self.ranks)].writer
+        return self.files.writer if self.files else None
 
     @property
-    def tracks(self) -> list[Track]:
+    def writers(self) -> list[WriterMetrics]:
         """In the order in which they are believed."""
         return [
-            *(rank.track for _, rank in sorted(self.ranks.items())),
-            *([self.files.track] if self.files else []),
+            *(rank.writer for _, rank in sorted(self.ranks.items())),
+            *([self.files.writer] if self.files else []),
         ]
 
     @property
     def step(self) -> int | None:
-        return self.lead.step if self.lead else None
+        return self.primary.step if self.primary else None
 
     @property
     def phase(self) -> str:
@@ -94,34 +94,34 @@ class Run:
         return replace(from_files, config=config) if self.launcher else from_files
 
     @property
-    def about(self) -> About:
+    def about(self) -> RunMetadata:
         """The job's own word beats its launcher's."""
         pushers = (self.launcher, self.ranks[min(self.ranks)] if self.ranks else None)
-        outer, inner = (each.details.about or About() if each else About() for each in pushers)
+        outer, inner = (each.details.about or RunMetadata() if each else RunMetadata() for each in pushers)
         if not self.launcher:
             return inner
-        return About(
+        return RunMetadata(
             outer.config | inner.config, inner.tags or outer.tags, inner.description or outer.description
         )
 
     @property
     def total_steps(self) -> int | None:
-        return self.lead.total_steps(self.plan) if self.lead else None
+        return self.primary.total_steps(self.plan) if self.primary else None
 
     @property
     def deadline(self) -> float:
-        floors = PATIENT_FLOORS if self.phase else 1 if self.ranks else FILE_FLOORS
-        return self.life.rhythm(self.phase).deadline(
-            max(floors * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval),
+        factor = PHASE_TIMEOUT_FACTOR if self.phase else 1 if self.ranks else FILE_TIMEOUT_FACTOR
+        return self.lifecycle.timeout(self.phase).deadline(
+            max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval),
             start_up=not self.phase,
         )
 
     @property
     def quiet(self) -> bool:
-        return self.life.silence > self.deadline / 4
+        return self.lifecycle.silence > self.deadline / 4
 
     @property
-    def wanted(self) -> Wanted:
+    def probe_targets(self) -> ProbeTargets:
         directories = [self.files.directory] if self.files and self.files.directory else []
         processes = [pusher.details.process for pusher in self.pushers if pusher.details.process]
         for pusher in self.pushers:
@@ -129,29 +129,29 @@ class Run:
             if (process := pusher.details.process) and process in self.resources.processes:
                 directories += pusher.details.log_dirs or [f"/proc/{process.pid}/cwd"]
                 break
-        if not self.pushers and self.files and self.files.writer:
-            processes.append(self.files.writer)
-        return Wanted(tuple(processes), tuple(directories), self.quiet)
+        if not self.pushers and self.files and self.files.process:
+            processes.append(self.files.process)
+        return ProbeTargets(tuple(processes), tuple(directories), self.quiet)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
         """Each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""
-        plan, moving = self.plan, self.life.state == "running"
+        plan, moving = self.plan, self.lifecycle.state == "running"
         pushed: set[str] = set()
         pushed_tags: set[str] = set()
         for number, rank in sorted(self.ranks.items()):
-            values = rank.track.values(plan, moving=moving and rank.end is None)
-            scalars = rank.track.scalars.exported()
+            values = rank.writer.values(plan, moving=moving and rank.end is None)
+            scalars = rank.writer.scalars.exported()
             pushed.update(values)
             pushed_tags.update(scalars)
             yield number, values, scalars
         if self.files:
-            values, scalars = self.files.values(plan, moving=moving), self.files.track.scalars.exported()
+            values, scalars = self.files.values(plan, moving=moving), self.files.writer.scalars.exported()
             yield None, _without(values, pushed), _without(scalars, pushed_tags)
 
     def relaunch(self, time: float) -> None:
-        self.life.relaunch(time)
-        self.checks.restart()
-        self.consoles.outlive(time)
+        self.lifecycle.relaunch(time)
+        self.detectors.restart()
+        self.consoles.discard_errors_before(time)
         self.resources.restart()
 
     def retire_ranks(self) -> None:
@@ -164,11 +164,11 @@ class Run:
             self.retired_clients.append(self.launcher.details.client)
         self.launcher = None
 
-    def fail(self, diagnosis: Diagnosis, time: float, remark: Text | None = None) -> None:
-        before = self.life.earlier_failures.count(diagnosis.cause)
+    def fail(self, diagnosis: Diagnosis, time: float, remark: Localized | None = None) -> None:
+        before = self.lifecycle.earlier_failures.count(diagnosis.cause)
         config = self.consoles.settings | self.plan.config
         finding = failure_finding(diagnosis, self.step, config, before)
-        self.life.fail(diagnosis, replace(finding, message=join(finding.message, remark)), time)
+        self.lifecycle.fail(diagnosis, replace(finding, message=join(finding.message, remark)), time)
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-MOST_ACTIVITIES = 32
+MAX_ACTIVITIES = 32
 
 
 @dataclass
-class Ledger:
+class TimeBreakdown:
     """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
 
     seconds: dict[str, float] = field(default_factory=dict)  # by activity
@@ -14,9 +14,9 @@ class Ledger:
     until: float | None = None  # the run's last sign of life
     away: float = 0.0  # seconds between its attempts
 
-    def book(self, time: float, activity: str) -> None:
+    def record(self, time: float, activity: str) -> None:
         if self.until is not None and time > self.until:
-            name = activity if activity in self.seconds or len(self.seconds) < MOST_ACTIVITIES else "other"
+            name = activity if activity in self.seconds or len(self.seconds) < MAX_ACTIVITIES else "other"
             self.seconds[name] = self.seconds.get(name, 0.0) + time - self.until
         self.skip(time)
 

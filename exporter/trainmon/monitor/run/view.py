@@ -7,7 +7,7 @@ from trainmon.monitor.run.run import Run
 
 
 @dataclass(frozen=True)
-class Brief:
+class RunListItem:
     name: str
     state: State
     step: int | None
@@ -17,7 +17,9 @@ class Brief:
     tags: list[str]
 
 
-def brief_of(run: Run) -> Brief:
-    loss = next((point.value for track in run.tracks if (point := track.scalars.last("loss"))), None)
-    updated = run.life.last_progress or run.life.ended
-    return Brief(run.name, run.life.state, run.step, run.total_steps, loss, updated, run.about.tags)
+def list_item(run: Run) -> RunListItem:
+    loss = next((point.value for writer in run.writers if (point := writer.scalars.last("loss"))), None)
+    updated = run.lifecycle.last_progress or run.lifecycle.ended
+    return RunListItem(
+        run.name, run.lifecycle.state, run.step, run.total_steps, loss, updated, run.about.tags
+    )

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.extremes import Best, Swing
-from trainmon.monitor.run.rates import Pace, Tally
+from trainmon.monitor.run.extremes import Best, WindowMinMax
+from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
 
 SPEED_WINDOW = 30.0
@@ -20,18 +20,18 @@ def _no_bests() -> dict[str, Best]:
     return {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
 
 
-class Track:
+class WriterMetrics:
     def __init__(self, options: Options) -> None:
         self.scalars = Scalars(options.tags, options.max_tags)
         self.step: int | None = None
         self.first_step: int | None = None  # of all attempts
         self._restarted = False
         self.stride = 1  # steps between the last two logged
-        self.tallies = {unit: Tally() for unit in UNITS}
+        self.tallies = {unit: MonotonicCounter() for unit in UNITS}
         self.bests = _no_bests()
-        self._swing = Swing()
-        self._speeds = {unit: Pace(SPEED_WINDOW) for unit in ("steps", *UNITS)}
-        self._long_speed = Pace(ETA_WINDOW)
+        self._loss_range = WindowMinMax()
+        self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
+        self._long_speed = WindowedRate(ETA_WINDOW)
         self._fractional_epochs = False
 
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
@@ -58,14 +58,14 @@ class Track:
             if series and unit not in counted:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
-            self._swing.add(losses)
+            self._loss_range.add(losses)
         for role, best in self.bests.items():
             if series := batch.get(self.scalars.tag_of(role) or ""):
                 best.add(series)
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 
-    def continue_from(self, earlier: "Track") -> None:
+    def continue_from(self, earlier: "WriterMetrics") -> None:
         """An attempt of the same rank that came before."""
         self.bests, self.first_step, self._restarted = earlier.bests, earlier.first_step, True
         for unit in UNITS:
@@ -113,7 +113,7 @@ class Track:
         if (best := self.bests["eval_accuracy"].point) and found["eval_accuracy"] is not None:
             found["best_eval_accuracy"] = best.value
         if moving and found["loss"] is not None:
-            found.update(self._swing.values())
+            found.update(self._loss_range.values())
         if moving:
             for unit, pace in self._speeds.items():
                 found[f"{unit}_per_second"] = pace.per_second or self._logged(f"{unit}_per_second")

@@ -13,7 +13,7 @@ from trainmon.sources.schema import Field, Schema, message_class
 
 LIST = "/v1.PodResourcesLister/List"
 TIMEOUT = 5.0
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 REPLICA = re.compile(r"(::|/vgpu)\d+$")  # of a time-sliced GPU, under NVIDIA's device plugin and GKE's
 # The part of the kubelet's api.proto that we read.
 SCHEMA: Schema = {
@@ -36,7 +36,7 @@ class PodSource:
     def poll(self) -> Iterator[dict[str, Container]]:
         """By the device plugin's id. A device that several containers share is nobody's."""
         # gRPC would send the socket's path as the authority, which the kubelet's server may refuse.
-        options = [("grpc.default_authority", "localhost"), ("grpc.max_receive_message_length", MOST_BYTES)]
+        options = [("grpc.default_authority", "localhost"), ("grpc.max_receive_message_length", MAX_BYTES)]
         try:
             with grpc.insecure_channel(f"unix:{self._socket}", options) as channel:
                 answer = channel.unary_unary(LIST, response_deserializer=PODS.FromString)(

@@ -23,7 +23,7 @@ METRICS = {
     "nvlink_rx_mib_per_second": 60,
     "nvlink_tx_mib_per_second": 61,
 }
-LEAST_GAP_SECONDS = 0.1  # NVML refreshes its counters no faster
+MIN_GAP_SECONDS = 0.1  # NVML refreshes its counters no faster
 
 
 class Profiler:
@@ -42,7 +42,7 @@ class Profiler:
         if not (self._supported and quantities):
             answers.missing.update(dict.fromkeys(quantities, "NVML profiles only Hopper and newer cards"))
             return
-        if self._sampled_at is None or time.monotonic() - self._sampled_at > LEAST_GAP_SECONDS:
+        if self._sampled_at is None or time.monotonic() - self._sampled_at > MIN_GAP_SECONDS:
             self._last = Answers(quantities)
             try:
                 self._measure(quantities)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import pynvml
 
 from trainmon.model.errors import SourceError
-from trainmon.model.gpu import ALWAYS_READ, Gpu, GpuSnapshot, Loss
+from trainmon.model.gpu import ALWAYS_READ, Gpu, GpuFailure, GpuSnapshot
 from trainmon.sources.gpu.answers import describe
 from trainmon.sources.gpu.device import Device
 from trainmon.sources.gpu.driver import NO_GPU, Outage, outage_of
 
 log = logging.getLogger(__name__)
 
-MOST_POLLS_SKIPPED = 20
-MOST_SECONDS_SKIPPED = 60.0
+MAX_POLLS_SKIPPED = 20
+MAX_SECONDS_SKIPPED = 60.0
 
 
 class Session(NamedTuple):
@@ -35,7 +35,7 @@ class GpuSource:
         self._wanted = ALWAYS_READ.union(quantities)
         self._devices: dict[int, Device] = {}
         self._known: dict[str, Gpu] = {}  # every GPU that was ever open, by UUID
-        self._lost: dict[Gpu, Loss] = {}
+        self._lost: dict[Gpu, GpuFailure] = {}
         self._outage: Outage | None = None
         self._driver = ""  # its version is a label, so it outlasts an outage
         self._tried_at = 0.0
@@ -54,7 +54,7 @@ class GpuSource:
                 log.warning("GPU %d cannot be read: %s", gpu.index, self._lost[gpu].reason)
             yield snapshot
             return
-        self._pause = min(2 * self._pause + 1, MOST_POLLS_SKIPPED)
+        self._pause = min(2 * self._pause + 1, MAX_POLLS_SKIPPED)
         if (self._outage, self._lost) != (before, lost_before):  # else the source's age would never grow
             yield snapshot
         self._close()
@@ -62,7 +62,7 @@ class GpuSource:
 
     def _backing_off(self) -> bool:
         self._skipped += 1
-        return self._skipped <= self._pause and time.monotonic() - self._tried_at < MOST_SECONDS_SKIPPED
+        return self._skipped <= self._pause and time.monotonic() - self._tried_at < MAX_SECONDS_SKIPPED
 
     def _read(self) -> tuple[GpuSnapshot, Outage | None]:
         try:
@@ -82,7 +82,7 @@ class GpuSource:
         snapshot.lost.update(lost)
         return snapshot, None
 
-    def _read_devices(self, snapshot: GpuSnapshot) -> dict[int, Loss]:
+    def _read_devices(self, snapshot: GpuSnapshot) -> dict[int, GpuFailure]:
         faults = {}
         for index in range(pynvml.nvmlDeviceGetCount()):
             device = self._devices.get(index)
@@ -93,7 +93,7 @@ class GpuSource:
             except pynvml.NVMLError as error:
                 # The count includes GPUs that a scheduler keeps for other people.
                 if device or error.value != pynvml.NVML_ERROR_NO_PERMISSION:
-                    faults[index] = Loss(describe(error), device.recovery_action() if device else None)
+                    faults[index] = GpuFailure(describe(error), device.recovery_action() if device else None)
                 continue
             snapshot.readings[device.gpu] = state.reading
             if state.instances:
@@ -102,14 +102,16 @@ class GpuSource:
                 snapshot.holders[device.gpu.uuid] = state.holders
         return faults
 
-    def _losses(self, answered: Collection[Gpu], faults: dict[int, Loss]) -> dict[Gpu, Loss]:
-        unlisted = Loss("the driver no longer lists it; see dmesg, or restart trainmon if it was removed")
+    def _losses(self, answered: Collection[Gpu], faults: dict[int, GpuFailure]) -> dict[Gpu, GpuFailure]:
+        unlisted = GpuFailure(
+            "the driver no longer lists it; see dmesg, or restart trainmon if it was removed"
+        )
         lost = {gpu: faults.get(gpu.index, unlisted) for gpu in self._known.values() if gpu not in answered}
         named = {gpu.index for gpu in lost}
         return lost | {Gpu(index, "", None, None): faults[index] for index in faults if index not in named}
 
-    def _nothing(self, outage: Outage, lost: dict[Gpu, Loss]) -> tuple[GpuSnapshot, Outage]:
-        lost = lost or dict.fromkeys(self._known.values(), Loss(outage.reason))
+    def _nothing(self, outage: Outage, lost: dict[Gpu, GpuFailure]) -> tuple[GpuSnapshot, Outage]:
+        lost = lost or dict.fromkeys(self._known.values(), GpuFailure(outage.reason))
         return GpuSnapshot(self._driver, {}, lost=lost, expected=outage.expected or bool(lost)), outage
 
     def _close(self) -> None:

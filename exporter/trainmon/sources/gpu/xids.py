@@ -14,7 +14,7 @@ from trainmon.model.xids import XidEvent, XidUpdate
 from trainmon.sources.gpu.answers import describe
 from trainmon.sources.gpu.source import Session
 
-MOST_EVENTS_PER_POLL = 10_000
+MAX_EVENTS_PER_POLL = 10_000
 
 
 class XidSource:
@@ -44,7 +44,7 @@ class XidSource:
             raise SourceError(f"XIDs cannot be heard: {fault}")
 
     def _drain(self, events: list[XidEvent]) -> None:
-        for _ in range(MOST_EVENTS_PER_POLL if self._watched else 0):
+        for _ in range(MAX_EVENTS_PER_POLL if self._watched else 0):
             try:
                 event = pynvml.nvmlEventSetWait_v2(self._event_set, 0)
             except pynvml.NVMLError_Timeout:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 
-from trainmon.model.host import DiskReading, Space, Wanted
+from trainmon.model.host import DiskReading, ProbeTargets, Space
 
 
 def space_at(path: str) -> Space | None:
@@ -20,7 +20,7 @@ def space_at(path: str) -> Space | None:
 
 
 class DiskSource:
-    def __init__(self, wanted: Callable[[], Mapping[str, Wanted]]) -> None:
+    def __init__(self, wanted: Callable[[], Mapping[str, ProbeTargets]]) -> None:
         self._wanted = wanted
 
     def poll(self) -> Iterator[DiskReading]:

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 import psutil
 
-from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage, Wanted
+from trainmon.model.host import (
+    Activity,
+    HostReading,
+    ProbeTargets,
+    ProcessRef,
+    ProcessState,
+    Space,
+    TreeUsage,
+)
 from trainmon.sources.host.disks import space_at
 from trainmon.sources.host.memory import cgroup_of, host_memory, within_cgroup
 from trainmon.sources.host.namespace import pid_space
@@ -21,7 +29,7 @@ from trainmon.sources.host.namespace import pid_space
 SECONDS_A_POLL = 0.003
 ACTIVITY_POLLS = 10
 ESTIMATE_POLLS = 4
-LONGEST_PAUSE = 300.0
+MAX_PAUSE = 300.0
 START_TIME_SLACK = 2.0  # file names and /proc round times to the second
 GONE = ProcessState("gone", 0.0)
 
@@ -35,7 +43,7 @@ class Work(NamedTuple):
 class ProcessSource:
     def __init__(
         self,
-        wanted: Callable[[], Mapping[str, Wanted]],
+        wanted: Callable[[], Mapping[str, ProbeTargets]],
         interval: float = 3.0,
         *,
         own_container: bool = False,
@@ -123,7 +131,7 @@ class ProcessSource:
             trees[run] = _usage(frozenset(pids), within_cgroup(host, cgroup_of(roots[0])).free)
         self._counted = {run: (tree, _own_bytes(tree.pids)) for run, tree in trees.items()}
         self._measure_at = start + min(
-            LONGEST_PAUSE, (time.monotonic() - start) / SECONDS_A_POLL * self._interval
+            MAX_PAUSE, (time.monotonic() - start) / SECONDS_A_POLL * self._interval
         )
         return trees
 

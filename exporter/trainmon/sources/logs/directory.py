@@ -13,11 +13,11 @@ from trainmon.model.errors import SourceError
 from trainmon.model.logs import (
     CaughtUp,
     ConsoleText,
-    Content,
     LogChunk,
     LogsGone,
     LogUpdate,
-    Place,
+    ParsedBatch,
+    RunLocation,
     Unreadable,
 )
 from trainmon.model.run import run_name
@@ -45,7 +45,7 @@ class LogDirectory:
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
         self._tails: dict[str, Tail] = {}
-        self._places: dict[str, Place] = {}  # by folder
+        self._places: dict[str, RunLocation] = {}  # by folder
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
         self._unreadable_files: dict[str, str] = {}
@@ -152,12 +152,12 @@ class LogDirectory:
                     local_writer(path.name),
                 )
 
-    def _place(self, file: str, content: Content) -> Place | None:
+    def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
         path = PurePosixPath(file)
         folder = str(path.parent)
         if folder not in self._places and content.first_tag is not None:
             home, prefix, suffix = layout_of(path, content.first_tag, lambda at: self._tree.logs_in(str(at)))
-            self._places[folder] = Place(
+            self._places[folder] = RunLocation(
                 source=self.name,
                 run=run_name(str(home) if home.name else self._own_name),
                 long_name=run_name(str(self._label / home)),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
 from trainmon.sources.logs.stretch import Clock, Item, add_media
@@ -29,8 +29,8 @@ class EventReader:
         self._clock = Clock()
         self._foreign: set[str] = set()  # tags of other plugins, whose later events may not say so
 
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
-        content, stop = Content(), min(size, offset + self._blocks * BLOCK_BYTES)
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
+        content, stop = ParsedBatch(), min(size, offset + self._blocks * BLOCK_BYTES)
         bulk = _scan(file, offset, stop) if stop - offset >= self._bulk_from else None
         points = SeriesBuilder()
         while offset < stop:

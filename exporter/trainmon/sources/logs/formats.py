@@ -2,7 +2,7 @@
 
 from typing import BinaryIO, Protocol
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.sources.logs.events import EventReader
 from trainmon.sources.logs.trainer_files import (
     TRAINER_LOG,
@@ -14,7 +14,7 @@ from trainmon.sources.logs.visualdl import VisualDLReader
 
 
 class Reader(Protocol):
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         """Read a bounded stretch from `offset`, and say where to go on. No advance means: wait for more."""
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import BinaryIO
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.model.media import Image, Media
 from trainmon.sources.logs.histograms import Distribution
 
@@ -28,7 +28,7 @@ class Clock:
         return self._last
 
 
-def add_media(content: Content, item: Item, tag: str, step: int, time: float, offset: int) -> None:
+def add_media(content: ParsedBatch, item: Item, tag: str, step: int, time: float, offset: int) -> None:
     if isinstance(item, Distribution):
         content.media.append(Media("histogram", tag, step, time, offset, item.spread))
     elif isinstance(item, Image):

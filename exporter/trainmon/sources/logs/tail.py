@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.sources.logs.formats import reader_for
 
 MARK_BYTES = 64
@@ -24,7 +24,7 @@ class Tail:
         """Go on in a file that holds the whole log again, with what has been added."""
         self.path, self.offset, self._mark = path, 0, b""
 
-    def read(self) -> Iterator[tuple[Content, float]]:
+    def read(self) -> Iterator[tuple[ParsedBatch, float]]:
         """What is new, each stretch with the time it was written on our clock."""
         with self.path.open("rb") as file:
             status = os.fstat(file.fileno())
@@ -44,7 +44,7 @@ class Tail:
             if last_time is not None:
                 self._caught_up = (time.time(), last_time)
 
-    def _written(self, content: Content, modified: float) -> float:
+    def _written(self, content: ParsedBatch, modified: float) -> float:
         """A file seen to grow in real time is live whatever its writer's clock says. A copy is not."""
         now = time.time()
         if self._caught_up and content.time is not None:

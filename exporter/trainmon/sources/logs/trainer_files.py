@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from time import time as clock
 from typing import Any, BinaryIO
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Plan
 from trainmon.sources.logs.plans import whole
@@ -30,13 +30,13 @@ class TrainerLogReader:
         self._launched: float | None = None
         self._elapsed = 0.0
 
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         file.seek(offset)
         block = file.read(min(BLOCK_BYTES, size - offset))
         *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
         if _entry(rest) or len(rest) == BLOCK_BYTES:  # whole but for its line break, or too long to be ours
             lines, rest = [*lines, rest], b""
-        content, points = Content(first_tag=TRAINER_LOG, fallback=True), SeriesBuilder()
+        content, points = ParsedBatch(first_tag=TRAINER_LOG, fallback=True), SeriesBuilder()
         for line in filter(bytes.strip, lines):
             entry = _entry(line)
             step = _step(entry.get("current_steps"))
@@ -70,19 +70,19 @@ class TrainerStateReader:
         self._taken = 0
         self._last: str | None = None
 
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         if offset or size > MAX_STATE_BYTES:
-            return Content(damaged=int(size > offset)), size
+            return ParsedBatch(damaged=int(size > offset)), size
         file.seek(0)
         state = _entry(file.read(size))
         history = state.get("log_history")
         time = os.fstat(file.fileno()).st_mtime
         if not isinstance(history, list):
             if clock() - time < WRITING_SECONDS:
-                return Content(), 0  # half written
-            return Content(first_tag=TRAINER_STATE, damaged=1), size
+                return ParsedBatch(), 0  # half written
+            return ParsedBatch(first_tag=TRAINER_STATE, damaged=1), size
         total = whole(state.get("max_steps"))
-        content = Content(
+        content = ParsedBatch(
             plan=Plan(total) if total else None, first_tag=TRAINER_STATE, time=time, fallback=True
         )
         content.timed = False

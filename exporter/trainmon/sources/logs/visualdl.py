@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from trainmon.model.logs import Content
+from trainmon.model.logs import ParsedBatch
 from trainmon.model.media import Image
 from trainmon.model.point import SeriesBuilder
 from trainmon.sources.logs.histograms import distribution
@@ -55,8 +55,8 @@ class VisualDLReader:
         self._records = Records(VDL_RECORDS)
         self._clock = Clock()
 
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[Content, int]:
-        content, points, stop = Content(), SeriesBuilder(), offset + BLOCK_BYTES
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
+        content, points, stop = ParsedBatch(), SeriesBuilder(), offset + BLOCK_BYTES
         while offset < stop and (record := self._records.at(file, offset, size)):
             values = list(parse_values(record.payload or b""))
             content.damaged += record.damaged or (bool(record.payload) and not values)

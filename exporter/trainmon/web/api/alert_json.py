@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from trainmon.model.alertmanager_alert import OutsideAlert
+from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import RUNBOOKS
 from trainmon.monitor.run.run import Run
 
 
-def alert_json(alert: OutsideAlert) -> dict[str, Any]:
+def alert_json(alert: AlertmanagerAlert) -> dict[str, Any]:
     found: dict[str, Any] = vars(alert) | {"title": alert.name, "advice": []}
     if runbook := RUNBOOKS.get(alert.name):
         found |= {"title": runbook.title.en, "advice": [check.en for check in runbook.checks]}
@@ -20,11 +20,11 @@ def alert_json(alert: OutsideAlert) -> dict[str, Any]:
     return found
 
 
-def alerts_of(run: Run, alerts: Iterable[OutsideAlert]) -> Iterator[OutsideAlert]:
+def alerts_of(run: Run, alerts: Iterable[AlertmanagerAlert]) -> Iterator[AlertmanagerAlert]:
     """Those that name it, and those about its GPUs or about no run at all that came while it ran."""
-    life = run.life
+    lifecycle = run.lifecycle
     for alert in alerts:
-        meanwhile = life.began and life.began <= alert.time <= (life.stopped or alert.time)
-        concerns = alert.gpu in life.usage.gpus if alert.gpu else not alert.run
+        meanwhile = lifecycle.began and lifecycle.began <= alert.time <= (lifecycle.stopped or alert.time)
+        concerns = alert.gpu in lifecycle.usage.gpus if alert.gpu else not alert.run
         if alert.run == run.name or (meanwhile and concerns):
             yield alert

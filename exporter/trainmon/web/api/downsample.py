@@ -3,7 +3,7 @@
 import numpy
 
 
-def telling_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
+def minmax_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
     """Of each bucket its lowest, its highest and one that is not finite; also the ends of each attempt."""
     count = len(points)
     if count <= 2 * buckets:

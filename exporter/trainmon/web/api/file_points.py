@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy
 
-from trainmon.model.logs import Place
+from trainmon.model.logs import RunLocation
 from trainmon.model.point import Series
 from trainmon.sources.logs.tail import Tail
 from trainmon.storage.writes import POINT, as_array
-from trainmon.web.api.downsample import telling_indices
+from trainmon.web.api.downsample import minmax_indices
 
-MOST_POINTS = 2_000_000  # of a run; past it, its longest curves are thinned
+MAX_POINTS = 2_000_000  # of a run; past it, its longest curves are thinned
 
 
-def read_new(tail: Tail, place: Place) -> Iterator[tuple[str, Series]]:
+def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[str, Series]]:
     with contextlib.suppress(OSError):  # the log source reports what cannot be read
         for content, _ in tail.read():
             yield from ((place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series)
@@ -32,7 +32,7 @@ class FilePoints:
         self._tails: dict[str, Tail] = {}
         self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
 
-    def points(self, files: Mapping[str, Place], tag: str) -> numpy.ndarray:
+    def points(self, files: Mapping[str, RunLocation], tag: str) -> numpy.ndarray:
         with self._lock:
             for path, place in files.items():
                 if path not in self._tails:
@@ -40,7 +40,7 @@ class FilePoints:
                 for name, series in read_new(self._tails[path], place):
                     self._parts[name].append(as_array(series))
                     self.count += len(series)
-                    if self.count > MOST_POINTS:
+                    if self.count > MAX_POINTS:
                         self._thin()
             return self._whole(tag)
 
@@ -51,8 +51,8 @@ class FilePoints:
         return parts[0]
 
     def _thin(self) -> None:
-        fair = MOST_POINTS // 2 // len(self._parts)
+        fair = MAX_POINTS // 2 // len(self._parts)
         for tag in self._parts:
             points = self._whole(tag)
-            self._parts[tag] = [points[telling_indices(points, max(1, fair // 2))]]
+            self._parts[tag] = [points[minmax_indices(points, max(1, fair // 2))]]
         self.count = sum(len(parts[0]) for parts in self._parts.values())

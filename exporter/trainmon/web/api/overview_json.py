@@ -4,18 +4,20 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from trainmon.model.push_protocol import About
+from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import OUTCOMES
 from trainmon.monitor.monitor import GPU, HISTORY, XID, Monitor
-from trainmon.monitor.run.view import Brief, brief_of
+from trainmon.monitor.run.view import RunListItem, list_item
 from trainmon.storage.gpu_rows import figures_of
 from trainmon.web.api.run_json import finding_json, number
 
 
-def runs_json(monitor: Monitor, stored: Sequence[Brief], notes: Mapping[str, About]) -> list[dict[str, Any]]:
+def runs_json(
+    monitor: Monitor, stored: Sequence[RunListItem], notes: Mapping[str, RunMetadata]
+) -> list[dict[str, Any]]:
     """The live ones by name, so that they keep their places, and then the latest first."""
     briefs = {each.name: each for each in stored if each.state in OUTCOMES}
-    briefs |= {run.name: brief_of(run) for run in monitor.runs.values() if run.ready}
+    briefs |= {run.name: list_item(run) for run in monitor.runs.values() if run.caught_up}
     ordered = sorted(
         briefs.values(),
         key=lambda each: (
@@ -46,7 +48,7 @@ def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
 
 def active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
     for run in monitor.exported_runs(time.time()):
-        for episode in run.life.findings.active.values() if run.life.watched else ():
+        for episode in run.lifecycle.findings.active.values() if run.lifecycle.alertable else ():
             yield finding_json(episode) | {"run": run.name}
 
 

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from trainmon.model.errors import PushError
-from trainmon.model.push_protocol import About
+from trainmon.model.push_protocol import RunMetadata
 from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.run import Run
 from trainmon.sources.push import checked_about
@@ -88,7 +88,7 @@ class PageApi:
         run = await self._run(request)
         try:
             given = msgspec.json.decode(await request.read(), type=Notes)
-            notes = checked_about(About(tags=given.tags, description=given.description))
+            notes = checked_about(RunMetadata(tags=given.tags, description=given.description))
         except (msgspec.DecodeError, UnicodeDecodeError, PushError) as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         if not await self._recorder.set_notes(run.name, notes):
@@ -145,9 +145,9 @@ class PageApi:
 
     async def _locations(self, request: web.Request, kind: Any) -> list[Location]:
         run = await self._run(request)
-        if not (shelf := run.files and run.files.media.shelves.get((kind, _required(request, "tag")))):
+        if not (index := run.files and run.files.media.by_tag.get((kind, _required(request, "tag")))):
             raise web.HTTPNotFound(text=f"The run has no {kind} with that tag.\n")
-        return shelf.locations()
+        return index.locations()
 
     async def _run(self, request: web.Request) -> Run:
         if (run := await self._recorder.find(_required(request, "name"))) is None:

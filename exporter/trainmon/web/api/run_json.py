@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from trainmon.model.push_protocol import About
+from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.tags import ROLES
 from trainmon.monitor.run.findings import Episode
 from trainmon.monitor.run.run import Run
@@ -26,29 +26,32 @@ def run_json(run: Run) -> dict[str, Any]:
                 metrics[name] = metrics.get(name, 0) + value
             else:
                 metrics.setdefault(name, value)
-    contenders = {role: run.lead.scalars.contenders(role) for role in ROLES} if run.lead else {}
+    contenders = {role: run.primary.scalars.contenders(role) for role in ROLES} if run.primary else {}
     return {
         "name": run.name,
-        "state": run.life.state,
-        "attempt": run.life.attempt,
+        "state": run.lifecycle.state,
+        "attempt": run.lifecycle.attempt,
         "step": run.step,
-        "last_progress": run.life.last_progress,
+        "last_progress": run.lifecycle.last_progress,
         "metrics": {name: number(value) for name, value in metrics.items()},
         "roles": {role: tags[0] for role, tags in contenders.items() if len(tags) == 1},
         "ambiguous": {role: tags for role, tags in contenders.items() if len(tags) > 1},
-        "cause": run.life.failure.cause if run.life.failure else None,
-        "findings": [finding_json(episode) for episode in run.life.findings.episodes],
+        "cause": run.lifecycle.failure.cause if run.lifecycle.failure else None,
+        "findings": [finding_json(episode) for episode in run.lifecycle.findings.episodes],
     }
 
 
-def details_json(run: Run, notes: About | None) -> dict[str, Any]:
+def details_json(run: Run, notes: RunMetadata | None) -> dict[str, Any]:
     """`notes` are the tags and description as a user has edited them."""
-    life, about = run.life, notes or run.about
+    lifecycle, about = run.lifecycle, notes or run.about
     # Pushes outrank files, as in /metrics.
     roles = {
-        role: tag for track in reversed(run.tracks) for role in ROLES if (tag := track.scalars.tag_of(role))
+        role: tag
+        for writer in reversed(run.writers)
+        for role in ROLES
+        if (tag := writer.scalars.tag_of(role))
     }
-    shelves = run.files.media.shelves.items() if run.files else ()
+    by_tag = run.files.media.by_tag.items() if run.files else ()
     return {
         "roles": roles,
         "tags": about.tags,
@@ -56,25 +59,25 @@ def details_json(run: Run, notes: About | None) -> dict[str, Any]:
         "config": run.plan.config,
         "phase": run.phase,
         "ranks": len(run.ranks),
-        "gpus": sorted(life.usage.gpus),
-        "began": life.began,
-        "relaunches": life.relaunches,
-        "ended": life.ended,
-        "stopped": life.stopped,
-        "points_seen": sum(each.count for track in run.tracks for each in track.scalars.by_tag.values()),
-        "scalar_tags": sorted({tag for track in run.tracks for tag in track.scalars.by_tag}),
-        "media": [{"kind": kind, "tag": tag, "steps": shelf.steps} for (kind, tag), shelf in shelves],
+        "gpus": sorted(lifecycle.usage.gpus),
+        "began": lifecycle.began,
+        "relaunches": lifecycle.relaunches,
+        "ended": lifecycle.ended,
+        "stopped": lifecycle.stopped,
+        "points_seen": sum(each.count for writer in run.writers for each in writer.scalars.by_tag.values()),
+        "scalar_tags": sorted({tag for writer in run.writers for tag in writer.scalars.by_tag}),
+        "media": [{"kind": kind, "tag": tag, "steps": index.steps} for (kind, tag), index in by_tag],
         "summary": summary_json(run),
     }
 
 
 def summary_json(run: Run) -> dict[str, Any] | None:
-    if not run.life.over:
+    if not run.lifecycle.over:
         return None
     summary = summarize(run)
     bests = {"best_eval_loss": summary.best_loss, "best_eval_accuracy": summary.best_accuracy}
     return {name: best and {"value": best.value, "step": best.step} for name, best in bests.items()} | {
-        "outcome": run.life.state,
+        "outcome": run.lifecycle.state,
         "duration": summary.duration,
         "seconds": summary.seconds,
         "joules": summary.joules,

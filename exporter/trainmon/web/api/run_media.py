@@ -14,7 +14,7 @@ from trainmon.web.api.run_json import number
 
 QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 BINS = 40
-LONGEST_TEXT = 20_000
+MAX_TEXT = 20_000
 # By its own first bytes, and never SVG, which can hold a script.
 IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif"}
 
@@ -58,7 +58,7 @@ def _shares_in(bins: numpy.ndarray, edges: Sequence[float], shares: numpy.ndarra
 
 
 def texts(locations: Sequence[Location]) -> dict[str, Any]:
-    found = [(step, mask(item[:LONGEST_TEXT])) for step, item in _items(locations) if isinstance(item, str)]
+    found = [(step, mask(item[:MAX_TEXT])) for step, item in _items(locations) if isinstance(item, str)]
     return {"steps": [step for step, _ in found], "texts": [text for _, text in found]}
 
 

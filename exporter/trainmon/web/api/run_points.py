@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from trainmon.model.logs import Place
+from trainmon.model.logs import RunLocation
 from trainmon.monitor.run.run import Run
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.threads import in_thread
 from trainmon.storage import reads
 from trainmon.storage.history import History
 from trainmon.storage.writes import POINT, as_array
-from trainmon.web.api.downsample import means_around, telling_indices
-from trainmon.web.api.file_points import MOST_POINTS, FilePoints, read_new
+from trainmon.web.api.downsample import means_around, minmax_indices
+from trainmon.web.api.file_points import MAX_POINTS, FilePoints, read_new
 from trainmon.web.api.run_json import number
 
 BUCKETS = 600
@@ -54,7 +54,7 @@ class RunPoints:
         pushed = await self._history.read(reads.points, run.name, tag)
         if pushed is None:
             pushed = numpy.empty(0, POINT)
-        if not run.files or (len(pushed) and run.life.attempt == 1):
+        if not run.files or (len(pushed) and run.lifecycle.attempt == 1):
             return pushed
         written = await in_thread(self._files_of(run.name).points, dict(run.files.paths), tag)
         if not len(pushed):
@@ -66,7 +66,7 @@ class RunPoints:
         """Lets go of the files that nobody has looked at for a while."""
         for name, (seen, _) in list(self._read.items()):
             crowded = (
-                len(self._read) > 1 and sum(each.count for _, each in self._read.values()) > 2 * MOST_POINTS
+                len(self._read) > 1 and sum(each.count for _, each in self._read.values()) > 2 * MAX_POINTS
             )
             if crowded or time.monotonic() - seen > CACHE_SECONDS:
                 del self._read[name]
@@ -101,7 +101,7 @@ def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
     count = int(inside.sum())
     if count < len(points):  # with a neighbour on either side, so that the line reaches the chart's edges
         points = points[inside | numpy.append(inside[1:], False) | numpy.insert(inside[:-1], 0, False)]
-    chosen = telling_indices(points, BUCKETS)
+    chosen = minmax_indices(points, BUCKETS)
     reach = int(numpy.ceil(view.smoothing**2 * WIDEST_SMOOTHING * len(points)))
     return {
         "count": count,
@@ -112,7 +112,7 @@ def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
     }
 
 
-def csv_pieces(db: sqlite3.Connection | None, name: str, files: Mapping[str, Place]) -> Iterator[bytes]:
+def csv_pieces(db: sqlite3.Connection | None, name: str, files: Mapping[str, RunLocation]) -> Iterator[bytes]:
     """Every point. Pushes outrank files. Each piece may block."""
     yield "\ufefftag,step,time,value\r\n".encode()  # the mark tells Excel that it is UTF-8
     spans: dict[str, tuple[float, float]] = {}

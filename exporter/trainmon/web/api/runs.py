@@ -17,14 +17,14 @@ class Api:
 
     def runs(self) -> dict[str, Any]:
         """Each with only its active findings."""
-        runs = [run_json(run) for run in self.monitor.runs.values() if run.ready]
+        runs = [run_json(run) for run in self.monitor.runs.values() if run.caught_up]
         for run in runs:
             run["findings"] = [finding for finding in run["findings"] if finding["active"]]
         return self.about() | {"runs": runs}
 
     def run(self, name: str) -> dict[str, Any] | None:
         run = self.monitor.runs.get(name)
-        return run_json(run) | self.about() if run and run.ready else None
+        return run_json(run) | self.about() if run and run.caught_up else None
 
     def about(self) -> dict[str, Any]:
         return {"host": self.hostname, "sends_directly": self.sends_directly}

@@ -25,7 +25,7 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
             canonical.extend(
                 Sample(metrics.DECLARED[f"training_{name}"], labels, value) for name, value in values.items()
             )
-            progress = run.ranks[rank].last_progress if rank is not None else run.life.last_progress
+            progress = run.ranks[rank].last_progress if rank is not None else run.lifecycle.last_progress
             if progress is not None and (rank is not None or not run.ranks):
                 canonical.append(Sample(metrics.LAST_PROGRESS, labels, progress))
             if len(others) >= max_series:
@@ -50,7 +50,7 @@ def run_samples(runs: Iterable[Run], max_series: int) -> list[Sample]:
 
 def _sign_samples(run: Run) -> Iterator[Sample]:
     """A node holds only some of a run's ranks, so only Prometheus can tell which differs from the rest."""
-    for rank in rank_signs(run) if run.quiet and not run.life.over else ():
+    for rank in rank_signs(run) if run.quiet and not run.lifecycle.over else ():
         for weight, (sign, (shows, *_)) in enumerate(reversed(SIGNS.items()), 1):
             if shows(rank):
                 yield Sample(
@@ -61,28 +61,28 @@ def _sign_samples(run: Run) -> Iterator[Sample]:
 def _state_samples(run: Run) -> Iterator[Sample]:
     labels = {"run": run.name}
     for state in STATES:
-        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.life.state == state))
+        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.lifecycle.state == state))
     yield Sample(metrics.RUN_INFO, labels | key_settings(run.plan.config), 1)
     if run.files and run.pushers and run.files.place.run != run.name:
         yield Sample(metrics.CLAIMED, {"run": run.files.place.run, "by": run.name}, 1)
-    if run.phase and not run.life.over:
+    if run.phase and not run.lifecycle.over:
         yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
-    for activity, seconds in run.life.ledger.seconds.items() if run.life.watched else ():
+    for activity, seconds in run.lifecycle.ledger.seconds.items() if run.lifecycle.alertable else ():
         yield Sample(metrics.TIME_SPENT, labels | {"activity": activity}, round(seconds, 1))
-    findings = run.life.findings
+    findings = run.lifecycle.findings
     for kind in KINDS:
         # A live run has its zeros, so that `increase()` sees the first finding.
-        if findings.counts[kind] or not run.life.over:
+        if findings.counts[kind] or not run.lifecycle.over:
             yield Sample(metrics.FINDINGS, labels | {"kind": kind}, findings.counts[kind])
-            active = run.life.watched and kind in findings.active
+            active = run.lifecycle.alertable and kind in findings.active
             yield Sample(metrics.FINDING_ACTIVE, labels | {"kind": kind}, int(active))
     # Rules fire on these, so a run that was over before we looked has none.
-    if run.life.watched:
+    if run.lifecycle.alertable:
         for (kind, severity), time in findings.last_raised.items():
             yield Sample(metrics.LAST_FINDING, labels | {"kind": kind, "severity": severity}, time)
-        if run.life.ended is not None:
-            yield Sample(metrics.END_TIME, labels, run.life.ended)
-        if run.life.earlier_finish is not None:
-            yield Sample(metrics.EARLIER_FINISH, labels, run.life.earlier_finish)
-    if run.life.failure and run.life.watched:
-        yield Sample(metrics.FAILURE, labels | {"cause": run.life.failure.cause}, 1)
+        if run.lifecycle.ended is not None:
+            yield Sample(metrics.END_TIME, labels, run.lifecycle.ended)
+        if run.lifecycle.earlier_finish is not None:
+            yield Sample(metrics.EARLIER_FINISH, labels, run.lifecycle.earlier_finish)
+    if run.lifecycle.failure and run.lifecycle.alertable:
+        yield Sample(metrics.FAILURE, labels | {"cause": run.lifecycle.failure.cause}, 1)

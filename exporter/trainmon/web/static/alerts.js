@@ -4,7 +4,7 @@ import { eventCard, noticeCard } from "./events.js";
 import { HOT } from "./resources.js";
 import { t } from "./words.js";
 
-const MOST = 50;
+const MAX_SHOWN = 50;
 
 export function drawAlerts(parent, { findings, alerts, problems, gpus }) {
   const told = (gpu) => alerts.some((alert) => alert.gpu === gpu.uuid && alert.name === "GpuTemperatureHigh");
@@ -13,7 +13,7 @@ export function drawAlerts(parent, { findings, alerts, problems, gpus }) {
     return gpu.temperature > HOT && !told(gpu) ? t("GPU {} is at {} °C", gpu.index, gpu.temperature) : [];
   });
   const urgentFirst = [...findings, ...alerts].sort((a, b) => (b.severity === "critical") - (a.severity === "critical") || b.time - a.time);
-  redraw(parent, [ofGpus, urgentFirst.slice(0, MOST), problems], ([, events]) => {
+  redraw(parent, [ofGpus, urgentFirst.slice(0, MAX_SHOWN), problems], ([, events]) => {
     const cards = [
       ...ofGpus.map((text) => eventCard("critical", text, {})),
       ...events.map((event) => noticeCard(event, { folded: true })),

@@ -13,7 +13,7 @@ import { t } from "./words.js";
 
 const [top, offline, runs, main, alerts] = ["top", "offline", "runs", "view", "alerts"].map((id) => document.getElementById(id));
 const HIDDEN_SECONDS = 30; // a tab in the background keeps only its title fresh
-const PATIENCE_SECONDS = 15; // a tunnel that has died may hang rather than refuse
+const TIMEOUT_SECONDS = 15; // a tunnel that has died may hang rather than refuse
 const host = drawHeader(top, show);
 const drawRuns = runList(runs);
 let overview, view, viewKey, subject;
@@ -64,7 +64,7 @@ let timer;
 async function poll() {
   clearTimeout(timer);
   try {
-    overview = await get("overview", {}, { seconds: PATIENCE_SECONDS });
+    overview = await get("overview", {}, { seconds: TIMEOUT_SECONDS });
     document.body.classList.remove("stale");
     host.textContent = overview.host;
     const urgent = drawAlerts(alerts, overview);

@@ -5,7 +5,7 @@ import { compareLink, route, runLink } from "./route.js";
 import { nameOf, t } from "./words.js";
 
 const STATES = ["running", "paused", "stalled", "finished", "failed", "ended"];
-const MOST = 200;
+const MAX_SHOWN = 200;
 
 export const stateBadge = (state) => h(`span.state.${state}`, {}, nameOf(state));
 export const linkTo = (name, key, view) => h("a", { href: runLink(name, view), title: name, "data-key": `${key} ${name}` }, shortened(name));
@@ -36,11 +36,11 @@ export function runList(parent) {
     );
     const { page, name, params } = route();
     const ticked = page === "compare" ? params.getAll("run") : [];
-    const shown = matching.slice(0, MOST);
+    const shown = matching.slice(0, MAX_SHOWN);
     // Rows stay in place and only their insides change, or a click could land on one that is being replaced.
     redraw(list, [shown.map((run) => run.name), name, ticked, matching.length, runs.length], () => [
       shown.map((run) => row(run.name, page === "run" ? name : null, ticked)),
-      matching.length > MOST && h("li.faint", {}, t("{} more; narrow the filter.", matching.length - MOST)),
+      matching.length > MAX_SHOWN && h("li.faint", {}, t("{} more; narrow the filter.", matching.length - MOST)),
       runs.length > 0 && !matching.length && h("li.faint", {}, t("No run matches.")),
     ]);
     list.querySelectorAll(".facts").forEach((facts, index) => redraw(facts, { ...shown[index], updated: 0 }, factsOf));
