@@ -14,7 +14,7 @@ def own_settings(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TRAINMON_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    warn._said.clear()
+    warn._warned.clear()
 
 
 @pytest.fixture

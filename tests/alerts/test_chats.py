@@ -39,8 +39,8 @@ def deliver(chats, *messages):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(outbox, "FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(outbox, "MAX_PAUSE", 0.02)
+    monkeypatch.setattr(outbox, "FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr(outbox, "MAX_BACKOFF", 0.02)
 
 
 def test_signatures_match_known_vectors():

@@ -133,7 +133,7 @@ def test_threads_lose_no_count(exporter):
 
 
 def test_the_exporter_is_killed_and_totals_are_right_afterwards(exporter, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "KEPT_BYTES", 20_000)
+    monkeypatch.setattr(outbox, "MAX_BUFFER_BYTES", 20_000)
     with trainmon.init("r", config={"batch_size": 4}) as run:
         for step in range(1, 1001):
             if step == 100:

@@ -64,7 +64,7 @@ def test_the_docs_list_the_declared_causes():
     page = (ROOT / "docs" / "failures.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \| (.+?) \| .+ \| (yes|no) \|$", page, re.MULTILINE)
     assert rows == [
-        (cause, DECLARATIONS[cause].message.en, "yes" if restart_can_cure(cause) else "no")
+        (cause, DECLARATIONS[cause].summary.en, "yes" if restart_can_cure(cause) else "no")
         for cause in CAUSES
     ]
 

@@ -9,7 +9,7 @@ import pytest
 
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.diagnoser import Diagnoser
-from trainmon.detect.console.patterns import SIGNS
+from trainmon.detect.console.patterns import PATTERNS
 from trainmon.model.diagnosis import CAUSES
 
 SAMPLES = Path(__file__).parents[1] / "data" / "console-logs"
@@ -106,10 +106,10 @@ def test_every_cause_is_declared_and_has_a_case():
 
 
 def test_every_phrase_compiles_and_can_be_looked_for_quickly():
-    for sign in SIGNS:
-        assert not re.search(sign.pattern, ""), sign
-        assert sign.pattern == sign.pattern.lower(), sign
-        assert sign.weight == "raised" or len(sign.literal) >= 3, sign
+    for pattern in PATTERNS:
+        assert not re.search(pattern.regex, ""), pattern
+        assert pattern.regex == pattern.regex.lower(), pattern
+        assert pattern.weight == "exception" or len(pattern.literal) >= 3, pattern
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_clients_that_are_slow_or_gone_hold_up_nobody_and_change_nothing(serve):
 
 
 def test_a_half_open_connection_is_closed_in_time(monkeypatch):
-    monkeypatch.setattr(server, "SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(server, "IDLE_TIMEOUT", 0.1)
 
     async def what_it_hears():
         async with server.serving(web.Application(), Address("127.0.0.1", 0)) as address:

@@ -24,7 +24,7 @@ def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory(prefix="trainmon-demo-") as scratch:
         # What a user has set up for real runs is neither read nor written.
-        own = {
+        overrides = {
             "data_dir": Path(scratch),
             "logdir": (),
             "log": (),
@@ -32,9 +32,9 @@ def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
             "interval": 1.0,
             "remote_write_url": None,
         } | ({} if to_chats else {"webhook_url": None})
-        own = {
+        overrides = {
             name: value
-            for name, value in own.items()
+            for name, value in overrides.items()
             if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE
         }
-        ctx.invoke(up, **options | own | {"demo": True})
+        ctx.invoke(up, **options | overrides | {"demo": True})

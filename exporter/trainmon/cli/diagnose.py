@@ -33,15 +33,15 @@ NOT_TEXT = {
 def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     """Name the cause in a console log (- is standard input)."""
 
-    def say(text: Localized) -> str:
+    def translate(text: Localized) -> str:
         return str(getattr(text, language))
 
     diagnoser = _read(log)
     diagnosis = diagnoser.result()
     finding = failure_finding(diagnosis, None, diagnoser.settings, 0)
     failed = diagnosis.cause != "none"
-    message = say(finding.message if failed else HEALTHY)
-    advice = [say(each) for each in finding.advice if failed]
+    message = translate(finding.message if failed else HEALTHY)
+    advice = [translate(each) for each in finding.advice if failed]
     if as_json:
         report = {"cause": diagnosis.cause, "rank": diagnosis.rank, "evidence": diagnosis.evidence}
         click.echo(json.dumps(report | {"message": message, "advice": advice}, ensure_ascii=False).encode())

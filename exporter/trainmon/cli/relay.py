@@ -92,8 +92,8 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
         log.info("%s", NO_CHAT)
 
     async def run() -> None:
-        exporters, kept = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
-        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], kept)
+        exporters, state = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
+        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], state)
         await _serve(relay, listen, Access(options["token"] if widened else None, widened))
 
     try:

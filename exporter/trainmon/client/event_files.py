@@ -17,7 +17,7 @@ from trainmon.client.gpus import gpu_scalars
 from trainmon.client.outbox import Call
 from trainmon.client.warn import warn_once
 
-KEPT_CALLS = 100_000
+MAX_QUEUED_CALLS = 100_000
 WRITE_SECONDS = 0.5
 GPU_SECONDS = 5.0
 
@@ -27,7 +27,7 @@ class EventFiles:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self.directory = parent.expanduser().resolve() / stamp
         self._own_gpus = own_gpus
-        self._points: deque[tuple[int, float, dict[str, float]]] = deque(maxlen=KEPT_CALLS)
+        self._points: deque[tuple[int, float, dict[str, float]]] = deque(maxlen=MAX_QUEUED_CALLS)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="trainmon-events", daemon=True)
         self._thread.start()

@@ -12,7 +12,7 @@ from trainmon.client.warn import warn_once
 from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import MAX_TAG_LENGTH
 
-KEPT_BYTES = 16 * 2**20
+MAX_BUFFER_BYTES = 16 * 2**20
 BATCH_BYTES = 2**20
 BATCH_ENTRIES = 2000
 MAX_VALUES = 4000  # in one call; with the longest tags, that still fits a push
@@ -71,7 +71,7 @@ class Outbox:
             }
         self._entries.append(_encode(entry))
         self._bytes += len(self._entries[-1])
-        while self._bytes > KEPT_BYTES:
+        while self._bytes > MAX_BUFFER_BYTES:
             self.remove(1, dropped=True)
             warn_once("full", "the buffer is full, so the oldest points are dropped; totals stay right")
         return values

@@ -9,7 +9,7 @@ Arguments = ParamSpec("Arguments")
 
 # Not `warnings`, which a training script may have turned into errors.
 _log = logging.getLogger("trainmon")
-_said: set[str] = set()
+_warned: set[str] = set()
 prefix = "trainmon: "  # among the training's own lines; our commands mark theirs already
 
 
@@ -18,8 +18,8 @@ def say(message: str) -> None:
 
 
 def warn_once(kind: str, message: str) -> None:
-    if kind not in _said:
-        _said.add(kind)
+    if kind not in _warned:
+        _warned.add(kind)
         say(message)
 
 

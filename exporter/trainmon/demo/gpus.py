@@ -75,12 +75,12 @@ class SimulatedGpus:
             field.quantity: 0 for field in DCGM_FIELDS if field.quantity.startswith(HEALTH)
         }
         values |= {
-            f"{name}_percent": most * work
-            for name, most in (("tensor", 55), ("dram", 40), ("memory_utilization", 45), ("sm", 85))
+            f"{name}_percent": peak * work
+            for name, peak in (("tensor", 55), ("dram", 40), ("memory_utilization", 45), ("sm", 85))
         }
         values |= {
-            f"{link}_{way}_mib_per_second": most * work
-            for link, most in (("pcie", 900), ("nvlink", 20_000))
+            f"{link}_{way}_mib_per_second": peak * work
+            for link, peak in (("pcie", 900), ("nvlink", 20_000))
             for way in ("tx", "rx")
         }
         values |= {

@@ -30,12 +30,12 @@ class Network:
     def evaluate(self, batch: Batch) -> tuple[float, float]:
         """The loss and the accuracy. It leaves the gradients behind."""
         points, labels = batch
-        inputs, hidden, chances = self._forward(points)
-        error = (chances - numpy.eye(CLASSES)[labels]) / len(labels)
+        inputs, hidden, probabilities = self._forward(points)
+        error = (probabilities - numpy.eye(CLASSES)[labels]) / len(labels)
         self.gradients["output"] = hidden.T @ error
         self.gradients["hidden"] = inputs.T @ (error @ self.weights["output"].T * (1 - hidden**2))
-        loss = -numpy.log(chances[numpy.arange(len(labels)), labels] + 1e-12).mean()
-        return float(loss), float((chances.argmax(axis=1) == labels).mean())
+        loss = -numpy.log(probabilities[numpy.arange(len(labels)), labels] + 1e-12).mean()
+        return float(loss), float((probabilities.argmax(axis=1) == labels).mean())
 
     def learn(self, rate: float) -> float:
         """Returns the gradient's norm."""
@@ -47,8 +47,8 @@ class Network:
     def picture(self, size: int = 96) -> bytes:
         """Its answers over the plane, as a PNG with a colour for each class."""
         axis = numpy.linspace(-3, 3, size)
-        chances = self._forward(numpy.stack(numpy.meshgrid(axis, axis), axis=-1).reshape(-1, 2))[2]
-        rows = (60 + 180 * chances).astype(numpy.uint8).reshape(size, -1)
+        probabilities = self._forward(numpy.stack(numpy.meshgrid(axis, axis), axis=-1).reshape(-1, 2))[2]
+        rows = (60 + 180 * probabilities).astype(numpy.uint8).reshape(size, -1)
         pixels = zlib.compress(numpy.pad(rows, ((0, 0), (1, 0))).tobytes())
         chunks = (b"IHDR" + struct.pack(">IIBBBBB", size, size, 8, 2, 0, 0, 0), b"IDAT" + pixels, b"IEND")
         framed = (

@@ -17,7 +17,7 @@ from trainmon.demo.network import CLASSES, Batch, Network, spirals
 from trainmon.demo.samples import write_samples
 from trainmon.model.push_protocol import Allocator
 
-STEPS_A_FLOOR = 200  # the demo's clock is --stall-after
+STEPS_PER_TIMEOUT = 200  # the demo's clock is --stall-after
 EPOCH_STEPS = 200
 EVALUATE_EVERY = 50
 TROUBLE_STEP = 300
@@ -59,14 +59,14 @@ SCENARIOS = (
 )
 
 
-def start_trainings(link: ExporterClient, gpus: SimulatedGpus, logs: Path, floor: float) -> None:
+def start_trainings(link: ExporterClient, gpus: SimulatedGpus, logs: Path, timeout: float) -> None:
     for scenario in SCENARIOS:
-        together = threading.Barrier(len(scenario.gpus))
+        barrier = threading.Barrier(len(scenario.gpus))
         for rank, index in enumerate(scenario.gpus):
             run = Run(f"demo/{scenario.name}", rank, link)
             open_runs.discard(run)  # at exit each would wait for the exporter, which is this process
             trainer = Trainer(
-                scenario, run, gpus.cards[index], together, logs / scenario.name, floor / STEPS_A_FLOOR
+                scenario, run, gpus.cards[index], barrier, logs / scenario.name, timeout / STEPS_PER_TIMEOUT
             )
             threading.Thread(target=trainer.work, name=run.name, daemon=True).start()
 
@@ -76,7 +76,7 @@ class Trainer:
     scenario: Scenario
     run: Run
     card: Card
-    together: threading.Barrier
+    barrier: threading.Barrier
     logs: Path
     step_seconds: float
 
@@ -125,7 +125,7 @@ class Trainer:
     def _all_reduce(self, step: int) -> None:
         if self.scenario.name == "hang" and step == TROUBLE_STEP:
             self.card.activity = "waiting"
-        self.together.wait()
+        self.barrier.wait()
 
     def _evaluate(self, step: int, network: Network, held_out: Batch) -> None:
         with self.run.phase("eval"):

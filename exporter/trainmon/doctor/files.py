@@ -13,7 +13,7 @@ from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.tree import Tree
 
 MAX_LISTED = 10
-GRANT = "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)"
+ACCESS_FIX = "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)"
 
 
 def check_files(settings: Settings) -> Iterator[Verdict]:
@@ -24,8 +24,8 @@ def check_files(settings: Settings) -> Iterator[Verdict]:
     for pattern in settings.log:
         path = os.path.expanduser(pattern)
         found = set(filter(os.path.isfile, (path, *glob.glob(path, recursive=True))))
-        if closed := sorted(each for each in found if not os.access(each, os.R_OK)):
-            yield Verdict("problem", f"cannot read {closed[0]}; {GRANT}")
+        if unreadable := sorted(each for each in found if not os.access(each, os.R_OK)):
+            yield Verdict("problem", f"cannot read {unreadable[0]}; {ACCESS_FIX}")
         else:
             yield Verdict("ok" if found else "note", f"files that match --log {pattern}: {len(found)}")
     yield _data_directory(settings.data_dir.absolute())
@@ -41,15 +41,19 @@ def _log_directory(root: Path) -> Iterator[Verdict]:
         yield Verdict("problem", f"{root} does not exist; correct --logdir, or create it")
         return
     except OSError as error:
-        yield Verdict("problem", f"cannot read {root}: {error.strerror}; {GRANT}")
+        yield Verdict("problem", f"cannot read {root}: {error.strerror}; {ACCESS_FIX}")
         return
-    closed = sorted({*tree.unreadable, *(file for file in tree.files if not os.access(root / file, os.R_OK))})
-    if closed:
-        yield Verdict("problem", f"a part of {root} cannot be read; {GRANT}", tuple(closed[:MAX_LISTED]))
+    unreadable = sorted(
+        {*tree.unreadable, *(file for file in tree.files if not os.access(root / file, os.R_OK))}
+    )
+    if unreadable:
+        yield Verdict(
+            "problem", f"a part of {root} cannot be read; {ACCESS_FIX}", tuple(unreadable[:MAX_LISTED])
+        )
     if times := [state.modified for file, state in tree.files.items() if is_log(os.path.basename(file))]:
         newest = time.strftime("%Y-%m-%d %H:%M", time.localtime(max(times)))
         yield Verdict("ok", f"log files in {root}: {len(times)}, last written {newest}")
-    elif not closed:
+    elif not unreadable:
         yield Verdict("note", f"{root} holds no training logs yet; is it where the trainer writes?")
 
 

@@ -31,14 +31,14 @@ def check_gpus(settings: Settings) -> Iterator[Verdict]:
         yield Verdict("problem" if snapshot.expected else "note", outage)
         return
     yield Verdict("ok", f"driver {snapshot.driver_version}")
-    heard = _heard(source)
-    for gpu, loss in snapshot.lost.items():
+    watched = _xid_watched(source)
+    for gpu, failure in snapshot.lost.items():
         if layout.devices.watches(gpu.index):
-            yield Verdict("problem", f"{_title(gpu)} cannot be read: {loss.reason}")
+            yield Verdict("problem", f"{_title(gpu)} cannot be read: {failure.reason}")
     for gpu, reading in snapshot.readings.items():
         if layout.devices.watches(gpu.index):
             yield from _faults(gpu, reading)
-            yield from _coverage(gpu, snapshot, layout, gpu in heard)
+            yield from _coverage(gpu, snapshot, layout, gpu in watched)
     if not sees_host_pids():
         fix = "share the host's PIDs with the container (--pid=host)"
         yield Verdict("note", f"the processes that hold GPU memory are counted but not named; {fix}")
@@ -56,7 +56,7 @@ def _poll_twice(source: GpuSource) -> tuple[GpuSnapshot, str | None]:
     return snapshots[-1], None
 
 
-def _heard(source: GpuSource) -> frozenset[Gpu]:
+def _xid_watched(source: GpuSource) -> frozenset[Gpu]:
     try:
         return next(XidSource(lambda: source.session).poll()).watched
     except SourceError:
@@ -74,11 +74,11 @@ def _faults(gpu: Gpu, reading: GpuReading) -> Iterator[Verdict]:
             yield Verdict("problem", f"GPU {gpu.index} {fault}")
 
 
-def _coverage(gpu: Gpu, snapshot: GpuSnapshot, layout: GpuLayout, heard: bool) -> Iterator[Verdict]:
+def _coverage(gpu: Gpu, snapshot: GpuSnapshot, layout: GpuLayout, watched: bool) -> Iterator[Verdict]:
     instances = snapshot.instances.get(gpu, {})
     parts = {f"{_title(gpu)}, MIG {each.profile} with id {each.id}": own for each, own in instances.items()}
     for title, reading in (parts or {_title(gpu): snapshot.readings[gpu]}).items():
-        missing = {**reading.missing, **({} if heard else {LAST_XID: "the driver sends no events for it"})}
+        missing = {**reading.missing, **({} if watched else {LAST_XID: "the driver sends no events for it"})}
         details = _absent_series(missing, layout)
         if gpu.uuid not in snapshot.holders:
             details.append("absent, since the driver does not list its processes: trainmon_gpu_processes")

@@ -22,7 +22,7 @@ from trainmon.web.metrics.scrape import VERSION
 TIMEOUT = 3
 MAX_ANSWER_BYTES = 2**25
 # A path of each server, and a word that it answers with.
-SIGNS = {
+PROBES = {
     "the exporter": ("/metrics", metrics.BUILD_INFO.name),
     "Prometheus": ("/-/ready", "Prometheus"),
     "Alertmanager": ("/api/v2/status", '"cluster"'),
@@ -57,9 +57,9 @@ def check_ports(ports: Sequence[Port]) -> Iterator[Verdict]:
 
 
 def _occupant(server: str, address: Address, fix: str) -> Verdict:
-    path, sign = SIGNS[server]
-    _, answer = _ask(f"http://{address.local}{path}")
-    if sign in answer:
+    path, marker = PROBES[server]
+    _, answer = _fetch(f"http://{address.local}{path}")
+    if marker in answer:
         return Verdict("ok", f"{server} is on {address}")
     other = "dcgm-exporter" if "DCGM_FI_" in answer else "another program"
     return Verdict("problem", f"{other} holds {address}, which is meant for {server}; stop it, or {fix}")
@@ -71,7 +71,7 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
     url = (chosen or f"http://{settings.listen.local}").rstrip("/")
     if settings.refusal:
         yield Verdict("problem", settings.refusal)
-    _, scrape = _ask(f"{url}/metrics")
+    _, scrape = _fetch(f"{url}/metrics")
     builds = _series(scrape, metrics.BUILD_INFO.name)
     if not builds:
         fix = "start it with `trainmon up` or `trainmon serve`" + (
@@ -90,7 +90,7 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
                 "problem", f"it cannot read its source {' '.join(labels.values())}; its log gives the fix"
             )
     # An empty push is refused whole, after its token has been checked.
-    if _ask(f"{url}/api/push", b"", settings.token)[0] == http.HTTPStatus.UNAUTHORIZED:
+    if _fetch(f"{url}/api/push", b"", settings.token)[0] == http.HTTPStatus.UNAUTHORIZED:
         yield Verdict(
             "problem", "it refuses pushes from here; set the same TRAINMON_TOKEN for it and for trainers"
         )
@@ -129,7 +129,7 @@ def _series(scrape: str, name: str) -> list[tuple[dict[str, str], float]]:
     ]
 
 
-def _ask(url: str, body: bytes | None = None, token: str | None = None) -> tuple[int | None, str]:
+def _fetch(url: str, body: bytes | None = None, token: str | None = None) -> tuple[int | None, str]:
     """The status, if anything answers, and the text of a good answer."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:

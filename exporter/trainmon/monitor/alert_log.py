@@ -6,14 +6,16 @@ from dataclasses import replace
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 
-KEPT = 500
+MAX_ALERTS = 500
 # Our own findings and ends say more than the alerts that were made of them.
-ECHOES = {*FOR_KIND.values(), *FOR_END.values()}
+DUPLICATES = {*FOR_KIND.values(), *FOR_END.values()}
 
 
 def merged(
     known: Iterable[AlertmanagerAlert], firing: Iterable[AlertmanagerAlert]
 ) -> list[AlertmanagerAlert]:
     alerts = {alert.id: replace(alert, active=False) for alert in known}
-    alerts |= {alert.id: alert for alert in firing if alert.name not in ECHOES and alert.severity != "none"}
-    return sorted(alerts.values(), key=lambda alert: (alert.active, alert.time))[-KEPT:]
+    alerts |= {
+        alert.id: alert for alert in firing if alert.name not in DUPLICATES and alert.severity != "none"
+    }
+    return sorted(alerts.values(), key=lambda alert: (alert.active, alert.time))[-MAX_ALERTS:]

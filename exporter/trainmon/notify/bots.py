@@ -30,9 +30,9 @@ def dingtalk_signature(secret: str, milliseconds: int) -> str:
 class Bot:
     name: str
     rates: tuple[Rate, ...] = (Rate(20, 61),)  # a second more, for the time on the way
-    most_tries: int | None = None
-    address_has: ClassVar[str]  # the host is free, since people put proxies in front
-    passing_codes: ClassVar[tuple[int, ...]]
+    max_tries: int | None = None
+    url_path: ClassVar[str]  # the host is free, since people put proxies in front
+    retry_codes: ClassVar[tuple[int, ...]]
     fixes: ClassVar[Mapping[int, str]]
 
     def __init__(self, url: str, secret: str) -> None:
@@ -45,29 +45,29 @@ class Bot:
         url, body = self.request(message)
         answer, content = await call(url, json.dumps(body, ensure_ascii=False).encode())
         try:
-            said = json.loads(content)
-            code = int(next(said[key] for key in ("code", "errcode", "StatusCode") if key in said))
+            reply = json.loads(content)
+            code = int(next(reply[key] for key in ("code", "errcode", "StatusCode") if key in reply))
         except (ValueError, TypeError, StopIteration):
             # A proxy's or a captive portal's page is no delivery.
             return Answer(False, f"{answer.text}, but not from a bot", True) if answer.delivered else answer
         if code == 0:
             return answer
-        words = self._scrubbed(str(said.get("msg") or said.get("errmsg") or ""))
+        detail = self._redact(str(reply.get("msg") or reply.get("errmsg") or ""))
         fix = f"; {self.fixes[code]}" if code in self.fixes else ""
-        return Answer(False, f"code {code}: {words}{fix}", answer.retry or code in self.passing_codes)
+        return Answer(False, f"code {code}: {detail}{fix}", answer.retry or code in self.retry_codes)
 
-    def _scrubbed(self, words: str) -> str:
+    def _redact(self, detail: str) -> str:
         token = re.split(r"[/=]", self._url.rstrip("/"))[-1]
         for secret in filter(None, (self._url, token, self._secret, *URL(self._url).query.values())):
-            words = words.replace(secret, "***")
-        return " ".join(words.split())[:200]
+            detail = detail.replace(secret, "***")
+        return " ".join(detail.split())[:200]
 
 
 class Feishu(Bot):
     name = "feishu"
     rates = (Rate(100, 61), Rate(5, 1.2))
-    address_has = "/bot/v2/hook/"
-    passing_codes = (11232,)
+    url_path = "/bot/v2/hook/"
+    retry_codes = (11232,)
     fixes: ClassVar = {
         19001: COPY_AGAIN,
         19021: WRONG_SIGNATURE,
@@ -96,8 +96,8 @@ class Feishu(Bot):
 
 class DingTalk(Bot):
     name = "dingtalk"
-    address_has = "/robot/send?access_token="
-    passing_codes = (-1, 130101, 410100)
+    url_path = "/robot/send?access_token="
+    retry_codes = (-1, 130101, 410100)
     fixes: ClassVar = {
         300001: COPY_AGAIN,
         300005: COPY_AGAIN,
@@ -115,8 +115,8 @@ class DingTalk(Bot):
 
 class WeCom(Bot):
     name = "wecom"
-    address_has = "/webhook/send?key="
-    passing_codes = (-1, 45009, 45033)
+    url_path = "/webhook/send?key="
+    retry_codes = (-1, 45009, 45033)
     fixes: ClassVar = {93000: COPY_AGAIN}
     MAX_BYTES = 2048
 

@@ -29,7 +29,7 @@ class Rate(NamedTuple):
 class Chat(Protocol):
     name: str
     rates: tuple[Rate, ...]
-    most_tries: int | None
+    max_tries: int | None
 
     async def send(self, message: Message) -> Answer: ...
 

@@ -40,10 +40,8 @@ def read_chats(variables: Mapping[str, str]) -> ChatSettings:
         secret = name.removesuffix("URL") + "SECRET"
         if url := address(name):
             found.chats.append(bot(url, value(secret)))
-            if not re.search(rf"{re.escape(bot.address_has)}[\w=&%.-]+$", url):
-                found.doubts.append(
-                    f"{name} is not https://…{bot.address_has}…; copy the bot's whole address"
-                )
+            if not re.search(rf"{re.escape(bot.url_path)}[\w=&%.-]+$", url):
+                found.doubts.append(f"{name} is not https://…{bot.url_path}…; copy the bot's whole address")
         elif value(secret) and not value(name):
             found.faults.append(f"{secret} has no address to go with it; set {name}")
     if (secret := value("TRAINMON_DINGTALK_SECRET")) and not secret.startswith("SEC"):

@@ -17,6 +17,6 @@ class Links(NamedTuple):
         runs = {quote(alert.labels.get("run", ""), safe="") for alert in alerts}
         run = runs.pop() if len(runs) == 1 and len(min(runs)) <= MAX_NAME else ""
         if self.grafana:
-            rest = "gpus" if all("gpu" in alert.labels for alert in alerts) else "overview"
-            return f"{self.grafana.rstrip('/')}/d/trainmon-" + (f"run?var-run={run}" if run else rest)
+            board = "gpus" if all("gpu" in alert.labels for alert in alerts) else "overview"
+            return f"{self.grafana.rstrip('/')}/d/trainmon-" + (f"run?var-run={run}" if run else board)
         return self.page and f"{self.page.rstrip('/')}/monitor" + (f"#/run/{run}" if run else "")

@@ -16,7 +16,7 @@ class Webhook:
 
     name = "webhook"
     rates: tuple[Rate, ...] = ()
-    most_tries: int | None = None
+    max_tries: int | None = None
     MAX_BYTES = 20_000
 
     def __init__(self, url: str) -> None:
@@ -39,7 +39,7 @@ class Webhook:
 class AppriseChat:
     rates: tuple[Rate, ...] = (Rate(20, 61),)
     # It says only that it failed, perhaps for one recipient of several, and the rest would get every try.
-    most_tries: int | None = 12
+    max_tries: int | None = 12
     MIN_BYTES, MAX_BYTES = 200, 8000
 
     def __init__(self, url: str, number: int) -> None:

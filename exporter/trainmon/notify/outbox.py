@@ -15,7 +15,7 @@ from trainmon.notify.message import Message
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 200
-FIRST_PAUSE, MAX_PAUSE = 1.0, 120.0
+FIRST_BACKOFF, MAX_BACKOFF = 1.0, 120.0
 GIVE_UP_SECONDS = 24 * 3600.0
 SHUTDOWN_TIMEOUT = 15.0
 
@@ -28,7 +28,7 @@ class Outbox:
         self.failing = False
         self._on_change = on_change
         self._tries: deque[float] = deque(maxlen=max((rate.messages for rate in chat.rates), default=0))
-        self._hurry = asyncio.Event()
+        self._skip_backoff = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
 
     def add(self, message: Message) -> None:
@@ -39,12 +39,12 @@ class Outbox:
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
 
-    async def close(self, patience: float) -> None:
+    async def close(self, timeout: float) -> None:
         """Cut any pause short, and wait a while for what is left."""
-        self._hurry.set()
+        self._skip_backoff.set()
         if self._worker:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._worker, patience)
+                await asyncio.wait_for(self._worker, timeout)
         if self.waiting:
             log.warning("stopping with messages still waiting for %s: %d", self.chat.name, len(self.waiting))
 
@@ -56,33 +56,29 @@ class Outbox:
             self._on_change()
 
     async def _deliver(self, message: Message) -> bool:
-        began, pause, tries = time.monotonic(), FIRST_PAUSE, 0
+        began, backoff, tries = time.monotonic(), FIRST_BACKOFF, 0
         while True:
             answer, tries = await self._try(message), tries + 1
             self.failing = not answer.delivered
             if answer.delivered:
                 return True
-            if (
-                not answer.retry
-                or tries == self.chat.most_tries
-                or time.monotonic() - began > GIVE_UP_SECONDS
-            ):
+            if not answer.retry or tries == self.chat.max_tries or time.monotonic() - began > GIVE_UP_SECONDS:
                 log.error("%s did not take a message: %s", self.chat.name, answer.text)
                 return False
             if tries == 1:
                 log.warning(
                     "%s did not take a message, which will be tried again: %s", self.chat.name, answer.text
                 )
-            pause = await self._rest(pause)
+            backoff = await self._back_off(backoff)
 
-    async def _rest(self, pause: float) -> float:
+    async def _back_off(self, backoff: float) -> float:
         """Returns the next pause."""
         try:
-            await asyncio.wait_for(self._hurry.wait(), pause)
+            await asyncio.wait_for(self._skip_backoff.wait(), backoff)
         except asyncio.TimeoutError:
-            return min(2 * pause, MAX_PAUSE)
-        self._hurry.clear()
-        return FIRST_PAUSE
+            return min(2 * backoff, MAX_BACKOFF)
+        self._skip_backoff.clear()
+        return FIRST_BACKOFF
 
     async def _try(self, message: Message) -> Answer:
         for rate in self.chat.rates:
@@ -96,8 +92,8 @@ class Outbox:
             self._tries.append(time.monotonic())
 
 
-async def close_all(outboxes: Iterable[Outbox], patience: float = SHUTDOWN_TIMEOUT) -> None:
-    await asyncio.gather(*(outbox.close(patience) for outbox in outboxes))
+async def close_all(outboxes: Iterable[Outbox], timeout: float = SHUTDOWN_TIMEOUT) -> None:
+    await asyncio.gather(*(outbox.close(timeout) for outbox in outboxes))
 
 
 def outbox_samples(outboxes: Sequence[Outbox]) -> Iterator[Sample]:

@@ -17,10 +17,10 @@ MORE = Localized("… and {} more", "……另有 {} 条")
 
 # Look-alikes that no chat acts on. Chats make a link of any address, even in plain text.
 _ACTIVE = re.compile(r"<(?=[^\s\d=])|@|://|\]\(|(?<=\bwww)\.|&(?=#?\w+;)", re.IGNORECASE)
-_INERT = {"<": "＜", "@": "＠", "://": "[:]//", "](": "] (", ".": "[.]", "&": "＆"}
+_LOOKALIKES = {"<": "＜", "@": "＠", "://": "[:]//", "](": "] (", ".": "[.]", "&": "＆"}
 
 
-class Cut(NamedTuple):
+class Limits(NamedTuple):
     whole: int  # items told in full
     listed: int  # further ones, in a line each
     evidence: int  # characters
@@ -28,76 +28,76 @@ class Cut(NamedTuple):
 
 
 # From the fullest to the barest. Evidence gives way first, since the advice is what gets acted on.
-CUTS = (
-    Cut(3, 20, 2000, 1000),
-    Cut(3, 10, 500, 500),
-    Cut(2, 10, 300, 500),
-    Cut(1, 10, 500, 500),
-    Cut(1, 5, 200, 300),
-    Cut(1, 1, 100, 150),
-    Cut(1, 0, 40, 40),
+LIMITS = (
+    Limits(3, 20, 2000, 1000),
+    Limits(3, 10, 500, 500),
+    Limits(2, 10, 300, 500),
+    Limits(1, 10, 500, 500),
+    Limits(1, 5, 200, 300),
+    Limits(1, 1, 100, 150),
+    Limits(1, 0, 40, 40),
 )
 
 
-def inert(text: str, most: int) -> str:
+def sanitize(text: str, length: int) -> str:
     # Masked before it is clipped, or half a secret would no longer look like one.
-    text = mask(text[: most + 1000]).strip()
-    text = text if len(text) <= most else text[: most - 1] + "…"
+    text = mask(text[: length + 1000]).strip()
+    text = text if len(text) <= length else text[: length - 1] + "…"
     text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
-    return _ACTIVE.sub(lambda found: _INERT[found[0]], text).replace("\n", "\n  ")
+    return _ACTIVE.sub(lambda found: _LOOKALIKES[found[0]], text).replace("\n", "\n  ")
 
 
 def title(message: Message) -> str:
     """It starts with our name, which a bot that filters by keyword can be given."""
-    return "[trainmon] " + " ".join(inert(message.title, 100).split())
+    return "[trainmon] " + " ".join(sanitize(message.title, 100).split())
 
 
-def body(message: Message, most_bytes: int) -> str:
-    for cut in CUTS:
-        text = "\n\n".join(_paragraphs(message, cut))
-        if len(text.encode()) <= most_bytes:
+def body(message: Message, max_bytes: int) -> str:
+    for limits in LIMITS:
+        text = "\n\n".join(_paragraphs(message, limits))
+        if len(text.encode()) <= max_bytes:
             return text
-    return text.encode()[: max(0, most_bytes - 3)].decode(errors="ignore") + "…"
+    return text.encode()[: max(0, max_bytes - 3)].decode(errors="ignore") + "…"
 
 
 def link_line(message: Message) -> str:
     return f"\n\n{getattr(DASHBOARD, message.language)}: {message.link}" if message.link else ""
 
 
-def whole_text(message: Message, most_bytes: int) -> str:
+def whole_text(message: Message, max_bytes: int) -> str:
     head, foot = title(message) + "\n\n", link_line(message)
-    return head + body(message, most_bytes - len((head + foot).encode())) + foot
+    return head + body(message, max_bytes - len((head + foot).encode())) + foot
 
 
-def _paragraphs(message: Message, cut: Cut) -> Iterator[str]:
+def _paragraphs(message: Message, limits: Limits) -> Iterator[str]:
     items, language = message.items, message.language
     # Many alerts with the same advice are one story and a list.
-    whole = 1 if len({item.advice for item in items}) == 1 and not items[-1].evidence else cut.whole
+    whole = 1 if len({item.advice for item in items}) == 1 and not items[-1].evidence else limits.whole
     for item in items[:whole]:
-        yield "\n".join(_lines(item, language, cut))
-    listed = [_brief(item) for item in items[whole : whole + cut.listed]]
-    if (left := len(items) - whole - cut.listed) > 0:
+        yield "\n".join(_lines(item, language, limits))
+    listed = [_summary_line(item) for item in items[whole : whole + limits.listed]]
+    if (left := len(items) - whole - limits.listed) > 0:
         listed.append(getattr(MORE, language).format(left))
     if listed:
         yield "\n".join(listed)
 
 
-def _lines(item: Item, language: str, cut: Cut) -> Iterator[str]:
-    def labelled(fields: Sequence[tuple[Localized, str]], most: int) -> Iterator[str]:
-        return (getattr(label, language) + inert(text, most) for label, text in fields if text)
+def _lines(item: Item, language: str, limits: Limits) -> Iterator[str]:
+    def labelled(fields: Sequence[tuple[Localized, str]], length: int) -> Iterator[str]:
+        return (getattr(label, language) + sanitize(text, length) for label, text in fields if text)
 
     time = datetime.fromtimestamp(item.time).astimezone().strftime("%Y-%m-%d %H:%M:%S %z")
-    yield from labelled([(RUN, item.run), (HOST, item.host), (RANK, item.rank), (TIME, time)], cut.line)
-    yield inert(item.problem, cut.line)
-    yield from labelled([(EVIDENCE, item.evidence)], cut.evidence)
-    yield from labelled([(ACTION, item.action)], cut.line)
+    yield from labelled([(RUN, item.run), (HOST, item.host), (RANK, item.rank), (TIME, time)], limits.line)
+    yield sanitize(item.problem, limits.line)
+    yield from labelled([(EVIDENCE, item.evidence)], limits.evidence)
+    yield from labelled([(ACTION, item.action)], limits.line)
     if item.advice:
         yield getattr(ADVICE, language)
-        yield from (f"{number}. {inert(each, cut.line)}" for number, each in enumerate(item.advice, 1))
+        yield from (f"{number}. {sanitize(each, limits.line)}" for number, each in enumerate(item.advice, 1))
 
 
-def _brief(item: Item) -> str:
-    where = " · ".join(inert(part, 60) for part in (item.run, item.host) if part)
+def _summary_line(item: Item) -> str:
+    where = " · ".join(sanitize(part, 60) for part in (item.run, item.host) if part)
     return " ".join(
-        f"- {where}{': ' * bool(where)}{inert(item.problem, 120)} {inert(item.evidence, 80)}".split()
+        f"- {where}{': ' * bool(where)}{sanitize(item.problem, 120)} {sanitize(item.evidence, 80)}".split()
     )

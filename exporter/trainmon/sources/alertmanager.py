@@ -10,7 +10,7 @@ from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.errors import SourceError
 
 TIMEOUT = 5.0
-QUIET = ("warning", "info", "none")  # any other severity reaches a chat
+NON_CRITICAL = ("warning", "info", "none")  # any other severity reaches a chat
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -33,7 +33,7 @@ def poll_alerts(url: str) -> Iterator[list[AlertmanagerAlert]]:
         AlertmanagerAlert(
             id=f"{each.fingerprint}/{each.starts_at.timestamp()}",
             name=each.labels.get("alertname", ""),
-            severity=severity if (severity := each.labels.get("severity")) in QUIET else "critical",
+            severity=severity if (severity := each.labels.get("severity")) in NON_CRITICAL else "critical",
             run=each.labels.get("run") or each.annotations.get("run", ""),
             gpu=each.labels.get("UUID", ""),
             details=each.annotations | each.labels,

@@ -51,12 +51,12 @@ class Prometheus:
             with self._opener.open(request, timeout=TIMEOUT) as answer:
                 return bytes(answer.read())
         except urllib.error.HTTPError as error:
-            said = error.read(300).decode(errors="replace").strip()
+            detail = error.read(300).decode(errors="replace").strip()
             if body and error.code == 404:
-                said = f"start it with {RECEIVER_FLAG}"
-            elif "out of bounds" in said or "too old" in said or "out of order" in said:
-                said += "; set storage.tsdb.out_of_order_time_window in its configuration, or lower --days"
-            raise PrometheusError(f"Prometheus answered {error.code}: {said}") from None
+                detail = f"start it with {RECEIVER_FLAG}"
+            elif "out of bounds" in detail or "too old" in detail or "out of order" in detail:
+                detail += "; set storage.tsdb.out_of_order_time_window in its configuration, or lower --days"
+            raise PrometheusError(f"Prometheus answered {error.code}: {detail}") from None
         except (OSError, ValueError) as error:
             reason = getattr(error, "reason", error)
             raise PrometheusError(f"no Prometheus at {self.url} ({reason}); see --prometheus-url") from None

@@ -86,7 +86,7 @@ def is_damage(error: Exception) -> bool:
     return type(error) is sqlite3.DatabaseError  # SQLite's other faults have subclasses
 
 
-def set_aside(path: Path) -> Path:
+def quarantine(path: Path) -> Path:
     """A damaged file is kept, since `sqlite3 FILE .recover` may save most of it."""
     kept = path.with_name(f"{path.stem}-damaged-{time.time():.0f}{path.suffix}")
     for ending in ("", "-wal", "-shm"):

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from trainmon.model.gpu import GpuReading, GpuSnapshot
 
-POLLS_A_ROW = 5
+POLLS_PER_ROW = 5
 Figures = tuple[float | None, float | None, float | None, float | None]
 
 
@@ -26,7 +26,7 @@ class GpuRows:
         for gpu, reading in snapshot.readings.items():
             self._figures[gpu.uuid].append(figures_of(reading))
         self._polls += 1
-        if self._polls % POLLS_A_ROW != 1:
+        if self._polls % POLLS_PER_ROW != 1:
             return []
         rows: list[tuple[object, ...]] = []
         for uuid, figures in self._figures.items():

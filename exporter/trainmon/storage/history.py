@@ -23,7 +23,7 @@ from trainmon.storage.database import (
     is_readable,
     open_for_reading,
     open_for_writing,
-    set_aside,
+    quarantine,
 )
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ Write = tuple[Any, ...]  # a function of `writes`, and its arguments
 
 QUEUE_LENGTH = 2000
 WRITE_TIMEOUT = 2.0
-OPENING_SECONDS = 10.0
+OPEN_TIMEOUT = 10.0
 REOPEN_SECONDS = 30.0
 FAULTS = (OSError, sqlite3.Error, msgspec.DecodeError)
 
@@ -54,7 +54,7 @@ class History:
     async def open(self) -> None:
         """Raises `Refused`."""
         self._thread.start()
-        done, _ = await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPENING_SECONDS)
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPEN_TIMEOUT)
         for opened in done:
             opened.result()
 
@@ -123,27 +123,27 @@ class History:
             raise
         except FAULTS as error:
             if is_damage(error):
-                self._begin_anew(error)
+                self._recreate(error)
             else:
                 self._held.close()
-                self._note(error)
+                self._update_health(error)
         else:
-            self._note(None)
+            self._update_health(None)
         self._readable = is_readable(self.path)
 
-    def _begin_anew(self, damage: Exception) -> None:
+    def _recreate(self, damage: Exception) -> None:
         self._db = None
         try:
             with self._held:
-                kept = set_aside(self.path)
+                kept = quarantine(self.path)
             self.notice = f"{damage}: it is kept as {kept}, and a new history has begun"
             log.warning("history: %s", self.notice)
             self._db = open_for_writing(self.path, self._held)
         except (*FAULTS, Refused) as error:
             self._held.close()
-            self._note(error)
+            self._update_health(error)
         else:
-            self._note(None)
+            self._update_health(None)
 
     def _save(self, writes: Sequence[Write]) -> bool:
         start = time.monotonic()
@@ -155,18 +155,18 @@ class History:
                     for function, *arguments in writes:
                         function(self._db, *arguments)
                 self.health.duration = time.monotonic() - start
-                self._note(None)
+                self._update_health(None)
         except Exception as error:
             if is_damage(error):
-                self._begin_anew(error)
+                self._recreate(error)
                 self.lost += 1  # so that the runs are saved whole
             else:
-                self._note(error)
+                self._update_health(error)
             return False
         self.health.last_read = time.monotonic()
         return self.health.error is None
 
-    def _note(self, error: Exception | None) -> None:
+    def _update_health(self, error: Exception | None) -> None:
         reason = error and f"cannot write {self.path}: {getattr(error, 'strerror', None) or error}"
         if reason and reason != self.health.error:
             log.warning("history: %s. Runs are still watched, but their points are not kept.", reason)

@@ -37,7 +37,7 @@ class Stack:
     def run(self) -> None:
         servers = self._servers()
         _check_ports(servers)
-        with _sole_user_of(self.data_dir):
+        with _locked(self.data_dir):
             report_missing(self.programs)
             if self.programs.prometheus:
                 self._configure()
@@ -161,7 +161,7 @@ def _check_ports(servers: Sequence[Server]) -> None:
 
 
 @contextmanager
-def _sole_user_of(data_dir: Path) -> Iterator[None]:
+def _locked(data_dir: Path) -> Iterator[None]:
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (data_dir / "up.lock").open("w")

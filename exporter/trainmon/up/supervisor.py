@@ -44,7 +44,7 @@ class Child:
 
     def __init__(self, server: Server) -> None:
         self.server = server
-        self.has_answered = False
+        self.was_ready = False
         self._backoff = FIRST_BACKOFF
         self._start()
 
@@ -65,18 +65,18 @@ class Child:
         except UnicodeEncodeError:
             raise LaunchError("this locale cannot spell one of the settings; set PYTHONUTF8=1") from None
 
-    def tend(self) -> None:
+    def check(self) -> None:
         name, now = self.server.name, time.monotonic()
         if self.process.poll() is None:
-            if not self.has_answered and _answers(self.server):
-                self.has_answered = True
+            if not self.was_ready and _is_ready(self.server):
+                self.was_ready = True
                 log.info("%s is at http://%s", name, self.server.address.local)
-        elif self.server.essential and not self.has_answered:
-            raise LaunchError(f"{name} {self._ending()} while starting; its own message is above")
+        elif self.server.essential and not self.was_ready:
+            raise LaunchError(f"{name} {self._exit_reason()} while starting; its own message is above")
         elif self._restart_at is None:
             if now - self._started_at > MAX_BACKOFF:
                 self._backoff = FIRST_BACKOFF
-            log.warning("%s %s; starting it again in %g s", name, self._ending(), self._backoff)
+            log.warning("%s %s; starting it again in %g s", name, self._exit_reason(), self._backoff)
             self._restart_at = now + self._backoff
             self._backoff = min(2 * self._backoff, MAX_BACKOFF)
         elif now >= self._restart_at:
@@ -93,7 +93,7 @@ class Child:
             self.process.kill()
             self.process.wait()
 
-    def _ending(self) -> str:
+    def _exit_reason(self) -> str:
         status = self.process.returncode
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
@@ -109,7 +109,7 @@ def supervise(servers: Sequence[Server]) -> None:
             children.append(Child(server))
         while not signals:
             for child in children:
-                child.tend()
+                child.check()
             time.sleep(TICK)
     finally:
         # Last in, first out: Prometheus must not see the exporter go and call that an outage.
@@ -117,7 +117,7 @@ def supervise(servers: Sequence[Server]) -> None:
             child.stop()
 
 
-def _answers(server: Server) -> bool:
+def _is_ready(server: Server) -> bool:
     connection = http.client.HTTPConnection(*server.address.local, timeout=1)
     try:
         connection.request("GET", server.ready_path)

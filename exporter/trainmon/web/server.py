@@ -12,8 +12,8 @@ from aiohttp import web
 
 from trainmon.model.address import Address
 
-SILENT_SECONDS = 60.0
-DOWNLOAD_SECONDS = 3600.0
+IDLE_TIMEOUT = 60.0
+DOWNLOAD_TIMEOUT = 3600.0
 Deadlines = dict[web.RequestHandler, float]
 
 
@@ -28,7 +28,7 @@ async def serving(app: web.Application, address: Address) -> AsyncIterator[Addre
     app.on_response_prepare.append(partial(_renew, deadlines))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
-    sweeping = asyncio.create_task(_close_silent(runner, deadlines))
+    sweeping = asyncio.create_task(_close_idle(runner, deadlines))
     try:
         try:
             await web.TCPSite(runner, address.host, address.port).start()
@@ -46,19 +46,19 @@ async def serving(app: web.Application, address: Address) -> AsyncIterator[Addre
 
 
 async def _renew(deadlines: Deadlines, request: web.Request, response: web.StreamResponse) -> None:
-    seconds = SILENT_SECONDS if isinstance(response, web.Response) else DOWNLOAD_SECONDS
+    seconds = IDLE_TIMEOUT if isinstance(response, web.Response) else DOWNLOAD_TIMEOUT
     deadlines[request.protocol] = time.monotonic() + seconds
 
 
-async def _close_silent(runner: web.AppRunner, deadlines: Deadlines) -> None:
+async def _close_idle(runner: web.AppRunner, deadlines: Deadlines) -> None:
     """aiohttp waits for ever for half a request, and enough of those would take every file descriptor."""
     while runner.server:
         for closed in deadlines.keys() - runner.server.connections:
             del deadlines[closed]
         for connection in runner.server.connections:
             if (
-                time.monotonic() > deadlines.setdefault(connection, time.monotonic() + SILENT_SECONDS)
+                time.monotonic() > deadlines.setdefault(connection, time.monotonic() + IDLE_TIMEOUT)
                 and connection.transport
             ):
                 connection.transport.abort()
-        await asyncio.sleep(SILENT_SECONDS / 4)
+        await asyncio.sleep(IDLE_TIMEOUT / 4)

@@ -24,7 +24,7 @@ class Channel:
             termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
         self.fit()
         self._writing = False
-        self._thread = threading.Thread(target=self._pass_on, name="output", daemon=True)
+        self._thread = threading.Thread(target=self._forward, name="output", daemon=True)
 
     def start(self) -> None:
         """Once the job holds the inlet."""
@@ -43,7 +43,7 @@ class Channel:
         while self._writing and self._thread.is_alive():
             self._thread.join(seconds / 10)
 
-    def _pass_on(self) -> None:
+    def _forward(self) -> None:
         # If our reader goes away, so do we, and the job meets the error that it would have met.
         with contextlib.suppress(OSError):
             while data := os.read(self._source, BLOCK_BYTES):

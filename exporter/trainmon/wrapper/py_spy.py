@@ -13,18 +13,18 @@ import psutil
 from trainmon.model.secrets import mask
 
 MAX_RANKS = 16
-FRAMES = 8
-SECONDS = 10
+MAX_FRAMES = 8
+TIMEOUT = 10
 
 
 def stacks_of(processes: Iterable[psutil.Process]) -> str:
     program = shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
     if program is None:
         return ""
-    holders: dict[str, list[str]] = {}  # ranks that stand in one place are told together
+    by_stack: dict[str, list[str]] = {}  # ranks that stand in one place are told together
     for name, pid in _ranks(processes)[:MAX_RANKS]:
-        holders.setdefault(_stack(program, pid), []).append(name)
-    rare_first = sorted(holders.items(), key=lambda each: len(each[1]))
+        by_stack.setdefault(_stack(program, pid), []).append(name)
+    rare_first = sorted(by_stack.items(), key=lambda each: len(each[1]))
     return mask("\n".join(f"{', '.join(names)}:\n{stack}" for stack, names in rare_first))
 
 
@@ -46,7 +46,7 @@ def _stack(program: str, pid: int) -> str:
     command = [program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=SECONDS
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
         )
         if done.returncode:
             return f"  py-spy: {done.stderr.strip().partition(chr(10))[0]}"
@@ -54,5 +54,5 @@ def _stack(program: str, pid: int) -> str:
     except (OSError, subprocess.TimeoutExpired, ValueError) as error:
         return f"  py-spy: {error}"
     return "\n".join(
-        f"  {each['name']} ({each['short_filename']}:{each['line']})" for each in main["frames"][:FRAMES]
+        f"  {each['name']} ({each['short_filename']}:{each['line']})" for each in main["frames"][:MAX_FRAMES]
     )

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 Action = Literal["warn", "cut", "save", "pause", "stop"]
 
 RECENT_STEPS = 10
-GROWTH = 0.005  # of the capacity
-NEWCOMER = 0.02
+MIN_GROWTH = 0.005  # of the capacity
+MIN_OUTSIDE_GROWTH = 0.02
 USEFUL_CUT = 0.01
 REARM = 0.05
 
@@ -46,23 +46,23 @@ class Thresholds:
 class MemoryWindow:
     """One rank's readings."""
 
-    def __init__(self, top: float | None) -> None:
-        self._top = top or float("inf")
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit or float("inf")
         self._recent: deque[Memory] = deque(maxlen=RECENT_STEPS)
-        self._least_outside = float("inf")
-        self._need_at_top: float | None = None
+        self._outside_baseline = float("inf")
+        self._need_at_limit: float | None = None
 
     def add(self, memory: Memory) -> None:
         self._recent.append(memory)
-        self._least_outside = min(self._least_outside, memory.outside)
+        self._outside_baseline = min(self._outside_baseline, memory.outside)
 
     def forget(self) -> None:
         """After a cut, what was needed before says nothing."""
         self._recent.clear()
-        self._need_at_top = None
+        self._need_at_limit = None
 
     def accept_neighbours(self) -> None:
-        self._least_outside = self._recent[-1].outside if self._recent else self._least_outside
+        self._outside_baseline = self._recent[-1].outside if self._recent else self._outside_baseline
 
     def signs(self, now: Memory | None = None) -> Signs:
         """`now` gives the capacity during a pause, when there are no steps."""
@@ -72,17 +72,19 @@ class MemoryWindow:
         # The second highest, since one step's reading may hold an evaluation.
         needs = sorted(each.needed for each in self._recent)
         pressure = needs[-2] / now.capacity
-        newcomers = now.outside - self._least_outside
+        outside_growth = now.outside - self._outside_baseline
         crowded = (
-            newcomers > NEWCOMER * now.capacity
-            and needs[-2] / (now.capacity + newcomers) < self._top <= pressure
+            outside_growth > MIN_OUTSIDE_GROWTH * now.capacity
+            and needs[-2] / (now.capacity + outside_growth) < self._limit <= pressure
         )
-        if pressure < self._top:
-            self._need_at_top = None
-        elif self._need_at_top is None:
-            self._need_at_top = needs[-1]
+        if pressure < self._limit:
+            self._need_at_limit = None
+        elif self._need_at_limit is None:
+            self._need_at_limit = needs[-1]
         # Even the lightest recent step needs more than the heaviest did then: long batches alone do not do that.
-        growing = self._need_at_top is not None and needs[0] > self._need_at_top + GROWTH * now.capacity
+        growing = (
+            self._need_at_limit is not None and needs[0] > self._need_at_limit + MIN_GROWTH * now.capacity
+        )
         return Signs(pressure, crowded, growing)
 
 

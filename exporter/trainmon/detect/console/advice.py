@@ -101,7 +101,7 @@ def failure_finding(
     diagnosis: Diagnosis, step: int | None, settings: Mapping[str, Setting], times_before: int
 ) -> Finding:
     """`times_before` counts the run's earlier attempts that failed of the same cause."""
-    what = DECLARATIONS[diagnosis.cause].message
+    what = DECLARATIONS[diagnosis.cause].summary
     places = (
         [Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}")] if diagnosis.rank is not None else []
     )
@@ -114,11 +114,11 @@ def failure_finding(
         f"This run failed the same way {times} before.", f"此任务之前已因同样的原因失败过 {times_before} 次。"
     )
     message = join(Localized(what.en + ".", what.zh + "。"), again if times_before else None)
-    advice = (*_particular(diagnosis, settings), *ADVICE[diagnosis.cause])
+    advice = (*_specific_advice(diagnosis, settings), *ADVICE[diagnosis.cause])
     return Finding("failure", "critical", step, message, advice, diagnosis.evidence)
 
 
-def _particular(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
+def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
     """Advice with this run's own numbers."""
     cause = diagnosis.cause
     if cause == "cuda_oom":

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from trainmon.detect.console.candidates import Candidate, repeats, replaces, warning_explains
 from trainmon.detect.console.causes import SYMPTOMS
-from trainmon.detect.console.lines import CARRIES_ON, Line
-from trainmon.detect.console.patterns import Pattern, find_sign, is_alarming, squeeze
+from trainmon.detect.console.lines import RECOVERY_PHRASE, Line
+from trainmon.detect.console.patterns import Pattern, find_pattern, has_keyword, squeeze
 from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
 from trainmon.model.secrets import mask
 
@@ -15,20 +15,20 @@ MESSAGE_CHARACTERS = 240
 STRAGGLING_STEPS = 5  # what a job can still print once it is doomed
 
 # Said by a framework, unlike a job script's "Training finished", which follows a crash too.
-_FINISHED = re.compile(
+_FRAMEWORK_FINISHED = re.compile(
     r"^\{'train_runtime|train_samples_per_second|Trainer\.fit` stopped|exits successfully|Training completed\. Do not"
     r"|after training is done|epochs completed in"
 )
-_SAYS_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
+_SCRIPT_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
 _RESUMES = re.compile(r"(?i)resum(?:ing|ed)|restor(?:ing|ed)|continuing training")
 _INTERRUPTED = re.compile(r"^KeyboardInterrupt|(?:Detected |- )Keyboard ?[Ii]nterrupt|got signal: 2\b")
 _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
 
 
-def marks_a_turn(line: Line) -> bool:
+def changes_state(line: Line) -> bool:
     """Whether the line, though no error, can change the story."""
-    turns = (_FINISHED, _SAYS_FINISHED, _RESUMES, _INTERRUPTED, _GLOBAL_RANK)
-    return is_structure(line) or any(each.search(line.body) for each in turns)
+    markers = (_FRAMEWORK_FINISHED, _SCRIPT_FINISHED, _RESUMES, _INTERRUPTED, _GLOBAL_RANK)
+    return is_structure(line) or any(each.search(line.body) for each in markers)
 
 
 class Message(NamedTuple):
@@ -41,7 +41,7 @@ class Message(NamedTuple):
     warns: bool = False
     is_failure: bool = False
     reports_an_error: bool = False
-    is_cut: bool = False  # whether its last line looks wrapped
+    is_wrapped: bool = False  # whether its last line looks wrapped
 
     def then(self, line: Line) -> "Message":
         end = f"{self.end} {line.body}"
@@ -50,7 +50,7 @@ class Message(NamedTuple):
                 -MESSAGE_CHARACTERS:
             ]  # it may become evidence, and the cut may part a secret from its name
         following = self._replace(lines_left=self.lines_left - 1, end=end)
-        return following._replace(is_cut=line.looks_cut, reports_an_error=line.reports_an_error)
+        return following._replace(is_wrapped=line.looks_wrapped, reports_an_error=line.reports_an_error)
 
 
 class LogAnalyzer:
@@ -59,7 +59,7 @@ class LogAnalyzer:
     def __init__(self) -> None:
         self._failure: Candidate | None = None
         self._warning: Candidate | None = None
-        self._outlived: Candidate | None = None
+        self._survived: Candidate | None = None
         self._nan: Candidate | None = None
         self._nan_steps = 0
         self._steps = 0  # lines of progress since the failure
@@ -74,7 +74,7 @@ class LogAnalyzer:
 
     @property
     def awaits_progress(self) -> bool:
-        return bool(self._failure or self._warning or self._outlived or self._nan or self._finished)
+        return bool(self._failure or self._warning or self._survived or self._nan or self._finished)
 
     @property
     def verdict(self) -> Candidate | None:
@@ -96,16 +96,16 @@ class LogAnalyzer:
             self._traceback = Traceback()
         elif is_structure(line):
             retrying = (
-                message.warns and message.lines_left == MESSAGE_LINES and CARRIES_ON.search(message.end)
+                message.warns and message.lines_left == MESSAGE_LINES and RECOVERY_PHRASE.search(message.end)
             )
             self._traceback, self._message = self._traceback.then(line, bool(retrying)), Message()
         elif not self._reads_error(line):
-            if _FINISHED.search(line.body) or _SAYS_FINISHED.search(line.body):
+            if _FRAMEWORK_FINISHED.search(line.body) or _SCRIPT_FINISHED.search(line.body):
                 self._finish(line)
             elif line.is_progress:
                 self._progress(line)
             else:
-                self._read_aside(line)
+                self._read_other(line)
 
     def _reads_error(self, line: Line) -> bool:
         traceback = self._traceback
@@ -113,80 +113,84 @@ class LogAnalyzer:
         if traceback.lines_left and not raises and is_source(line):
             return True
         message = Message() if raises else self._message
-        sign, spans = _sign(line, raises, message)
-        if not sign and not raises:
+        pattern, spans = _best_pattern(line, raises, message)
+        if not pattern and not raises:
             return False
         # The rest of a wrapped line, as against the next line of a message or a new one.
-        wrapped = spans or bool(sign and message.is_cut and not line.warns(False) and sign.weight == "says")
-        if not sign:
-            cut = traceback.met_a_cut_checkpoint(line)
-            clue = Candidate(
-                "checkpoint_corrupt" if cut else "python_exception", "raised", line.rank, line.body
+        wrapped = spans or bool(
+            pattern and message.is_wrapped and not line.warns(False) and pattern.weight == "message"
+        )
+        if not pattern:
+            truncated = traceback.is_truncated_checkpoint(line)
+            candidate = Candidate(
+                "checkpoint_corrupt" if truncated else "python_exception", "exception", line.rank, line.body
             )
         else:
-            clue = Candidate(
-                sign.cause, sign.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
+            candidate = Candidate(
+                pattern.cause, pattern.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
             )
-        if clue.rank is None:
-            clue = clue._replace(rank=traceback.rank if raises else message.rank if spans else None)
+        if candidate.rank is None:
+            candidate = candidate._replace(rank=traceback.rank if raises else message.rank if spans else None)
 
         warns = line.warns(raises) or (raises and traceback.lines_left > 0 and traceback.survivable)
-        often_survived = clue.cause == "driver_mismatch" or (wrapped and clue.cause == "cuda_oom")
+        often_survived = candidate.cause == "driver_mismatch" or (wrapped and candidate.cause == "cuda_oom")
         warns |= message.warns and (spans or message.raises or often_survived)
-        warns &= raises or clue.weight not in ("kills", "stops", "exits")
+        warns &= raises or candidate.weight not in ("fatal_signal", "stop_signal", "exit_code")
         same_error = traceback.chained if raises else message.is_failure and (message.raises or spans)
         failure = self._failure
         if warns:
-            self._warning = self._warning if clue.is_unnamed else clue
-        elif failure and message.is_failure and wrapped and _completes(clue, failure, spans):
-            self._failure = clue._replace(rank=failure.rank)
+            self._warning = self._warning if candidate.is_generic else candidate
+        elif failure and message.is_failure and wrapped and _completes(candidate, failure, spans):
+            self._failure = candidate._replace(rank=failure.rank)
         else:
             self._extend_evidence(line)
-            self._weigh(clue, same_error)
+            self._consider(candidate, same_error)
         if raises:
             self._traceback = traceback._replace(lines_left=0, announced=False, chained=False)
-        is_failure = same_error or (self._failure is not None and self._failure.text == clue.text)
+        is_failure = same_error or (self._failure is not None and self._failure.text == candidate.text)
         raises |= message.raises
         self._message = Message(
-            MESSAGE_LINES + 1, message.end if wrapped else "", clue.rank, raises, warns, is_failure
+            MESSAGE_LINES + 1, message.end if wrapped else "", candidate.rank, raises, warns, is_failure
         )
         self._message = self._message.then(line)
         return True
 
-    def _weigh(self, clue: Candidate, same_error: bool) -> None:
-        old, outlived, warning = self._failure, self._outlived, self._warning
-        is_news = self._traceback.from_the_top or clue.weight == "says"
-        if self._interrupted and (not is_news or clue.cause in SYMPTOMS):
+    def _consider(self, candidate: Candidate, same_error: bool) -> None:
+        old, survived, warning = self._failure, self._survived, self._warning
+        is_new_error = self._traceback.from_the_top or candidate.weight == "message"
+        if self._interrupted and (not is_new_error or candidate.cause in SYMPTOMS):
             return  # the wreckage of Ctrl-C, as against the failure of the next launch
         if old is None:
             if (
                 self._finished
-                and clue.weight in ("echoes", "stops", "exits")
-                and "CANCELLED AT" not in clue.text
+                and candidate.weight in ("secondary", "stop_signal", "exit_code")
+                and "CANCELLED AT" not in candidate.text
             ):
                 return  # the noise of shutting down
-            if outlived and (
-                clue.weight == "exits" or (clue.cause in SYMPTOMS and outlived.rank is not None)
+            if survived and (
+                candidate.weight == "exit_code" or (candidate.cause in SYMPTOMS and survived.rank is not None)
             ):
-                clue = outlived
-            elif warning and warning_explains(warning, clue):
-                clue = warning
-            self._failure, self._outlived = clue, None
-        elif replaces(clue, old, same_error):
-            witnessed = old.cause in SYMPTOMS and not same_error  # its rank only waited for the culprit
-            self._failure = clue if clue.rank is not None or witnessed else clue._replace(rank=old.rank)
-        elif old.rank is None and repeats(clue, old, same_error):
-            self._failure = old._replace(rank=clue.rank)
+                candidate = survived
+            elif warning and warning_explains(warning, candidate):
+                candidate = warning
+            self._failure, self._survived = candidate, None
+        elif replaces(candidate, old, same_error):
+            was_waiting = old.cause in SYMPTOMS and not same_error  # its rank only waited for the culprit
+            self._failure = (
+                candidate if candidate.rank is not None or was_waiting else candidate._replace(rank=old.rank)
+            )
+        elif old.rank is None and repeats(candidate, old, same_error):
+            self._failure = old._replace(rank=candidate.rank)
         self._steps, self._last_step, self._resumed = 0, "", False
 
     def _extend_evidence(self, line: Line) -> None:
         """Advice needs the figures at the end of a wrapped out-of-memory message."""
         failure, message = self._failure, self._message
         if failure and failure.cause == "cuda_oom" and message.is_failure and not line.raises(False):
-            goes_on = message.is_cut and not re.search(
+            continues = message.is_wrapped and not re.search(
                 r"unallocated|in total|environment-variables", failure.text
             )
-            if len(failure.text) < 1000 and (goes_on or re.search(r"iB\b|unallocated", line.body)):
+            if len(failure.text) < 1000 and (continues or re.search(r"iB\b|unallocated", line.body)):
                 self._failure = failure._replace(text=f"{failure.text} {line.body}")
 
     def _progress(self, line: Line) -> None:
@@ -195,17 +199,17 @@ class LogAnalyzer:
         if finite:
             self._nan, self._nan_steps = None, 0
         elif finite is not None and not re.search(r"\b0%\|", line.text):
-            self._nan = self._nan or Candidate("nan_loss", "says", None, line.body or line.text)
+            self._nan = self._nan or Candidate("nan_loss", "message", None, line.body or line.text)
             self._nan_steps += 1
         if (step := line.step) == self._last_step:
             return  # a bar drawn again, or the same step from another rank
         self._steps, self._last_step = self._steps + 1, step
         if self._steps > self._stragglers(line):
-            self._outlive()
+            self._mark_survived()
             self._traceback = Traceback()
             self._finished, self._interrupted = self._finished and line.is_bar, False
         if self._steps > STRAGGLING_STEPS:
-            self._outlived = None
+            self._survived = None
 
     def _stragglers(self, line: Line) -> int:
         """How many lines of progress do not yet show that the job lives."""
@@ -213,65 +217,65 @@ class LogAnalyzer:
         if failure and failure.cause == "preempted" and not self._resumed:
             return STRAGGLING_STEPS
         # A dying process draws its bar once more or flushes a line, and the other ranks finish their step.
-        has_peers = failure is not None and (failure.rank is not None or not failure.is_firm)
+        has_peers = failure is not None and (failure.rank is not None or not failure.is_definite)
         return int(line.is_bar or self._traceback.from_the_top or has_peers)
 
-    def _outlive(self) -> None:
-        self._failure, self._outlived, self._warning = None, self._failure or self._outlived, None
+    def _mark_survived(self) -> None:
+        self._failure, self._survived, self._warning = None, self._failure or self._survived, None
 
     def _finish(self, line: Line) -> None:
         failure = self._failure
         if failure and failure.cause == "preempted" and not self._resumed:
             return  # it was told to stop, and did so in good order
         if (
-            _FINISHED.search(line.body)
+            _FRAMEWORK_FINISHED.search(line.body)
             or not failure
-            or (failure.weight == "echoes" and not self._message.raises)
+            or (failure.weight == "secondary" and not self._message.raises)
         ):
             self._finished = not failure or "exits successfully" not in line.body
-            self._outlive()
+            self._mark_survived()
             self._message = Message()
 
-    def _read_aside(self, line: Line) -> None:
+    def _read_other(self, line: Line) -> None:
         """A line that is neither an error nor progress can still add to the error before it."""
         failure, message = self._failure, self._message
         self._resumed |= bool(_RESUMES.search(line.body))
         if failure and "local_rank" in failure.text and (ranks := _GLOBAL_RANK.search(line.body)):
-            if failure.rank == int(ranks[2]) and failure.weight == "kills":
+            if failure.rank == int(ranks[2]) and failure.weight == "fatal_signal":
                 self._failure = failure._replace(rank=int(ranks[1]))
         elif failure and message.is_failure:
             if (
                 failure.rank is None
                 and message.lines_left >= MESSAGE_LINES - 1
-                and CARRIES_ON.search(line.body)
+                and RECOVERY_PHRASE.search(line.body)
             ):
-                self._outlive()
+                self._mark_survived()
             else:
                 self._extend_evidence(line)
         warns = line.warns(False)
-        goes_on = message.raises or (message.is_cut and not warns)
-        if not goes_on and not self._traceback.lines_left and is_alarming(squeeze(line.body)):
+        continues = message.raises or (message.is_wrapped and not warns)
+        if not continues and not self._traceback.lines_left and has_keyword(squeeze(line.body)):
             self._message = Message(MESSAGE_LINES + 1, rank=line.rank, warns=warns).then(line)
         elif message.lines_left:
             self._message = message.then(line)
 
 
-def _sign(line: Line, raises: bool, message: Message) -> tuple[Pattern | None, bool]:
+def _best_pattern(line: Line, raises: bool, message: Message) -> tuple[Pattern | None, bool]:
     """The line's most telling sign, and whether that begins in the message before it."""
     text, before = squeeze(line.body), squeeze(message.end)
-    own = find_sign(text, raises or message.raises or line.reports_an_error)
-    joined = find_sign(before + text, message.raises or message.reports_an_error) if before else own
-    spans = joined not in (None, own) and joined != find_sign(
+    own = find_pattern(text, raises or message.raises or line.reports_an_error)
+    joined = find_pattern(before + text, message.raises or message.reports_an_error) if before else own
+    spans = joined not in (None, own) and joined != find_pattern(
         before, message.raises or message.reports_an_error
     )
-    sign = joined if spans else own
-    if sign and sign.weight == "raised" and not raises and (line.is_progress or line.warns(False)):
+    pattern = joined if spans else own
+    if pattern and pattern.weight == "exception" and not raises and (line.is_progress or line.warns(False)):
         return None, False
-    return sign, spans
+    return pattern, spans
 
 
-def _completes(clue: Candidate, failure: Candidate, spans: bool) -> bool:
+def _completes(candidate: Candidate, failure: Candidate, spans: bool) -> bool:
     """Whether the rest of a wrapped line shows its start to have been misread."""
     if failure.cause == "python_exception":
-        return clue.weight != "exits" and (spans or clue.cause != "preempted")
-    return spans and clue.weight == "says" and clue.cause != failure.cause
+        return candidate.weight != "exit_code" and (spans or candidate.cause != "preempted")
+    return spans and candidate.weight == "message" and candidate.cause != failure.cause

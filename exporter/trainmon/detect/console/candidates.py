@@ -24,13 +24,13 @@ class Candidate(NamedTuple):
     text: str
 
     @property
-    def is_firm(self) -> bool:
-        return self.weight in ("says", "raised")
+    def is_definite(self) -> bool:
+        return self.weight in ("message", "exception")
 
     @property
-    def is_unnamed(self) -> bool:
+    def is_generic(self) -> bool:
         """An exception of no known kind."""
-        return self.cause == "python_exception" and self.weight == "raised"
+        return self.cause == "python_exception" and self.weight == "exception"
 
 
 def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
@@ -38,24 +38,24 @@ def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
 
     `same_error` says that the new clue is in the old one's message, or in an exception chained to it.
     """
-    if new.weight in ("stops", "exits"):
+    if new.weight in ("stop_signal", "exit_code"):
         return False
-    if old.weight == "exits":
+    if old.weight == "exit_code":
         return True
-    if old.weight in ("kills", "stops"):
-        return new.is_firm and new.cause in _REASONS_FOR_SIGNALS
+    if old.weight in ("fatal_signal", "stop_signal"):
+        return new.is_definite and new.cause in _REASONS_FOR_SIGNALS
     same_process = None in (new.rank, old.rank) or new.rank == old.rank
-    if old.weight == "echoes":
-        return new.weight != "echoes" and (new.cause not in SYMPTOMS or (same_error and same_process))
+    if old.weight == "secondary":
+        return new.weight != "secondary" and (new.cause not in SYMPTOMS or (same_error and same_process))
     if (
         same_process
         and _WRAPPER.search(old.text)
-        and (old.is_unnamed or (new.is_firm and not new.is_unnamed))
+        and (old.is_generic or (new.is_definite and not new.is_generic))
     ):
         return new.cause not in (*SYMPTOMS, "preempted") or (same_error and new.rank in (None, old.rank))
-    if same_process and same_error and old.is_unnamed:
+    if same_process and same_error and old.is_generic:
         return new.cause not in (*SYMPTOMS, "python_exception", "preempted")
-    return new.is_firm and old.cause in DECLARATIONS[new.cause].explains
+    return new.is_definite and old.cause in DECLARATIONS[new.cause].explains
 
 
 def repeats(new: Candidate, old: Candidate, same_error: bool) -> bool:
@@ -67,5 +67,5 @@ def repeats(new: Candidate, old: Candidate, same_error: bool) -> bool:
 
 def warning_explains(warning: Candidate, failure: Candidate) -> bool:
     if warning.cause == "driver_mismatch":
-        return failure.is_unnamed and bool(_ABOUT_GPUS.search(failure.text))
-    return failure.weight == "exits"
+        return failure.is_generic and bool(_ABOUT_GPUS.search(failure.text))
+    return failure.weight == "exit_code"

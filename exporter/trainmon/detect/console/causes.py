@@ -15,19 +15,19 @@ SYMPTOMS: tuple[Cause, ...] = ("nccl_timeout", "nccl_network", "rendezvous")
 
 @dataclass(frozen=True)
 class Declaration:
-    message: Localized
+    summary: Localized
     restart_cures: bool  # whether the same command, run again, has a fair chance
     has_rank: bool = True  # False where the rank that reports it is only a witness
     explains: tuple[Cause, ...] = ()  # causes that give way to this one even if they were printed first
-    says: str = ""  # names the cause on any line
-    raised: str = ""  # names it only in the message of an exception
-    kills: str = ""  # a death by a signal that usually means it
-    echoes: str = ""  # more often follows from another failure, so it stands only if none is found
-    stops: str = ""  # a request to stop, which a launcher also sends after a failure
-    exits: str = ""  # a launcher's report that something failed
+    message: str = ""  # names the cause on any line
+    exception: str = ""  # names it only in the message of an exception
+    fatal_signal: str = ""  # a death by a signal that usually means it
+    secondary: str = ""  # more often follows from another failure, so it stands only if none is found
+    stop_signal: str = ""  # a request to stop, which a launcher also sends after a failure
+    exit_code: str = ""  # a launcher's report that something failed
 
 
-def _death(number: int, name: str) -> str:
+def _killed_by(number: int, name: str) -> str:
     """How launchers and shells report a death by this signal."""
     return rf"""
         exitcode:? -{number}(?!\d) | return code =? -{number}(?!\d) | exit code:? (-{number}|{128 + number})(?!\d)
@@ -44,7 +44,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("A GPU had a hardware fault", "GPU 出现硬件故障"),
         restart_cures=False,
         explains=(*SYMPTOMS, "cuda_illegal_access", "driver_mismatch", "python_exception"),
-        says=r"""
+        message=r"""
             uncorrectable (ecc|nvlink) error (encountered|detected) | error_?(ecc|nvlink)_?uncorrectable
             double bit ecc error(?!s)
             fallen off the bus | gpu is lost | gpu_is_lost | gpu requires reset | unable to determine the device handle
@@ -59,24 +59,24 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("Shared memory ran out", "共享内存不足"),
         restart_cures=False,
         explains=SYMPTOMS,
-        says=r"""
+        message=r"""
             bus error encountered in worker | killed by signal: bus error | unable to write to file </torch_
             unable to allocate shared memory | error while (creating|attaching to) shared memory
             failed to extend /dev/shm | no space left on device…/dev/shm | /dev/shm…no space left on device
             unable to (open|mmap) shared memory | unable to mmap…</torch_ | posix_fallocate failed…shm
         """,
-        raised=r"""
+        exception=r"""
             (insufficient|out of|not enough) shared memory | unable to resize file <(/torch|filename not)
             semlock…no space left | received 0 items of ancdata
         """,
-        kills=_death(7, "sigbus")
+        fatal_signal=_killed_by(7, "sigbus")
         + r"bus error \(core dumped | (^|\d)bus error(?![:.]) | 总线错误 | caught signal 7\(",
     ),
     "cuda_oom": Declaration(
         Localized("GPU memory ran out", "显存不足"),
         restart_cures=False,
         explains=SYMPTOMS,
-        says=r"""
+        message=r"""
             (cuda|hip|npu|xpu|mlu|musa|mps backend) out of memory(?!error) | (cuda|hip) error:? out of memory
             torch\.(cuda\.)?outofmemoryerror | cuda_error_out_of_memory | cudaerrormemoryallocation
             (cuda|hip) (runtime error|failure|error).{0,30}out of memory | _status_alloc_failed
@@ -87,7 +87,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             memory guard, step…saved a checkpoint and stopped
             el0004: | error code is 207001 | device\(id:\d+\) memory isn't enough
         """,
-        raised=r"""
+        exception=r"""
             resourceexhaustederror…failed to allocate memory | dst tensor is not initialized
             failed to allocate memory…op: | (gpu|cuda|device)…out of memory | out of memory…(gpu|cuda|device)
             out of memory allocating | out of memory while trying to allocate
@@ -99,19 +99,19 @@ DECLARATIONS: dict[Cause, Declaration] = {
         ),
         restart_cures=False,
         explains=SYMPTOMS,
-        says=r"""
+        message=r"""
             defaultcpuallocator: (can't allocate|not enough) memory | \d oom.kill event | oomkilled(?!"?[:=]false)
             out of memory: kill(ed)? process | invoked oom-killer | oom-kill:constraint | task \d[\d,-]*: out of memory
             exceeded (job |step )?memory limit | std::bad_alloc | node running low on memory | term_memlimit
             killed due to memory pressure | low on resource: memory | rayoutofmemoryerror
             oom when allocating tensor…allocator (mkl)?cpu | job killed: v?mem | paging file is too small
         """,
-        raised=r"""
+        exception=r"""
             (?<!outof)memoryerror | (?<!failedwitherror)cannot allocate memory(?!instatictls)
             unable to allocate…for an array
             arrowmemoryerror | (m|re)alloc of size \d+ failed | fail to alloc memory of | 无法分配内存
         """,
-        kills=_death(9, "sigkill")
+        fatal_signal=_killed_by(9, "sigkill")
         + r"""
             killed by signal: killed | ^killed$ | line \d+: \d+ killed | ^\+?\d* killed (python|nohup|torchrun)
             task \d[\d,-]*: killed | 已杀死 | signal 9 \(sigkill\) received | workers are \{sigkill
@@ -122,12 +122,12 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("The disk is full", "磁盘空间不足"),
         restart_cures=False,
         explains=SYMPTOMS,
-        says=r"""
+        message=r"""
             no space left on device | disk quota exceeded | pytorchstreamwriter failed writing | unexpected pos \d+ vs
             not enough space on the disk | low on resource: ephemeral | ephemeral local storage usage exceeds
             database or disk is full | usage of emptydir volume…exceeds | 设备上没有空间 | 超出磁盘限额
         """,
-        raised=r"""
+        exception=r"""
             not enough (free )?disk space | storagefull | quotaexceeded | \d requested and \d+ written
             iostream (stream )?error | errno (28|122)(?!\d) | file write failed | outofdiskerror
         """,
@@ -136,7 +136,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("An assertion failed in a GPU kernel", "GPU 算子内部的断言失败"),
         restart_cures=False,
         explains=(*SYMPTOMS, "cuda_illegal_access"),
-        says=r"""
+        message=r"""
             device-side assert triggered | thread: \[[\d,]+\]:? assertion | cuda_error_assert | cudaerrorassert
             \.cu:\d+:? assertion…failed
         """,
@@ -144,7 +144,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "cuda_illegal_access": Declaration(
         Localized("A GPU kernel made an illegal memory access", "GPU 算子发生非法内存访问"),
         restart_cures=True,
-        says=r"""
+        message=r"""
             illegal memory access | cuda_error_illegal_ | cudaerrorillegal | illegal instruction was encountered
             misaligned address | cuda_error_misaligned | unspecified launch failure | cuda_error_launch_failed
             memory access fault by gpu | xid (\(.{0,30}\))?:? (13|31), | warp illegal address
@@ -156,7 +156,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             "The GPU driver, CUDA and the framework do not fit together", "显卡驱动、CUDA 与框架不匹配"
         ),
         restart_cures=False,
-        says=r"""
+        message=r"""
             driver on your system is too old | driver version is insufficient | driver/library version mismatch
             no kernel image is available | unsupported display driver | forward compatibility was attempted
             ptx was compiled with an unsupported toolchain | error 802: system not yet initialized
@@ -165,7 +165,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             couldn't communicate with the nvidia driver | unsatisfied condition: cuda
             (could not load|unable to load any of).{0,10}libcudnn
         """,
-        raised=r"""
+        exception=r"""
             found no nvidia driver | no cuda gpus are available | no gpus found | not compiled with cuda enabled
             cudamismatchexception | detected cuda version…mismatches | compiled with different cuda
             installed cuda version…does not match | cudnn version incompatib | cudnn_status_\w*version_mismatch
@@ -182,13 +182,13 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "nan_loss": Declaration(
         Localized("The loss became NaN or infinite", "损失变为 NaN 或无穷大"),
         restart_cures=False,
-        says=r"""
+        message=r"""
             loss scale already at minimum | minimum loss scale reached | invalid loss, terminating training
             loss (is|became|becomes?|was) (nan|inf(?!o)|non-?finite|not finite) | model diverged with loss
             nan loss (during|detected|encountered) | nan (detected|encountered) in (the )?loss
             non-?finite loss,? (ending|stopping) | found (nan|inf) in local | is not finite…signaling trainer to stop
         """,
-        raised=r"""
+        exception=r"""
             returned nan values | had (nan|inf) values | contains? (nan|either`inf`|infinity) | nan or inf | inf or nan
             nan/inf | non-?finite | nanloss | loss…(is|=|:)nan | (found|got|detected|encountered|result|are) nan
             invalid value \(nan\) | nan in summary | nans? (detected|found|encountered|in loss|gradient|values)
@@ -200,7 +200,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("The ranks disagree on the model or on a collective", "各 rank 的模型或集合通信操作不一致"),
         restart_cures=False,
         explains=SYMPTOMS,
-        says=r"""
+        message=r"""
             expected to have finished reduction | expected to mark a variable ready only once
             ddp expects same model across all ranks | detected mismatch between collectives
             parameters that were not used in producing | appears not to match (sizes|strides) of the same param
@@ -213,10 +213,10 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "checkpoint_corrupt": Declaration(
         Localized("A checkpoint is damaged or incomplete", "检查点文件损坏或不完整"),
         restart_cures=False,
-        says=r"""
+        message=r"""
             pytorchstreamreader failed | error while deserializing header | the file might be corrupted
         """,
-        raised=r"""
+        exception=r"""
             invalid load key | pickle data was truncated | ran out of input | storage has wrong (byte )?size
             invalid magic number | datalosserror(?!.{0,80}record) | not an sstable | checksum does not match
             truncated file: eof | file signature not found | bad object header version | badzipfile
@@ -229,11 +229,11 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "missing_file": Declaration(
         Localized("A file or directory is missing", "找不到文件或目录"),
         restart_cures=False,
-        says=r"""
+        message=r"""
             can't open file…errno 2 | execve\(\):…no such file
         """,
-        exits=r"(bash|sh|slurm_script):( line \d+:)? [^:]{1,200}: no such file or directory",
-        raised=r"""
+        exit_code=r"(bash|sh|slurm_script):( line \d+:)? [^:]{1,200}: no such file or directory",
+        exception=r"""
             filenotfounderror | no such file or directory | does not appear to have a file named | no file named
             is not a local folder | can't find a valid checkpoint | no valid checkpoint found
             (file|path|directory|folder|checkpoint|dataset)…(does not|doesn't|not) exist
@@ -249,7 +249,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("The job was stopped from outside", "任务被外部终止"),
         restart_cures=True,
         has_rank=False,
-        says=r"""
+        message=r"""
             cancelled at…due to (time limit|preemption|job requeue|node failure) | job killed: walltime
             term_(runlimit|preempt|owner) | reason:? (preempt|deadlineexceeded|nodeshutdown|terminationbykubelet)
             preempted by | (job|pod|instance|node|vm|worker) (was|has been|is being) preempted
@@ -258,7 +258,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             termination is imminent
             received (a )?preemption (notice|signal) | active longer than specified deadline
         """,
-        stops=_death(15, "sigterm")
+        stop_signal=_killed_by(15, "sigterm")
         + r"""
             (job|step) [\d._]+ on .{1,60} cancelled at | received (15|1|signals.sig(term|hup)) death signal
             got signal: (15|1)(?!\d) | (received|caught) (signal:? )?sigterm | (received|caught) signal:? 15(?!\d)
@@ -273,7 +273,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         Localized("The processes could not find each other", "各进程未能建立连接（rendezvous 失败）"),
         restart_cures=True,
         has_rank=False,
-        says=r"""
+        message=r"""
             server socket has failed to listen | client socket has (timed out|failed to connect to any)
             error initializing torch.distributed using | rendezvous(timeout|closed|state)error
             timed out initializing process group | waiting for clients…joined | connectfullmesh failed
@@ -281,27 +281,27 @@ DECLARATIONS: dict[Cause, Declaration] = {
             timed out waiting for (all )?(tasks|processes|mpirun) to start | duplicate gpu detected
             deadline_?exceeded…coordinationservice/registertask
         """,
-        raised=r"""
+        exception=r"""
             address already in use | eaddrinuse | connect\(\) timed out | diststoreerror | unable to find (an )?address for
             (master_addr|master_port|world_size)…not set | nccluniqueid…timeout | (tcpstore|c10d store)…(timeout|timed out)
             runtimeerror: socket timeout | failed to connect to (the )?(coordinat|master|gcs) | horovodrun was unable to
             only one usage of each socket address | distnetworkerror…(to connect|timed out|timeout)
         """,
-        echoes=r"rendezvousconnectionerror | connection to the c10d store has failed",
+        secondary=r"rendezvousconnectionerror | connection to the c10d store has failed",
     ),
     "nccl_timeout": Declaration(
         Localized("A collective operation timed out", "集合通信超时"),
         restart_cures=True,
         has_rank=False,
-        says=r"""
+        message=r"""
             caught collective operation timeout | timed out waiting \d+ms for (send|recv) | watchdog got stuck
             ran for \d+ milliseconds before timing out | failed to pass monitoredbarrier | barrier timed out
             heartbeat monitor timed out | ei0002: | notify register times out | (nccl|hccl) watchdog (caught )?timeout
             ranks are stalled for longer than | stream synchronize timeout | error code is (107020|507046|507048)
             termination timeout for…exceeded | (nccl|hccl|collective) operation timed out | find timeout task
         """,
-        raised=r"(nccl|hccl|collective|allreduce|all_reduce|barrier).{0,40}(timed out|timeout)",
-        echoes=r"""
+        exception=r"(nccl|hccl|collective|allreduce|all_reduce|barrier).{0,40}(timed out|timeout)",
+        secondary=r"""
             nccl operations have failed or timed out | nccl communicator was aborted | received a dump signal
             missing ranks: | waiting for remainder of ranks
         """,
@@ -309,13 +309,13 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "nccl_network": Declaration(
         Localized("Communication between ranks broke down", "rank 之间的通信中断"),
         restart_cures=True,
-        says=r"""
+        message=r"""
             got completion (from peer|with error) | nccl warn…call to ibv_\w+ failed | nccl warn…no socket interface
             nccl warn…(no route to host|network is unreachable|connection timed out) | nccl warn…completed with error
             transport retry (count|counter) exceeded | error cqe
         """,
-        raised=r"(gloo|nccl|hccl)…(no route to host|network is unreachable) | call to ibv_\w+ failed",
-        echoes=r"""
+        exception=r"(gloo|nccl|hccl)…(no route to host|network is unreachable) | call to ibv_\w+ failed",
+        secondary=r"""
             nccl(remote|system|internal)error | remote process exited or there was a network | unhandled system error
             nccl error(?!s|handl) | nccl warn…connect | gloo…(connection (closed|reset|refused)|read error|broken pipe)
             connection closed by (remote )?peer | horovod has been shut down | horovodinternalerror
@@ -326,15 +326,15 @@ DECLARATIONS: dict[Cause, Declaration] = {
     "python_exception": Declaration(
         Localized("The program raised an error", "程序抛出异常"),
         restart_cures=False,
-        says=r"""
+        message=r"""
             \.py: error: | : no module named | f\d{4} [\d:.]+…check failed
         """,
-        kills=_death(11, "sigsegv")
+        fatal_signal=_killed_by(11, "sigsegv")
         + r"""
             segmentation fault | fatal python error | 段错误 | illegal instruction \(core dumped
             floating point exception \(core dumped
         """,
-        exits=r"""
+        exit_code=r"""
             failed \(exitcode: -?[1-9] | childfailederror | exits with return code = -?[1-9] | returned non-zero exit status
             exited with exit code [1-9] | exited with non-zero status | processexitedexception | aborted \(core dumped
             terminate called (after|without) | child process with pid \d+ terminated with code | died with <signals

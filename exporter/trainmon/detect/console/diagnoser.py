@@ -3,10 +3,10 @@
 import copy
 from typing import Literal
 
-from trainmon.detect.console.analyzer import LogAnalyzer, marks_a_turn
+from trainmon.detect.console.analyzer import LogAnalyzer, changes_state
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.lines import parse, plain
-from trainmon.detect.console.patterns import find_sign, is_alarming, may_hold_sign, squeeze
+from trainmon.detect.console.patterns import find_pattern, has_keyword, may_match, squeeze
 from trainmon.detect.console.settings import printed_settings
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
@@ -15,10 +15,10 @@ from trainmon.model.secrets import mask
 BLOCK_BYTES = 2**16
 LINE_END_BYTES = 2048  # of a longer line, this much of its start and of its end is read
 EVIDENCE_CHARACTERS = 600
-REMEMBERED_BYTES = 2**19
+MAX_CACHE_BYTES = 2**19
 _SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
 # Every line of progress, setting and turn of the story holds one of these, or an alarming word.
-_TELLING = (
+_KEYWORDS = (
     *(
         "loss",
         "step",
@@ -60,10 +60,10 @@ class Diagnoser:
 
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}  # those that the log itself prints
-        self._story = LogAnalyzer()
+        self._analyzer = LogAnalyzer()
         self._unfinished = b""
         self._interests: dict[bytes, Interest] = {}
-        self._remembered = 0
+        self._cache_bytes = 0
 
     def feed(self, data: bytes) -> None:
         for start in range(0, len(data), BLOCK_BYTES):
@@ -74,54 +74,54 @@ class Diagnoser:
 
     def result(self) -> Diagnosis:
         """The verdict on the log so far. More may be fed afterwards."""
-        story = copy.copy(self._story)
-        story.read(parse(plain(self._unfinished)))
-        clue = story.verdict
-        if clue is None:
+        analyzer = copy.copy(self._analyzer)
+        analyzer.read(parse(plain(self._unfinished)))
+        candidate = analyzer.verdict
+        if candidate is None:
             return Diagnosis()
-        rank = clue.rank if DECLARATIONS[clue.cause].has_rank else None
-        return Diagnosis(clue.cause, rank, _evidence(clue.text))
+        rank = candidate.rank if DECLARATIONS[candidate.cause].has_rank else None
+        return Diagnosis(candidate.cause, rank, _evidence(candidate.text))
 
     def _read(self, block: bytes) -> None:
-        story, interests = self._story, self._interests
+        analyzer, interests = self._analyzer, self._interests
         shapes = block.translate(_SHAPE).split(b"\n")
         wanted = self._wanted()
         if "none" not in wanted and {None, *wanted}.isdisjoint(map(interests.get, shapes)):
             return
         for raw, shape in zip(block.split(b"\n"), shapes, strict=True):
-            interest = interests.get(shape) or self._examine(shape)
+            interest = interests.get(shape) or self._classify(shape)
             if interest in wanted:
                 text = plain(_shorten(raw))
                 if interest == "always":
                     self.settings |= printed_settings(text)
-                story.read(parse(text))
+                analyzer.read(parse(text))
                 wanted = self._wanted()
 
     def _wanted(self) -> tuple[Interest, ...]:
-        if self._story.reads_every_line:
+        if self._analyzer.reads_every_line:
             return ("always", "progress", "none")
-        return ("always", "progress") if self._story.awaits_progress else ("always",)
+        return ("always", "progress") if self._analyzer.awaits_progress else ("always",)
 
-    def _examine(self, shape: bytes) -> Interest:
-        if self._remembered > REMEMBERED_BYTES:
+    def _classify(self, shape: bytes) -> Interest:
+        if self._cache_bytes > MAX_CACHE_BYTES:
             self._interests.clear()
-            self._remembered = 0
-        self._remembered += len(shape) + 64
+            self._cache_bytes = 0
+        self._cache_bytes += len(shape) + 64
         interest = self._interests[shape] = _interest(plain(_shorten(shape)))
         return interest
 
 
 def _interest(text: str) -> Interest:
     squeezed = squeeze(text)
-    if not is_alarming(squeezed, or_holds=_TELLING):
+    if not has_keyword(squeezed, extra=_KEYWORDS):
         return "none"
     line = parse(text)
-    if printed_settings(text) or marks_a_turn(line) or may_hold_sign(squeezed) or line.raises(False):
+    if printed_settings(text) or changes_state(line) or may_match(squeezed) or line.raises(False):
         return "always"
     if line.is_progress:
         return "always" if line.loss_is_finite is False else "progress"
-    begins_a_message = line.looks_cut or line.reports_an_error or line.warns(False)
-    return "always" if begins_a_message and is_alarming(squeezed) else "none"
+    begins_a_message = line.looks_wrapped or line.reports_an_error or line.warns(False)
+    return "always" if begins_a_message and has_keyword(squeezed) else "none"
 
 
 def _shorten(line: bytes) -> bytes:
@@ -134,6 +134,6 @@ def _evidence(text: str) -> str:
     if len(text) <= EVIDENCE_CHARACTERS:
         return text
     start, end = text[:EVIDENCE_CHARACTERS], text[-EVIDENCE_CHARACTERS:]
-    if find_sign(squeeze(end), True) and not find_sign(squeeze(start), True):
+    if find_pattern(squeeze(end), True) and not find_pattern(squeeze(start), True):
         return "…" + end
     return start + "…"

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-NARROWEST = 50  # of the lines that a terminal or a logger wraps
+MIN_WRAP_WIDTH = 50  # of the lines that a terminal or a logger wraps
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
@@ -47,7 +47,7 @@ _WARNING = re.compile(
 )
 _CONDA = re.compile(r"CommandNotFoundError|Conda\w*Error")  # a job script goes on after these
 _LOGGED_ERROR = re.compile(r"(?<!wandb: )\b(?:ERROR|CRITICAL|FATAL)\b|[a-z]Error(?:: |\()")
-CARRIES_ON = re.compile(
+RECOVERY_PHRASE = re.compile(
     r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)"
     r"|skipping|skipped (?:this|batch)|falling back|fall(?:s| )?back to"
     r"|ignoring|continuing|recover(?:ing|ed)|(?:reducing|halving|decreasing) (?:the )?(?:\w+[ _-])?batch"
@@ -83,8 +83,8 @@ class Line(NamedTuple):
         return self.text.rstrip(" │").removesuffix(self.body).endswith(("  ", "\t", "│ "))
 
     @property
-    def looks_cut(self) -> bool:
-        unfinished = len(self.text) >= NARROWEST and not self.body.endswith(tuple(".!?'\")"))
+    def looks_wrapped(self) -> bool:
+        unfinished = len(self.text) >= MIN_WRAP_WIDTH and not self.body.endswith(tuple(".!?'\")"))
         return unfinished or self.body.endswith("Warning:")
 
     def interrupts(self, rank: int | None) -> bool:
@@ -104,7 +104,7 @@ class Line(NamedTuple):
         """Whether its writer expects to carry on. What an exception's own message says does not count."""
         if raises:
             return bool(_WARNING.search(self.text.removesuffix(self.body)) or _CONDA.match(self.body))
-        return bool(_WARNING.search(self.text) or CARRIES_ON.search(self.text))
+        return bool(_WARNING.search(self.text) or RECOVERY_PHRASE.search(self.text))
 
     @property
     def is_bar(self) -> bool:

@@ -12,20 +12,20 @@ _FRAME = re.compile(r"^File \"[^\"]+\", line \d")
 _CHAIN = re.compile(r"During handling of the above exception|was the direct cause of the following")
 _SPAWNED = re.compile(r"Process \d+ terminated with the following")
 # Python prints such a traceback and carries on.
-_EXCUSE = re.compile(
+_NON_FATAL = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
-_HOUSEKEEPING = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
+_CLEANUP = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
 _LOADING = re.compile(
     r"torch[/\\]serialization\.py.* in _?(?:legacy_)?load$|trainer_callback\.py.* in load_from_json$"
 )
 # What a cut file raises. It says nothing of a checkpoint, so the frames must.
-_CUT_SHORT = re.compile(r"EOFError|JSONDecodeError|OSError: \[Errno 22\]|struct\.error")
+_TRUNCATED = re.compile(r"EOFError|JSONDecodeError|OSError: \[Errno 22\]|struct\.error")
 _SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = |│")
 
 
 def is_structure(line: Line) -> bool:
-    return any(each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _EXCUSE))
+    return any(each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _NON_FATAL))
 
 
 def is_source(line: Line) -> bool:
@@ -41,12 +41,12 @@ class Traceback(NamedTuple):
     from_the_top: bool = False  # of the script, as an uncaught exception's is
     loading: bool = False  # a checkpoint
 
-    def met_a_cut_checkpoint(self, exception: Line) -> bool:
-        return self.loading and self.lines_left > 0 and bool(_CUT_SHORT.search(exception.body))
+    def is_truncated_checkpoint(self, exception: Line) -> bool:
+        return self.loading and self.lines_left > 0 and bool(_TRUNCATED.search(exception.body))
 
     def then(self, line: Line, after_a_retry: bool) -> "Traceback":
         """After a line of structure."""
-        if _EXCUSE.search(line.body):
+        if _NON_FATAL.search(line.body):
             return Traceback(MAX_LINES, announced=True, survivable=True)
         if _SPAWNED.search(line.body):
             return Traceback(MAX_LINES, line.rank, announced=True)
@@ -55,7 +55,7 @@ class Traceback(NamedTuple):
         if _HEADING.search(line.body) and not self.announced:
             return Traceback(MAX_LINES, survivable=after_a_retry, from_the_top=self.from_the_top)
         top = "in <module>" in line.body
-        survivable = (self.survivable and not top) or bool(_HOUSEKEEPING.search(line.body))
+        survivable = (self.survivable and not top) or bool(_CLEANUP.search(line.body))
         top |= self.from_the_top
         return self._replace(
             lines_left=MAX_LINES,

@@ -39,7 +39,7 @@ class Evaluations:
         self._groups: list[Group] = []
         self._group_size = 1
         self._latest: Batches | None = None  # which may go on, so it is in no group yet
-        self._usual_batches, self._filed_step = 1, -1
+        self._usual_batches, self._previous_step = 1, -1
         self._trained_step, self._trained_at, self._training_gap = 0, math.inf, 0.0
 
     def note_training(self, step: int, time: float) -> None:
@@ -48,14 +48,14 @@ class Evaluations:
     def add(self, step: int, time: float, loss: float) -> bool:
         """Returns whether the evaluation now has as many batches as the one before."""
         latest = self._latest
-        if not (latest and self._goes_on(latest, step, time)):
+        if not (latest and self._continues(latest, step, time)):
             self._usual_batches = latest.count if latest else 1
-            self._filed_step = latest.step if latest else -1
-            self._file(self.groups())
+            self._previous_step = latest.step if latest else -1
+            self._store(self.groups())
             latest = self._latest = Batches(step, step, time)
         elif step != latest.last_step:  # so it is no training step
             known = self._trained_at <= time
-            latest.step = self._trained_step if known else max(latest.step, self._filed_step + 1)
+            latest.step = self._trained_step if known else max(latest.step, self._previous_step + 1)
         latest.last_step, latest.last_time = step, time
         latest.total += loss
         latest.count += 1
@@ -68,12 +68,12 @@ class Evaluations:
         earlier = [group for group in self._groups if group.first_step < step]  # else it was resumed
         return [*earlier, Group(step, math.log(loss), 1, Best(loss, step))]
 
-    def _goes_on(self, latest: Batches, step: int, time: float) -> bool:
+    def _continues(self, latest: Batches, step: int, time: float) -> bool:
         # The training loss may come from another file, all of which has been read.
         no_training = self._trained_at <= latest.last_time or time - latest.last_time < self._training_gap / 2
         return step == latest.last_step or (step == latest.last_step + 1 and no_training)
 
-    def _file(self, groups: list[Group]) -> None:
+    def _store(self, groups: list[Group]) -> None:
         if len(groups) > 1 and groups[-2].evaluations < self._group_size:
             groups[-2:] = [merged(groups[-2:])]
         if len(groups) > MAX_GROUPS:

@@ -39,7 +39,7 @@ class GpuSource:
         self._outage: Outage | None = None
         self._driver = ""  # its version is a label, so it outlasts an outage
         self._tried_at = 0.0
-        self._pause = self._skipped = 0  # in polls
+        self._backoff = self._skipped = 0  # in polls
 
     def poll(self) -> Iterator[GpuSnapshot]:
         if self._outage and self._backing_off():
@@ -49,12 +49,12 @@ class GpuSource:
         snapshot, self._outage = self._read()
         self._lost = snapshot.lost
         if not self._outage:
-            self._pause = 0
+            self._backoff = 0
             for gpu in self._lost.keys() - lost_before.keys():
                 log.warning("GPU %d cannot be read: %s", gpu.index, self._lost[gpu].reason)
             yield snapshot
             return
-        self._pause = min(2 * self._pause + 1, MAX_POLLS_SKIPPED)
+        self._backoff = min(2 * self._backoff + 1, MAX_POLLS_SKIPPED)
         if (self._outage, self._lost) != (before, lost_before):  # else the source's age would never grow
             yield snapshot
         self._close()
@@ -62,7 +62,7 @@ class GpuSource:
 
     def _backing_off(self) -> bool:
         self._skipped += 1
-        return self._skipped <= self._pause and time.monotonic() - self._tried_at < MAX_SECONDS_SKIPPED
+        return self._skipped <= self._backoff and time.monotonic() - self._tried_at < MAX_SECONDS_SKIPPED
 
     def _read(self) -> tuple[GpuSnapshot, Outage | None]:
         try:
@@ -74,11 +74,11 @@ class GpuSource:
             faults = self._read_devices(snapshot)
             self.session = self.session._replace(gpus=tuple(each.gpu for each in self._devices.values()))
         except pynvml.NVMLError as error:
-            return self._nothing(outage_of(error), {})
-        lost = self._losses(snapshot.readings, faults)
+            return self._outage_snapshot(outage_of(error), {})
+        lost = self._lost_gpus(snapshot.readings, faults)
         if not snapshot.readings:
-            reason = next((f"no GPU can be read: {loss.reason}" for loss in faults.values()), None)
-            return self._nothing(Outage(reason, expected=True) if reason else NO_GPU, lost)
+            reason = next((f"no GPU can be read: {fault.reason}" for fault in faults.values()), None)
+            return self._outage_snapshot(Outage(reason, expected=True) if reason else NO_GPU, lost)
         snapshot.lost.update(lost)
         return snapshot, None
 
@@ -102,7 +102,7 @@ class GpuSource:
                 snapshot.holders[device.gpu.uuid] = state.holders
         return faults
 
-    def _losses(self, answered: Collection[Gpu], faults: dict[int, GpuFailure]) -> dict[Gpu, GpuFailure]:
+    def _lost_gpus(self, answered: Collection[Gpu], faults: dict[int, GpuFailure]) -> dict[Gpu, GpuFailure]:
         unlisted = GpuFailure(
             "the driver no longer lists it; see dmesg, or restart trainmon if it was removed"
         )
@@ -110,7 +110,7 @@ class GpuSource:
         named = {gpu.index for gpu in lost}
         return lost | {Gpu(index, "", None, None): faults[index] for index in faults if index not in named}
 
-    def _nothing(self, outage: Outage, lost: dict[Gpu, GpuFailure]) -> tuple[GpuSnapshot, Outage]:
+    def _outage_snapshot(self, outage: Outage, lost: dict[Gpu, GpuFailure]) -> tuple[GpuSnapshot, Outage]:
         lost = lost or dict.fromkeys(self._known.values(), GpuFailure(outage.reason))
         return GpuSnapshot(self._driver, {}, lost=lost, expected=outage.expected or bool(lost)), outage
 

@@ -26,10 +26,10 @@ from trainmon.sources.host.namespace import pid_space
 
 # Counting a process's pages holds a lock that the process needs to allocate, so the longer a count
 # takes, the rarer it is made.
-SECONDS_A_POLL = 0.003
+SECONDS_PER_POLL = 0.003
 ACTIVITY_POLLS = 10
 ESTIMATE_POLLS = 4
-MAX_PAUSE = 300.0
+MAX_MEASURE_GAP = 300.0
 START_TIME_SLACK = 2.0  # file names and /proc round times to the second
 GONE = ProcessState("gone", 0.0)
 
@@ -89,12 +89,12 @@ class ProcessSource:
     def _activity(self, roots_by_run: Mapping[str, list[int]]) -> dict[str, Activity]:
         self._work = {run: self._work.get(run) or deque(maxlen=ACTIVITY_POLLS) for run in roots_by_run}
         found = {}
-        for run, marks in self._work.items():
+        for run, samples in self._work.items():
             pids = self._counted[run][0].pids if run in self._counted else frozenset()
             if work := _work(pids.union(roots_by_run[run])):
-                marks.append((time.monotonic(), work))
-            if len(marks) > 1:
-                (start, first), (end, last) = marks[0], marks[-1]
+                samples.append((time.monotonic(), work))
+            if len(samples) > 1:
+                (start, first), (end, last) = samples[0], samples[-1]
                 moved = last.read + last.written - first.read - first.written
                 found[run] = Activity(
                     moved / (end - start), (last.cpu_seconds - first.cpu_seconds) / (end - start)
@@ -131,7 +131,7 @@ class ProcessSource:
             trees[run] = _usage(frozenset(pids), within_cgroup(host, cgroup_of(roots[0])).free)
         self._counted = {run: (tree, _own_bytes(tree.pids)) for run, tree in trees.items()}
         self._measure_at = start + min(
-            MAX_PAUSE, (time.monotonic() - start) / SECONDS_A_POLL * self._interval
+            MAX_MEASURE_GAP, (time.monotonic() - start) / SECONDS_PER_POLL * self._interval
         )
         return trees
 

@@ -63,7 +63,7 @@ class BulkScalars:
             payloads = payloads.reshape(len(group), -1)
             if length and _intact(payloads):
                 value_at = length - after_value - 4
-                steps[group], times[group], values[group] = _lift(payloads, step_bytes, value_at)
+                steps[group], times[group], values[group] = _extract(payloads, step_bytes, value_at)
                 ids[group] = self._identify(payloads, value_at)
         known = np.flatnonzero((ids >= 0) & (times > 0) & (times < LATEST_TIME))
         starts, ends = starts[known] + offset, ends[known] + offset
@@ -75,7 +75,7 @@ class BulkScalars:
         self._added: list[tuple[int, int, float, float]] = []
         self._order: list[range] = []  # of the found points, with the added ones numbered on from them
 
-    def take(self, offset: int) -> Row | None:
+    def add_row(self, offset: int) -> Row | None:
         """Adds the row that begins at `offset`, if there is one."""
         if offset not in self._rows:
             return None
@@ -114,13 +114,13 @@ class BulkScalars:
     def _identify(self, blanked: Array, value_at: int) -> Array:
         """The id of each payload's tag, or -1."""
         patterns = blanked[:, :-4]
-        twins = _twins(patterns[:, STEP_AT:])
-        distinct = np.flatnonzero(twins == np.arange(len(twins)))
+        equals = _representatives(patterns[:, STEP_AT:])
+        distinct = np.flatnonzero(equals == np.arange(len(equals)))
         listed = patterns[distinct].view(f"V{patterns.shape[1]}").ravel().tolist()
         tags = [_tag_of(pattern, value_at) for pattern in listed]
-        ids = np.empty(len(twins), np.int32)
+        ids = np.empty(len(equals), np.int32)
         ids[distinct] = [self._ids[tag] if tag else -1 for tag in tags]
-        return ids.take(twins)
+        return ids.take(equals)
 
 
 def _view(block: bytes, dtype: str) -> Array:
@@ -138,7 +138,7 @@ def _sort(keys: Array) -> tuple[Array, list[int]]:
     return order, [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
 
 
-def _twins(rows: Array) -> Array:
+def _representatives(rows: Array) -> Array:
     """For each row, the index of an equal one. Equal rows get the same, unless another took their slot."""
     width = rows.shape[1]
     words = [rows[:, min(at, width - 8) :][:, :8].view("<u8")[:, 0].copy() for at in range(0, width, 8)]
@@ -148,8 +148,8 @@ def _twins(rows: Array) -> Array:
     slots, own = (hashes >> np.uint64(48)).view(np.int64), np.arange(len(rows))
     table = np.empty(2**16, np.intp)
     table[slots] = own
-    twins = table.take(slots)
-    return np.where(np.logical_and.reduce([word.take(twins) == word for word in words]), twins, own)
+    equals = table.take(slots)
+    return np.where(np.logical_and.reduce([word.take(equals) == word for word in words]), equals, own)
 
 
 def _frame(block: bytes) -> tuple[Array, Array]:
@@ -158,22 +158,22 @@ def _frame(block: bytes) -> tuple[Array, Array]:
     starts = np.flatnonzero(data[HEADER:] == 0x09)
     lengths = data.take(starts)
     ends = starts + FRAME + lengths
-    sound = _view(block, "<u8")[starts] == lengths
-    sound &= _view(block, "<u4")[starts + 8] == LENGTH_CRCS.take(lengths)
-    sound &= (ends <= len(block)) & (lengths >= 20)
-    return starts[sound], ends[sound]
+    valid = _view(block, "<u8")[starts] == lengths
+    valid &= _view(block, "<u4")[starts + 8] == LENGTH_CRCS.take(lengths)
+    valid &= (ends <= len(block)) & (lengths >= 20)
+    return starts[valid], ends[valid]
 
 
 def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
     """Each payload's length, the bytes its step takes and the bytes after its value, as one number, or 0."""
     data, words = _view(block, "u1"), _view(block, "<u8")
     step_at = starts + HEADER + STEP_AT
-    going = data.take(step_at) == 0x10
-    step_bytes = going.astype(np.int64)
+    continues = data.take(step_at) == 0x10
+    step_bytes = continues.astype(np.int64)
     for place in range(1, MAX_STEP_BYTES + 1):
-        step_bytes += going
-        going &= data.take(step_at + place) >= 0x80
-        if not going.any():
+        step_bytes += continues
+        continues &= data.take(step_at + place) >= 0x80
+        if not continues.any():
             break
     summary_at = step_at + step_bytes
     one_value = data.take(summary_at + 3) == ends - summary_at - 8
@@ -182,7 +182,7 @@ def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
         after_value[words[ends - 12 - after_name] == PLUGIN_NAME] = metadata
     value_at = ends - after_value - 8
     marked = data.take(value_at - 1) == np.where(after_value, 0x04, 0x15)  # a length of 4, or simple_value
-    plain = one_value & marked & ~going & (value_at > summary_at)
+    plain = one_value & marked & ~continues & (value_at > summary_at)
     layouts: Array = ((ends - starts - FRAME) << 8 | step_bytes << 4 | after_value) * plain
     return layouts
 
@@ -197,11 +197,11 @@ def _intact(payloads: Array) -> bool:
     rotated = crcs - np.uint32(CRC_MASK)
     crcs[:] = rotated << 15 | rotated >> 17
     blank = bytes(payloads.shape[1] - 4)
-    sound = (blank + struct.pack("<I", google_crc32c.value(blank))) * len(payloads)
-    return bool(google_crc32c.value(payloads.tobytes()) == google_crc32c.value(sound))
+    valid = (blank + struct.pack("<I", google_crc32c.value(blank))) * len(payloads)
+    return bool(google_crc32c.value(payloads.tobytes()) == google_crc32c.value(valid))
 
 
-def _lift(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array, Array]:
+def _extract(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array, Array]:
     """Takes out the steps, times and values, and leaves zeros."""
     steps = np.zeros(len(payloads), np.int64)
     for place in range(step_bytes - 1):
@@ -210,9 +210,9 @@ def _lift(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array
         digits &= 0x80
     times, values = payloads[:, 1:STEP_AT].view("<f8")[:, 0], payloads[:, value_at:][:, :4].view("<f4")[:, 0]
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        lifted = steps, times.copy(), values.astype(np.float64)
+        extracted = steps, times.copy(), values.astype(np.float64)
     times[:] = values[:] = 0
-    return lifted
+    return extracted
 
 
 @lru_cache(maxsize=8192)

@@ -34,9 +34,9 @@ class EventReader:
         bulk = _scan(file, offset, stop) if stop - offset >= self._bulk_from else None
         points = SeriesBuilder()
         while offset < stop:
-            if bulk and (row := bulk.take(offset)):
+            if bulk and (row := bulk.add_row(offset)):
                 content.first_tag = row.first_tag if content.first_tag is None else content.first_tag
-                content.time, offset = self._clock.sound(row.last_time, file), row.end
+                content.time, offset = self._clock.checked(row.last_time, file), row.end
                 continue
             record = self._records.at(file, offset, size)
             if record is None:
@@ -44,7 +44,7 @@ class EventReader:
             event = parse_event(record.payload) if record.payload else None
             content.damaged += record.damaged or (event is None and bool(record.payload))
             if event is not None:
-                content.time = time = self._clock.sound(event.wall_time, file)
+                content.time = time = self._clock.checked(event.wall_time, file)
                 for value in event.summary.value:
                     tag, item = tag_of(value), self._item(value)
                     content.first_tag = tag if content.first_tag is None else content.first_tag

@@ -52,8 +52,8 @@ class Records:
 
     def __init__(self, framing: Framing) -> None:
         self._framing = framing
-        self._lost_at = -1  # where a search left off, amid damage that has been counted
-        self._doubted_until = 0  # the furthest that a damaged record claimed to reach
+        self._resume_at = -1  # where a search left off, amid damage that has been counted
+        self._damaged_until = 0  # the furthest that a damaged record claimed to reach
 
     def at(self, file: BinaryIO, offset: int, size: int) -> Record | None:
         """None means: wait for more."""
@@ -63,12 +63,12 @@ class Records:
         if min(len(head), size - offset) < PEEK_BYTES:
             return None
         if not framing.is_header(head):
-            return self._pass_damage(file, offset, size, is_new=offset != self._lost_at)
+            return self._skip_damage(file, offset, size, is_new=offset != self._resume_at)
         length = int.from_bytes(head[:8], "little")
         end = offset + framing.header_bytes + length + framing.crc_bytes
         # A header inside a record shows that a crash cut it short. Amid damage, looking for one first
         # also saves checksumming the same bytes for each false length.
-        if end > size or offset < self._doubted_until or not framing.crc_bytes:
+        if end > size or offset < self._damaged_until or not framing.crc_bytes:
             inner = self._next_header(file, offset + 1, min(end, size))
             if inner is not None:
                 return Record(inner, damaged=True)
@@ -81,18 +81,18 @@ class Records:
                 return Record(end, payload)
         elif not framing.crc_bytes or _streamed_crc(file, length) == file.read(4):
             return Record(end)
-        record = self._pass_damage(file, offset, size, is_new=True)
+        record = self._skip_damage(file, offset, size, is_new=True)
         if record:
-            self._doubted_until = max(self._doubted_until, end)
+            self._damaged_until = max(self._damaged_until, end)
         return record
 
-    def _pass_damage(self, file: BinaryIO, offset: int, size: int, is_new: bool) -> Record | None:
+    def _skip_damage(self, file: BinaryIO, offset: int, size: int, is_new: bool) -> Record | None:
         resume = self._next_header(file, offset + 1, size)
         if resume is None:
             file.seek(size - 1)
             if file.read(1) in (b"\0", b""):
                 return None  # a network file system can show a file's new size before its new bytes
-            resume = self._lost_at = size - PEEK_BYTES + 1  # these last bytes may begin a header
+            resume = self._resume_at = size - PEEK_BYTES + 1  # these last bytes may begin a header
         return Record(resume, damaged=is_new)
 
     def _next_header(self, file: BinaryIO, start: int, stop: int) -> int | None:

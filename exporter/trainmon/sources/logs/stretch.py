@@ -20,7 +20,7 @@ class Clock:
     def __init__(self) -> None:
         self._last: float | None = None
 
-    def sound(self, time: float, file: BinaryIO) -> float:
+    def checked(self, time: float, file: BinaryIO) -> float:
         if 0 < time < LATEST_TIME:
             self._last = time
         elif self._last is None:

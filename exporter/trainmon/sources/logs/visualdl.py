@@ -63,7 +63,7 @@ class VisualDLReader:
             for value, tag, item in values:
                 # VisualDL's own times are in milliseconds. A caller's may be in seconds.
                 seconds = value.timestamp / (1 if value.timestamp < LATEST_TIME else 1000)
-                content.time = time = self._clock.sound(seconds, file)
+                content.time = time = self._clock.checked(seconds, file)
                 if content.first_tag is None and not value.HasField("meta_data"):
                     content.first_tag = tag
                 if isinstance(item, float):
