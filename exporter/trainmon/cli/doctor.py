@@ -94,7 +94,8 @@ def doctor(
         click.secho(section.name, bold=True)
         for verdict in section.verdicts(deadline):
             _show(verdict)
-            problems += verdict.level == "problem"
+            if verdict.level == "problem":
+                problems += 1
     click.echo(f"\nProblems: {problems or 'none'}")
     raise SystemExit(int(problems > 0))
 

@@ -13,9 +13,9 @@ def amended(
 ) -> RunMetadata:
     """`config` may be a mapping, or an object with attributes such as argparse's."""
     settings = {} if config is None else config if isinstance(config, Mapping) else vars(config)
-    names = (
-        str(tag).strip()[:MAX_RUN_TAG_LENGTH] for tag in ([tags] if isinstance(tags, str) else tags or ())
-    )
+    if isinstance(tags, str):
+        tags = [tags]
+    names = (str(tag).strip()[:MAX_RUN_TAG_LENGTH] for tag in tags or ())
     return RunMetadata(
         config=safe_settings({**about.config, **settings}),
         tags=list(dict.fromkeys([*about.tags, *filter(None, names)]))[:MAX_RUN_TAGS],

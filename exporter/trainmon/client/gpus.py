@@ -20,8 +20,9 @@ def own_gpus() -> list[str]:
         return []
     # CUDA puts the fastest card first, which is NVML's order only if they are all alike.
     ordered = len(set(names)) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    items = map(str, range(len(uuids))) if visible is None else map(str.strip, visible.split(","))
     found = []
-    for item in map(str.strip, visible.split(",")) if visible is not None else map(str, range(len(uuids))):
+    for item in items:
         by_index = uuids[int(item) :][:1] if item.isdecimal() and ordered else []
         matches = [uuid for uuid in uuids if uuid.startswith(item)] if item.startswith("GPU-") else by_index
         if len(matches) != 1:

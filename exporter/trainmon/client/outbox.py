@@ -87,7 +87,8 @@ class Outbox:
     def remove(self, count: int, *, dropped: bool = False) -> None:
         self._bytes -= sum(len(self._entries.popleft()) for _ in range(count))
         self.first += count
-        self.dropped += count * dropped
+        if dropped:
+            self.dropped += count
 
     def _numbers(self, values: dict[Any, Any]) -> dict[str, float]:
         if values.keys() <= self._good_tags and set(map(type, values.values())) <= {float}:

@@ -30,11 +30,8 @@ WARM_CARD = 1  # is slowed by heat for a part of each minute, too briefly for an
 WARM_SECONDS = 12
 WORN_CARD, WORN_XID, WORN_ERRORS = 7, 92, 37  # has corrected memory errors, and says so once
 Activity = Literal["idle", "training", "waiting"]
-LOADS: dict[Activity, tuple[float, float]] = {
-    "idle": (0, 0),
-    "training": (95, 1),
-    "waiting": (100, 0.1),
-}  # utilisation, work
+# Each activity has a utilisation in percent, and a share of real work.
+LOADS: dict[Activity, tuple[float, float]] = {"idle": (0, 0), "training": (95, 1), "waiting": (100, 0.1)}
 
 
 @dataclass

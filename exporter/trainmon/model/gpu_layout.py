@@ -28,8 +28,10 @@ class Devices:
     @classmethod
     def parse(cls, text: str) -> "Devices":
         text = text.replace(" ", "")
+        if text == "f":
+            return cls()
         chosen: dict[str, frozenset[int]] = {}
-        for part in text.split("+") if text != "f" else ():
+        for part in text.split("+"):
             match = _SELECTION.fullmatch(part)
             if not match or match[1] in chosen or not (numbers := _numbers(match[2])):
                 raise ValueError(f"{text!r} is not f, g, i or g+i, with numbers as in g:0,2-4")

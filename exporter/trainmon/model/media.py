@@ -15,9 +15,8 @@ class Spread(NamedTuple):
     max: float
     mean: float
     std: float
-    near_zero: (
-        float | None
-    )  # share of values within NEAR_ZERO of 0; None if the buckets are too coarse to tell
+    # This is the share of values within NEAR_ZERO of 0, or None if the buckets are too coarse.
+    near_zero: float | None
 
 
 class Media(NamedTuple):

@@ -98,6 +98,5 @@ def _lines(item: Item, language: str, limits: Limits) -> Iterator[str]:
 
 def _summary_line(item: Item) -> str:
     where = " · ".join(sanitize(part, 60) for part in (item.run, item.host) if part)
-    return " ".join(
-        f"- {where}{': ' * bool(where)}{sanitize(item.problem, 120)} {sanitize(item.evidence, 80)}".split()
-    )
+    prefix = f"{where}: " if where else ""
+    return " ".join(f"- {prefix}{sanitize(item.problem, 120)} {sanitize(item.evidence, 80)}".split())

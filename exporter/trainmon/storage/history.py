@@ -108,9 +108,10 @@ class History:
                 jobs = [self._queue.get()]
                 jobs += [self._queue.get() for _ in range(self._queue.qsize())]
                 saved = self._save([write for job in jobs if job for write in job[0]])
-                for job in filter(None, jobs):
-                    self.lost += bool(job[0]) and not saved
-                    job[1].set_result(saved)
+                for writes, done in filter(None, jobs):
+                    if writes and not saved:
+                        self.lost += 1
+                    done.set_result(saved)
                 if None in jobs:
                     return
 

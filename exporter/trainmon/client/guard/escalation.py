@@ -62,7 +62,8 @@ class MemoryWindow:
         self._need_at_limit = None
 
     def accept_neighbours(self) -> None:
-        self._outside_baseline = self._recent[-1].outside if self._recent else self._outside_baseline
+        if self._recent:
+            self._outside_baseline = self._recent[-1].outside
 
     def signs(self, now: Memory | None = None) -> Signs:
         """`now` gives the capacity during a pause, when there are no steps."""
@@ -102,11 +103,15 @@ class EscalationPolicy:
         if pressure:
             if self._before_cut is not None and pressure < self._before_cut - USEFUL_CUT:
                 self._before_cut = None
-            self._warned &= _reached(pressure + REARM, thresholds.warn)
-            self._saved &= _reached(pressure + REARM, thresholds.save)
+            if not _reached(pressure + REARM, thresholds.warn):
+                self._warned = False
+            if not _reached(pressure + REARM, thresholds.save):
+                self._saved = False
         if _reached(pressure, thresholds.save):
-            first, self._saved, self._warned = not self._saved, True, True
-            if (first or signs.growing) if self._always_pause else signs.crowded:
+            first = not self._saved
+            self._saved = self._warned = True
+            should_pause = (first or signs.growing) if self._always_pause else signs.crowded
+            if should_pause:
                 return "pause"
             if first:
                 return "save"

@@ -16,7 +16,7 @@ def rows_of(batch: Any) -> int:
 def loss_counts(batch: Any, *, shifted: bool) -> list[float]:
     """How many of the loss's terms each row has: its labelled tokens, or else one."""
     if isinstance(batch, Mapping):
-        shifted &= "shift_labels" not in batch
+        shifted = shifted and "shift_labels" not in batch
         labels = batch.get("shift_labels", batch.get("labels"))
     else:
         labels = batch[-1] if isinstance(batch, tuple | list) and len(batch) > 1 else None
@@ -56,8 +56,10 @@ def why_no_cut(model: Any, *, distributed: bool) -> str | None:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, Mapping | tuple | list):
-        for each in value.values() if isinstance(value, Mapping) else value:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        for each in value:
             yield from _leaves(each)
     else:
         yield value

@@ -102,10 +102,11 @@ def failure_finding(
 ) -> Finding:
     """`times_before` counts the run's earlier attempts that failed of the same cause."""
     what = DECLARATIONS[diagnosis.cause].summary
-    places = (
-        [Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}")] if diagnosis.rank is not None else []
-    )
-    places += [Localized(f"step {step:,}", f"第 {step:,} 步")] if step is not None else []
+    places = []
+    if diagnosis.rank is not None:
+        places.append(Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}"))
+    if step is not None:
+        places.append(Localized(f"step {step:,}", f"第 {step:,} 步"))
     if places:
         en, zh = zip(*places, strict=True)
         what = Localized(f"{what.en} ({', '.join(en)})", f"{what.zh}（{'，'.join(zh)}）")

@@ -46,9 +46,8 @@ class Message(NamedTuple):
     def then(self, line: Line) -> "Message":
         end = f"{self.end} {line.body}"
         if len(end) > MESSAGE_CHARACTERS:
-            end = mask(end)[
-                -MESSAGE_CHARACTERS:
-            ]  # it may become evidence, and the cut may part a secret from its name
+            # Mask first: this may become evidence, and truncation could separate a secret from its name.
+            end = mask(end)[-MESSAGE_CHARACTERS:]
         following = self._replace(lines_left=self.lines_left - 1, end=end)
         return following._replace(is_wrapped=line.looks_wrapped, reports_an_error=line.reports_an_error)
 
@@ -134,12 +133,15 @@ class LogAnalyzer:
 
         warns = line.warns(raises) or (raises and traceback.lines_left > 0 and traceback.survivable)
         often_survived = candidate.cause == "driver_mismatch" or (wrapped and candidate.cause == "cuda_oom")
-        warns |= message.warns and (spans or message.raises or often_survived)
-        warns &= raises or candidate.weight not in ("fatal_signal", "stop_signal", "exit_code")
+        if message.warns and (spans or message.raises or often_survived):
+            warns = True
+        if not raises and candidate.weight in ("fatal_signal", "stop_signal", "exit_code"):
+            warns = False
         same_error = traceback.chained if raises else message.is_failure and (message.raises or spans)
         failure = self._failure
         if warns:
-            self._warning = self._warning if candidate.is_generic else candidate
+            if not candidate.is_generic:
+                self._warning = candidate
         elif failure and message.is_failure and wrapped and _completes(candidate, failure, spans):
             self._failure = candidate._replace(rank=failure.rank)
         else:
@@ -148,7 +150,7 @@ class LogAnalyzer:
         if raises:
             self._traceback = traceback._replace(lines_left=0, announced=False, chained=False)
         is_failure = same_error or (self._failure is not None and self._failure.text == candidate.text)
-        raises |= message.raises
+        raises = raises or message.raises
         self._message = Message(
             MESSAGE_LINES + 1, message.end if wrapped else "", candidate.rank, raises, warns, is_failure
         )
@@ -239,7 +241,8 @@ class LogAnalyzer:
     def _read_other(self, line: Line) -> None:
         """A line that is neither an error nor progress can still add to the error before it."""
         failure, message = self._failure, self._message
-        self._resumed |= bool(_RESUMES.search(line.body))
+        if _RESUMES.search(line.body):
+            self._resumed = True
         if failure and "local_rank" in failure.text and (ranks := _GLOBAL_RANK.search(line.body)):
             if failure.rank == int(ranks[2]) and failure.weight == "fatal_signal":
                 self._failure = failure._replace(rank=int(ranks[1]))

@@ -9,9 +9,8 @@ from typing import Literal, NamedTuple, get_args
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.model.diagnosis import Cause
 
-Weight = Literal[
-    "message", "exception", "fatal_signal", "stop_signal", "secondary", "exit_code"
-]  # the fields of a declaration
+# Each weight is a field of `Declaration`.
+Weight = Literal["message", "exception", "fatal_signal", "stop_signal", "secondary", "exit_code"]
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
 

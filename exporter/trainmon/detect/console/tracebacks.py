@@ -56,11 +56,10 @@ class Traceback(NamedTuple):
             return Traceback(MAX_LINES, survivable=after_a_retry, from_the_top=self.from_the_top)
         top = "in <module>" in line.body
         survivable = (self.survivable and not top) or bool(_CLEANUP.search(line.body))
-        top |= self.from_the_top
         return self._replace(
             lines_left=MAX_LINES,
             announced=False,
             survivable=survivable,
-            from_the_top=top,
+            from_the_top=top or self.from_the_top,
             loading=self.loading or bool(_LOADING.search(line.body)),
         )

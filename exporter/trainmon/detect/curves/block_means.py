@@ -27,7 +27,8 @@ class BlockMeans:
 
     def add(self, step: int, value: float) -> bool:
         """Returns whether a block was completed."""
-        self._first_step = self._first_step if self._count else step
+        if not self._count:
+            self._first_step = step
         self._sum += value
         self._count += 1
         if self._count < self.block_points:

@@ -49,7 +49,8 @@ class Context:
 
     def note_grad_norm(self, norm: float) -> None:
         self.grad_norm = norm
-        self.gradients_flowed |= 0 < norm < math.inf
+        if 0 < norm < math.inf:
+            self.gradients_flowed = True
 
     def is_smoothed(self) -> bool:
         """Whether the log holds a moving average, which draws one hard batch out into a hump."""

@@ -34,9 +34,8 @@ class Instances:
         readings: dict[MigInstance, GpuReading] = {}
         for device in devices:
             instance = _identify(device)
-            if instance is None or any(
-                instance.id == each.id for each in readings
-            ):  # compute instances share a GPU instance
+            # Several compute instances can share one GPU instance.
+            if instance is None or any(instance.id == each.id for each in readings):
                 continue
             answers = Answers(self._wanted)
             answers.values = {key: value for key, value in parent.values.items() if key not in OWN}

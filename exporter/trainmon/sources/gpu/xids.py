@@ -44,7 +44,9 @@ class XidSource:
             raise SourceError(f"XIDs cannot be heard: {fault}")
 
     def _drain(self, events: list[XidEvent]) -> None:
-        for _ in range(MAX_EVENTS_PER_POLL if self._watched else 0):
+        if not self._watched:
+            return
+        for _ in range(MAX_EVENTS_PER_POLL):
             try:
                 event = pynvml.nvmlEventSetWait_v2(self._event_set, 0)
             except pynvml.NVMLError_Timeout:

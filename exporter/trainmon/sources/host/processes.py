@@ -54,9 +54,8 @@ class ProcessSource:
         self._own_container = own_container
         self._space = pid_space()
         self._found: dict[ProcessRef, psutil.Process | None] = {}
-        self._counted: dict[
-            str, tuple[TreeUsage, dict[int, int]]
-        ] = {}  # by run, with each process's own bytes
+        # Each run maps to its last measurement, and to each process's private bytes at that time.
+        self._counted: dict[str, tuple[TreeUsage, dict[int, int]]] = {}
         self._polls = 0
         self._work: dict[str, deque[tuple[float, Work]]] = {}
         self._measure_at = 0.0
@@ -170,10 +169,8 @@ def _work(pids: frozenset[int]) -> Work | None:
     for pid in pids:
         try:
             process = psutil.Process(pid)
-            io, cpu = (
-                process.io_counters(),
-                sum(process.cpu_times()[:4]),
-            )  # with the children it has waited for
+            io = process.io_counters()
+            cpu = sum(process.cpu_times()[:4])  # This includes the children that it has waited for.
         except psutil.NoSuchProcess:
             continue
         except psutil.AccessDenied:

@@ -35,19 +35,22 @@ class EventReader:
         points = SeriesBuilder()
         while offset < stop:
             if bulk and (row := bulk.add_row(offset)):
-                content.first_tag = row.first_tag if content.first_tag is None else content.first_tag
+                if content.first_tag is None:
+                    content.first_tag = row.first_tag
                 content.time, offset = self._clock.checked(row.last_time, file), row.end
                 continue
             record = self._records.at(file, offset, size)
             if record is None:
                 break
             event = parse_event(record.payload) if record.payload else None
-            content.damaged += record.damaged or (event is None and bool(record.payload))
+            if record.damaged or (record.payload and event is None):
+                content.damaged += 1
             if event is not None:
                 content.time = time = self._clock.checked(event.wall_time, file)
                 for value in event.summary.value:
                     tag, item = tag_of(value), self._item(value)
-                    content.first_tag = tag if content.first_tag is None else content.first_tag
+                    if content.first_tag is None:
+                        content.first_tag = tag
                     if isinstance(item, float):
                         (bulk or points).add(tag, event.step, time, item)
                     elif item is not None:

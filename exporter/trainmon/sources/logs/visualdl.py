@@ -59,7 +59,8 @@ class VisualDLReader:
         content, points, stop = ParsedBatch(), SeriesBuilder(), offset + BLOCK_BYTES
         while offset < stop and (record := self._records.at(file, offset, size)):
             values = list(parse_values(record.payload or b""))
-            content.damaged += record.damaged or (bool(record.payload) and not values)
+            if record.damaged or (record.payload and not values):
+                content.damaged += 1
             for value, tag, item in values:
                 # VisualDL's own times are in milliseconds. A caller's may be in seconds.
                 seconds = value.timestamp / (1 if value.timestamp < LATEST_TIME else 1000)

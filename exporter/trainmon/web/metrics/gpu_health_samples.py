@@ -16,7 +16,8 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
     # With no driver the first poll ends at once, so one that has not ended is waiting on a driver.
     yield Sample(metrics.GPU_EXPECTED, {}, int(last is None or last.expected))
     runs = monitor.runs_by_pid()
-    for gpu in [*last.readings, *last.lost] if last else []:
+    gpus = [*last.readings, *last.lost] if last else []
+    for gpu in gpus:
         if not devices.watches(gpu.index):
             continue
         yield Sample(metrics.GPU_UP, _labels(gpu), int(bool(fresh and gpu in fresh.readings)))
