@@ -1,1 +1,1 @@
-"""A file per command. This is where the parts are wired together."""
+"""The commands, one in each file. They wire the other packages together."""

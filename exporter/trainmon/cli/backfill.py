@@ -17,7 +17,7 @@ from trainmon.sources.logs.directory import watch_directories
 from trainmon.sources.prometheus_api import Prometheus, PrometheusError
 
 JOB = "trainmon"
-WINDOW_MARGIN = 3600  # Prometheus's window moves on while we send
+WINDOW_MARGIN = 3600  # Prometheus's time window advances during the upload.
 LEFT_OUT = {
     "later": "were left out because Prometheus was scraping their run by then, or they lie in the future",
     "too_old": "were left out as older than --days",
@@ -77,7 +77,7 @@ def backfill(
 
 
 def _only_instance(prometheus: Prometheus) -> str:
-    """With the scraped series' labels, a run's past and present are one curve."""
+    """Return the scraped `instance` label, so that backfilled and scraped points form one curve."""
     targets = prometheus.get("targets")["activeTargets"]
     instances = sorted({each["labels"]["instance"] for each in targets if each["labels"]["job"] == JOB})
     if len(instances) != 1:
@@ -87,7 +87,7 @@ def _only_instance(prometheus: Prometheus) -> str:
 
 
 def _scraped_from(prometheus: Prometheus, days: int) -> dict[str, float]:
-    """The earliest progress of each run that scraping has recorded. This series is never backfilled."""
+    """Return each run's earliest scraped progress time. That series is never backfilled."""
     query = f"min by (run) (min_over_time({LAST_PROGRESS.name}[{days}d]))"
     return {
         each["metric"]["run"]: float(each["value"][1])

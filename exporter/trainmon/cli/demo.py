@@ -1,4 +1,4 @@
-"""`trainmon demo`: the product at work, with no GPU."""
+"""`trainmon demo`: the whole stack with sample runs and simulated GPUs."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from trainmon.cli.up import up
 from trainmon.notify.chat_settings import VARIABLES
 
-STALL_AFTER = 20.0  # so that each run has had its trouble within a minute or so
+STALL_AFTER = 20.0  # With this timeout, each run shows its problem within about a minute.
 
 
 @click.command(params=[*up.params])
@@ -19,7 +19,7 @@ STALL_AFTER = 20.0  # so that each run has had its trouble within a minute or so
 @click.pass_context
 def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
     """`up`, with five small trainings and simulated GPUs. It keeps nothing."""
-    # Its beats would hide that the real stack has died.
+    # The demo's heartbeats would hide an outage of the real stack.
     for name in ("TRAINMON_HEARTBEAT_URL", *(() if to_chats else VARIABLES)):
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory(prefix="trainmon-demo-") as scratch:

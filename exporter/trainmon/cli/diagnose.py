@@ -12,7 +12,7 @@ from trainmon.terminal.finding_text import print_failure
 
 BLOCK_BYTES = 2**18
 HEALTHY = Localized("No failure found in this log.", "日志中未发现故障。")
-# Read as text, these would look like a healthy log.
+# Read as text, files with these magic numbers would look like a healthy log.
 NOT_TEXT = {
     b"\x1f\x8b": "is compressed: try `zcat LOG | trainmon diagnose -`",
     b"\xff\xfe": "is UTF-16: try `iconv -f UTF-16 -t UTF-8 LOG | trainmon diagnose -`",

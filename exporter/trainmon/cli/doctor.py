@@ -27,7 +27,7 @@ MARGIN = 11
 
 
 class Section(threading.Thread):
-    """A daemon, since a hung driver or mount is among the things to be found."""
+    """One group of checks. It is a daemon thread, since a driver or a mount may hang it."""
 
     def __init__(self, title: str, check: Callable[[], Iterable[Verdict]], if_hung: str) -> None:
         super().__init__(name=title, daemon=True)
@@ -68,7 +68,7 @@ def doctor(
     It looks at the driver, log directories, ports, the exporter, Prometheus and the chat settings.
     Give it the options that you give `up` or `serve`. It exits with 1 if it finds a problem.
     """
-    logging.disable()  # the report says it all
+    logging.disable()  # Log lines would only repeat the report.
     settings = Settings(**options)
     prometheus = Address("127.0.0.1", prometheus_port)
     ports = [

@@ -13,7 +13,7 @@ COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "bac
 
 
 class LazyCommands(click.Group):
-    """Imports only the command that runs, so that none pays for another's libraries."""
+    """A group that imports only the command that runs, which keeps start-up fast."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -21,7 +21,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        if cmd_name != "run":  # whose training job inherits this environment
+        if cmd_name != "run":  # Under `run`, the training job inherits this environment.
             # Loading NumPy starts a spinning thread for each core, and nothing here multiplies matrices.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         command: click.Command = getattr(importlib.import_module(f"trainmon.cli.{cmd_name}"), cmd_name)

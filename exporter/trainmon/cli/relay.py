@@ -1,4 +1,4 @@
-"""`trainmon relay`: from Alertmanager to the chats."""
+"""`trainmon relay`: forward Alertmanager's alerts to the chats."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ from trainmon.web.server import ListenError, serving
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
-SHUTDOWN_TIMEOUT = 5.0  # Docker kills after ten
+SHUTDOWN_TIMEOUT = 5.0  # Docker kills a container ten seconds after it asks it to stop.
 SAMPLE_TITLE = Localized("Test message", "测试消息")
 SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
 
@@ -71,7 +71,7 @@ SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发�
     help="Keeps what has been sent and what is waiting over a restart.",
 )
 @click.option("--test", is_flag=True, help="Send a sample, say what each chat answered, and exit.")
-# The stack sets these: its own addresses for links, and that only its containers can reach this one.
+# The stack sets these: its own addresses for links, and whether only its containers can reach the relay.
 @option("--local-page", hidden=True)
 @option("--local-grafana", hidden=True)
 @option("--unpublished", type=bool, default=False, hidden=True)
@@ -107,7 +107,7 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
         return web.Response(text="OK")
 
     async def metrics(request: web.Request) -> web.Response:
-        if "X-Prometheus-Scrape-Timeout-Seconds" in request.headers:  # and not a person looking
+        if "X-Prometheus-Scrape-Timeout-Seconds" in request.headers:  # Only Prometheus sends this header.
             relay.scrapes.note(time.time())
         return web.Response(body=render(relay.samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 

@@ -19,7 +19,7 @@ from trainmon.up.supervisor import LaunchError, Server
 PORT = click.IntRange(1, 65535)
 
 
-# By path: under `-m`, a script in the working directory named like a library is imported in its place.
+# The script is run by path: under `-m`, a file in the working directory could shadow a library.
 TRAINMON = (sys.executable, str(PACKAGE / "__main__.py"))
 
 
@@ -75,15 +75,15 @@ def up(
 
 
 def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
-    """`trainmon serve` with these settings. They travel as variables, since `ps` shows flags to everyone."""
+    """Build the `trainmon serve` process. Settings go in variables, since `ps` shows flags to everyone."""
     command = [*TRAINMON, "serve", "--notify", settings.notify]
     env = dict(os.environ)
     for param in params:
         variable = param.envvar if isinstance(param.envvar, str) else next(iter(param.envvar or ()))
-        if variable != WEBHOOK:  # which is a chat, not a setting
+        if variable != WEBHOOK:  # The webhook is a chat, and the exporter reads it from the environment.
             env.pop(variable, None)
         value = getattr(settings, str(param.name), None)
-        if param.multiple:  # a variable would be split at a colon or space inside a path
+        if param.multiple:  # A variable would be split at a colon or a space in a path.
             command += [f"{param.opts[0]}={item}" for item in value or ()]
         elif value is not None:
             env[variable] = str(value)
@@ -91,7 +91,7 @@ def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
 
 
 def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
-    """Only Alertmanager and Prometheus call it, so any free port will do."""
+    """Build the relay's process. Only Alertmanager and Prometheus call it, so any free port will do."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = Address(*probe.getsockname())
     given = {

@@ -1,4 +1,4 @@
-"""What a user says of a run, made safe to send."""
+"""A run's config, tags and description, made safe to send."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

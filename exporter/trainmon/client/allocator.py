@@ -1,4 +1,4 @@
-"""PyTorch's own count of GPU memory. Only the training thread may ask: CUDA calls from another break graph capture."""
+"""PyTorch's GPU memory statistics. Only the training thread may read them, or graph capture can break."""
 
 import sys
 from typing import Any
@@ -7,7 +7,7 @@ from trainmon.model.push_protocol import Allocator
 
 
 def devices_in_use() -> list[int]:
-    """Those on which PyTorch holds memory already, so that asking about them starts nothing."""
+    """Return the devices on which PyTorch already holds memory, so that a query creates no CUDA context."""
     cuda = _cuda()
     if not (cuda and cuda.is_initialized()):
         return []
@@ -16,11 +16,12 @@ def devices_in_use() -> list[int]:
 
 
 def read_allocator(device: int) -> tuple[Allocator, int]:
-    """With the bytes that are in use outside the allocator: CUDA's context, and other processes."""
+    """Return the allocator's statistics, and the bytes used outside it by CUDA and other processes."""
     cuda = _cuda()
     stats, (free, total) = cuda.memory_stats(device), cuda.mem_get_info(device)
     reserved = stats["reserved_bytes.all.current"]
-    fraction = getattr(cuda, "get_per_process_memory_fraction", lambda _: 1)(device)  # from PyTorch 2.6
+    # PyTorch has this function from 2.6.
+    fraction = getattr(cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
     allocator = Allocator(
         allocated=stats["allocated_bytes.all.current"],
         peak=stats["allocated_bytes.all.peak"],
@@ -37,7 +38,7 @@ def reset_peak(device: int) -> None:
 
 
 def uuid_of(device: int) -> str | None:
-    uuid = getattr(_cuda().get_device_properties(device), "uuid", None)  # from PyTorch 2.5
+    uuid = getattr(_cuda().get_device_properties(device), "uuid", None)  # PyTorch has this from 2.5.
     return None if uuid is None else f"GPU-{uuid}"
 
 

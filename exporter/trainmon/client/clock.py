@@ -1,4 +1,4 @@
-"""The time of day, on a clock that cannot be set: a jump would pass for a very long step."""
+"""Wall time from a monotonic clock, since a clock jump would look like a very long step."""
 
 import time
 

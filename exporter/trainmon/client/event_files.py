@@ -1,4 +1,4 @@
-"""Writes a run's points and its GPUs' readings for TensorBoard, on a thread that a stuck disk may block."""
+"""A writer of TensorBoard event files. It has its own thread, since a stuck disk may block it."""
 
 import os
 import socket
@@ -44,7 +44,7 @@ class EventFiles:
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}.0"
         try:
             self.directory.mkdir(parents=True)
-            # Unbuffered, so that a forked child has no copy of a buffer to flush a second time.
+            # The file is unbuffered, so that a forked child has no buffer to flush a second time.
             with (self.directory / name).open("wb", buffering=0) as file:
                 self._write(RecordWriter(file))
         except OSError as error:

@@ -1,4 +1,4 @@
-"""This process's GPUs by NVML, which starts no CUDA. Its calls can hang, so they stay off the training thread."""
+"""This process's GPUs, through NVML, which starts no CUDA. It can hang, so keep it off the training thread."""
 
 import os
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from trainmon.client.identity import local_rank
 
 
 def own_gpus() -> list[str]:
-    """UUIDs, as far as the launcher's variables settle them."""
+    """Return the UUIDs of this process's GPUs, as far as the launcher's variables determine them."""
     visible, local = os.environ.get("CUDA_VISIBLE_DEVICES"), local_rank()
     if visible is None and local is None:
-        return []  # it may use any of them, or none
+        return []  # The process may use any GPU, or none.
     try:
         uuids, names = _devices()
     except pynvml.NVMLError:
@@ -26,13 +26,13 @@ def own_gpus() -> list[str]:
         by_index = uuids[int(item) :][:1] if item.isdecimal() and ordered else []
         matches = [uuid for uuid in uuids if uuid.startswith(item)] if item.startswith("GPU-") else by_index
         if len(matches) != 1:
-            break  # as CUDA does
+            break  # CUDA also ignores everything from the first invalid entry on.
         found += matches
     return found if local is None or len(found) == 1 else found[local : local + 1]
 
 
 def gpu_scalars(own: Sequence[str]) -> dict[str, float]:
-    """Of the given GPUs, or of all if none is given."""
+    """Return the readings of the given GPUs, or of all GPUs if none is given."""
     values: dict[str, float] = {}
     with suppress(pynvml.NVMLError):
         for index, uuid in enumerate(_devices()[0]):
@@ -50,6 +50,6 @@ def gpu_scalars(own: Sequence[str]) -> dict[str, float]:
 
 
 def _devices() -> tuple[list[str], list[str]]:
-    pynvml.nvmlInit()  # counted by the driver, and left open: the job may be using NVML too
+    pynvml.nvmlInit()  # NVML is reference-counted. It stays open, since the job may use it too.
     handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
     return [*map(pynvml.nvmlDeviceGetUUID, handles)], [*map(pynvml.nvmlDeviceGetName, handles)]

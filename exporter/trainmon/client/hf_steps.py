@@ -1,4 +1,4 @@
-"""What happens inside the Hugging Face Trainer's `training_step`: counting a batch, and splitting it."""
+"""Counting and splitting a batch inside the Hugging Face Trainer's `training_step`."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ class Step(NamedTuple):
 
 
 class Steps:
-    """Adds up the micro-batches of one optimizer step."""
+    """The totals of one optimizer step's micro-batches."""
 
     NOTHING = Step()
 
@@ -66,14 +66,14 @@ def _plus(total: Any, more: Any) -> Any:
 
 
 def why_no_cut(trainer: Any) -> str | None:
-    """A loss that we do not know may pair the batch's rows, as DPO's and contrastive ones do."""
+    """Name what prevents a cut. An unknown loss may pair rows, as DPO and contrastive losses do."""
     for method in ("compute_loss", "training_step"):
         if getattr(type(trainer), method).__module__ != "transformers.trainer":
             return f"{type(trainer).__name__}.{method}"
     if trainer.compute_loss_func is not None:
         return "compute_loss_func"
     if "lomo" in str(trainer.args.optim).lower():
-        return "LOMO"  # it updates the weights inside the backward pass
+        return "LOMO"  # LOMO updates the weights inside the backward pass.
     config = getattr(trainer.model, "config", None)
     if getattr(config, "output_router_logits", False):
         return "output_router_logits"
@@ -84,8 +84,9 @@ def split_step(
     trainer: Any, guard: MemoryGuard, training_step: Callable[..., Any], model: Any, inputs: Any,
     num_items_in_batch: Any = None,
 ) -> Any:  # fmt: skip
-    """A model divides its loss either by `num_items_in_batch` or by its own count, and does not say which.
+    """Run `training_step` on each piece of the batch, and return the summed loss.
 
+    A model divides its loss either by `num_items_in_batch` or by its own count, and does not say which.
     Scaling both that number and the loss by a piece's share is right for either.
     """
     total = None

@@ -1,4 +1,4 @@
-"""Entries that the exporter has yet to acknowledge. The sender's thread alone uses this."""
+"""Entries that the exporter has yet to acknowledge. Only the sender's thread uses them."""
 
 import json
 import math
@@ -15,20 +15,20 @@ from trainmon.model.push_protocol import MAX_TAG_LENGTH
 MAX_BUFFER_BYTES = 16 * 2**20
 BATCH_BYTES = 2**20
 BATCH_ENTRIES = 2000
-MAX_VALUES = 4000  # in one call; with the longest tags, that still fits a push
+MAX_VALUES = 4000  # This many values in one call fit a push, even with the longest tags.
 
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class Call(NamedTuple):
-    """What the training thread leaves behind. A value is a float, or what `values.take` made of it."""
+    """One call queued by the training thread. A value is a float, or the result of `values.take`."""
 
     step: int | None
     time: float
     values: dict[Any, Any]
     phase: str
-    totals: tuple[float | None, float | None]  # of the samples and tokens that were given as numbers
-    late_counts: tuple[Any, Any] | None = None  # those that were given as tensors
+    totals: tuple[float | None, float | None]  # These sum the samples and tokens given as numbers.
+    late_counts: tuple[Any, Any] | None = None  # These are the counts given as tensors.
     event: Finding | None = None
 
     @property
@@ -39,7 +39,7 @@ class Call(NamedTuple):
 
 class Outbox:
     def __init__(self) -> None:
-        self.first = 0  # how many entries came before those that are here
+        self.first = 0  # This is the sequence number of the oldest entry.
         self.dropped = 0
         self._entries: deque[str] = deque()
         self._bytes = 0
@@ -54,7 +54,7 @@ class Outbox:
         return len(self._entries) >= BATCH_ENTRIES or self._bytes >= BATCH_BYTES
 
     def add(self, call: Call) -> dict[str, float]:
-        """Returns the call's values as numbers."""
+        """Queue the call, and return its values as numbers."""
         values = self._numbers(call.values)
         entry: dict[str, Any] = {
             "step": call.step,

@@ -1,4 +1,4 @@
-"""Where a quiet training thread is."""
+"""The location of a training thread that has stopped logging."""
 
 import gc
 import os
@@ -16,7 +16,7 @@ COLLECTIVES = (
 
 
 def whereabouts(thread: int) -> tuple[str, bool]:
-    """The innermost line of the user's own code, and whether the thread may be waiting for its peers."""
+    """Return the innermost line of the user's code, and whether the thread may be waiting for its peers."""
     # Before Python 3.11.9, a collection inside this call can deadlock the interpreter.
     collecting = gc.isenabled()
     gc.disable()

@@ -1,4 +1,4 @@
-"""Taking a value now and reading it later, so that the training thread never waits for a device."""
+"""Capturing a value now and reading it later, so that the training thread never waits for a device."""
 
 import ctypes
 import numbers
@@ -12,15 +12,15 @@ from trainmon.client.warn import warn_once
 from trainmon.model.push_protocol import MAX_STEP
 
 SLOTS = 65_536
-UNWRITTEN = 0x7FF8_7472_6169_6E6D  # a NaN that no arithmetic gives
+UNWRITTEN = 0x7FF8_7472_6169_6E6D  # No arithmetic produces this NaN.
 
 
 class PinnedSlots:
-    """Host memory that a GPU writes into when it gets there. Reading it takes no CUDA call."""
+    """Pinned host memory that a GPU writes to asynchronously. Reading it needs no CUDA call."""
 
     def __init__(self) -> None:
         torch = sys.modules["torch"]
-        with torch.inference_mode(False):  # or it could be written under inference mode only
+        with torch.inference_mode(False):  # An inference tensor could be written only in inference mode.
             self.tensor = torch.empty(
                 SLOTS, dtype=torch.float64, device="cpu", pin_memory=torch.cuda.is_available()
             )
@@ -54,12 +54,12 @@ class InFlight:
         return float(self._slots.numbers[self._slot])
 
     def __del__(self) -> None:
-        if self._slot is not None and self.arrived:  # otherwise the GPU may still write there
+        if self._slot is not None and self.arrived:  # Until it arrives, the GPU may still write there.
             self._slots.free.append(self._slot)
 
 
 def take(value: Any) -> Any:
-    """Something that `float` can read on another thread, and that holds no graph."""
+    """Return a snapshot that `float` can read on another thread, and that holds no autograd graph."""
     if isinstance(value, numbers.Number):
         return float(value)  # type: ignore[arg-type]
     shape = getattr(value, "shape", ())
@@ -67,10 +67,10 @@ def take(value: Any) -> Any:
         raise ValueError(
             f"a {type(value).__name__}{f' of shape {tuple(shape)}' if shape else ''} is not a number"
         )
-    if hasattr(value, "__array_interface__"):  # NumPy, whose arrays may be changed afterwards
+    if hasattr(value, "__array_interface__"):  # A NumPy array may be changed later.
         return float(value.item())
     if not hasattr(value, "detach"):
-        return value  # JAX's and TensorFlow's cannot be changed
+        return value  # JAX and TensorFlow arrays are immutable.
     value = value.detach()
     if hasattr(value, "placements"):
         if not all(placement.is_replicate() for placement in value.placements):

@@ -1,4 +1,4 @@
-"""Trouble with monitoring is said once and never raised."""
+"""The client's warnings. A monitoring error is logged once and never raised."""
 
 import logging
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from typing import ParamSpec
 
 Arguments = ParamSpec("Arguments")
 
-# Not `warnings`, which a training script may have turned into errors.
+# This avoids `warnings`, which a training script may have turned into errors.
 _log = logging.getLogger("trainmon")
 _warned: set[str] = set()
-prefix = "trainmon: "  # among the training's own lines; our commands mark theirs already
+prefix = "trainmon: "  # This marks our lines in a job's output. The commands clear it and add their own.
 
 
 def say(message: str) -> None:
@@ -24,7 +24,7 @@ def warn_once(kind: str, message: str) -> None:
 
 
 def never_raise(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Its errors do not reach the training."""
+    """Wrap a function so that its errors are logged and do not reach the training."""
 
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:

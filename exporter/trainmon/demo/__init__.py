@@ -1,1 +1,1 @@
-"""`trainmon demo`: small real trainings, beside GPUs that are simulated and say so."""
+"""`trainmon demo`: small real trainings, with GPUs that are labelled as simulated."""

@@ -24,11 +24,11 @@ HEALTH = (
     "thermal_",
     "power_throttle",
 )
-IDLE_BIT = 1  # of `clock_event_reasons`
+IDLE_BIT = 1  # This is a bit of `clock_event_reasons`.
 POWER_CAP_WATTS = 610
-WARM_CARD = 1  # is slowed by heat for a part of each minute, too briefly for an alert
+WARM_CARD = 1  # Heat throttles this card for part of each minute, too briefly for an alert.
 WARM_SECONDS = 12
-WORN_CARD, WORN_XID, WORN_ERRORS = 7, 92, 37  # has corrected memory errors, and says so once
+WORN_CARD, WORN_XID, WORN_ERRORS = 7, 92, 37  # This card has corrected memory errors, and one XID.
 Activity = Literal["idle", "training", "waiting"]
 # Each activity has a utilisation in percent, and a share of real work.
 LOADS: dict[Activity, tuple[float, float]] = {"idle": (0, 0), "training": (95, 1), "waiting": (100, 0.1)}
@@ -104,7 +104,7 @@ class SimulatedGpus:
         return GpuReading.of(values, {})
 
     def _clock(self, card: Card, watts: float) -> tuple[int, int]:
-        """In MHz, and what holds it down."""
+        """Return the clock in MHz, and the bitmask of what limits it."""
         if card.activity == "idle":
             return 345, IDLE_BIT
         if card.gpu.index == WARM_CARD and (self._polled - self._started) % 60 < WARM_SECONDS:

@@ -28,7 +28,7 @@ class Network:
         self._momenta = {name: numpy.zeros_like(each) for name, each in self.weights.items()}
 
     def evaluate(self, batch: Batch) -> tuple[float, float]:
-        """The loss and the accuracy. It leaves the gradients behind."""
+        """Return the loss and the accuracy, and store the gradients."""
         points, labels = batch
         inputs, hidden, probabilities = self._forward(points)
         error = (probabilities - numpy.eye(CLASSES)[labels]) / len(labels)
@@ -38,14 +38,14 @@ class Network:
         return float(loss), float((probabilities.argmax(axis=1) == labels).mean())
 
     def learn(self, rate: float) -> float:
-        """Returns the gradient's norm."""
+        """Apply one update, and return the gradient's norm."""
         for name, gradient in self.gradients.items():
             self._momenta[name] = 0.9 * self._momenta[name] + gradient
             self.weights[name] -= rate * self._momenta[name]
         return float(numpy.sqrt(sum((each**2).sum() for each in self.gradients.values())))
 
     def picture(self, size: int = 96) -> bytes:
-        """Its answers over the plane, as a PNG with a colour for each class."""
+        """Draw the predictions over the plane, as a PNG with a colour for each class."""
         axis = numpy.linspace(-3, 3, size)
         probabilities = self._forward(numpy.stack(numpy.meshgrid(axis, axis), axis=-1).reshape(-1, 2))[2]
         rows = (60 + 180 * probabilities).astype(numpy.uint8).reshape(size, -1)

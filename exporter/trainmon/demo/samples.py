@@ -29,7 +29,7 @@ def write_samples(directory: Path, step: int, network: Network, remark: str) -> 
 
 
 def _histogram(values: numpy.ndarray) -> HistogramProto:
-    # Edges beside zero, as PyTorch's buckets have, tell how many values are near it.
+    # Edges close to zero, like PyTorch's, show how many values are near it.
     narrow = numpy.clip(NEAR_ZERO * numpy.array([-2, -1, 1, 2]), values.min(), values.max())
     edges = numpy.union1d(numpy.linspace(values.min(), values.max(), 31), narrow)
     counts = numpy.histogram(values, edges)[0]

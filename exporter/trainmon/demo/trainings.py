@@ -17,7 +17,7 @@ from trainmon.demo.network import CLASSES, Batch, Network, spirals
 from trainmon.demo.samples import write_samples
 from trainmon.model.push_protocol import Allocator
 
-STEPS_PER_TIMEOUT = 200  # the demo's clock is --stall-after
+STEPS_PER_TIMEOUT = 200  # The demo's speed follows --stall-after.
 EPOCH_STEPS = 200
 EVALUATE_EVERY = 50
 TROUBLE_STEP = 300
@@ -36,7 +36,7 @@ class Scenario:
     batch_size: int = 256
     learning_rate: float = 0.05
     width: int = 48
-    rows: int | None = None  # a fixed training set, in place of fresh samples
+    rows: int | None = None  # If set, a fixed training set of this size replaces fresh samples.
 
 
 SCENARIOS = (
@@ -64,7 +64,7 @@ def start_trainings(link: ExporterClient, gpus: SimulatedGpus, logs: Path, timeo
         barrier = threading.Barrier(len(scenario.gpus))
         for rank, index in enumerate(scenario.gpus):
             run = Run(f"demo/{scenario.name}", rank, link)
-            open_runs.discard(run)  # at exit each would wait for the exporter, which is this process
+            open_runs.discard(run)  # At exit it would wait for the exporter, which is this process.
             trainer = Trainer(
                 scenario, run, gpus.cards[index], barrier, logs / scenario.name, timeout / STEPS_PER_TIMEOUT
             )
@@ -97,7 +97,7 @@ class Trainer:
         network, held_out = Network(random, scenario.width), spirals(random, 1000)
         fixed = spirals(random, scenario.rows, noise=0.16) if scenario.rows else None
         for step in range(1, scenario.steps + 1):
-            noise = 0.12 * (1 + step / 500) ** -0.2  # ever cleaner data, so that a long run keeps improving
+            noise = 0.12 * (1 + step / 500) ** -0.2  # The noise decays, so that a long run keeps improving.
             batch = self._load_batch(step, fixed or spirals(random, scenario.batch_size, noise))
             self.card.activity = "training"
             time.sleep(self.step_seconds)

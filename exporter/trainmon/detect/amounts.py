@@ -1,4 +1,4 @@
-"""Lengths of time and sizes, as a person would say them."""
+"""Durations and sizes, formatted for people."""
 
 from trainmon.model.finding import Localized
 

@@ -1,4 +1,4 @@
-"""The shape of the chat settings. Nothing is sent, and no value is shown: each is a secret."""
+"""The check of the chat settings. Nothing is sent, and no value is shown, since each is a secret."""
 
 from collections.abc import Iterator, Mapping
 

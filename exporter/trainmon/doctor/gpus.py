@@ -45,7 +45,7 @@ def check_gpus(settings: Settings) -> Iterator[Verdict]:
 
 
 def _poll_twice(source: GpuSource) -> tuple[GpuSnapshot, str | None]:
-    """Rates need two readings. An outage, too, gives a snapshot before it is raised."""
+    """Poll twice, since rates need two readings. An outage also yields a snapshot before it is raised."""
     snapshots: list[GpuSnapshot] = []
     try:
         snapshots.extend(source.poll())

@@ -21,7 +21,7 @@ from trainmon.web.metrics.scrape import VERSION
 
 TIMEOUT = 3
 MAX_ANSWER_BYTES = 2**25
-# A path of each server, and a word that it answers with.
+# Each server is recognised by a word in its answer at this path.
 PROBES = {
     "the exporter": ("/metrics", metrics.BUILD_INFO.name),
     "Prometheus": ("/-/ready", "Prometheus"),
@@ -66,7 +66,7 @@ def _occupant(server: str, address: Address, fix: str) -> Verdict:
 
 
 def check_exporter(settings: Settings) -> Iterator[Verdict]:
-    """The one that trainers push to."""
+    """Check the exporter that trainers push to."""
     chosen = os.environ.get("TRAINMON_URL")
     url = (chosen or f"http://{settings.listen.local}").rstrip("/")
     if settings.refusal:
@@ -130,7 +130,7 @@ def _series(scrape: str, name: str) -> list[tuple[dict[str, str], float]]:
 
 
 def _fetch(url: str, body: bytes | None = None, token: str | None = None) -> tuple[int | None, str]:
-    """The status, if anything answers, and the text of a good answer."""
+    """Return the status, or None if nothing answers, and the body of a successful response."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         request = urllib.request.Request(url, body)

@@ -1,9 +1,9 @@
-"""What a check has to say."""
+"""The result of a check."""
 
 from typing import Literal, NamedTuple
 
 
 class Verdict(NamedTuple):
     level: Literal["ok", "note", "problem"]
-    text: str  # of a problem, it ends with the fix
+    text: str  # A problem's text ends with the fix.
     details: tuple[str, ...] = ()

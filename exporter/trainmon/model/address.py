@@ -24,16 +24,16 @@ class Address(NamedTuple):
 
     @property
     def local(self) -> "Address":
-        """Where a program on this host reaches a server that listens here."""
+        """Return the address at which a program on this host reaches the server."""
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
 
     def as_seen(self, hostname: str) -> "Address":
-        """Where a person reaches a server that listens here."""
+        """Return the address at which a user's browser reaches the server."""
         return self if self == self.local else Address(hostname, self.port)
 
 
 def web_address(text: str) -> str:
-    """The error does not repeat the text, which may be a secret."""
+    """Validate a URL. The error does not repeat the text, which may be a secret."""
     url = text.strip()
     if re.search(r"""[\s"'“”<>{}\\]""", url):
         raise ValueError("a web address holds no space, quote or bracket")

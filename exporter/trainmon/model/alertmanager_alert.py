@@ -8,9 +8,9 @@ class AlertmanagerAlert:
     id: str
     name: str
     severity: str
-    run: str  # this and `gpu`, a UUID, may be empty
+    run: str  # This and `gpu`, a UUID, may be empty.
     gpu: str
     message: str
     time: float
-    details: dict[str, str] = field(default_factory=dict)  # its labels and annotations
+    details: dict[str, str] = field(default_factory=dict)  # This holds its labels and annotations.
     active: bool = True

@@ -1,4 +1,4 @@
-"""Faults that a user can mend. Their text is shown as it is, so it names the cause and the fix."""
+"""Errors that a user can fix. Their text is shown as it is, so it names the cause and the fix."""
 
 
 class SourceError(Exception):

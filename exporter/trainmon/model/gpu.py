@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 @dataclass(frozen=True)
 class Gpu:
-    index: int  # NVML's, which need not be CUDA's: join on the UUID
-    uuid: str  # empty for a GPU that was lost before it told it
+    index: int  # NVML's index need not be CUDA's, so join on the UUID.
+    uuid: str  # This is empty if the GPU was lost before its UUID was read.
     name: str | None
     pci_bus_id: str | None
 
 
 @dataclass(frozen=True)
 class GpuReading:
-    """`None` is a value that the card does not report. The named ones are read whatever is exported."""
+    """One GPU's values, with None where it reports none. The named fields are read even if not exported."""
 
     utilization_percent: float | None = None
     temperature_celsius: float | None = None
@@ -23,11 +23,11 @@ class GpuReading:
     sm_clock_mhz: float | None = None
     memory_used_bytes: int | None = None
     memory_free_bytes: int | None = None
-    clock_event_reasons: int | None = None  # NVML's bitmask
-    energy_millijoules: int | None = None  # since the driver was loaded
-    recovery_action: int | None = None  # an index into RECOVERY_ACTIONS
-    values: Mapping[str, float] = field(default_factory=dict)  # all of them, by `gpu_fields`' quantities
-    missing: Mapping[str, str] = field(default_factory=dict)  # the reason, by quantity
+    clock_event_reasons: int | None = None  # This is NVML's bitmask.
+    energy_millijoules: int | None = None  # It counts from when the driver was loaded.
+    recovery_action: int | None = None  # This is an index into RECOVERY_ACTIONS.
+    values: Mapping[str, float] = field(default_factory=dict)  # Keyed by the quantities of `gpu_fields`.
+    missing: Mapping[str, str] = field(default_factory=dict)  # This maps each quantity to why it is missing.
 
     @classmethod
     def of(cls, values: Mapping[str, Any], missing: Mapping[str, str]) -> "GpuReading":
@@ -36,7 +36,7 @@ class GpuReading:
 
 ALWAYS_READ = frozenset(each.name for each in fields(GpuReading)) - {"values", "missing"}
 
-# The bits of `clock_event_reasons` that slow a busy GPU, under dcgm-exporter's names for them.
+# These bits of `clock_event_reasons` slow a busy GPU. The names are dcgm-exporter's.
 THROTTLE_REASONS = {
     "power_cap": 0x4,
     "hw_slowdown": 0x8,
@@ -61,13 +61,13 @@ def recovery_name(action: int) -> str:
 
 
 class MigInstance(NamedTuple):
-    id: int  # the GPU instance's, as nvidia-smi shows it
-    profile: str  # such as 1g.10gb
+    id: int  # This is the GPU instance's id, as nvidia-smi shows it.
+    profile: str  # An example is 1g.10gb.
     uuid: str = ""
 
 
 class Container(NamedTuple):
-    """In Kubernetes."""
+    """A container in a Kubernetes pod."""
 
     pod: str
     namespace: str
@@ -83,7 +83,7 @@ class GpuFailure(NamedTuple):
 class Holder:
     """A process that holds memory on a GPU."""
 
-    pid: int | None  # None unless the driver's PIDs are known to be of our own namespace
+    pid: int | None  # This is None unless the driver's PIDs are known to be in our namespace.
     name: str | None
     memory_bytes: int | None
 
@@ -91,8 +91,8 @@ class Holder:
 @dataclass(frozen=True)
 class GpuSnapshot:
     driver_version: str
-    readings: dict[Gpu, GpuReading]  # of the GPUs that answered
-    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # by the GPU's UUID, where known
+    readings: dict[Gpu, GpuReading]  # Only the GPUs that answered are here.
+    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)  # Keyed by UUID.
     instances: dict[Gpu, dict[MigInstance, GpuReading]] = field(default_factory=dict)
     lost: dict[Gpu, GpuFailure] = field(default_factory=dict)
-    expected: bool = True  # False on a host that shows no sign of ever having had a GPU
+    expected: bool = True  # This is False on a host with no evidence of ever having had a GPU.

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from trainmon.model.series import Metric, MetricType
 
-LAST_XID = "last_xid"  # comes from events, not from a reading
+LAST_XID = "last_xid"  # This quantity comes from events, not from a reading.
 
 
 class Unit(NamedTuple):
     name: str
-    convert: Callable[[float], float] = lambda value: value  # from the quantity's own unit
+    convert: Callable[[float], float] = lambda value: value  # It takes the quantity's own unit.
 
 
 class DcgmName(NamedTuple):
@@ -19,13 +19,13 @@ class DcgmName(NamedTuple):
 
 
 class DcgmField(NamedTuple):
-    quantity: str  # its key in a reading
+    quantity: str  # This is its key in a reading.
     classic: DcgmName
     current: DcgmName
-    default: bool  # exported when there is no counters file
+    default: bool  # A default field is exported when there is no counters file.
 
 
-# The classic unit and the current one.
+# Each pair is the classic unit and the current one.
 PLAIN = Unit(""), Unit("")
 CELSIUS = Unit("°C"), Unit("°C")
 WATTS = Unit("W"), Unit("W")
@@ -49,7 +49,7 @@ def _field(
     types: tuple[MetricType, MetricType] = ("gauge", "gauge"),
     default: bool = True,
 ) -> DcgmField:
-    """A name that starts with PROF_ follows DCGM_FI_, any other DCGM_FI_DEV_. "=" is an unchanged name."""
+    """Declare a field. PROF_ names get the prefix DCGM_FI_, others DCGM_FI_DEV_. "=" keeps the name."""
 
     def named(name: str, type: MetricType, unit: Unit) -> DcgmName:
         prefix = "DCGM_FI_" if name.startswith("PROF_") else "DCGM_FI_DEV_"
@@ -131,7 +131,8 @@ DCGM_FIELDS = (
     _field("PCIE_LINK_GEN", "=", "pcie_generation", PLAIN, "PCIe generation in use; it drops when idle"),
     _field("PCIE_LINK_WIDTH", "=", "pcie_width", PLAIN, "PCIe lanes in use"),
     _field("NVLINK_BANDWIDTH_TOTAL", "NVLINK_THROUGHPUT_BYTES_PER_SECOND", "nvlink_kib_per_second", KIB_RATE,
-           "Rate of NVLink data, both ways", ("counter", "gauge")),  # dcgm-exporter calls this rate a counter
+           # dcgm-exporter calls this rate a counter.
+           "Rate of NVLink data, both ways", ("counter", "gauge")),
     _field("NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "NVLINK_CRC_FLIT_ERROR_TOTAL", "nvlink_flit_errors", PLAIN,
            "NVLink flow-control CRC errors", COUNTER),
     _field("NVLINK_CRC_DATA_ERROR_COUNT_TOTAL", "NVLINK_CRC_DATA_ERROR_TOTAL", "nvlink_data_errors", PLAIN,

@@ -48,7 +48,7 @@ class Devices:
         return self.text == "f" or number in (self.instances or ())
 
     def watches(self, index: int) -> bool:
-        """Whether this GPU's health is ours to report."""
+        """Return whether this exporter reports the GPU's health."""
         return self.gpus is None or self.instances is not None or index in self.gpus
 
 
@@ -62,13 +62,13 @@ def _numbers(text: str | None) -> frozenset[int]:
 class Series(NamedTuple):
     quantity: str
     name: DcgmName
-    dialects: tuple[str, ...]  # whose labels it carries; both for a name that did not change
+    dialects: tuple[str, ...]  # It carries these dialects' labels. An unchanged name can have both.
 
 
 @dataclass(frozen=True)
 class GpuLayout:
     series: tuple[Series, ...]
-    driver_labels: Mapping[str, tuple[str, ...]]  # by dialect
+    driver_labels: Mapping[str, tuple[str, ...]]  # Keyed by dialect.
     devices: Devices
     hostname: str | None
     uuid_label: str
@@ -81,7 +81,7 @@ class GpuLayout:
 
 
 def choose_series(names: str, listed: Iterable[Metric] | None) -> tuple[Series, ...]:
-    """The default fields, or those `listed` in a counters file, which also keep the name that it uses."""
+    """Return the default fields, or those `listed` in a counters file, which also keep its spelling."""
     rows = {metric.name: metric for metric in listed or ()}
     series = []
     for field in DCGM_FIELDS:

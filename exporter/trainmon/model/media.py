@@ -24,16 +24,16 @@ class Media(NamedTuple):
     tag: str
     step: int
     time: float
-    offset: int  # of its record
+    offset: int  # This is its record's offset in the file.
     spread: Spread | None = None
 
 
 @dataclass(frozen=True)
 class Histogram:
-    edges: list[float]  # one more than there are counts
+    edges: list[float]  # There is one more edge than there are counts.
     counts: list[float]
 
 
 @dataclass(frozen=True)
 class Image:
-    encoded: bytes  # PNG, JPEG or GIF, as the writer stored it
+    encoded: bytes  # This is PNG, JPEG or GIF, as the writer stored it.

@@ -1,15 +1,15 @@
-"""What the Pushgateway protocol carries, and how much of it is taken."""
+"""The limits on what is accepted through the Pushgateway protocol."""
 
 from collections.abc import Mapping
 
-MAX_SERIES = 20_000  # in all groups together
-MAX_TEXT = 16_000_000  # characters of names, labels and help in all groups, which bounds a scrape
-MAX_LABELS = 64  # on one series
-MAX_LENGTH = 2_048  # characters in a name or a label's value
+MAX_SERIES = 20_000  # This applies to all groups together.
+MAX_TEXT = 16_000_000  # This bounds a scrape: it counts the characters of all groups' names, labels and help.
+MAX_LABELS = 64  # This applies to one series.
+MAX_LENGTH = 2_048  # A name or a label's value may have this many characters.
 
 LabelSet = frozenset[tuple[str, str]]
 
 
 def label_set(labels: Mapping[str, str]) -> LabelSet:
-    """What tells one series or group from another. To Prometheus an empty label is no label."""
+    """Return the identity of a series or a group. Prometheus treats an empty label as absent."""
     return frozenset(pair for pair in labels.items() if pair[1])

@@ -19,7 +19,7 @@ _NAME = (
 _HARMLESS = r"(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)(?<!unexpected )"
 _VALUE = r"""(?:"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"',;&)}\]]+)"""
 _SECRET_NAME = re.compile(rf"{_HARMLESS}{_NAME}$", re.IGNORECASE)
-# Each keeps its first group. Repeats are bounded where they could make a long line slow.
+# Each pattern keeps its first group. Repeats are bounded where they could make a long line slow.
 _PATTERNS = [
     re.compile(r"(\b(?:Bearer|(?<=: )Basic|(?<=: )token) +)[\w.~+/=-]{8,}"),
     re.compile(rf"""({_HARMLESS}{_NAME}\\?["']? ?[:=] ?)(?!Bearer |Basic ){_VALUE}""", re.IGNORECASE),
@@ -47,7 +47,7 @@ def mask(text: str) -> str:
 
 
 def safe_settings(settings: Mapping[str, object]) -> dict[str, Setting]:
-    """Flat, bounded, fit for JSON, and without secrets."""
+    """Return the settings flattened, bounded in size, fit for JSON, and with secrets masked."""
     return {name: _safe(name, value) for name, value in islice(_flatten(settings, "", 0), MAX_SETTINGS)}
 
 

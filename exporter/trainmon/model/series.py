@@ -18,4 +18,4 @@ class Sample(NamedTuple):
     metric: Metric
     labels: Mapping[str, str]
     value: float
-    suffix: str = ""  # "_bucket", "_sum" or "_count" in a pushed histogram or summary
+    suffix: str = ""  # A pushed histogram or summary uses "_bucket", "_sum" or "_count".

@@ -23,7 +23,7 @@ ROLES = (
     "tokens_total",
 )
 
-# Each word that we know, and the other ways it is written.
+# Each known word maps to its other spellings.
 _SPELLINGS = {
     "loss": "losses 损失函数 损失",
     "accuracy": "acc accuracies 准确率 正确率 准确度 精度",
@@ -58,11 +58,11 @@ _PHRASES = (
     (re.compile(r"\b(g|grad)norm\b"), "grad norm"),
     (re.compile(r"\b(train|val|valid|eval|test|total|avg)(loss|acc)\b"), r"\1 \2"),
     (re.compile(r"每秒 (\S+)"), r"\1 second"),
-    (re.compile(r"^metrics (?=accuracy top)"), "val "),  # Ultralytics
+    (re.compile(r"^metrics (?=accuracy top)"), "val "),  # Ultralytics names it this way.
     (re.compile(r"\btps\b"), "tokens second"),
     (re.compile(r"\bips\b"), "samples second"),
-    (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # the usual norm
-    (re.compile(r"\btop 1\b|(?<=acc )1\b"), ""),  # the usual accuracy
+    (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # L2 is the default norm.
+    (re.compile(r"\btop 1\b|(?<=acc )1\b"), ""),  # Top-1 is the default accuracy.
     (re.compile(r"\bprogress or epoch\b"), "epoch"),
 )
 # A tag with one of these is about a quantity, and is not its current value.
@@ -88,13 +88,13 @@ _ADVERSARIAL = frozenset(
     | {"policy", "td", "discriminator", "disc", "gan", "adversarial", "奖励", "判别器"}
 )
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
-CHOSEN = (-1,)  # the rank of a tag that the user has named
+CHOSEN = (-1,)  # A tag that the user has named gets this rank.
 
 
 class Candidate(NamedTuple):
     role: str
-    unknown: frozenset[str]  # words that narrow the tag, as in `box_loss`
-    rank: tuple[int, ...]  # lowest wins, among tags with the same unknown words
+    unknown: frozenset[str]  # These words narrow the tag, as `box` does in `box_loss`.
+    rank: tuple[int, ...]  # The lowest wins among tags with the same unknown words.
 
 
 def words_of(tag: str) -> list[str]:
@@ -114,7 +114,7 @@ def is_evaluation(tag: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def is_adversarial(tag: str) -> bool:
-    """Whether the tag marks reinforcement learning or a GAN, whose losses chase a moving target."""
+    """Return whether the tag marks reinforcement learning or a GAN, whose losses need not fall."""
     words = set(words_of(tag))
     # Preference training logs rewards too, but its loss is an ordinary one.
     return bool(words & _ADVERSARIAL) and not words & {"chosen", "rejected", "margins", "accuracy"}
@@ -122,10 +122,10 @@ def is_adversarial(tag: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def candidate(tag: str) -> Candidate | None:
-    """The role that a tag could have."""
+    """Return the role that a tag could have."""
     in_order, leaf = words_of(tag), words_of(tag.rpartition("/")[2])
     if "loss" not in leaf and not {"lr", "accuracy"}.isdisjoint(leaf):
-        in_order = [word for word in in_order if word != "loss"]  # a mere heading, as in `Loss/learning_rate`
+        in_order = [word for word in in_order if word != "loss"]  # `Loss/learning_rate` has it as a heading.
     words = frozenset(in_order)
     if any(map(_NOT_CURRENT.fullmatch, words)) or {"vs", "samples"} <= words:
         return None
@@ -146,7 +146,7 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
     if {"grad", "norm"} <= words:
         return None if evaluation else ("grad_norm", {"grad", "norm"})
     if "grad" in words:
-        return None  # `grad_acc` is accumulation
+        return None  # `grad_acc` means accumulation.
     if "loss" in words:
         return None if words & _SIDE_TERMS else (side + "loss", {"loss", "samples"})
     if "accuracy" in words:
@@ -159,7 +159,7 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
     words -= {"train"}
     for unit in ("samples", "tokens"):
         if words - {"step", "mean", "total", "interval", "perf"} == {unit, "second"}:
-            inverted = in_order.index("second") < in_order.index(unit)  # as in `sec/img`
+            inverted = in_order.index("second") < in_order.index(unit)  # `sec/img` is an example.
             return None if inverted else (f"{unit}_per_second", words)
         if words in ({unit, "seen"}, {unit, "total"}, {unit, "seen", "total"}):
             return f"{unit}_total", words
@@ -170,7 +170,7 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
 
 @dataclass(frozen=True)
 class TagRules:
-    """The user's say. All are glob patterns."""
+    """The user's choices of tags, as glob patterns."""
 
     roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     include: tuple[str, ...] = ()
@@ -178,7 +178,7 @@ class TagRules:
 
     @classmethod
     def parse(cls, choices: Iterable[str]) -> "TagRules":
-        """From `ROLE=GLOB`, `include=GLOB` and `exclude=GLOB`."""
+        """Read `ROLE=GLOB`, `include=GLOB` and `exclude=GLOB`."""
         globs: dict[str, tuple[str, ...]] = {}
         for choice in choices:
             role, _, glob = choice.partition("=")
@@ -204,7 +204,7 @@ def _matches(tag: str, patterns: Iterable[str]) -> bool:
 
 
 def contenders(candidates: Mapping[str, Candidate]) -> list[str]:
-    """The tags with the best claim to one role. More than one means that it is ambiguous."""
+    """Return the best tags for one role. More than one means that the role is ambiguous."""
     fewest = min((each.unknown for each in candidates.values()), key=len)
     if not all(fewest <= each.unknown for each in candidates.values()):
         return sorted(candidates)

@@ -12,7 +12,7 @@ class XidEvent(NamedTuple):
 
 
 class XidUpdate(NamedTuple):
-    watched: frozenset[Gpu]  # those whose XIDs would be heard
+    watched: frozenset[Gpu]  # XIDs are collected from these GPUs.
     events: tuple[XidEvent, ...]
 
 

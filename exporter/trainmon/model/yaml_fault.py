@@ -1,4 +1,4 @@
-"""What is wrong with a YAML file, in words for whoever typed it."""
+"""Error messages for a YAML file, worded for the person who wrote it."""
 
 from pathlib import Path
 
@@ -6,12 +6,13 @@ import yaml
 
 
 def yaml_fault(path: Path, error: yaml.YAMLError | None = None) -> str:
-    """With no `error`, the file was YAML but not a mapping."""
+    """Describe the fault. With no `error`, the file is valid YAML but not a mapping."""
     if error is None:
         return f"{path} must hold `key: value` lines, with a space after each colon"
     if not isinstance(error, yaml.MarkedYAMLError):
         return f"{path} is not UTF-8 text, or holds a control character; save it as UTF-8"
-    if error.context == "while scanning a simple key" and error.context_mark:  # noticed a line too late
+    # The parser notices this error a line late.
+    if error.context == "while scanning a simple key" and error.context_mark:
         advice = "write `key: value`, with a plain colon and a plain space"
         return f"{path}, line {error.context_mark.line + 1}: {advice}"
     line = error.problem_mark.line + 1 if error.problem_mark else "?"

@@ -7,7 +7,7 @@ from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 
 MAX_ALERTS = 500
-# Our own findings and ends say more than the alerts that were made of them.
+# These alerts repeat the exporter's own findings and run endings, with less detail.
 DUPLICATES = {*FOR_KIND.values(), *FOR_END.values()}
 
 

@@ -18,7 +18,7 @@ SUFFIXES = {"histogram": ("", "_bucket", "_sum", "_count"), "summary": ("", "_su
 
 
 class PushedGroups:
-    """A push is taken whole or not at all. A group stays until it is deleted, as in the Pushgateway."""
+    """The pushed groups. A push is atomic, and a group stays until it is deleted, as in the Pushgateway."""
 
     def __init__(self) -> None:
         self._groups: dict[LabelSet, _Group] = {}
@@ -88,7 +88,7 @@ def _admit(sample: Sample) -> Sample:
 
 
 def _names(metric: Metric) -> list[str]:
-    """Every name that a reader of the scrape takes to be this metric's."""
+    """Return every name that a reader of the scrape attributes to this metric."""
     return [metric.name + suffix for suffix in SUFFIXES.get(metric.type, ("",))]
 
 

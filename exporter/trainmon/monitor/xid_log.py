@@ -1,4 +1,4 @@
-"""The XIDs heard since the exporter started."""
+"""The XIDs received since the exporter started."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class XidCount(NamedTuple):
 
 class XidLog:
     def __init__(self) -> None:
-        self.counts: dict[tuple[str, int], XidCount] = {}  # by UUID and code
+        self.counts: dict[tuple[str, int], XidCount] = {}  # Keyed by UUID and code.
         self._last_codes: dict[str, int] = {}
         self._watched: frozenset[Gpu] = frozenset()
 
@@ -26,5 +26,5 @@ class XidLog:
             self._last_codes[event.gpu.uuid] = event.code
 
     def last_code(self, gpu: Gpu) -> int | None:
-        """0 only for a GPU whose XIDs would have been heard."""
+        """Return the GPU's last XID. With none, return 0 if the GPU is watched and None if it is not."""
         return self._last_codes.get(gpu.uuid, 0 if gpu in self._watched else None)

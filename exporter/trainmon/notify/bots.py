@@ -29,9 +29,9 @@ def dingtalk_signature(secret: str, milliseconds: int) -> str:
 
 class Bot:
     name: str
-    rates: tuple[Rate, ...] = (Rate(20, 61),)  # a second more, for the time on the way
+    rates: tuple[Rate, ...] = (Rate(20, 61),)  # The extra second allows for network delay.
     max_tries: int | None = None
-    url_path: ClassVar[str]  # the host is free, since people put proxies in front
+    url_path: ClassVar[str]  # Only the path is checked, since people put proxies in front.
     retry_codes: ClassVar[tuple[int, ...]]
     fixes: ClassVar[Mapping[int, str]]
 
@@ -48,7 +48,7 @@ class Bot:
             reply = json.loads(content)
             code = int(next(reply[key] for key in ("code", "errcode", "StatusCode") if key in reply))
         except (ValueError, TypeError, StopIteration):
-            # A proxy's or a captive portal's page is no delivery.
+            # A page from a proxy or a captive portal does not mean that the message was delivered.
             return Answer(False, f"{answer.text}, but not from a bot", True) if answer.delivered else answer
         if code == 0:
             return answer
@@ -75,7 +75,7 @@ class Feishu(Bot):
         19024: "add the keyword trainmon in the bot's settings",
     }
     COLOURS: ClassVar = {"bad": "red", "good": "green", "neutral": "grey"}
-    MAX_BYTES = 8000  # of 20 KB for the whole request, in which JSON may double the text
+    MAX_BYTES = 8000  # The whole request may have 20 KB, and JSON may double the text.
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
         def plain(content: str) -> dict[str, str]:

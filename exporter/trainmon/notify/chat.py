@@ -17,7 +17,7 @@ MAX_ANSWER_BYTES = 2**16
 
 class Answer(NamedTuple):
     delivered: bool
-    text: str  # fit to be logged: it never holds the chat's address
+    text: str  # It is safe to log, since it never holds the chat's address.
     retry: bool = False
 
 
@@ -35,8 +35,8 @@ class Chat(Protocol):
 
 
 async def call(url: str | URL, body: bytes | None = None) -> tuple[Answer, bytes]:
-    """Post JSON, or with no body, get. Gives HTTP's verdict, and the body of the answer."""
-    # A cluster's way out is often a proxy, which has no way back to this host's loopback.
+    """POST the JSON body, or GET if there is none. Return the HTTP outcome, and the response body."""
+    # Clusters often set a proxy, which cannot reach this host's loopback.
     direct = is_loopback(urlsplit(str(url)).hostname or "")
     options: dict[str, Any] = {"data": body, "headers": {"Content-Type": "application/json"}} if body else {}
     try:
@@ -54,7 +54,7 @@ async def call(url: str | URL, body: bytes | None = None) -> tuple[Answer, bytes
 
 
 def _reason(error: Exception) -> str:
-    """Not the error's own text, which may quote the address."""
+    """Describe the error without its own text, which may quote the address."""
     if type(error) is aiohttp.ClientConnectorError and (error.errno or 0) > 0:
         return os.strerror(error.errno or 0)
     return type(error).__name__

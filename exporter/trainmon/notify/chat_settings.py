@@ -19,8 +19,8 @@ NO_CHAT = f"no chat is set, so none gets alerts; set one of {', '.join(ADDRESSES
 @dataclass
 class ChatSettings:
     chats: list[Chat] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # each costs a chat
-    doubts: list[str] = field(default_factory=list)  # the chat is tried all the same
+    faults: list[str] = field(default_factory=list)  # Each of these leaves a chat unusable.
+    doubts: list[str] = field(default_factory=list)  # The chat is used despite these.
 
 
 def read_chats(variables: Mapping[str, str]) -> ChatSettings:

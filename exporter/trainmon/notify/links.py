@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from trainmon.notify.alert import Alert
 
-MAX_NAME = 600  # once percent-encoded; WeCom takes 2,048 bytes in all
+MAX_NAME = 600  # This counts percent-encoded bytes. WeCom allows 2,048 bytes for the whole message.
 
 
 class Links(NamedTuple):
-    page: str | None  # the exporter's address
+    page: str | None  # This is the exporter's address.
     grafana: str | None = None
 
     def to(self, alerts: Sequence[Alert]) -> str | None:

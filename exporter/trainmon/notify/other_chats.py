@@ -12,7 +12,7 @@ from trainmon.notify.message import Message
 
 
 class Webhook:
-    """Alertmanager's own format, with the message's words beside it."""
+    """A webhook that gets Alertmanager's format, with the message's title and text added."""
 
     name = "webhook"
     rates: tuple[Rate, ...] = ()
@@ -38,14 +38,14 @@ class Webhook:
 
 class AppriseChat:
     rates: tuple[Rate, ...] = (Rate(20, 61),)
-    # It says only that it failed, perhaps for one recipient of several, and the rest would get every try.
+    # apprise does not say which recipient failed, so the others get a copy on every retry.
     max_tries: int | None = 12
     MIN_BYTES, MAX_BYTES = 200, 8000
 
     def __init__(self, url: str, number: int) -> None:
-        import apprise  # slow to load
+        import apprise  # It is slow to import.
 
-        logging.getLogger("apprise").disabled = True  # its lines quote addresses
+        logging.getLogger("apprise").disabled = True  # Its log lines quote addresses.
         self._apprise: Any = apprise.Apprise()
         if not self._apprise.add(url):
             raise ValueError

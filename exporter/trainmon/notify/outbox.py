@@ -1,4 +1,4 @@
-"""Each chat's own queue, so that one that fails neither holds up the others nor repeats in them."""
+"""A queue for each chat, so that a failing chat causes no delay and no duplicate in the others."""
 
 import asyncio
 import logging
@@ -33,14 +33,14 @@ class Outbox:
 
     def add(self, message: Message) -> None:
         if len(self.waiting) >= MAX_WAITING:
-            del self.waiting[1]  # the oldest but for the one on its way
+            del self.waiting[1]  # Drop the oldest message that is not being sent.
             self.outcomes["dropped"] += 1
         self.waiting.append(message)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
 
     async def close(self, timeout: float) -> None:
-        """Cut any pause short, and wait a while for what is left."""
+        """Skip the current backoff, and wait up to `timeout` for the queue to drain."""
         self._skip_backoff.set()
         if self._worker:
             with suppress(asyncio.TimeoutError):
@@ -72,7 +72,7 @@ class Outbox:
             backoff = await self._back_off(backoff)
 
     async def _back_off(self, backoff: float) -> float:
-        """Returns the next pause."""
+        """Wait before a retry, and return the next backoff."""
         try:
             await asyncio.wait_for(self._skip_backoff.wait(), backoff)
         except asyncio.TimeoutError:
@@ -86,7 +86,7 @@ class Outbox:
                 await asyncio.sleep(self._tries[-rate.messages] + rate.seconds - time.monotonic())
         try:
             return await self.chat.send(message)
-        except Exception as error:  # its text or traceback could quote the address
+        except Exception as error:  # Its text or traceback could quote the address.
             return Answer(False, f"sending failed with {type(error).__name__}")
         finally:
             self._tries.append(time.monotonic())

@@ -1,13 +1,13 @@
-"""When Prometheus was away. Alertmanager then ends its alerts by itself, and posts that as it would a real end."""
+"""Outages of Prometheus. During one, Alertmanager expires its alerts and posts them as resolved."""
 
 import math
 
-MIN_GAP_SECONDS = 100.0  # a shorter absence lets no alert lapse
-LEASE_SECONDS = 300.0  # Prometheus sends an alert as good for four minutes
+MIN_GAP_SECONDS = 100.0  # No alert expires during a shorter outage.
+LEASE_SECONDS = 300.0  # Prometheus sends each alert as valid for four minutes.
 
 
 class PrometheusLiveness:
-    """A relay that Prometheus never scrapes believes every end."""
+    """The times of Prometheus's scrapes. A relay that is never scraped trusts every resolution."""
 
     def __init__(self) -> None:
         self._last = self._last_before_gap = -math.inf

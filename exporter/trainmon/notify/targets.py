@@ -15,7 +15,7 @@ class _Group(msgspec.Struct):
 def targets_in(directory: Path) -> set[str]:
     found: set[str] = set()
     for path in (path for suffix in ("yml", "yaml", "json") for path in directory.glob(f"*.{suffix}")):
-        parse = json.loads if path.suffix == ".json" else yaml.safe_load  # YAML allows no tabs
+        parse = json.loads if path.suffix == ".json" else yaml.safe_load  # YAML allows no tabs.
         # Prometheus itself reports a bad file.
         with suppress(OSError, ValueError, yaml.YAMLError, msgspec.ValidationError):
             groups = msgspec.convert(parse(path.read_bytes()) or [], list[_Group])

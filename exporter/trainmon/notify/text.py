@@ -15,19 +15,19 @@ ADVICE, ACTION = Localized("What to try:", "建议："), Localized("Done automat
 DASHBOARD = Localized("Dashboard", "查看面板")
 MORE = Localized("… and {} more", "……另有 {} 条")
 
-# Look-alikes that no chat acts on. Chats make a link of any address, even in plain text.
+# Markup is replaced by look-alikes that no chat acts on. Chats link any address, even in plain text.
 _ACTIVE = re.compile(r"<(?=[^\s\d=])|@|://|\]\(|(?<=\bwww)\.|&(?=#?\w+;)", re.IGNORECASE)
 _LOOKALIKES = {"<": "＜", "@": "＠", "://": "[:]//", "](": "] (", ".": "[.]", "&": "＆"}
 
 
 class Limits(NamedTuple):
-    whole: int  # items told in full
-    listed: int  # further ones, in a line each
-    evidence: int  # characters
+    whole: int  # This many items are shown in full.
+    listed: int  # This many more get one line each.
+    evidence: int  # This and `line` are in characters.
     line: int
 
 
-# From the fullest to the barest. Evidence gives way first, since the advice is what gets acted on.
+# These go from longest to shortest. Evidence is cut first, since the advice is what gets acted on.
 LIMITS = (
     Limits(3, 20, 2000, 1000),
     Limits(3, 10, 500, 500),
@@ -40,7 +40,7 @@ LIMITS = (
 
 
 def sanitize(text: str, length: int) -> str:
-    # Masked before it is clipped, or half a secret would no longer look like one.
+    # Mask before truncating, since half a secret is not recognised.
     text = mask(text[: length + 1000]).strip()
     text = text if len(text) <= length else text[: length - 1] + "…"
     text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
@@ -48,7 +48,7 @@ def sanitize(text: str, length: int) -> str:
 
 
 def title(message: Message) -> str:
-    """It starts with our name, which a bot that filters by keyword can be given."""
+    """Start the title with our name, which a bot's keyword filter can be set to."""
     return "[trainmon] " + " ".join(sanitize(message.title, 100).split())
 
 
@@ -71,7 +71,7 @@ def whole_text(message: Message, max_bytes: int) -> str:
 
 def _paragraphs(message: Message, limits: Limits) -> Iterator[str]:
     items, language = message.items, message.language
-    # Many alerts with the same advice are one story and a list.
+    # If all alerts have the same advice, show one in full and list the others.
     whole = 1 if len({item.advice for item in items}) == 1 and not items[-1].evidence else limits.whole
     for item in items[:whole]:
         yield "\n".join(_lines(item, language, limits))

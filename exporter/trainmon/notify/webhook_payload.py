@@ -27,7 +27,7 @@ class _Posted(msgspec.Struct, rename="camel"):
 
 
 def posted_alerts(body: bytes) -> list[Alert]:
-    """What an alert leaves out is taken from its group."""
+    """Parse a webhook's body. A field that an alert omits comes from its group."""
     group = msgspec.json.decode(body.decode("utf-8-sig"), type=_Posted)
     return [
         Alert(
@@ -43,5 +43,5 @@ def posted_alerts(body: bytes) -> list[Alert]:
 
 
 def _known(time: datetime | None) -> datetime | None:
-    """The year 1 stands for "not known", and 9999 for "never"."""
+    """Return None for the year 1, which means "unknown", and for 9999, which means "never"."""
     return time.astimezone(timezone.utc) if time and 1970 < time.year < 9000 else None

@@ -12,7 +12,7 @@ from trainmon.model.yaml_fault import yaml_fault
 
 
 class TextLoader(yaml.BaseLoader):
-    """Leaves values as text for the options to convert, so `off` and `0123` stay what was typed."""
+    """A loader that leaves values as text for the options to convert, so `off` and `0123` stay as typed."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -43,7 +43,7 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: Path | None)
 
 
 def _checked(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
-    """Tried here, since click would blame a bad value on a flag that nobody typed."""
+    """Validate the value here, since click would blame a bad one on a flag that nobody typed."""
     # A bare `-` in a list is no item; as a path it would mean the working directory.
     items = [item for item in _items(value) if item != ""] if option.multiple else [value]
     for item in items:
@@ -57,7 +57,7 @@ def _checked(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
 
 
 def _check_known(ctx: click.Context, path: Path, key: str) -> None:
-    """One file serves every command, so another command's key is no error."""
+    """Refuse a key that no command knows. One file serves every command, so another's key is no error."""
     group = ctx.find_root().command
     commands = [ctx.command]
     if isinstance(group, click.Group):
@@ -73,7 +73,7 @@ def _check_known(ctx: click.Context, path: Path, key: str) -> None:
 
 
 def _items(value: Any) -> list[Any]:
-    """A repeatable option's values. `{a: [x, y]}` is short for `[a=x, a=y]`."""
+    """Return a repeatable option's values. `{a: [x, y]}` is short for `[a=x, a=y]`."""
     if isinstance(value, dict):
         return [f"{key}={item}" for key, items in value.items() for item in _items(items)]
     return value if isinstance(value, list) else [value]

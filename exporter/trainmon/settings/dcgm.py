@@ -31,7 +31,7 @@ class DcgmSettings:
     pod_resources_kubelet_socket: Path
 
     def gpu_layout(self, hostname: str) -> tuple[GpuLayout, list[str]]:
-        """And warnings of what was asked for and cannot be served. A bad counters file is a SourceError."""
+        """Return the layout, and warnings about unserved fields. A bad counters file raises SourceError."""
         counters = read_counters(self.collectors) if self.collectors else None
         warnings = []
         if counters and counters.unserved:

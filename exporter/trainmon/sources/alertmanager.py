@@ -10,7 +10,7 @@ from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.errors import SourceError
 
 TIMEOUT = 5.0
-NON_CRITICAL = ("warning", "info", "none")  # any other severity reaches a chat
+NON_CRITICAL = ("warning", "info", "none")  # Any other severity reaches a chat.
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

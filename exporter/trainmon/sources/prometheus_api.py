@@ -1,4 +1,4 @@
-"""Asking Prometheus, and writing to it by remote write."""
+"""A client for Prometheus's query API and remote write."""
 
 import json
 import struct
@@ -18,7 +18,7 @@ REMOTE_WRITE_HEADERS = {
 }
 RECEIVER_FLAG = "--web.enable-remote-write-receiver"
 
-# Labels, and (milliseconds, value) in order of time.
+# A series is its labels, and (milliseconds, value) pairs in time order.
 TimeSeries = tuple[Mapping[str, str], Sequence[tuple[int, float]]]
 
 

@@ -14,7 +14,7 @@ from trainmon.model.pushgateway_limits import MAX_LABELS, MAX_LENGTH, MAX_SERIES
 from trainmon.model.series import Metric, MetricType, Sample
 
 MAX_LINES = 100_000
-MAX_LINE_LENGTH = 100_000  # matching a label takes memory for each escape in it
+MAX_LINE_LENGTH = 100_000  # Matching a label takes memory for each escape in it.
 
 METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
@@ -24,7 +24,7 @@ NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)", r
 ESCAPES = {"\\\\": "\\", "\\n": "\n", '\\"': '"'}
 TYPES: dict[str, MetricType] = {name: name for name in get_args(MetricType)}
 
-# The suffixes of a histogram's or summary's samples, each with the label that it needs.
+# Each suffix of a histogram's or a summary's samples maps to the label that it needs.
 PARTS: dict[str, dict[str, str | None]] = {
     "histogram": {"_bucket": "le", "_sum": None, "_count": None},
     "summary": {"": "quantile", "_sum": None, "_count": None},
@@ -134,7 +134,7 @@ class _BodyReader:
 
 def _split_sample(line: str) -> tuple[str, dict[str, str], float]:
     start = LINE_START.match(line)
-    assert start  # every part of the pattern is optional
+    assert start  # Every part of the pattern is optional.
     name, position = start[1], start.end()
     if not METRIC_NAME.fullmatch(name):
         raise PushError(
@@ -187,7 +187,7 @@ def _check_length(text: str, what: str, limit: int = MAX_LENGTH) -> None:
 
 
 def _unescape(text: str) -> str:
-    """Any other backslash stays, as it does in Prometheus."""
+    """Decode the three escapes. Any other backslash stays, as it does in Prometheus."""
     return re.sub(r'\\[\\n"]', lambda escape: ESCAPES[escape[0]], text)
 
 

@@ -7,12 +7,12 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 Field = FieldDescriptorProto
-# By message and field: its number, and its type or the name of a message.
+# Each message maps its fields to a number, and to a type or the name of a message.
 Schema = Mapping[str, Mapping[str, tuple[int, Any]]]
 
 
 def message_class(package: str, schema: Schema, repeated: Collection[str]) -> Any:
-    """The class of the schema's first message."""
+    """Build the class of the schema's first message."""
     file = FileDescriptorProto(name=f"{package}.proto", package=package)
     for message_name, fields in schema.items():
         message = file.message_type.add(name=message_name)

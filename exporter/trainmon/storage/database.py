@@ -10,7 +10,7 @@ from pathlib import Path
 from trainmon.model.errors import SourceError
 
 FILE_NAME = "history.sqlite"
-# Each takes a file from the format before it to its own. Released ones are never edited.
+# Each script upgrades a file by one format. Released ones are never edited.
 MIGRATIONS = (
     """
     CREATE TABLE runs (
@@ -40,11 +40,11 @@ FORMAT = len(MIGRATIONS)
 
 
 class Refused(SourceError):
-    """The file is not ours to write, and going on without it would hide that."""
+    """The file is locked or too new. Running without it would hide that."""
 
 
 def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
-    """Raises OSError or sqlite3.Error if the disk will not have it."""
+    """Lock, open and migrate the file. Raise OSError or sqlite3.Error if the disk fails."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     lock = cleanup.enter_context(path.with_suffix(".lock").open("a"))
     try:
@@ -58,7 +58,7 @@ def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
         raise Refused(
             f"{path} has format {found}, and this trainmon knows up to {FORMAT}. Upgrade it, or choose another --data-dir."
         )
-    path.touch(mode=0o600)  # it holds settings and log lines
+    path.touch(mode=0o600)  # It holds settings and log lines.
     connection = cleanup.enter_context(closing(sqlite3.connect(path)))
     # NORMAL survives a kill; a power cut may cost the last moments, and never the file.
     pragmas = "auto_vacuum = INCREMENTAL", "journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"
@@ -70,7 +70,7 @@ def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
 
 
 def open_for_reading(path: Path) -> closing[sqlite3.Connection]:
-    # Without a log, SQLite would make one even to read, which a read-only directory does not allow.
+    # If there is no WAL file, SQLite makes one even to read, which a read-only directory does not allow.
     frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
     address = f"{path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
     return closing(sqlite3.connect(address, uri=True, check_same_thread=False))
@@ -83,11 +83,11 @@ def is_readable(path: Path) -> bool:
 
 
 def is_damage(error: Exception) -> bool:
-    return type(error) is sqlite3.DatabaseError  # SQLite's other faults have subclasses
+    return type(error) is sqlite3.DatabaseError  # SQLite's other errors have subclasses.
 
 
 def quarantine(path: Path) -> Path:
-    """A damaged file is kept, since `sqlite3 FILE .recover` may save most of it."""
+    """Rename a damaged file and keep it, since `sqlite3 FILE .recover` may save most of it."""
     kept = path.with_name(f"{path.stem}-damaged-{time.time():.0f}{path.suffix}")
     for ending in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""GPU readings, thinned for keeping."""
+"""GPU readings, downsampled for the history."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -10,7 +10,7 @@ Figures = tuple[float | None, float | None, float | None, float | None]
 
 
 def figures_of(reading: GpuReading) -> Figures:
-    """Temperature, utilisation, memory in percent, and power."""
+    """Return the temperature, the utilisation, the memory in percent, and the power."""
     used, free = reading.memory_used_bytes, reading.memory_free_bytes
     memory = 100 * used / (used + free) if used is not None and free is not None and used + free else None
     return reading.temperature_celsius, reading.utilization_percent, memory, reading.power_watts
@@ -22,7 +22,7 @@ class GpuRows:
         self._polls = 0
 
     def add(self, snapshot: GpuSnapshot, now: float) -> list[tuple[object, ...]]:
-        """The rows that are complete: the highs of heat and memory, and the means of the others."""
+        """Return completed rows, with the maxima of temperature and memory and the means of the others."""
         for gpu, reading in snapshot.readings.items():
             self._figures[gpu.uuid].append(figures_of(reading))
         self._polls += 1

@@ -28,7 +28,7 @@ from trainmon.storage.database import (
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-Write = tuple[Any, ...]  # a function of `writes`, and its arguments
+Write = tuple[Any, ...]  # A write is a function of `writes`, followed by its arguments.
 
 QUEUE_LENGTH = 2000
 WRITE_TIMEOUT = 2.0
@@ -41,18 +41,18 @@ class History:
     def __init__(self, directory: Path, health: SourceHealth) -> None:
         self.path = directory / FILE_NAME
         self.health = health
-        self.lost = 0  # writes
-        self.notice = ""  # of a loss that the user should know of
+        self.lost = 0  # This counts the lost writes.
+        self.notice = ""  # This describes a loss that the user should know of.
         self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue(QUEUE_LENGTH)
         self._opened: Future[None] = Future()
         self._db: sqlite3.Connection | None = None
-        self._held = contextlib.ExitStack()  # the lock and the connection
+        self._held = contextlib.ExitStack()  # It holds the lock and the connection.
         self._readable = False
         self._tried_at = 0.0
         self._thread = threading.Thread(target=self._work, name="history", daemon=True)
 
     async def open(self) -> None:
-        """Raises `Refused`."""
+        """Start the writing thread. Raise `Refused` if the file is locked or too new."""
         self._thread.start()
         done, _ = await asyncio.wait([asyncio.wrap_future(self._opened)], timeout=OPEN_TIMEOUT)
         for opened in done:
@@ -64,7 +64,7 @@ class History:
         await in_thread(self._thread.join, WRITE_TIMEOUT)
 
     def write(self, writes: Sequence[Write]) -> Future[bool]:
-        """All or none of them. The future tells which."""
+        """Queue the writes as one atomic batch. The future says whether they were saved."""
         done: Future[bool] = Future()
         try:
             self._queue.put_nowait((writes, done))
@@ -74,14 +74,14 @@ class History:
         return done
 
     async def commit(self, writes: Sequence[Write]) -> bool:
-        """Waits for them, unless the disk has stopped answering."""
+        """Queue the writes and wait for them, unless the disk has stopped answering."""
         done = asyncio.wrap_future(self.write(writes))
         if self.health.fresh(time.monotonic()):
             await asyncio.wait([done], timeout=WRITE_TIMEOUT)
         return done.done() and done.result()
 
     async def read(self, query: Callable[..., Result], *arguments: object) -> Result | None:
-        """None if there is no history to be had."""
+        """Run a query on a thread. Return None if the history is unavailable."""
 
         def run() -> Result | None:
             try:
@@ -104,7 +104,7 @@ class History:
                 return
             self._opened.set_result(None)
             while True:
-                # Whatever has gathered meanwhile shares one transaction.
+                # All jobs that are queued by now share one transaction.
                 jobs = [self._queue.get()]
                 jobs += [self._queue.get() for _ in range(self._queue.qsize())]
                 saved = self._save([write for job in jobs if job for write in job[0]])
@@ -160,7 +160,7 @@ class History:
         except Exception as error:
             if is_damage(error):
                 self._recreate(error)
-                self.lost += 1  # so that the runs are saved whole
+                self.lost += 1  # A new loss makes the recorder save every run again.
             else:
                 self._update_health(error)
             return False

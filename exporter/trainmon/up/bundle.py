@@ -21,8 +21,8 @@ BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parent
 def copy_bundle(target: Path, replacements: Mapping[str, str]) -> None:
     """Make a fresh copy, so that nothing of an earlier version lingers in it."""
     shutil.rmtree(target, ignore_errors=True)
-    target.mkdir(mode=0o700)  # it may hold a webhook's secret address
-    # Whole words only: `dcgm-exporter:9400` is someone else's address.
+    target.mkdir(mode=0o700)  # It may hold a webhook's secret address.
+    # Match whole words only: `dcgm-exporter:9400` is someone else's address.
     pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, replacements))})(?!\w)")
     for part in PARTS:
         for source in filter(Path.is_file, (BUNDLE / part).rglob("*")):
@@ -43,7 +43,7 @@ def _read(source: Path) -> str:
 
 @contextmanager
 def editing(copy: Path) -> Iterator[Any]:
-    """The content of a copied YAML file, written back afterwards."""
+    """Yield the content of a copied YAML file, and write it back afterwards."""
     original = BUNDLE / copy.parent.name / copy.name
     try:
         content = yaml.safe_load(copy.read_bytes())

@@ -22,7 +22,7 @@ class Programs:
 
 
 def find_programs() -> Programs:
-    """The programs worth running. Alertmanager and Grafana are of no use without Prometheus."""
+    """Find the programs to run. Alertmanager and Grafana are of no use without Prometheus."""
     prometheus = _which("prometheus")
     if not prometheus:
         return Programs()
@@ -50,7 +50,7 @@ def report_missing(programs: Programs) -> None:
 
 
 def grafana_command(program: Path, config: Path) -> list[str]:
-    """Grafana's own files are under `share` when packaged, and beside `bin` when unpacked."""
+    """Build Grafana's command. Its files are under `share` when packaged, and beside `bin` when unpacked."""
     prefix = program.resolve().parent.parent
     home = prefix / "share/grafana" if (prefix / "share/grafana").is_dir() else prefix
     # What a package puts on PATH is a wrapper, which brings in the system service's settings.

@@ -31,7 +31,7 @@ class Stack:
     prometheus: Address
     alertmanager: Address
     grafana: Address
-    page: str  # the address at which people reach the exporter
+    page: str  # Users reach the exporter at this address.
     remote_write_url: str | None
 
     def run(self) -> None:
@@ -64,7 +64,7 @@ class Stack:
             "http://127.0.0.1:9400/runbooks": f"{self.page.rstrip('/')}/runbooks",
             "prometheus:9090": str(self.prometheus),
             "alertmanager:9093": str(self.alertmanager),
-            # Grafana fills in variables itself, which spares quoting a path for YAML and for INI.
+            # Grafana expands variables itself, which avoids quoting a path for YAML and for INI.
             "/etc/grafana": "${TRAINMON_GRAFANA_CONFIG}",
         }
         copy_bundle(self._config, replacements)
@@ -72,7 +72,7 @@ class Stack:
             (self.data_dir / own).mkdir(exist_ok=True)
         log.info("rule files of your own go in %s; `trainmon reload` loads them", self.data_dir / "rules")
         with editing(self._config / "prometheus/prometheus.yml") as config:
-            # Relative, since Prometheus would read a `[` or `*` in the data directory's name as a pattern.
+            # Use relative paths: Prometheus would read a `[` or `*` in the data directory as a pattern.
             config["rule_files"] = [
                 *(config.get("rule_files") or []),
                 "../../rules/*.yml",
@@ -96,8 +96,8 @@ class Stack:
             "--config.file=prometheus.yml",
             f"--storage.tsdb.path={self.data_dir / 'prometheus'}",
             f"--storage.tsdb.retention.time={RETENTION}",
-            "--web.enable-remote-write-receiver",  # for `trainmon backfill`
-            "--web.cors.origin=none",  # by default any site's page may read it
+            "--web.enable-remote-write-receiver",  # `trainmon backfill` needs this.
+            "--web.cors.origin=none",  # By default any site's page may read it.
             *_web_flags(self.prometheus),
         ]
         cwd = self._config / "prometheus"
@@ -108,7 +108,7 @@ class Stack:
             str(program),
             "--config.file=alertmanager.yml",
             f"--storage.path={self.data_dir / 'alertmanager'}",
-            "--cluster.listen-address=",  # or it also listens on every interface
+            "--cluster.listen-address=",  # Otherwise it also listens on every interface.
             *_web_flags(self.alertmanager),
         ]
         cwd = self._config / "alertmanager"
@@ -140,7 +140,7 @@ def _web_flags(address: Address) -> list[str]:
 
 
 def _env() -> dict[str, str]:
-    """The environment for programs that have no business with trainmon's secrets."""
+    """Return the environment without trainmon's variables, which may hold secrets."""
     return {name: value for name, value in os.environ.items() if not name.startswith("TRAINMON_")}
 
 

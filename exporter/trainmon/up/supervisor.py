@@ -1,4 +1,4 @@
-"""Keeps a set of servers running, and leaves none behind."""
+"""A supervisor that keeps a set of servers running, and leaves none behind."""
 
 import ctypes
 import http.client
@@ -33,10 +33,10 @@ class Server:
     command: Sequence[str]
     env: Mapping[str, str]
     address: Address
-    address_option: str  # the option that moves it to another port
+    address_option: str  # This option moves it to another port.
     ready_path: str
     cwd: Path | None = None
-    essential: bool = True  # whether it is better to stop than to start without it
+    essential: bool = True  # If an essential server fails to start, the whole stack stops.
 
 
 class Child:
@@ -57,7 +57,7 @@ class Child:
                 env=self.server.env,
                 cwd=self.server.cwd,
                 stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C reaches only us, and we stop the children in order
+                start_new_session=True,  # Ctrl-C reaches only us, and we stop the children in order.
                 preexec_fn=_stop_with_parent(),
             )
         except OSError as error:
@@ -82,7 +82,7 @@ class Child:
         elif now >= self._restart_at:
             try:
                 self._start()
-            except LaunchError as error:  # an upgrade may be replacing the program
+            except LaunchError as error:  # An upgrade may be replacing the program.
                 log.warning("%s", error)
 
     def stop(self) -> None:
@@ -112,7 +112,7 @@ def supervise(servers: Sequence[Server]) -> None:
                 child.check()
             time.sleep(TICK)
     finally:
-        # Last in, first out: Prometheus must not see the exporter go and call that an outage.
+        # Stop in reverse order, so that Prometheus does not report the exporter's exit as an outage.
         for child in reversed(children):
             child.stop()
 
@@ -129,7 +129,7 @@ def _is_ready(server: Server) -> bool:
 
 
 def _stop_with_parent() -> Callable[[], None] | None:
-    """What a child does before it starts, so that the kernel stops it even if we get `kill -9`."""
+    """Return a pre-exec hook that makes the kernel stop the child even if we get `kill -9`."""
     if sys.platform != "linux":
         return None
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()

@@ -19,7 +19,7 @@ PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
 class Access:
     token: str | None = None
     widened: bool = False
-    names: tuple[str, ...] = ()  # further host names that this server goes by
+    names: tuple[str, ...] = ()  # The server also answers to these host names.
 
     def middleware(self) -> Middleware:
         @web.middleware
@@ -37,12 +37,12 @@ class Access:
         origin = request.headers.get(hdrs.ORIGIN)
         if origin is None or request.method in ("GET", "HEAD"):
             return
-        name = _host_name(origin)  # none for `null`, which any site's sandboxed frame sends
+        name = _host_name(origin)  # `null` has no name, and any site's sandboxed frame sends it.
         if not name or (origin.partition("://")[2] != request.host and name not in self.names):
             raise web.HTTPForbidden(text="Another site's page may not write to trainmon.\n")
 
     def _refuse_foreign_names(self, request: web.Request) -> None:
-        """A site can point its own name at 127.0.0.1, and its page could then read our answers."""
+        """Block DNS rebinding: a site can point its name at 127.0.0.1, and then read our answers."""
         name = _host_name(f"//{request.host}")
         with contextlib.suppress(ValueError):
             ipaddress.ip_address(name)

@@ -20,7 +20,7 @@ def pushgateway_routes(groups: PushedGroups) -> list[web.RouteDef]:
     async def push(request: web.Request) -> web.Response:
         group = _group(request)
         body = await _body(request)
-        # On a thread, so that a large push does not hold up scrapes and other trainers.
+        # Parse on a thread, so that a large push does not hold up scrapes and other trainers.
         samples = await asyncio.to_thread(parse_samples, body, group)
         store = groups.put if request.method == "PUT" else groups.post
         store(group, samples, time.time())
@@ -31,13 +31,13 @@ def pushgateway_routes(groups: PushedGroups) -> list[web.RouteDef]:
         return web.Response(status=202)
 
     path = PREFIX + r"{group:[\s\S]*}"
-    # A push that forgets its job is told what the path should be, not just 405.
+    # A push without a job gets an error that shows the right path, instead of a bare 405.
     jobless = [web.put("/metrics", push), web.post("/metrics", push)]
     return [web.put(path, push), web.post(path, push), web.delete(path, delete), *jobless]
 
 
 def _group(request: web.Request) -> dict[str, str]:
-    # The raw path, in which an encoded slash is not yet a separator.
+    # Use the raw path, in which an encoded slash is not yet a separator.
     return parse_group(request.rel_url.raw_path.removeprefix(PREFIX))
 
 
@@ -52,7 +52,7 @@ async def _body(request: web.Request) -> bytes:
 
 
 def _gunzip(packed: bytes, limit: int) -> bytes:
-    """aiohttp's own decompression takes a stream that is cut short, and with it half a number."""
+    """Decompress the body here, since aiohttp accepts a truncated stream, and with it half a number."""
     try:
         body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:

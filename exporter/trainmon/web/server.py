@@ -23,7 +23,7 @@ class ListenError(Exception):
 
 @contextlib.asynccontextmanager
 async def serving(app: web.Application, address: Address) -> AsyncIterator[Address]:
-    """Gives the address that it got, which tells the port if 0 was asked for."""
+    """Serve the app and yield the bound address, which has the real port if 0 was requested."""
     deadlines: Deadlines = {}
     app.on_response_prepare.append(partial(_renew, deadlines))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -51,7 +51,7 @@ async def _renew(deadlines: Deadlines, request: web.Request, response: web.Strea
 
 
 async def _close_idle(runner: web.AppRunner, deadlines: Deadlines) -> None:
-    """aiohttp waits for ever for half a request, and enough of those would take every file descriptor."""
+    """Close idle connections. aiohttp waits for ever for half a request, and each holds a file descriptor."""
     while runner.server:
         for closed in deadlines.keys() - runner.server.connections:
             del deadlines[closed]

@@ -1,4 +1,4 @@
-"""A job's output on its way to ours: unchanged, and on a terminal if ours is."""
+"""Forwarding a job's output unchanged. The job gets a terminal if our output is one."""
 
 import contextlib
 import fcntl
@@ -20,14 +20,14 @@ class Channel:
         self._source, self.inlet = os.openpty() if self._terminal else os.pipe()
         if self._terminal:
             modes = termios.tcgetattr(self.inlet)
-            modes[1] &= ~termios.OPOST  # the real terminal does that
+            modes[1] &= ~termios.OPOST  # The real terminal does the output processing.
             termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
         self.fit()
         self._writing = False
         self._thread = threading.Thread(target=self._forward, name="output", daemon=True)
 
     def start(self) -> None:
-        """Once the job holds the inlet."""
+        """Start forwarding. Call this once the job holds the inlet."""
         os.close(self.inlet)
         self._thread.start()
 
@@ -38,13 +38,13 @@ class Channel:
                 fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
 
     def drain(self, seconds: float) -> None:
-        """Something that the job left running may hold the inlet for ever; a slow reader of ours is waited for."""
+        """Wait for the output: only `seconds` for a leftover process, but without limit for a slow reader."""
         self._thread.join(seconds)
         while self._writing and self._thread.is_alive():
             self._thread.join(seconds / 10)
 
     def _forward(self) -> None:
-        # If our reader goes away, so do we, and the job meets the error that it would have met.
+        # If our reader closes the pipe, we close ours, so the job gets the error that it would get unwrapped.
         with contextlib.suppress(OSError):
             while data := os.read(self._source, BLOCK_BYTES):
                 self._write(memoryview(data))
@@ -63,5 +63,5 @@ class Channel:
 
 
 def channels(listen: Callable[[bytes], None]) -> list[Channel]:
-    """Standard output first and standard error last. They are one if ours are, which keeps their order."""
+    """Return channels for standard output and error. If ours are one file, one channel keeps their order."""
     return [Channel(outlet, listen) for outlet in ((1,) if os.path.sameopenfile(1, 2) else (1, 2))]

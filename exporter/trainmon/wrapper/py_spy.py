@@ -21,7 +21,7 @@ def stacks_of(processes: Iterable[psutil.Process]) -> str:
     program = shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
     if program is None:
         return ""
-    by_stack: dict[str, list[str]] = {}  # ranks that stand in one place are told together
+    by_stack: dict[str, list[str]] = {}  # Ranks with the same stack are shown together.
     for name, pid in _ranks(processes)[:MAX_RANKS]:
         by_stack.setdefault(_stack(program, pid), []).append(name)
     rare_first = sorted(by_stack.items(), key=lambda each: len(each[1]))
@@ -29,7 +29,7 @@ def stacks_of(processes: Iterable[psutil.Process]) -> str:
 
 
 def _ranks(processes: Iterable[psutil.Process]) -> list[tuple[str, int]]:
-    """Parents come before their children, so a rank is met before its DataLoader's workers."""
+    """Find each rank's process. Parents come first, so a rank is seen before its DataLoader's workers."""
     ranks: dict[str, int] = {}
     others = []
     for process in processes:
@@ -42,7 +42,7 @@ def _ranks(processes: Iterable[psutil.Process]) -> list[tuple[str, int]]:
 
 
 def _stack(program: str, pid: int) -> str:
-    # Without pausing the process: if py-spy were killed, it would stay paused.
+    # Do not pause the process: if py-spy were killed, it would stay paused.
     command = [program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""From memory readings to what is to be done. No I/O, and the same signs give every rank the same answer."""
+"""The guard's policy. It does no I/O, and the same inputs give every rank the same action."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 Action = Literal["warn", "cut", "save", "pause", "stop"]
 
 RECENT_STEPS = 10
-MIN_GROWTH = 0.005  # of the capacity
+MIN_GROWTH = 0.005  # This and the next three are shares of the capacity.
 MIN_OUTSIDE_GROWTH = 0.02
 USEFUL_CUT = 0.01
 REARM = 0.05
@@ -16,23 +16,23 @@ REARM = 0.05
 class Memory(NamedTuple):
     """One step's reading, in bytes."""
 
-    needed: float  # the most that was in tensors during the step; the allocator's cache is not need
-    capacity: float  # what the job holds, and what the device has free
-    outside: float = 0.0  # held by other processes, and by CUDA itself
+    needed: float  # This is the step's peak in tensors, without the allocator's cache.
+    capacity: float  # This is what the job holds plus what the device has free.
+    outside: float = 0.0  # Other processes and CUDA itself hold this much.
 
 
 class Signs(NamedTuple):
-    """Ranks agree on these by taking the largest of each."""
+    """The policy's inputs. Ranks agree on them by taking the maximum of each."""
 
     pressure: float = 0.0
-    crowded: float = 0.0  # 1 if a process that came later is what puts it over the top
+    crowded: float = 0.0  # This is 1 if other processes' growth is what pushes the pressure over the limit.
     growing: float = 0.0
     unsplittable: float = 0.0
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """None turns a rung off."""
+    """The pressure at which each action is taken. None disables that action."""
 
     warn: float | None = 0.80
     cut: float | None = 0.90
@@ -57,7 +57,7 @@ class MemoryWindow:
         self._outside_baseline = min(self._outside_baseline, memory.outside)
 
     def forget(self) -> None:
-        """After a cut, what was needed before says nothing."""
+        """Discard the readings, since those from before a cut no longer apply."""
         self._recent.clear()
         self._need_at_limit = None
 
@@ -66,11 +66,11 @@ class MemoryWindow:
             self._outside_baseline = self._recent[-1].outside
 
     def signs(self, now: Memory | None = None) -> Signs:
-        """`now` gives the capacity during a pause, when there are no steps."""
+        """Summarise the recent steps. `now` gives the capacity during a pause, when there are no steps."""
         if len(self._recent) < 2:
             return Signs()
         now = now or self._recent[-1]
-        # The second highest, since one step's reading may hold an evaluation.
+        # Use the second highest reading, since one step may include an evaluation.
         needs = sorted(each.needed for each in self._recent)
         pressure = needs[-2] / now.capacity
         outside_growth = now.outside - self._outside_baseline
@@ -82,7 +82,7 @@ class MemoryWindow:
             self._need_at_limit = None
         elif self._need_at_limit is None:
             self._need_at_limit = needs[-1]
-        # Even the lightest recent step needs more than the heaviest did then: long batches alone do not do that.
+        # Even the lightest recent step must exceed the peak at the limit, so long batches are not a leak.
         growing = (
             self._need_at_limit is not None and needs[0] > self._need_at_limit + MIN_GROWTH * now.capacity
         )
@@ -94,11 +94,11 @@ class EscalationPolicy:
         self._thresholds = thresholds
         self._always_pause = always_pause
         self._warned = self._saved = False
-        # A cut saves activations only, so another is made only once this pressure has been relieved.
+        # A cut only saves activations, so the next cut waits until the pressure has fallen below this.
         self._before_cut: float | None = None
 
     def next_action(self, signs: Signs) -> Action | None:
-        """A pause and a stop each begin with a checkpoint."""
+        """Choose the action for this step. A pause and a stop each begin with a checkpoint."""
         pressure, thresholds = signs.pressure, self._thresholds
         if pressure:
             if self._before_cut is not None and pressure < self._before_cut - USEFUL_CUT:

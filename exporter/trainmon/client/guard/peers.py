@@ -8,7 +8,7 @@ from trainmon.client.identity import distributed
 
 
 def largest(values: Sequence[float]) -> list[float]:
-    """A collective: every rank must call it, from its training thread, on the same step."""
+    """Return each value's maximum over all ranks. Each rank's training thread calls it on the same step."""
     group = distributed()
     if group is None:
         return [float(value) for value in values]
@@ -19,7 +19,7 @@ def largest(values: Sequence[float]) -> list[float]:
 
 
 def _device(backends: str) -> str:
-    """One that the group can reduce on. `backends` is like "cpu:gloo,cuda:nccl"."""
+    """Choose a device that the group can reduce on. `backends` looks like "cpu:gloo,cuda:nccl"."""
     kinds = [each.partition(":")[0] for each in backends.split(",")]
     if "cpu" in kinds:
         return "cpu"

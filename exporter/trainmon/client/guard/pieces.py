@@ -8,13 +8,13 @@ IGNORED_LABEL = -100
 
 
 def rows_of(batch: Any) -> int:
-    """0 unless all its tensors have the same number of rows."""
+    """Return the batch's row count, or 0 unless all its tensors have the same number of rows."""
     sizes = {len(leaf) for leaf in _leaves(batch) if getattr(leaf, "ndim", 0)}
     return sizes.pop() if len(sizes) == 1 else 0
 
 
 def loss_counts(batch: Any, *, shifted: bool) -> list[float]:
-    """How many of the loss's terms each row has: its labelled tokens, or else one."""
+    """Count each row's terms in the loss: its labelled tokens, or else one."""
     if isinstance(batch, Mapping):
         shifted = shifted and "shift_labels" not in batch
         labels = batch.get("shift_labels", batch.get("labels"))
@@ -27,7 +27,7 @@ def loss_counts(batch: Any, *, shifted: bool) -> list[float]:
 
 
 def pieces_of(batch: Any, counts: Sequence[float], pieces: int) -> list[tuple[Any, float]]:
-    """Each piece with its share of the loss. One that has no share would give 0/0, and is left out."""
+    """Return each piece with its share of the loss. One with no share would give 0/0, so it is left out."""
     rows, total = len(counts), sum(counts)
     if not total:
         return [(batch, 1.0)]
@@ -37,7 +37,7 @@ def pieces_of(batch: Any, counts: Sequence[float], pieces: int) -> list[tuple[An
 
 
 def shifts_labels(model: Any) -> bool:
-    """Hugging Face's causal models predict no first token."""
+    """Detect Hugging Face's causal models, which do not predict the first token."""
     names = (type(module).__name__ for module in model.modules())
     return any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)
 
@@ -71,6 +71,6 @@ def _part(value: Any, part: slice, rows: int) -> Any:
     if not isinstance(value, tuple | list):
         return value[part] if getattr(value, "ndim", 0) else value
     if not any(getattr(leaf, "ndim", 0) for leaf in _leaves(value)):
-        return value[part] if len(value) == rows else value  # such as each row's name
+        return value[part] if len(value) == rows else value  # A list may hold each row's name.
     parts = [_part(each, part, rows) for each in value]
     return getattr(type(value), "_make", type(value))(parts)

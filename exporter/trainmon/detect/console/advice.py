@@ -1,4 +1,4 @@
-"""A diagnosis in words."""
+"""The message and the advice for a diagnosis."""
 
 # ruff: noqa: E501
 
@@ -13,7 +13,7 @@ from trainmon.model.run import Setting
 
 _SIZE = r"(\d{1,9}(?:\.\d+)?) ?([KMG])iB"
 _UNITS = {"K": 2**-20, "M": 2**-10, "G": 1}
-FRAGMENTED_GIB = 0.5  # PyTorch always keeps a little that it is not using
+FRAGMENTED_GIB = 0.5  # PyTorch always reserves a little that it does not use.
 
 # fmt: off
 ADVICE: dict[Cause, tuple[Localized, ...]] = {
@@ -120,7 +120,7 @@ def failure_finding(
 
 
 def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
-    """Advice with this run's own numbers."""
+    """Yield advice that uses this run's own numbers."""
     cause = diagnosis.cause
     if cause == "cuda_oom":
         yield from _defragment(diagnosis.evidence)
@@ -177,7 +177,7 @@ def _defragment(evidence: str) -> Iterator[Localized]:
         return float(match[1]) * _UNITS[match[2]] if match else 0.0
 
     idle = gib(f"{_SIZE} is reserved by PyTorch but unallocated")
-    if allocated := gib(f"{_SIZE} already allocated"):  # as PyTorch before 2.1 words it
+    if allocated := gib(f"{_SIZE} already allocated"):  # PyTorch words it this way before 2.1.
         idle = gib(f"{_SIZE} reserved in total") - allocated
     if idle >= max(FRAGMENTED_GIB, gib(f"Tried to allocate {_SIZE}")):
         yield Localized(

@@ -1,4 +1,14 @@
-"""Follows a log line by line, and keeps the error that best explains its end."""
+"""A state machine that reads a log line by line, and keeps the error that best explains its end.
+
+`_failure` is the best error since the job last showed that it is alive. The first error stays, unless
+`replaces` prefers a later one or the rest of a wrapped line corrects it. Enough progress, a recovery phrase
+or the end of training moves it to `_survived`; the two are never both set. `_survived` is dropped after
+more than `STRAGGLING_STEPS` steps without an error. Neither `_survived` nor `_warning` is ever the verdict:
+each becomes `_failure` only if it explains the next error. `_nan` is tracked apart from errors. It is set
+exactly while `_nan_steps` is positive, and a finite loss clears both. `_message` and `_traceback` hold the
+context of the previous lines; while either has lines left, the caller must pass every line. Every field
+holds an immutable value, so a shallow copy can read ahead without changing the original.
+"""
 
 import re
 from typing import NamedTuple
@@ -10,11 +20,11 @@ from trainmon.detect.console.patterns import Pattern, find_pattern, has_keyword,
 from trainmon.detect.console.tracebacks import Traceback, is_source, is_structure
 from trainmon.model.secrets import mask
 
-MESSAGE_LINES = 12  # how far one error's message can run on
+MESSAGE_LINES = 12  # One error's message can span this many lines.
 MESSAGE_CHARACTERS = 240
-STRAGGLING_STEPS = 5  # what a job can still print once it is doomed
+STRAGGLING_STEPS = 5  # A job that is already dying can still print this many steps.
 
-# Said by a framework, unlike a job script's "Training finished", which follows a crash too.
+# A framework prints these. A job script's "Training finished" is weaker, since it follows a crash too.
 _FRAMEWORK_FINISHED = re.compile(
     r"^\{'train_runtime|train_samples_per_second|Trainer\.fit` stopped|exits successfully|Training completed\. Do not"
     r"|after training is done|epochs completed in"
@@ -26,22 +36,22 @@ _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
 
 
 def changes_state(line: Line) -> bool:
-    """Whether the line, though no error, can change the story."""
+    """Return whether the line can change the analyzer's state although it is no error."""
     markers = (_FRAMEWORK_FINISHED, _SCRIPT_FINISHED, _RESUMES, _INTERRUPTED, _GLOBAL_RANK)
     return is_structure(line) or any(each.search(line.body) for each in markers)
 
 
 class Message(NamedTuple):
-    """An error or a warning, which may go on over the next lines."""
+    """An error or a warning, which may continue over the next lines."""
 
     lines_left: int = 0
-    end: str = ""  # its last words so far
+    end: str = ""  # This is the tail of its text so far.
     rank: int | None = None
     raises: bool = False
     warns: bool = False
     is_failure: bool = False
     reports_an_error: bool = False
-    is_wrapped: bool = False  # whether its last line looks wrapped
+    is_wrapped: bool = False  # Its last line looks wrapped.
 
     def then(self, line: Line) -> "Message":
         end = f"{self.end} {line.body}"
@@ -53,15 +63,13 @@ class Message(NamedTuple):
 
 
 class LogAnalyzer:
-    """Its fields hold immutable values only, so that a shallow copy can read ahead."""
-
     def __init__(self) -> None:
         self._failure: Candidate | None = None
         self._warning: Candidate | None = None
         self._survived: Candidate | None = None
         self._nan: Candidate | None = None
         self._nan_steps = 0
-        self._steps = 0  # lines of progress since the failure
+        self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
         self._finished = self._resumed = self._interrupted = False
         self._traceback = Traceback()
@@ -90,7 +98,7 @@ class LogAnalyzer:
             message = self._message = Message()
         if self._traceback.lines_left:
             self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
-        if _INTERRUPTED.search(line.body):  # by its own user, who needs no telling
+        if _INTERRUPTED.search(line.body):  # The user pressed Ctrl-C, which is no failure.
             self._finished = self._interrupted = True
             self._traceback = Traceback()
         elif is_structure(line):
@@ -115,7 +123,7 @@ class LogAnalyzer:
         pattern, spans = _best_pattern(line, raises, message)
         if not pattern and not raises:
             return False
-        # The rest of a wrapped line, as against the next line of a message or a new one.
+        # `wrapped` means that this is the rest of a wrapped line, not a message's next line or a new message.
         wrapped = spans or bool(
             pattern and message.is_wrapped and not line.warns(False) and pattern.weight == "message"
         )
@@ -161,14 +169,14 @@ class LogAnalyzer:
         old, survived, warning = self._failure, self._survived, self._warning
         is_new_error = self._traceback.from_the_top or candidate.weight == "message"
         if self._interrupted and (not is_new_error or candidate.cause in SYMPTOMS):
-            return  # the wreckage of Ctrl-C, as against the failure of the next launch
+            return  # This error follows from Ctrl-C, and is not a failure of the next launch.
         if old is None:
             if (
                 self._finished
                 and candidate.weight in ("secondary", "stop_signal", "exit_code")
                 and "CANCELLED AT" not in candidate.text
             ):
-                return  # the noise of shutting down
+                return  # Such errors are normal during shutdown.
             if survived and (
                 candidate.weight == "exit_code" or (candidate.cause in SYMPTOMS and survived.rank is not None)
             ):
@@ -177,7 +185,7 @@ class LogAnalyzer:
                 candidate = warning
             self._failure, self._survived = candidate, None
         elif replaces(candidate, old, same_error):
-            was_waiting = old.cause in SYMPTOMS and not same_error  # its rank only waited for the culprit
+            was_waiting = old.cause in SYMPTOMS and not same_error  # Its rank only waited for the culprit.
             self._failure = (
                 candidate if candidate.rank is not None or was_waiting else candidate._replace(rank=old.rank)
             )
@@ -186,7 +194,7 @@ class LogAnalyzer:
         self._steps, self._last_step, self._resumed = 0, "", False
 
     def _extend_evidence(self, line: Line) -> None:
-        """Advice needs the figures at the end of a wrapped out-of-memory message."""
+        """Append the rest of a wrapped out-of-memory message, since the advice needs its figures."""
         failure, message = self._failure, self._message
         if failure and failure.cause == "cuda_oom" and message.is_failure and not line.raises(False):
             continues = message.is_wrapped and not re.search(
@@ -204,7 +212,7 @@ class LogAnalyzer:
             self._nan = self._nan or Candidate("nan_loss", "message", None, line.body or line.text)
             self._nan_steps += 1
         if (step := line.step) == self._last_step:
-            return  # a bar drawn again, or the same step from another rank
+            return  # This is a redrawn bar, or the same step from another rank.
         self._steps, self._last_step = self._steps + 1, step
         if self._steps > self._stragglers(line):
             self._mark_survived()
@@ -214,7 +222,7 @@ class LogAnalyzer:
             self._survived = None
 
     def _stragglers(self, line: Line) -> int:
-        """How many lines of progress do not yet show that the job lives."""
+        """Return how many steps can follow an error without proving that the job is alive."""
         failure = self._failure
         if failure and failure.cause == "preempted" and not self._resumed:
             return STRAGGLING_STEPS
@@ -228,7 +236,7 @@ class LogAnalyzer:
     def _finish(self, line: Line) -> None:
         failure = self._failure
         if failure and failure.cause == "preempted" and not self._resumed:
-            return  # it was told to stop, and did so in good order
+            return  # The job was asked to stop, and shut down cleanly.
         if (
             _FRAMEWORK_FINISHED.search(line.body)
             or not failure
@@ -239,7 +247,7 @@ class LogAnalyzer:
             self._message = Message()
 
     def _read_other(self, line: Line) -> None:
-        """A line that is neither an error nor progress can still add to the error before it."""
+        """Read a line that is neither an error nor progress. It can still add to the error before it."""
         failure, message = self._failure, self._message
         if _RESUMES.search(line.body):
             self._resumed = True
@@ -264,7 +272,7 @@ class LogAnalyzer:
 
 
 def _best_pattern(line: Line, raises: bool, message: Message) -> tuple[Pattern | None, bool]:
-    """The line's most telling sign, and whether that begins in the message before it."""
+    """Return the line's strongest pattern, and whether the match begins in the preceding message."""
     text, before = squeeze(line.body), squeeze(message.end)
     own = find_pattern(text, raises or message.raises or line.reports_an_error)
     joined = find_pattern(before + text, message.raises or message.reports_an_error) if before else own
@@ -278,7 +286,7 @@ def _best_pattern(line: Line, raises: bool, message: Message) -> tuple[Pattern |
 
 
 def _completes(candidate: Candidate, failure: Candidate, spans: bool) -> bool:
-    """Whether the rest of a wrapped line shows its start to have been misread."""
+    """Return whether the rest of a wrapped line shows that its start was misread."""
     if failure.cause == "python_exception":
         return candidate.weight != "exit_code" and (spans or candidate.cause != "preempted")
     return spans and candidate.weight == "message" and candidate.cause != failure.cause

@@ -1,4 +1,4 @@
-"""Which of two errors in a log is the cause."""
+"""The rules that choose the cause between two errors in a log."""
 
 import re
 from typing import NamedTuple
@@ -7,13 +7,13 @@ from trainmon.detect.console.causes import DECLARATIONS, SYMPTOMS
 from trainmon.detect.console.patterns import Weight
 from trainmon.model.diagnosis import Cause
 
-# An exception that only carries another, which is printed below it.
+# These exceptions only wrap another, which is printed below them.
 _WRAPPER = re.compile(
     r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|TorchScript interpreter"
     r"|CheckpointException|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
 )
 _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
-# What a scheduler or the kernel can say later about a signal.
+# A scheduler or the kernel can report these causes after the signal that they explain.
 _REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
 
 
@@ -29,14 +29,14 @@ class Candidate(NamedTuple):
 
     @property
     def is_generic(self) -> bool:
-        """An exception of no known kind."""
+        """Return whether it is an exception that matches no known cause."""
         return self.cause == "python_exception" and self.weight == "exception"
 
 
 def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
-    """The first clue stands, unless it is a consequence or a vaguer form of the later one.
+    """Return whether `new` replaces `old`, which stays unless it is a consequence or a vaguer form of `new`.
 
-    `same_error` says that the new clue is in the old one's message, or in an exception chained to it.
+    `same_error` says that `new` is in the old one's message, or in an exception chained to it.
     """
     if new.weight in ("stop_signal", "exit_code"):
         return False
@@ -59,8 +59,8 @@ def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
 
 
 def repeats(new: Candidate, old: Candidate, same_error: bool) -> bool:
-    """Whether the new clue is the old error told again, perhaps with its rank."""
-    if "unhandled cuda error" in new.text:  # NCCL raises this after a warning of its own that names no rank
+    """Return whether the new candidate repeats the old error, perhaps with its rank."""
+    if "unhandled cuda error" in new.text:  # NCCL raises this after its own warning, which names no rank.
         return "NCCL WARN" in old.text
     return new.cause == old.cause and (old.cause != "python_exception" or same_error)
 

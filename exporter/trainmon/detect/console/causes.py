@@ -9,26 +9,26 @@ from dataclasses import dataclass
 from trainmon.model.diagnosis import Cause
 from trainmon.model.finding import Localized
 
-# What the other ranks report when one has failed.
+# The other ranks report these when one rank has failed.
 SYMPTOMS: tuple[Cause, ...] = ("nccl_timeout", "nccl_network", "rendezvous")
 
 
 @dataclass(frozen=True)
 class Declaration:
     summary: Localized
-    restart_cures: bool  # whether the same command, run again, has a fair chance
-    has_rank: bool = True  # False where the rank that reports it is only a witness
-    explains: tuple[Cause, ...] = ()  # causes that give way to this one even if they were printed first
-    message: str = ""  # names the cause on any line
-    exception: str = ""  # names it only in the message of an exception
-    fatal_signal: str = ""  # a death by a signal that usually means it
-    secondary: str = ""  # more often follows from another failure, so it stands only if none is found
-    stop_signal: str = ""  # a request to stop, which a launcher also sends after a failure
-    exit_code: str = ""  # a launcher's report that something failed
+    restart_cures: bool  # Running the same command again has a fair chance.
+    has_rank: bool = True  # This is False where the reporting rank is not the culprit.
+    explains: tuple[Cause, ...] = ()  # These causes give way to this one, even if they were printed first.
+    message: str = ""  # These phrases name the cause on any line.
+    exception: str = ""  # These name it only in the message of an exception or a logged error.
+    fatal_signal: str = ""  # These report a fatal signal that usually has this cause.
+    secondary: str = ""  # These usually follow from another failure, so they count only if none is found.
+    stop_signal: str = ""  # These report a request to stop, which a launcher also sends after a failure.
+    exit_code: str = ""  # These are a launcher's report that something failed.
 
 
 def _killed_by(number: int, name: str) -> str:
-    """How launchers and shells report a death by this signal."""
+    """Return the phrases with which launchers and shells report a death by this signal."""
     return rf"""
         exitcode:? -{number}(?!\d) | return code =? -{number}(?!\d) | exit code:? (-{number}|{128 + number})(?!\d)
         exit status (-{number}|{128 + number}|{256 - number})(?!\d)
@@ -38,7 +38,7 @@ def _killed_by(number: int, name: str) -> str:
     """
 
 
-# Where one line matches several causes, the earliest here is taken.
+# If one line matches several causes with equal strength, the earliest here wins.
 DECLARATIONS: dict[Cause, Declaration] = {
     "gpu_hardware": Declaration(
         Localized("A GPU had a hardware fault", "GPU 出现硬件故障"),

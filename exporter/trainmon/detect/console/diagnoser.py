@@ -1,4 +1,4 @@
-"""Reads a console log in pieces and names the first real cause in it."""
+"""A reader that is fed a console log in pieces, and names the first real cause in it."""
 
 import copy
 from typing import Literal
@@ -13,11 +13,11 @@ from trainmon.model.run import Setting
 from trainmon.model.secrets import mask
 
 BLOCK_BYTES = 2**16
-LINE_END_BYTES = 2048  # of a longer line, this much of its start and of its end is read
+LINE_END_BYTES = 2048  # Only this much of a long line's start and of its end is read.
 EVIDENCE_CHARACTERS = 600
 MAX_CACHE_BYTES = 2**19
 _SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
-# Every line of progress, setting and turn of the story holds one of these, or an alarming word.
+# Every line with progress, a setting or a change of state holds one of these, or an error keyword.
 _KEYWORDS = (
     *(
         "loss",
@@ -56,10 +56,10 @@ Interest = Literal["none", "progress", "always"]
 
 
 class Diagnoser:
-    """A log repeats a few lines with other numbers, so each such shape is examined once."""
+    """A filter in front of the analyzer. Lines that differ only in digits share a shape, classified once."""
 
     def __init__(self) -> None:
-        self.settings: dict[str, Setting] = {}  # those that the log itself prints
+        self.settings: dict[str, Setting] = {}  # The log itself printed these.
         self._analyzer = LogAnalyzer()
         self._unfinished = b""
         self._interests: dict[bytes, Interest] = {}
@@ -73,7 +73,7 @@ class Diagnoser:
             self._read(whole)
 
     def result(self) -> Diagnosis:
-        """The verdict on the log so far. More may be fed afterwards."""
+        """Return the diagnosis of the log so far. More may be fed afterwards."""
         analyzer = copy.copy(self._analyzer)
         analyzer.read(parse(plain(self._unfinished)))
         candidate = analyzer.verdict
@@ -129,7 +129,7 @@ def _shorten(line: bytes) -> bytes:
 
 
 def _evidence(text: str) -> str:
-    """Masked before it is cut, since half a secret is not recognised."""
+    """Mask the text before truncating it, since half a secret is not recognised."""
     text = " ".join(mask(text).split())
     if len(text) <= EVIDENCE_CHARACTERS:
         return text

@@ -1,10 +1,10 @@
-"""What one line of a console log is, under its colours and prefixes."""
+"""The classification of one console line, without its colours and prefixes."""
 
 import math
 import re
 from typing import NamedTuple
 
-MIN_WRAP_WIDTH = 50  # of the lines that a terminal or a logger wraps
+MIN_WRAP_WIDTH = 50  # No terminal or logger is assumed to wrap a shorter line.
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
@@ -45,7 +45,7 @@ _LAST_OF_TRACEBACK = re.compile(
 _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
 )
-_CONDA = re.compile(r"CommandNotFoundError|Conda\w*Error")  # a job script goes on after these
+_CONDA = re.compile(r"CommandNotFoundError|Conda\w*Error")  # A job script continues after these.
 _LOGGED_ERROR = re.compile(r"(?<!wandb: )\b(?:ERROR|CRITICAL|FATAL)\b|[a-z]Error(?:: |\()")
 RECOVERY_PHRASE = re.compile(
     r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)"
@@ -71,8 +71,8 @@ _NOT_TRAINING = re.compile(
 
 
 class Line(NamedTuple):
-    text: str  # all of it
-    body: str  # without launchers' and loggers' prefixes, or a progress bar that it interrupted
+    text: str
+    body: str  # This omits launchers' and loggers' prefixes, and any progress bar before it.
 
     @property
     def rank(self) -> int | None:
@@ -88,20 +88,20 @@ class Line(NamedTuple):
         return unfinished or self.body.endswith("Warning:")
 
     def interrupts(self, rank: int | None) -> bool:
-        """Whether it cannot belong to a message that this rank began."""
+        """Return whether the line cannot belong to a message that this rank began."""
         return bool(_HEADER.search(self.text)) or (rank is not None and self.rank not in (None, rank))
 
     def raises(self, in_traceback: bool) -> bool:
-        """Whether it is the line of a traceback that names the exception."""
+        """Return whether this is the line of a traceback that names the exception."""
         return bool(_EXCEPTION.match(self.body) or (in_traceback and _LAST_OF_TRACEBACK.search(self.body)))
 
     @property
     def reports_an_error(self) -> bool:
-        """Whether a logger wrote it as one, or it quotes an exception."""
+        """Return whether a logger wrote the line as an error, or it quotes an exception."""
         return bool(_LOGGED_ERROR.search(self.text))
 
     def warns(self, raises: bool) -> bool:
-        """Whether its writer expects to carry on. What an exception's own message says does not count."""
+        """Return whether the line's writer expects to continue. An exception's own message does not count."""
         if raises:
             return bool(_WARNING.search(self.text.removesuffix(self.body)) or _CONDA.match(self.body))
         return bool(_WARNING.search(self.text) or RECOVERY_PHRASE.search(self.text))
@@ -112,12 +112,12 @@ class Line(NamedTuple):
 
     @property
     def step(self) -> str:
-        """What tells a line of progress from the next, but not from the same bar drawn again."""
+        """Return a key that differs between steps, but not between redraws of the same bar."""
         bar = _BAR_PLACE.match(_without_prefixes(self.text))
         if bar and not self.body.startswith("{"):
             return bar[1] + bar[2]
         counts = [] if _LOSS.search(self.body) else _COUNT.findall(self.body)
-        if counts:  # several lines may tell of one step
+        if counts:  # Several lines may report one step.
             return " ".join(counts + re.findall(r"\d{1,12}/\d", self.body))
         return self.body or self.text
 
@@ -135,7 +135,7 @@ class Line(NamedTuple):
 
     @property
     def loss_is_finite(self) -> bool | None:
-        """None if it gives no training loss."""
+        """Return None if the line has no training loss."""
         if _COLUMN_NAN.search(self.text):
             return False
         losses = [
@@ -147,7 +147,7 @@ class Line(NamedTuple):
         ]
         if not losses:
             return None
-        hidden = losses[0] == 0 and _NAN_NORM.search(self.text)  # Hugging Face prints NaN as 0
+        hidden = losses[0] == 0 and _NAN_NORM.search(self.text)  # Hugging Face prints NaN as 0.
         return all(map(math.isfinite, losses)) and not hidden
 
 

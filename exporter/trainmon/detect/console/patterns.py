@@ -17,8 +17,8 @@ _ZEROS = str.maketrans("123456789", "0" * 9)
 class Pattern(NamedTuple):
     cause: Cause
     weight: Weight
-    regex: str  # compiled on first use: most never are, and the trainer's process imports this
-    literal: str  # what every match holds, with its digits as 0
+    regex: str  # It is compiled on first use: most are never needed, and the trainer imports this.
+    literal: str  # Every match contains this text, with its digits read as 0.
 
 
 def squeeze(text: str) -> str:
@@ -62,7 +62,7 @@ def _keyword_regex(more: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def _trie_regex(words: list[str]) -> str:
-    """A pattern for sorted words that tries each shared beginning once, which is several times faster."""
+    """Build a regex for sorted words that tries each shared prefix once, which is several times faster."""
     if not words[0]:
         return ""
     groups = groupby(words, key=lambda word: word[0])
@@ -83,7 +83,7 @@ def _possible(shape: str) -> tuple[Pattern, ...]:
 
 
 def find_pattern(squeezed: str, in_exception: bool) -> Pattern | None:
-    """The most telling sign in the text."""
+    """Return the strongest pattern that matches the text."""
     for pattern in _possible(squeezed.translate(_ZEROS)):
         if (in_exception or pattern.weight != "exception") and re.search(pattern.regex, squeezed):
             return pattern
@@ -91,7 +91,7 @@ def find_pattern(squeezed: str, in_exception: bool) -> Pattern | None:
 
 
 def may_match(shape: str) -> bool:
-    """Whether a squeezed line could, whichever digits its zeros stand for."""
+    """Return whether a squeezed line could match a pattern, whichever digits its zeros stand for."""
     return has_keyword(shape) and any(
         pattern.weight != "exception" and re.search(_for_any_digits(pattern.regex), shape)
         for pattern in _possible(shape)

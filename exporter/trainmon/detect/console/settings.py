@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from trainmon.model.run import Setting
 
-# In each, the most specific name comes first.
+# In each tuple, the most specific name comes first.
 BATCH = (
     "per_device_train_batch_size",
     "train_micro_batch_size_per_gpu",
@@ -41,7 +41,7 @@ def printed_settings(text: str) -> dict[str, Setting]:
 
 
 def lookup(settings: Mapping[str, Setting], names: tuple[str, ...]) -> tuple[str, float] | None:
-    """The first of these that is a positive number, also under a section such as `data.`."""
+    """Find the first numeric setting of these, also under a section such as `data.`. Zero gives None."""
     for name in names:
         for key, value in settings.items():
             ours = key == name or (key.endswith("." + name) and not re.search(r"(?i)val|test", key))

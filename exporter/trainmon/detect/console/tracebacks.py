@@ -1,4 +1,4 @@
-"""Where a log stands in a Python traceback."""
+"""The parser's position in a Python traceback."""
 
 import re
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _HEADING = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r"^File \"[^\"]+\", line \d")
 _CHAIN = re.compile(r"During handling of the above exception|was the direct cause of the following")
 _SPAWNED = re.compile(r"Process \d+ terminated with the following")
-# Python prints such a traceback and carries on.
+# Python prints such a traceback and continues.
 _NON_FATAL = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
@@ -19,7 +19,7 @@ _CLEANUP = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
 _LOADING = re.compile(
     r"torch[/\\]serialization\.py.* in _?(?:legacy_)?load$|trainer_callback\.py.* in load_from_json$"
 )
-# What a cut file raises. It says nothing of a checkpoint, so the frames must.
+# A truncated file raises these. They do not mention a checkpoint, so the frames must.
 _TRUNCATED = re.compile(r"EOFError|JSONDecodeError|OSError: \[Errno 22\]|struct\.error")
 _SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = |│")
 
@@ -33,19 +33,20 @@ def is_source(line: Line) -> bool:
 
 
 class Traceback(NamedTuple):
-    lines_left: int = 0  # to wait for its exception
+    lines_left: int = 0  # The exception is awaited for this many more lines.
     rank: int | None = None
-    announced: bool = False  # by the line before its heading, which then decides whether it is survivable
+    # The line before the heading introduced it, and decides whether it is survivable.
+    announced: bool = False
     survivable: bool = False
     chained: bool = False
-    from_the_top: bool = False  # of the script, as an uncaught exception's is
-    loading: bool = False  # a checkpoint
+    from_the_top: bool = False  # A frame is at the script's top level, as in an uncaught exception.
+    loading: bool = False  # A frame is loading a checkpoint.
 
     def is_truncated_checkpoint(self, exception: Line) -> bool:
         return self.loading and self.lines_left > 0 and bool(_TRUNCATED.search(exception.body))
 
     def then(self, line: Line, after_a_retry: bool) -> "Traceback":
-        """After a line of structure."""
+        """Return the state after a structural line, such as a heading or a frame."""
         if _NON_FATAL.search(line.body):
             return Traceback(MAX_LINES, announced=True, survivable=True)
         if _SPAWNED.search(line.body):

@@ -26,7 +26,7 @@ class BlockMeans:
         return len(self.blocks) * self.block_points
 
     def add(self, step: int, value: float) -> bool:
-        """Returns whether a block was completed."""
+        """Add a point, and return whether it completed a block."""
         if not self._count:
             self._first_step = step
         self._sum += value
@@ -41,7 +41,7 @@ class BlockMeans:
         return True
 
     def windows(self, size: int) -> list[Window]:
-        """Means of `size` blocks each, the last one ending now."""
+        """Return means of `size` blocks each, aligned so that the last one ends at the newest block."""
         blocks = self.blocks
         return [
             Window(blocks[start].first_step, fmean([block.mean for block in blocks[start : start + size]]))
@@ -49,12 +49,12 @@ class BlockMeans:
         ]
 
     def noise(self, size: int) -> float:
-        """The standard error of a window's mean."""
+        """Return the standard error of a window's mean."""
         return scatter([block.mean for block in self.blocks]) / math.sqrt(size)
 
 
 def scatter(values: list[float]) -> float:
-    """A robust standard deviation about a smooth trend, from second differences."""
+    """Estimate a robust standard deviation about a smooth trend, from second differences."""
     slopes = [later - earlier for earlier, later in pairwise(values)]
     bends = [abs(later - earlier) for earlier, later in pairwise(slopes)]
     return 1.48 * median(bends) / math.sqrt(6) if bends else 0.0

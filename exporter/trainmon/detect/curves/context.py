@@ -10,9 +10,9 @@ from trainmon.model.finding import Localized
 
 OPENING_POINTS = 20
 RECENT_POINTS, SMOOTHING_LAG = 100, 6
-# A change smaller than this share of the opening loss is beneath notice, however large as a ratio.
+# A change smaller than this share of the opening loss is ignored, however large it is as a ratio.
 NEGLIGIBLE = 0.02
-STARTS_AT_ZERO = 1e-6  # as GRPO's does
+STARTS_AT_ZERO = 1e-6  # GRPO's loss starts below this.
 
 
 @dataclass
@@ -20,13 +20,14 @@ class Context:
     loss: float | None = None
     learning_rate: float | None = None
     peak_learning_rate: float = 0.0
-    warm_up_end: int = -1  # the last step at which the rate reached a new peak
+    warm_up_end: int = -1  # The learning rate last reached a new peak at this step.
     grad_norm: float | None = None
     gradients_flowed: bool = False
     # A policy's or a GAN's loss is not meant to fall, so its shape says nothing.
     meant_to_fall: bool = True
     opening_loss: float = 0.0
-    reached: float = 0.0  # the level before the steps began anew, as they do each epoch in some logs
+    # This is the loss before the step count restarted, as it does each epoch in some logs.
+    reached: float = 0.0
     _opening: list[float] = field(default_factory=list)
     _recent: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
 
@@ -40,7 +41,7 @@ class Context:
             self.opening_loss = median(self._opening)
 
     def note_learning_rate(self, step: int, rate: float) -> bool:
-        """Returns whether this is a schedule's restart: a leap, but to a rate that was used before."""
+        """Return whether the schedule restarted: the rate jumped, but to a level that was used before."""
         restart = 0 < 2 * (self.learning_rate or 0) < rate <= 1.05 * self.peak_learning_rate
         if rate > self.peak_learning_rate > 0:
             self.warm_up_end = step
@@ -53,7 +54,7 @@ class Context:
             self.gradients_flowed = True
 
     def is_smoothed(self) -> bool:
-        """Whether the log holds a moving average, which draws one hard batch out into a hump."""
+        """Return whether the log holds a moving average, which spreads one hard batch over many points."""
         losses = list(self._recent)
         if len(losses) < OPENING_POINTS:
             return False

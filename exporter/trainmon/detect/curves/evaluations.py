@@ -15,10 +15,10 @@ class Best(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Of evaluations in a row."""
+    """A summary of consecutive evaluations."""
 
     first_step: int
-    mean: float  # of their logarithms
+    mean: float  # This is the mean of their logarithms.
     evaluations: int
     best: Best
 
@@ -38,7 +38,7 @@ class Evaluations:
     def __init__(self) -> None:
         self._groups: list[Group] = []
         self._group_size = 1
-        self._latest: Batches | None = None  # which may go on, so it is in no group yet
+        self._latest: Batches | None = None  # It may get more batches, so it is in no group yet.
         self._usual_batches, self._previous_step = 1, -1
         self._trained_step, self._trained_at, self._training_gap = 0, math.inf, 0.0
 
@@ -46,14 +46,14 @@ class Evaluations:
         self._trained_step, self._trained_at, self._training_gap = step, time, time - self._trained_at
 
     def add(self, step: int, time: float, loss: float) -> bool:
-        """Returns whether the evaluation now has as many batches as the one before."""
+        """Add a batch, and return whether the evaluation has as many batches as the previous one."""
         latest = self._latest
         if not (latest and self._continues(latest, step, time)):
             self._usual_batches = latest.count if latest else 1
             self._previous_step = latest.step if latest else -1
             self._store(self.groups())
             latest = self._latest = Batches(step, step, time)
-        elif step != latest.last_step:  # so it is no training step
+        elif step != latest.last_step:  # The step counts batches, so it is not a training step.
             known = self._trained_at <= time
             latest.step = self._trained_step if known else max(latest.step, self._previous_step + 1)
         latest.last_step, latest.last_time = step, time
@@ -65,7 +65,8 @@ class Evaluations:
         if self._latest is None:
             return []
         step, loss = self._latest.step, max(self._latest.total / self._latest.count, math.ulp(0))
-        earlier = [group for group in self._groups if group.first_step < step]  # else it was resumed
+        # A resume discards the groups at later steps.
+        earlier = [group for group in self._groups if group.first_step < step]
         return [*earlier, Group(step, math.log(loss), 1, Best(loss, step))]
 
     def _continues(self, latest: Batches, step: int, time: float) -> bool:

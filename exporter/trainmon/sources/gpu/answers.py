@@ -1,4 +1,4 @@
-"""One round of questions to NVML: the values, and why the others are missing."""
+"""One round of NVML queries: the values, and why the others are missing."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -16,21 +16,21 @@ UNAVAILABLE = {
     pynvml.NVML_ERROR_NO_PERMISSION: "it needs privileges",
     pynvml.NVML_ERROR_NOT_FOUND: "the card does not report it",
 }
-# These mean that the whole GPU is out of order, whatever else it still answers.
+# These mean that the whole GPU has failed, whatever else it still answers.
 FATAL = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus; reboot, and check its power and cooling",
     pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset: stop its jobs and trainmon, and run nvidia-smi -r",
-    28: "the driver no longer finds it; reboot",  # GPU_NOT_FOUND, which older bindings do not name
+    28: "the driver no longer finds it; reboot",  # Older bindings do not name GPU_NOT_FOUND.
 }
 
 
 def describe(error: pynvml.NVMLError) -> str:
-    # Not str(error), which asks a library that may be closed.
+    # Avoid str(error), which calls a library that may be closed.
     return FATAL.get(error.value) or UNAVAILABLE.get(error.value) or f"NVML fails with error {error.value}"
 
 
 def nvml(name: str) -> Callable[..., Any]:
-    """A function of the binding. One that it lacks fails as one that the driver lacks does."""
+    """Look up a function of the binding. If it is absent, calling it fails as it would on an old driver."""
 
     def lacking(*_: object) -> None:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -39,7 +39,7 @@ def nvml(name: str) -> Callable[..., Any]:
 
 
 def optional(call: Callable[..., Any], *arguments: object) -> Any:
-    """The answer, or None if there is none. Raises only if the GPU is out of order."""
+    """Return the call's result, or None on an error. Raise only if the whole GPU has failed."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
@@ -56,7 +56,7 @@ class Answers:
         self.fault: pynvml.NVMLError | None = None
 
     def ask(self, queries: Mapping[tuple[str, ...], Callable[[Any], Any]], handle: Any) -> None:
-        """A query gives one value or a tuple of them, in the order of its quantities."""
+        """Run the wanted queries. Each gives one value, or a tuple in the order of its quantities."""
         for quantities, query in queries.items():
             if self.wanted.isdisjoint(quantities):
                 continue
@@ -78,7 +78,7 @@ class Answers:
             self.values[quantity] = value
 
     def fail(self, quantities: Iterable[str], error: pynvml.NVMLError) -> None:
-        """One bad sensor costs one value."""
+        """Mark the quantities as missing, so that one bad sensor loses only its own values."""
         if error.value in FATAL:
             raise error
         if error.value not in UNAVAILABLE:

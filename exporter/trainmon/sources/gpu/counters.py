@@ -35,7 +35,7 @@ def read_counters(path: Path) -> Counters:
 
 
 def _cells(line: str) -> list[str]:
-    """Spreadsheets also save with semicolons or tabs. What follows the field's name tells which."""
+    """Split a row at the separator after the field's name. Spreadsheets also save semicolons or tabs."""
     separator = re.match(r'\w*[\s"]*([,;])', line.strip().lstrip('"'))
     rows = csv.reader([line.strip()], delimiter=separator[1] if separator else "\t", skipinitialspace=True)
     return [cell.strip() for cell in next(rows, [])]

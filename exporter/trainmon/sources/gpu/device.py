@@ -25,7 +25,7 @@ class DeviceState(NamedTuple):
 
 
 class Device:
-    """Its identity is read once, because a GPU that is lost no longer tells it."""
+    """An open GPU. Its identity is read once, because a lost GPU no longer reports it."""
 
     def __init__(self, index: int, wanted: Collection[str]) -> None:
         self._handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -39,11 +39,11 @@ class Device:
         self._wanted = frozenset(wanted).union(NVLINK_TOTALS if NVLINK_RATE in wanted else ())
         self._profiler = Profiler(self._handle)
         self._instances = Instances(self._handle, self._wanted)
-        self._nvlink: tuple[float, float] | None = None  # when, and the KiB so far
+        self._nvlink: tuple[float, float] | None = None  # This is the last reading's time and total KiB.
         self._own_pids = sees_host_pids()
 
     def read(self) -> DeviceState:
-        """Read what the GPU will tell. Raises if it is out of order, or if nothing answers."""
+        """Read the wanted values. Raise if the GPU has failed, or if no query succeeds."""
         answers = Answers(self._wanted)
         answers.ask(CALLS, self._handle)
         ask_fields(answers, self._handle)
@@ -56,7 +56,7 @@ class Device:
         return DeviceState(reading, self._instances.read(parts, reading), holders)
 
     def recovery_action(self) -> int | None:
-        """A GPU that is out of order may still say what would mend it."""
+        """Read the recovery action, which even a failed GPU may still report."""
         answers = Answers(["recovery_action"])
         with contextlib.suppress(pynvml.NVMLError):
             ask_fields(answers, self._handle)

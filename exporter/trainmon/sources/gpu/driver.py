@@ -13,7 +13,7 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 class Outage(NamedTuple):
     reason: str
-    expected: bool  # whether this alone shows that the host should have a working GPU
+    expected: bool  # This outage alone shows that the host should have a working GPU.
 
 
 NO_GPU = Outage("the NVIDIA driver reports no GPU that this process may open", expected=False)
@@ -39,7 +39,7 @@ def outage_of(error: pynvml.NVMLError) -> Outage:
 
 
 def card_present() -> bool:
-    """Whether the PCI bus has a display or 3D controller from NVIDIA."""
+    """Return whether the PCI bus has a display or 3D controller from NVIDIA."""
     for device in PCI_DEVICES.glob("*"):
         with contextlib.suppress(OSError):
             vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))

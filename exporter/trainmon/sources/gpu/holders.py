@@ -7,14 +7,14 @@ from typing import Any
 from trainmon.model.gpu import Holder
 from trainmon.sources.gpu.answers import nvml, optional
 
-HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
-# By their versioned names: on an old driver the plain ones raise something that is no NVMLError.
+HOST_PID_NAMESPACE = 0xEFFFFFFC  # This is the kernel's PROC_PID_INIT_INO.
+# Use the versioned names: on an old driver the plain ones raise something other than NVMLError.
 _compute_processes = nvml("nvmlDeviceGetComputeRunningProcesses_v3")
 _graphics_processes = nvml("nvmlDeviceGetGraphicsRunningProcesses_v3")
 
 
 def sees_host_pids() -> bool:
-    """In a container, some drivers give the host's PIDs and some its own, so a PID proves nothing there."""
+    """Detect the host's PID namespace. Outside it, drivers differ in which namespace's PIDs they give."""
     try:
         return os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE
     except OSError:
@@ -22,8 +22,8 @@ def sees_host_pids() -> bool:
 
 
 def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] | None:
-    """Of one GPU, or of all its MIG devices. None if the driver does not say."""
-    held: dict[tuple[int, int], int | None] = {}  # a process can be in both lists
+    """List the processes of one GPU, or of all its MIG devices. Return None if the driver does not say."""
+    held: dict[tuple[int, int], int | None] = {}  # A process can be in both lists.
     for handle in handles:
         compute = optional(_compute_processes, handle)
         if compute is None:
@@ -37,7 +37,7 @@ def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] |
 
 
 def _name(pid: int) -> str | None:
-    """The kernel's 15 characters, never the command line, which can hold secrets."""
+    """Return the kernel's 15-character name, never the command line, which can hold secrets."""
     try:
         with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
             return file.read().decode(errors="replace").strip()

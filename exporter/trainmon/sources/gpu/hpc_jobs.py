@@ -8,7 +8,7 @@ from pathlib import Path
 from trainmon.model.errors import SourceError
 
 FILE_NAME = re.compile(r"\d+(\.\d+)?")
-MAX_JOBS = 64  # each repeats all of its GPU's series
+MAX_JOBS = 64  # Each job repeats all of its GPU's series.
 MAX_CHARACTERS = 16_384
 
 
@@ -17,7 +17,7 @@ def poll_jobs(directory: Path) -> Iterator[dict[str, list[str]]]:
     try:
         for path in directory.iterdir():
             if FILE_NAME.fullmatch(path.name) and path.is_file():
-                with contextlib.suppress(FileNotFoundError):  # its job has just ended
+                with contextlib.suppress(FileNotFoundError):  # Its job has just ended.
                     jobs[path.name] = _jobs_in(path)
     except OSError as error:
         raise SourceError(f"cannot read {error.filename or directory}: {error.strerror}") from None

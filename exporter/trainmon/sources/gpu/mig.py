@@ -11,7 +11,7 @@ from trainmon.sources.gpu.answers import Answers, optional
 from trainmon.sources.gpu.profiling import METRICS, Profiler
 from trainmon.sources.gpu.queries import MEMORY
 
-PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # in a name such as "NVIDIA H100 MIG 1c.3g.40gb"
+PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # A name looks like "NVIDIA H100 MIG 1c.3g.40gb".
 OWN = {*METRICS, *(quantity for quantities in MEMORY for quantity in quantities)}
 
 
@@ -30,7 +30,7 @@ class Instances:
         self._profilers: dict[MigInstance, Profiler] = {}
 
     def read(self, devices: list[Any], parent: GpuReading) -> dict[MigInstance, GpuReading]:
-        """An instance has its own memory and activity. As in DCGM, it repeats the rest from its GPU."""
+        """Read each instance's own memory and activity. As in DCGM, its other values are its GPU's."""
         readings: dict[MigInstance, GpuReading] = {}
         for device in devices:
             instance = _identify(device)

@@ -14,8 +14,9 @@ from trainmon.sources.schema import Field, Schema, message_class
 LIST = "/v1.PodResourcesLister/List"
 TIMEOUT = 5.0
 MAX_BYTES = 16 * 2**20
-REPLICA = re.compile(r"(::|/vgpu)\d+$")  # of a time-sliced GPU, under NVIDIA's device plugin and GKE's
-# The part of the kubelet's api.proto that we read.
+# NVIDIA's and GKE's device plugins add this to a time-sliced GPU's id.
+REPLICA = re.compile(r"(::|/vgpu)\d+$")
+# This is the part of the kubelet's api.proto that we read.
 SCHEMA: Schema = {
     "Pods": {"pods": (1, "Pod")},
     "Pod": {
@@ -34,7 +35,7 @@ class PodSource:
         self._socket = socket.absolute()
 
     def poll(self) -> Iterator[dict[str, Container]]:
-        """By the device plugin's id. A device that several containers share is nobody's."""
+        """Yield the containers by the device plugin's id. A shared device is left out."""
         # gRPC would send the socket's path as the authority, which the kubelet's server may refuse.
         options = [("grpc.default_authority", "localhost"), ("grpc.max_receive_message_length", MAX_BYTES)]
         try:

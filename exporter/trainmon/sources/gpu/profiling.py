@@ -8,7 +8,7 @@ import pynvml
 
 from trainmon.sources.gpu.answers import Answers, optional
 
-# nvml.h's NVML_GPM_METRIC_* numbers.
+# These are nvml.h's NVML_GPM_METRIC_* numbers.
 METRICS = {
     "engine_percent": 1,
     "sm_percent": 2,
@@ -23,17 +23,17 @@ METRICS = {
     "nvlink_rx_mib_per_second": 60,
     "nvlink_tx_mib_per_second": 61,
 }
-MIN_GAP_SECONDS = 0.1  # NVML refreshes its counters no faster
+MIN_GAP_SECONDS = 0.1  # NVML refreshes its counters no faster than this.
 
 
 class Profiler:
-    """Of a whole GPU, or of one MIG instance on it."""
+    """The profiler of a whole GPU, or of one MIG instance on it."""
 
     def __init__(self, handle: Any, instance: int | None = None) -> None:
         self._handle, self._instance = handle, instance
         support = optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
         self._supported = bool(support and support.isSupportedDevice)
-        self._samples: list[Any] = []  # the older first
+        self._samples: list[Any] = []  # The older sample comes first.
         self._sampled_at: float | None = None
         self._last = Answers(())
 

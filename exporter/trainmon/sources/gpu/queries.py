@@ -95,7 +95,7 @@ CALLS: dict[tuple[str, ...], Query] = {
 }
 
 ALL_LINKS = 0xFFFFFFFF
-# nvml.h's NVML_FI_DEV_* numbers and a scope. Older bindings do not name them all.
+# Each entry is nvml.h's NVML_FI_DEV_* number and a scope. Older bindings do not name them all.
 FIELDS = {
     "ecc_corrected": (3, 0),
     "ecc_uncorrected": (4, 0),
@@ -119,11 +119,12 @@ FIELDS = {
     "remap_failed": (145, 0),
     "recovery_action": (230, 0),
 }
-VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
+# Indexed by nvmlValueType_t.
+VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
 def ask_fields(answers: Answers, handle: Any) -> None:
-    """One call for them all. It succeeds while single fields fail and read 0."""
+    """Read all fields in one call, which succeeds even when single fields fail and read 0."""
     quantities = [each for each in FIELDS if each in answers.wanted]
     try:
         results = pynvml.nvmlDeviceGetFieldValues(handle, [FIELDS[each] for each in quantities])
@@ -131,7 +132,8 @@ def ask_fields(answers: Answers, handle: Any) -> None:
         answers.fail(quantities, error)
         return
     for quantity, result in zip(quantities, results, strict=True):
-        if (code := result.nvmlReturn) == pynvml.NVML_ERROR_NOT_SUPPORTED:  # common, so spared an exception
+        # This is common, so no exception is built for it.
+        if (code := result.nvmlReturn) == pynvml.NVML_ERROR_NOT_SUPPORTED:
             answers.put(quantity, None)
         elif code != pynvml.NVML_SUCCESS:
             answers.fail([quantity], pynvml.NVMLError(code))

@@ -1,4 +1,4 @@
-"""Finds the GPUs and polls them."""
+"""Finding and polling the GPUs."""
 
 import contextlib
 import logging
@@ -28,18 +28,18 @@ class Session(NamedTuple):
 
 
 class GpuSource:
-    """Opens NVML at the first poll, and anew after a failure, so a driver that comes back is noticed."""
+    """The GPU poller. It opens NVML at the first poll and after each outage, so it notices a recovery."""
 
     def __init__(self, quantities: Collection[str] = ()) -> None:
-        self.session: Session | None = None  # the XID thread reads it, so it is replaced and never changed
+        self.session: Session | None = None  # The XID thread reads it, so it is replaced and never mutated.
         self._wanted = ALWAYS_READ.union(quantities)
         self._devices: dict[int, Device] = {}
-        self._known: dict[str, Gpu] = {}  # every GPU that was ever open, by UUID
+        self._known: dict[str, Gpu] = {}  # This holds every GPU that was ever opened, by UUID.
         self._lost: dict[Gpu, GpuFailure] = {}
         self._outage: Outage | None = None
-        self._driver = ""  # its version is a label, so it outlasts an outage
+        self._driver = ""  # The version is a label, so it is kept during an outage.
         self._tried_at = 0.0
-        self._backoff = self._skipped = 0  # in polls
+        self._backoff = self._skipped = 0  # Both count polls.
 
     def poll(self) -> Iterator[GpuSnapshot]:
         if self._outage and self._backing_off():
@@ -55,7 +55,8 @@ class GpuSource:
             yield snapshot
             return
         self._backoff = min(2 * self._backoff + 1, MAX_POLLS_SKIPPED)
-        if (self._outage, self._lost) != (before, lost_before):  # else the source's age would never grow
+        # Yielding the same outage again would keep the source looking fresh.
+        if (self._outage, self._lost) != (before, lost_before):
             yield snapshot
         self._close()
         raise SourceError(self._outage.reason)
@@ -120,6 +121,6 @@ class GpuSource:
             for device in self._devices.values():
                 device.close()
         self._devices.clear()
-        if session:  # NVML counts its openings, and the XID thread has one of its own
+        if session:  # NVML is reference-counted, and the XID thread holds its own reference.
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()

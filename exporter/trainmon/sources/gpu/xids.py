@@ -1,4 +1,4 @@
-"""Collects XIDs, which the driver queues. It has its own thread: they matter most when a GPU's calls hang."""
+"""The XIDs that the driver queues. They have their own thread, since they matter most when a GPU hangs."""
 
 import contextlib
 import ctypes
@@ -18,19 +18,20 @@ MAX_EVENTS_PER_POLL = 10_000
 
 
 class XidSource:
-    """Keeps NVML open only while the GPU source does, so that its reopening is a real one."""
+    """The XID poller. It holds NVML open only while the GPU source does, so that reopening resets it."""
 
     def __init__(self, session: Callable[[], Session | None]) -> None:
         self._current_session = session
-        self._began: float | None = None  # set while NVML is open
+        self._began: float | None = None  # This is set while NVML is open.
         self._event_set: Any = None
-        self._watched: dict[int | None, Gpu] = {}  # by the handle's address: a lost GPU tells no UUID
+        # The key is the handle's address, since a lost GPU gives no UUID.
+        self._watched: dict[int | None, Gpu] = {}
 
     def poll(self) -> Iterator[XidUpdate]:
         events: list[XidEvent] = []
         session, fault = self._current_session(), None
         try:
-            self._drain(events)  # first: the last XID says why the session ended
+            self._drain(events)  # Drain first, since the last XID says why the session ended.
             if not session or session.began != self._began:
                 self._close()
             if session and session.gpus:
@@ -60,7 +61,7 @@ class XidSource:
             self._began = session.began
             self._event_set = pynvml.nvmlEventSetCreate()
         for gpu in set(session.gpus) - set(self._watched.values()):
-            with contextlib.suppress(pynvml.NVMLError):  # it has no events, or is lost
+            with contextlib.suppress(pynvml.NVMLError):  # The GPU supports no events, or is lost.
                 handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
                 pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self._event_set)
                 self._watched[_address(handle)] = gpu

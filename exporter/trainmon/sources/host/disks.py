@@ -1,4 +1,4 @@
-"""Free space where runs write. A source of its own, since a dead mount blocks whoever asks."""
+"""Free space where runs write. It is a separate source, since a dead mount blocks the caller."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping

@@ -7,7 +7,7 @@ import psutil
 from trainmon.model.host import Space
 
 CGROUPS = Path("/sys/fs/cgroup")
-# The subdirectory, the limit, the usage, and the prefix of page cache's counters in memory.stat.
+# Each cgroup version has a subdirectory, a limit file, a usage file and a prefix in memory.stat.
 VERSIONS = (
     ("", "memory.max", "memory.current", ""),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -20,7 +20,7 @@ def host_memory() -> Space:
 
 
 def within_cgroup(host: Space, cgroup: str = "/", root: Path = CGROUPS) -> Space:
-    """The tightest limit on the way up from `cgroup`. In a container, "/" is the container."""
+    """Apply the tightest limit of `cgroup` and its ancestors. In a container, "/" is the container."""
     path = PurePosixPath(cgroup.lstrip("/"))
     spaces = [host]
     for level in (path, *path.parents):
@@ -30,7 +30,7 @@ def within_cgroup(host: Space, cgroup: str = "/", root: Path = CGROUPS) -> Space
                 limit = int((directory / limit_file).read_text())
                 usage = int((directory / usage_file).read_text())
                 counters = dict(line.split() for line in (directory / "memory.stat").read_text().splitlines())
-            except (OSError, ValueError):  # not this version, or "max"
+            except (OSError, ValueError):  # The host has the other cgroup version, or the limit is "max".
                 continue
             cache = sum(int(counters.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
             spaces.append(Space(max(0, limit - usage + cache), limit))

@@ -30,7 +30,7 @@ SECONDS_PER_POLL = 0.003
 ACTIVITY_POLLS = 10
 ESTIMATE_POLLS = 4
 MAX_MEASURE_GAP = 300.0
-START_TIME_SLACK = 2.0  # file names and /proc round times to the second
+START_TIME_SLACK = 2.0  # File names and /proc round times to the second.
 GONE = ProcessState("gone", 0.0)
 
 
@@ -48,7 +48,7 @@ class ProcessSource:
         *,
         own_container: bool = False,
     ) -> None:
-        """In a container of our own, the memory limit and /dev/shm that we see are not the trainers'."""
+        """With `own_container`, the memory limit and /dev/shm that we see are not the trainers'."""
         self._wanted = wanted
         self._interval = interval
         self._own_container = own_container
@@ -107,7 +107,7 @@ class ProcessSource:
             process = psutil.Process(ref.pid)
             if ref.space:
                 return process
-            # Only a file's name vouches for this PID, and its writer may have had a namespace of its own.
+            # This PID comes only from a file's name, and its writer may have been in another namespace.
             old_enough = process.create_time() <= ref.alive_at + START_TIME_SLACK
             is_python = "python" in os.path.basename(process.exe())
             if old_enough and is_python and ref.pid != os.getpid() and not self._own_container:
@@ -136,7 +136,7 @@ class ProcessSource:
 
 
 def _own_bytes(pids: Iterable[int]) -> dict[int, int]:
-    """Resident and not of a file. The kernel keeps this as a number, so reading it slows nobody."""
+    """Read each process's resident memory that no file backs. A kernel counter makes this cheap."""
     found = {}
     for pid in pids:
         with contextlib.suppress(OSError):
@@ -146,7 +146,7 @@ def _own_bytes(pids: Iterable[int]) -> dict[int, int]:
 
 
 def _estimate(counted: TreeUsage, then: Mapping[int, int]) -> TreeUsage:
-    """The last count, moved by what its processes have taken since. A leak must not wait for the next."""
+    """Add the processes' growth to the last measurement, so that a leak shows before the next one."""
     growth = sum(size - then[pid] for pid, size in _own_bytes(then).items())
     memory = counted.memory_bytes and counted.memory_bytes + growth
     return counted._replace(
@@ -175,7 +175,7 @@ def _work(pids: frozenset[int]) -> Work | None:
             continue
         except psutil.AccessDenied:
             return None
-        # Characters and not blocks, which would miss network file systems.
+        # Count characters, since block counts miss network file systems.
         total = Work(total.read + io.read_chars, total.written + io.write_chars, total.cpu_seconds + cpu)
     return total
 

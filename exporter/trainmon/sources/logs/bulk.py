@@ -28,7 +28,7 @@ Array = NDArray[Any]
 HEADER, FRAME, STEP_AT = 12, 16, 9
 LENGTH_CRCS = np.frombuffer(b"".join(masked_crc(struct.pack("<Q", n)) for n in range(256)), "<u4")
 PLUGIN_NAME = int.from_bytes(b"\x07scalars", "little")
-# How many bytes of metadata follow a tensor's value, by how many follow the plugin's name.
+# This maps the bytes after the plugin's name to the bytes of metadata after a tensor's value.
 METADATA_BYTES = {0: 13, 2: 15}
 MAX_STEP_BYTES = 8
 SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
@@ -47,7 +47,7 @@ class Row(NamedTuple):
 
 
 class BulkScalars:
-    """A SeriesBuilder that can also take whole rows of its block."""
+    """A SeriesBuilder that can also add whole rows of its block."""
 
     def __init__(self, block: bytes, offset: int) -> None:
         self._ids: dict[str, int] = defaultdict(count().__next__)
@@ -73,10 +73,10 @@ class BulkScalars:
         self._rows = {int(starts[first]): (first, stop) for first, stop in pairwise(cuts) if first < stop}
         self._tags = list(self._ids)
         self._added: list[tuple[int, int, float, float]] = []
-        self._order: list[range] = []  # of the found points, with the added ones numbered on from them
+        self._order: list[range] = []  # These index the found points, and then the added ones.
 
     def add_row(self, offset: int) -> Row | None:
-        """Adds the row that begins at `offset`, if there is one."""
+        """Add the row that begins at `offset`, if there is one."""
         if offset not in self._rows:
             return None
         first, stop = self._rows[offset]
@@ -112,7 +112,7 @@ class BulkScalars:
         ]
 
     def _identify(self, blanked: Array, value_at: int) -> Array:
-        """The id of each payload's tag, or -1."""
+        """Return the id of each payload's tag, or -1."""
         patterns = blanked[:, :-4]
         equals = _representatives(patterns[:, STEP_AT:])
         distinct = np.flatnonzero(equals == np.arange(len(equals)))
@@ -124,22 +124,22 @@ class BulkScalars:
 
 
 def _view(block: bytes, dtype: str) -> Array:
-    """The item that begins at each byte."""
+    """View the block as overlapping items, one beginning at each byte."""
     return np.ndarray(max(0, len(block) - np.dtype(dtype).itemsize + 1), dtype, block, strides=(1,))
 
 
 def _sort(keys: Array) -> tuple[Array, list[int]]:
-    """The stable order of the keys, and the bounds of each key in it."""
+    """Return the stable order of the keys, and the bounds of each key in it."""
     if not len(keys):
         return keys, []
-    keys = keys.astype(np.min_scalar_type(keys.max()))  # up to 16 bits get a radix sort
+    keys = keys.astype(np.min_scalar_type(keys.max()))  # NumPy uses a radix sort for up to 16 bits.
     order = np.argsort(keys, kind="stable")
     ordered = keys.take(order)
     return order, [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
 
 
 def _representatives(rows: Array) -> Array:
-    """For each row, the index of an equal one. Equal rows get the same, unless another took their slot."""
+    """Return for each row the index of an equal row. Equal rows get the same index, unless hashes collide."""
     width = rows.shape[1]
     words = [rows[:, min(at, width - 8) :][:, :8].view("<u8")[:, 0].copy() for at in range(0, width, 8)]
     hashes = np.zeros(len(rows), np.uint64)
@@ -153,7 +153,7 @@ def _representatives(rows: Array) -> Array:
 
 
 def _frame(block: bytes) -> tuple[Array, Array]:
-    """Where the short records with a sound header begin and end."""
+    """Find where the short records with a valid header begin and end."""
     data = _view(block, "u1")
     starts = np.flatnonzero(data[HEADER:] == 0x09)
     lengths = data.take(starts)
@@ -165,7 +165,7 @@ def _frame(block: bytes) -> tuple[Array, Array]:
 
 
 def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
-    """Each payload's length, the bytes its step takes and the bytes after its value, as one number, or 0."""
+    """Pack each payload's length, its step's bytes and the bytes after its value into one number, or 0."""
     data, words = _view(block, "u1"), _view(block, "<u8")
     step_at = starts + HEADER + STEP_AT
     continues = data.take(step_at) == 0x10
@@ -181,17 +181,18 @@ def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
     for after_name, metadata in METADATA_BYTES.items():
         after_value[words[ends - 12 - after_name] == PLUGIN_NAME] = metadata
     value_at = ends - after_value - 8
-    marked = data.take(value_at - 1) == np.where(after_value, 0x04, 0x15)  # a length of 4, or simple_value
+    # The byte is a length of 4, or simple_value's key.
+    marked = data.take(value_at - 1) == np.where(after_value, 0x04, 0x15)
     plain = one_value & marked & ~continues & (value_at > summary_at)
     layouts: Array = ((ends - starts - FRAME) << 8 | step_bytes << 4 | after_value) * plain
     return layouts
 
 
 def _intact(payloads: Array) -> bool:
-    """Checks every payload's CRC in one call.
+    """Check every payload's CRC in one call.
 
     A CRC is linear, and a payload followed by its own plain CRC leaves the same remainder whatever it holds.
-    So sound payloads end to end have the same CRC as any others of their length.
+    So valid payloads end to end have the same CRC as any others of their length.
     """
     crcs = payloads[:, -4:].view("<u4")
     rotated = crcs - np.uint32(CRC_MASK)
@@ -202,14 +203,14 @@ def _intact(payloads: Array) -> bool:
 
 
 def _extract(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array, Array]:
-    """Takes out the steps, times and values, and leaves zeros."""
+    """Return the steps, times and values, and zero them in the payloads."""
     steps = np.zeros(len(payloads), np.int64)
     for place in range(step_bytes - 1):
         digits = payloads[:, STEP_AT + 1 + place]
         steps |= (digits & 0x7F).astype(np.int64) << 7 * place
         digits &= 0x80
     times, values = payloads[:, 1:STEP_AT].view("<f8")[:, 0], payloads[:, value_at:][:, :4].view("<f4")[:, 0]
-    with np.errstate(invalid="ignore"):  # a signalling NaN
+    with np.errstate(invalid="ignore"):  # A signalling NaN would cause a warning.
         extracted = steps, times.copy(), values.astype(np.float64)
     times[:] = values[:] = 0
     return extracted
@@ -217,7 +218,7 @@ def _extract(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Ar
 
 @lru_cache(maxsize=8192)
 def _tag_of(pattern: bytes, value_at: int) -> str | None:
-    """The pattern's tag, if numbers put into the blanks come back as the time, step and only scalar."""
+    """Return the pattern's tag, if numbers put into the blanks decode as the time, step and only scalar."""
     step = 1 if pattern[STEP_AT] == 0x10 else 0
     for probe in (1.5, -(2.0**-20) * 1234567):
         payload = bytearray(pattern)
@@ -232,5 +233,5 @@ def _tag_of(pattern: bytes, value_at: int) -> str | None:
         if (event.wall_time, event.step, list(map(item_of, values))) != (probe, step, [probe]):
             return None
         if values[0].HasField("tensor") and not values[0].metadata.plugin_data.plugin_name:
-            return None  # its meaning depends on an earlier event
+            return None  # Its meaning depends on an earlier event.
     return str(values[0].tag)

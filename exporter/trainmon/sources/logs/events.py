@@ -14,7 +14,7 @@ from trainmon.sources.logs.summaries import PLUGINS, item_of
 if TYPE_CHECKING:
     from trainmon.sources.logs.bulk import BulkScalars
 
-BULK_FROM_BYTES = 2**16  # less is not worth loading NumPy for
+BULK_FROM_BYTES = 2**16  # Less than this is not worth loading NumPy for.
 # Each series of a stretch has a fixed cost, so a file with many tags is read in longer stretches.
 TAGS_PER_BLOCK = 100
 MAX_BLOCKS = 4
@@ -27,7 +27,8 @@ class EventReader:
         self._blocks = 1
         self._records = Records(TF_RECORDS)
         self._clock = Clock()
-        self._foreign: set[str] = set()  # tags of other plugins, whose later events may not say so
+        # These tags belong to other plugins, which their later events may not say.
+        self._foreign: set[str] = set()
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         content, stop = ParsedBatch(), min(size, offset + self._blocks * BLOCK_BYTES)
@@ -79,7 +80,7 @@ def parse_event(payload: bytes) -> Any | None:
 
 
 def tag_of(value: Any) -> str:
-    return str(value.tag or value.node_name)  # TensorFlow 1's oldest tensor summaries have only the latter
+    return str(value.tag or value.node_name)  # TensorFlow 1's oldest tensor summaries have no tag.
 
 
 def _scan(file: BinaryIO, offset: int, stop: int) -> "BulkScalars":

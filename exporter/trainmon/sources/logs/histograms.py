@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trainmon.model.media import NEAR_ZERO, Histogram, Spread
 
-# Some bucket nearly always lies across NEAR_ZERO. The share is told if those hold no more than this.
+# A bucket nearly always straddles NEAR_ZERO. The share is reported if such buckets hold at most this much.
 UNDECIDED_SHARE = 0.005
 # Below this share of the mean square, the variance is lost in the rounding of float32 sums.
 RESOLVED_VARIANCE = 1e-5
@@ -21,9 +21,9 @@ class Distribution(NamedTuple):
 def distribution(
     edges: Sequence[float], counts: Sequence[float], sums: tuple[float, float] | None = None
 ) -> Distribution | None:
-    """None if it is empty or malformed.
+    """Build a distribution, or return None if the histogram is empty or malformed.
 
-    `sums` are those of the values and of their squares. Without them, values count as their buckets' middles.
+    `sums` are the sums of the values and of their squares. Without them, buckets' midpoints are used.
     """
     edges, counts = list(edges), list(counts)
     total = sum(counts)
@@ -51,7 +51,8 @@ def _moments(
 
 
 def _near_zero(edges: list[float], counts: list[float], total: float) -> float | None:
-    first, last = bisect_left(edges, -NEAR_ZERO), bisect_right(edges, NEAR_ZERO)  # of the edges near zero
+    # These bound the edges near zero.
+    first, last = bisect_left(edges, -NEAR_ZERO), bisect_right(edges, NEAR_ZERO)
     inside = sum(counts[first : max(first, last - 1)])
     touching = sum(counts[max(0, first - 1) : last])
     return inside / total if touching - inside <= UNDECIDED_SHARE * total else None

@@ -17,7 +17,7 @@ from trainmon.sources.logs.visualdl import VDL_RECORDS, parse_values
 
 
 def read_media(path: str | Path, offset: int, tag: str) -> Histogram | Image | str:
-    """Blocks on the file. Raises SourceError if the item is no longer there."""
+    """Read one item, blocking on the file. Raise SourceError if the item is no longer there."""
     items = _visualdl_items if is_visualdl(os.path.basename(path)) else _event_items
     try:
         with open(path, "rb") as file:

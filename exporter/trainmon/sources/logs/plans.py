@@ -10,11 +10,11 @@ from trainmon.model.secrets import safe_settings
 
 def plan_from_texts(texts: Mapping[str, str]) -> Plan | None:
     by_name = {tag.removesuffix("/text_summary"): text for tag, text in texts.items()}
-    if "train_iters" in by_name:  # Megatron: a text for each argument
+    if "train_iters" in by_name:  # Megatron logs a text for each argument.
         total, batch = whole(by_name["train_iters"]), whole(by_name.get("global_batch_size"))
         return Plan(total, global_batch=batch, config=safe_settings(by_name))
     try:
-        args = json.loads(by_name["args"])  # Hugging Face and PaddleNLP
+        args = json.loads(by_name["args"])  # Hugging Face and PaddleNLP log one JSON text.
     except (KeyError, ValueError, RecursionError):
         return None
     if not isinstance(args, dict):

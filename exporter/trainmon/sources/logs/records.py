@@ -1,4 +1,4 @@
-"""Bytes to records: waiting out the half-written ones, and finding the way past the damaged ones."""
+"""Splitting bytes into records. A half-written record is waited for, and a damaged one is skipped."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,9 +8,9 @@ from typing import BinaryIO, NamedTuple
 import google_crc32c
 
 BLOCK_BYTES = 2**20
-MAX_PAYLOAD_BYTES = 8 * 2**20  # a longer one, such as a graph or a video, is checked and passed over
+MAX_PAYLOAD_BYTES = 8 * 2**20  # A longer payload, such as a graph or a video, is checked and skipped.
 SEARCH_BYTES = 2**12
-PEEK_BYTES = 16  # enough to judge a header of either format
+PEEK_BYTES = 16  # This is enough to validate a header of either format.
 CRC_MASK = 0xA282EAD8
 
 
@@ -27,12 +27,12 @@ class Framing:
     """A record begins with its payload's length in 8 bytes, of which the upper four are zero."""
 
     header_bytes: int
-    crc_bytes: int  # after the payload
-    hint: re.Pattern[bytes]  # matches at those four zeros, and at little else
+    crc_bytes: int  # These follow the payload.
+    hint: re.Pattern[bytes]  # It matches at those four zeros, and rarely elsewhere.
     is_header: Callable[[bytes], bool]
 
 
-# `u64 length | u32 CRC of the length | payload | u32 CRC of the payload`. The hint ends in a field of Event.
+# A record is `u64 length | u32 length CRC | payload | u32 payload CRC`. The hint ends in a field of Event.
 TF_RECORDS = Framing(
     12,
     4,
@@ -43,7 +43,7 @@ TF_RECORDS = Framing(
 
 class Record(NamedTuple):
     end: int
-    payload: bytes | None = None  # None if there is nothing to decode
+    payload: bytes | None = None  # This is None if there is nothing to decode.
     damaged: bool = False
 
 
@@ -52,11 +52,11 @@ class Records:
 
     def __init__(self, framing: Framing) -> None:
         self._framing = framing
-        self._resume_at = -1  # where a search left off, amid damage that has been counted
-        self._damaged_until = 0  # the furthest that a damaged record claimed to reach
+        self._resume_at = -1  # A search stopped here, inside damage that is already counted.
+        self._damaged_until = 0  # This is the furthest end that a damaged record claimed.
 
     def at(self, file: BinaryIO, offset: int, size: int) -> Record | None:
-        """None means: wait for more."""
+        """Read the record at `offset`, or return None if more bytes must arrive first."""
         framing = self._framing
         file.seek(offset)
         head = file.read(PEEK_BYTES)
@@ -91,8 +91,8 @@ class Records:
         if resume is None:
             file.seek(size - 1)
             if file.read(1) in (b"\0", b""):
-                return None  # a network file system can show a file's new size before its new bytes
-            resume = self._resume_at = size - PEEK_BYTES + 1  # these last bytes may begin a header
+                return None  # A network file system can show a file's new size before its new bytes.
+            resume = self._resume_at = size - PEEK_BYTES + 1  # These last bytes may begin a header.
         return Record(resume, damaged=is_new)
 
     def _next_header(self, file: BinaryIO, start: int, stop: int) -> int | None:
@@ -107,7 +107,7 @@ class Records:
 
 
 def _pieces(file: BinaryIO, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
-    """They overlap, so that each header is whole in one of them."""
+    """Yield pieces that overlap, so that each header is whole in one of them."""
     for at in range(start, stop, SEARCH_BYTES):
         file.seek(at)
         yield at, file.read(min(SEARCH_BYTES, stop - at) + PEEK_BYTES)

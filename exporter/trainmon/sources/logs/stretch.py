@@ -7,15 +7,15 @@ from trainmon.model.logs import ParsedBatch
 from trainmon.model.media import Image, Media
 from trainmon.sources.logs.histograms import Distribution
 
-LATEST_TIME = 1e10  # in the year 2286
-MAX_TEXTS = 2000  # Megatron logs a text for each of its several hundred arguments
+LATEST_TIME = 1e10  # This is in the year 2286.
+MAX_TEXTS = 2000  # Megatron logs a text for each of its several hundred arguments.
 MAX_TEXT_LENGTH = 2**18
 
 Item = float | str | Distribution | Image
 
 
 class Clock:
-    """A record whose time is absurd takes that of the record before it, or failing that the file's."""
+    """A check of record times. An absurd time is replaced by the previous record's, or else by the file's."""
 
     def __init__(self) -> None:
         self._last: float | None = None

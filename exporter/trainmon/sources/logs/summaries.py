@@ -1,4 +1,4 @@
-"""What a value in an event's summary is."""
+"""Decoding the values in an event's summary."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from trainmon.sources.logs.histograms import Distribution, distribution
 from trainmon.sources.logs.stretch import Item
 from trainmon.sources.logs.tensors import numbers
 
-# TensorFlow 1 names the plugin on a tag's first event only. These four can be told by their tensors too.
+# TensorFlow 1 names the plugin on a tag's first event only. These four are also recognised by their tensors.
 PLUGINS = ("scalars", "histograms", "text", "images", "")
 MAX_BUCKETS = 10_000
 
@@ -29,13 +29,13 @@ def _from_tensor(tensor: Any, plugin: str) -> Item | None:
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
     if strings := tensor.string_val:
         sized = len(strings) > 1 and strings[0].isdigit() and strings[1].isdigit()
-        if plugin == "images" or (sized and not plugin):  # a width, a height and a batch of images
+        if plugin == "images" or (sized and not plugin):  # It holds a width, a height and a batch of images.
             return Image(strings[2]) if len(strings) > 2 else None
         return b"\n".join(strings).decode(errors="replace") if plugin in ("text", "") else None
     if not shape and plugin in ("scalars", ""):
         return next(iter(numbers(tensor, 1)), None)
     if shape[1:] == [3] and shape[0] <= MAX_BUCKETS and plugin in ("histograms", ""):
-        rows = numbers(tensor, 3 * shape[0])  # each a left edge, a right edge and a count
+        rows = numbers(tensor, 3 * shape[0])  # Each row is a left edge, a right edge and a count.
         return distribution([*rows[:1], *rows[1::3]], rows[2::3])
     return None
 

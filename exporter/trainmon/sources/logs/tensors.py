@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 BFLOAT16, HALF = 14, 19
-# By dtype: the struct code of `tensor_content`, and the list that is used in its place.
+# Each dtype maps to the struct code of `tensor_content`, and the list field that can replace it.
 DTYPES = {
     1: ("f", "float_val"),
     2: ("d", "double_val"),
@@ -24,7 +24,7 @@ DTYPES = {
 
 
 def numbers(tensor: Any, count: int) -> Sequence[float]:
-    """Empty unless the tensor holds exactly `count` real numbers."""
+    """Return the tensor's numbers, or nothing unless it holds exactly `count` real numbers."""
     if tensor.dtype not in DTYPES:
         return ()
     code, field = DTYPES[tensor.dtype]
@@ -36,6 +36,6 @@ def numbers(tensor: Any, count: int) -> Sequence[float]:
         return ()
     if tensor.dtype == HALF:
         return [struct.unpack("<e", struct.pack("<H", bits & 0xFFFF))[0] for bits in found]
-    if tensor.dtype == BFLOAT16:  # the upper half of a float32
+    if tensor.dtype == BFLOAT16:  # A bfloat16 is the upper half of a float32.
         return [struct.unpack("<f", struct.pack("<HH", 0, bits & 0xFFFF))[0] for bits in found]
     return [float(number) for number in found]

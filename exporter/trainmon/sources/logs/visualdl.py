@@ -14,7 +14,7 @@ from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
 from trainmon.sources.logs.stretch import LATEST_TIME, Clock, Item, add_media
 from trainmon.sources.schema import Field, Schema, message_class
 
-# The part of VisualDL's schema that we read.
+# This is the part of VisualDL's schema that we read.
 SCHEMA: Schema = {
     "Record": {"values": (1, "Value")},
     "Value": {
@@ -77,7 +77,7 @@ class VisualDLReader:
 
 
 def parse_values(payload: bytes) -> Iterator[tuple[Any, str, Item | None]]:
-    """Each value with its tag and meaning. Nothing, if the payload is damaged."""
+    """Yield each value with its tag and its decoded item. Stop if the payload is damaged."""
     try:
         for value in RECORD.FromString(payload).values:
             tag = value.tag + b"/" + value.tag_value.tag if value.HasField("tag_value") else value.tag

@@ -4,7 +4,7 @@ import numpy
 
 
 def minmax_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
-    """Of each bucket its lowest, its highest and one that is not finite; also the ends of each attempt."""
+    """Pick each bucket's minimum, maximum and first non-finite point, and the ends of each attempt."""
     count = len(points)
     if count <= 2 * buckets:
         return numpy.arange(count)
@@ -22,12 +22,12 @@ def minmax_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
 
 
 def means_around(points: numpy.ndarray, indices: numpy.ndarray, reach: int) -> numpy.ndarray:
-    """The mean of the finite values within `reach` points of each index, inside its own attempt."""
+    """Return the mean of the finite values within `reach` points of each index, inside its own attempt."""
     values = points["value"]
     finite = numpy.isfinite(values)
     edges = numpy.concatenate([[0], numpy.flatnonzero(numpy.diff(points["step"]) < 0) + 1, [len(points)]])
     attempt = numpy.searchsorted(edges, indices, side="right")
-    # As far on either side, or a falling curve would begin too low and end too high.
+    # The window is symmetric, or a falling curve would begin too low and end too high.
     reaches = numpy.minimum(reach, numpy.minimum(indices - edges[attempt - 1], edges[attempt] - 1 - indices))
     bounds = numpy.stack([indices - reaches, indices + reaches + 1], axis=1).ravel()
     # Each window is summed by itself: a running sum would lose all later values to one huge spike.

@@ -1,4 +1,4 @@
-"""A run's histograms, text and images, read from its files. Each of these blocks."""
+"""A run's histograms, text and images, read from its files. Each reader blocks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,12 +15,12 @@ from trainmon.web.api.run_json import number
 QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 BINS = 40
 MAX_TEXT = 20_000
-# By its own first bytes, and never SVG, which can hold a script.
+# An image is typed by its first bytes. SVG is never served, since it can hold a script.
 IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif"}
 
 
 def histograms(locations: Sequence[Location]) -> dict[str, Any]:
-    """Each step's share of values in the same bins, and its quantiles."""
+    """Return each step's share of values in common bins, and its quantiles."""
     steps, curves = [], []
     for step, item in _items(locations):
         if (
@@ -47,7 +47,7 @@ def histograms(locations: Sequence[Location]) -> dict[str, Any]:
 
 
 def _quantile(edges: Sequence[float], shares: numpy.ndarray, share: float) -> float:
-    filled = numpy.flatnonzero(numpy.diff(shares))  # writers pad with empty buckets
+    filled = numpy.flatnonzero(numpy.diff(shares))  # Writers pad with empty buckets.
     part = slice(filled[0], filled[-1] + 2)
     return float(numpy.interp(share, shares[part], edges[part]))
 
@@ -63,7 +63,7 @@ def texts(locations: Sequence[Location]) -> dict[str, Any]:
 
 
 def image(location: Location) -> tuple[bytes, str] | None:
-    """With its media type."""
+    """Return the image's bytes and its media type."""
     for _, item in _items([location]):
         if isinstance(item, Image):
             return next(
@@ -81,5 +81,5 @@ def _items(locations: Sequence[Location]) -> Iterator[tuple[int, Histogram | Ima
     for location in locations:
         try:
             yield location.step, read_media(location.path, location.offset, location.tag)
-        except SourceError:  # its file has gone or been rewritten
+        except SourceError:  # Its file was deleted or rewritten.
             continue

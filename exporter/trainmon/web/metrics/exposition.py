@@ -1,4 +1,4 @@
-"""Prometheus's text format. Our own, since prometheus-client would rename DCGM's counters."""
+"""A writer of Prometheus's text format. prometheus-client would rename DCGM's counters."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def render(samples: Iterable[Sample]) -> bytes:
             help_text = metric.help.replace("\\", r"\\").replace("\n", r"\n")
             lines = families[metric.name] = [f"# HELP {metric.name} {help_text}\n"] if help_text else []
             lines.append(f"# TYPE {metric.name} {metric.type}\n")
-        if labels is not last_labels:  # a GPU's or a run's samples come in a row
+        if labels is not last_labels:  # A GPU's or a run's samples are consecutive.
             last_labels = labels
             pairs = ",".join(map(_pair, labels.items()))
         lines.append(f"{metric.name}{suffix}{'{' + pairs + '}' if pairs else ''} {_number(value)}\n")

@@ -1,4 +1,4 @@
-"""What dcgm-exporter does not say: which GPUs answer, what ails them, and who holds their memory."""
+"""GPU metrics that dcgm-exporter lacks: availability, faults, and the processes that hold memory."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -38,7 +38,8 @@ def _condition_samples(gpu: Gpu, snapshot: GpuSnapshot) -> Iterator[Sample]:
     if action is not None:
         yield Sample(metrics.GPU_RECOVERY, _labels(gpu) | {"action": recovery_name(action)}, action)
     if reading and (bits := reading.clock_event_reasons) is not None:
-        for reason, bit in THROTTLE_REASONS.items():  # spelt out, since PromQL cannot test a bit
+        # Each reason is a series, since PromQL cannot test a bit.
+        for reason, bit in THROTTLE_REASONS.items():
             yield Sample(metrics.GPU_THROTTLED, _labels(gpu) | {"reason": reason}, int(bool(bits & bit)))
 
 

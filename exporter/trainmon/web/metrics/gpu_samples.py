@@ -35,7 +35,7 @@ def gpu_samples(monitor: Monitor, layout: GpuLayout) -> Iterator[Sample]:
 def _devices(
     snapshot: GpuSnapshot, fresh: bool, layout: GpuLayout
 ) -> Iterator[tuple[Gpu, MigInstance | None, Mapping[str, float]]]:
-    """The chosen GPUs and instances. One that does not answer has no values, but keeps its last XID."""
+    """Yield the chosen GPUs and instances. One that does not answer has no values, but keeps its last XID."""
     number = 0
     for gpu, reading in snapshot.readings.items():
         instances = snapshot.instances.get(gpu, {})
@@ -49,7 +49,7 @@ def _devices(
 
 
 def _device_ids(gpu: Gpu, instance: MigInstance | None) -> tuple[str, ...]:
-    """What a Kubernetes device plugin may call it."""
+    """Return the ids that a Kubernetes device plugin may use for the device."""
     if instance:
         return instance.uuid, f"nvidia{gpu.index}/gi{instance.id}"
     return gpu.uuid, f"nvidia{gpu.index}"
