@@ -64,7 +64,7 @@ class Node:
         self.recorder = await held.enter_async_context(
             recording(self.monitor, directory / self.name, Retention(1, GIB))
         )
-        app = create_app(Api(self.monitor, self.name), self.recorder, Access(), layout, tuple)
+        app = create_app(Api(self.monitor, self.name), self.recorder, None, Access(), layout, tuple)
         return await held.enter_async_context(serving(app, Address("127.0.0.1", 0)))
 
     def advance(self, step, *, hung):

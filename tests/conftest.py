@@ -3,7 +3,7 @@ import os
 import pytest
 
 from support.exporter import Exporter, free_port
-from trainmon.client import warn
+from trainmon.client import identity, warn
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,7 @@ def own_settings(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TRAINMON_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(identity, "_unnamed_runs", 0)
     warn._warned.clear()
 
 

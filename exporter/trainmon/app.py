@@ -5,16 +5,20 @@ import contextlib
 import logging
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from trainmon.client.exporter_client import ExporterClient
+from trainmon.client.outcomes import discard_outcome, read_outcomes
 from trainmon.model.address import Address
+from trainmon.model.errors import PushError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
+from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.tags import TagRules
 from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
 from trainmon.monitor.options import Options
@@ -31,6 +35,8 @@ from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.console import ConsoleGlobs
 from trainmon.sources.logs.directory import LogDirectory, watch_directories
 from trainmon.sources.poller import Poller
+from trainmon.sources.push import parse_push
+from trainmon.sources.threads import in_thread
 from trainmon.storage.recorder import Recorder, Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.runs import Api
@@ -39,15 +45,20 @@ from trainmon.web.server import serving
 
 log = logging.getLogger(__name__)
 
+FLUSH_TIMEOUT = 3.0
+
 
 class Exporter:
-    def __init__(self, settings: Settings, monitor: Monitor, recorder: Recorder, address: Address) -> None:
-        self.monitor, self.address = monitor, address
+    def __init__(self, settings: Settings, monitor: Monitor, recorder: Recorder) -> None:
+        self.monitor, self.address = monitor, settings.listen
         self._settings, self._recorder = settings, recorder
         self._pollers: list[Poller[Any]] = []
+        self._log_pollers: list[Poller[Any]] = []
+        self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
 
-    def start(self, gpus: GpuSource) -> None:
+    def start(self, gpus: GpuSource, address: Address) -> None:
+        self.address = address
         monitor, settings = self.monitor, self._settings
         processes = ProcessSource(
             lambda: monitor.probe_targets, settings.interval, own_container=settings.own_container
@@ -68,9 +79,9 @@ class Exporter:
         if settings.alertmanager_url:
             self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.ingest_alerts)
         if settings.log:
-            self._poll(CONSOLE, ConsoleGlobs(settings.log).poll, self._ingest_logs)
+            self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
-            self._poll_logs(logs)
+            self._poll_directory(logs)
 
     def _start_demo(self) -> None:
         from trainmon.demo.gpus import SimulatedGpus
@@ -87,9 +98,9 @@ class Exporter:
         )
 
     def watch(self, directory: Path) -> None:
-        """One more log directory, unless it lies in one that is watched."""
+        """Watch one more log directory, unless it lies in one that is watched."""
         if not any(map(directory.is_relative_to, self._watched)):
-            self._poll_logs(LogDirectory(directory, excluded=set(map(str, self._watched))))
+            self._poll_directory(LogDirectory(directory, excluded=set(map(str, self._watched))))
             self._watched.append(directory)
 
     def stop(self) -> None:
@@ -103,16 +114,48 @@ class Exporter:
         self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
         self._pollers[-1].start()
 
-    def _poll_logs(self, logs: LogDirectory) -> None:
-        self._poll(
-            SourceId("logdir", logs.name),
-            partial(logs.poll, max(1, self._settings.interval)),
-            self._ingest_logs,
-        )
+    def _poll_directory(self, logs: LogDirectory) -> None:
+        self._poll_logs(SourceId("logdir", logs.name), partial(logs.poll, max(1, self._settings.interval)))
+
+    def _poll_logs(self, source: SourceId, poll: Callable[[], Iterable[LogUpdate]]) -> None:
+        def poll_with_history() -> Iterator[LogUpdate]:
+            for update in poll():
+                if names := self.monitor.archived_names(update):
+                    asyncio.run_coroutine_threadsafe(self._recorder.load(names), self._loop).result()
+                yield update
+
+        self._poll(source, poll_with_history, self._ingest_logs)
+        self._log_pollers.append(self._pollers[-1])
+
+    async def ingest_push(self, push: Push) -> PushResponse:
+        """Return once the push would survive a kill."""
+        if push.launcher and push.end and push.log_dirs and self._log_pollers:
+            # A job's last points may change its verdict, so its logs are read to their end first.
+            await self._ingest_push(replace(push, end=None))
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(
+                    asyncio.gather(*(each.flush() for each in self._log_pollers)), FLUSH_TIMEOUT
+                )
+        return await self._ingest_push(push)
+
+    async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
+        await self._recorder.load(self.monitor.archived_names(push))
+        response, ingested = self.monitor.ingest_push(push, time.time(), late=late)
+        await self._recorder.save_push(push, ingested.points)
+        return response
+
+    async def ingest_outcomes(self) -> None:
+        """Take the ends that jobs have left while no exporter answered."""
+        for path, body in await in_thread(read_outcomes, self.address.port):
+            try:
+                await self._ingest_push(parse_push(body), late=True)
+            except PushError as error:
+                log.warning("ignoring %s: %s", path, error)
+            await in_thread(discard_outcome, path)
 
     def _ingest_gpus(self, snapshot: GpuSnapshot) -> None:
         self.monitor.ingest_gpus(snapshot)
-        self._recorder.ingest_gpus(snapshot)
+        self._recorder.save_gpus(snapshot)
 
     def _ingest_logs(self, update: LogUpdate) -> None:
         if isinstance(update, Unreadable):
@@ -142,19 +185,25 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     access = Access(settings.token, settings.widened, names)
     retention = Retention(settings.history_days, settings.history_mib * 2**20)
     chat_samples = partial(outbox_samples, outboxes) if direct else tuple
-    async with (
-        recording(monitor, settings.data_dir, retention) as recorder,
-        serving(create_app(api, recorder, access, layout, chat_samples), settings.listen) as address,
-        notifying(settings, api, address, outboxes, recorder),
-    ):
-        exporter = Exporter(settings, monitor, recorder, address)
-        exporter.start(GpuSource(layout.quantities))
-        ticker = asyncio.create_task(_tick(monitor, recorder))
-        try:
-            yield exporter
-        finally:
-            ticker.cancel()
-            exporter.stop()
+    async with contextlib.AsyncExitStack() as stack:
+        recorder = await stack.enter_async_context(recording(monitor, settings.data_dir, retention))
+        exporter = Exporter(settings, monitor, recorder)
+        await exporter.ingest_outcomes()  # They come before any push of a later launch.
+        app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
+        address = await stack.enter_async_context(serving(app, settings.listen))
+        await stack.enter_async_context(notifying(settings, monitor, address, outboxes, recorder))
+        exporter.start(GpuSource(layout.quantities), address)
+        stack.callback(exporter.stop)
+        for work in (_tick(monitor, recorder), _watch_outcomes(exporter)):
+            stack.callback(asyncio.create_task(work).cancel)
+        yield exporter
+
+
+async def _watch_outcomes(exporter: Exporter) -> None:
+    """A job may give up on us just as we start, or while we are frozen."""
+    while True:
+        await asyncio.sleep(exporter.monitor.options.beat)
+        await exporter.ingest_outcomes()
 
 
 async def _tick(monitor: Monitor, recorder: Recorder) -> None:

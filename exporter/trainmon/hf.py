@@ -22,7 +22,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     """Reports every step, the phases, samples, tokens and the end. `guard=True` adds the memory guard."""
 
     _steps: Steps | None = None
-    _pending: Action | None = None  # what the guard does once the Trainer has saved
+    _pending: Action | None = None  # The guard does this once the Trainer has saved.
     _hidden_nan = False
 
     @never_raise
@@ -30,7 +30,10 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
         named = args.run_name if args.run_name != args.output_dir else None
         config = {"model": getattr(getattr(model, "config", None), "name_or_path", ""), **args.to_dict()}
         name = named or os.path.basename(os.path.abspath(args.output_dir))
-        run = self._begin(name, args.process_index, state.max_steps, config)
+        # An exporter may lengthen the name by this path, which the exporters of several nodes could not agree on.
+        one_node = args.world_size <= int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        origin = os.path.abspath(args.output_dir) if one_node and not named else ""
+        run = self._begin(name, args.process_index, state.max_steps, config, origin)
         for directory in (
             args.output_dir,
             getattr(args, "logging_dir", None),
@@ -67,11 +70,11 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._report_step(state)
-        # Not `never_raise`: a rank that skipped the guard's collective would hang the others.
+        # This may raise, since a rank that skipped the guard's collective would hang the others.
         self._pending = (self.guard and self.guard.decide(state.global_step)) or self._pending
         if self._pending:
             control.should_save = True
-            control.should_evaluate &= args.save_strategy != "best"  # which would overrule the save
+            control.should_evaluate &= args.save_strategy != "best"  # An evaluation would overrule the save.
         self._follow_flags(control)
 
     @never_raise
@@ -88,10 +91,10 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
     ) -> None:
-        if self.run and logs and "train_runtime" not in logs:  # the summary holds means over the whole run
+        if self.run and logs and "train_runtime" not in logs:  # The summary holds means over the whole run.
             numbers = {key: value for key, value in logs.items() if not isinstance(value, str | list | dict)}
             if self._hidden_nan:
-                numbers.pop("loss", None)  # the filter has put an average in its place
+                numbers.pop("loss", None)  # The Trainer's filter has put an average in its place.
             self.run.log({_tag(key): value for key, value in numbers.items()}, state.global_step)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -124,7 +127,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
         trainer, self._steps = _calling_trainer(), None
         if inner := getattr(getattr(trainer, "training_step", None), "trainmon_wraps", None):
             del trainer.training_step
-            if trainer.training_step != inner:  # someone else's wrapper
+            if trainer.training_step != inner:  # Someone else has wrapped it too.
                 trainer.training_step = inner
 
     def _follow_flags(self, control: Any) -> None:
@@ -138,6 +141,6 @@ def _calling_trainer() -> Any:
 
 
 def _tag(key: str) -> str:
-    """As in the Trainer's own event files, so that the two are one series."""
+    """Name a tag as in the Trainer's own event files, so that the two are one series."""
     side, _, rest = key.partition("_")
     return f"{side}/{rest}" if side in ("eval", "test") and rest else f"train/{key}"

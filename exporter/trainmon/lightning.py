@@ -44,7 +44,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         # `global_step` counts each optimizer's steps, which the estimate does not.
         several = len(trainer.optimizers) > 1
         total = trainer.max_steps if several else trainer.estimated_stepping_batches
-        run = self._begin("", trainer.global_rank, total, config)
+        run = self._begin("", trainer.global_rank, total, config, resumed=trainer.global_step > 0)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             if directory := getattr(logger, "log_dir", None):
                 run.claim(directory)
@@ -69,7 +69,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         values = {}
         if stepped:
             losses, self._losses = self._losses, []
-            if losses:  # each has been divided by the accumulation
+            if losses:  # Each has been divided by the accumulation.
                 values["loss"] = sum(losses) * (trainer.accumulate_grad_batches / len(losses))
             values["lr"] = trainer.optimizers[0].param_groups[0].get("lr")
             values["epoch"] = trainer.current_epoch + (index + 1) / trainer.num_training_batches
@@ -110,5 +110,5 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
 def _samples(batch: Any) -> int | None:
     try:
         return int(_batch_size(batch))
-    except Exception:  # Lightning's own, for a batch that holds no tensor
+    except Exception:  # Lightning raises its own error for a batch that holds no tensor.
         return None

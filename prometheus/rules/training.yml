@@ -56,8 +56,9 @@ groups:
           )
           unless on (run) run:claimed:info
 
+      # The numbers go on when a new run takes an earlier one's name, so that its first NaN is a new alert.
       - record: run:findings:max
-        expr: max by (run, kind) (training_findings_total > 0)
+        expr: max by (run, kind) (training_finding_episode or training_findings_total > 0)
 
       # Its number becomes a label, so that a second crash is a second alert. The severity is the finding's own.
       - record: run:finding:episode
@@ -279,18 +280,43 @@ groups:
         annotations:
           summary: Training finished
           description: >-
-            {{ $labels.run }} finished.
+            {{ $labels.run }} finished{{ with printf `training_run_health{run=%q} == 2 and on (instance, run)
+            training_run_state{state="finished"} == 1` $labels.run | query }}, with a critical finding{{ end }}.
             {{ with printf `max(training_step{run=%q} and on (run) training_end_timestamp_seconds)`
             $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#trainingfinished
+          health: >-
+            {{ with printf `training_run_health{run=%q} == 2 and on (instance, run)
+            training_run_state{state="finished"} == 1` $labels.run | query }}critical{{ end }}
           instance: &last-to-end >-
             {{ with printf `topk(1, (training_end_timestamp_seconds{run=%q} or training_earlier_finish_timestamp_seconds{run=%[1]q})
             and on (instance, run) instance_run:witness:info)`
             $labels.run | query }}{{ . | first | label "instance" }}{{ end }}
 
+      - record: run:stop_timestamp_seconds:max
+        expr: max by (run) (run:end_timestamp_seconds:max{state="ended"} and on (run) training_stop_info)
+
+      - alert: TrainingStopped
+        expr: max_over_time(run:stop_timestamp_seconds:max[10m]) > time() - 600
+        labels: *end
+        annotations:
+          summary: Training was stopped by hand
+          description: >-
+            {{ $labels.run }} was stopped by hand.
+            {{ with printf `max(training_step{run=%q} and on (run) training_stop_info)`
+            $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingstopped
+          instance: *last-to-end
+
       - alert: TrainingEnded
         expr: |
-          max by (run) (max_over_time(run:end_timestamp_seconds:max{state="ended"}[10m])) > time() - 600
+          max by (run) (
+            max_over_time(run:end_timestamp_seconds:max{state="ended"}[10m])
+            unless on (run) (
+              max_over_time(run:stop_timestamp_seconds:max[10m])
+              >= on (run) max_over_time(run:end_timestamp_seconds:max{state="ended"}[10m])
+            )
+          ) > time() - 600
         labels: *end
         annotations:
           summary: Training ended, outcome unknown

@@ -312,6 +312,47 @@ tests:
         eval_time: 1m
         exp_samples: []
 
+  - name: a stop by hand is said to be one, and is no end of unknown outcome
+    interval: 15s
+    input_series:
+      - { series: 'training_run_state{instance="a",run="job",state="running"}', values: 0x4 1x100 }
+      - { series: 'training_run_state{instance="a",run="job",state="ended"}', values: 1x4 0x100 }
+      - { series: 'training_end_timestamp_seconds{instance="a",run="job"}', values: 5x4 stale }
+      - { series: 'training_stop_info{instance="a",run="job",signal="SIGINT"}', values: 1x4 stale }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertname=~"Training.+",alertstate="firing"})
+        eval_time: 1m
+        exp_samples: [{ labels: '{alertname="TrainingStopped"}', value: 1 }]
+      - expr: count(ALERTS{alertname="TrainingEnded"}) or count(ALERTS{alertname="TrainingStopped"}) * 7
+        eval_time: 5m
+        exp_samples: [{ labels: '{}', value: 7 }]
+
+  - name: a finish with a critical finding says so, and the NaN of the next run of that name is a new alert
+    interval: 15s
+    input_series:
+      - { series: 'training_run_state{instance="a",run="job",state="running"}', values: 0x4 1x100 }
+      - { series: 'training_run_state{instance="a",run="job",state="finished"}', values: 1x4 0x100 }
+      - { series: 'training_run_health{instance="a",run="job"}', values: 2x4 0x4 2x100 }
+      - { series: 'training_end_timestamp_seconds{instance="a",run="job"}', values: 5x4 stale }
+      - { series: 'training_findings_total{instance="a",run="job",kind="non_finite"}', values: 1x4 0x4 1x100 }
+      - { series: 'training_finding_episode{instance="a",run="job",kind="non_finite"}', values: _x10 2x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="non_finite",severity="critical"}', values: 0x4 _x5 150x100 }
+    promql_expr_test:
+      - expr: count by (episode) (ALERTS{alertname="TrainingLossNotFinite",alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{ labels: '{episode="2"}', value: 1 }]
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TrainingFinished
+        exp_alerts:
+          - exp_labels: { severity: info, run: job, episode: "5" }
+            exp_annotations:
+              summary: "Training finished"
+              description: "job finished, with a critical finding. "
+              health: "critical"
+              instance: "a"
+              runbook_url: "http://127.0.0.1:9400/runbooks#trainingfinished"
+
   - name: a rank over a minute behind fires, while one that is a scrape behind and a resume do not
     interval: 15s
     input_series:
@@ -351,6 +392,7 @@ tests:
             exp_annotations:
               summary: "Training finished"
               description: "job finished. "
+              health: ""
               instance: "a"
               runbook_url: "http://127.0.0.1:9400/runbooks#trainingfinished"
 

@@ -20,7 +20,6 @@ from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
 from trainmon.notify.text import whole_text
 from trainmon.sources.health import SourceHealth
-from trainmon.web.api.runs import Api
 from trainmon.web.metrics.run_samples import run_samples
 
 OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))
@@ -31,7 +30,7 @@ class Chat:
         self.job, self.texts, self.times = job, [], []
         gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box", before)
         self.announced = Deduplicator(before, since)
-        self.notifier = DirectNotifier(job.monitor, gpus, Api(job.monitor, "box").run, "en", self.announced)
+        self.notifier = DirectNotifier(job.monitor, gpus, "box", "en", self.announced)
 
     def look(self, **options):
         for message in self.notifier.due(self.job.now, Links(None), **options):
@@ -83,14 +82,16 @@ def test_a_crash_loop_is_one_message_and_then_one_after_five_quiet_minutes(chat)
     assert "Done automatically: Restart 1." in chat.texts[0] and "Restart 5." in chat.texts[1]
 
 
-def test_a_finish_is_told_although_the_run_is_launched_again_at_once(chat):
+def test_a_finish_is_told_although_the_run_is_resumed_at_once(chat):
     chat.job.push(end=End("finished"))
     chat.job.now += 1
     chat.job.launch()
     chat.during(1000, train=True)
     assert chat.titles == ["Training finished · job"]
     assert "started again" in chat.texts[0] and "Step" not in chat.texts[0]
-    assert [each.metric is EARLIER_FINISH for each in run_samples([chat.job.run], 10_000)].count(True) == 1
+    assert [each.metric is EARLIER_FINISH for each in run_samples(chat.job.monitor.views(), 10_000)].count(
+        True
+    ) == 1
 
 
 def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated(chat):
@@ -177,7 +178,7 @@ def test_the_thresholds_themselves_a_brief_peak_and_cache_are_quiet(chat):
 
 def test_a_silent_run_exports_what_marks_each_rank_out(chat):
     def signs():
-        samples = run_samples([chat.job.run], 10_000)
+        samples = run_samples(chat.job.monitor.views(), 10_000)
         return [(each.labels["rank"], each.labels["sign"]) for each in samples if each.metric is RANK_SIGN]
 
     for rank, details in enumerate(chat.job.details):

@@ -107,6 +107,7 @@ def test_importing_loads_only_the_standard_library(tmp_path):
 def test_rank_and_name(monkeypatch):
     def name(given=None, **env):
         with monkeypatch.context() as patch:
+            patch.setattr(identity, "_unnamed_runs", 0)
             for key, value in env.items():
                 patch.setenv(key, value)
             return identity.name_of_run(given), identity.rank()

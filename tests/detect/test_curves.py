@@ -10,12 +10,10 @@ from statistics import fmean
 
 import pytest
 
-from support.curves import findings_of, read_curve
+from support.curves import Fed, findings_of, read_curve
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.detect.curves.curves import Curves
-from trainmon.model.finding import Finding
-from trainmon.model.media import Spread
+from trainmon.model.media import Media, Spread
 from trainmon.model.point import Series
 
 NAN = math.nan
@@ -223,9 +221,12 @@ def test_a_finding_gives_the_numbers_and_what_to_try():
 
 def test_a_layers_histograms_show_what_the_norm_would():
     def kinds(tag, sizes):
-        curves = Curves()
+        fed = Fed()
         spreads = enumerate(Spread(-size, size, 0, size, None) for size in sizes)
-        return [change.kind for step, spread in spreads for change in curves.add_histogram(tag, step, spread)]
+        fed.detectors.add_histograms(
+            (Media("histogram", tag, step, step, 0, each) for step, each in spreads), float
+        )
+        return [episode.finding.kind for episode in fed.findings.episodes]
 
     assert kinds("fc1.weight/grad", [1e-9] * 4) == ["gradient_vanishing"]
     assert kinds("gradients/fc1", [0.1] * 4 + [500] * 4) == ["gradient_explosion"]
@@ -253,26 +254,25 @@ def test_an_evaluation_logged_batch_by_batch_is_judged_by_its_mean(tmp_path, cou
 
 
 def test_evaluations_that_are_read_before_the_training_loss_still_count():
-    curves, steps = Curves(), [300, 600, 900, 1200, 1500]
-    assert not list(curves.add({"eval_loss": Series("val", steps, steps, [2, 1.8, 1.9, 2, 2.2])}))
-    ((finding, _),) = curves.add({"loss": Series("loss", range(1500), range(1500), curve(0))})
+    fed, steps = Fed(), [300, 600, 900, 1200, 1500]
+    assert not fed.add(Series("eval_loss", steps, steps, [2, 1.8, 1.9, 2, 2.2]))
+    (finding,) = fed.add(Series("loss", range(1500), range(1500), curve(0)))
     assert (finding.kind, finding.step) == ("overfitting", 900)
 
 
 def test_a_mean_that_begins_anew_with_each_epochs_steps_is_no_divergence():
     for seed in SEEDS:
-        losses, curves = curve(seed, noise=0.5, steps=1200), Curves()
+        losses, fed = curve(seed, noise=0.5, steps=1200), Fed()
         for start in range(0, 1200, 100):
             means = moving_average(losses[start : start + 100], 100)
-            changes = curves.add({"loss": Series("loss", range(100), range(start, start + 100), means)})
-            found = [change for change, _ in changes if isinstance(change, Finding)]
-            assert start == 0 or found == [], (seed, start)  # in the first epoch nothing shows it yet
+            before = fed.add()
+            found = fed.add(Series("loss", range(100), range(start, start + 100), means))
+            assert start == 0 or found == before, (seed, start)  # In the first epoch nothing shows it yet.
 
 
 def test_points_of_one_time_are_taken_by_step():
     roles = HEALTHY["warm restarts"](0)
-    series = {role: Series(role, range(1500), [0.0] * 1500, values) for role, values in roles.items()}
-    assert not any(isinstance(change, Finding) for change, _ in Curves().add(series))
+    assert not Fed().add(*(Series(role, range(1500), [0.0] * 1500, values) for role, values in roles.items()))
 
 
 def test_no_value_breaks_a_detector():

@@ -189,11 +189,13 @@ def test_a_killed_job_fails_at_once_and_its_relaunch_can_fail_again():
         assert job.state == "running"
 
 
-def test_a_hang_in_clean_up_is_no_stall():
+def test_a_hang_after_the_last_step_gets_time_to_save_and_is_then_a_stall():
     job = Job(total=20)
     job.train(20)
-    job.wait(3600)
-    assert (job.state, job.findings) == ("finished", [])
+    job.wait(25 * 60)
+    assert job.state == "running"
+    job.wait(10 * 60)
+    assert (job.state, "Stopped at step 20 of 20" in job.finding("stall")["message"]) == ("stalled", True)
 
 
 def test_one_failed_rank_fails_the_run_with_its_own_cause():

@@ -4,10 +4,9 @@ import random
 import pytest
 
 from support.cluster import Job
+from support.curves import Fed
 from trainmon.detect.growth import DISK, HOST_MEMORY, Growth, Sample
-from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import Allocator
-from trainmon.monitor.run.detectors import Detectors
 
 GIB = 2**30
 BUSY = {"utilization_percent": 97, "power_watts": 620}
@@ -43,13 +42,13 @@ def test_uneven_steps_and_saves_are_no_slowdown(seed):
 
 
 def growth_findings(subject, used, size, hours=6, run_left=None):
-    growth = Growth(subject, floor=120)
+    growth = Growth(subject, 120)
     for second in range(0, hours * 3600, 10):
         if used(second) >= size:
             return
-        for change in growth.add(Sample(second, used(second), second), size - used(second), run_left):
-            if isinstance(change, Finding):
-                yield second, change
+        growth.add(Sample(second, used(second), second), size - used(second), run_left)
+        if growth.finding:
+            yield second, growth.finding
 
 
 def test_a_leak_warns_early_and_is_critical_near_the_end():
@@ -90,5 +89,7 @@ def test_the_allocators_figures_show_a_gpu_leak():
 
 def test_a_slowdown_is_found_in_a_long_stretch_of_quick_steps():
     times = list(itertools.accumulate(0.01 if step < 30_000 else 0.02 for step in range(50_000)))
-    ((found, _),) = Detectors(floor=120).steps(range(50_000), times)
+    fed = Fed()
+    fed.detectors.add_steps(range(50_000), times, float)
+    (found,) = fed.add()
     assert (found.kind, found.step) == ("slowdown", pytest.approx(30_000, abs=1500))

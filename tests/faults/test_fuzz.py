@@ -18,7 +18,7 @@ from trainmon.model.errors import PushError
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.view import list_item
+from trainmon.monitor.run.view import RunView
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.records import masked_crc
 from trainmon.sources.push import parse_push
@@ -94,12 +94,12 @@ def everything_can_be_shown_and_stored(monitor, now):
     ]
     assert len(series) == len(set(series))
     for run in monitor.runs.values():
-        json.dumps(run_json(run) | details_json(run, None), allow_nan=False)
+        json.dumps(run_json(RunView(run)) | details_json(RunView(run), None), allow_nan=False)
         stored = msgspec.msgpack.encode(
             (
                 records.run_record(run),
                 [records.pusher_record(run, each) for each in run.pushers],
-                list_item(run),
+                RunView(run).list_item(),
             )
         )
         record, pushers, _ = msgspec.msgpack.decode(

@@ -44,7 +44,7 @@ def test_the_limits_on_runs_and_ranks():
 
 
 def test_ended_runs_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(registry, "KEPT_ENDED", 5)
+    monkeypatch.setattr(registry, "MAX_ENDED", 5)
     steady = Job()
     for number in range(50):
         Job(name=f"short{number}", monitor=steady.monitor).push(end=End("finished"))

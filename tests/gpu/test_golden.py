@@ -35,7 +35,10 @@ def test_the_scrape_is_the_golden_one(serve, tmp_path, case):
         gpus.partition(0, large, {"id": 9, "profile": "1g.10gb"})
     exporter = serve("--hostname", "node7", "--dcgm-names", names, env=gpus.env)
 
-    wait_for(lambda: all(each in exporter.scrape() for each in (last_to_come, "DCGM_FI_DEV_XID_ERROR")))
+    parts = 2 if case == "mig" else 1  # Each part's profile may arrive in a poll of its own.
+    wait_for(
+        lambda: len(exporter.samples(last_to_come)) == parts and "DCGM_FI_DEV_XID_ERROR" in exporter.scrape()
+    )
     scrape = gpu_lines(exporter.scrape())
     if os.environ.get("UPDATE_GOLDEN"):
         (GOLDEN / f"{case}.prom").write_text(scrape, encoding="utf-8")

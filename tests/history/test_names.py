@@ -40,7 +40,7 @@ def test_a_launcher_follows_its_jobs_own_names_across_kills(serve):
     exporter.kill()
     exporter.start()
     launcher.push(end={"outcome": "failed"})
-    assert listed(exporter) == {"train.py": "ended", "a": "finished", "b": "failed"}
+    assert listed(exporter) == {"train.py": "finished", "a": "finished", "b": "failed"}
     assert api(exporter, "run/points", name="train.py", tag="loss")["count"] == 2
     assert exporter.value("training_end_timestamp_seconds", run="train.py") < launcher.fields["started"]
 

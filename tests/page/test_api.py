@@ -70,7 +70,7 @@ def test_a_huge_run_is_held_in_bounded_memory(tmp_path, monkeypatch):
     for step in range(3000):
         events.log(step, 1 + step, {"loss": 99 if step == 77 else 1})
     place = next(iter(LogDirectory(tmp_path).poll())).place
-    points = file_points.FilePoints().points({str(events.path): place}, "loss")
+    points = file_points.FilePoints().points({str(events.path): (str(events.path), place)}, "loss")
     assert (len(points) <= 1000, points["value"].max(), points["step"][-1]) == (True, 99, 2999)
 
 

@@ -8,12 +8,12 @@ from support.cluster import Job
 from support.events import EventFile
 from support.watch import Watch
 from trainmon.model.push_protocol import End, Entry
-from trainmon.monitor.run.watchdog import HEARTBEAT_TIMEOUT
+from trainmon.monitor.run.pushers import HEARTBEAT_TIMEOUT
 from trainmon.web.api.run_json import summary_json
 
 
 def summary_of(job):
-    return summary_json(job.monitor.runs[job.name])
+    return summary_json(job.monitor.view(job.name))
 
 
 def test_every_second_is_booked_once_and_as_it_was_spent():
@@ -34,12 +34,12 @@ def test_every_second_is_booked_once_and_as_it_was_spent():
 
 def test_the_weeks_between_attempts_are_not_its_duration_and_a_fresh_start_has_its_own_best():
     job = Job()
-    for first, evaluated, best in [(0, 0.1, 0.1), (5, 0.2, 0.1), (0, 0.7, 0.7)]:
+    for first, evaluated, best, duration in [(0, 0.1, 0.1, 10), (5, 0.2, 0.1, 20), (0, 0.7, 0.7, 10)]:
         job.step = first
         job.train(10, loss=1, eval_loss=evaluated)
         job.push(end=End("finished"))
         summary = summary_of(job)
-        assert (summary["best_eval_loss"]["value"], summary["duration"]) == (best, 10 * job.attempt)
+        assert (summary["best_eval_loss"]["value"], summary["duration"]) == (best, duration)
         job.now += 21 * 86_400
         job.launch()
 
@@ -52,7 +52,7 @@ def test_the_silence_that_ends_a_run_is_not_training(tmp_path):
         events.log(step, start + step / 10, {"loss": 1})
     watch.poll()
     watch.wait(60)
-    summary = summary_json(watch.monitor.runs["r"])
+    summary = summary_json(watch.monitor.view("r"))
     assert summary["outcome"] == "ended"
     assert sum(summary["seconds"].values()) <= summary["duration"] + 1e-6 < 30
 
@@ -63,4 +63,4 @@ def test_energy_is_that_of_its_gpus_until_it_dies():
         job.silent = {0, 1} if second > 100 else set()  # and another job has its GPUs
         job.gpus = {rank: {"energy_millijoules": 10**9 + 300_000 * second} for rank in (0, 1)}
         job.train(1)
-    assert job.run.lifecycle.usage.joules == approx(2 * 300 * (100 + HEARTBEAT_TIMEOUT))
+    assert job.run.resources.gpu_usage.joules == approx(2 * 300 * (100 + HEARTBEAT_TIMEOUT))

@@ -14,7 +14,7 @@ from support.events import record
 from support.reading import NOW, Reading, tensor_event
 from trainmon.model.errors import SourceError
 from trainmon.model.media import Histogram, Image
-from trainmon.sources.logs.formats import is_log, reader_for
+from trainmon.sources.logs.formats import format_of, is_log
 from trainmon.sources.logs.media import read_media
 
 SAMPLES = Path(__file__).parents[1] / "data/event-logs"
@@ -23,7 +23,7 @@ HALF_DEAD = np.concatenate([WEIGHTS, np.zeros(10_000)])
 
 
 def read(tmp_path, data, name="tfevents"):
-    return Reading(tmp_path / name, reader_for(name)).append(data)
+    return Reading(tmp_path / name, format_of(name).reader()).append(data)
 
 
 def spread_from_torch(tmp_path, values):

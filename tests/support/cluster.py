@@ -8,6 +8,7 @@ from trainmon.model.push_protocol import Entry, Push
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
+from trainmon.monitor.run.view import RunView
 from trainmon.web.api.run_json import run_json
 
 START = 1_800_000_000.0
@@ -90,7 +91,7 @@ class Job:
 
     @property
     def findings(self):
-        return run_json(self.run)["findings"]
+        return run_json(RunView(self.run))["findings"]
 
     def finding(self, kind):
         (finding,) = self.findings

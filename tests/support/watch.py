@@ -30,7 +30,7 @@ class Watch:
 
     @property
     def runs(self):
-        return {name: run_json(run) for name, run in self.monitor.runs.items()}
+        return {run.name: run_json(run) for run in self.monitor.views()}
 
     @property
     def run(self):

@@ -75,7 +75,7 @@ def test_signals_pass_through_and_a_stopped_job_is_not_restarted(exporter):
         assert wrapper.stdout.readline() == b"usr1\n"
         wrapper.terminate()
     assert wrapper.returncode == -signal.SIGTERM
-    assert exporter.value("training_failure_info", cause="preempted") == 1
+    assert exporter.value("training_stop_info", signal="SIGTERM") == 1
 
 
 def test_a_failure_is_diagnosed_with_the_commands_settings_and_not_restarted_in_vain(exporter, tmp_path):
@@ -115,7 +115,8 @@ def test_a_crash_is_restarted_and_leaves_no_orphan(exporter, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"), [([], {"a": "finished", "b": "failed"}), (["--name", "n"], {"n": "failed"})]
+    ("flags", "expected"),
+    [([], {"a": "finished", "b": "failed"}), (["--name", "n"], {"n~1": "finished", "n": "failed"})],
 )
 def test_the_jobs_own_pushes_are_the_same_run(exporter, tmp_path, flags, expected):
     job = """
@@ -218,13 +219,14 @@ def test_a_job_whose_reader_has_left_is_not_restarted(exporter):
 @pytest.mark.parametrize("prefix", ["", "WARNING:trainmon:"])
 def test_a_guard_stop_under_a_launcher_is_named_and_restarted(prefix):
     console = Diagnoser()
-    console.feed(
+    output = (
         f"{prefix}trainmon: memory guard, step 14: {STOPPED.en}\n"
         "E1231 10:02:01.1 77 api.py:869] failed (exitcode: 86) local_rank: 0 (pid: 78) of binary: python\n"
         "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n".encode()
     )
+    console.feed(output)
     end = end_of(1, console.result(), None)
-    assert (end.diagnosis.cause, is_curable(end, 1)) == ("cuda_oom", True)
+    assert (end.diagnosis.cause, is_curable(end, 1, output)) == ("cuda_oom", True)
 
 
 def test_a_command_that_is_not_there():

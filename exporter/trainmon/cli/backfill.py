@@ -56,16 +56,17 @@ def backfill(
         labels = {"job": JOB, "instance": instance or _only_instance(prometheus)}
         scraped_from = _scraped_from(prometheus, days)
         oldest, now = time.time() - days * 86400 + WINDOW_MARGIN, time.time()
+        monitor = replay(first_pass, options)
         runs = {
             name: PastSeries(
                 run.files, options, labels | {"run": name}, (oldest, scraped_from.get(name, now))
             )
-            for name, run in replay(first_pass, options).runs.items()
+            for name, run in monitor.runs.items()
             if run.files
         }
         for update in read_all(second_pass):
-            if isinstance(update, LogChunk) and update.place.run in runs:
-                prometheus.write(list(runs[update.place.run].of(update)))
+            if isinstance(update, LogChunk) and (name := monitor.owner_of(update)) in runs:
+                prometheus.write(list(runs[name].of(update)))
     except PrometheusError as error:
         raise click.ClickException(str(error)) from None
     counts = sum((run.counts for run in runs.values()), Counter[str]())

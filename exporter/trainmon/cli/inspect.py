@@ -9,7 +9,7 @@ import click
 from trainmon.backfill.replay import replay
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
-from trainmon.settings.options import reading_options
+from trainmon.settings.options import LANGUAGE_OPTION, reading_options
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.web.api.run_json import raw_scalars, run_json, summary_json
 
@@ -17,14 +17,17 @@ from trainmon.web.api.run_json import raw_scalars, run_json, summary_json
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@LANGUAGE_OPTION
 @reading_options
-def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, tags: tuple[str, ...]) -> None:
+def inspect(
+    directory: Path, as_json: bool, language: str, stall_after: float, max_tags: int, tags: tuple[str, ...]
+) -> None:
     """Read a log directory and replay the detectors."""
     monitor = replay(
         LogDirectory(directory),
         Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),
     )
-    runs = [monitor.runs[name] for name in sorted(monitor.runs)]
+    runs = sorted(monitor.views(), key=lambda run: run.name)
     report: dict[str, Any] = {
         "runs": [run_json(run) | {"scalars": raw_scalars(run), "summary": summary_json(run)} for run in runs],
         "dropped": {reason: count for (_, reason), count in monitor.dropped.items() if count},
@@ -33,6 +36,6 @@ def inspect(directory: Path, as_json: bool, stall_after: float, max_tags: int, t
     if as_json:
         click.echo(json.dumps(report, ensure_ascii=False).encode(errors="replace"))
     else:
-        from trainmon.terminal.run_table import print_report  # rich is slow to load
+        from trainmon.terminal.run_table import print_report  # rich is slow to load, so only the table does.
 
-        print_report(report, directory)
+        print_report(report, directory, language)

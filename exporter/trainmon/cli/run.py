@@ -23,6 +23,7 @@ from trainmon.client.run import disabled
 from trainmon.client.sender import Sender
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.notify.chat_settings import read_chats
 from trainmon.settings.options import Settings, option, serve_options
 from trainmon.terminal.finding_text import print_failure
 from trainmon.web.server import ListenError
@@ -31,7 +32,7 @@ from trainmon.wrapper.attempts import STOPPING, Attempts, Result
 log = logging.getLogger(__name__)
 
 PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGCONT)
-CANNOT_RUN, NOT_FOUND = 126, 127  # as a shell has them
+CANNOT_RUN, NOT_FOUND = 126, 127  # A shell has the same statuses.
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -44,12 +45,13 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
     """Run a training command and watch it. With no exporter to report to, watch it alone."""
     settings = Settings(**options)
     if click.get_current_context().get_parameter_source("listen") is ParameterSource.DEFAULT:
-        # A port of its own: another job that reported here would lose its watcher when this one ends.
+        # It takes a port of its own, since another job that reported here would lose its watcher when this one ends.
         settings = replace(settings, listen=Address("127.0.0.1", 0))
     try:
         if disabled():
             os.execvp(command[0], command)
-        status = asyncio.run(_run(Attempts(command, name, restarts), settings))
+        announces = settings.notify == "direct" and bool(read_chats(os.environ).chats)
+        status = asyncio.run(_run(Attempts(command, name, restarts, announces=announces), settings))
     except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -61,20 +63,20 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
 async def _run(attempts: Attempts, settings: Settings) -> int:
     loop = asyncio.get_running_loop()
     for number in PASSED_ON:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup the job is to ignore it too
-            loop.add_signal_handler(number, attempts.take_signal, number)
-    link = ExporterClient(token=settings.token)
-    if not (fault := await asyncio.to_thread(link.fault)):
-        ended = partial(_tell_by_any_means, loop, settings)
-        return await asyncio.to_thread(attempts.run, link, lambda _: None, ended)
+        if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup the job is to ignore it too.
+            loop.add_signal_handler(number, attempts.on_signal, number)
+    client = ExporterClient(token=settings.token)
+    if not (fault := await asyncio.to_thread(client.fault)):
+        ended = partial(_print_and_report, loop, settings)
+        return await asyncio.to_thread(attempts.run, client, lambda _: None, ended)
     async with _own_exporter(settings) as exporter:
-        link = ExporterClient(f"http://{exporter.address.local}", settings.token)
-        log.info("%s, so this command watches the job itself: %s/monitor", fault, link.url)
+        client = ExporterClient(f"http://{exporter.address.local}", settings.token)
+        log.info("%s, so this command watches the job itself: %s/monitor", fault, client.url)
 
         def watch(directory: str) -> None:
             loop.call_soon_threadsafe(exporter.watch, Path(directory))
 
-        return await asyncio.to_thread(attempts.run, link, watch, partial(_tell, settings))
+        return await asyncio.to_thread(attempts.run, client, watch, partial(_print_end, settings))
 
 
 @contextlib.asynccontextmanager
@@ -84,16 +86,16 @@ async def _own_exporter(settings: Settings) -> AsyncIterator[Exporter]:
             yield exporter
 
 
-def _tell(settings: Settings, result: Result) -> None:
-    with contextlib.suppress(OSError):  # the terminal may be gone
+def _print_end(settings: Settings, result: Result) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone.
         if result.end.diagnosis:
             print_failure(result.end.diagnosis, result.sender.about.config, settings.language, err=True)
         if result.end.action:
-            log.warning("%s", getattr(result.end.action, settings.language))
+            log.warning("%s", result.end.action.in_language(settings.language))
 
 
-def _tell_by_any_means(loop: asyncio.AbstractEventLoop, settings: Settings, result: Result) -> None:
-    _tell(settings, result)
+def _print_and_report(loop: asyncio.AbstractEventLoop, settings: Settings, result: Result) -> None:
+    _print_end(settings, result)
     if not result.sender.delivered:
         asyncio.run_coroutine_threadsafe(_report_to_ourselves(settings, result), loop).result()
 
@@ -115,7 +117,7 @@ async def _report_to_ourselves(settings: Settings, result: Result) -> None:
 
 def _exit_as(status: int) -> None:
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the job's core dump is the one to keep
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The job's core dump is the one to keep.
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)

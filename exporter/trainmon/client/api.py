@@ -22,14 +22,19 @@ def init(
     rank: int | None = None,
 ) -> Run:
     """Begin reporting a run to the exporter at `TRAINMON_URL`. It never waits for the exporter."""
-    global _current
-    _current = None  # which ends the last run, unless the caller still holds it
-    _current = begun = Run(identity.name_of_run(run), identity.rank() if rank is None else rank)
+    begun = begin_run(identity.name_of_run(run), identity.rank() if rank is None else rank)
     begun.update(total_steps=total_steps)
     begun.update(config=config, tags=tags, description=description)
     if log_dir is not None:
         begun.write_event_files(log_dir)
     return begun
+
+
+def begin_run(name: str, rank: int, origin: str = "") -> Run:
+    global _current
+    _current = None  # This ends the last run, unless the caller still holds it.
+    _current = Run(name, rank, origin=origin)
+    return _current
 
 
 def current_run() -> Run | None:
@@ -43,7 +48,7 @@ def log(
     samples: Any = None,
     tokens: Any = None,
 ) -> None:
-    """`Run.log` on the run that `init` began last."""
+    """Call `Run.log` on the run that `init` began last."""
     if _current is not None:
         _current.log(values, step, samples=samples, tokens=tokens)
     elif not disabled():
@@ -51,6 +56,6 @@ def log(
 
 
 def finish(exit_code: int | None = 0) -> None:
-    """`Run.finish` on the run that `init` began last."""
+    """Call `Run.finish` on the run that `init` began last."""
     if _current is not None:
         _current.finish(exit_code)

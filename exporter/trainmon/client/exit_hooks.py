@@ -1,12 +1,13 @@
 """How a process's runs end when nobody says so: at an exception, an exit or a fork."""
 
 import atexit
+import dis
 import os
 import sys
 import threading
 import traceback
 from functools import cache, wraps
-from types import TracebackType
+from types import FrameType
 from typing import NoReturn, Protocol
 from weakref import WeakSet
 
@@ -18,25 +19,30 @@ from trainmon.model.secrets import mask
 
 class Open(Resting, Protocol):
     def note_exit(self, end: End) -> None: ...
-    def close_unasked(self) -> None: ...
+    def close_at_exit(self) -> None: ...
     def wait(self) -> None: ...
     def disown(self) -> None: ...
 
 
 open_runs: WeakSet[Open] = WeakSet()
+# These are the program's outermost frame, and any uncaught error from before the first run, such as a test's.
+_program: FrameType | None = None
+_earlier_error: BaseException | None = None
 
 
 def end_of(error: BaseException | None) -> End:
+    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+        error = error.__context__
     if error is None or (isinstance(error, SystemExit) and not error.code):
         # Lightning answers SIGTERM with an exit that has no status.
         if type(error).__name__ == "SIGTERMException":
             return End("failed", diagnosis=Diagnosis("preempted", evidence="received SIGTERM"))
         return End("finished")
     if isinstance(error, KeyboardInterrupt):
-        return End("ended")
+        return End("ended", stopped_by="SIGINT")
     if isinstance(error, SystemExit):
         if error.__context__ and not isinstance(error.__context__, SystemExit):
-            return end_of(error.__context__)  # `except Exception: sys.exit(1)`
+            return end_of(error.__context__)  # It was `except Exception: sys.exit(1)`.
         said = f"exit status {error.code}" if isinstance(error.code, int) else str(error.code)
         return End("failed", diagnosis=Diagnosis(evidence=mask(said[:500])))
     lines = "".join(traceback.format_exception(error)).splitlines()
@@ -44,20 +50,38 @@ def end_of(error: BaseException | None) -> End:
     return End("failed", text[-MAX_TEXT_LENGTH:])
 
 
+def program_end(noted: End | None) -> End | None:
+    """Return how the program has ended, if by an exception. `noted` is what `sys.exit` or `finish` said.
+
+    Libraries such as rich replace `sys.excepthook`, but Python itself keeps an uncaught error in
+    `sys.last_value`. It keeps nothing of a SystemExit, which shows only in a frame that never returned.
+    """
+    frame = _program
+    if (
+        frame is None or frame is _outermost_frame() or hasattr(sys, "ps1")
+    ):  # It is still running, or interactive.
+        return noted
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
+        return noted
+    if (error := getattr(sys, "last_value", None)) is not _earlier_error:
+        return end_of(error)
+    return noted or End("ended")
+
+
 def watch(run: Open) -> None:
     open_runs.add(run)
     _install(os.getpid())
 
 
-@cache
-def _install(pid: int) -> None:
-    """Once in each process. Signals are left alone: a Python handler would delay a kill."""
-    report, leave = sys.excepthook, sys.exit
+def _outermost_frame() -> FrameType | None:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and frame.f_back:
+        frame = frame.f_back
+    return frame
 
-    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if not hasattr(sys, "ps1"):  # an interactive session goes on
-            _note(error)
-        report(kind, error, trace)
+
+def _wrap_exit() -> None:
+    leave = sys.exit
 
     @wraps(leave)
     def exit(status: str | int | None = None, /) -> NoReturn:
@@ -67,7 +91,14 @@ def _install(pid: int) -> None:
             _note(error)
         leave(status)
 
-    sys.excepthook, sys.exit = excepthook, exit
+    sys.exit = exit
+
+
+@cache
+def _install(pid: int) -> None:
+    """This runs once in each process. Signals are left alone, since a Python handler would delay a kill."""
+    global _program, _earlier_error
+    _program, _earlier_error = _outermost_frame(), getattr(sys, "last_value", None)
     os.register_at_fork(after_in_child=_disown)
     atexit.register(_at_exit)
     rest_between_cells(open_runs)
@@ -88,7 +119,7 @@ def _at_exit() -> None:
         _note(error)
     runs = list(open_runs)
     for run in runs:
-        run.close_unasked()
+        run.close_at_exit()
     for run in runs:
         run.wait()
 
@@ -96,3 +127,7 @@ def _at_exit() -> None:
 def _disown() -> None:
     while open_runs:
         open_runs.pop().disown()
+
+
+# `sys.exit(main())` looks the function up before `main` has called `init`, so this cannot wait for a run.
+_wrap_exit()

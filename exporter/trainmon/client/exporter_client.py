@@ -1,6 +1,7 @@
 """HTTP to the exporter. `http.client` knows no proxies, so HTTP_PROXY cannot divert a push."""
 
-import encodings.idna  # noqa: F401  # else the first lookup imports it, and a fork then could inherit the import lock
+# The first lookup would import this, and a fork at that moment could inherit the import lock.
+import encodings.idna  # noqa: F401
 import http.client
 import json
 import os
@@ -16,7 +17,7 @@ TIMEOUT = 5.0
 class Refused(Exception):
     def __init__(self, status: int, answer: str) -> None:
         super().__init__(f"answered {status}: {answer}")
-        self.for_good = status in (400, 413)  # the same push would be refused again
+        self.for_good = status in (400, 413)  # The same push would be refused again.
 
 
 class ExporterClient:
@@ -33,7 +34,7 @@ class ExporterClient:
         )
 
     def fault(self) -> str | None:
-        """Why no push would be taken. The port may be dcgm-exporter's, so only trainmon's own refusal will do."""
+        """Return why no push would be taken. The port may be dcgm-exporter's, so only trainmon's own refusal will do."""
         try:
             self.request("POST", "/api/push", b"{}")
         except Refused as refusal:

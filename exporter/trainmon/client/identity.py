@@ -1,12 +1,12 @@
 """Which rank of which job this process is."""
 
-import hashlib
 import os
 import socket
 import sys
 from pathlib import Path
 from typing import Any
 
+from trainmon.client.default_names import default_name, short_hash
 from trainmon.model.run import run_name
 
 # The launcher nearest to the process comes first: torchrun under srun overrules Slurm.
@@ -19,10 +19,19 @@ JOB_VARIABLES = (
     "PMIX_NAMESPACE",
     "PADDLE_TRAINER_ENDPOINTS",
 )
+SIZE_VARIABLES = (
+    "WORLD_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "PADDLE_TRAINERS_NUM",
+    "SLURM_STEP_NUM_TASKS",
+)
+
+_unnamed_runs = 0  # This process has begun so many.
 
 
 def distributed() -> Any:
-    """`torch.distributed`, if the job has set it up."""
+    """Return `torch.distributed`, if the job has set it up."""
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
 
@@ -37,21 +46,43 @@ def local_rank() -> int | None:
     return _number(LOCAL_RANK_VARIABLES)
 
 
-def name_of_run(given: object, fallback: str = "") -> str:
-    """`trainmon run --name` beats the code, which beats TRAINMON_RUN."""
-    passed = os.environ.get("TRAINMON_RUN")
-    names = (os.environ.get("TRAINMON_RUN_FIXED") and passed, given, passed, fallback)
-    return next((name for each in names if each and (name := run_name(str(each)))), "") or _default_name()
+def job_key() -> str:
+    """Return what the ranks of one launch share, or "" outside a distributed job."""
+    values = [os.environ.get(name, "") for name in JOB_VARIABLES]
+    return short_hash(values) if any(values) else ""
+
+
+def shares_arguments() -> bool:
+    """Whether all ranks surely have this process's arguments. Only torchrun promises that."""
+    return "TORCHELASTIC_RUN_ID" in os.environ or (_number(SIZE_VARIABLES) or 1) == 1
+
+
+def name_of_run(given: object, fallback: str = "", *, resumed: bool = False) -> str:
+    """`trainmon run --name` beats the code, which beats TRAINMON_RUN, which beats any default.
+
+    Each further unnamed run of a process gets a number, unless it has `resumed` the one before.
+    """
+    global _unnamed_runs
+    passed, fixed = os.environ.get("TRAINMON_RUN"), os.environ.get("TRAINMON_RUN_FIXED")
+    is_default = "TRAINMON_PARENT" in os.environ and not fixed  # `trainmon run` has made it up.
+    names = (fixed and passed, given, not is_default and passed, fallback)
+    if chosen := next((name for each in names if each and (name := run_name(str(each)))), ""):
+        return chosen
+    if not (resumed and _unnamed_runs):
+        _unnamed_runs += 1
+    name = (is_default and run_name(passed or "")) or _default_name()
+    return name if _unnamed_runs == 1 else f"{name}-{_unnamed_runs}"
 
 
 def _default_name() -> str:
-    """The same on every rank, and different for two jobs that run one script."""
+    """Return a name that is the same on every rank, and different for two jobs that run one script."""
     script = Path(sys.argv[0]).stem.strip("-_") if sys.argv else ""
-    job = [os.environ.get(name, "") for name in JOB_VARIABLES]
-    if not any(job):
-        job = [socket.gethostname(), str(os.getppid() if distributed() else os.getpid())]
-    mark = os.environ.get("SLURM_JOB_ID") or hashlib.sha256(ascii(job).encode()).hexdigest()[:6]
-    return run_name(f"{script or 'run'}-{mark}")
+    launch = [os.environ.get(name, "") for name in JOB_VARIABLES]
+    if not any(launch):
+        launch = [socket.gethostname(), str(os.getppid() if distributed() else os.getpid())]
+    # A notebook's arguments are its kernel's, and say nothing of the training.
+    telling = shares_arguments() and not hasattr(sys, "ps1")
+    return default_name(script or "run", sys.argv[1:] if telling else (), launch)
 
 
 def _number(variables: tuple[str, ...]) -> int | None:

@@ -4,7 +4,7 @@ import json
 import math
 from collections import deque
 from dataclasses import asdict
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 from typing import Any, NamedTuple
 
 from trainmon.client.values import InFlight
@@ -83,6 +83,11 @@ class Outbox:
             if (size := size + len(entry)) > BATCH_BYTES:
                 break
         return batch
+
+    def newest(self, max_bytes: int) -> list[str]:
+        sizes = accumulate(map(len, reversed(self._entries)))
+        count = sum(1 for _ in takewhile(max_bytes.__ge__, sizes))
+        return list(islice(reversed(self._entries), count))[::-1]
 
     def remove(self, count: int, *, dropped: bool = False) -> None:
         self._bytes -= sum(len(self._entries.popleft()) for _ in range(count))

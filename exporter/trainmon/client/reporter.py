@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trainmon.client import identity
-from trainmon.client.api import current_run, init
+from trainmon.client.api import begin_run, current_run
 from trainmon.client.guard.guard import MemoryGuard
 from trainmon.client.run import Run
 from trainmon.model.push_protocol import End
@@ -27,10 +27,21 @@ class Reporter:
         self._about: dict[str, Any] = {"config": config, "tags": tags, "description": description}
         self._ours = False
 
-    def _begin(self, fallback_name: str, rank: int, total_steps: float, config: object) -> Run:
+    def _begin(
+        self,
+        fallback_name: str,
+        rank: int,
+        total_steps: float,
+        config: object,
+        origin: str = "",
+        resumed: bool = False,
+    ) -> Run:
+        """`origin` is the path that `fallback_name` was taken from, if any."""
         run = current_run()
         if run is None or self._name not in (None, run.name):
-            run, self._ours = init(identity.name_of_run(self._name, fallback_name), rank=rank), True
+            name = identity.name_of_run(self._name, fallback_name, resumed=resumed)
+            is_fallback = name == fallback_name and not self._name
+            run, self._ours = begin_run(name, rank, origin if is_fallback else ""), True
         self.run = run
         run.update(total_steps=total_steps, config=config)
         run.update(**self._about)
@@ -49,7 +60,7 @@ class Reporter:
 
 
 def tokens_in(batch: Any) -> Any:
-    """Without the padding. It may be a tensor, which `log` reads later."""
+    """Count the tokens without the padding. The count may be a tensor, which `log` reads later."""
     if not isinstance(batch, Mapping) or (ids := batch.get("input_ids")) is None:
         return None
     mask = batch.get("attention_mask")

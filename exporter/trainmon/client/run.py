@@ -10,7 +10,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from trainmon.client import allocator, exit_hooks
+from trainmon.client import allocator, exit_hooks, identity
 from trainmon.client.about import amended
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
 
 ALLOCATOR_SECONDS = 5.0
-VERDICT_SECONDS = 5.0
+EXCEPTION_GRACE_SECONDS = 5.0
 EVENT_FILES_EXIT_SECONDS = 0.15
-_new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs
+_new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs.
 
 
 def disabled() -> bool:
@@ -38,32 +38,37 @@ def disabled() -> bool:
 class Run:
     """Made by `trainmon.init`. No method raises, and only the end waits."""
 
-    # As a copy has them.
+    # A pickled copy has these values.
     _sender: Sender | None = None
     _closing: Sender | None = None
     _phase = ""
     _forked = _resting = False
 
-    def __init__(self, name: str, rank: int, link: ExporterClient | None = None) -> None:
+    def __init__(
+        self, name: str, rank: int, exporter: ExporterClient | None = None, origin: str = ""
+    ) -> None:
         self.name = name
         self.rank = rank
-        self.log_dir: Path | None = None  # where its event files are
-        self._lock = threading.RLock()  # a signal handler may log
+        self.log_dir: Path | None = None  # Its event files are here.
+        self._lock = threading.RLock()  # A signal handler may log.
         self._step: int | None = None
         self._given_steps = False
         self._samples: float | None = None
         self._tokens: float | None = None
         self._next_reading = 0.0
-        self._exit: tuple[End, int | None] | None = None  # how the process is leaving, and at which step
+        self._exit: tuple[End, int | None] | None = None  # The process is leaving so, at that step.
         self._event_files: EventFiles | None = None
         if not disabled():
-            self._start(link or ExporterClient())
+            self._start(exporter or ExporterClient(), origin)
 
     @never_raise
-    def _start(self, link: ExporterClient) -> None:
+    def _start(self, exporter: ExporterClient, origin: str) -> None:
         from trainmon.client.gpus import own_gpus
 
-        sender = Sender(link, self.name, rank=self.rank, parent=os.environ.get("TRAINMON_PARENT", ""))
+        parent = os.environ.get("TRAINMON_PARENT", "")
+        sender = Sender(
+            exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), origin=origin
+        )
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)
@@ -114,7 +119,7 @@ class Run:
             warn_once("bad call", f"log() skipped a call: {error}")
 
     def _count(self, samples: Any, tokens: Any) -> tuple[Any, Any] | None:
-        """Numbers are added up here, so that a dropped call loses none. Returns the tensors."""
+        """Numbers are added up here, so that a dropped call loses none. Return the tensors."""
         if samples is not None and type(samples := take_count(samples)) is float:
             self._samples, samples = (self._samples or 0) + samples, None
         if tokens is not None and type(tokens := take_count(tokens)) is float:
@@ -138,7 +143,7 @@ class Run:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Time in which no step is expected, such as "eval" or "checkpoint"."""
+        """Mark time in which no step is expected, such as "eval" or "checkpoint"."""
         outer = "" if self._resting else self._phase
         self.set_phase(name)
         try:
@@ -148,7 +153,7 @@ class Run:
 
     @never_raise
     def set_phase(self, name: str) -> None:
-        """`phase`, where no `with` fits. "" and "train" go back to training."""
+        """Do as `phase` does, where no `with` fits. "" and "train" go back to training."""
         name = (
             ""
             if name in ("train", "training")
@@ -160,7 +165,7 @@ class Run:
             self.mark()
 
     def rest(self) -> None:
-        """Paused until its next call, unless another thread trains it."""
+        """Pause until its next call, unless another thread trains it."""
         if (sender := self._sender) and sender.training_thread in (None, threading.get_ident()):
             self.set_phase(PAUSED)
             self._resting = True
@@ -206,7 +211,7 @@ class Run:
             self.claim(files.directory)
 
     def finish(self, exit_code: int | None = 0) -> None:
-        """Report the end, as a failure if `exit_code` is not 0. Waits two seconds at most."""
+        """Report the end, as a failure if `exit_code` is not 0. It waits two seconds at most."""
         error = sys.exc_info()[1]
         if exit_code:
             self.end(exit_hooks.end_of(error) if isinstance(error, Exception) else _failed(exit_code))
@@ -219,7 +224,7 @@ class Run:
     def _finish_unless_it_dies(self) -> None:
         """In `finally:` the exception is about to end the process, and in `except:` it is not."""
         self.note_exit(End("finished"))
-        timer = threading.Timer(VERDICT_SECONDS, self.at_exit)
+        timer = threading.Timer(EXCEPTION_GRACE_SECONDS, self.at_exit)
         timer.daemon = True
         timer.start()
 
@@ -238,7 +243,7 @@ class Run:
 
     @never_raise
     def wait(self) -> None:
-        """For the end to be sent. The time counts from the end, so several runs share one wait."""
+        """Wait for the end to be sent. The time counts from the end, so several runs share one wait."""
         sender, self._closing = self._closing, None
         if sender:
             sender.wait()
@@ -249,21 +254,20 @@ class Run:
         self._exit = (end, self._step)
 
     def at_exit(self) -> None:
-        self.close_unasked()
+        self.close_at_exit()
         self.wait()
 
-    def close_unasked(self) -> None:
+    def close_at_exit(self) -> None:
         if (sender := self._sender) is None:
             return
         total = sender.details.get("total_steps")
-        if self._exit and self._exit[1] == self._step:  # else it was caught, and training went on
-            self._close(self._exit[0])
-        else:
-            # `raise SystemExit(1)` cannot be seen from here, so a run that is short of its total has only ended.
-            self._close(End("ended" if total and sender.furthest_step() < total - 1 else "finished"))
+        # An exit that was caught, so that training went on, is void.
+        noted = self._exit[0] if self._exit and self._exit[1] == self._step else None
+        short = total and sender.furthest_step() < total - 1
+        self._close(exit_hooks.program_end(noted) or End("ended" if short else "finished"))
 
     def disown(self) -> None:
-        """In a forked child, which has neither the sender's thread nor a right to end the run."""
+        """Detach in a forked child, which has neither the sender's thread nor a right to end the run."""
         self._sender, self._forked, self._lock = None, True, threading.RLock()
 
     def __del__(self) -> None:

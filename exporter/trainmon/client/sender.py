@@ -9,11 +9,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient, Refused
 from trainmon.client.outbox import Call, Outbox
+from trainmon.client.outcomes import discard_outcome, leave_outcome
 from trainmon.client.stack_location import whereabouts
 from trainmon.client.warn import warn_once
 from trainmon.model.host import ProcessRef
@@ -26,16 +28,17 @@ LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 1.0
 EXIT_SECONDS = 1.8
 RETRY_AT_EXIT_SECONDS = 0.2
-ARRIVAL_SECONDS = 0.5  # at the end, for values that a GPU has yet to hand over
+ARRIVAL_SECONDS = 0.5  # At the end, a GPU gets this long to hand over its last values.
+OUTCOME_BYTES = 2**18
 
 Listener = Callable[[Call, dict[str, float]], None]
 
 
 class Sender:
-    def __init__(self, link: ExporterClient, run: str, **details: object) -> None:
+    def __init__(self, exporter: ExporterClient, run: str, **details: object) -> None:
         """`details` are further fields of `Push`. The owner may set them, and `about`, at any time."""
         self.inbox: deque[Call] = deque(maxlen=INBOX_CALLS)
-        self.calls = 0  # that were put there
+        self.calls = 0  # This many were ever put into the inbox.
         self.details: dict[str, Any] = {
             "run": run,
             "client": uuid.uuid4().hex,
@@ -50,16 +53,19 @@ class Sender:
         self.listener: Listener | None = None
         self.training_thread: int | None = None
         self.receipt: PushResponse | None = None
-        self.delivered = False  # whether the exporter has taken the end
-        self._link = ExporterClient(link.url, link.token)  # a connection of its own
+        self.delivered = False  # The exporter has taken the end.
+        self.exit_seconds = EXIT_SECONDS
+        self.announces = False  # Its owner tells the chats of an end that no exporter takes.
+        self._exporter = ExporterClient(exporter.url, exporter.token)  # It needs a connection of its own.
         self._outbox = Outbox()
         self._taken = self._overrun = self._furthest = 0
-        self._told: RunMetadata | None = None
+        self._sent_about: RunMetadata | None = None
         self._end: End | None = None
-        self._closing = threading.Event()
+        self._closing, self._woken = threading.Event(), threading.Event()
         self._closed_at = 0.0
         self._tried = threading.Event()
-        self._failing = False
+        self._failing = self._refused = False
+        self._outcome: Path | None = None
         self._thread = threading.Thread(target=self._work, name="trainmon", daemon=True)
 
     def start(self) -> None:
@@ -75,6 +81,11 @@ class Sender:
     def wait_for_receipt(self, seconds: float) -> None:
         self._tried.wait(seconds)
 
+    def send_now(self, timeout: float) -> None:
+        self._tried.clear()
+        self._woken.set()
+        self._tried.wait(timeout)
+
     def is_in_touch(self) -> bool:
         """Whether the receipt is of the last push."""
         return not self._failing
@@ -82,30 +93,34 @@ class Sender:
     def close(self, end: End) -> None:
         self._end, self._closed_at = end, time.monotonic()
         self._closing.set()
+        self._woken.set()
 
     def wait(self) -> None:
-        self._thread.join(max(0.0, self._closed_at + EXIT_SECONDS - time.monotonic()))
+        self._thread.join(max(0.0, self._closed_at + self.exit_seconds - time.monotonic()))
+        if self._thread.is_alive():  # The exporter hangs, and the process is about to exit.
+            self._leave_outcome()
 
     def _work(self) -> None:
         last_try = 0.0
         while not self._closing.is_set():
             self._take_calls()
             interval = self.receipt.interval if self.receipt else HEARTBEAT_SECONDS
-            news = not self._failing and (len(self._outbox) or self._told is not self.about)
+            news = not self._failing and (len(self._outbox) or self._sent_about is not self.about)
             # The first step goes at once, for someone who is watching to see whether it works.
             hurry = news and (self._outbox.first == 0 or self._outbox.has_full_batch)
-            # On the clock's beat, since pushes that come together cost the exporter far less than spread ones.
+            # Pushes go on the clock's beat, since the exporter takes them far more cheaply together.
             # A large job's ranks take turns by eights, or a scrape would wait behind them all.
             beat = interval if news else max(interval, HEARTBEAT_SECONDS)
             now = time.time() - LOOK_SECONDS * (self.details.get("rank", 0) // 8)
-            if hurry or now // beat != last_try // beat:
+            if hurry or self._woken.is_set() or now // beat != last_try // beat:
+                self._woken.clear()
                 last_try, self._failing = now, not self._send(None)
                 self._tried.set()
-            if self._failing or not self._outbox.has_full_batch:
+            if (self._failing or not self._outbox.has_full_batch) and not self._closing.is_set():
                 pause = min(interval, LOOK_SECONDS)
-                self._closing.wait(pause - time.time() % pause)
+                self._woken.wait(pause - time.time() % pause)
         self._finish()
-        self._link.close()
+        self._exporter.close()
 
     def _finish(self) -> None:
         self._take_calls()
@@ -116,11 +131,21 @@ class Sender:
             last = len(self._outbox.batch()) == len(self._outbox)
             if self._send(self._end if last else None):
                 self.delivered = last
-            # An exporter that was there may be restarting; for one that never was, nobody waits.
-            elif self.receipt is None or time.monotonic() > self._closed_at + EXIT_SECONDS:
+                continue
+            self._leave_outcome()
+            # An exporter that was there may be restarting. Nobody waits for one that never was.
+            if self.receipt is None or time.monotonic() > self._closed_at + self.exit_seconds:
                 return
-            else:
-                time.sleep(RETRY_AT_EXIT_SECONDS)
+            time.sleep(RETRY_AT_EXIT_SECONDS)
+        if self._outcome:
+            discard_outcome(self._outcome)
+
+    def _leave_outcome(self) -> None:
+        if not (self._outcome or self._refused or self.delivered):
+            entries = self._outbox.newest(OUTCOME_BYTES)
+            first = self._outbox.first + len(self._outbox) - len(entries)
+            body = self._body(entries, about=self.about, end=self._end, first=first, announced=self.announces)
+            self._outcome = leave_outcome(self._exporter.url, self.details["client"], body)
 
     def _take_calls(self) -> None:
         inbox = self.inbox
@@ -138,28 +163,30 @@ class Sender:
         self._overrun = max(self._overrun, calls - waiting - self._taken)
 
     def _send(self, end: End | None) -> bool:
-        batch, about = self._outbox.batch(), self.about
+        batch, about, self._refused = self._outbox.batch(), self.about, False
         try:
-            self.receipt = self._link.push(self._body(batch, about, end))
+            self.receipt = self._exporter.push(
+                self._body(batch, about=None if about is self._sent_about else about, end=end)
+            )
         except Refused as refusal:
-            warn_once("refused", f"{mask(self._link.url)} {refusal}")
+            warn_once("refused", f"{mask(self._exporter.url)} {refusal}")
+            self._refused = True
             if refusal.for_good:
                 self._outbox.remove(len(batch), dropped=True)
             return False
         except Exception as error:
             warn_once(
-                "unreachable", f"no exporter at {mask(self._link.url)} ({mask(str(error))}); training goes on"
+                "unreachable",
+                f"no exporter at {mask(self._exporter.url)} ({mask(str(error))}); training goes on",
             )
             return False
         self._outbox.remove(len(batch))
-        self._told = about if self.receipt.has_about else None
+        self._sent_about = about if self.receipt.has_about else None
         return True
 
-    def _body(self, batch: list[str], about: RunMetadata, end: End | None) -> bytes:
-        fields = self.details | {"sent": steady_time(), "first": self._outbox.first, "end": end}
+    def _body(self, batch: list[str], **more: object) -> bytes:
+        fields = self.details | {"sent": steady_time(), "first": self._outbox.first} | more
         fields["dropped"] = self._outbox.dropped + self._overrun
-        if about is not self._told:
-            fields["about"] = about
         if self.receipt and self.receipt.quiet and self.training_thread:
             fields["where"], fields["waiting"] = whereabouts(self.training_thread)
         head = json.dumps(fields, ensure_ascii=False, default=_fields_of)

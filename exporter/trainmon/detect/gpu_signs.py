@@ -7,15 +7,16 @@ from statistics import fmean, median
 from trainmon.model.finding import Localized
 from trainmon.model.gpu import GpuReading
 
-BUSY, IDLE = 90, 5  # percent
-LOW_POWER = 0.7  # of the run's own usual: a fixed wattage would mislead
-THROTTLED = 0x8 | 0x20 | 0x40 | 0x80  # hardware slowdown, heat, or the power brake; the power cap is normal
+BUSY, IDLE = 90, 5  # These are percent.
+LOW_POWER = 0.7  # This is a share of the run's usual power, since a fixed wattage would mislead.
+# These bits are hardware slowdown, heat and the power brake. The power cap is normal.
+THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
 
 
 class GpuSigns:
     def __init__(self) -> None:
-        self.now: Mapping[str, GpuReading] = {}  # by UUID
-        self._recent: deque[tuple[float, float]] = deque(maxlen=5)  # utilisation and watts
+        self.now: Mapping[str, GpuReading] = {}  # Keyed by UUID.
+        self._recent: deque[tuple[float, float]] = deque(maxlen=5)  # Each is utilisation and watts.
         self._usual: deque[tuple[float, float]] = deque(maxlen=600)
 
     def add(self, readings: Mapping[str, GpuReading], *, training: bool) -> None:
@@ -36,7 +37,7 @@ class GpuSigns:
 
     @property
     def utilization(self) -> tuple[float, float] | None:
-        """Now and usual."""
+        """Return the current and the usual value."""
         return self._compare(0)
 
     @property

@@ -1,20 +1,20 @@
 """Memory or a disk that is filling steadily, and how long it has left."""
 
 from collections import deque
-from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from trainmon.detect.amounts import duration, size
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Localized, Severity
+from trainmon.detect.detector import Detector
+from trainmon.model.finding import Finding, Kind, Localized, Severity
 
-PERIODS = (1 / 12, 1 / 2, 3)  # in stall floors: by default 10 s, 1 min and 6 min
+PERIODS = (1 / 12, 1 / 2, 3)  # These are shares of --stall-after: by default 10 s, 1 min and 6 min.
 KEPT, MIN_KEPT = 48, 24
 MIN_GROWTH = 64 * 2**20
 MIN_JITTERS = 4
-MIN_SHARE_PER_QUARTER = 0.15  # a cache that has filled, or one checkpoint, is not steady growth
-HORIZON = 24 * 3600.0  # for a run whose own time left is unknown
+MIN_SHARE_PER_QUARTER = 0.15  # A cache that has filled, or one checkpoint, is not steady growth.
+HORIZON = 24 * 3600.0  # This stands in when a run's own time left is unknown.
 URGENT_SECONDS, URGENT_SHARE = 1800.0, 0.1
 
 
@@ -48,13 +48,21 @@ class Sample(NamedTuple):
     step: int | None
 
 
-class Growth:
+class Growth(Detector):
     def __init__(self, subject: Subject, min_timeout: float) -> None:
-        self.open = False
+        self.kind = subject.kind
         self._subject = subject
         self._scales = {period * min_timeout: deque[Sample](maxlen=KEPT) for period in PERIODS}
+        self._has_room = False
 
-    def add(self, sample: Sample, free: float, run_left: float | None) -> Iterator[Change]:
+    @property
+    def ready(self) -> bool:
+        """Growth that comes in steps shows only on the longest scale, which matters while room is short."""
+        shortest, *_, longest = self._scales.values()
+        return len(shortest if self._has_room else longest) >= MIN_KEPT
+
+    def add(self, sample: Sample, free: float, run_left: float | None) -> None:
+        self._has_room = free >= URGENT_SHARE * sample.used
         fresh = False
         for period, samples in self._scales.items():
             if not samples or sample.time - samples[-1].time >= period:
@@ -65,15 +73,16 @@ class Growth:
         # A longer view that has seen the growth stop does not overrule a shorter one that sees it begin.
         trends = [trend for samples in self._scales.values() if (trend := _trend(list(samples)))]
         rate, onset = max(trends, key=lambda trend: trend[0], default=(0.0, None))
-        if rate and free / rate < (run_left or HORIZON) * (2 if self.open else 1):
-            self.open = True
-            urgent = (
-                free / rate < min(URGENT_SECONDS, run_left or HORIZON) and free < URGENT_SHARE * sample.used
-            )
-            yield self._finding("critical" if urgent else "warning", onset, rate, free)
-        elif self.open:
-            self.open = False
-            yield Cleared(self._subject.kind)
+        # A finding lasts until the time left is twice its threshold, so that it does not flap.
+        horizon = run_left or HORIZON
+        if not rate or free / rate >= horizon * (2 if self.finding else 1):
+            self.finding = None
+            return
+        margin = 2 if self.finding and self.finding.severity == "critical" else 1
+        urgent = (
+            free / rate < margin * min(URGENT_SECONDS, horizon) and free < margin * URGENT_SHARE * sample.used
+        )
+        self.finding = self._finding("critical" if urgent else "warning", onset, rate, free)
 
     def _finding(self, severity: Severity, onset: int | None, rate: float, free: float) -> Finding:
         kind, name, advice = self._subject
@@ -86,7 +95,7 @@ class Growth:
 
 
 def _trend(samples: list[Sample]) -> tuple[float, int | None] | None:
-    """Bytes a second and the first step, if each quarter of the samples lies above the one before."""
+    """Return the bytes a second and the first step, if each quarter of the samples lies above the one before."""
     if len(samples) < MIN_KEPT:
         return None
     count = len(samples) // 4

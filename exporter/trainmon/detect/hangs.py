@@ -9,9 +9,8 @@ from trainmon.detect.amounts import duration
 from trainmon.detect.gpu_signs import BUSY, IDLE, GpuSigns
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
-from trainmon.model.run import State
 
-MOVING_BYTES = 2**20  # a second
+MOVING_BYTES = 2**20  # This is per second.
 BUSY_CORES = 0.1
 
 
@@ -19,57 +18,61 @@ class RankSigns(NamedTuple):
     rank: int
     step: int | None
     reporting: bool
-    status: str | None  # its process's
+    status: str | None  # This is the status of its process.
     gpu_idle: bool | None
-    where: str  # the line that its training thread is on
-    waiting: bool | None  # for its peers, by that stack
+    where: str  # Its training thread is on this line.
+    waiting: bool | None  # That line is inside a collective.
+
+
+ProcessStatus = Literal["alive", "gone", "unknown"]
+ProgressSource = Literal["pushes", "files", "console"]
 
 
 @dataclass(frozen=True)
 class Silence:
     seconds: float
-    deadline: float
-    patience: float  # the longer deadline of a run that is visibly at work
-    progress_source: Literal["pushes", "files", "console"]
+    timeout: float
+    phase_timeout: float  # A run that is visibly at work gets this longer one.
+    progress_source: ProgressSource
     step: int | None
     stride: int
     total: int | None
-    process: Literal["alive", "gone", "unknown"]
-    supervised: bool  # something that was to report the end has not done so
+    process: ProcessStatus
+    supervised: bool  # A client or a launcher is to report the end, and has not done so.
+    reporting: bool  # Its heartbeats still arrive.
     phase: str
     ranks: Sequence[RankSigns]
     activity: Activity | None
     gpus: GpuSigns
 
 
-class Verdict(NamedTuple):
-    state: State
-    finding: Finding | None = None
-
-
-def judge(silence: Silence) -> Verdict | None:
-    """None while there is no cause to change the state."""
+def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
+    """Return a stall, or how the run has ended, or None while the silence may be healthy."""
     step, total = silence.step, silence.total
     # Steps may count from 0, and the last one is logged only if the interval fits.
-    done = step is not None and total is not None and step >= total
     near_end = step is not None and total is not None and (total - step <= 1 or total - step < silence.stride)
     if silence.process != "gone":
-        if silence.seconds <= silence.deadline:
+        if silence.seconds <= silence.timeout:
             return None
-        wrapping_up = near_end and silence.supervised
-        if silence.seconds <= silence.patience and (wrapping_up or _at_work(silence)):
+        saving = near_end and silence.supervised
+        if silence.seconds <= silence.phase_timeout and (saving or _at_work(silence)):
             return None
-        if silence.progress_source == "console" and _at_work(silence):
-            return None  # nothing says how often it ought to print
-    if done:
-        return Verdict("finished")
-    if near_end or not (total or silence.supervised):
-        return Verdict("ended")
-    return Verdict("stalled", _finding(silence))
+        # Nothing says how often a job ought to print, so one that is known to run may stay quiet.
+        if (
+            silence.progress_source == "console"
+            and _at_work(silence)
+            and (silence.activity or silence.reporting)
+        ):
+            return None
+    if silence.supervised:  # Its step proves nothing, since the last save comes after the last step.
+        return _finding(silence)
+    if step is not None and total is not None and step >= total:
+        return "finished"
+    return "ended" if near_end or not total else _finding(silence)
 
 
 def _at_work(silence: Silence) -> bool:
-    """An evaluation or a checkpoint that nobody announced."""
+    """Whether it looks like an evaluation or a checkpoint that nobody announced."""
     activity = silence.activity
     if silence.gpus.working or (activity and activity.bytes_per_second > MOVING_BYTES):
         return True
@@ -97,7 +100,9 @@ def _finding(silence: Silence) -> Finding:
             f"停在第 {step} 步{of.zh}{phase}：已 {time.zh}没有进展。",
         )
     kind, advice = _kind(silence)
-    return Finding("stall", "critical", step, join(lead, kind, _suspect(silence.ranks)), advice)
+    suspect = _suspect(silence.ranks)
+    note = NO_SUSPECT if len(silence.ranks) > 1 and not suspect else None
+    return Finding("stall", "critical", step, join(lead, kind, suspect), advice, local_note=note)
 
 
 STACKS = Localized(
@@ -152,7 +157,7 @@ def _kind(silence: Silence) -> tuple[Localized | None, tuple[Localized, ...]]:
 
 
 NO_SUSPECT = Localized("No rank stands out.", "没有明显异常的 rank。")
-# What a rank can show by itself, the most telling first.
+# A rank can show these by itself. The strongest evidence comes first.
 SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
     "exited": (lambda rank: rank.status == "gone", "has exited", "已退出"),
     "suspended": (lambda rank: rank.status == "stopped", "is suspended", "已被挂起"),
@@ -168,7 +173,7 @@ SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
 
 
 def _suspect(ranks: Sequence[RankSigns]) -> Localized | None:
-    """The few that differ from the rest, by the most telling sign on which any do."""
+    """Name the few ranks that differ from the rest, by the strongest sign on which any do."""
     if len(ranks) == 1:
         rank = ranks[0]
         if rank.status == "stopped":
@@ -188,4 +193,4 @@ def _suspect(ranks: Sequence[RankSigns]) -> Localized | None:
                 f"Suspect: rank {numbers}, which {en}{where and f', at {where}'}.",
                 f"可疑对象：rank {numbers} {zh}{where and f'，位于 {where}'}。",
             )
-    return NO_SUSPECT if ranks else None
+    return None

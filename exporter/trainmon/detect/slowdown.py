@@ -1,15 +1,17 @@
 """A run that takes longer over a step than it used to."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from trainmon.model.finding import Change, Cleared, Finding, Localized, join
+from trainmon.detect.detector import Detector
+from trainmon.detect.gpu_signs import GpuSigns
+from trainmon.model.finding import Finding, Localized, join
 
 BLOCK_GAPS = 5
 LONG_STRETCH = 2000
-USUAL_BLOCKS = 5  # at least
+MIN_USUAL_BLOCKS = 5
 SLOW_BLOCKS = 4
 SLOW, RECOVERED = 1.3, 1.15
 NEW_NORMAL_BLOCKS = 720
@@ -20,26 +22,31 @@ class Gap(NamedTuple):
     steps: int
 
 
-class Slowdown:
-    def __init__(self, min_timeout: float) -> None:
-        """A slowdown must last `floor` seconds."""
-        self.hint: Localized | None = None  # what the GPUs' readings suggest at present
+class Slowdown(Detector):
+    kind = "slowdown"
+
+    def __init__(self, min_timeout: float, gpus: GpuSigns) -> None:
+        """A slowdown must last `min_timeout` seconds."""
+        self._gpus = gpus
         self._min_timeout = min_timeout
         self._last: tuple[int, float] | None = None
         self._block: list[Gap] = []
         self._block_seconds = 0.0
-        self._usual: deque[float] = deque(maxlen=360)  # seconds a step
+        self._usual: deque[float] = deque(maxlen=360)  # These are seconds a step.
         self._slow: list[float] = []
         self._onset = (0, 0.0)
-        self._open = False
         self._calm_blocks = 0
+
+    @property
+    def ready(self) -> bool:
+        return len(self._usual) >= MIN_USUAL_BLOCKS
 
     def skip(self) -> None:
         """The time until the next step is not training."""
         self._last = None
 
     def stride(self, times: Sequence[float]) -> int:
-        """Of a long stretch of quick steps, every so many tell as much as all."""
+        """Return n, where every nth step of a long stretch of quick steps tells as much as all of them."""
         if len(times) < LONG_STRETCH:
             return 1
         gap = median(times[index + 1] - times[index] for index in range(0, len(times) - 1, len(times) // 20))
@@ -49,7 +56,7 @@ class Slowdown:
             else 1
         )
 
-    def add(self, step: int, time: float) -> Iterator[Change]:
+    def add(self, step: int, time: float) -> None:
         last = self._last
         if last and step == last[0]:
             return
@@ -61,35 +68,34 @@ class Slowdown:
         self._block.append(Gap(time - last[1], step - last[0]))
         self._block_seconds += time - last[1]
         if len(self._block) >= BLOCK_GAPS and self._block_seconds >= self._min_timeout / 12:
-            # Less its longest gap, which may hold an evaluation or a save.
+            # The longest gap is left out, since it may hold an evaluation or a save.
             longest = max(self._block)
-            pace = (self._block_seconds - longest.seconds) / (
+            step_seconds = (self._block_seconds - longest.seconds) / (
                 sum(gap.steps for gap in self._block) - longest.steps
             )
             self._block, self._block_seconds = [], 0.0
-            yield from self._judge(pace, time)
+            self._judge(step_seconds, time)
 
-    def _judge(self, pace: float, time: float) -> Iterator[Change]:
-        usual = median(self._usual) if len(self._usual) >= USUAL_BLOCKS else None
-        if not usual or pace < usual * (RECOVERED if self._open else SLOW):
-            self._usual.append(pace)
+    def _judge(self, step_seconds: float, time: float) -> None:
+        usual = median(self._usual) if self.ready else None
+        if not usual or step_seconds < usual * (RECOVERED if self.finding else SLOW):
+            self._usual.append(step_seconds)
             self._calm_blocks += 1
-            if not self._open or self._calm_blocks >= SLOW_BLOCKS:
-                yield from self._close()
+            if not self.finding or self._calm_blocks >= SLOW_BLOCKS:
+                self._close()
             return
-        self._slow.append(pace)
+        self._slow.append(step_seconds)
         self._calm_blocks = 0
         if len(self._slow) >= NEW_NORMAL_BLOCKS:
             self._usual.extend(self._slow)
-            yield from self._close()
-        elif not self._open and len(self._slow) >= SLOW_BLOCKS and time - self._onset[1] >= self._min_timeout:
-            self._open = True
-            yield self._finding(usual, median(self._slow))
+            self._close()
+        elif (
+            not self.finding and len(self._slow) >= SLOW_BLOCKS and time - self._onset[1] >= self._min_timeout
+        ):
+            self.finding = self._finding(usual, median(self._slow))
 
-    def _close(self) -> Iterator[Change]:
-        if self._open:
-            yield Cleared("slowdown")
-        self._slow, self._open = [], False
+    def _close(self) -> None:
+        self._slow, self.finding = [], None
 
     def _finding(self, usual: float, now: float) -> Finding:
         step = self._onset[0]
@@ -101,4 +107,4 @@ class Slowdown:
             "Look for another job on the same GPUs, CPUs or storage, and for longer samples.",
             "检查是否有其他任务争用 GPU、CPU 或存储，以及样本是否变长。",
         )
-        return Finding("slowdown", "warning", step, join(message, self.hint), (advice,))
+        return Finding("slowdown", "warning", step, join(message, self._gpus.why_slow()), (advice,))

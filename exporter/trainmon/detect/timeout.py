@@ -7,10 +7,10 @@ from operator import sub
 from statistics import median
 
 RECENT_GAPS = 9
-USUAL_GAPS = 5  # a slow logging interval is no hang
-LONGEST_GAPS = 2  # nor is an evaluation or a checkpoint like the ones before it
-MEMORY = 24 * 3600.0
-PHASE_TIMEOUT_FACTOR = 15  # for loading and compiling, and for an evaluation or a save of unknown length
+USUAL_GAP_FACTOR = 5  # A slow logging interval is no hang.
+LONGEST_GAP_FACTOR = 2  # An evaluation or a checkpoint like the earlier ones is no hang.
+RETENTION_SECONDS = 24 * 3600.0
+PHASE_TIMEOUT_FACTOR = 15  # Loading, compiling, evaluating and saving take an unknown time.
 
 
 Gaps = tuple[list[float], list[tuple[float, float]]]
@@ -20,7 +20,7 @@ class AdaptiveTimeout:
     def __init__(self) -> None:
         self._last: float | None = None
         self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
-        self._longest: deque[tuple[float, float]] = deque()  # (time, gap), each longer than all later ones
+        self._longest: deque[tuple[float, float]] = deque()  # Each (time, gap) is longer than all later ones.
 
     def add(self, times: Iterable[float]) -> None:
         moments = list(times) if self._last is None else [self._last, *times]
@@ -41,11 +41,11 @@ class AdaptiveTimeout:
         while longest and longest[-1][1] <= gap:
             longest.pop()
         longest.append((time, gap))
-        while time - longest[0][0] > MEMORY or len(longest) > 64:
-            del longest[0 if time - longest[0][0] > MEMORY else -2]
+        while time - longest[0][0] > RETENTION_SECONDS or len(longest) > 64:
+            del longest[0 if time - longest[0][0] > RETENTION_SECONDS else -2]
 
     def skip(self) -> None:
-        """The time until the next progress says nothing of the rhythm."""
+        """The time until the next progress says nothing of the usual gap."""
         self._last = None
 
     def relaunch(self) -> None:
@@ -54,7 +54,7 @@ class AdaptiveTimeout:
 
     @property
     def gaps(self) -> Gaps:
-        """All that it has learnt."""
+        """Return all that it has learnt, for the history."""
         return list(self._recent), list(self._longest)
 
     @gaps.setter
@@ -69,8 +69,8 @@ class AdaptiveTimeout:
     def usual(self) -> float:
         return median(self._recent) if self._recent else 0.0
 
-    def deadline(self, min_timeout: float, *, start_up: bool = True) -> float:
-        """`start_up`: whether a rhythm that is not known yet means that the job is still starting."""
+    def seconds(self, min_timeout: float, *, start_up: bool = True) -> float:
+        """With `start_up`, a job whose gaps are not known yet is taken to be still starting."""
         longest = self._longest[0][1] if self._longest else 0.0
         factor = PHASE_TIMEOUT_FACTOR if start_up and not self.known else 1
-        return max(factor * min_timeout, USUAL_GAPS * self.usual, LONGEST_GAPS * longest)
+        return max(factor * min_timeout, USUAL_GAP_FACTOR * self.usual, LONGEST_GAP_FACTOR * longest)

@@ -1,7 +1,7 @@
 """Something noticed in a run."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 Kind = Literal[
     "spike",
@@ -20,7 +20,6 @@ Kind = Literal[
     "guard",
     "failure",
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 Severity = Literal["warning", "critical"]
 
 
@@ -30,30 +29,48 @@ class Localized(NamedTuple):
     en: str
     zh: str
 
+    def in_language(self, language: str) -> str:
+        return self.zh if language == "zh" else self.en
+
+
+class KindInfo(NamedTuple):
+    title: Localized
+    # A lasting kind concerns the trained model, so it still counts for a run's health after the end.
+    lasting: bool = True
+
+
+KINDS: dict[Kind, KindInfo] = {
+    "spike": KindInfo(Localized("Loss spike", "损失尖峰")),
+    "divergence": KindInfo(Localized("Divergence", "损失发散")),
+    "non_finite": KindInfo(Localized("NaN or Inf", "NaN 或 Inf")),
+    "collapse": KindInfo(Localized("Loss collapse", "损失归零")),
+    "plateau": KindInfo(Localized("Plateau", "损失停滞")),
+    "overfitting": KindInfo(Localized("Overfitting", "过拟合")),
+    "gradient_explosion": KindInfo(Localized("Exploding gradient", "梯度爆炸")),
+    "gradient_vanishing": KindInfo(Localized("Vanishing gradient", "梯度消失")),
+    "stall": KindInfo(Localized("Stall", "训练卡住")),
+    "slowdown": KindInfo(Localized("Slowdown", "速度变慢"), lasting=False),
+    "memory_growth": KindInfo(Localized("Memory growth", "内存增长"), lasting=False),
+    "disk_filling": KindInfo(Localized("Disk filling", "磁盘将满"), lasting=False),
+    "shared_logdir": KindInfo(Localized("Shared directory", "目录冲突"), lasting=False),
+    "guard": KindInfo(Localized("Memory guard", "显存保护"), lasting=False),
+    "failure": KindInfo(Localized("Failure", "训练失败")),
+}
+
 
 def join(*texts: Localized | None) -> Localized:
-    """Sentences in a row."""
+    """Join sentences into one text."""
     return Localized(" ".join(text.en for text in texts if text), "".join(text.zh for text in texts if text))
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Opens an episode of its kind, or updates the one that is open."""
-
     kind: Kind
     severity: Severity
-    step: int | None  # the onset
+    step: int | None  # This is the step of the onset.
     message: Localized
     advice: tuple[Localized, ...] = ()
-    evidence: str = ""  # a line of the job's own output, or its stacks
-    action: Localized | None = None  # what was done about it automatically
-
-
-@dataclass(frozen=True)
-class Cleared:
-    """Closes the open episode of a kind."""
-
-    kind: Kind
-
-
-Change = Finding | Cleared
+    evidence: str = ""  # This is a line of the job's own output, or its stacks.
+    action: Localized | None = None  # This says what was done about it automatically.
+    # This follows the message, unless other nodes know better.
+    local_note: Localized | None = None

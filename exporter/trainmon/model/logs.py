@@ -7,8 +7,8 @@ from trainmon.model.media import Media
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 
-SOUND_LEAD = 5.0
-SOUND_LAG = 150.0  # a writer may hold points back for 120 s
+MAX_CLOCK_LEAD = 5.0
+MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
 
 
 @dataclass
@@ -16,43 +16,55 @@ class ParsedBatch:
     """What a stretch of one file holds."""
 
     series: list[Series] = field(default_factory=list)
-    texts: dict[str, str] = field(default_factory=dict)  # the last of each text tag
+    texts: dict[str, str] = field(default_factory=dict)  # Each text tag has its last value.
     media: list[Media] = field(default_factory=list)
+    output: bytes = b""  # A console log is also passed on as it is, to be diagnosed.
     plan: Plan | None = None
     finished: bool = False
-    first_tag: str | None = None  # of any kind
-    time: float | None = None  # of the last record, on the writer's clock
+    first_tag: str | None = None  # It may be a tag of any kind.
+    time: float | None = None  # This is the last record's time, on the writer's clock.
     damaged: int = 0
-    timed: bool = True  # whether each point has a time of its own
-    fallback: bool = False  # a coarser copy of what an event file would hold
+    timed: bool = True  # Each point has a time of its own.
+    dated: bool = True  # Those times are in the file. If not, a copy of the file looks new.
+    fallback: bool = False  # It is a coarser copy of what an event file would hold.
+    anew: bool = False  # The log begins here: the file is new to us, or was written again.
+    stride: int = 1  # The file is written only every so many steps.
 
 
 @dataclass(frozen=True)
 class RunLocation:
     """Which run a directory of log files belongs to."""
 
-    source: str  # the watched directory
+    source: str  # This is the watched directory.
     run: str
-    long_name: str  # used when another watched directory has a run of the same name
-    home: str  # the job's own directory as the host spells it, which a push can claim
-    dir: str  # relative to the watched directory
-    tag_prefix: str = ""  # these keep tags apart where several directories make one run
+    long_name: str  # It is used when another watched directory has a run of the same name.
+    home: str  # This is the job's own directory as the host spells it, which a push can claim.
+    dir: str  # It is relative to the watched directory.
+    tag_prefix: str = ""  # These two keep tags apart where several directories make one run.
     tag_suffix: str = ""
 
 
 @dataclass(frozen=True)
 class LogChunk:
     place: RunLocation
-    path: str
+    path: str  # This names the log. A trainer_state.json keeps it as it moves between checkpoints.
     content: ParsedBatch
-    written: float  # when it was written, as best known, on our clock
-    modified: float  # the file's own time
-    writer: ProcessRef | None = None  # if the file's name tells, and names this host
+    written: float  # This is our best guess of when it was written, on our clock.
+    modified: float  # This is the file's own time.
+    writer: ProcessRef | None = None  # It is known if the file's name holds a process of this host.
+    file: str = ""  # This is where the log is now, if that is not `path`.
+    grown: bool = False  # The log was seen to grow, so something is writing it.
+    at_end: bool = True  # Nothing follows it in the file yet.
+
+    @property
+    def time(self) -> float:
+        """When its last record was written, on the writer's clock."""
+        return self.content.time or self.modified
 
     def our_time(self, writers_time: float) -> float:
-        """A sound clock is taken as it is, so that reading the file again gives the same times."""
+        """A plausible clock is taken as it is, so that reading the file again gives the same times."""
         skew = self.written - (self.content.time or self.written)
-        return writers_time if -SOUND_LEAD < skew < SOUND_LAG else writers_time + skew
+        return writers_time if -MAX_CLOCK_LEAD < skew < MAX_CLOCK_LAG else writers_time + skew
 
 
 @dataclass(frozen=True)
@@ -72,17 +84,19 @@ class CaughtUp:
 @dataclass(frozen=True)
 class Unreadable:
     source: str
-    reasons: dict[str, str]  # by path
+    reasons: dict[str, str]  # Keyed by path.
 
 
 @dataclass(frozen=True)
 class ConsoleText:
-    path: str  # spelt as `RunLocation.home` is
+    path: str  # It is spelt as `RunLocation.home` is.
     data: bytes
     written: float
-    anew: bool = False  # the file is new to us, or was begun again
-    run: str = ""  # its name as a run of its own, if it may be one
-    offset: int = 0  # of `data` in the file
+    anew: bool = False  # The file is new to us, or was written again.
+    run: str = ""  # This is its name as a run of its own, if it may be one.
+    offset: int = 0  # `data` begins here in the file.
+    grown: bool = True  # The log was seen to grow, so something is writing it.
+    points: LogChunk | None = None  # These were read from the same lines.
 
 
 LogUpdate = ConsoleText | LogChunk | CaughtUp | LogsGone | Unreadable

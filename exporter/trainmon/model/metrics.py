@@ -45,6 +45,7 @@ HISTOGRAM = _own("training_histogram", "min, max, mean, std and near_zero of a t
 
 LAST_PROGRESS = _own("training_last_progress_timestamp_seconds", "When the run last made progress.")
 RUN_STATE = _own("training_run_state", "1 for the state that the run is in, 0 for the others.")
+RUN_HEALTH = _own("training_run_health", "0 well, 1 warning, 2 critical. It keeps the verdict after the end.")
 RUN_INFO = _own("training_run_info", "1, with those of a few settings that are known.")
 CLAIMED = _own("training_claimed_run_info", "1 for the name that a pushed run's files have elsewhere.")
 PHASE = _own("training_phase_info", "1, with the phase that a live run has announced.")
@@ -53,6 +54,8 @@ END_TIME = _own("training_end_timestamp_seconds", "When a run that trainmon saw 
 EARLIER_FINISH = _own("training_earlier_finish_timestamp_seconds", "When a run finished before it was relaunched.")
 FINDINGS = _own("training_findings_total", "Episodes of each kind of finding.", "counter")
 FINDING_ACTIVE = _own("training_finding_active", "1 while an episode lasts.")
+FINDING_EPISODE = _own("training_finding_episode", "Episodes under this name, where an earlier run had some too.")
+STOP = _own("training_stop_info", "1, with the signal by which the user stopped a run.")
 FAILURE = _own("training_failure_info", "1, with the cause of a failed run.")
 LAST_FINDING = _own("training_last_finding_timestamp_seconds", "When a kind of finding was last raised.")
 RANK_SIGN = _own("training_rank_sign", "While a run is silent, what marks a rank out; higher is more telling.")

@@ -1,5 +1,6 @@
 """What a run logs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,13 +8,13 @@ from typing import NamedTuple
 
 class Point(NamedTuple):
     step: int
-    time: float  # on the writer's clock
+    time: float  # This is on the writer's clock.
     value: float
 
 
 @dataclass(frozen=True)
 class Series:
-    """Some points of one tag, in the order they were written. Columns, since there may be millions."""
+    """Some points of one tag, in the order they were written. They are columns, since there may be millions."""
 
     tag: str
     steps: Sequence[int]
@@ -26,6 +27,9 @@ class Series:
     @property
     def last(self) -> Point:
         return Point(self.steps[-1], self.times[-1], self.values[-1])
+
+    def head(self, stop: int) -> "Series":
+        return Series(self.tag, self.steps[:stop], self.times[:stop], self.values[:stop])
 
     def tail(self, start: int) -> "Series":
         return Series(self.tag, self.steps[start:], self.times[start:], self.values[start:])
@@ -47,3 +51,9 @@ class SeriesBuilder:
 
     def build(self) -> list[Series]:
         return [Series(tag, *columns) for tag, columns in self._columns.items()]
+
+
+def json_number(value: float) -> float | str:
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"

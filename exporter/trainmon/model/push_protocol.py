@@ -5,35 +5,36 @@ from dataclasses import dataclass, field
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.host import ProcessRef
-from trainmon.model.run import Outcome, Setting, State
+from trainmon.model.run import Outcome, Setting, State, StopSignal
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
 MAX_LOG_DIRS = 8
 MAX_PHASE_LENGTH = 64
-MAX_TEXT_LENGTH = 20_000  # of a description, a traceback or stacks
-PAUSED = "paused"  # the phase in which no progress is expected
+MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback and stacks.
+PAUSED = "paused"  # No progress is expected in this phase.
 
 
 @dataclass(frozen=True)
 class Entry:
     """One call of `log`, or a change of phase. Counts are totals since the client began, so none is ever lost."""
 
-    step: int | None  # None before the first
+    step: int | None  # It is None before the first step.
     time: float
     values: dict[str, float] = field(default_factory=dict)
     samples: float | None = None
     tokens: float | None = None
     phase: str = ""
-    event: Finding | None = None  # something that the job did about its own trouble
+    event: Finding | None = None  # The job did this about its own trouble.
 
 
 @dataclass(frozen=True)
 class End:
     outcome: Outcome
-    error: str = ""  # the traceback
-    diagnosis: Diagnosis | None = None  # from a pusher that knows better than a traceback could tell
-    action: Localized | None = None  # what the launcher does about it
+    error: str = ""  # This is the traceback.
+    diagnosis: Diagnosis | None = None  # The sender may know the cause better than a traceback shows it.
+    action: Localized | None = None  # This says what the launcher does about it.
+    stopped_by: StopSignal | None = None  # With `ended`, the user has stopped the job by this signal.
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ class Allocator:
     """A framework's own count of GPU memory, in bytes."""
 
     allocated: int
-    peak: int  # of `allocated`, over the last steps
-    reserved: int  # with its cache
-    capacity: int  # what it holds, and what the device has free
+    peak: int  # This is the peak of `allocated` over the last steps.
+    reserved: int  # This includes its cache.
+    capacity: int  # This is what it holds, plus what the device has free.
     retries: int = 0
     failures: int = 0
 
@@ -58,35 +59,39 @@ class Allocator:
 @dataclass(frozen=True)
 class Push:
     run: str
-    client: str  # one `init` in one process
-    started: float  # this and the entries' times are on the trainer's clock
+    client: str  # This identifies one `init` in one process.
+    started: float  # This and the entries' times are on the trainer's clock.
     sent: float
     rank: int = 0
-    first: int = 0  # how many entries came before these; a push sent twice counts once
+    first: int = 0  # This many entries came before these, so a push sent twice counts once.
     entries: list[Entry] = field(default_factory=list)
     total_steps: int | None = None
-    dropped: int = 0  # entries that a full buffer has cost this client so far
-    about: RunMetadata | None = None  # None is: as before
+    dropped: int = 0  # A full buffer has cost this client so many entries.
+    about: RunMetadata | None = None  # None means no change.
     log_dirs: list[str] = field(default_factory=list)
     host: str = ""
     process: ProcessRef | None = None
-    gpus: list[str] = field(default_factory=list)  # UUIDs
-    launcher: bool = False  # `trainmon run`, whose entries only mark that the job printed something
-    parent: str = ""  # the client of the launcher that this process runs under
-    stacks: str = ""  # of a hung job, from its launcher
+    gpus: list[str] = field(default_factory=list)  # These are UUIDs.
+    launcher: bool = False  # The sender is `trainmon run`, whose entries mark the job's output.
+    parent: str = ""  # The sender runs under the launcher with this client id.
+    stacks: str = ""  # A launcher sends the stacks of a hung job.
     phase: str = ""
-    where: str = ""  # the line that the training thread is on, once it has been quiet for a while
-    waiting: bool = False  # whether that line is inside a collective
+    where: str = ""  # A quiet training thread is on this line.
+    waiting: bool = False  # That line is inside a collective.
     memory: Allocator | None = None
     end: End | None = None
+    job: str = ""  # The ranks of one job on one host share this key.
+    origin: str = ""  # The run has a default name, which is the last part of this path.
+    stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
+    announced: bool = False  # The sender has told the chats of this end itself.
 
 
 @dataclass(frozen=True)
 class PushResponse:
     """The answer to a push. It informs, and never commands."""
 
-    run: str  # a launcher's run takes the name that its job gives
+    run: str  # This is the run's current name, which may differ from the one that was pushed.
     state: State
-    quiet: bool = False  # so that it is worth saying where the training thread is
+    quiet: bool = False  # The run is so quiet that `where` is worth sending.
     has_about: bool = True
-    interval: float = 1.0  # in seconds; pushing more often gains nothing
+    interval: float = 1.0  # Pushing more often than every so many seconds gains nothing.

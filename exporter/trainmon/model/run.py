@@ -1,5 +1,6 @@
 """What is known about a run beside its points."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -7,6 +8,9 @@ State = Literal["running", "paused", "stalled", "finished", "failed", "ended"]
 STATES: tuple[State, ...] = get_args(State)
 Outcome = Literal["finished", "failed", "ended"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+Health = Literal["ok", "warning", "critical"]
+HEALTH_LEVELS: tuple[Health, ...] = get_args(Health)
+StopSignal = Literal["SIGINT", "SIGTERM"]
 
 Setting = str | int | float | bool | None
 
@@ -21,11 +25,16 @@ class Plan:
 
     total_steps: int | None = None
     total_epochs: float | None = None
-    global_batch: int | None = None  # samples in one step, over all ranks
+    global_batch: int | None = None  # This counts the samples in one step, over all ranks.
     config: dict[str, Setting] = field(default_factory=dict)
 
 
 def run_name(text: str) -> str:
-    """A name that works in Grafana's variables, which let `"`, backticks and line breaks through unescaped."""
+    """Return a name that works in Grafana's variables, which let `"`, backticks and line breaks through unescaped."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return printable.replace('"', "'").replace("`", "'").strip()[:MAX_NAME_LENGTH]
+
+
+def base_name(name: str) -> str:
+    """Return the name that a run had before it was set aside: `sft` for `sft~2`."""
+    return re.sub(r"~\d+$", "", name)

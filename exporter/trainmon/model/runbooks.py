@@ -8,10 +8,10 @@ from trainmon.model.finding import Kind, Localized
 class Runbook(NamedTuple):
     title: Localized
     checks: tuple[Localized, ...]
-    # In the alert's labels and annotations. A finding brings words of its own.
+    # The alert's labels and annotations fill it in. A finding brings words of its own.
     problem: Localized | None
     kind: Kind | None
-    clears: bool  # whether its passing is worth an all-clear
+    clears: bool  # Its passing is worth an all-clear.
 
 
 def _runbook(
@@ -195,7 +195,7 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "TrainingSharedLogdir": _runbook(
         Localized("Two jobs pass for one run", "两个任务被当作同一任务"),
-        Localized("Give each job a log directory and a name of its own.", "为每个任务使用单独的日志目录和名称。"),
+        Localized("Give each job a log directory of its own.", "为每个任务使用单独的日志目录。"),
         kind="shared_logdir",
     ),
     "TrainingMemoryGuard": _runbook(
@@ -208,6 +208,12 @@ RUNBOOKS: dict[str, Runbook] = {
     "TrainingFinished": _runbook(
         Localized("Training finished", "训练完成"),
         Localized("Check the last evaluation, and release the GPUs.", "查看最后一次评估结果，并释放 GPU。"),
+        clears=False,
+    ),
+    "TrainingStopped": _runbook(
+        Localized("Training was stopped by hand", "训练已被手动停止"),
+        Localized("Nothing, if you stopped it. To go on, resume from its last checkpoint.",
+             "若是你停止的则无需处理；如需继续，请从最近的检查点恢复。"),
         clears=False,
     ),
     "TrainingEnded": _runbook(
@@ -272,4 +278,4 @@ RUNBOOKS: dict[str, Runbook] = {
 }
 # fmt: on
 FOR_KIND: dict[Kind, str] = {runbook.kind: name for name, runbook in RUNBOOKS.items() if runbook.kind}
-FOR_END = {"finished": "TrainingFinished", "ended": "TrainingEnded"}
+FOR_END = {"finished": "TrainingFinished", "stopped": "TrainingStopped", "ended": "TrainingEnded"}

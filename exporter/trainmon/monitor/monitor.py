@@ -3,23 +3,25 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
-from trainmon.model.errors import PushError
 from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
-from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogsGone, LogUpdate, Unreadable
+from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.monitor.alert_log import merged
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.console import ingest_console
-from trainmon.monitor.ingest.files import ingest_chunk
-from trainmon.monitor.ingest.push import ingest_push
+from trainmon.monitor.ingest.files import ingest_chunk, on_caught_up, on_files_gone
+from trainmon.monitor.ingest.push import Ingested, ingest_push
+from trainmon.monitor.log_router import LogRouter
 from trainmon.monitor.options import Options
+from trainmon.monitor.push_router import PushRouter, possible_names
 from trainmon.monitor.pushgateway_store import PushedGroups
-from trainmon.monitor.registry import Registry
+from trainmon.monitor.registry import Registry, client_key
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts
 from trainmon.monitor.xid_log import XidLog
 from trainmon.sources.health import SourceHealth, SourceId
@@ -41,19 +43,19 @@ class Monitor:
         self.options = options
         self.registry = Registry(options, now)
         self.runs = self.registry.runs
+        self._pushes, self._logs = PushRouter(self.registry), LogRouter(self.registry)
         self.groups = PushedGroups()
         self.sources: dict[SourceId, SourceHealth] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
-        self.unreadable: dict[str, dict[str, str]] = {}  # by watched directory and path: the reason
-        self.last_gpus: GpuSnapshot | None = None  # however old; `gpus` is what may be shown
+        self.unreadable: dict[str, dict[str, str]] = {}  # Each watched directory's paths have their reasons.
+        self.last_gpus: GpuSnapshot | None = None  # It may be old, so only `gpus` may be shown.
         self.xids = XidLog()
-        self.hpc_jobs: dict[str, list[str]] = {}  # by GPU, or GPU.INSTANCE
-        self.containers: dict[str, Container] = {}  # by the id of the device that each holds
+        self.hpc_jobs: dict[str, list[str]] = {}  # Keyed by GPU, or GPU.INSTANCE.
+        self.containers: dict[str, Container] = {}  # Keyed by the id of the device that each holds.
         self.host: HostReading | None = None
         self.alerts: list[AlertmanagerAlert] = []
-        self.probe_targets: dict[
-            str, ProbeTargets
-        ] = {}  # other threads read it, so it is replaced and never changed
+        # Other threads read this, so it is replaced and never changed.
+        self.probe_targets: dict[str, ProbeTargets] = {}
         self._started = now
 
     @property
@@ -64,20 +66,30 @@ class Monitor:
         """Whether a source's last reading may still be shown: a frozen number is a wrong one."""
         return source in self.sources and self.sources[source].fresh(time.monotonic())
 
-    def exported_runs(self, now: float) -> Iterator[Run]:
-        """Live runs first, so that a cap cuts the others."""
-        keep = self.options.keep_ended
+    def view(self, name: str) -> RunView | None:
+        run = self.runs.get(name)
+        return RunView(run) if run and run.caught_up else None
+
+    def views(self) -> list[RunView]:
+        return [RunView(run) for run in self.runs.values() if run.caught_up]
+
+    def exported_runs(self, now: float) -> Iterator[RunView]:
+        """Live runs come first, so that a cap cuts the others."""
         for run in sorted(self.runs.values(), key=lambda run: -(run.lifecycle.ended or math.inf)):
-            if run.caught_up and (
-                run.lifecycle.ended is None or now - max(run.lifecycle.ended, self._started) < keep
-            ):
-                yield run
+            ended = run.lifecycle.ended
+            if run.caught_up and (ended is None or now - max(ended, self._started) < self.options.keep_ended):
+                yield RunView(run)
 
-    def live_runs(self) -> list[Run]:
-        return self.registry.live()
+    def live_runs(self) -> list[RunView]:
+        return [*map(RunView, self.registry.live())]
 
-    def gpus_of(self, run: Run) -> list[tuple[int | None, str]]:
-        """Ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
+    def is_being_read(self, name: str) -> bool:
+        """After a restart, nothing is known of a run until its files have been read again."""
+        return name in self.runs and not self.runs[name].caught_up
+
+    def gpus_of(self, name: str) -> list[tuple[int | None, str]]:
+        """Return ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
+        run = self.runs[name]
         named = {(number, uuid) for number, rank in run.ranks.items() for uuid in rank.details.gpus}
         if named:
             return [*sorted(named)]
@@ -86,14 +98,29 @@ class Monitor:
         return [(None, uuid) for uuid, found in holders.items() if any(each.pid in pids for each in found)]
 
     def runs_by_pid(self) -> dict[int, str]:
-        trees = ((run.name, run.resources.tree) for run in self.live_runs())
+        trees = ((run.name, run.resources.tree) for run in self.registry.live())
         return {pid: name for name, tree in trees if tree for pid in tree.pids}
+
+    def owner_of(self, chunk: LogChunk) -> str:
+        """Return the name of the run that a chunk which has been read belongs to, if any."""
+        run = self._logs.owner(chunk.place.home, chunk.time)
+        return run.name if run else ""
+
+    def archived_names(self, news: Push | LogUpdate) -> Sequence[str]:
+        """Return the runs that must be loaded from the history before this is ingested."""
+        if isinstance(news, Push):
+            names = [] if self._pushes.known_run(news) else possible_names(news)
+        elif isinstance(news, LogChunk):
+            names = [news.place.run, news.place.long_name]
+        else:
+            names = [news.run] if isinstance(news, ConsoleText) else []
+        return [name for name in names if name in self.registry.archived]
 
     def ingest_gpus(self, snapshot: GpuSnapshot) -> None:
         self.last_gpus = snapshot
         by_uuid = {gpu.uuid: reading for gpu, reading in snapshot.readings.items()}
         for run in self._watched_runs():
-            own = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run) if uuid in by_uuid}
+            own = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run.name) if uuid in by_uuid}
             readings.ingest_gpu_readings(run, own, time.time())
 
     @property
@@ -127,55 +154,46 @@ class Monitor:
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
         elif isinstance(update, ConsoleText):
-            if run := self.registry.run_for_log(update):
+            if run := self._logs.run_for_console(update):
                 ingest_console(run, update, now)
                 check_timeouts(run, 0, now)
-        else:
-            self._take_files(update, now)
-
-    def _take_files(self, update: LogChunk | CaughtUp | LogsGone, now: float) -> None:
-        name = self.registry.name_at(update.place)
-        if isinstance(update, LogChunk):
-            source = SourceId("logdir", update.place.source)
+        elif isinstance(update, LogChunk):
+            source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
             self.dropped[source, "damaged"] += update.content.damaged
-            self.dropped[source, "tag_cap"] += ingest_chunk(self.registry.get_or_create(name), update, now)
-        elif run := self.runs.get(name):
-            if isinstance(update, CaughtUp):
-                run.caught_up, run.files_known_until = True, 0.0
-                check_timeouts(run, 0, now)
-                run.free_detectors(now)
-            elif run.pushers:
-                run.files = None
-            else:
-                del self.runs[name]
+            for run, chunk in self._logs.route(update):
+                self.dropped[source, "tag_cap"] += ingest_chunk(run, chunk, now, copied=copied)
+        else:
+            for run in self._logs.runs_at(update.place):
+                (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, now)
 
-    def ingest_push(self, push: Push, now: float) -> PushResponse:
-        launched = self.registry.launched(push)
-        name = launched.name if launched and push.launcher else push.run
-        if name not in self.runs and len(self.probe_targets) >= self.options.max_runs:
-            raise PushError(f"{len(self.probe_targets)} runs are live already, which is the limit")
-        run = self.registry.get_or_create(name)
-        if len(run.ranks) >= self.options.max_ranks and push.rank not in run.ranks and not push.launcher:
-            raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
-        if launched and launched is not run and push.client not in run.retired_clients:
-            self.registry.follow_name(launched, run, push, now)
-        for reason, count in ingest_push(run, push, now).items():
+    def ingest_push(self, push: Push, now: float, *, late: bool = False) -> tuple[PushResponse, Ingested]:
+        """A `late` push was left on this host's disk, so its times are on our clock."""
+        if late and not self._pushes.known_run(push):  # Only the end of a run that we watched is news now.
+            now = min(now, push.sent)
+        run = self._pushes.run_for(push, now)
+        ingested = ingest_push(run, push, now, 0.0 if late else now - push.sent)
+        for reason, count in ingested.dropped.items():
             self.dropped[PUSH, reason] += count
         if push.memory:
             readings.ingest_allocators(run, now)
-        self.registry.claim(push.log_dirs, run)
+        if push.client not in run.retired_clients:
+            self._logs.claim(run, push)
+        if run.undecided or push.end:
+            self.registry.settle()
+        run = self.registry.clients[client_key(push)]
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
-        return PushResponse(run.name, run.lifecycle.state, run.quiet, has_about, self.options.beat)
+        return PushResponse(run.name, run.lifecycle.state, run.quiet, has_about, self.options.beat), ingested
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
-        blind = {source.path for source in self.sources if not self.fresh(source)}
-        for run in self.live_runs():
+        self.registry.settle()
+        blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
+        for run in self.registry.live():
             if run.pushers or not run.files or run.files.place.source not in blind:
                 check_timeouts(run, seconds, now)
-        self.registry.evict(now)
-        self.probe_targets = {run.name: run.probe_targets for run in self.live_runs()}
+        self.registry.evict_ended(now)
+        self.probe_targets = {run.name: run.probe_targets for run in self.registry.live()}
 
     def _watched_runs(self) -> list[Run]:
         return [

@@ -14,11 +14,11 @@ class Options:
     keep_ended: float = 3600.0
     max_tags: int = 1000
     max_series: int = 20_000
-    max_runs: int = 2000  # pushed runs that are not over
-    max_ranks: int = 4096  # of one run, at one exporter
+    max_runs: int = 2000  # This limits the pushed runs that are not over.
+    max_ranks: int = 4096  # This limits one run at one exporter.
     tags: TagRules = field(default_factory=TagRules)
 
     @property
     def beat(self) -> float:
-        """The time between a client's pushes, and between judgements: short beside any deadline."""
+        """Clients push, and timeouts are checked, this often. It is short beside any timeout."""
         return min(self.interval, MAX_BEAT, self.stall_after / 10)

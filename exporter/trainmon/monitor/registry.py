@@ -1,102 +1,156 @@
-"""The runs in memory, and which of them a file, a console log or a push belongs to."""
+"""The runs in memory, and their names."""
 
+import itertools
 import math
-from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from trainmon.model.logs import ConsoleText, RunLocation
 from trainmon.model.push_protocol import Push
-from trainmon.monitor.ingest.push import hand_over_launcher
-from trainmon.monitor.names import RunNames
+from trainmon.model.run import base_name
+from trainmon.monitor.claims import Claims
 from trainmon.monitor.options import Options
+from trainmon.monitor.run.events import Ended
+from trainmon.monitor.run.identity import relation
 from trainmon.monitor.run.run import Run
 
-KEPT_ENDED = 200
-SCRAPED_SECONDS = 30.0  # by then Prometheus has seen an end
+MAX_ENDED = 200
+SCRAPED_SECONDS = 30.0  # By then Prometheus has seen an end.
+MIN_KEPT_SECONDS = 5.0  # A run is loaded from the history just before its news is applied.
+
+
+class Moved(NamedTuple):
+    """All that was kept under one name now belongs to another, whether or not that one exists."""
+
+    old: str
+    new: str
+
+
+def client_key(push: Push) -> str:
+    """A launcher follows its run's name. A rank keeps its own, and a hand-made push may reuse an id under another."""
+    return push.client if push.launcher else f"{push.client} {push.run}"
 
 
 class Registry:
     def __init__(self, options: Options, started: float) -> None:
         self.runs: dict[str, Run] = {}
-        self._options, self._started = options, started
-        self._names = RunNames()
-
-    def get_or_create(self, name: str) -> Run:
-        """A new run, if there is none."""
-        if name not in self.runs:
-            self.runs[name] = Run(name, self._options, self._started)
-        return self.runs[name]
-
-    def adopt(self, run: Run) -> None:
-        """A run from the history."""
-        self.runs[run.name] = run
-        for pusher in run.pushers:
-            self.claim(pusher.details.log_dirs, run)
+        self.archived: set[str] = (
+            set()
+        )  # Only the history has these, and each is loaded before its name is used.
+        self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
+        self.claims = Claims()
+        self.journal: list[Moved | Run] | None = (
+            None  # Moves and evicted runs wait here for the history, if any.
+        )
+        self.options, self._started = options, started
+        self._undecided: set[Run] = set()
 
     def live(self) -> list[Run]:
         return [run for run in self.runs.values() if run.caught_up and not run.lifecycle.over]
 
-    def name_at(self, place: RunLocation) -> str:
-        if self._names.meet(place):
-            self._rename_files()
-        return self._names.of(place)
+    def get_or_create(self, name: str) -> Run:
+        if name not in self.runs:
+            self.runs[name] = Run(name, self.options, self._started)
+            self.archived.discard(name)
+        return self.runs[name]
 
-    def claim(self, directories: list[str], run: Run) -> None:
-        for directory in directories:
-            if self._names.claim(directory, run.name):
-                self._rename_files()
+    def restore(self, run: Run) -> None:
+        """Take a run from the history."""
+        self.runs[run.name] = run
+        self.archived.discard(run.name)
+        self.clients |= dict.fromkeys(run.retired_clients, run)
+        if run.files and run.files.place.run != run.name:
+            self.claims.add(run.files.place.home, run, run.files_since)
+        for details in (pusher.details for pusher in run.pushers):
+            self.clients[client_key(details)] = run
+            for directory in details.log_dirs:
+                self.claims.add(directory, run, details.started)
+        if run.undecided:
+            self._undecided.add(run)
 
-    def run_for_log(self, text: ConsoleText) -> Run | None:
-        """The run of `x/train.log` is in `x/train/`, or in `x/`, or is the only live one a little below."""
-        path = PurePosixPath(text.path)
-        for home in (path.with_suffix(""), path.parent):
-            if (name := self._names.at(str(home))) in self.runs:
-                return self.runs[name]
-        homes = ((run, PurePosixPath(run.files.place.home)) for run in self.live() if run.files)
-        below = [run for run, home in homes if path.parent in home.parents[:2]]
-        if len(below) == 1:
-            return below[0]
-        return self.get_or_create(text.run) if text.run else None
+    def free_name(self, name: str) -> str:
+        names = (f"{base_name(name)}~{number}" for number in itertools.count(1))
+        return next(each for each in names if each not in self.runs and each not in self.archived)
 
-    def launched(self, push: Push) -> Run | None:
-        """The run of the launcher that sent this push, or that its sender runs under."""
-        client = push.client if push.launcher else push.parent
-        runs = (run for run in self.runs.values() if run.launcher and run.launcher.details.client == client)
-        return next(runs, None) if client else None
+    def succeed(self, earlier: Run, since: float, *, undecided: bool) -> Run:
+        """Set a run aside, and give its name to a new one. `since` is on the writer's clock."""
+        name = earlier.name
+        if earlier.files and not self.claims.holds(earlier.files.place.home, earlier):
+            self.claims.add(earlier.files.place.home, earlier, earlier.files_since)
+        self.rename(earlier, self.free_name(name))
+        earlier.caught_up |= earlier.lifecycle.over  # Its result is shown, even if its files are gone.
+        run = self.get_or_create(name)
+        run.previous, run.undecided, run.files_since = earlier.name, undecided, since
+        run.earlier_counts = earlier.earlier_counts + earlier.lifecycle.findings.counts
+        if undecided:
+            self._undecided.add(run)
+        return run
 
-    def follow_name(self, launched: Run, run: Run, push: Push, now: float) -> None:
-        """The job under a launcher has pushed to a run of another name."""
-        if push.rank in run.ranks and run.ranks[push.rank].details.client == push.client:
-            return  # an earlier run of the same command, which has moved on
-        hand_over_launcher(launched, run, now)
-        if not launched.ranks:
-            run.files = run.files or launched.files
-            self._names.transfer(launched.name, run.name)
-            del self.runs[launched.name]
+    def note_overlap(self, run: Run) -> None:
+        """The run is still heard from, so no launch since was its next attempt."""
+        for later in [each for each in self._undecided if each.previous == run.name]:
+            self._decide(later)
 
-    def evict(self, now: float) -> None:
-        """Of runs that are over and have no files. The history still has them."""
-        gone = [
-            run for run in self.runs.values() if not run.files and (run.lifecycle.ended or not run.caught_up)
+    def settle(self) -> None:
+        """Join each run that has turned out to be an attempt with the run that it had set aside."""
+        for later in sorted(self._undecided, key=lambda run: run.files_since):
+            if later in self._undecided and (earlier := self.runs.get(later.previous or "")):
+                steps = later.primary.opening_steps if later.primary else ()
+                if found := relation(earlier, steps, final=later.lifecycle.over):
+                    self._decide(later)
+                if found == "attempt":
+                    later.continue_from(earlier)
+                    self.absorb(earlier, later)
+                    self._undecided |= {later} if later.undecided else set()
+
+    def _decide(self, run: Run) -> None:
+        run.undecided = False
+        self._undecided.discard(run)
+
+    def rename(self, run: Run, name: str) -> None:
+        self.record(Moved(run.name, name))
+        self.archived.discard(name)
+        self.runs[name] = self.runs.pop(run.name)
+        run.name = name
+
+    def absorb(self, run: Run, into: Run) -> None:
+        """Forget a run that has turned out to be a part of another."""
+        self.record(Moved(run.name, into.name))
+        del self.runs[run.name]
+        self._undecided.discard(run)
+        self.clients = {client: into if each is run else each for client, each in self.clients.items()}
+        self.claims.transfer(run, into)
+
+    def evict(self, runs: list[Run], now: float) -> None:
+        """Leave these runs to the history."""
+        for run in runs:
+            run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or now))
+            del self.runs[run.name]
+            self._undecided.discard(run)
+            self.archived.add(run.name)
+            self.record(run)
+        if gone := set(runs):
+            self.clients = {client: run for client, run in self.clients.items() if run not in gone}
+            self.claims.release(gone)
+
+    def evict_ended(self, now: float) -> None:
+        """Evict the runs that are long over, or have lost their files. A run with files would come back."""
+        needed = {run.previous for run in self._undecided}
+        idle = [
+            run
+            for run in self.runs.values()
+            if (not run.files or run.files.stale)
+            and (run.lifecycle.over or not run.caught_up)
+            and run.name not in needed
         ]
-        gone.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
-        for place, run in enumerate(gone):
-            age = now - max(run.lifecycle.ended or 0, self._started)
-            if age > self._options.keep_ended or (
-                place >= KEPT_ENDED and age > SCRAPED_SECONDS and run.caught_up
-            ):
-                del self.runs[run.name]
-                self._names.release(run.name)
+        idle.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
+        due = []
+        for place, run in enumerate(idle):
+            age = now - max(run.lifecycle.ended or 0, run.kept_since)
+            surplus = place >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not run.files
+            if surplus or age > max(self.options.keep_ended, MIN_KEPT_SECONDS):
+                due.append(run)
+        self.evict(due, now)
 
-    def _rename_files(self) -> None:
-        """Move each run's files to the run that they now belong to."""
-        for run in list(self.runs.values()):
-            name = self._names.of(run.files.place) if run.files else run.name
-            if name == run.name:
-                continue
-            if not run.pushers:
-                del self.runs[run.name]
-                if name not in self.runs:
-                    run.name, self.runs[name] = name, run
-                    continue
-            successor = self.get_or_create(name)
-            successor.files, run.files = successor.files or run.files, None
+    def record(self, entry: Moved | Run) -> None:
+        """Note a move, or a run that must be saved with it."""
+        if self.journal is not None:
+            self.journal.append(entry)

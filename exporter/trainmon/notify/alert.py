@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-# How long the rules keep a passing event firing. It outlasts the quiet time, so that none falls into it.
+# The rules keep a passing event firing for this long. It outlasts the quiet time, so that none falls into it.
 EVENT_SECONDS = 600.0
 
 
@@ -43,6 +43,14 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
     @property
     def ended(self) -> float:
         return max(self.began, self.ends_at.timestamp() if self.ends_at else 0)
+
+    @property
+    def event_time(self) -> float:
+        """When a run ended, which the rules put into the `episode` label of an alert about its end."""
+        try:
+            return float(self.get("episode"))
+        except ValueError:
+            return self.began
 
     def number(self, name: str) -> int | None:
         text = self.get(name)

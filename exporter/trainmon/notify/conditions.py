@@ -7,32 +7,30 @@ from trainmon.model.gpu import Gpu, GpuReading
 from trainmon.model.gpu_layout import Devices
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.monitor.monitor import Monitor
-from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.view import RunView
 from trainmon.notify.alert import EVENT_SECONDS, Alert, at
 
 HOT, FULL = "GpuTemperatureHigh", "GpuMemoryHigh"
 THRESHOLDS = {HOT: 85.0, FULL: 0.9}
-HOLD_SECONDS = 60.0  # the rules' `for`
-LINGER_SECONDS = 300.0  # and their `keep_firing_for`
+HOLD_SECONDS = 60.0  # This is the rules' `for`.
+LINGER_SECONDS = 300.0  # This is their `keep_firing_for`.
 SENT_DIRECTLY = {*THRESHOLDS, *FOR_KIND.values(), *FOR_END.values()}
 
 
-def run_alerts(run: Run, now: float) -> Iterator[Alert]:
-    lifecycle, findings = run.lifecycle, run.lifecycle.findings
-    if not (run.caught_up and lifecycle.alertable):
-        return
-    for (kind, severity), time in findings.last_raised.items():
-        episode = findings.active.get(kind)
-        standing = episode and episode.finding.severity == severity and kind != "failure"
-        symptom = kind == "stall" and lifecycle.state == "failed"
+def run_alerts(run: RunView, now: float) -> Iterator[Alert]:
+    alerting = run.alerting
+    for (kind, severity), time in alerting.last_raised.items():
+        standing = alerting.active.get(kind) == severity and kind != "failure"
+        symptom = kind == "stall" and run.state == "failed"
         if severity == "critical" and (standing or now - time < EVENT_SECONDS) and not symptom:
             yield _run_alert(FOR_KIND[kind], run, severity, time)
-    for state, ended in (("finished", lifecycle.earlier_finish), (lifecycle.state, lifecycle.ended)):
+    outcome = "stopped" if run.stopped_by else run.state
+    for state, ended in (("finished", alerting.earlier_finish), (outcome, alerting.ended)):
         if state in FOR_END and ended is not None and now - ended < EVENT_SECONDS:
             yield _run_alert(FOR_END[state], run, "info", ended)
 
 
-def _run_alert(name: str, run: Run, severity: str, time: float) -> Alert:
+def _run_alert(name: str, run: RunView, severity: str, time: float) -> Alert:
     labels = {"alertname": name, "run": run.name, "severity": severity, "episode": f"{time:.3f}"}
     return Alert(labels, starts_at=at(time))
 
@@ -41,7 +39,7 @@ def _run_alert(name: str, run: Run, severity: str, time: float) -> Alert:
 class _Excess:
     since: float
     last: float
-    alert: Alert | None = None  # once it has held
+    alert: Alert | None = None  # It is set once the excess has lasted.
 
 
 class GpuAlerts:
@@ -88,15 +86,17 @@ class GpuAlerts:
                     yield FULL, gpu, part, used / (used + free)
 
     def _only_cache(self, gpu: Gpu) -> bool:
-        ranks = (rank for run in self._monitor.live_runs() for rank in run.ranks.values() if rank.end is None)
-        counts = (rank.details.memory for rank in ranks if gpu.uuid in rank.details.gpus)
+        ranks = (rank for run in self._monitor.live_runs() for rank in run.live_ranks.values())
+        counts = (rank.memory for rank in ranks if gpu.uuid in rank.gpus)
         pressures = [count.peak / count.capacity for count in counts if count and count.capacity > 0]
         return bool(pressures) and max(pressures) < THRESHOLDS[FULL]
 
     def _alert(self, labels: dict[str, str], gpu: Gpu, value: float, time: float) -> Alert:
         monitor = self._monitor
         runs = (
-            run.name for run in monitor.live_runs() if any(gpu.uuid in pair for pair in monitor.gpus_of(run))
+            run.name
+            for run in monitor.live_runs()
+            if any(gpu.uuid in pair for pair in monitor.gpus_of(run.name))
         )
         shown = f"{value:.0f}" if labels["alertname"] == HOT else f"{100 * value:.1f}"
         return Alert(labels, {"value": shown, "run": ", ".join(sorted(runs))}, starts_at=at(time))

@@ -7,13 +7,15 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
 from trainmon.model.address import Address
-from trainmon.model.runbooks import FOR_KIND
+from trainmon.model.run_status import FindingStatus, RunStatus
+from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.targets import targets_in
 
@@ -23,36 +25,35 @@ TIMEOUT = aiohttp.ClientTimeout(total=3)
 KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
 
 
-class Words(msgspec.Struct):
-    message: str
-    advice: list[str]
-    action: str | None
-
-
-class FindingDetails(Words):
-    kind: str
-    severity: str
-    time: float
-    active: bool
-    evidence: str
-    zh: Words
-
-
-class RunDetails(msgspec.Struct):
-    """Of a run, or with no state, of the exporter alone."""
-
+class ExporterInfo(msgspec.Struct):
     host: str
     sends_directly: bool
-    state: str | None = None
-    step: int | None = None
-    metrics: dict[str, float | str] = {}
-    findings: list[FindingDetails] = []
 
-    def behind(self, alert: Alert) -> FindingDetails | None:
-        """The latest finding of the alert's kind. A node that has yet to notice may hold only an earlier one."""
+
+class RunDetails(NamedTuple):
+    """What an exporter says of itself, and of the run that an alert names, if it names one."""
+
+    host: str
+    sends_directly: bool = False
+    run: RunStatus | None = None
+
+    @property
+    def findings(self) -> list[FindingStatus]:
+        return self.run.findings if self.run else []
+
+    def behind(self, alert: Alert) -> FindingStatus | None:
+        """Return the latest finding of the alert's kind. A node that has yet to notice may hold only an earlier one."""
         wanted = KIND_OF.get(alert.name), alert.get("severity")
         found = next((each for each in reversed(self.findings) if (each.kind, each.severity) == wanted), None)
         return found if found and (found.active or found.time > alert.began - EVENT_SECONDS) else None
+
+    def is_of_predecessor(self, alert: Alert) -> bool:
+        """Whether the alert is about the run that had this name before. It comes again under that run's new name."""
+        if not (self.run and self.run.previous and alert.firing):
+            return False
+        if alert.name in FOR_END.values():
+            return self.run.ended is None or self.run.ended > alert.event_time + 1
+        return self.behind(alert) is None
 
     def has_seen(self, alert: Alert) -> bool:
         """Whether this node has had as many episodes as the alert counts."""
@@ -61,7 +62,7 @@ class RunDetails(msgspec.Struct):
 
 
 def exporter_choice(text: str) -> Address:
-    """`HOST:PORT`, where the host may be a network such as 10.0.0.0/24."""
+    """Parse `HOST:PORT`, where the host may be a network such as 10.0.0.0/24."""
     choice = Address.parse(text)
     if "/" in choice.host:
         ipaddress.ip_network(choice.host, strict=False)
@@ -93,7 +94,10 @@ class Exporters:
                 session.get(url, allow_redirects=False) as answer,
             ):
                 if answer.status == 200:
-                    return msgspec.json.decode(await answer.read(), type=RunDetails)
+                    body = await answer.read()
+                    info = msgspec.json.decode(body, type=ExporterInfo)
+                    status = msgspec.json.decode(body, type=RunStatus) if run else None
+                    return RunDetails(info.host, info.sends_directly, status)
                 fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError) as error:
             fault = type(error).__name__

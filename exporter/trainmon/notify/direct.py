@@ -2,11 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import msgspec
-
+from trainmon.model.run import base_name
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
 from trainmon.notify.conditions import GpuAlerts, run_alerts
@@ -16,8 +14,8 @@ from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.render import render
 
-GATHER_SECONDS = 10.0  # Alertmanager's `group_wait`
-QUIET_SECONDS = 300.0  # and its `group_interval`
+GATHER_SECONDS = 10.0  # This is Alertmanager's `group_wait`.
+QUIET_SECONDS = 300.0  # This is its `group_interval`.
 
 
 class DirectNotifier:
@@ -25,14 +23,13 @@ class DirectNotifier:
         self,
         monitor: Monitor,
         gpus: GpuAlerts,
-        describe: Callable[[str], dict[str, Any] | None],
+        hostname: str,
         language: str,
         announced: Deduplicator,
     ) -> None:
-        """`describe` gives a run as the JSON API does, so that both routes send the same message."""
-        self._monitor, self._gpus, self._describe, self._language = monitor, gpus, describe, language
+        self._monitor, self._gpus, self._hostname, self._language = monitor, gpus, hostname, language
         self._announced = announced
-        self._gathering: dict[str, float] = {}  # by the alert's name: since when
+        self._gathering: dict[str, float] = {}  # Each alert's name has the time of its first news.
         self._last_sent: dict[str, float] = {}
 
     def due(self, now: float, links: Links, *, last_chance: bool = False) -> list[Message]:
@@ -44,29 +41,35 @@ class DirectNotifier:
             if last_chance or now >= max(self._gathering[name] + GATHER_SECONDS, quiet_until):
                 self._announced.note(alerts)
                 del self._gathering[name]
-                if message := render(self._with_facts(alerts), self._language, links):
+                if message := render(self._with_details(alerts), self._language, links):
                     self._last_sent[name] = now
                     messages.append(message)
         return messages
 
     def _news(self, now: float) -> dict[str, list[Alert]]:
-        of_runs = (alert for run in self._monitor.runs.values() for alert in run_alerts(run, now))
-        firing = {alert.key: alert for alert in (*of_runs, *self._gpus.firing(now))}
-        # After a restart, nothing is known of a run until its files have been read again.
-        unread = {run.name for run in self._monitor.runs.values() if not run.caught_up}
+        announced = self._announced.firing
+        # A run that was set aside keeps the alerts that were sent under its former name.
+        by_event = {_event(alert): alert for alert in announced.values()}
+        of_runs = (alert for run in self._monitor.views() for alert in run_alerts(run, now))
+        firing = {alert.key: alert for alert in (by_event.get(_event(each), each) for each in of_runs)}
+        firing |= {alert.key: alert for alert in self._gpus.firing(now)}
         over = [
             alert.resolved(now)
-            for key, alert in self._announced.firing.items()
-            if key not in firing and alert.labels.get("run") not in unread
+            for key, alert in announced.items()
+            if key not in firing and not self._monitor.is_being_read(alert.labels.get("run", ""))
         ]
         news = defaultdict(list)
         for alert in filter(self._announced.is_news, (*firing.values(), *over)):
             news[alert.name].append(alert)
         return news
 
-    def _with_facts(self, alerts: Sequence[Alert]) -> list[tuple[Alert, RunDetails | None]]:
-        described = (self._describe(each.labels["run"]) if "run" in each.labels else None for each in alerts)
+    def _with_details(self, alerts: Sequence[Alert]) -> list[tuple[Alert, RunDetails | None]]:
+        runs = (self._monitor.view(alert.labels.get("run", "")) for alert in alerts)
         return [
-            (alert, msgspec.convert(run, RunDetails) if run else None)
-            for alert, run in zip(alerts, described, strict=True)
+            (alert, RunDetails(self._hostname, run=run.status()) if run else None)
+            for alert, run in zip(alerts, runs, strict=True)
         ]
+
+
+def _event(alert: Alert) -> tuple[str, str, str]:
+    return alert.name, base_name(alert.get("run")), alert.get("episode")

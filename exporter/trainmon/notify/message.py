@@ -28,4 +28,4 @@ class Message(msgspec.Struct, frozen=True):
     language: str
     items: list[Item]
     link: str | None
-    alerts: list[Alert]  # for a plain webhook
+    alerts: list[Alert]  # A plain webhook gets these too.

@@ -12,6 +12,8 @@ import msgspec
 from aiohttp import web
 
 from trainmon.model import metrics
+from trainmon.model.run import base_name
+from trainmon.model.runbooks import FOR_END
 from trainmon.model.series import Sample
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat, call
@@ -27,7 +29,7 @@ from trainmon.notify.webhook_payload import posted_alerts
 
 log = logging.getLogger(__name__)
 
-MAX_QUESTIONS = 100  # to exporters, for one webhook
+MAX_QUESTIONS = 100  # One webhook leads to no more requests to exporters than this.
 
 
 class State(msgspec.Struct):
@@ -35,7 +37,7 @@ class State(msgspec.Struct):
 
     announced: list[Alert] = []
     waiting: dict[str, list[Message]] = {}
-    findings: list[tuple[str, str, float]] = []  # that were told: the alert's name, the run and the time
+    findings: list[tuple[str, str, float]] = []  # Each event that was sent has its alert, run and time.
 
 
 class Relay:
@@ -63,14 +65,14 @@ class Relay:
                 outbox.add(message)
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/alerts", self._take_alerts), web.post("/heartbeat", self._pass_heartbeat)]
+        return [web.post("/alerts", self._receive_alerts), web.post("/heartbeat", self._pass_heartbeat)]
 
     def samples(self) -> Iterator[Sample]:
         yield from outbox_samples(self.outboxes)
         if self._heartbeat_url:
             yield Sample(metrics.HEARTBEAT_FAILING, {}, int(self._heartbeat_failing))
 
-    async def _take_alerts(self, request: web.Request) -> web.Response:
+    async def _receive_alerts(self, request: web.Request) -> web.Response:
         try:
             alerts = posted_alerts(await request.read())
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -83,13 +85,15 @@ class Relay:
     async def _announce(self, alerts: Sequence[Alert]) -> None:
         self._inherit(alerts)
         alerts = [alert for alert in alerts if not self._only_lapsed(alert)]
-        facts = await self._ask([alert for alert in alerts if self._announced.is_news(alert)])
-        # Judged again, with no wait from here on: a second copy may have come in meanwhile.
+        details = await self._ask([alert for alert in alerts if self._announced.is_news(alert)])
+        # A second copy may have come in meanwhile, so they are judged again, with no wait from here on.
         news = [alert for alert in alerts if self._announced.is_news(alert)]
         by_name = defaultdict(list)
         for alert in news:
-            known = facts.get(_question(alert))
-            if not (known and (known.sends_directly or self._told_before(alert, known))):
+            known = details.get(_question(alert))
+            if known and (known.sends_directly or known.is_of_predecessor(alert)):
+                continue
+            if not self._sent_before(alert, known):
                 by_name[alert.name].append((alert, known))
         for group in by_name.values():
             if message := render(group, self._language, self._links):
@@ -99,7 +103,7 @@ class Relay:
         self._save()
 
     def _inherit(self, alerts: Sequence[Alert]) -> None:
-        """With no record of the time before the start, what began then is taken to have been told."""
+        """With no record of the time before the start, what began then counts as sent."""
         for alert in alerts:
             if alert.began < self._remembers_since and alert.key not in self._inherited:
                 self._inherited.add(alert.key)
@@ -107,19 +111,21 @@ class Relay:
                     self._announced.note([alert.standing(self._remembers_since)])
 
     def _only_lapsed(self, alert: Alert) -> bool:
-        """Such an alert is held to stand, so that it is no news when Prometheus raises it again."""
+        """Treat an alert that only a Prometheus outage resolved as still firing, so that its return is no news."""
         lapsed = not alert.firing and self.scrapes.may_have_lapsed(alert.ended)
         if lapsed and self._announced.is_news(alert):
             self._announced.note([alert.standing(alert.ended)])
         return lapsed
 
-    def _told_before(self, alert: Alert, facts: RunDetails) -> bool:
-        """A finding is told once, though Prometheus raises it anew after an outage or counts it late."""
-        if not (alert.firing and (finding := facts.behind(alert))):
+    def _sent_before(self, alert: Alert, details: RunDetails | None) -> bool:
+        """An event is sent once, though Prometheus raises it anew after an outage or when its run is set aside."""
+        finding = details and details.behind(alert)
+        if not (alert.firing and (finding or alert.name in FOR_END.values())):
             return False
-        key = alert.name, alert.get("run"), finding.time
+        # The rules round an end to a second, in which two runs of one name hardly end.
+        key = alert.name, base_name(alert.get("run")), finding.time if finding else alert.event_time
         if key in self._findings:
-            return facts.has_seen(alert)
+            return not (details and finding) or details.has_seen(alert)
         self._findings.append(key)
         return False
 
@@ -157,15 +163,15 @@ class Relay:
             with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(msgspec.json.encode(state))
             draft.replace(self._state_file)
-        except OSError as error:  # a full disk is just when messages must still go out
+        except OSError as error:  # Messages must go out most of all when the disk is full.
             log.warning("cannot write %s: %s", self._state_file, error.strerror)
 
 
 def _is_for_chats(alert: Alert) -> bool:
-    """As the bundle's routes have it, for an Alertmanager that posts everything."""
+    """Filter as the bundle's routes do, for an Alertmanager that posts everything."""
     return alert.labels.get("severity") != "warning" and alert.name != "Heartbeat"
 
 
 def _question(alert: Alert) -> tuple[str, str] | None:
-    """Which exporter to ask, and of which run."""
+    """Return which exporter to ask, and about which run."""
     return (alert.get("instance"), alert.labels.get("run", "")) if alert.name in SENT_DIRECTLY else None

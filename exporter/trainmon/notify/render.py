@@ -6,9 +6,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from trainmon.detect.console.advice import failure_finding
-from trainmon.detect.hangs import NO_SUSPECT
 from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import Localized, join
+from trainmon.model.run_status import RunStatus
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
 from trainmon.model.xids import xid_kind
 from trainmon.notify.alert import Alert
@@ -17,9 +17,17 @@ from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message, Tone
 
 ALL_CLEAR = Localized("All clear: ", "已恢复：")
-STOPPED = Localized(
-    "No longer firing: ", "不再触发："
-)  # of someone's own rule, whose series may only have gone
+# This is for someone's own rule, whose series may only have gone.
+NOT_FIRING = Localized("No longer firing: ", "不再触发：")
+FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已结束，但存在问题")
+NO_LOSS = Localized(
+    "trainmon saw no loss, so it cannot say whether training went well.",
+    "trainmon 未看到损失值，因此无法判断训练是否正常。",
+)
+STOPPED_BY = {
+    "SIGINT": Localized("It was stopped with Ctrl-C.", "任务已被 Ctrl-C 停止。"),
+    "SIGTERM": Localized("It was stopped with `kill`.", "任务已被 `kill` 停止。"),
+}
 NO_LONGER = Localized("This is no longer seen.", "该问题已不再出现。")
 CLEARED_SINCE = Localized(" This has cleared since.", "该问题此后已消失。")
 STARTED_AGAIN = Localized("It has been started again since.", "此后该任务已再次启动。")
@@ -32,40 +40,57 @@ RESULTS = {
 
 
 def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links: Links) -> Message | None:
-    """None if there is nothing worth saying. What fires comes before what has cleared."""
+    """Return None if there is nothing worth saying. What fires comes before what has cleared."""
     firing = [each for each in news if each[0].firing]
     # A later episode of a run's trouble speaks for the earlier ones.
     latest = {_subject(each[0]): each for each in sorted(firing, key=lambda each: each[0].began)}
     cleared = [each for each in news if _deserves_all_clear(*each) and _subject(each[0]) not in latest]
-    told = [*latest.values(), *cleared]
-    if not told:
+    chosen = [*latest.values(), *cleared]
+    if not chosen:
         return None
-    alerts = [alert for alert, _ in told]
-    items = [_ItemBuilder(alert, facts, language).item() for alert, facts in told]
-    return Message(_title(alerts, language), _tone(alerts[0]), language, items, links.to(alerts), alerts)
+    chosen.sort(key=lambda each: not _finished_badly(*each))  # Bad news must not be cut off behind good.
+    alerts, bad = [alert for alert, _ in chosen], _finished_badly(*chosen[0])
+    items = [_ItemBuilder(alert, details, language).item() for alert, details in chosen]
+    tone: Tone = "bad" if bad else _tone(alerts[0])
+    return Message(_title(chosen, language), tone, language, items, links.to(alerts), alerts)
+
+
+def _finished_badly(alert: Alert, details: RunDetails | None) -> bool:
+    if not (alert.firing and alert.name == FOR_END["finished"]):
+        return False
+    run = details and details.run
+    return (run.health if run and run.state == "finished" else alert.get("health")) == "critical"
 
 
 def _subject(alert: Alert) -> str:
     return repr(sorted(pair for pair in alert.labels.items() if pair[0] != "episode"))
 
 
-def _deserves_all_clear(alert: Alert, facts: RunDetails | None) -> bool:
+def _deserves_all_clear(alert: Alert, details: RunDetails | None) -> bool:
     runbook = RUNBOOKS.get(alert.name)
     if alert.firing or (runbook and not runbook.clears):
         return False
     if runbook and runbook.kind:
         # A finding also ends with its run, or with its exporter, and neither is good news.
-        troubled = facts and any(each.active and each.kind == runbook.kind for each in facts.findings)
-        return bool(facts and facts.state in ("running", "paused") and not troubled)
+        run = details and details.run
+        episodes = [each for each in run.findings if each.kind == runbook.kind] if run else []
+        live = bool(run and run.state in ("running", "paused"))
+        # The name may also have passed to another run, which never had the trouble.
+        return (
+            live
+            and not any(each.active for each in episodes)
+            and bool(episodes or not (run and run.previous))
+        )
     return True
 
 
-def _title(alerts: Sequence[Alert], language: str) -> str:
-    first, runbook = alerts[0], RUNBOOKS.get(alerts[0].name)
-    title: str = getattr(runbook.title, language) if runbook else first.name
+def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> str:
+    first, runbook, bad = news[0][0], RUNBOOKS.get(news[0][0].name), _finished_badly(*news[0])
+    title = (FINISHED_BADLY if bad else runbook.title).in_language(language) if runbook else first.name
     if not first.firing:
-        title = getattr(ALL_CLEAR if runbook else STOPPED, language) + title
-    if (alike := sum(alert.firing == first.firing for alert in alerts)) > 1:
+        title = (ALL_CLEAR if runbook else NOT_FIRING).in_language(language) + title
+    alike = sum(each[0].firing == first.firing and _finished_badly(*each) == bad for each in news)
+    if alike > 1:
         return f"{title} ({alike})"
     return f"{title} · {first.labels['run']}" if first.labels.get("run") else title
 
@@ -73,66 +98,86 @@ def _title(alerts: Sequence[Alert], language: str) -> str:
 def _tone(alert: Alert) -> Tone:
     if not alert.firing or alert.name == FOR_END["finished"]:
         return "good"
-    return "neutral" if alert.name == FOR_END["ended"] else "bad"
+    return "neutral" if alert.name in FOR_END.values() else "bad"
 
 
 class _ItemBuilder:
-    def __init__(self, alert: Alert, facts: RunDetails | None, language: str) -> None:
-        self._alert, self._facts, self._language = alert, facts, language
+    def __init__(self, alert: Alert, details: RunDetails | None, language: str) -> None:
+        self._alert, self._details, self._language = alert, details, language
+        self._run = details.run if details else None
 
     def item(self) -> Item:
-        alert, facts, runbook = self._alert, self._facts, RUNBOOKS.get(self._alert.name)
-        host = facts.host if facts else alert.get("host") or alert.get("Hostname") or alert.get("instance")
+        alert, details, runbook = self._alert, self._details, RUNBOOKS.get(self._alert.name)
+        host = (
+            details.host if details else alert.get("host") or alert.get("Hostname") or alert.get("instance")
+        )
         item = Item(alert.began, "", alert.get("run"), host, alert.get("rank"))
         if not alert.firing:
             which = "" if runbook else self._labels()
             return replace(item, time=alert.ended, problem=self._all_clear(), evidence=which)
         if runbook is None:
             return replace(item, problem=self._annotations(), evidence=self._labels())
-        if facts and (finding := facts.behind(alert)):
-            words = finding.zh if self._language == "zh" else finding
-            passed = runbook.clears and not finding.active and not words.action and facts.state == "running"
+        if details and (finding := details.behind(alert)):
+            words = finding.in_language(self._language)
+            running = self._run and self._run.state == "running"
+            passed = runbook.clears and not finding.active and not words.action and running
             # Prometheus sees every node's ranks, and an exporter only its own.
-            said = words.message.removesuffix(self._say(NO_SUSPECT)) if item.rank else words.message
+            said = words.message.removesuffix(words.local_note).rstrip() if item.rank else words.message
             return replace(
                 item,
                 time=finding.time,
-                problem=said + self._say(CLEARED_SINCE) * passed,
+                problem=said + self._say(CLEARED_SINCE) if passed else said,
                 evidence=finding.evidence,
                 advice=tuple(words.advice),
                 action=words.action or "",
             )
-        for cause in CAUSES if runbook.kind == "failure" else ():
-            if cause == alert.get("cause"):  # no exporter could be asked, but the rule has named it
-                known = failure_finding(Diagnosis(cause), None, {}, 0)
-                advice = tuple(map(self._say, known.advice))
-                return replace(
-                    item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice
-                )
+        cause = next((each for each in CAUSES if each == alert.get("cause")), None)
+        if (
+            cause and runbook.kind == "failure"
+        ):  # No exporter could be asked, but the rule has named the cause.
+            known = failure_finding(Diagnosis(cause), None, {}, 0)
+            advice = tuple(map(self._say, known.advice))
+            return replace(item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice)
+        if self._run and alert.name in FOR_END.values():
+            return self._end(item, self._run, runbook)
         xid = alert.number("xid")
         return replace(
             item,
             problem=self._problem(runbook),
             evidence=xid_kind(xid).meaning if xid else "",
-            advice=() if alert.name == FOR_END["finished"] else tuple(map(self._say, runbook.checks)),
+            advice=()
+            if alert.name in (FOR_END["finished"], FOR_END["stopped"])
+            else tuple(map(self._say, runbook.checks)),
         )
 
     def _say(self, text: Localized) -> str:
-        return str(getattr(text, self._language))
+        return text.in_language(self._language)
+
+    def _end(self, item: Item, run: RunStatus, runbook: Runbook) -> Item:
+        if FOR_END.get("stopped" if run.stopped_by else run.state) != self._alert.name:
+            return replace(item, problem=self._say(STARTED_AGAIN))  # Its numbers are the next attempt's.
+        unresolved = (each for each in run.findings if each.unresolved and each.kind != "stall")
+        problems = [
+            each.in_language(self._language) for each in sorted(unresolved, key=lambda each: each.severity)
+        ]
+        no_loss = run.state == "finished" and "loss" not in run.metrics and "loss" not in run.ambiguous
+        results = join(STOPPED_BY.get(run.stopped_by or ""), *_results(run), NO_LOSS if no_loss else None)
+        lines = [*(each.message for each in problems), self._say(results)]
+        checks = map(self._say, runbook.checks if self._alert.name == FOR_END["ended"] else ())
+        advice = (*(problems[0].advice if problems else ()), *checks)
+        return replace(
+            item, problem="\n".join(filter(None, lines)) or self._say(runbook.title), advice=advice
+        )
 
     def _problem(self, runbook: Runbook) -> str:
-        if self._facts and self._facts.state and self._alert.name in FOR_END.values():
-            if FOR_END.get(self._facts.state) != self._alert.name:  # its numbers are the next attempt's
-                return self._say(STARTED_AGAIN)
-            return self._say(join(*_results(self._facts))) or self._say(runbook.title)
         if runbook.problem:
-            with suppress(KeyError):  # someone's own rule may have taken one of our names
+            with suppress(KeyError):  # Someone's own rule may have taken one of our names.
                 return self._say(runbook.problem).format_map(self._alert.annotations | self._alert.labels)
         return self._annotations()
 
     def _all_clear(self) -> str:
-        if self._facts and self._facts.step is not None:
-            return self._say(join(NO_LONGER, *_results(self._facts)))
+        if self._run and self._run.step is not None:
+            return self._say(join(NO_LONGER, *_results(self._run)))
         which = [
             f"{name} {self._alert.labels[name]}"
             for name in ("gpu", "source", "chat")
@@ -151,10 +196,10 @@ class _ItemBuilder:
         return ", ".join(f"{name}={value}" for name, value in labels if name not in SHOWN_ELSEWHERE)
 
 
-def _results(facts: RunDetails) -> list[Localized]:
-    results = [] if facts.step is None else [Localized(f"Step {facts.step}.", f"第 {facts.step} 步。")]
+def _results(run: RunStatus) -> list[Localized]:
+    results = [] if run.step is None else [Localized(f"Step {run.step}.", f"第 {run.step} 步。")]
     for metric, name in RESULTS.items():
-        if (value := facts.metrics.get(metric)) is not None:
+        if (value := run.metrics.get(metric)) is not None:
             shown = value if isinstance(value, str) else f"{value:.4g}"
             results.append(Localized(f"{name.en} {shown}.", f"{name.zh} {shown}。"))
     return results

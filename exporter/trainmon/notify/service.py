@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 
 from trainmon.model.address import Address
+from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat
 from trainmon.notify.chat_settings import read_chats
@@ -20,7 +21,6 @@ from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, close_all
 from trainmon.settings.options import Settings
 from trainmon.storage.recorder import Recorder
-from trainmon.web.api.runs import Api
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def usable_chats() -> list[Chat]:
 
 @contextlib.asynccontextmanager
 async def notifying(
-    settings: Settings, api: Api, address: Address, outboxes: Sequence[Outbox], recorder: Recorder
+    settings: Settings, monitor: Monitor, address: Address, outboxes: Sequence[Outbox], recorder: Recorder
 ) -> AsyncIterator[None]:
     """What is still unsent at the end goes out at once, and gets a bounded wait."""
     if not outboxes:
@@ -50,14 +50,14 @@ async def notifying(
     for outbox in outboxes:
         for message in waiting.get(outbox.chat.name, ()):
             outbox.add(message)
-    gpus = GpuAlerts(api.monitor, settings.devices, settings.hostname, before or ())
-    notifier = DirectNotifier(api.monitor, gpus, api.run, settings.language, announced)
+    gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or ())
+    notifier = DirectNotifier(monitor, gpus, settings.hostname, settings.language, announced)
     links = Links(settings.public_url or f"http://{address.as_seen(settings.hostname)}")
 
     kept: dict[str, object] = {}
 
     def keep() -> None:
-        """What a restart must neither lose nor repeat."""
+        """Save what a restart must neither lose nor repeat."""
         unsent = {outbox.chat.name: [*outbox.waiting] for outbox in outboxes}
         for name, value in ((WAITING, unsent), (ANNOUNCED, [*announced.firing.values()])):
             if kept.get(name) != value:

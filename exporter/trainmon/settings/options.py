@@ -1,6 +1,7 @@
 """The exporter's settings. Flags beat `TRAINMON_*` variables, which beat the YAML file."""
 
 import contextlib
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from trainmon.client.outcomes import state_directory
 from trainmon.model.address import Address, is_loopback, web_address
 from trainmon.model.tags import ROLES
 from trainmon.settings.config_file import load_config, unknown_key
@@ -69,10 +71,6 @@ def option(flag: str, **details: Any) -> Callable[[Command], Command]:
     return click.option(flag, show_envvar=True, **details)
 
 
-def default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "trainmon"
-
-
 class HomePath(click.Path):
     """A path in which `~` works, since no shell expands it in a YAML or `.env` file."""
 
@@ -85,7 +83,7 @@ class Seconds(click.types.FloatParamType):
         seconds = 0.0
         with contextlib.suppress(ValueError):
             seconds = float(value)
-        if not seconds > 0:  # nor is NaN
+        if not 0 < seconds < math.inf:  # NaN fails this too.
             self.fail(f"{value!r} is not a number of seconds above 0, such as 300", param, ctx)
         return seconds
 
@@ -116,7 +114,7 @@ SECONDS = Seconds()
 # fmt: off
 CONFIG_OPTION = option("--config", type=HomePath(exists=True, dir_okay=False, path_type=Path), is_eager=True,
                        expose_value=False, callback=load_config, help="YAML file whose keys are these options.")
-DATA_DIR_OPTION = option("--data-dir", type=DIRECTORY, default=default_data_dir,
+DATA_DIR_OPTION = option("--data-dir", type=DIRECTORY, default=state_directory,
                          show_default="~/.local/state/trainmon", help="Where trainmon keeps its own files.")
 LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
                          help="Language of messages and advice.")

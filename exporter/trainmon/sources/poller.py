@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -30,36 +31,47 @@ class Poller(Generic[Update]):
         self._health = health
         self._loop = asyncio.get_running_loop()
         self._room = threading.Semaphore(QUEUE_LENGTH)
-        self._stopped = threading.Event()
+        self._stopped, self._woken = threading.Event(), threading.Event()
+        self._flushes: deque[asyncio.Event] = deque()
 
     def start(self) -> None:
-        # A daemon, since a call into a hung driver or mount can be neither cancelled nor waited for.
+        # The thread is a daemon, since a call into a hung driver or mount can be neither cancelled nor waited for.
         threading.Thread(target=self._work, name=self._name, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
+        self._woken.set()
+
+    async def flush(self) -> None:
+        """Poll at once, and return when all that the source had at this call has been applied."""
+        self._flushes.append(done := asyncio.Event())
+        self._woken.set()
+        await done.wait()
 
     def _work(self) -> None:
         while not self._stopped.is_set():
-            start = time.monotonic()
+            self._woken.clear()
+            start, flushes = time.monotonic(), [self._flushes.popleft() for _ in range(len(self._flushes))]
             error: Exception | None = None
             try:
                 for update in self._poll():
                     self._room.acquire()
-                    self._hand_over(self._take, update)
+                    self._hand_over(self._deliver, update)
             except Exception as raised:
                 error = raised
             duration = time.monotonic() - start
             self._hand_over(self._report, error, duration)
-            self._stopped.wait(max(self._health.interval - duration, self._health.interval / 10))
+            for done in flushes:
+                self._hand_over(done.set)
+            self._woken.wait(max(self._health.interval - duration, self._health.interval / 10))
 
     def _hand_over(self, callback: Callable[..., None], *arguments: object) -> None:
         try:
             self._loop.call_soon_threadsafe(callback, *arguments)
-        except RuntimeError:  # the loop has closed
+        except RuntimeError:  # The loop has closed.
             self.stop()
 
-    def _take(self, update: Update) -> None:
+    def _deliver(self, update: Update) -> None:
         self._room.release()
         self._health.last_read = time.monotonic()
         self._apply(update)

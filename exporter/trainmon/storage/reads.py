@@ -1,19 +1,21 @@
 """What is read from the history. Each of these blocks."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy
 from msgspec.msgpack import decode
 
+from trainmon.model.point import Series
 from trainmon.model.push_protocol import RunMetadata
-from trainmon.monitor.run.view import RunListItem
+from trainmon.model.run_status import RunListItem
 from trainmon.storage.records import PusherRecord, RunRecord
 from trainmon.storage.writes import POINT
 
 MAX_GPU_POINTS = 600
+WARM_UP_POINTS, MAX_WARM_UP_POINTS = 10_000, 100_000
 
 
 class Stored(NamedTuple):
@@ -33,13 +35,23 @@ def stored_run(db: sqlite3.Connection, name: str) -> Stored | None:
     return Stored(name, decode(row[1], type=RunRecord), pushers)
 
 
-def current_runs(db: sqlite3.Connection, since: float) -> list[Stored]:
-    """Those that are live or have just ended, and those whose files are about to be read again."""
-    names = db.execute("SELECT name FROM runs WHERE live OR has_files OR updated > ?", (since,)).fetchall()
-    return [stored for (name,) in names if (stored := stored_run(db, name))]
+def stored_runs(db: sqlite3.Connection, names: Iterable[str]) -> list[Stored]:
+    return [stored for name in names if (stored := stored_run(db, name))]
 
 
-def briefs(db: sqlite3.Connection, most: int) -> list[RunListItem]:
+def names(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM runs")}
+
+
+def current_names(db: sqlite3.Connection, since: float) -> list[str]:
+    """Return the runs that are live or have just ended, and those whose files are about to be read again."""
+    return [
+        name
+        for (name,) in db.execute("SELECT name FROM runs WHERE live OR has_files OR updated > ?", (since,))
+    ]
+
+
+def list_items(db: sqlite3.Connection, most: int) -> list[RunListItem]:
     rows = db.execute("SELECT brief FROM runs WHERE brief IS NOT NULL ORDER BY updated DESC LIMIT ?", (most,))
     return [decode(brief, type=RunListItem) for (brief,) in rows]
 
@@ -55,7 +67,7 @@ def extra(db: sqlite3.Connection, name: str, kind: Any) -> Any:
 
 
 def series_of(db: sqlite3.Connection, name: str) -> dict[str, int]:
-    """By tag, each from the lowest rank that logs it."""
+    """Return each tag's series, from the lowest rank that logs it."""
     query = "SELECT tag, series.id FROM series JOIN runs ON run = runs.id WHERE name = ? ORDER BY rank DESC"
     return dict(db.execute(query, (name,)))
 
@@ -72,8 +84,22 @@ def points(db: sqlite3.Connection, name: str, tag: str) -> numpy.ndarray:
     return numpy.frombuffer(b"" if series is None else b"".join(chunks(db, series)), POINT)
 
 
+def latest_points(
+    db: sqlite3.Connection, name: str, tags: list[str], since: float, onset: int | None
+) -> dict[str, Series]:
+    """Return enough of the points since a time to show a detector the run's level before the step `onset`."""
+    batch = {}
+    for tag in tags:
+        found = points(db, name, tag)[-MAX_WARM_UP_POINTS:]
+        found = found[found["time"] >= since]
+        troubled = 0 if onset is None else int((found["step"] >= onset).sum())
+        if len(found := found[-WARM_UP_POINTS - troubled :]):
+            batch[tag] = Series(tag, *(found[column].tolist() for column in ("step", "time", "value")))
+    return batch
+
+
 def gpu_readings(db: sqlite3.Connection, start: float, end: float) -> list[tuple[Any, ...]]:
-    """UUID, time, temperature, utilisation, memory and power. Thinning keeps the highs of heat and memory."""
+    """Return UUID, time, temperature, utilisation, memory and power. Thinning keeps the highs of heat and memory."""
     width = max(1.0, (end - start) / MAX_GPU_POINTS)
     query = (
         "SELECT uuid, max(time), max(temperature), avg(utilization), max(memory_percent), avg(power) FROM gpu_readings "

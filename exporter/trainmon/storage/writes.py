@@ -8,7 +8,7 @@ import numpy
 from trainmon.model.point import Series
 
 POINT = numpy.dtype([("step", "<i8"), ("time", "<f8"), ("value", "<f8")])
-CHUNK_BYTES = 3072  # a chunk grows until it nearly fills a page
+CHUNK_BYTES = 3072  # A chunk grows until it nearly fills a page.
 GPU_DAYS = 14
 DAY = 86_400
 
@@ -77,12 +77,21 @@ def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
     db.execute("INSERT OR REPLACE INTO extras VALUES (?, ?)", (name, value))
 
 
-def forget_run(db: sqlite3.Connection, name: str) -> None:
-    db.execute("DELETE FROM runs WHERE name = ?", (name,))
+def move_run(db: sqlite3.Connection, old: str, new: str) -> None:
+    """Rename a run. If the new name is taken, that run gets its points."""
+    ids = dict(db.execute("SELECT name, id FROM runs WHERE name IN (?, ?)", (old, new)))
+    if old in ids and new in ids:
+        same_series = "FROM series a JOIN series b USING (tag, rank) WHERE a.run = ? AND b.run = ?"
+        pairs = db.execute(f"SELECT b.id, a.id {same_series}", (ids[old], ids[new])).fetchall()
+        db.executemany("UPDATE chunks SET series = ? WHERE series = ?", pairs)
+        db.execute("UPDATE OR IGNORE series SET run = ? WHERE run = ?", (ids[new], ids[old]))
+        db.execute("DELETE FROM runs WHERE id = ?", (ids[old],))
+    else:
+        db.execute("UPDATE runs SET name = ? WHERE name = ?", (new, old))
 
 
 def tidy(db: sqlite3.Connection, now: float, days: float, most_bytes: int) -> None:
-    """Past the size: runs that are over, the oldest first, and only then live runs' oldest points."""
+    """Past the size, remove runs that are over, the oldest first, and only then live runs' oldest points."""
     db.execute("DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,))
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
     for removal in (

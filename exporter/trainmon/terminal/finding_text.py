@@ -18,12 +18,13 @@ def print_failure(
     diagnosis: Diagnosis, settings: Mapping[str, Setting], language: str, *, err: bool = False
 ) -> None:
     def say(text: Localized) -> str:
-        return str(getattr(text, language))
+        return text.in_language(language)
 
     finding = failure_finding(diagnosis, None, settings, 0)
+    prefix = "\ntrainmon: " if err else ""  # It follows the job's own output.
     lines = [
-        f"{'trainmon: ' * err}{click.style(diagnosis.cause, fg='red', bold=True)}: {say(finding.message)}",
+        f"{prefix}{click.style(diagnosis.cause, fg='red', bold=True)}: {say(finding.message)}",
         f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}",
         *(f"  {number}. {say(each)}" for number, each in enumerate(finding.advice, 1)),
     ]
-    click.echo("\n" * err + "\n".join(lines), err=err)
+    click.echo("\n".join(lines), err=err)

@@ -18,7 +18,7 @@ DROPS = {
 }
 
 
-def print_report(report: dict[str, Any], directory: Path) -> None:
+def print_report(report: dict[str, Any], directory: Path, language: str) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
@@ -28,7 +28,7 @@ def print_report(report: dict[str, Any], directory: Path) -> None:
     else:
         console.print(f"No runs in {directory}: it has no TensorBoard, VisualDL or Hugging Face logs.")
     for run in runs:
-        if notes := _notes(run):
+        if notes := _notes(run, language):
             console.print(_plain(f"\n{run['name']}", "bold"), *notes, sep="\n")
     for reason, count in report["dropped"].items():
         console.print(f"\n{count:,} {DROPS[reason]}.", style="yellow")
@@ -47,7 +47,7 @@ def _table(runs: list[dict[str, Any]]) -> Table:
         step = "-" if run["step"] is None else f"{run['step']:,}"
         table.add_row(
             _plain(run["name"]),
-            Text(run["state"], STATE_STYLES.get(run["state"], "")),
+            _state(run),
             f"{step}/{metrics['planned_steps']:,}" if "planned_steps" in metrics else step,
             *(_number(metrics.get(name, "-")) for name in NUMBERS.values()),
             str(timedelta(seconds=round(min(metrics["eta_seconds"], 1e12))))
@@ -57,30 +57,34 @@ def _table(runs: list[dict[str, Any]]) -> Table:
     return table
 
 
-def _notes(run: dict[str, Any]) -> list[Text]:
+def _state(run: dict[str, Any]) -> Text:
+    if run["health"] == "critical" and run["state"] not in ("stalled", "failed"):
+        return Text(f"{run['state']}, critical", "red")
+    return Text(run["state"], STATE_STYLES.get(run["state"], ""))
+
+
+def _notes(run: dict[str, Any], language: str) -> list[Text]:
     notes = []
     for role, tags in run["ambiguous"].items():
         listed = ", ".join(tags[:8]) + (f" and {len(tags) - 8} more" if len(tags) > 8 else "")
         notes.append(
             _plain(f"  No {role}: {listed} compete. Choose one with `tags: {{{role}: TAG}}` in --config.")
         )
-    for finding in run["findings"]:
+    findings = [each | each.get(language, {}) for each in run["findings"]]
+    for finding in findings:
         where = "" if finding["step"] is None else f" at step {finding['step']:,}"
         style = "red" if finding["severity"] == "critical" else "yellow"
         notes.append(_plain(f"  {finding['kind']}{where}: ", style) + _plain(finding["message"], "default"))
         if finding["evidence"]:
             notes.append(_plain(f"    > {finding['evidence']}", "dim"))
         notes.extend(_plain(f"    - {advice}") for advice in finding["advice"])
-    if run["summary"]:
-        notes.extend(
-            map(
-                _plain, _summary(run["summary"], told={each for f in run["findings"] for each in f["advice"]})
-            )
-        )
+    if summary := run["summary"]:
+        given = {advice for each in findings for advice in each["advice"]}
+        notes.extend(map(_plain, _summary(summary | summary.get(language, {}), given)))
     return notes
 
 
-def _summary(summary: dict[str, Any], told: set[str]) -> Iterator[str]:
+def _summary(summary: dict[str, Any], given: set[str]) -> Iterator[str]:
     lasted = (
         f" after {timedelta(seconds=round(min(summary['duration'], 1e12)))}" if summary["duration"] else ""
     )
@@ -96,7 +100,7 @@ def _summary(summary: dict[str, Any], told: set[str]) -> Iterator[str]:
         )
     if summary["joules"]:
         yield f"  GPU energy: {summary['joules'] / 3.6e6:.3g} kWh."
-    yield from (f"    - {advice}" for advice in summary["advice"] if advice not in told)
+    yield from (f"    - {advice}" for advice in summary["advice"] if advice not in given)
 
 
 def _number(value: float | str) -> str:

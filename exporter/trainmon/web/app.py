@@ -1,12 +1,13 @@
 """The routes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
+from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.series import Sample
 from trainmon.sources.push import parse_push
 from trainmon.storage.recorder import Recorder
@@ -19,7 +20,7 @@ from trainmon.web.page import page_routes
 from trainmon.web.pushgateway import pushgateway_routes
 from trainmon.web.runbooks import runbooks_page
 
-MAX_BODY_BYTES = 8 * 2**20  # after decompression
+MAX_BODY_BYTES = 8 * 2**20  # This is measured after decompression.
 
 LANDING_PAGE = f"""<!doctype html>
 <html lang="en">
@@ -40,15 +41,17 @@ LANDING_PAGE = f"""<!doctype html>
 async def refuse_bad_pushes(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except ConnectionError:  # the client left in the middle of its body
+    except ConnectionError:  # The client left in the middle of its body.
         raise web.HTTPBadRequest from None
     except PushError as error:
+        # Released clients know an exporter by these two words.
         raise web.HTTPBadRequest(text=f"Push refused: {error}\n") from None
 
 
 def create_app(
     api: Api,
     recorder: Recorder,
+    ingest_push: Callable[[Push], Awaitable[PushResponse]],
     access: Access,
     gpu_layout: GpuLayout,
     chat_samples: Callable[[], Iterable[Sample]],
@@ -68,9 +71,9 @@ def create_app(
         body = render([*scrape(monitor, api.hostname, gpu_layout), *chat_samples()])
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
-    async def push(request: web.Request) -> web.Response:
-        receipt = await recorder.ingest_push(parse_push(await request.read()))
-        return web.json_response(vars(receipt))
+    async def post_push(request: web.Request) -> web.Response:
+        response = await ingest_push(parse_push(await request.read()))
+        return web.json_response(vars(response))
 
     app = web.Application(
         middlewares=[access.middleware(), refuse_bad_pushes],
@@ -79,7 +82,7 @@ def create_app(
         handler_args={"auto_decompress": False},
     )
     app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
-    app.add_routes([web.post("/api/push", push), *pushgateway_routes(monitor.groups)])
+    app.add_routes([web.post("/api/push", post_push), *pushgateway_routes(monitor.groups)])
     app.add_routes([web.get("/runbooks", runbooks), *api.routes()])
     app.add_routes([*page_routes(), *PageApi(api, recorder).routes()])
     return app

@@ -22,26 +22,28 @@ from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
-from trainmon.wrapper.command import default_name, settings_of
+from trainmon.wrapper.command import name_of, settings_of
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
-from trainmon.wrapper.outcome import end_of, is_curable
+from trainmon.wrapper.outcome import end_of, is_curable, users_stop
 from trainmon.wrapper.py_spy import stacks_of
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
-INTRODUCTION_SECONDS = 1.0
+POLL_SECONDS = 0.5
+PUSH_TIMEOUT = 1.0
+EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
+RECENT_BYTES = 2**18
 MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
-WAKING_SECONDS = 120.0  # a job that was suspended, as by Ctrl-Z, looks hung until its next step
+WAKING_SECONDS = 120.0  # A job that was suspended, as by Ctrl-Z, looks hung until its next step.
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Result(NamedTuple):
     status: int
     end: End
-    sender: Sender  # which knows the run's name, its settings, and whether the end was delivered
+    sender: Sender  # It knows the run's name, its settings, and whether the end was delivered.
 
 
 class Console:
@@ -51,44 +53,55 @@ class Console:
         self.diagnoser = Diagnoser()
         self.lock = threading.Lock()
         self.last_output: float | None = None
+        self._recent = bytearray()
 
     @never_raise
     def feed(self, data: bytes) -> None:
         self.last_output = steady_time()
         with self.lock:
+            self._recent += data
+            del self._recent[:-RECENT_BYTES]
             self.diagnoser.feed(data)
 
-    def diagnosis(self) -> Diagnosis:
+    def recent(self) -> bytes:
+        return bytes(self._recent)
+
+    def diagnosis(self, *, succeeded: bool = False) -> Diagnosis:
         with self.lock:
-            return self.diagnoser.result()
+            return self.diagnoser.result(succeeded=succeeded)
 
 
 class Attempts:
-    def __init__(self, command: Sequence[str], name: str | None, restarts: int) -> None:
-        self._command, self._restarts = command, restarts
-        self._name, self._named = run_name(name or default_name(command)), bool(name)
+    def __init__(self, command: Sequence[str], name: str | None, restarts: int, *, announces: bool) -> None:
+        """With `announces`, the caller tells the chats of an end that no exporter takes."""
+        self._command, self._restarts, self._announces = command, restarts, announces
+        self._first_name, self._named = run_name(name or name_of(command)), bool(name)
+        self._name = self._first_name  # The job or the exporter may change it.
+        self._sender: Sender | None = None
         self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
-        self._told: int | None = None
-        self._spared_until = 0.0
+        self._received: int | None = None
+        self._no_hang_until = 0.0
         self._stopping = threading.Event()
 
-    def take_signal(self, number: int) -> None:
+    def on_signal(self, number: int) -> None:
         if number in STOPPING:
-            self._told = number
+            self._received = number
             self._stopping.set()
         elif number == signal.SIGCONT:
-            self._spared_until = time.monotonic() + WAKING_SECONDS
-        if self._job:
+            self._no_hang_until = time.monotonic() + WAKING_SECONDS
+        if self._job and self._sender and users_stop(number):
+            threading.Thread(target=_stop, args=(self._job, self._sender, number), daemon=True).start()
+        elif self._job:
             self._job.pass_signal(number)
 
     def run(
-        self, link: ExporterClient, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]
+        self, exporter: ExporterClient, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]
     ) -> int:
-        """Returns the last exit status. Raises OSError if the command cannot be started."""
+        """Return the last exit status. Raise OSError if the command cannot be started."""
         for restart in range(1, self._restarts + 2):
             last = restart > self._restarts
-            result = self._attempt(link, on_log_dir, _action(restart, self._restarts), last=last)
+            result = self._attempt(exporter, on_log_dir, _action(restart, self._restarts), last=last)
             on_end(result)
             pause = min(2 ** (restart - 1), MAX_RESTART_PAUSE)
             if last or not result.end.action or self._stopping.wait(pause):
@@ -96,23 +109,29 @@ class Attempts:
         return result.status
 
     def _attempt(
-        self, link: ExporterClient, on_log_dir: Callable[[str], None], action: Localized | None, *, last: bool
+        self,
+        exporter: ExporterClient,
+        on_log_dir: Callable[[str], None],
+        action: Localized | None,
+        *,
+        last: bool,
     ) -> Result:
-        sender = Sender(link, self._name, launcher=True, process=None, rank=identity.rank())
-        sender.about = self._about
+        sender = self._sender = Sender(
+            exporter, self._name, launcher=True, process=None, rank=identity.rank()
+        )
+        sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
         sender.start()
-        sender.wait_for_receipt(INTRODUCTION_SECONDS)  # so that the job's own pushes come second
+        sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         console, config = Console(), self._about.config
-        output_dir = config.get("output_dir")
-        logs = JobLogs(map(str, [*config.values(), *self._command]), str(output_dir) if output_dir else None)
+        logs = JobLogs(self._command, config, console.recent)
         try:
-            self._job = job = Job(self._command, self._environment(link, sender), console.feed)
+            self._job = job = Job(self._command, self._environment(exporter, sender), console.feed)
         except OSError as error:
             sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
             sender.wait()
             raise
-        if self._told:
-            job.pass_signal(self._told)
+        if self._received:
+            job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
         over = threading.Event()
         # A search may meet a stuck disk, and the job's end must not wait for that.
@@ -123,10 +142,11 @@ class Attempts:
             end = End("ended", action=action)
         else:
             job.drain()
-            end = end_of(status, console.diagnosis(), self._told)
-            end = replace(end, action=action) if is_curable(end, status) and not self._told else end
+            end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
+            if is_curable(end, status, console.recent()) and not self._received:
+                end = replace(end, action=action)
         over.set()
-        search.join(INTRODUCTION_SECONDS)
+        search.join(PUSH_TIMEOUT)
         sender.about = RunMetadata(console.diagnoser.settings | config)
         sender.close(end)
         sender.wait()
@@ -135,31 +155,43 @@ class Attempts:
             job.drain()
         return Result(1 if status is None else status, end, sender)
 
-    def _environment(self, link: ExporterClient, sender: Sender) -> dict[str, str]:
-        passed = {"RUN": self._name, "RUN_FIXED": "1" * self._named, "URL": link.url, "TOKEN": link.token}
+    def _environment(self, exporter: ExporterClient, sender: Sender) -> dict[str, str]:
+        passed = {
+            "RUN": self._first_name,
+            "RUN_FIXED": "1" if self._named else "",
+            "URL": exporter.url,
+            "TOKEN": exporter.token,
+        }
         passed["PARENT"] = sender.details["client"]
         return os.environ | {f"TRAINMON_{name}": value for name, value in passed.items() if value}
 
     def _follow(self, job: Job, console: Console, sender: Sender, *, end_a_hang: bool) -> int | None:
-        """The exit status, or None for a hang that is to be ended."""
+        """Return the exit status, or None for a hang that is to be ended."""
         reported, hung = None, False
-        while (status := job.wait(LOOK_SECONDS)) is None:
+        while (status := job.wait(POLL_SECONDS)) is None:
             if (printed := console.last_output) and printed != reported:
                 reported = printed
                 sender.add(Call(None, printed, {}, "", (None, None)))
             if sender.receipt is None:
                 continue
             self._name = sender.details["run"] = sender.receipt.run
-            was, hung = hung, sender.receipt.state == "stalled" and time.monotonic() > self._spared_until
+            was, hung = hung, sender.receipt.state == "stalled" and time.monotonic() > self._no_hang_until
             if hung and not was:
                 stacks = "\n".join(filter(None, (console.diagnosis().evidence, stacks_of(job.processes()))))
                 log.warning("%s has stopped making progress%s", self._name, stacks and f":\n{stacks}")
                 sender.details["stacks"] = stacks[:MAX_TEXT_LENGTH]
-            elif hung and end_a_hang and not self._told and sender.is_in_touch():
+            elif hung and end_a_hang and not self._received and sender.is_in_touch():
                 return None
             elif not hung:
                 sender.details.pop("stacks", None)
         return status
+
+
+def _stop(job: Job, sender: Sender, number: int) -> None:
+    """The exporter hears of the stop first, so that it takes no error of the dying ranks for a failure."""
+    sender.details["stopping"] = True
+    sender.send_now(POLL_SECONDS)
+    job.pass_signal(number)
 
 
 @never_raise
@@ -167,7 +199,7 @@ def _search(
     logs: JobLogs, job: Job, sender: Sender, on_log_dir: Callable[[str], None], over: threading.Event
 ) -> None:
     found: list[str] = []
-    pause, last = LOOK_SECONDS, False
+    pause, last = POLL_SECONDS, False
     while not last:
         last = over.wait(pause)
         pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
@@ -179,7 +211,7 @@ def _search(
 
 
 def _action(restart: int, restarts: int) -> Localized | None:
-    """What to say if this attempt ends in a way that a restart can cure."""
+    """Return what to say if this attempt ends in a way that a restart can cure."""
     if not restarts:
         return None
     if restart > restarts:

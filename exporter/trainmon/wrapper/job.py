@@ -23,7 +23,7 @@ class Job:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], listen: Callable[[bytes], None]
     ) -> None:
-        if sys.platform == "linux":  # torchrun's workers have sessions of their own; their orphans come to us
+        if sys.platform == "linux":  # torchrun's workers have their own sessions, so we adopt their orphans.
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._channels = channels(listen)
         stdout, stderr = self._channels[0].inlet, self._channels[-1].inlet
@@ -34,7 +34,7 @@ class Job:
             channel.start()
 
     def wait(self, seconds: float) -> int | None:
-        """The exit status, which is negative for a signal; None while it runs."""
+        """Return the exit status, which is negative for a signal, or None while it runs."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         self._reap_orphans()
@@ -48,29 +48,29 @@ class Job:
         if number == signal.SIGWINCH:
             for channel in self._channels:
                 channel.fit()
-        if not (number in FROM_KEYS and _in_foreground()):  # the terminal has sent those to the job too
+        if not (number in FROM_KEYS and _in_foreground()):  # The terminal has sent those to the job too.
             self._process.send_signal(number)
 
     def processes(self) -> list[psutil.Process]:
         return psutil.Process().children(recursive=True)
 
     def end_all(self) -> None:
-        """SIGTERM, and SIGKILL for what is left after the grace."""
-        deadline, told = time.monotonic() + GRACE_SECONDS, set()
+        """Send SIGTERM, and SIGKILL for what is left after the grace."""
+        deadline, terminated = time.monotonic() + GRACE_SECONDS, set()
         while (left := self.processes()) and time.monotonic() < deadline + GRACE_SECONDS:
             for process in left:
                 with contextlib.suppress(psutil.Error):
                     if time.monotonic() > deadline:
                         process.kill()
-                    elif process not in told:
-                        told.add(process)
+                    elif process not in terminated:
+                        terminated.add(process)
                         process.terminate()
                         process.resume()
             time.sleep(0.05)
             self.wait(0)
 
     def _reap_orphans(self) -> None:
-        with contextlib.suppress(ChildProcessError, AttributeError):  # only Linux gives us any
+        with contextlib.suppress(ChildProcessError, AttributeError):  # Only Linux gives us orphans.
             while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) is not None:
                 if ended.si_pid == self.pid:
                     self._process.poll()

@@ -1,58 +1,120 @@
-"""Which log directories a job writes, by the process in a file's name or by who holds the file open."""
+"""Which log directories a job writes.
+
+An event file names its process, or is held open by it. A Trainer's JSON files do neither. They are the job's
+if they are new and lie in the output directory that the command names, or hold the losses that the job printed.
+"""
 
 import contextlib
+import math
 import os
+import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import psutil
 
+from trainmon.model.run import Setting
 from trainmon.sources.logs.formats import is_log
-from trainmon.sources.logs.layout import KERAS_SIDES, local_writer
+from trainmon.sources.logs.layout import layout_of, local_writer
+from trainmon.sources.logs.plans import plan_from_texts
+from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
 
-MAX_ENTRIES = 20_000  # of a search; a working directory may hold a data set
+MAX_ENTRIES = 20_000  # A search stops after this many, since a working directory may hold a data set.
 MAX_IN_A_FOLDER = 1000
 CLOCK_SLACK = 2.0
+MATCHED_LOSSES = 3
+MAX_PRINTED_LOSSES = 100_000
+OUTPUT_KEY = re.compile(
+    r"(?:.*\.)?(?:out(?:put)?|(?:out(?:put)?|save|ckpt|checkpoint|work|exp)_?(?:dir|path|folder))"
+)
+PRINTED_LOSS = re.compile(rb"loss': '?(\d+\.?\d*(?:e-?\d+)?)")
 
 
 class JobLogs:
-    def __init__(self, named: Iterable[str], output_dir: str | None) -> None:
-        """`named` are words of the command that may be directories. Call it just before the launch."""
-        self._roots = [*named, "."]
-        self._output_dir = output_dir and os.path.realpath(output_dir)
-        self._since = time.time() - CLOCK_SLACK
+    def __init__(
+        self, command: Sequence[str], settings: Mapping[str, Setting], output: Callable[[], bytes]
+    ) -> None:
+        """Call it just before the launch. `output` gives the end of what the job has printed."""
+        self._roots = [*map(str, settings.values()), *command, "."]
+        named = (str(value) for key, value in settings.items() if value and OUTPUT_KEY.fullmatch(key))
+        self._output_dirs = set(map(os.path.realpath, named))
+        self._output = output
+        self._since = time.time()
         self._pids: set[int] = set()
+        self._printed: set[str] = set()
+        self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
+        self._losses: dict[
+            str, tuple[float, set[str]]
+        ] = {}  # Each JSON file has its time and its last losses.
 
     def find(self, processes: Iterable[psutil.Process], job_pid: int) -> list[str]:
         """No directory in the answer lies inside another."""
         files = []
-        self._pids.add(job_pid)  # which may be gone already
+        self._pids.add(job_pid)  # It may be gone already.
         for process in processes:
             self._pids.add(process.pid)
             files += _written_by(process)
+        if len(self._printed) < MAX_PRINTED_LOSSES:
+            self._printed.update(_rounded(float(each)) for each in PRINTED_LOSS.findall(self._output()))
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
-        homes = {self._home(PurePosixPath(file).parent) for file in files}
+        homes = set(filter(None, map(self._home, files)))
         return sorted(str(home) for home in homes if homes.isdisjoint(home.parents))
 
     def _is_ours(self, entry: os.DirEntry[str]) -> bool:
         if not is_log(entry.name):
             return False
         if writer := local_writer(entry.name):
-            return writer.pid in self._pids and writer.alive_at >= self._since
-        with contextlib.suppress(OSError):  # the trainers' JSON logs name no process
-            return os.path.dirname(entry.path) == self._output_dir and entry.stat().st_mtime >= self._since
+            return writer.pid in self._pids and writer.alive_at >= self._since - CLOCK_SLACK
+        with contextlib.suppress(OSError):
+            if (modified := entry.stat().st_mtime) >= self._since - CLOCK_SLACK:
+                named = str(self._home(entry.path)) in self._output_dirs and modified >= self._since
+                return named or self._was_printed(entry.path, modified)
         return False
 
-    def _home(self, folder: PurePosixPath) -> PurePosixPath:
-        if self._output_dir and folder.is_relative_to(self._output_dir):
-            return PurePosixPath(self._output_dir) if folder.parent.name == "runs" else folder
-        return folder.parent if folder.name in KERAS_SIDES else folder
+    def _was_printed(self, file: str, modified: float) -> bool:
+        if not self._printed:
+            return False
+        if file not in self._losses or self._losses[file][0] != modified:
+            series = (each for stretch in Tail(Path(file)).read() for each in stretch.content.series)
+            # A loss of 0 or NaN is the same in every broken job, so it proves nothing.
+            losses = [
+                value
+                for each in series
+                if each.tag.endswith("/loss")
+                for value in each.values
+                if 0 < value < math.inf
+            ]
+            self._losses[file] = modified, set(map(_rounded, losses[-MATCHED_LOSSES:]))
+        return bool(last := self._losses[file][1]) and last <= self._printed
+
+    def _home(self, file: str) -> PurePosixPath | None:
+        """Return the directory that the exporter takes for the file's job, once the file has a first record."""
+        if file not in self._homes:
+            with contextlib.suppress(OSError):
+                for content, *_ in islice(Tail(Path(file)).read(), 1):
+                    if content.first_tag is not None:
+                        plan = plan_from_texts(content.texts)
+                        self._homes[file] = layout_of(
+                            PurePosixPath(file), content.first_tag, plan, _logs_in
+                        ).home
+        return self._homes.get(file)
+
+
+def _rounded(loss: float) -> str:
+    """Transformers 5 prints four significant digits of the value that it saves."""
+    return f"{loss:.4g}"
+
+
+def _logs_in(folder: PurePosixPath) -> list[str]:
+    with contextlib.suppress(OSError):
+        return list(filter(is_log, os.listdir(folder)))
+    return []
 
 
 def _written_by(process: psutil.Process) -> list[str]:
@@ -67,13 +129,13 @@ def _written_by(process: psutil.Process) -> list[str]:
 
 
 def _entries(root: str) -> Iterator[os.DirEntry[str]]:
-    """The nearest first."""
+    """Yield the nearest first."""
     folders = deque([root])
     while folders:
-        with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:
+        folder = folders.popleft()
+        descend = not CHECKPOINT.fullmatch(os.path.basename(folder))
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in islice(entries, MAX_IN_A_FOLDER):
                 yield entry
-                if entry.is_dir(follow_symlinks=False) and not (
-                    SKIPPED.fullmatch(entry.name) or CHECKPOINT.fullmatch(entry.name)
-                ):
+                if descend and entry.is_dir(follow_symlinks=False) and not SKIPPED.fullmatch(entry.name):
                     folders.append(entry.path)

@@ -1,28 +1,42 @@
 """What a job's exit means."""
 
+import os
+import re
 import signal
 
 from trainmon.client.guard.guard import GUARD_EXIT_STATUS
-from trainmon.client.guard.words import STOPPED
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push_protocol import End
+from trainmon.model.run import StopSignal
 
-SHELL_SIGNALS = 128  # a shell exits with this, plus the number of the signal that ended its command
+SHELL_SIGNALS = 128  # A shell exits with this, plus the number of the signal that ended its command.
+SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+# torchrun, DeepSpeed, Accelerate and Lightning exit with 1, and only print their worker's status.
+WORKER_STATUS = re.compile(rb"(?i)(?:exitcode|return code|exit status|with code) *[:=]? *(\d{1,3})\b")
 
 
-def end_of(status: int, logged: Diagnosis, told: int | None) -> End:
-    """`told` is the signal by which we were asked to stop, if any."""
+def users_stop(number: int | None) -> StopSignal | None:
+    """Return the signal's name, if it was the user who sent it to us. A scheduler's SIGTERM is a preemption."""
+    if number == signal.SIGINT:
+        return "SIGINT"
+    in_a_pod = os.getppid() == 1 and "KUBERNETES_SERVICE_HOST" in os.environ
+    scheduled = os.getpid() == 1 or in_a_pod or any(name in os.environ for name in SCHEDULER_VARIABLES)
+    return "SIGTERM" if number == signal.SIGTERM and not scheduled else None
+
+
+def end_of(status: int, logged: Diagnosis, received: int | None) -> End:
+    """`received` is the signal by which we were asked to stop, if any."""
     number = -status if status < 0 else status - SHELL_SIGNALS
-    if signal.SIGINT in (told, number):
-        return End("ended")
-    if status == 0:
-        return End("ended" if told else "finished")  # it may have saved and left early
+    if stopped_by := users_stop(signal.SIGINT if number == signal.SIGINT else received):
+        return End("ended", stopped_by=stopped_by)
+    if status == 0:  # After a signal it may have saved and left early.
+        return End("ended" if received else "finished", diagnosis=logged if logged.cause != "none" else None)
     if status == GUARD_EXIT_STATUS:
         return End("failed", diagnosis=Diagnosis("cuda_oom", evidence="the memory guard stopped the job"))
     if logged.cause != "none":
         return End("failed", diagnosis=logged)
-    number = told or number
+    number = received or number
     if number not in set(signal.Signals):
         return End("failed", diagnosis=Diagnosis(evidence=f"exit status {status}"))
     evidence = f"ended by {signal.Signals(number).name}"
@@ -32,12 +46,12 @@ def end_of(status: int, logged: Diagnosis, told: int | None) -> End:
     return End("failed", diagnosis=Diagnosis("preempted" if stopped else "none", evidence=evidence))
 
 
-def is_curable(end: End, status: int) -> bool:
+def is_curable(end: End, status: int, output: bytes) -> bool:
+    """Whether a restart may help. `output` is the end of what the job printed."""
     if end.outcome != "failed" or end.diagnosis is None:
         return False
     if status in (-signal.SIGPIPE, SHELL_SIGNALS + signal.SIGPIPE):
-        return False  # our output has no reader any more
+        return False  # Our output has no reader any more.
     # The guard has saved a checkpoint, and a new process starts without what had piled up.
-    # Under a launcher such as torchrun its exit status is lost, and only its words are left.
-    by_the_guard = status == GUARD_EXIT_STATUS or STOPPED.en in end.diagnosis.evidence
+    by_the_guard = GUARD_EXIT_STATUS in (status, *map(int, WORKER_STATUS.findall(output)))
     return by_the_guard or restart_can_cure(end.diagnosis.cause)

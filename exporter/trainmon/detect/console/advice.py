@@ -119,6 +119,14 @@ def failure_finding(
     return Finding("failure", "critical", step, message, advice, diagnosis.evidence)
 
 
+def printed_nan_finding(diagnosis: Diagnosis) -> Finding:
+    message = Localized(
+        "The loss or the gradient in its output became NaN or infinite, and stayed so to the end.",
+        "其输出中的损失或梯度变为 NaN 或无穷大，直到结束都未恢复。",
+    )
+    return Finding("non_finite", "critical", None, message, ADVICE["nan_loss"], diagnosis.evidence)
+
+
 def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
     """Yield advice that uses this run's own numbers."""
     cause = diagnosis.cause

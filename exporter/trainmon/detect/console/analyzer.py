@@ -90,6 +90,11 @@ class LogAnalyzer:
             return self._nan
         return failure
 
+    @property
+    def lasting_nan(self) -> Candidate | None:
+        """The first NaN of the losses that the log ends with, if several are."""
+        return self._nan if self._nan_steps > 1 else None
+
     def read(self, line: Line) -> None:
         if not line.body and not line.is_progress:
             return

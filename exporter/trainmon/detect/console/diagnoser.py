@@ -72,11 +72,14 @@ class Diagnoser:
             self._unfinished = _shorten(unfinished)
             self._read(whole)
 
-    def result(self) -> Diagnosis:
-        """Return the diagnosis of the log so far. More may be fed afterwards."""
+    def result(self, *, succeeded: bool = False) -> Diagnosis:
+        """Return the diagnosis of the log so far. More may be fed afterwards.
+
+        A job that `succeeded` has survived its errors, so only a loss that stayed NaN counts.
+        """
         analyzer = copy.copy(self._analyzer)
         analyzer.read(parse(plain(self._unfinished)))
-        candidate = analyzer.verdict
+        candidate = analyzer.lasting_nan if succeeded else analyzer.verdict
         if candidate is None:
             return Diagnosis()
         rank = candidate.rank if DECLARATIONS[candidate.cause].has_rank else None

@@ -20,6 +20,7 @@ class Context:
     loss: float | None = None
     learning_rate: float | None = None
     peak_learning_rate: float = 0.0
+    live_points: int = 0  # This counts the finite losses since the last replay.
     warm_up_end: int = -1  # The learning rate last reached a new peak at this step.
     grad_norm: float | None = None
     gradients_flowed: bool = False
@@ -33,6 +34,7 @@ class Context:
 
     def note_loss(self, loss: float) -> None:
         self.loss = loss
+        self.live_points += 1
         self._recent.append(loss)
         if loss < 0 or (not self._opening and loss < STARTS_AT_ZERO):
             self.meant_to_fall = False

@@ -1,53 +1,50 @@
 """A loss that has gone up and is not coming down."""
 
 import math
-from collections.abc import Iterator
 from statistics import fmean, median
 
 from trainmon.detect.curves.block_means import BlockMeans, Window, scatter
 from trainmon.detect.curves.context import CLIP, Context, resume_before
+from trainmon.detect.curves.curve_detector import CurveDetector
 from trainmon.detect.curves.spikes import Burst
-from trainmon.model.finding import Change, Cleared, Finding, Localized
+from trainmon.model.finding import Finding, Localized
 
 RUNAWAY_RATIO, RUNAWAY_POINTS = 10, 6
 STUCK_RATIO, STUCK_POINTS, STUCK_STEPS = 1.5, 40, 500
-CREEP_RATIO = 1.08  # while it is still rising
-SHIFT_RATIO = 1.4  # even if it has levelled off
-CONVERGED = 1e-3  # of the first loss; down there, only a runaway is trouble
+CREEP_RATIO = 1.08  # This rise counts only while the loss is still rising.
+SHIFT_RATIO = 1.4  # This rise counts even if the loss has levelled off.
+CONVERGED = 1e-3  # Below this share of the first loss, only a runaway is trouble.
 WINDOWS = 16
 MIN_WINDOW_POINTS, SMOOTHED_WINDOW_POINTS = 5, 10
 STANDARD_ERRORS, STRETCH_ERRORS = 6, 5
 
 
-class Divergence:
-    def __init__(self, context: Context, outline: BlockMeans) -> None:
-        self._context = context
-        self._outline = outline
-        self._recovered_below: float | None = None  # set while an episode is open
+class Divergence(CurveDetector):
+    kind = "divergence"
+
+    def __init__(self, context: Context, curve: BlockMeans) -> None:
+        super().__init__(context)
+        self._curve = curve
+        self._recovered_below = 0.0
         self._points_open = 0
 
-    @property
-    def open(self) -> bool:
-        return self._recovered_below is not None
-
-    def add(self, step: int, burst: Burst | None, block_done: bool) -> Iterator[Change]:
-        if self._recovered_below is not None:
+    def add(self, step: int, burst: Burst | None, block_done: bool) -> None:
+        if self.finding:
             self._points_open += 1
             if block_done and self._has_recovered(self._recovered_below):
-                self._recovered_below = None
-                yield Cleared("divergence")
+                self.finding = None
         elif finding := (burst and self._after_burst(step, burst)) or (block_done and self._gradual()):
-            yield finding
+            self.finding = finding
 
     def _window_size(self) -> int:
-        outline = self._outline
-        return max(len(outline.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / outline.block_points))
+        curve = self._curve
+        return max(len(curve.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / curve.block_points))
 
     def _has_recovered(self, limit: float) -> bool:
         size = self._window_size()
-        if self._points_open < 2 * size * self._outline.block_points:
+        if self._points_open < 2 * size * self._curve.block_points:
             return False
-        return all(window.mean < limit for window in self._outline.windows(size)[-2:])
+        return all(window.mean < limit for window in self._curve.windows(size)[-2:])
 
     def _after_burst(self, step: int, burst: Burst) -> Finding | None:
         losses = burst.losses
@@ -56,7 +53,7 @@ class Divergence:
         part = max(2, len(losses) // 4)
         earlier, now = median(losses[-2 * part : -part]), median(losses[-part:])
         rise = now - burst.level
-        if now < burst.limit or earlier - now > 0.1 * rise:  # on its way back
+        if now < burst.limit or earlier - now > 0.1 * rise:  # The loss is on its way back.
             return None
         worse_than_untrained = math.exp(now) > 2 * self._context.opening_loss
         runaway = rise > math.log(RUNAWAY_RATIO) and now >= max(losses[:part]) and worse_than_untrained
@@ -67,7 +64,7 @@ class Divergence:
 
     def _gradual(self) -> Finding | None:
         size = self._window_size()
-        windows = self._outline.windows(size)
+        windows = self._curve.windows(size)
         if len(windows) < 5:
             return None
         means = [window.mean for window in windows]
@@ -77,14 +74,14 @@ class Divergence:
             return None
         if self._is_beneath_notice(last, rise, size):
             return None
-        noise = max(self._outline.noise(size), scatter(means))
+        noise = max(self._curve.noise(size), scatter(means))
         if rise < STANDARD_ERRORS * noise or min(first, second) - best < rise / 3:
             return None
         # The lowest window is a lucky one and the test is repeated at every block, so whole stretches must differ too.
         lowest_stretch = min(fmean(means[start : start + 3]) for start in range(max(1, len(means) - 5)))
         if len(means) > 8 and fmean(means[-3:]) - lowest_stretch < STRETCH_ERRORS * noise:
             return None
-        warm = windows[-3].first_step > self._context.warm_up_end  # a rising rate may lift the loss a little
+        warm = windows[-3].first_step > self._context.warm_up_end  # A rising rate may lift the loss a little.
         # A step up, as when the data changes, is not a creep: each window must be above the one before.
         creeping = means[-4] < first < second < last and last - first > rise / 5 and warm
         shifted = min(first, second, last) - best > math.log(SHIFT_RATIO) and first - last < 0.1 * rise
@@ -93,13 +90,13 @@ class Divergence:
         return self._finding(_onset(windows, best + rise / 4), best, last)
 
     def _is_beneath_notice(self, level: float, rise: float, size: int) -> bool:
-        context, outline = self._context, self._outline
-        if level - outline.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
+        context, curve = self._context, self._curve
+        if level - curve.blocks[0].mean < math.log(CONVERGED) and rise < math.log(RUNAWAY_RATIO):
             return True
         if math.exp(level) < CREEP_RATIO * context.reached:
             return True
         # A running mean wanders in its first points. Steps that begin anew each epoch are a sign of one.
-        early = size * outline.block_points < SMOOTHED_WINDOW_POINTS
+        early = size * curve.block_points < SMOOTHED_WINDOW_POINTS
         return early and rise < math.log(2) and (context.reached > 0 or context.is_smoothed())
 
     def _finding(self, onset: int, log_before: float, log_now: float) -> Finding:
@@ -124,6 +121,6 @@ def _below_a_stair(means: list[float]) -> bool:
 
 
 def _onset(windows: list[Window], limit: float) -> int:
-    """The start of the last stretch above `limit`, by the first window that lies wholly inside it."""
+    """Return the start of the last stretch above `limit`, by the first window that lies wholly inside it."""
     start = max(index for index, window in enumerate(windows) if window.mean <= limit) + 1
     return windows[min(start + 1, len(windows) - 1)].first_step

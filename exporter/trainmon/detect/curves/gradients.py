@@ -2,23 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context
-from trainmon.model.finding import Change, Cleared, Finding, Kind, Localized
+from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.model.finding import Finding, Kind, Localized
 from trainmon.model.media import Spread
 from trainmon.model.tags import words_of
 
 USUAL_POINTS = 100
-SUDDEN_RATIO = 10  # over the recent usual
-GRADUAL_RATIO = 100  # over the opening usual
+SUDDEN_RATIO = 10  # This is against the recent baseline.
+GRADUAL_RATIO = 100  # This is against the opening baseline.
 HIGH_IN_TEN = 3
-CALM_POINTS = 50
 # A loss scaler overflows on purpose: for its first steps, and whenever it tries a larger scale.
 OVERFLOW_POINTS, OVERFLOW_STEPS = 5, 50
 TINY, TINY_RATIO = 1e-7, 1e-5
-CONVERGED = 0.1  # of the opening loss; such a model has no use for gradients
+CONVERGED = 0.1  # Below this share of the opening loss, small gradients are expected.
 
+FAULTS: tuple[Kind, ...] = ("gradient_explosion", "gradient_vanishing")
 WHOLE_MODEL = ""
 VANISHING_ADVICE = (
     Localized(
@@ -41,12 +41,12 @@ class GradientBaseline:
         self._opening_points, self._tiny_points = opening_points, tiny_points
         self._opening: float | None = None
         self._sizes: deque[float] = deque(maxlen=USUAL_POINTS)
-        self._high: deque[int | None] = deque(maxlen=10)  # the step of each point that was high
-        self._odd = (0, 0)  # since which step, and for how many points, it has been tiny or not finite
+        self._high: deque[int | None] = deque(maxlen=10)  # A point that was high holds its step.
+        self._odd = (0, 0)  # It has been tiny or not finite since this step, for this many points.
         self._count = 0
 
     def add(self, step: int, size: float) -> Kind | None:
-        """What is wrong at this point, if anything."""
+        """Return what is wrong at this point, if anything."""
         tiny = size < max(TINY, TINY_RATIO * (self._opening or 0))
         if tiny or not math.isfinite(size):
             since, points = self._odd = (self._odd[0] if self._odd[1] else step, self._odd[1] + 1)
@@ -71,61 +71,69 @@ class GradientBaseline:
         self._sizes.append(size)
         self._count += 1
         if self._count % self._opening_points == 0:
-            # Near the top and not the middle: many batches may have next to no gradient.
+            # The baseline is near the top, since many batches may have next to no gradient.
             self.usual = sorted(self._sizes)[len(self._sizes) * 9 // 10]
             self._opening = self._opening or self.usual
             self.usual = max(self.usual, self._opening / 100)
 
 
+class GradientFault(CurveDetector):
+    """One kind of fault, which lasts while any layer has it."""
+
+    def __init__(self, context: Context, kind: Kind) -> None:
+        super().__init__(context)
+        self.kind = kind
+        self.calm_points: dict[str, int] = {}  # Each faulty tag counts its points since the fault.
+
+
 class Gradients:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._gauges: dict[str, GradientBaseline] = {}
-        self._troubled: dict[Kind, dict[str, int]] = {"gradient_explosion": {}, "gradient_vanishing": {}}
+        self._baselines: dict[str, GradientBaseline] = {}
+        self.faults = [GradientFault(context, kind) for kind in FAULTS]
 
-    def add_norm(self, step: int, norm: float) -> Iterator[Change]:
-        if WHOLE_MODEL not in self._gauges:
-            self._gauges[WHOLE_MODEL] = GradientBaseline(opening_points=10, tiny_points=20)
-        return self._judge(WHOLE_MODEL, step, norm)
+    def add_norm(self, step: int, norm: float) -> None:
+        if WHOLE_MODEL not in self._baselines:
+            self._baselines[WHOLE_MODEL] = GradientBaseline(opening_points=10, tiny_points=20)
+        self._judge(WHOLE_MODEL, step, norm)
 
-    def add_histogram(self, tag: str, step: int, spread: Spread) -> Iterator[Change]:
+    def add_histogram(self, tag: str, step: int, spread: Spread) -> None:
         size = math.hypot(spread.mean, spread.std)
-        if tag not in self._gauges:
+        if tag not in self._baselines:
             words = words_of(tag)
             # A bias before a normalisation has no gradient in a healthy model, nor has a frozen layer.
             if "grad" not in words or "bias" in words or size == 0:
-                return iter(())
-            self._gauges[tag] = GradientBaseline(opening_points=3, tiny_points=3)
-        return self._judge(tag, step, size)
+                return
+            self._baselines[tag] = GradientBaseline(opening_points=3, tiny_points=3)
+        self._judge(tag, step, size)
 
-    def _judge(self, tag: str, step: int, size: float) -> Iterator[Change]:
-        context, gauge = self._context, self._gauges[tag]
-        found = gauge.add(step, size)
+    def _judge(self, tag: str, step: int, size: float) -> None:
+        context, baseline = self._context, self._baselines[tag]
+        found = baseline.add(step, size)
         converged = context.loss is not None and context.loss < CONVERGED * context.opening_loss
         if found == "gradient_vanishing" and (converged or not context.meant_to_fall):
             found = None
-        for kind, calm_points in self._troubled.items():
-            if kind == found:
-                if not calm_points:
-                    yield self._finding(kind, tag, gauge, size)
-                calm_points[tag] = 0
-            elif tag in calm_points:
-                calm_points[tag] += 1
-                if calm_points[tag] == CALM_POINTS:
-                    del calm_points[tag]
-                    if not calm_points:
-                        yield Cleared(kind)
+        for fault in self.faults:
+            if fault.kind == found:
+                fault.finding = fault.finding or self._finding(fault.kind, tag, baseline, size)
+                fault.calm_points[tag] = 0
+            elif tag in fault.calm_points:
+                fault.calm_points[tag] += 1
+                if fault.calm_points[tag] == RECOVERY_POINTS:
+                    del fault.calm_points[tag]
+                if not fault.calm_points:
+                    fault.finding = None
 
-    def _finding(self, kind: Kind, tag: str, gauge: GradientBaseline, size: float) -> Finding:
+    def _finding(self, kind: Kind, tag: str, baseline: GradientBaseline, size: float) -> Finding:
         en, zh = (f"The gradient in {tag}", f"{tag} 的梯度") if tag else ("The gradient norm", "梯度范数")
-        usual = f"{gauge.usual:.3g}" if gauge.usual else ""
+        usual = f"{baseline.usual:.3g}" if baseline.usual else ""
         advice: tuple[Localized, ...]
         if kind == "gradient_vanishing":
             verbs, advice = ("fallen to", "降至"), VANISHING_ADVICE
         else:
             verbs, advice = ("reached", "达到"), (CLIP, self._context.lower_the_rate(), USE_BF16)
         message = Localized(
-            f"{en} has {verbs[0]} {size:.3g} since step {gauge.onset}{usual and f'; it was about {usual}'}.",
-            f"{zh}自第 {gauge.onset} 步起{verbs[1]} {size:.3g}{usual and f'，此前约为 {usual}'}。",
+            f"{en} has {verbs[0]} {size:.3g} since step {baseline.onset}{usual and f'; it was about {usual}'}.",
+            f"{zh}自第 {baseline.onset} 步起{verbs[1]} {size:.3g}{usual and f'，此前约为 {usual}'}。",
         )
-        return Finding(kind, "warning", gauge.onset, message, advice)
+        return Finding(kind, "warning", baseline.onset, message, advice)

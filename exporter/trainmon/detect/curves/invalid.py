@@ -2,17 +2,16 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
 from statistics import median
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context, resume_before
-from trainmon.model.finding import Change, Cleared, Finding, Localized
+from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.model.finding import Finding, Localized
 
-RECOVERED_AFTER = 50  # finite points
 ZEROS = 5
 ZEROS_WITH_NAN_GRADIENT = 3
 ZEROS_WITH_NO_GRADIENT = 30
-VISIBLE_LOSS = 0.005  # from below this, a loss may only have been rounded to zero
+VISIBLE_LOSS = 0.005  # From below this, a loss may only have been rounded to zero.
 
 CHECK_BATCH = Localized(
     "Check that batch for NaN inputs or labels that are all masked, and the loss for log(0) or a division by zero.",
@@ -20,21 +19,21 @@ CHECK_BATCH = Localized(
 )
 
 
-class NonFinite:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._finite_since: int | None = None  # points, while an episode is open
-        self._in_evaluation = False
+class NonFinite(CurveDetector):
+    kind = "non_finite"
 
-    def add(self, step: int, loss: float, rank: int | None = None) -> Iterator[Change]:
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._finite_points: int | None = None  # They are counted from the last bad training loss.
+
+    def add(self, step: int, loss: float, rank: int | None = None) -> None:
         if math.isfinite(loss):
-            if self._finite_since is not None:
-                self._finite_since += 1
-                if self._finite_since == RECOVERED_AFTER:
-                    self._finite_since = None
-                    yield Cleared("non_finite")
+            if self._finite_points is not None:
+                self._finite_points += 1
+                if self._finite_points == RECOVERY_POINTS:
+                    self._finite_points = self.finding = None
             return
-        if self._finite_since is None:
+        if self._finite_points is None:
             before = self._context.loss
             en, zh = (f" on rank {rank}", f"（rank {rank}）") if rank else ("", "")
             message = Localized(
@@ -43,53 +42,50 @@ class NonFinite:
                 f"第 {step} 步的损失为 {loss}{zh}" + ("。" if before is None else f"，此前为 {before:.4g}。"),
             )
             advice = (resume_before(step), self._context.lower_the_rate(), USE_BF16, CHECK_BATCH)
-            yield Finding("non_finite", "critical", step, message, advice)
-        self._finite_since = 0
+            self.finding = Finding("non_finite", "critical", step, message, advice)
+        self._finite_points = 0
 
-    def add_evaluation(self, step: int, loss: float) -> Iterator[Change]:
+    def add_evaluation(self, step: int, loss: float) -> None:
         """One empty evaluation batch is enough for this, and it does the model no harm."""
-        was, self._in_evaluation = self._in_evaluation, not math.isfinite(loss)
-        if self._finite_since is not None or was == self._in_evaluation:
+        if self._finite_points is not None:
             return
-        if was:
-            yield Cleared("non_finite")
-        else:
+        if math.isfinite(loss):
+            self.finding = None
+        elif self.finding is None:
             message = Localized(
                 f"The evaluation loss is {loss} at step {step}.", f"第 {step} 步的验证损失为 {loss}。"
             )
-            yield Finding("non_finite", "warning", step, message, (CHECK_BATCH, USE_BF16))
+            self.finding = Finding("non_finite", "warning", step, message, (CHECK_BATCH, USE_BF16))
 
 
-class Collapse:
+class Collapse(CurveDetector):
+    kind = "collapse"
+
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._before: deque[float] = deque(maxlen=5)
         self._onset = 0
         self._zeros = 0
         self._longest_harmless = 0
         self._signed = False
-        self._open = False
 
-    def add(self, step: int, loss: float) -> Iterator[Change]:
+    def add(self, step: int, loss: float) -> None:
         if loss != 0:
-            if self._open:
-                yield Cleared("collapse")
             self._signed |= loss < 0
             self._longest_harmless = max(self._longest_harmless, self._zeros)
-            self._zeros, self._open = 0, False
+            self._zeros, self.finding = 0, None
             self._before.append(loss)
             return
         self._onset = self._onset if self._zeros else step
         self._zeros += 1
-        if not self._open and self._zeros >= self._zeros_needed():
-            self._open = True
-            yield self._finding()
+        if not self.finding and self._zeros >= self._zeros_needed():
+            self.finding = self._finding()
 
     def _zeros_needed(self) -> float:
         context = self._context
         if context.grad_norm is not None and not math.isfinite(context.grad_norm):
             return max(ZEROS_WITH_NAN_GRADIENT, 3 * self._longest_harmless)
-        if not self._before:  # GRPO starts at zero too, but has a gradient
+        if not self._before:  # GRPO starts at zero too, but has a gradient.
             return (
                 ZEROS_WITH_NO_GRADIENT
                 if context.grad_norm == 0 and not context.gradients_flowed
@@ -97,7 +93,7 @@ class Collapse:
             )
         if self._signed or not context.meant_to_fall or median(self._before) < VISIBLE_LOSS:
             return math.inf
-        return max(ZEROS, 10 * self._longest_harmless)  # a hinge loss is often zero
+        return max(ZEROS, 10 * self._longest_harmless)  # A hinge loss is often zero.
 
     def _finding(self) -> Finding:
         was = f"{median(self._before):.4g}" if self._before else ""

@@ -1,41 +1,42 @@
 """An evaluation loss that rises while the training loss falls."""
 
 import math
-from collections.abc import Iterator
 from statistics import fmean, median
 
 from trainmon.detect.curves.block_means import BlockMeans, scatter
+from trainmon.detect.curves.context import Context
+from trainmon.detect.curves.curve_detector import CurveDetector
 from trainmon.detect.curves.evaluations import Best, Evaluations, merged
-from trainmon.model.finding import Change, Cleared, Finding, Localized
+from trainmon.model.finding import Finding, Localized
 
 MIN_EVALUATIONS = 5
-WINDOWS = 16  # more evaluations than this are averaged
+WINDOWS = 16  # More evaluations than this are averaged.
 MIN_RISE = math.log(1.03)
 DEVIATIONS = 3
-WIDE_GAP, WIDE_GAP_DEVIATIONS = math.log(3), 1.5  # a training loss that has fallen this far is evidence too
+# A training loss that has fallen this far is evidence too.
+WIDE_GAP, WIDE_GAP_DEVIATIONS = math.log(3), 1.5
 AMPLE_FALL = 0.1
 
 
-class Overfitting:
-    def __init__(self) -> None:
-        self.evaluations = Evaluations()
-        self._came_first = False  # in a file of their own, before any training loss
-        self._open = False
+class Overfitting(CurveDetector):
+    kind = "overfitting"
 
-    def add(self, step: int, time: float, loss: float, training: BlockMeans) -> Iterator[Change]:
+    def __init__(self, context: Context, evaluations: Evaluations) -> None:
+        super().__init__(context)
+        self.evaluations = evaluations
+        self._came_first = False  # Evaluations in a file of their own may be read before any training loss.
+
+    def add(self, step: int, time: float, loss: float, training: BlockMeans) -> None:
         self._came_first = not training.blocks
         if self.evaluations.add(step, time, loss):
-            yield from self._judge(training)
+            self._judge(training)
 
-    def catch_up(self, training: BlockMeans) -> Iterator[Change]:
+    def catch_up(self, training: BlockMeans) -> None:
         if self._came_first and training.blocks:
             self._came_first = False
-            yield from self._judge(training)
+            self._judge(training)
 
-    def forget_episode(self) -> None:
-        self._open = False
-
-    def _judge(self, training: BlockMeans) -> Iterator[Change]:
+    def _judge(self, training: BlockMeans) -> None:
         groups = self.evaluations.groups()
         losses = [group.mean for group in groups]
         size = math.ceil(len(losses) / WINDOWS)
@@ -43,12 +44,9 @@ class Overfitting:
             fmean(losses[start : start + size]) for start in range(len(losses) % size, len(losses), size)
         ]
         if means[-1] == min(means):
-            if self._open:
-                self._open = False
-                yield Cleared("overfitting")
+            self.finding = None
         elif _has_parted(means, scatter(losses) / math.sqrt(size), training, averaged=size > 1):
-            self._open = True
-            yield _finding(merged(groups).best, groups[-1].best.loss)
+            self.finding = _finding(merged(groups).best, groups[-1].best.loss)
 
 
 def _has_parted(means: list[float], error: float, training: BlockMeans, *, averaged: bool) -> bool:
@@ -63,13 +61,16 @@ def _has_parted(means: list[float], error: float, training: BlockMeans, *, avera
     rise, fall = median(recent) - floor, _fall_over_last(training, 1 - (best + 1) / len(means))
     noise = max(scatter(means), error)
     deviations = WIDE_GAP_DEVIATIONS if fall > WIDE_GAP else DEVIATIONS
-    if best >= len(means) * 2 / 3 - 1 and len(means) > 9:  # so short a rise may be the noise wandering
+    if best >= len(means) * 2 / 3 - 1 and len(means) > 9:  # So short a rise may be noise.
         deviations *= 2
     return rise > max(MIN_RISE, deviations * noise) and fall > min(rise / 2, AMPLE_FALL)
 
 
 def _fall_over_last(training: BlockMeans, share: float) -> float:
-    """Less two standard errors. By share of the run, since evaluations may count epochs where training counts steps."""
+    """Return the training loss's fall over the last `share` of the run, minus two standard errors.
+
+    It takes a share and no step, since evaluations may count epochs where training counts steps.
+    """
     means = [block.mean for block in training.blocks]
     if len(means) < 3:
         return 0.0

@@ -1,45 +1,48 @@
 """A loss that has stopped falling, or never did."""
 
 import math
-from collections.abc import Iterator
 
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
-from trainmon.model.finding import Change, Cleared, Finding, Localized
+from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.model.finding import Finding, Localized
 
 MIN_POINTS, MIN_STEPS = 100, 500
-FLAT = 0.003  # between the middle third of the run and the last
-RULED_OUT = 0.03  # a fall of this much must be beyond what the noise could hide
-CONVERGED = 0.1  # of the first loss
+FLAT = 0.003  # The middle third of the run and the last third differ by less.
+RULED_OUT = 0.03  # The noise must be too small to hide a fall of this much.
+CONVERGED = 0.1  # This is a share of the first loss.
 BARELY_LEARNT = 0.9
-ANNEALED = 0.3  # of the peak rate; below it, a flat loss is what the schedule asks for
+ANNEALED = 0.3  # Below this share of the peak rate, a flat loss is what the schedule asks for.
 
 
-class Plateau:
-    def __init__(self, context: Context, outline: BlockMeans) -> None:
-        self._context = context
-        self._outline = outline
-        self._level: float | None = None  # set while an episode is open
+class Plateau(CurveDetector):
+    kind = "plateau"
 
-    def check(self, step: int) -> Iterator[Change]:
-        outline, context = self._outline, self._context
-        if outline.points < MIN_POINTS or step - outline.blocks[0].first_step < MIN_STEPS:
+    def __init__(self, context: Context, curve: BlockMeans) -> None:
+        super().__init__(context)
+        self._curve = curve
+        self._level = 0.0
+
+    def check(self, step: int) -> None:
+        curve, context = self._curve, self._context
+        if curve.points < MIN_POINTS or step - curve.blocks[0].first_step < MIN_STEPS:
             return
-        size = len(outline.blocks) // 3
-        *_, middle, last = outline.windows(size)
-        error = outline.noise(size) * math.sqrt(2)
-        if self._level is not None:
+        size = len(curve.blocks) // 3
+        *_, middle, last = curve.windows(size)
+        error = curve.noise(size) * math.sqrt(2)
+        if self.finding:
             if abs(last.mean - self._level) > RULED_OUT:
-                self._level = None
-                yield Cleared("plateau")
+                self.finding = None
             return
-        fall, share = middle.mean - last.mean, math.exp(last.mean - outline.blocks[0].mean)
+        fall, share = middle.mean - last.mean, math.exp(last.mean - curve.blocks[0].mean)
         annealed = 0 < (context.learning_rate or 0) < ANNEALED * context.peak_learning_rate
         if annealed or context.warm_up_end > middle.first_step or share < CONVERGED:
             return
         if abs(fall) < max(FLAT, error / 2) and fall + 3 * error < RULED_OUT:
             self._level = last.mean
-            yield _finding(middle.first_step, math.exp(last.mean), underfitting=share > BARELY_LEARNT)
+            self.finding = _finding(
+                middle.first_step, math.exp(last.mean), underfitting=share > BARELY_LEARNT
+            )
 
 
 def _finding(onset: int, level: float, *, underfitting: bool) -> Finding:

@@ -2,23 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trainmon.detect.curves.context import CLIP, Context
-from trainmon.model.finding import Change, Cleared, Finding, Localized
+from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.model.finding import Finding, Localized, join
 
 LEVEL_POINTS = 15
 NOISE_POINTS = 200
 MIN_POINTS = 5
-SETTLED_POINTS = 20  # before this many, the noise is barely known and the loss is still wild
+SETTLED_POINTS = 20  # Before this many, the noise is barely known and the loss still varies widely.
 DEVIATIONS, LASTING_DEVIATIONS = 6, 3.5
 MIN_RATIO = 1.15
-MILD_RATIO = 1.5  # a stretch of harder data comes up to this, but with easy batches among them
+MILD_RATIO = 1.5  # A stretch of harder data comes up to this, but has easy batches in it.
 SMOOTHED_RATIO = 1.5
 MIN_EARLY_RATIO = 3
-NEARLY_FITTED = 0.2  # of the opening loss
-OVER_AFTER = 10  # ordinary points in a row
+NEARLY_FITTED = 0.2  # This is a share of the opening loss.
+OVER_AFTER = 10  # A burst ends after this many ordinary points in a row.
 NEW_LEVEL_AFTER = 200
 
 
@@ -29,42 +29,45 @@ class Burst:
     onset: int
     level: float
     limit: float
-    far: float  # fewer losses make a spike up here
+    far: float  # Above this, fewer losses make a spike.
     smoothed: bool
     losses: list[float] = field(default_factory=list)
     high: int = 0
     ordinary_in_a_row: int = 0
-    reported: bool = False
+    returned: int = 0  # This is the first step of the current stretch of ordinary losses.
 
 
-class Spikes:
+class Spikes(CurveDetector):
+    kind = "spike"
+
     def __init__(self, context: Context) -> None:
         self.burst: Burst | None = None
-        self._context = context
+        super().__init__(context)
         self._recent: deque[float] = deque(maxlen=LEVEL_POINTS)
         self._deviations: deque[float] = deque(maxlen=NOISE_POINTS)
-        self._highest = -math.inf  # ordinary loss
-        self._hardest = 0.0  # how far above its level any hard batch has gone
+        self._highest = -math.inf  # This is the highest ordinary loss.
+        self._hardest = 0.0  # No hard batch has gone further above its level than this.
 
-    def add(self, step: int, log_loss: float, stride: int) -> Iterator[Change]:
+    def add(self, step: int, log_loss: float, stride: int) -> None:
         burst = self.burst = self.burst or self._begin(step, log_loss)
         if burst is None:
             return
         burst.losses.append(log_loss)
         high = log_loss > burst.limit
-        if high and not burst.reported and burst.ordinary_in_a_row >= 3:
-            burst.onset = step  # what opened the burst was a hard batch
+        if high and not self.finding and burst.ordinary_in_a_row >= 3:
+            burst.onset = step  # Only a hard batch had opened the burst.
         burst.high += high
         burst.ordinary_in_a_row = 0 if high else burst.ordinary_in_a_row + 1
-        if high and (log_loss == max(burst.losses) if burst.reported else self._is_spike(burst, stride)):
-            burst.reported = True
-            yield self._finding(burst)
-        if burst.ordinary_in_a_row == OVER_AFTER or len(burst.losses) == NEW_LEVEL_AFTER:
-            self.burst = None
+        if burst.ordinary_in_a_row == 1:
+            burst.returned = step
+        if high and (log_loss == max(burst.losses) if self.finding else self._is_spike(burst, stride)):
+            self.finding = self._finding(burst)
+        recovered = burst.ordinary_in_a_row == OVER_AFTER
+        if recovered or len(burst.losses) == NEW_LEVEL_AFTER:
+            spike, self.finding, self.burst = self.finding, None, None
             self._recent.extend(burst.losses)
-            if burst.reported:
-                yield Cleared("spike")
-            if not burst.reported or 4 * burst.high < len(burst.losses) - OVER_AFTER:
+            self.resolved = _as_recovered(spike, burst.returned) if spike and recovered else None
+            if not spike or 4 * burst.high < len(burst.losses) - OVER_AFTER:
                 # Scattered hard batches are part of this run's noise.
                 self._deviations.extend(loss - burst.level for loss in burst.losses)
                 self._hardest = max(self._hardest, max(burst.losses) - burst.level)
@@ -87,10 +90,10 @@ class Spikes:
         return None
 
     def _noise(self) -> tuple[float, float]:
-        """A robust standard deviation, and how high above its level the loss goes one time in fifty."""
+        """Return a robust standard deviation, and how high above its level the loss goes one time in fifty."""
         ordered = sorted(self._deviations)
         count = len(ordered)
-        # The upper half alone: a falling loss lies below its trailing level, and that is not noise.
+        # Only the upper half counts: a falling loss lies below its trailing level, and that is not noise.
         spread = (ordered[count * 9 // 10] - ordered[count // 2]) / 1.28
         return spread, ordered[count - 2 - count // 50]
 
@@ -127,3 +130,12 @@ class Spikes:
             f"若能自行恢复则无需处理；若反复出现，请检查第 {burst.onset} 步附近的数据。",
         )
         return Finding("spike", "warning", burst.onset, message, (look, CLIP, self._context.lower_the_rate()))
+
+
+def _as_recovered(spike: Finding, step: int) -> Finding:
+    recovery = Localized(f"It recovered by step {step}.", f"已在第 {step} 步恢复。")
+    advice = Localized(
+        f"Nothing needs to be done. If it happens again, look at the data around step {spike.step}.",
+        f"无需处理；若再次出现，请检查第 {spike.step} 步附近的数据。",
+    )
+    return replace(spike, message=join(spike.message, recovery), advice=(advice,))

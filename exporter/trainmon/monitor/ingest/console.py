@@ -1,44 +1,47 @@
-"""Takes pieces of console logs into a run."""
+"""Turns pieces of console logs into points and events."""
 
 from trainmon.model.logs import ConsoleText
+from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK
+from trainmon.monitor.run.events import Progress
 from trainmon.monitor.run.run import Run
 
 
 def ingest_console(run: Run, text: ConsoleText, now: float) -> None:
-    if run.progress_source == "console" and not run.launcher:
-        _follow(run, text, now)
+    only_source = not run.pushers and (run.files is None or run.files.place.home == text.path)
+    lifecycle = run.lifecycle
+    if only_source:
+        # After a restart of the exporter the log is read again, with its own time.
+        pause = 0 if text.anew else run.timeout
+        if lifecycle.state == "failed" and text.written > (lifecycle.ended or 0) + pause:
+            run.relaunch(text.written)
+        if text.points:
+            ingest_chunk(run, text.points, now)
+        run.caught_up = True
+    run.consoles.add(text)
+    if only_source and run.files is None:
+        _count_as_progress(run, text, now)
     else:
-        _explain(run, text)
+        _explain(run)
+    if only_source:
+        lifecycle.note_activity(text.written)
 
 
-def _follow(run: Run, text: ConsoleText, now: float) -> None:
-    """The log is all that there is of the run. After a restart it is read again, with its own time."""
+def _count_as_progress(run: Run, text: ConsoleText, now: float) -> None:
+    last = run.lifecycle.last_progress
+    news = last is None or (text.written > last and run.consoles.error is None)
+    if news and run.lifecycle.apply(Progress(text.written, now)):
+        run.lifecycle.timeout().add([text.written])
+
+
+def _explain(run: Run) -> None:
     lifecycle = run.lifecycle
-    if lifecycle.state == "failed" and text.written > (lifecycle.ended or 0) + (
-        0 if text.anew else run.deadline
-    ):
-        run.relaunch(text.written)
-    run.consoles.add(text)
-    run.caught_up = True
-    lifecycle.notice(text.written)
-    news = lifecycle.last_progress is None or (
-        text.written > lifecycle.last_progress and run.consoles.error is None
-    )
-    if news and lifecycle.state != "failed":
-        lifecycle.timeout().add([text.written])
-        lifecycle.progress(text.written, now)
-
-
-def _explain(run: Run, text: ConsoleText) -> None:
-    lifecycle = run.lifecycle
-    run.consoles.add(text)
     if lifecycle.last_progress is not None:
-        held_back = 0.0 if run.ranks else run.options.stall_after  # by a writer that buffers its points
-        run.consoles.discard_errors_before(lifecycle.last_progress - ERROR_SLACK - held_back)
+        buffered = 0.0 if run.ranks else run.options.stall_after  # A writer may hold its points back.
+        run.consoles.discard_errors_before(lifecycle.last_progress - ERROR_SLACK - buffered)
     # A job that is over without a known cause may just have been given one.
     unexplained = lifecycle.state != "finished" and (
-        lifecycle.failure is None or lifecycle.failure.cause == "none"
+        not lifecycle.failure or lifecycle.failure.cause == "none"
     )
     if run.consoles.error and lifecycle.ended and unexplained:
-        run.fail(run.consoles.error[1], lifecycle.ended)
+        run.fail(run.consoles.error.diagnosis, lifecycle.ended)

@@ -1,85 +1,121 @@
-"""Takes pieces of log files into a run."""
+"""Turns pieces of log files into points and events."""
 
-from bisect import bisect_right
+from collections.abc import Mapping
 
-from trainmon.detect.sharing import shared_logdir
 from trainmon.model.logs import LogChunk
+from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.run.consoles import ERROR_SLACK
-from trainmon.monitor.run.detectors import Timed
+from trainmon.monitor.run.detectors import Clock
+from trainmon.monitor.run.events import Finished, Progress
 from trainmon.monitor.run.file_log import FileLog, Reading
+from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.watchdog import check_timeouts
 
 
-def ingest_chunk(run: Run, chunk: LogChunk, now: float) -> int:
-    """Returns how many points were dropped."""
-    lifecycle = run.lifecycle
-    files = run.files = run.files or FileLog(chunk.place, run.options)
+def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False) -> int:
+    """Return how many points were dropped. With `copied`, the file begins as another run's does."""
+    lifecycle, files = run.lifecycle, _open_files(run, chunk)
+    had_steps = files.writer.step is not None
     shown = files.writer.scalars.last("loss")
-    reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.deadline)
-    if reading.batch:
-        files.paths[chunk.path] = chunk.place
-    latest = chunk.content.time or chunk.modified
-    known = run.files_known_until
-    run.files_read_until, news = max(run.files_read_until, latest), latest > known
+    reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout)
+    known, new = run.replay.split(chunk, reading.batch) if run.replay else ({}, reading.batch)
+    news = bool(new) or not (run.replay and (known or chunk.time <= run.replay.until))
+    if not reading.covered:
+        run.files_read_until = max(run.files_read_until, chunk.time)
     if reading.steps and chunk.content.timed:
         lifecycle.begin(chunk.our_time(reading.steps.times[0]))
-    if (
-        news
-        and reading.steps
-        and lifecycle.ended
-        and run.pushers
-        and chunk.written > lifecycle.ended + run.deadline
-    ):
-        run.retire_ranks()  # launched again, this time without the client
+    steps = new.get(files.step_tag or "")
+    if run.replay and steps and not had_steps and files.step_tag not in known:
+        reading.relaunched = True  # The files that were known have been replaced.
+    if reading.relaunched and files.step_tag in known and not run.ranks:
+        run.detectors.restart()  # That attempt was counted when the file was first read.
+    elif steps and _is_launch(run, chunk, reading, steps):
+        run.retire_ranks()
         run.retire_launcher()
+        run.relaunch(chunk.our_time(steps.times[0]))
     if news and not run.ranks:
-        _follow(run, chunk, reading, now)
-    if not (run.pushers and lifecycle.over):
-        for change, time in _detect(run, files, chunk, reading):
-            again = time <= known if chunk.content.timed else known and lifecycle.findings.knows(change)
-            if news and not again:
-                lifecycle.findings.apply(change, chunk.our_time(time))
-    if news and reading.finished and not run.pushers and lifecycle.state != "finished":
-        lifecycle.end("finished", chunk.our_time(chunk.content.time or chunk.written))
+        _follow(run, chunk, reading, new, now)
+    # A file with no times of its own may be a fresh copy of an old one, until it is seen to grow.
+    if news and (steps or reading.finished) and (chunk.grown or (chunk.content.dated and not copied)):
+        lifecycle.note_activity(chunk.written)
+    until = run.replay.until if run.replay else 0.0
+    run.detectors.add_histograms((each for each in chunk.content.media if each.time <= until), None)
+    run.detectors.add_histograms((each for each in chunk.content.media if each.time > until), chunk.our_time)
+    _detect(run, files, chunk, known, None)
+    _detect(run, files, chunk, new, chunk.our_time)
+    if news and reading.finished and not run.pushers:
+        lifecycle.apply(Finished(chunk.our_time(chunk.content.time or chunk.written)))
     return reading.dropped
 
 
-def _follow(run: Run, chunk: LogChunk, reading: Reading, now: float) -> None:
-    lifecycle, known = run.lifecycle, run.files_known_until
-    old = bisect_right(reading.steps.times, known) if reading.steps and known else 0
-    steps = reading.steps.tail(old) if reading.steps else None
-    if run.launcher:  # which knows of launches and ends at first hand
-        if lifecycle.over:
-            return
-    elif (reading.relaunched and not old) or (steps and lifecycle.state == "finished"):
-        run.relaunch(chunk.our_time(steps.times[0]) if steps else chunk.written)
-    elif steps and lifecycle.ended and lifecycle.state == "failed":
-        if chunk.our_time(steps.times[-1]) < lifecycle.ended:
-            return
-        run.relaunch(chunk.written)
-    if reading.rivals:
-        lifecycle.findings.apply(shared_logdir(*reading.rivals, run.step), chunk.written)
-    if steps:
+def on_caught_up(run: Run, now: float) -> None:
+    if run.files and not run.files.stale:
+        run.caught_up, run.replay = True, None
+        check_timeouts(run, 0, now)
+        if run.lifecycle.ended is not None and now - run.lifecycle.ended > run.options.keep_ended:
+            run.free_detectors()  # A directory may hold thousands of old runs.
+
+
+def on_files_gone(run: Run, now: float) -> None:
+    """The run is hidden and nothing is concluded, since a directory may come back."""
+    if run.files:
+        run.files.stale, run.kept_since, run.caught_up = True, now, bool(run.pushers)
+
+
+def _open_files(run: Run, chunk: LogChunk) -> FileLog:
+    """A stale or rewritten log is read again from its start, and what was known of it is a replay."""
+    rewritten = chunk.content.anew and run.files and run.files.paths.keys() == {chunk.path}
+    if run.files and not (run.files.stale or rewritten):
+        return run.files
+    stale, run.files = run.files, FileLog(chunk.place, run.options)
+    if run.files_read_until:
+        run.replay = Replay(run.files_read_until, stale.last_point if stale else None)
+    if stale:
+        run.files.writer.continue_from(stale.writer, counters=False)
+        if not run.ranks:
+            run.free_detectors()
+    return run.files
+
+
+def _is_launch(run: Run, chunk: LogChunk, reading: Reading, steps: Series) -> bool:
+    """Whether these new steps come from a later process than the run's last ones."""
+    lifecycle = run.lifecycle
+    if run.pushers:  # They report launches themselves, but the job may have been started again without them.
+        if lifecycle.ended is None:
+            return False
+        if chunk.content.dated:
+            return chunk.our_time(steps.times[0]) > lifecycle.ended + ERROR_SLACK
+        return chunk.written > lifecycle.ended + run.timeout
+    if lifecycle.failure and lifecycle.ended:  # A writer's last points may arrive after its error.
+        return reading.relaunched or chunk.our_time(steps.times[-1]) >= lifecycle.ended
+    return reading.relaunched or lifecycle.state == "finished"
+
+
+def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Series], now: float) -> None:
+    lifecycle = run.lifecycle
+    if lifecycle.over and (run.launcher or lifecycle.status != "ended"):
+        return
+    if steps := new.get(reading.steps.tag) if reading.steps else None:
+        run.detectors.add_writers(reading.rivals, run.step, chunk.written)
         lifecycle.timeout().add(steps.times)
         lifecycle.switch_activity(chunk.our_time(steps.times[0]), "training")
         run.consoles.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
-        if lifecycle.alertable and lifecycle.state == "running":
-            lifecycle.timeout().allow(
-                steps.times[-1], lifecycle.silence
-            )  # how long this writer holds points back
+        if lifecycle.alertable and lifecycle.state == "running":  # This writer holds points back for so long.
+            lifecycle.timeout().allow(steps.times[-1], lifecycle.seconds_since_progress)
+    elif reading.rivals:
+        run.detectors.add_writers(reading.rivals, run.step, chunk.written)
     # Other tags may come from a thread that goes on while training hangs.
-    evaluated = any(is_evaluation(tag) and each.times[-1] > known for tag, each in reading.batch.items())
-    if steps or (evaluated and not lifecycle.over):
+    if steps or (any(map(is_evaluation, new)) and not lifecycle.over):
         lifecycle.switch_activity(chunk.written, "training")
-        lifecycle.progress(chunk.written, now)
+        lifecycle.apply(Progress(chunk.written, now))
     elif lifecycle.last_progress is None:
-        lifecycle.silence = max(0.0, now - chunk.written)
+        lifecycle.set_silence(max(0.0, now - chunk.written))
 
 
-def _detect(run: Run, files: FileLog, chunk: LogChunk, reading: Reading) -> Timed:
-    yield from run.detectors.histograms(chunk.content.media)
+def _detect(run: Run, files: FileLog, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:
     if not any(rank.writer.scalars.contenders("loss") for rank in run.ranks.values()):
-        yield from run.detectors.points(files.writer.scalars, reading.batch)
-    if reading.steps and not run.ranks and chunk.content.timed:
-        yield from run.detectors.steps(reading.steps.steps, reading.steps.times)
+        run.detectors.add_points(files.writer.scalars, batch, clock)
+    if (steps := batch.get(files.step_tag or "")) and not run.ranks and chunk.content.timed:
+        run.detectors.add_steps(steps.steps, steps.times, clock)

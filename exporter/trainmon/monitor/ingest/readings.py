@@ -1,28 +1,24 @@
-"""Takes the host's and the GPUs' readings into a run's detectors."""
+"""Feeds the host's and the GPUs' readings to a run's detectors."""
 
 from collections.abc import Mapping
 
 from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Sample, Subject
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
-from trainmon.monitor.run.lifecycle import Usage
+from trainmon.monitor.run.resources import GpuUsage
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.watchdog import HEARTBEAT_TIMEOUT
 
 
 def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
-    stepping = run.lifecycle.silence <= run.lifecycle.timeout().usual + 2 * run.options.interval
+    stepping = (
+        run.lifecycle.seconds_since_progress <= run.lifecycle.timeout().usual + 2 * run.options.interval
+    )
     training = stepping and not run.phase and run.step is not None
     # A job that has died without a word may have left its GPUs to another.
-    if (
-        not run.pushers
-        or run.resources.tree
-        or any(each.seconds_since_heartbeat < HEARTBEAT_TIMEOUT for each in run.pushers)
-    ):
-        _add_up(run.lifecycle.usage, run.detectors.gpus.now, readings, training=training)
+    if not run.pushers or run.resources.tree or any(each.reporting for each in run.pushers):
+        _add_up(run.resources.gpu_usage, run.detectors.gpus.now, readings, training=training)
     run.detectors.gpus.add(readings, training=training)
-    run.detectors.slowdown.hint = run.detectors.gpus.why_slow()
-    # The allocator's own figure, where there is one: the driver's includes its cache.
+    # The allocator's own figure is better where there is one, since the driver's includes the cache.
     if not any(rank.details.memory for rank in run.ranks.values()):
         spaces = [(each.memory_free_bytes, each.memory_used_bytes) for each in readings.values()]
         if known := [(free, used) for free, used in spaces if free is not None and used is not None]:
@@ -31,7 +27,7 @@ def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float
 
 
 def _add_up(
-    usage: Usage, before: Mapping[str, GpuReading], readings: Mapping[str, GpuReading], *, training: bool
+    usage: GpuUsage, before: Mapping[str, GpuReading], readings: Mapping[str, GpuReading], *, training: bool
 ) -> None:
     usage.gpus.update(readings)
     for uuid, reading in readings.items():
@@ -46,8 +42,8 @@ def _add_up(
 def ingest_allocators(run: Run, now: float) -> None:
     if allocators := [memory for rank in run.ranks.values() if (memory := rank.details.memory)]:
         fullest = min(allocators, key=lambda memory: memory.capacity - memory.peak)
-        run.lifecycle.usage.pressure = max(
-            run.lifecycle.usage.pressure, fullest.peak / max(1, fullest.capacity)
+        run.resources.gpu_usage.pressure = max(
+            run.resources.gpu_usage.pressure, fullest.peak / max(1, fullest.capacity)
         )
         _add(run, GPU_MEMORY, fullest.peak, max(0, fullest.capacity - fullest.peak), now)
 
@@ -62,13 +58,12 @@ def ingest_disk(run: Run, disk: Space, now: float) -> None:
 
 
 def _add(run: Run, subject: Subject, used: float, free: float, now: float) -> None:
-    lead = run.primary
+    writer = run.primary
     if (
         run.lifecycle.state != "running"
         or run.lifecycle.last_progress is None
-        or (lead and lead.step is None)
+        or (writer and writer.step is None)
     ):
-        return  # memory is meant to grow while a job loads
-    time_left = lead.time_left(run.plan) if lead else None
-    for change in run.detectors.usage(subject, Sample(now, used, run.step), free, time_left):
-        run.lifecycle.findings.apply(change, now)
+        return  # Memory is meant to grow while a job loads.
+    time_left = writer.time_left(run.plan) if writer else None
+    run.detectors.add_usage(subject, Sample(now, used, run.step), free, time_left)

@@ -1,4 +1,4 @@
-"""What a run's console logs and its processes' last words say."""
+"""What a run's console logs and the tracebacks of its processes say."""
 
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from trainmon.model.run import Setting
 
 MAX_LOGS = 64
 MARK_BYTES = 64
-EXIT_TRACEBACK = "last words"  # in place of a path, for what a process pushed as it died
-ERROR_SLACK = 5.0  # an error and the last point before it reach us in either order
+EXIT_TRACEBACK = "traceback"  # It stands in for a path, for what a process pushed as it died.
+ERROR_SLACK = 5.0  # An error and the last point before it reach us in either order.
 # These follow from another process's failure, which that process's own log may name.
-AFTERMATH = (*SYMPTOMS, "preempted")
+SECONDARY_CAUSES = (*SYMPTOMS, "preempted")
 
 
 class Mark(NamedTuple):
@@ -23,29 +23,36 @@ class Mark(NamedTuple):
     before: bytes
 
     def index_in(self, text: ConsoleText) -> int:
-        """0 unless it lies in this piece."""
+        """Return its index in this piece of the log, or 0 if it lies elsewhere."""
         index = self.offset - text.offset
         inside = 0 < index <= len(text.data)
         return index if inside and text.data[:index][-len(self.before) :] in self.before else 0
+
+
+class LoggedError(NamedTuple):
+    time: float
+    diagnosis: Diagnosis
+    grown: bool  # It was seen being written, so the log is no copy.
 
 
 class Consoles:
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}
         self._diagnosers: dict[str, Diagnoser] = {}
-        # By log: when its error appeared, and what it is.
-        self._found: dict[str, tuple[float, Diagnosis]] = {}
+        self._found: dict[str, LoggedError] = {}  # Keyed by log.
         self._read: dict[str, Mark] = {}
-        self.outlived: dict[str, Mark] = {}  # no error up to there is news, should the log be read again
+        self.handled: dict[
+            str, Mark
+        ] = {}  # Errors before these marks were handled, so a second reading skips them.
 
     def add(self, text: ConsoleText) -> None:
         if text.path not in self._diagnosers and len(self._diagnosers) >= MAX_LOGS:
             oldest = next(iter(self._diagnosers))
             del self._diagnosers[oldest], self._read[oldest]
         if text.anew and text.path in self._read:
-            self.outlived.pop(text.path, None)  # it was begun again under our eyes
+            self.handled.pop(text.path, None)  # The log was written again while we watched.
         self._read[text.path] = Mark(text.offset + len(text.data), text.data[-MARK_BYTES:])
-        start = self.outlived[text.path].index_in(text) if text.path in self.outlived else 0
+        start = self.handled[text.path].index_in(text) if text.path in self.handled else 0
         diagnoser = self._diagnosers.pop(text.path, None)
         if diagnoser is None or text.anew or start:
             diagnoser = Diagnoser()
@@ -53,19 +60,22 @@ class Consoles:
         diagnoser.feed(text.data[start:])
         self.settings |= diagnoser.settings
         diagnosis = diagnoser.result()
-        since, _ = self._found.pop(text.path, (text.written, None))
+        first = self._found.pop(text.path, LoggedError(text.written, diagnosis, text.grown))
         if diagnosis.cause != "none":
-            self._found[text.path] = (since, diagnosis)
+            self._found[text.path] = first._replace(diagnosis=diagnosis)
 
     def discard_errors_before(self, time: float) -> None:
         """The run made progress at this time, so no error before it was the end."""
-        for path, (since, _) in list(self._found.items()):
-            if since < time:
+        for path, error in list(self._found.items()):
+            if error.time < time:
                 del self._found[path]
                 self._diagnosers.pop(path, None)
                 if path != EXIT_TRACEBACK and path in self._read:
-                    self.outlived = dict([*self.outlived.items(), (path, self._read[path])][-MAX_LOGS:])
+                    self.handled = dict([*self.handled.items(), (path, self._read[path])][-MAX_LOGS:])
 
     @property
-    def error(self) -> tuple[float, Diagnosis] | None:
-        return min(self._found.values(), key=lambda each: (each[1].cause in AFTERMATH, each[0]), default=None)
+    def error(self) -> LoggedError | None:
+        errors = self._found.values()
+        return min(
+            errors, key=lambda each: (each.diagnosis.cause in SECONDARY_CAUSES, each.time), default=None
+        )

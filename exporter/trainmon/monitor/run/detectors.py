@@ -1,68 +1,109 @@
-"""A run's detectors, fed from its points and readings."""
+"""A run's detectors, fed from its points and readings. This is the one place that opens and clears their episodes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from trainmon.detect.curves.curves import FOLLOWED, Curves
+from trainmon.detect.detector import Detector
 from trainmon.detect.gpu_signs import GpuSigns
-from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Growth, Sample, Subject
+from trainmon.detect.growth import Growth, Sample, Subject
+from trainmon.detect.sharing import SharedLogdir
 from trainmon.detect.slowdown import Slowdown
-from trainmon.model.finding import Change, Cleared
+from trainmon.model.finding import Finding, Kind
 from trainmon.model.media import Media
 from trainmon.model.point import Series
+from trainmon.monitor.run.findings import Findings
 from trainmon.monitor.run.scalars import Scalars
 
-Timed = Iterator[tuple[Change, float]]  # with the writer's time of the point that showed it
+# It turns a writer's time into ours. None marks a replay: the detectors learn, and no episode changes.
+Clock = Callable[[float], float] | None
 
 
 class Detectors:
-    def __init__(self, min_timeout: float) -> None:
-        self.curves = Curves()
+    def __init__(self, findings: Findings, min_timeout: float) -> None:
+        self.findings = findings
         self._min_timeout = min_timeout
+        self._curves = Curves()
         self._loss_tag: str | None = None
         self.restart()
 
     def restart(self) -> None:
-        self.curves.restart()
+        """Begin a new attempt."""
+        self._curves.restart()
         self.gpus = GpuSigns()
-        self.slowdown = Slowdown(self._min_timeout)
-        self._growth = {
-            subject: Growth(subject, self._min_timeout) for subject in (HOST_MEMORY, GPU_MEMORY, DISK)
-        }
+        self.slowdown = Slowdown(self._min_timeout, self.gpus)
+        self._sharing = SharedLogdir(self._min_timeout)
+        self._growth: dict[Subject, Growth] = {}
+        self._reported: dict[Kind, tuple[Detector, Finding]] = {}
 
-    def points(self, scalars: Scalars, batch: Mapping[str, Series]) -> Timed:
+    def add_points(self, scalars: Scalars, batch: Mapping[str, Series], clock: Clock) -> None:
+        if not batch:
+            return
         if scalars.tag_of("loss") != self._loss_tag:
             if self._loss_tag is not None:
-                self.curves.restart()
+                self._curves.restart()
             self._loss_tag = scalars.tag_of("loss")
-        self.curves.note_tags(batch)
+        self._curves.note_tags(batch)
         tags = {role: scalars.tag_of(role) for role in FOLLOWED}
-        yield from self.curves.add({role: batch[tag] for role, tag in tags.items() if tag and tag in batch})
+        by_role = {role: batch[tag] for role, tag in tags.items() if tag and tag in batch}
+        self._report_curves(self._curves.add(by_role), clock)
         if self._loss_tag is None:
-            yield from self.other_losses(scalars, batch)
+            self.add_other_losses(scalars, batch, None, clock)
+        self._report_curves([max(series.times[-1] for series in batch.values())], clock)
+        if clock is None:
+            self._curves.end_replay()
 
-    def other_losses(self, scalars: Scalars, batch: Mapping[str, Series], rank: int | None = None) -> Timed:
-        """Another rank's loss, or losses of which none is the run's: only NaN is judged in them."""
+    def add_other_losses(
+        self, scalars: Scalars, batch: Mapping[str, Series], rank: int | None, clock: Clock
+    ) -> None:
+        """Judge only NaN in another rank's loss, or in losses of which none is the run's."""
         for tag in batch.keys() & scalars.contenders("loss"):
-            yield from self.curves.add_other_loss(batch[tag], rank)
+            self._report_curves(self._curves.add_other_loss(batch[tag], rank), clock)
 
-    def histograms(self, items: Iterable[Media]) -> Timed:
+    def add_histograms(self, items: Iterable[Media], clock: Clock) -> None:
         for item in items:
             if item.spread:
-                yield from (
-                    (each, item.time) for each in self.curves.add_histogram(item.tag, item.step, item.spread)
-                )
+                self._curves.add_histogram(item.tag, item.step, item.spread)
+                self._report_curves([item.time], clock)
 
-    def steps(self, steps: Sequence[int], times: Sequence[float]) -> Timed:
-        stride = self.slowdown.stride(times)
+    def add_steps(self, steps: Sequence[int], times: Sequence[float], clock: Clock) -> None:
+        slowdown, stride = self.slowdown, self.slowdown.stride(times)
         for step, time in zip(steps[::stride], times[::stride], strict=True):
-            for change in self.slowdown.add(step, time):
-                yield change, time
+            before = slowdown.finding
+            slowdown.add(step, time)
+            if slowdown.finding is not before or time == times[-1]:
+                self._report([slowdown], time, clock)
 
-    def usage(
-        self, subject: Subject, sample: Sample, free: float, run_left: float | None
-    ) -> Iterator[Change]:
-        for change in self._growth[subject].add(sample, free, run_left):
-            # Host and GPU memory share a kind, which clears when both have.
-            same_kind = (growth for other, growth in self._growth.items() if other.kind == subject.kind)
-            if not (isinstance(change, Cleared) and any(growth.open for growth in same_kind)):
-                yield change
+    def add_writers(self, rivals: tuple[str, str] | None, step: int | None, now: float) -> None:
+        self._sharing.add(rivals, step, now)
+        self._report([self._sharing], now, float)
+
+    def add_usage(self, subject: Subject, sample: Sample, free: float, run_left: float | None) -> None:
+        if subject not in self._growth:
+            self._growth[subject] = Growth(subject, self._min_timeout)
+        self._growth[subject].add(sample, free, run_left)
+        self._report(
+            [each for each in self._growth.values() if each.kind == subject.kind], sample.time, float
+        )
+
+    def _report_curves(self, times: Iterable[float], clock: Clock) -> None:
+        for time in times:
+            for detector in self._curves.detectors:
+                if detector.finding or detector.kind in self._reported or detector.kind in self.findings.open:
+                    self._report([detector], time, clock)
+
+    def _report(self, detectors: Sequence[Detector], time: float, clock: Clock) -> None:
+        """Bring the episode of one kind in line with what that kind's detectors say now."""
+        kind = detectors[0].kind
+        found = [(each, each.finding) for each in detectors if each.finding]
+        reporter, reported = self._reported.pop(kind, (None, None))
+        if found:
+            self._reported[kind] = max(found, key=lambda each: each[1].severity == "critical")
+        if clock is None:
+            return
+        if reporter and reporter not in detectors:  # It was replaced, as when the loss moves to another tag.
+            self.findings.clear(kind, clock(time))
+        if found:
+            if (finding := self._reported[kind][1]) is not reported:
+                self.findings.update(finding, clock(time))
+        elif reporter or all(each.ready for each in detectors):
+            self.findings.clear(kind, clock(time), reporter.resolved if reporter else None)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from trainmon.model.point import Point, Series
 
-WINDOW = 15.0  # seconds; Prometheus must scrape at least this often to see every extreme
+WINDOW = 15.0  # Prometheus must scrape at least every so many seconds to see every extreme.
 
 
 class WindowMinMax:
@@ -44,3 +44,8 @@ class Best:
             min(finite, key=lambda point: self._sign * point.value, default=None),
             series.tag,
         )
+
+    def continue_from(self, earlier: "Best") -> None:
+        if earlier.point and self.tag in ("", earlier.tag):
+            step, time, value = earlier.point
+            self.add(Series(earlier.tag, [step], [time], [value]))

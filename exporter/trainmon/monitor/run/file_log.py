@@ -1,12 +1,14 @@
 """A run's files, read as one job."""
 
+import math
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
 from trainmon.model.logs import LogChunk, RunLocation
-from trainmon.model.point import Series
+from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import is_evaluation, words_of
 from trainmon.monitor.options import Options
@@ -21,6 +23,12 @@ RUN_SUMMARY_COMPANION = "train/train_runtime"
 SAMPLE_AXIS = "Train/Samples/"
 # A file that has been still for longer than this is from an earlier launch.
 COVERED_SECONDS = 3 * 3600.0
+COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
+
+
+class LogFile(NamedTuple):
+    file: str
+    place: RunLocation
 
 
 @dataclass
@@ -28,10 +36,11 @@ class Reading:
     """What a chunk meant."""
 
     batch: dict[str, Series] = field(default_factory=dict)
-    steps: Series | None = None  # the series that gives the run's step
+    steps: Series | None = None  # This series gives the run's step.
     relaunched: bool = False
     finished: bool = False
-    rivals: tuple[str, str] | None = None  # two files that are being written at once
+    rivals: tuple[str, str] | None = None  # These two files are being written at once.
+    covered: bool = False  # A better file has told the same.
     dropped: int = 0
 
 
@@ -40,25 +49,29 @@ class FileLog:
         self.place = place
         self.writer = WriterMetrics(options)
         self.plan = Plan()
-        self.paths: dict[str, RunLocation] = {}  # the files whose points it shows
-        self.directory: str | None = None  # these two are of the file that gives the step
+        self.paths: dict[str, LogFile] = {}  # It shows the points of these logs.
+        self.stale = False  # Its files are gone or unread, so it holds only what was last known.
+        self.finished = False
+        self.directory: str | None = None  # These two belong to the file that gives the step.
         self.process: ProcessRef | None = None
-        self.raw: dict[tuple[str, str], Scalar] = {}  # by directory and tag, whoever wrote it
+        self.raw: dict[tuple[str, str], Scalar] = {}  # Keyed by directory and tag, whoever wrote it.
         self.media = MediaIndex(options.max_tags)
         self._options = options
-        self._modified: dict[str, float] = {}  # of the files in use
+        self._modified: dict[str, float] = {}  # Each file in use has its time.
         self._plan_time = 0.0
         self.step_tag: str | None = None
-        self._owners: dict[str, str] = {}  # the file whose points each tag shows
-        self._shared: set[str] = set()  # files of jobs that overlapped
+        self._owners: dict[str, str] = {}  # Each tag shows the points of one file.
+        self._shared: set[str] = set()  # These files belong to jobs that overlapped.
         self._superseded: set[str] = set()
 
     def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
-        """`owner_gone`: whether the job being shown has been silent for long enough to be over."""
+        """With `owner_gone`, the job that is shown has been silent for long enough to be over."""
         place, content = chunk.place, chunk.content
+        if self.covers(chunk):
+            return self._add_covered(chunk)
         self._update_plan(chunk)
-        if self._covered(chunk):
-            return Reading()
+        if content.series or content.plan:
+            self._modified[chunk.path] = chunk.modified
         self._record(chunk)
         reading = Reading(finished=content.finished)
         for item in content.media:
@@ -84,20 +97,38 @@ class FileLog:
         self._follow(reading)
         if reading.steps:
             self.directory, self.process = str(PurePosixPath(chunk.path).parent), chunk.writer
+            self.writer.stride = max(self.writer.stride, content.stride)
+        if reading.batch or chunk.path in self.paths:
+            self.paths[chunk.path] = LogFile(chunk.file or chunk.path, place)
+        self.finished = reading.finished or (self.finished and not reading.steps)
         if last_step is not None:
-            self.writer.step = last_step  # the loss is not logged at the last step unless the interval fits
+            self.writer.step = last_step  # The loss is logged at the last step only if the interval fits.
         return reading
 
-    def _covered(self, chunk: LogChunk) -> bool:
-        """Whether this is a coarse copy of what a better file, which is read first, has told already."""
-        if chunk.content.fallback and any(
-            path != chunk.path and chunk.modified - modified < COVERED_SECONDS
-            for path, modified in self._modified.items()
-        ):
-            return True
-        if chunk.content.series or chunk.content.plan:
-            self._modified[chunk.path] = chunk.modified
-        return False
+    @property
+    def last_point(self) -> Point | None:
+        scalar = self.writer.scalars.by_tag.get(self.step_tag or "")
+        return scalar.last if scalar else None
+
+    def covers(self, chunk: LogChunk) -> bool:
+        """Whether the chunk is a coarse copy of what a better file, which is read first, has told already."""
+        others = (modified for path, modified in self._modified.items() if path != chunk.path)
+        return chunk.content.fallback and any(chunk.modified - each < COVERED_SECONDS for each in others)
+
+    def _add_covered(self, chunk: LogChunk) -> Reading:
+        """A coarse copy may still know the total or the end, unless it is of another launch."""
+        step = max((series.steps[-1] for series in chunk.content.series), default=math.inf)
+        behind = step < (self.writer.step or 0)
+        if not (behind and self.finished):
+            self._update_plan(chunk)
+        recent = chunk.modified > max(self._modified.values()) - COPY_SECONDS
+        finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)
+        self.finished |= finished
+        return Reading(finished=finished, covered=True)
+
+    def continue_from(self, earlier: "FileLog") -> None:
+        self.writer.continue_from(earlier.writer)
+        self.paths = earlier.paths | self.paths
 
     def _record(self, chunk: LogChunk) -> None:
         for series in chunk.content.series:
@@ -113,14 +144,14 @@ class FileLog:
         plan, time = chunk.content.plan, chunk.content.time or 0.0
         if plan is None:
             return
-        if plan.config:  # a launch's own settings replace all that was known
+        if plan.config:  # A launch's own settings replace all that was known.
             if time >= self._plan_time or not self.plan.config:
                 self.plan, self._plan_time = plan, time
         elif time >= self._plan_time or not (self.plan.total_steps or self.plan.total_epochs):
             self.plan = replace(self.plan, total_steps=plan.total_steps)
 
     def _admit(self, series: Series, file: str, owner_gone: bool, reading: Reading) -> Series | None:
-        """The points to show. When two files hold a tag, one follows the other or they are two jobs."""
+        """Return the points to show. When two files hold a tag, one follows the other or they are two jobs."""
         owner = self._owners.get(series.tag, file)
         scalar = self.writer.scalars.by_tag.get(series.tag)
         if owner == file or scalar is None:
@@ -158,7 +189,7 @@ class FileLog:
             return loss
         counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
         if counts and 2 * counts.get(self.step_tag or "", 0) >= max(counts.values()):
-            return self.step_tag  # so that tags logged in turn do not take turns at it
+            return self.step_tag  # Tags that are logged in turn must not take turns at it.
         return max(counts, key=lambda tag: (not is_evaluation(tag), counts[tag]), default=None)
 
     def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:

@@ -1,141 +1,221 @@
-"""A run's state, and the silence that moves it."""
+"""A run's state, and the one table by which it changes.
 
-from dataclasses import dataclass, field
+These invariants hold for every run:
+
+- Only `RunLifecycle.apply` changes the state or the attempt, and only as `TRANSITIONS` allows. An event that
+  the table does not list for the current state is ignored whole, so a late or repeated report does no harm.
+- `ended` is set exactly while the run is over, and `failure` exactly while it is failed.
+- A verdict that rests on evidence (finished, stopped, failed) never gives way to progress, only to a new
+  attempt. An end that rests on silence alone does. A failure is never replaced by better news.
+- The end closes no finding, except that finishing closes a stall. So the health outlasts the end.
+  A new attempt closes every finding.
+- Silence is counted in ticks and not read from the clock, so time in which the exporter was down or frozen
+  is never held against a job.
+
+The docs show the same table, and a test holds the two equal.
+"""
+
+from typing import Literal
 
 from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Cleared, Finding
-from trainmon.model.run import OUTCOMES, Outcome, State
-from trainmon.monitor.run.findings import Findings
+from trainmon.model.finding import KINDS
+from trainmon.model.run import Health, State, StopSignal
+from trainmon.monitor.run.events import (
+    Ended,
+    Event,
+    Failed,
+    Finished,
+    Launched,
+    Paused,
+    Progress,
+    Stalled,
+    Stopped,
+)
+from trainmon.monitor.run.findings import Episode, Findings
 from trainmon.monitor.run.time_breakdown import TimeBreakdown
 
+# Readers see `stopped` as the state `ended`, with `stopped_by` beside it.
+Status = State | Literal["stopped"]
+
+_FROM_LIVE: dict[type[Event], Status] = {
+    Launched: "running",
+    Progress: "running",
+    Paused: "paused",
+    Stalled: "stalled",
+    Finished: "finished",
+    Stopped: "stopped",
+    Ended: "ended",
+    Failed: "failed",
+}
+TRANSITIONS: dict[Status, dict[type[Event], Status]] = {
+    "running": _FROM_LIVE,
+    "paused": _FROM_LIVE,
+    "stalled": _FROM_LIVE,
+    "ended": {each: _FROM_LIVE[each] for each in (Launched, Progress, Finished, Stopped, Failed)},
+    "finished": {Launched: "running", Failed: "failed"},
+    "stopped": {Launched: "running"},
+    "failed": {Launched: "running", Failed: "failed"},
+}
 MAX_PHASES = 32
-
-
-@dataclass
-class Usage:
-    """Of its GPUs, over the whole run."""
-
-    gpus: set[str] = field(default_factory=set)  # UUIDs
-    joules: float | None = None
-    utilization_sum: float = 0.0
-    readings: int = 0
-    pressure: float = 0.0  # the highest
+MAX_ATTEMPTS_KEPT = 100
 
 
 class RunLifecycle:
     def __init__(self, watching_since: float) -> None:
         self.state: State = "running"
+        self.stopped_by: StopSignal | None = None
         self.attempt = 1
         self.findings = Findings()
         self.failure: Diagnosis | None = None
-        self.earlier_failures: list[str] = []  # their causes
+        self.earlier_failures: list[str] = []  # These are their causes.
         self.began: float | None = None
-        self.relaunches: list[float] = []  # their times
-        self.usage = Usage()
+        self.relaunches: list[float] = []  # These are their times.
         self.last_progress: float | None = None
         self.ended: float | None = None
-        self.earlier_finish: float | None = None  # of an attempt that no scrape may have seen end
-        self.alertable = False  # seen to train while trainmon was up; no other run may raise an alert
-        self.silence = 0.0  # seconds for which we have been looking and have seen no progress
-        self.ledger = TimeBreakdown()
-        self.unheard_since_restart = False
-        self._watching_since = watching_since
-        self.rhythms = {"": AdaptiveTimeout()}  # by phase
+        self.earlier_finish: float | None = None  # An attempt finished then, perhaps between two scrapes.
+        self.alertable = False  # Only a run that was seen to train while trainmon was up may raise an alert.
+        self.seconds_since_progress = 0.0
+        self.time_spent = TimeBreakdown()
+        self.timeouts = {"": AdaptiveTimeout()}  # Keyed by phase.
+        self.watching_since = watching_since
+
+    @property
+    def status(self) -> Status:
+        return "stopped" if self.stopped_by else self.state
 
     @property
     def over(self) -> bool:
-        return self.state in OUTCOMES
-
-    def timeout(self, phase: str = "") -> AdaptiveTimeout:
-        if phase not in self.rhythms and len(self.rhythms) < MAX_PHASES:
-            self.rhythms[phase] = AdaptiveTimeout()
-        return self.rhythms.get(phase) or AdaptiveTimeout()
+        return self.ended is not None
 
     @property
     def stopped(self) -> float | None:
         """When it really stopped. `ended` is when that was known, which for a silent end is later."""
-        return self.ledger.until or self.ended if self.over else None
+        return self.time_spent.until or self.ended if self.over else None
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it is over, and a launch from scratch would be another experiment and not a retry."""
+        return self.over and not self.failure and (bool(self.stopped_by) or "stall" not in self.findings.open)
+
+    def is_active(self, episode: Episode) -> bool:
+        return episode.cleared is None and (not self.over or episode.finding.kind == "failure")
+
+    def is_unresolved(self, episode: Episode) -> bool:
+        return episode.cleared is None and (not self.over or KINDS[episode.finding.kind].lasting)
+
+    @property
+    def health(self) -> Health:
+        found = {each.finding.severity for each in self.findings.open.values() if self.is_unresolved(each)}
+        return "critical" if "critical" in found else "warning" if found else "ok"
+
+    def apply(self, event: Event) -> bool:
+        """Make the transition. Return False if the table has none."""
+        target = TRANSITIONS[self.status].get(type(event))
+        if target is None or (isinstance(event, Progress) and self._is_outdated(event)):
+            return False
+        if isinstance(event, Progress):
+            self._on_progress(event)
+        else:
+            self._count_output_as_training()
+        if isinstance(event, Launched):
+            self._on_launch(event.time)
+        elif isinstance(event, Stalled | Failed):
+            self.findings.update(event.finding, event.time)
+        elif isinstance(event, Progress | Paused | Finished):
+            self.findings.clear("stall", event.time)
+        if target in ("running", "paused", "stalled"):
+            self.ended = None
+        elif target != self.state or target == "ended":
+            self.ended = event.time
+        self.state = "ended" if target == "stopped" else target
+        self.stopped_by = event.signal if isinstance(event, Stopped) else None
+        self.failure = event.diagnosis if isinstance(event, Failed) else None
+        return True
+
+    def _is_outdated(self, event: Progress) -> bool:
+        """Progress from before the last is old news, unless the clock has been set back."""
+        return self.last_progress is not None and event.time < self.last_progress <= event.now
+
+    def _on_progress(self, event: Progress) -> None:
+        # Once we are counting, no clock that leaps ahead can make a silence longer than our count.
+        age = max(0.0, event.now - event.time)
+        self.seconds_since_progress = min(age, self.seconds_since_progress) if self.alertable else age
+        self.last_progress = event.time
+        self.begin(event.time)
+        if self.over:
+            self.time_spent.resume(event.time)
+
+    def _on_launch(self, time: float) -> None:
+        if self.failure:
+            self.earlier_failures = [*self.earlier_failures, self.failure.cause][-MAX_ATTEMPTS_KEPT:]
+        if self.state == "finished" and self.alertable:
+            self.earlier_finish = self.ended
+        self.time_spent.resume(time)
+        self.time_spent.activity = "starting"
+        self.attempt += 1
+        self.relaunches = [*self.relaunches, time][-MAX_ATTEMPTS_KEPT:]
+        self.seconds_since_progress = 0.0
+        self.findings.clear_all(time)
+        self.timeout().relaunch()
+
+    def continue_from(self, earlier: "RunLifecycle", launched: float) -> None:
+        """This run has turned out to be the next attempt of `earlier`, and takes over its past."""
+        earlier.apply(Launched(launched))
+        self.attempt += earlier.attempt - 1
+        self.began = earlier.began or self.began
+        self.relaunches = (earlier.relaunches + self.relaunches)[-MAX_ATTEMPTS_KEPT:]
+        self.earlier_failures = (earlier.earlier_failures + self.earlier_failures)[-MAX_ATTEMPTS_KEPT:]
+        self.earlier_finish = self.earlier_finish or earlier.earlier_finish
+        self.timeouts = earlier.timeouts | self.timeouts
+        self.time_spent.add(earlier.time_spent)
+        self.findings.prepend(earlier.findings)
+
+    def timeout(self, phase: str = "") -> AdaptiveTimeout:
+        if phase not in self.timeouts and len(self.timeouts) < MAX_PHASES:
+            self.timeouts[phase] = AdaptiveTimeout()
+        return self.timeouts.get(phase) or AdaptiveTimeout()
+
+    def note_activity(self, time: float) -> None:
+        """The job did something at this time. If trainmon was up by then, the run may raise alerts."""
+        self.alertable |= time >= self.watching_since
 
     def begin(self, time: float) -> None:
         if self.began is None:
             self.began = time
-            self.ledger.skip(time)
-
-    def switch_activity(self, time: float, activity: str) -> None:
-        """It lived until this time, and then went on to that activity."""
-        ledger = self.ledger
-        if self.over:
-            ledger.resume(time)
-        elif self.alertable:
-            ledger.record(time, "stalled" if self.state == "stalled" else ledger.activity)
-        else:
-            ledger.skip(time)
-        ledger.activity = activity
+            self.time_spent.skip(time)
 
     def wait(self, seconds: float, now: float) -> None:
-        self.silence += seconds
-        self.ledger.until = self.ledger.until and min(self.ledger.until, now)  # should the clock go back
+        """Count seconds in which progress would have been seen."""
+        self.seconds_since_progress += seconds
+        spent = self.time_spent
+        spent.until = spent.until and min(spent.until, now)  # The clock may have been set back.
         if self.state in ("stalled", "paused"):
-            self.switch_activity(now, self.ledger.activity)
+            self.switch_activity(now, spent.activity)
 
-    def _settle_output(self) -> None:
-        """A job that only ever printed was training. Had a step come, it would have been starting."""
-        if self.ledger.activity == "starting" and self.last_progress and self.timeout().known:
-            self.ledger.activity = "training"
-            self.switch_activity(self.last_progress, "training")
+    def set_silence(self, seconds: float) -> None:
+        """Correct the count, where something other than progress shows how long the job has been quiet."""
+        self.seconds_since_progress = seconds
 
-    def notice(self, time: float) -> None:
-        """The job did something at this time."""
-        self.alertable |= time >= self._watching_since
-
-    def progress(self, time: float, now: float) -> None:
-        if self.last_progress is not None and time < self.last_progress <= now:  # else the clock went back
-            return
-        # Once we are counting, no clock that leaps ahead can make a silence longer than our count.
-        age = max(0.0, now - time)
-        self.last_progress, self.silence = time, min(age, self.silence) if self.alertable else age
-        self.notice(time)
-        self.begin(time)
+    def switch_activity(self, time: float, activity: str) -> None:
+        """The job lived until this time, and then went on to that activity."""
+        spent = self.time_spent
         if self.over:
-            self.ledger.resume(time)
-        self.unheard_since_restart = False
-        self.state, self.ended = "running", None
-        self.findings.apply(Cleared("stall"), now)
-
-    def relaunch(self, time: float) -> None:
-        if self.failure:
-            self.earlier_failures = [*self.earlier_failures[-99:], self.failure.cause]
-        if self.state == "finished" and self.alertable:
-            self.earlier_finish = self.ended
-        self._settle_output()
-        self.ledger.resume(time)
-        self.ledger.activity = "starting"
-        self.attempt += 1
-        self.relaunches = [*self.relaunches[-99:], time]
-        self.state, self.ended, self.failure, self.silence = "running", None, None, 0.0
-        self.findings.clear_all(time)
-        self.timeout().relaunch()
-
-    def stall(self, finding: Finding, time: float) -> None:
-        self._settle_output()
-        self.state = "stalled"
-        self.findings.apply(finding, time)
-
-    def end(self, outcome: Outcome, time: float) -> None:
-        self._settle_output()
-        self.state, self.ended = outcome, time
-        self.findings.clear_all(time)
+            spent.resume(time)
+        elif self.alertable:
+            spent.record(time, "stalled" if self.state == "stalled" else spent.activity)
+        else:
+            spent.skip(time)
+        spent.activity = activity
 
     def on_process_exit(self, now: float) -> None:
         """One of its processes has lived until now."""
-        self._settle_output()
+        self._count_output_as_training()
         if not self.over:
-            self.switch_activity(now, self.ledger.activity)
+            self.switch_activity(now, self.time_spent.activity)
 
-    def fail(self, diagnosis: Diagnosis, finding: Finding, time: float) -> None:
-        """A second call, with a better diagnosis, rewords the one failure."""
-        if self.state != "failed":
-            self.end("failed", time)
-        self.failure = diagnosis
-        self.findings.apply(finding, time)
+    def _count_output_as_training(self) -> None:
+        """For a job that has only printed, the time so far was training. With a step it would be start-up."""
+        if self.time_spent.activity == "starting" and self.last_progress and self.timeout().known:
+            self.time_spent.activity = "training"
+            self.switch_activity(self.last_progress, "training")

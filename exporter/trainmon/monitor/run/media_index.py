@@ -11,7 +11,7 @@ KEPT_PER_TAG = 64
 class Location(NamedTuple):
     step: int
     path: str
-    tag: str  # as the file has it
+    tag: str  # It is spelt as in the file.
     offset: int
 
 
@@ -56,13 +56,10 @@ class MediaIndex:
         self._max_tags = max_tags
 
     def add(self, name: str, item: Media, path: str) -> bool:
-        """Returns False if the tag is over the cap."""
+        """Return False if the tag is over the cap."""
         if (item.kind, name) not in self.by_tag:
             if len(self.by_tag) >= self._max_tags:
                 return False
             self.by_tag[item.kind, name] = TagIndex(item.tag)
         self.by_tag[item.kind, name].add(item, path)
         return True
-
-    def spreads(self) -> dict[str, Spread]:
-        return {name: index.spread for (_, name), index in self.by_tag.items() if index.spread}

@@ -8,6 +8,8 @@ from trainmon.model.tags import is_evaluation
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.writer import UNITS, WriterMetrics
 
+HEARTBEAT_TIMEOUT = 15.0  # A client that lives pushes more often than this.
+
 
 class Pusher:
     """One client in one attempt: a rank, or the `trainmon run` around the ranks."""
@@ -15,33 +17,34 @@ class Pusher:
     def __init__(self, push: Push) -> None:
         self.details = replace(push, entries=[], dropped=0)
         self.end: End | None = None
-        self.taken = 0
-        self.seconds_since_heartbeat = 0.0  # seconds
+        self.taken = 0  # It has sent this many entries.
+        self.seconds_since_heartbeat = 0.0
+        self.heard_since_restart = True
 
-    def unseen(self, push: Push) -> list[Entry]:
-        """The entries that an earlier copy of the push did not bring."""
+    @property
+    def reporting(self) -> bool:
+        return self.seconds_since_heartbeat < HEARTBEAT_TIMEOUT
+
+    def new_entries(self, push: Push) -> list[Entry]:
+        """Take the push's details, and return the entries that no earlier copy of it has brought."""
         entries = push.entries[max(0, self.taken - push.first) :]
         self.taken = max(self.taken, push.first + len(push.entries))
         dropped = max(push.dropped, self.details.dropped)
         self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
-        self.seconds_since_heartbeat = 0.0
+        self.seconds_since_heartbeat, self.heard_since_restart = 0.0, True
         return entries
 
 
 class Rank(Pusher):
-    def __init__(self, push: Push, options: Options, earlier: "Rank | None") -> None:
+    def __init__(self, push: Push, options: Options) -> None:
         super().__init__(push)
         self.writer = WriterMetrics(options)
         self.last_progress: float | None = None
         self.last_entry: Entry | None = None
-        self.newest: dict[str, Series] = {}  # the last push's points, until the history has taken them
-        self._counted: set[str] = set()
         self._losses: dict[str, float] = {}
-        if earlier:
-            self.writer.continue_from(earlier.writer)
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
-        """Those that show work done. A thread that logs at a standing step is only a heartbeat."""
+        """Return the entries that show work done. A thread that logs at a standing step is only a heartbeat."""
         found = []
         tags = [tag for role in ("loss", "eval_loss") for tag in self.writer.scalars.contenders(role)]
         for entry in entries:
@@ -55,12 +58,12 @@ class Rank(Pusher):
         return found
 
     def add(self, entries: list[Entry]) -> tuple[dict[str, Series], int]:
-        """Returns the entries by tag, and how many points the cap on tags cost."""
+        """Return the entries by tag, and how many points the cap on tags cost."""
         builder = SeriesBuilder()
         for entry in entries:
             for tag, value in entry.values.items():
                 builder.add(tag, entry.step or 0, entry.time, value)
-        batch = self.newest = {series.tag: series for series in builder.build()}
+        batch = {series.tag: series for series in builder.build()}
         dropped = sum(map(self.writer.scalars.add, batch.values()))
         if steps := [
             (entry.time, entry.step)
@@ -72,14 +75,13 @@ class Rank(Pusher):
             if marks := [
                 (each.time, count) for each in entries if (count := getattr(each, unit)) is not None
             ]:
-                self._counted.add(unit)
-                self.writer.count(unit, *zip(*marks, strict=True))
-        self.writer.follow_roles(batch, counted=tuple(self._counted))
+                self.writer.count_from_zero(unit, *zip(*marks, strict=True))
+        self.writer.follow_roles(batch)
         return batch, dropped
 
 
 def _only_evaluates(entry: Entry) -> bool:
-    """Its step may count epochs or evaluation batches, so it is not the run's."""
+    """Such an entry's step may count epochs or evaluation batches, so it is not the run's."""
     return bool(entry.values) and all(map(is_evaluation, entry.values))
 
 

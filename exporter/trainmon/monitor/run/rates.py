@@ -21,7 +21,7 @@ class WindowedRate:
         marks = self._marks
         for time, count in _thinned(times[start:], counts[start:]):
             if marks and (time < marks[-1][0] or count < marks[-1][1]):
-                marks.clear()  # a resume, or a clock set back
+                marks.clear()  # The job was resumed, or its clock was set back.
             if marks and count == marks[-1][1]:
                 continue
             crowded = len(marks) > 1 and marks[-1][0] - marks[-2][0] < self._window / MARKS
@@ -43,7 +43,7 @@ class WindowedRate:
 
 
 def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[float, float]]:
-    """Of a long stretch that only goes forward, some points serve as well as all."""
+    """Thin a long stretch that only goes forward, since some of its points serve as well as all."""
     stride = len(times) // ENOUGH_POINTS
     if stride > 1 and all(map(lt, counts, counts[1:])) and all(map(lt, times, times[1:])):
         return [*zip(times[:-1:stride], counts[:-1:stride], strict=True), (times[-1], counts[-1])]
@@ -56,11 +56,19 @@ class MonotonicCounter:
     def __init__(self) -> None:
         self.total: float | None = None
         self.count = 0.0
+        self._first: float | None = None
 
     def add(self, counts: Iterable[float]) -> None:
         total = self.total or 0.0
         for count in counts:
             if 0 <= count < float("inf"):
                 total += max(0.0, count - self.count)
-                self.count = count
+                self.count, self._first = count, count if self._first is None else self._first
         self.total = total
+
+    def continue_from(self, earlier: "MonotonicCounter", *, from_zero: bool) -> None:
+        """Add an earlier attempt's total. A count that does not start `from_zero` includes part of it."""
+        if self._first is None:
+            self.total, self.count = earlier.total, earlier.count
+        elif earlier.total is not None and self.total is not None:
+            self.total += earlier.total - (0 if from_zero else min(self._first, earlier.count))

@@ -1,26 +1,47 @@
-"""What a run holds of the host."""
+"""What a run holds of the host and its GPUs."""
+
+from dataclasses import dataclass, field
 
 from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage
 from trainmon.monitor.run.rates import MonotonicCounter
 
 
+@dataclass
+class GpuUsage:
+    """What a run has used of its GPUs, over all its attempts."""
+
+    gpus: set[str] = field(default_factory=set)  # These are UUIDs.
+    joules: float | None = None
+    utilization_sum: float = 0.0
+    readings: int = 0
+    pressure: float = 0.0  # This is the highest seen.
+
+    def add(self, earlier: "GpuUsage") -> None:
+        self.gpus |= earlier.gpus
+        self.joules = (self.joules or 0) + (earlier.joules or 0) or None
+        self.utilization_sum += earlier.utilization_sum
+        self.readings += earlier.readings
+        self.pressure = max(self.pressure, earlier.pressure)
+
+
 class Resources:
     def __init__(self) -> None:
+        self.gpu_usage = GpuUsage()
         self.disk: Space | None = None
         self.read, self.written = (
             MonotonicCounter(),
             MonotonicCounter(),
-        )  # a worker that exits takes its counts with it
+        )  # A worker that exits takes its counts with it.
         self.restart()
 
     def restart(self) -> None:
         self.processes: dict[ProcessRef, ProcessState] = {}
         self.tree: TreeUsage | None = None
         self.activity: Activity | None = None
-        self.gone_for = 0.0  # seconds
+        self.seconds_gone = 0.0
 
     def pass_time(self, seconds: float) -> None:
-        self.gone_for = self.gone_for + seconds if self.gone else 0.0
+        self.seconds_gone = self.seconds_gone + seconds if self.gone else 0.0
 
     def update(self, run: str, refs: tuple[ProcessRef, ...], reading: HostReading) -> None:
         self.processes = {ref: reading.processes[ref] for ref in refs if ref in reading.processes}

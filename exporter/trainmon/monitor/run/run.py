@@ -1,24 +1,26 @@
 """One run: its files, its pushers and its consoles, and what they add up to."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import Literal
 
 from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.hangs import ProgressSource
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Localized, join
+from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProbeTargets
+from trainmon.model.logs import LogChunk
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.consoles import Consoles
 from trainmon.monitor.run.detectors import Detectors
+from trainmon.monitor.run.events import Failed, Launched
 from trainmon.monitor.run.file_log import FileLog
 from trainmon.monitor.run.lifecycle import RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
+from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.resources import Resources
 from trainmon.monitor.run.writer import WriterMetrics
 
@@ -29,47 +31,70 @@ FILE_TIMEOUT_FACTOR = 2.5
 class Run:
     def __init__(self, name: str, options: Options, watching_since: float) -> None:
         self.name = name
+        self.previous: str | None = None  # It took its name from the run that is now called this.
+        self.undecided = False  # It may yet turn out to be the next attempt of that run.
+        self.earlier_counts: Counter[Kind] = Counter()  # Earlier runs had these findings under its name.
         self.options = options
-        self.caught_up = False  # until its files have been read to their end, its last point is an old one
+        self.kept_since = watching_since  # It is not evicted for some time after this.
+        self.caught_up = False  # Until its files have been read to their end, its last point is an old one.
         self.lifecycle = RunLifecycle(watching_since)
         self.resources = Resources()
         self.consoles = Consoles()
         self.files: FileLog | None = None
-        self.files_read_until = 0.0  # on the writer's clock
-        self.files_known_until = 0.0  # what an earlier exporter had read, and has drawn its conclusions from
+        # These two are on the writer's clock. What was written before the first is an earlier run's.
+        self.files_since = self.files_read_until = 0.0
+        self.replay: Replay | None = None
+        self.held: list[LogChunk] = []  # These may be the start of the next run.
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
-        self.earlier_ranks: dict[int, Rank] = {}  # their counters go on
-        self.retired_clients: deque[str] = deque(maxlen=4096)
+        self.earlier_ranks: dict[int, Rank] = {}  # Their counters go on in the next attempt.
+        self.retired_clients: deque[str] = deque(maxlen=4096)  # Their pushes are ignored.
+        self._detectors: Detectors | None = None
 
-    @cached_property
+    @property
     def detectors(self) -> Detectors:
-        return Detectors(self.options.stall_after)
+        if self._detectors is None:
+            self._detectors = Detectors(self.lifecycle.findings, self.options.stall_after)
+        return self._detectors
 
-    def free_detectors(self, now: float) -> None:
-        """A directory may hold thousands of old runs, and most of what each takes is its detectors."""
-        if self.lifecycle.ended is not None and now - self.lifecycle.ended > self.options.keep_ended:
-            vars(self).pop("detectors", None)
+    def free_detectors(self) -> None:
+        """Most of a run's memory is its detectors. They are made anew when they are next fed."""
+        self._detectors = None
 
     @property
     def pushers(self) -> list[Pusher]:
         return [*self.ranks.values(), *([self.launcher] if self.launcher else [])]
 
     @property
-    def progress_source(self) -> Literal["pushes", "files", "console"]:
-        """What its progress is judged on: the best that there is."""
-        return "pushes" if self.ranks else "files" if self.files else "console"
+    def training_over(self) -> bool:
+        """Whether the training has reported its end, while the command under its launcher goes on."""
+        if self.ranks:
+            return bool(self.launcher) and all(rank.end for rank in self.ranks.values())
+        return bool(self.launcher and self.files and self.files.finished)
+
+    @property
+    def progress_source(self) -> ProgressSource:
+        """Progress is judged by the best source that there is."""
+        return (
+            "console"
+            if self.training_over
+            else "pushes"
+            if self.ranks
+            else "files"
+            if self.files
+            else "console"
+        )
 
     @property
     def primary(self) -> WriterMetrics | None:
-        """The track that speaks for the whole run."""
+        """This writer speaks for the whole run."""
         if self.ranks:
             return self.ranks[min(self.ranks)].writer
         return self.files.writer if self.files else None
 
     @property
     def writers(self) -> list[WriterMetrics]:
-        """In the order in which they are believed."""
+        """They come in the order in which they are trusted."""
         return [
             *(rank.writer for _, rank in sorted(self.ranks.items())),
             *([self.files.writer] if self.files else []),
@@ -82,7 +107,8 @@ class Run:
     @property
     def phase(self) -> str:
         """While one rank saves, the others wait in no phase of their own."""
-        return next((rank.details.phase for rank in self.ranks.values() if rank.details.phase), "")
+        phases = (rank.details.phase for rank in self.ranks.values() if rank.end is None)
+        return next(filter(None, phases), "")
 
     @property
     def plan(self) -> Plan:
@@ -95,7 +121,7 @@ class Run:
 
     @property
     def about(self) -> RunMetadata:
-        """The job's own word beats its launcher's."""
+        """The job's own metadata beats its launcher's."""
         pushers = (self.launcher, self.ranks[min(self.ranks)] if self.ranks else None)
         outer, inner = (each.details.about or RunMetadata() if each else RunMetadata() for each in pushers)
         if not self.launcher:
@@ -109,16 +135,16 @@ class Run:
         return self.primary.total_steps(self.plan) if self.primary else None
 
     @property
-    def deadline(self) -> float:
-        factor = PHASE_TIMEOUT_FACTOR if self.phase else 1 if self.ranks else FILE_TIMEOUT_FACTOR
-        return self.lifecycle.timeout(self.phase).deadline(
-            max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval),
-            start_up=not self.phase,
-        )
+    def timeout(self) -> float:
+        """After this many seconds without progress, the run is judged."""
+        patient = self.phase or self.training_over
+        factor = PHASE_TIMEOUT_FACTOR if patient else 1 if self.ranks else FILE_TIMEOUT_FACTOR
+        least = max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval)
+        return self.lifecycle.timeout(self.phase).seconds(least, start_up=not patient)
 
     @property
     def quiet(self) -> bool:
-        return self.lifecycle.silence > self.deadline / 4
+        return self.lifecycle.seconds_since_progress > self.timeout / 4
 
     @property
     def probe_targets(self) -> ProbeTargets:
@@ -134,7 +160,7 @@ class Run:
         return ProbeTargets(tuple(processes), tuple(directories), self.quiet)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
-        """Each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""
+        """Yield each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""
         plan, moving = self.plan, self.lifecycle.state == "running"
         pushed: set[str] = set()
         pushed_tags: set[str] = set()
@@ -149,26 +175,64 @@ class Run:
             yield None, _without(values, pushed), _without(scalars, pushed_tags)
 
     def relaunch(self, time: float) -> None:
-        self.lifecycle.relaunch(time)
+        self.lifecycle.apply(Launched(time))
         self.detectors.restart()
         self.consoles.discard_errors_before(time)
         self.resources.restart()
 
     def retire_ranks(self) -> None:
-        self.retired_clients.extend(rank.details.client for rank in self.ranks.values())
+        """A rank that was only presumed dead may prove to be another job, so its pushes are not ignored."""
+        certain = (
+            self.lifecycle.state == "failed"
+            or self.lifecycle.stopped_by
+            or (self.launcher and self.launcher.end)
+        )
+        self.retired_clients.extend(
+            rank.details.client for rank in self.ranks.values() if certain or rank.end
+        )
         self.earlier_ranks |= self.ranks
         self.ranks = {}
 
     def retire_launcher(self) -> None:
-        if self.launcher:
+        if self.launcher and (self.launcher.end or self.lifecycle.state == "failed"):
             self.retired_clients.append(self.launcher.details.client)
         self.launcher = None
 
+    def continue_from(self, earlier: "Run") -> None:
+        """This run has turned out to be the next attempt of `earlier`, and takes over its past."""
+        earlier.retire_ranks()
+        earlier.retire_launcher()
+        self.lifecycle.continue_from(
+            earlier.lifecycle, self.lifecycle.began or earlier.lifecycle.stopped or 0
+        )
+        self.previous, self.undecided = earlier.previous, earlier.undecided
+        self.earlier_counts, self.files_since = earlier.earlier_counts, earlier.files_since
+        self.resources.gpu_usage.add(earlier.resources.gpu_usage)
+        self.consoles.handled |= earlier.consoles.handled
+        self.retired_clients += earlier.retired_clients
+        for number, rank in earlier.earlier_ranks.items():
+            if successor := self.ranks.get(number) or self.earlier_ranks.get(number):
+                successor.writer.continue_from(rank.writer)
+            else:
+                self.earlier_ranks[number] = rank
+        if self.files and earlier.files:
+            self.files.continue_from(earlier.files)
+        elif earlier.files:
+            self.files, self.files_read_until = earlier.files, earlier.files_read_until
+
+    def adopt_files(self, other: "Run", *, same_launch: bool = True) -> None:
+        """`other` was made of this job's files before the job claimed them. Its verdicts were guesses."""
+        self.files, self.replay = self.files or other.files, other.replay
+        self.files_since, self.files_read_until = other.files_since, other.files_read_until
+        if same_launch and not any(rank.writer.scalars.contenders("loss") for rank in self.ranks.values()):
+            self.lifecycle.findings.adopt(other.lifecycle.findings, but=("stall", "failure"))
+            self._detectors = other.detectors
+            self._detectors.findings = self.lifecycle.findings
+
     def fail(self, diagnosis: Diagnosis, time: float, remark: Localized | None = None) -> None:
         before = self.lifecycle.earlier_failures.count(diagnosis.cause)
-        config = self.consoles.settings | self.plan.config
-        finding = failure_finding(diagnosis, self.step, config, before)
-        self.lifecycle.fail(diagnosis, replace(finding, message=join(finding.message, remark)), time)
+        finding = failure_finding(diagnosis, self.step, self.consoles.settings | self.plan.config, before)
+        self.lifecycle.apply(Failed(time, diagnosis, replace(finding, message=join(finding.message, remark))))
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from trainmon.model.tags import CHOSEN, Candidate, TagRules, contenders
 class Scalar:
     last: Point
     count: int
-    began: float  # the time of its first point
+    began: float  # This is the time of its first point.
 
 
 class Scalars:
@@ -24,7 +24,7 @@ class Scalars:
         self._contenders: dict[str, list[str]] = {}
 
     def add(self, series: Series, *, has_role: bool = True) -> int:
-        """Returns how many points the cap on tags cost."""
+        """Return how many points the cap on tags cost."""
         if scalar := self.by_tag.get(series.tag):
             scalar.last = series.last
             scalar.count += len(series)

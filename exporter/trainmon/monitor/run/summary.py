@@ -10,8 +10,8 @@ from trainmon.monitor.run.run import Run
 LOW_UTILIZATION = 60
 LOW_PRESSURE = 0.4
 COSTLY_PHASE = 0.2
-LONG_ENOUGH = 600.0  # seconds; in a shorter run, shares of time mean little
-STILL_IMPROVING = 0.9  # of the steps
+LONG_ENOUGH = 600.0  # In a run of fewer seconds, shares of time mean little.
+STILL_IMPROVING = 0.9  # This is a share of the steps.
 MAX_ADVICE = 6
 
 
@@ -19,8 +19,8 @@ MAX_ADVICE = 6
 class Summary:
     best_loss: Point | None
     best_accuracy: Point | None
-    duration: float | None  # of its attempts together
-    seconds: dict[str, float]  # by activity, as far as it was watched
+    duration: float | None  # This is of all its attempts together.
+    seconds: dict[str, float]  # Keyed by activity, as far as it was watched.
     joules: float | None
     advice: list[Localized]
 
@@ -39,7 +39,7 @@ def summarize(run: Run) -> Summary:
         for role in ("eval_loss", "eval_accuracy")
     )
     duration = (
-        max(0.0, lifecycle.stopped - lifecycle.began - lifecycle.ledger.away)
+        max(0.0, lifecycle.stopped - lifecycle.began - lifecycle.time_spent.away)
         if lifecycle.stopped and lifecycle.began
         else None
     )
@@ -54,8 +54,8 @@ def summarize(run: Run) -> Summary:
         best_loss,
         best_accuracy,
         duration,
-        dict(lifecycle.ledger.seconds),
-        lifecycle.usage.joules,
+        dict(lifecycle.time_spent.seconds),
+        run.resources.gpu_usage.joules,
         [*dict.fromkeys(advice)][:MAX_ADVICE],
     )
 
@@ -76,7 +76,7 @@ def _on_evaluations(run: Run, best: Point | None, latest: Point | None) -> Itera
 
 
 def _on_time(run: Run) -> Iterator[Localized]:
-    seconds, usage = run.lifecycle.ledger.seconds, run.lifecycle.usage
+    seconds, usage = run.lifecycle.time_spent.seconds, run.resources.gpu_usage
     total = sum(seconds.values())
     if total < LONG_ENOUGH:
         return

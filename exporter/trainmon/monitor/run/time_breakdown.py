@@ -1,5 +1,6 @@
 """Where a run's time went."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 MAX_ACTIVITIES = 32
@@ -7,12 +8,12 @@ MAX_ACTIVITIES = 32
 
 @dataclass
 class TimeBreakdown:
-    """Time is booked when it is known how it was spent: a silence may yet turn out to be a stall."""
+    """Time is recorded when it is known how it was spent: a silence may yet turn out to be a stall."""
 
-    seconds: dict[str, float] = field(default_factory=dict)  # by activity
-    activity: str = "starting"  # of the time after `until`
-    until: float | None = None  # the run's last sign of life
-    away: float = 0.0  # seconds between its attempts
+    seconds: dict[str, float] = field(default_factory=dict)  # Keyed by activity.
+    activity: str = "starting"  # The time after `until` goes to this.
+    until: float | None = None  # This is the run's last sign of life.
+    away: float = 0.0  # This many seconds lay between its attempts.
 
     def record(self, time: float, activity: str) -> None:
         if self.until is not None and time > self.until:
@@ -28,3 +29,7 @@ class TimeBreakdown:
         """It did not run until then."""
         self.away += max(0.0, time - (self.until or time))
         self.skip(time)
+
+    def add(self, earlier: "TimeBreakdown") -> None:
+        self.seconds = dict(Counter(earlier.seconds) + Counter(self.seconds))
+        self.away += earlier.away

@@ -1,25 +1,155 @@
-"""A run in one line of a list."""
+"""The one view of a run that the web and the notifiers read. It changes nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from trainmon.model.run import State
+from trainmon.detect.hangs import RankSigns
+from trainmon.model.finding import KINDS, Finding, Kind, Severity, join
+from trainmon.model.media import MediaKind
+from trainmon.model.point import json_number
+from trainmon.model.push_protocol import Push
+from trainmon.model.run_status import FindingStatus, RunListItem, RunStatus, Wording
+from trainmon.model.tags import ROLES
+from trainmon.monitor.run.file_log import LogFile
+from trainmon.monitor.run.findings import Episode
+from trainmon.monitor.run.media_index import TagIndex
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.scalars import Scalar
+from trainmon.monitor.run.summary import Summary, summarize
+from trainmon.monitor.run.watchdog import rank_signs
+
+__all__ = ["Alerting", "LogFile", "RunView"]
+
+SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
 
 
-@dataclass(frozen=True)
-class RunListItem:
-    name: str
-    state: State
-    step: int | None
-    total_steps: int | None
-    loss: float | None
-    updated: float | None
-    tags: list[str]
+class Alerting(NamedTuple):
+    """What rules fire on. A run that was over before trainmon looked has none of it."""
+
+    active: dict[Kind, Severity]
+    last_raised: Mapping[tuple[Kind, Severity], float]
+    ended: float | None
+    earlier_finish: float | None
+    cause: str | None
 
 
-def list_item(run: Run) -> RunListItem:
-    loss = next((point.value for writer in run.writers if (point := writer.scalars.last("loss"))), None)
-    updated = run.lifecycle.last_progress or run.lifecycle.ended
-    return RunListItem(
-        run.name, run.lifecycle.state, run.step, run.total_steps, loss, updated, run.about.tags
+class RunView:
+    """It is cheap to make. What costs time is a property or a method."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        lifecycle = run.lifecycle
+        self.name, self.state, self.stopped_by = run.name, lifecycle.state, lifecycle.stopped_by
+        self.over, self.health, self.attempt = lifecycle.over, lifecycle.health, lifecycle.attempt
+        self.began, self.relaunches = lifecycle.began, lifecycle.relaunches
+        self.last_progress, self.stopped = lifecycle.last_progress, lifecycle.stopped
+        self.finding_counts: Mapping[Kind, int] = lifecycle.findings.counts
+        self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
+        self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
+        self.phase, self.config, self.metadata = run.phase, run.plan.config, run.about
+        self.resources, self.measurements = run.resources, run.measurements
+        self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
+        files = run.files
+        self.log_files: Mapping[str, LogFile] = files.paths if files else {}
+        self.files_read_until = run.files_read_until
+        self.media: Mapping[tuple[MediaKind, str], TagIndex] = files.media.by_tag if files else {}
+        self.raw_scalars: Mapping[tuple[str, str], Scalar] = files.raw if files else {}
+        # Nodes that only read a shared directory know a pushed run's files by this name.
+        self.claimed_name = files.place.run if files and run.pushers and files.place.run != run.name else None
+
+    @property
+    def alerting(self) -> Alerting:
+        lifecycle = self._run.lifecycle
+        if not lifecycle.alertable:
+            return Alerting({}, {}, None, None, None)
+        findings = lifecycle.findings
+        active = {
+            kind: each.finding.severity for kind, each in findings.open.items() if lifecycle.is_active(each)
+        }
+        cause = lifecycle.failure.cause if lifecycle.failure else None
+        if self._run.launcher and self._run.launcher.details.announced:  # It has told the chats itself.
+            return Alerting(active, {}, None, None, cause)
+        return Alerting(active, findings.last_raised, lifecycle.ended, lifecycle.earlier_finish, cause)
+
+    @property
+    def live_ranks(self) -> dict[int, Push]:
+        """Each rank that has not ended has the details of its last push."""
+        return {number: rank.details for number, rank in self._run.ranks.items() if rank.end is None}
+
+    @property
+    def rank_signs(self) -> list[RankSigns]:
+        return rank_signs(self._run) if self._run.quiet and not self.over else []
+
+    @property
+    def summary(self) -> Summary | None:
+        return summarize(self._run) if self.over else None
+
+    def scalars(self) -> Iterator[tuple[str, Scalar]]:
+        return (each for writer in self._run.writers for each in writer.scalars.by_tag.items())
+
+    def findings(self, *, only_active: bool = False) -> list[FindingStatus]:
+        lifecycle = self._run.lifecycle
+        if only_active:
+            return [*map(self._finding, filter(lifecycle.is_active, lifecycle.findings.open.values()))]
+        return [*map(self._finding, lifecycle.findings.episodes)]
+
+    def status(self, *, only_active: bool = False) -> RunStatus:
+        run, lifecycle = self._run, self._run.lifecycle
+        metrics: dict[str, float] = {}
+        for _, values, _ in run.measurements():
+            for name, value in values.items():
+                if name in SUMMED_OVER_RANKS:
+                    metrics[name] = metrics.get(name, 0) + value
+                else:
+                    metrics.setdefault(name, value)
+        contenders = {role: run.primary.scalars.contenders(role) for role in ROLES} if run.primary else {}
+        # Pushes outrank files, as in /metrics.
+        tags = ((role, writer.scalars.tag_of(role)) for writer in reversed(run.writers) for role in ROLES)
+        return RunStatus(
+            name=self.name,
+            state=self.state,
+            health=self.health,
+            stopped_by=self.stopped_by,
+            attempt=self.attempt,
+            step=run.step,
+            last_progress=self.last_progress,
+            ended=lifecycle.ended,
+            metrics={name: json_number(value) for name, value in metrics.items()},
+            roles={role: tag for role, tag in tags if tag},
+            ambiguous={role: rivals for role, rivals in contenders.items() if len(rivals) > 1},
+            cause=lifecycle.failure.cause if lifecycle.failure else None,
+            previous=run.previous,
+            findings=self.findings(only_active=only_active),
+        )
+
+    def list_item(self) -> RunListItem:
+        run = self._run
+        loss = next((point.value for writer in run.writers if (point := writer.scalars.last("loss"))), None)
+        updated = self.last_progress or run.lifecycle.ended
+        return RunListItem(
+            self.name, self.state, run.step, run.total_steps, loss, updated, self.metadata.tags, self.health
+        )
+
+    def _finding(self, episode: Episode) -> FindingStatus:
+        finding, lifecycle = episode.finding, self._run.lifecycle
+        return FindingStatus(
+            **vars(_wording(finding, "en")),
+            kind=finding.kind,
+            step=finding.step,
+            severity=finding.severity,
+            time=episode.time,
+            active=lifecycle.is_active(episode),
+            unresolved=lifecycle.is_unresolved(episode),
+            evidence=finding.evidence,
+            zh=_wording(finding, "zh"),
+        )
+
+
+def _wording(finding: Finding, language: str) -> Wording:
+    return Wording(
+        title=KINDS[finding.kind].title.in_language(language),
+        message=join(finding.message, finding.local_note).in_language(language),
+        local_note=join(finding.local_note).in_language(language),
+        advice=[each.in_language(language) for each in finding.advice],
+        action=finding.action.in_language(language) if finding.action else None,
     )

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from trainmon.model.point import Series
+from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
@@ -11,7 +12,7 @@ from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
 
 SPEED_WINDOW = 30.0
-ETA_WINDOW = 1800.0  # long enough to take in evaluations and checkpoints
+ETA_WINDOW = 1800.0  # This is long enough to include evaluations and checkpoints.
 UNITS = ("samples", "tokens")
 AS_LOGGED = ("loss", "eval_loss", "accuracy", "eval_accuracy", "learning_rate", "grad_norm", "epoch")
 
@@ -20,14 +21,29 @@ def _no_bests() -> dict[str, Best]:
     return {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
 
 
+@dataclass(kw_only=True)
+class WriterSnapshot:
+    """What the history keeps of a writer. The names of the fields are part of its format."""
+
+    step: int | None = None
+    first_step: int | None = None
+    stride: int = 1
+    scalars: dict[str, Point] | None = None
+    tallies: dict[str, tuple[float | None, float]] | None = None
+    bests: dict[str, tuple[str, Point]] | None = None
+    counted: list[str] | None = None
+
+
 class WriterMetrics:
     def __init__(self, options: Options) -> None:
         self.scalars = Scalars(options.tags, options.max_tags)
         self.step: int | None = None
-        self.first_step: int | None = None  # of all attempts
+        self.first_step: int | None = None  # This is the first step of all attempts.
+        self.opening_steps: list[int] = []  # These are this writer's own first two.
         self._restarted = False
-        self.stride = 1  # steps between the last two logged
-        self.tallies = {unit: MonotonicCounter() for unit in UNITS}
+        self._counted: set[str] = set()  # The client counts these units itself, from 0 in each attempt.
+        self.stride = 1  # This many steps lay between the last two logged.
+        self.counters = {unit: MonotonicCounter() for unit in UNITS}
         self.bests = _no_bests()
         self._loss_range = WindowMinMax()
         self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
@@ -36,10 +52,12 @@ class WriterMetrics:
 
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
         if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
-            if self._restarted:  # a training from scratch, to which no earlier checkpoint belongs
+            if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
                 self.bests = _no_bests()
             self.first_step = steps[0]
         self._restarted = False
+        if len(self.opening_steps) < 2:
+            self.opening_steps = [*dict.fromkeys([*self.opening_steps, *steps[:100]])][:2]
         before = steps[-2] if len(steps) > 1 else self.step
         self.step = steps[-1]
         if before is not None and self.step > before:
@@ -48,14 +66,21 @@ class WriterMetrics:
         self._long_speed.add(times, steps)
 
     def count(self, unit: str, times: Sequence[float], counts: Sequence[float]) -> None:
-        self.tallies[unit].add(counts)
+        self.counters[unit].add(counts)
         self._speeds[unit].add(times, counts)
 
-    def follow_roles(self, batch: Mapping[str, Series], *, counted: Sequence[str] = ()) -> None:
-        """Take up the batch's epochs and logged counts, but for the units `counted` some better way."""
+    def count_from_zero(self, unit: str, times: Sequence[float], counts: Sequence[float]) -> None:
+        """Take the client's own count, which beats a logged one."""
+        if unit not in self._counted:
+            self._counted.add(unit)
+            self.counters[unit].count = 0.0
+        self.count(unit, times, counts)
+
+    def follow_roles(self, batch: Mapping[str, Series]) -> None:
+        """Take up the batch's counts, losses, evaluations and epochs."""
         for unit in UNITS:
             series = batch.get(self.scalars.tag_of(f"{unit}_total") or "")
-            if series and unit not in counted:
+            if series and unit not in self._counted:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
@@ -65,16 +90,53 @@ class WriterMetrics:
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 
-    def continue_from(self, earlier: "WriterMetrics") -> None:
-        """An attempt of the same rank that came before."""
-        self.bests, self.first_step, self._restarted = earlier.bests, earlier.first_step, True
-        for unit in UNITS:
-            self.tallies[unit].total = earlier.tallies[unit].total
+    def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
+        """Take over from the attempt before, whether or not this one has logged anything yet."""
+        known = self.first_step is not None and earlier.first_step is not None
+        if not (
+            known and (self.first_step or 0) <= (earlier.first_step or 0)
+        ):  # Else it trains from scratch.
+            self._restarted = self.first_step is None
+            self.first_step = self.first_step if earlier.first_step is None else earlier.first_step
+            for role, best in self.bests.items():
+                best.continue_from(earlier.bests[role])
+        for unit in UNITS if counters else ():
+            self.counters[unit].continue_from(earlier.counters[unit], from_zero=unit in self._counted)
+
+    def snapshot(self) -> WriterSnapshot:
+        return WriterSnapshot(
+            step=self.step,
+            first_step=self.first_step,
+            stride=self.stride,
+            scalars={tag: scalar.last for tag, scalar in self.scalars.by_tag.items()},
+            tallies={unit: (each.total, each.count) for unit, each in self.counters.items()},
+            bests={role: (best.tag, best.point) for role, best in self.bests.items() if best.point},
+            counted=sorted(self._counted),
+        )
+
+    def restore(self, saved: WriterSnapshot) -> None:
+        self.step, self.first_step, self.stride = saved.step, saved.first_step, saved.stride
+        self._restarted = saved.step is None and saved.first_step is not None
+        points = (saved.scalars or {}).items()
+        last = {tag: Series(tag, [step], [time], [value]) for tag, (step, time, value) in points}
+        for series in last.values():
+            self.scalars.add(series)
+        self.follow_roles(last)
+        for unit, (total, count) in (saved.tallies or {}).items():
+            self.counters[unit].total, self.counters[unit].count = total, count
+            if (
+                unit in saved.counted
+                if saved.counted is not None
+                else not self.scalars.tag_of(f"{unit}_total")
+            ):
+                self._counted.add(unit)
+        for role, (tag, point) in (saved.bests or {}).items():
+            self.bests[role].tag, self.bests[role].point = tag, point
 
     def restart(self, *, relaunched: bool) -> None:
         self._restarted |= relaunched
-        for pace in (*self._speeds.values(), self._long_speed):
-            pace.restart()
+        for speed in (*self._speeds.values(), self._long_speed):
+            speed.restart()
 
     def total_steps(self, plan: Plan) -> int | None:
         if plan.total_steps:
@@ -101,11 +163,11 @@ class WriterMetrics:
         )
 
     def values(self, plan: Plan, *, moving: bool) -> dict[str, float]:
-        """The canonical metrics that are known. Speeds are known only while the run is `moving`."""
+        """Return the canonical metrics that are known. Speeds are known only while the run is `moving`."""
         found = {role: self._logged(role) for role in AS_LOGGED}
         total = self.total_steps(plan)
         found.update(step=self.step, planned_steps=total, epoch_progress=self._epoch_progress())
-        found.update({f"{unit}_total": tally.total for unit, tally in self.tallies.items()})
+        found.update({f"{unit}_total": counter.total for unit, counter in self.counters.items()})
         if total and self.step is not None:
             found["progress_ratio"] = min(1.0, max(0.0, self.step / total))
         if (best := self.bests["eval_loss"].point) and found["eval_loss"] is not None:
@@ -115,8 +177,8 @@ class WriterMetrics:
         if moving and found["loss"] is not None:
             found.update(self._loss_range.values())
         if moving:
-            for unit, pace in self._speeds.items():
-                found[f"{unit}_per_second"] = pace.per_second or self._logged(f"{unit}_per_second")
+            for unit, speed in self._speeds.items():
+                found[f"{unit}_per_second"] = speed.per_second or self._logged(f"{unit}_per_second")
             found["eta_seconds"] = self.time_left(plan)
         return {name: value for name, value in found.items() if value is not None}
 
@@ -130,4 +192,4 @@ class WriterMetrics:
         epoch = self._logged("epoch")
         if epoch is None or not self._fractional_epochs:
             return None
-        return epoch % 1 or float(epoch > 0)  # a whole number is the end of an epoch
+        return epoch % 1 or float(epoch > 0)  # A whole number is the end of an epoch.

@@ -2,47 +2,31 @@
 
 import glob
 import os
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
-from trainmon.model.logs import ConsoleText
+from trainmon.model.logs import ConsoleText, LogChunk, RunLocation
 from trainmon.model.run import run_name
-
-BLOCK_BYTES = 2**16  # the event loop diagnoses one block at a time
-# A job's end is at the end of its log, so of a log that is there already only this much is read.
-BACKLOG_BYTES = 2**20
-MARK_BYTES = 64
-
-
-def is_console(name: str) -> bool:
-    return name.endswith((".log", ".out")) and not name.startswith(".") and "vdlrecords" not in name
+from trainmon.sources.logs.formats import CONSOLE
+from trainmon.sources.logs.tail import Tail
 
 
 class ConsoleTail:
+    """A console log as the monitor takes it: its text, and any points in it."""
+
     def __init__(self, path: Path, shown_as: str, run: str = "") -> None:
-        self._path, self._shown_as, self._run = path, shown_as, run
-        self._offset: int | None = None
-        self._mark = b""
+        self._tail = Tail(path, CONSOLE)
+        self._place = RunLocation("", run, run, shown_as, path.name)
 
     def read(self) -> Iterator[ConsoleText]:
-        with self._path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            known = self._offset is not None
-            offset = self._offset or 0
-            anew = (
-                not known or os.pread(file.fileno(), len(self._mark), offset - len(self._mark)) != self._mark
+        place, file = self._place, str(self._tail.path)
+        for content, written, offset, grown, at_end in self._tail.read():
+            chunk = LogChunk(place, file, content, written, written, grown=grown, at_end=at_end)
+            points = chunk if content.series or content.finished else None
+            yield ConsoleText(
+                place.home, content.output, written, content.anew, place.run, offset, grown, points
             )
-            if anew:
-                offset, self._mark = max(0, status.st_size - BACKLOG_BYTES), b""
-            self._offset = offset
-            written = time.time() if known else min(time.time(), status.st_mtime)
-            while offset < status.st_size and (data := os.pread(file.fileno(), BLOCK_BYTES, offset)):
-                self._offset = offset = offset + len(data)
-                self._mark = (self._mark + data[-MARK_BYTES:])[-MARK_BYTES:]
-                yield ConsoleText(self._shown_as, data, written, anew, self._run, offset - len(data))
-                anew = False
 
 
 class ConsoleGlobs:
@@ -74,7 +58,7 @@ class ConsoleGlobs:
 
 
 def _tail(path: str, pattern: str) -> ConsoleTail:
-    """Named by its path below the fixed part of the pattern, so that `*/train.log` gives distinct names."""
+    """Name a log by its path below the fixed part of the pattern, so that `*/train.log` gives distinct names."""
     fixed = next(parent for parent in Path(pattern).parents if not glob.has_magic(str(parent)))
     relative = Path(path).relative_to(fixed) if fixed in Path(path).parents else Path(Path(path).name)
     return ConsoleTail(Path(path), os.path.realpath(path), run_name(str(relative.with_suffix(""))))

@@ -22,11 +22,10 @@ from trainmon.model.logs import (
 )
 from trainmon.model.run import run_name
 from trainmon.sources.logs.console import ConsoleTail
-from trainmon.sources.logs.formats import is_log
+from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.layout import layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
-from trainmon.sources.logs.trainer_files import TRAINER_LOG, TRAINER_STATE
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
@@ -38,14 +37,15 @@ class LogDirectory:
         self, root: Path, shown_as: str = "", label: str = "", excluded: Collection[str] = ()
     ) -> None:
         """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
-        self._root = Path(os.path.abspath(root))  # not resolved: a link keeps the name it was given by
+        self._root = Path(os.path.abspath(root))  # It is not resolved, so a link keeps its name.
         self.name = shown_as or str(self._root)
         self._home = PurePosixPath(shown_as or self._root.resolve())
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
         self._tails: dict[str, Tail] = {}
-        self._places: dict[str, RunLocation] = {}  # by folder
+        self._places: dict[str, RunLocation] = {}  # Keyed by folder.
+        self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
         self._unreadable_files: dict[str, str] = {}
@@ -53,20 +53,21 @@ class LogDirectory:
 
     @property
     def progress(self) -> tuple[int, int]:
-        """Bytes read, and bytes found."""
+        """Return the bytes read, and bytes found."""
         return sum(tail.offset for tail in self._tails.values()), sum(
             f.size for f in self._tree.files.values()
         )
 
     def poll(self, budget: float = math.inf) -> Iterator[LogUpdate]:
-        """Stops after `budget` seconds, so that months of old runs do not hold up a live one."""
+        """Stop after `budget` seconds, so that months of old runs do not hold up a live one."""
         try:
             self._tree.scan(time.time())
         except OSError as error:
-            yield from self._forget(self._tree.take_changes() - self._tree.files.keys())
+            self._forget(self._tree.take_changes() - self._tree.files.keys())
+            yield from self._report_gone()
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
         changed = self._tree.take_changes()
-        yield from self._forget(changed - self._tree.files.keys())
+        self._forget(changed - self._tree.files.keys())
         self._pending |= (changed | self._unreadable_files.keys()) & self._tree.files.keys()
         stop = time.monotonic() + budget
         for files in self._jobs():
@@ -74,22 +75,24 @@ class LogDirectory:
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
+        yield from self._report_gone()
         yield from self._read_consoles()
         yield from self._report_unreadable()
 
     def _jobs(self) -> list[list[str]]:
-        """Files with news, the liveliest job first and each job's in the order they were begun."""
+        """Return the files with news, the liveliest job first and each job's in the order they were begun."""
         jobs = defaultdict(list)
         for file in self._pending - self._pending_consoles():
-            jobs[likely_home(PurePosixPath(file).parent)].append(file)
+            home = likely_home(PurePosixPath(file).parent)
+            jobs[home.parent if home.name == "runs" else home].append(file)
         ordered = [sorted(files, key=self._begun) for files in jobs.values()]
         return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
 
     def _pending_consoles(self) -> set[str]:
-        return {file for file in self._pending if not is_log(PurePosixPath(file).name)}
+        return {file for file in self._pending if _format(file) is CONSOLE}
 
     def _read_consoles(self) -> Iterator[ConsoleText]:
-        """After the runs that they may belong to."""
+        """Console logs are read after the runs that they may belong to."""
         for file in sorted(self._pending_consoles()):
             if file not in self._consoles:
                 self._consoles[file] = ConsoleTail(self._root / file, str(self._home / file))
@@ -103,18 +106,16 @@ class LogDirectory:
         try:
             yield
         except FileNotFoundError:
-            pass  # the next scan will tell
+            pass  # The next scan drops it.
         except OSError as error:
             self._unreadable_files[file] = error.strerror or str(error)
 
     def _begun(self, file: str) -> tuple[float, float, str]:
-        name = PurePosixPath(file).name
-        match = OPENED_AT.search(name)
-        coarseness = {TRAINER_LOG: 1, TRAINER_STATE: 2}.get(name, 0)
-        return coarseness, int(match[1]) if match else self._tree.files[file].modified, file
+        match = OPENED_AT.search(PurePosixPath(file).name)
+        return _format(file).order, int(match[1]) if match else self._tree.files[file].modified, file
 
     def _read_job(self, files: list[str]) -> Iterator[LogUpdate]:
-        states = [file for file in files if file.endswith(TRAINER_STATE)]
+        states = [file for file in files if _format(file).snapshot]
         # Copies have their times in any order, so among the recent ones the step decides.
         recent = max((self._tree.files[file].modified for file in states), default=0) - COPY_SECONDS
         newest_state = max(
@@ -133,30 +134,31 @@ class LogDirectory:
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
         path = PurePosixPath(file)
-        home = likely_home(path.parent)
+        snapshot = _format(file).snapshot
         # A job's trainer_state.json is one log that moves from checkpoint to checkpoint.
-        log = str(home / TRAINER_STATE) if path.name == TRAINER_STATE else file
+        log = str(likely_home(path.parent) / path.name) if snapshot else file
         if log not in self._tails:
             self._tails[log] = Tail(self._root / file)
-        if path.name == TRAINER_STATE:
+        elif snapshot:
             self._tails[log].move_to(self._root / file)
-        for content, written in self._tails[log].read():
+        modified, writer = self._tree.files[file].modified, local_writer(path.name)
+        for content, written, _, grown, at_end in self._tails[log].read():
+            content.plan = content.plan or plan_from_texts(content.texts)
             if place := self._place(file, content):
-                content.plan = content.plan or plan_from_texts(content.texts)
                 yield LogChunk(
-                    place,
-                    str(self._root / log),
-                    content,
-                    written,
-                    self._tree.files[file].modified,
-                    local_writer(path.name),
+                    *(place, str(self._root / log), content, written, modified, writer),
+                    file=str(self._root / file),
+                    grown=grown and not content.anew,
+                    at_end=at_end,
                 )
 
     def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
         path = PurePosixPath(file)
         folder = str(path.parent)
         if folder not in self._places and content.first_tag is not None:
-            home, prefix, suffix = layout_of(path, content.first_tag, lambda at: self._tree.logs_in(str(at)))
+            home, prefix, suffix = layout_of(
+                path, content.first_tag, content.plan, lambda at: self._tree.logs_in(str(at))
+            )
             self._places[folder] = RunLocation(
                 source=self.name,
                 run=run_name(str(home) if home.name else self._own_name),
@@ -168,8 +170,7 @@ class LogDirectory:
             )
         return self._places.get(folder)
 
-    def _forget(self, files: set[str]) -> Iterator[LogsGone]:
-        gone = {}
+    def _forget(self, files: set[str]) -> None:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
@@ -177,9 +178,21 @@ class LogDirectory:
             self._unreadable_files.pop(file, None)
             folder = str(PurePosixPath(file).parent)
             if not self._tree.logs_in(folder) and (place := self._places.pop(folder, None)):
-                gone[place.run] = place
-        remaining = {place.run for place in self._places.values()} if gone else set()
-        yield from (LogsGone(place) for run, place in gone.items() if run not in remaining)
+                self._emptied[place.run] = place
+
+    def _report_gone(self) -> Iterator[LogsGone]:
+        """This comes after the new files are read, since a new checkpoint may have replaced the only old one."""
+        emptied, self._emptied = self._emptied, {}
+        remaining = {place.run for place in self._places.values()} if emptied else set()
+        for run, place in emptied.items():
+            if run not in remaining:
+                home = likely_home(PurePosixPath(place.dir))
+                self._tails = {
+                    log: tail
+                    for log, tail in self._tails.items()
+                    if log in self._tree.files or PurePosixPath(log).parent != home
+                }
+                yield LogsGone(place)
 
     def _report_unreadable(self) -> Iterator[Unreadable]:
         unreadable = self._tree.unreadable | self._unreadable_files
@@ -189,6 +202,10 @@ class LogDirectory:
         if unreadable and not self._places:
             path, reason = min(unreadable.items())
             raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
+
+
+def _format(file: str) -> Format:
+    return format_of(os.path.basename(file)) or CONSOLE
 
 
 def _state_step(file: str) -> float:
@@ -208,7 +225,7 @@ def watch_directories(roots: Sequence[Path], host_path: str | None = None) -> li
 
 
 def _label(root: Path, roots: list[Path]) -> str:
-    """As much of the path's end as no other root shares."""
+    """Return as much of the path's end as no other root shares."""
     for length in range(1, len(root.parts)):
         if sum(other.parts[-length:] == root.parts[-length:] for other in roots) == 1:
             return "/".join(root.parts[-length:])

@@ -1,15 +1,12 @@
-"""Which files are logs, and what reads each."""
+"""The table of log formats: which files are logs, and what reads each."""
 
-from typing import BinaryIO, Protocol
+import re
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple, Protocol
 
 from trainmon.model.logs import ParsedBatch
 from trainmon.sources.logs.events import EventReader
-from trainmon.sources.logs.trainer_files import (
-    TRAINER_LOG,
-    TRAINER_STATE,
-    TrainerLogReader,
-    TrainerStateReader,
-)
+from trainmon.sources.logs.trainer_files import ConsoleReader, JsonLinesReader, TrainerStateReader
 from trainmon.sources.logs.visualdl import VisualDLReader
 
 
@@ -18,19 +15,33 @@ class Reader(Protocol):
         """Read a bounded stretch from `offset`, and say where to go on. No advance means: wait for more."""
 
 
+class Format(NamedTuple):
+    pattern: str  # It matches the whole of a file's name.
+    reader: Callable[[], Reader]
+    order: int = 0  # Of one job's files, the lowest is read first, since it has the most detail.
+    snapshot: bool = False  # Each file holds the whole log again, and the newest replaces the others.
+    backlog: int | None = None  # Of a file that is there already, only the last so many bytes are read.
+
+
+# rsync and editors keep their half-made copies under names with a leading dot.
+VISUALDL = Format(r"(?!\.).*vdlrecords.*", VisualDLReader)
+CONSOLE = Format(r"(?!\.).*\.(?:log|out)", ConsoleReader, order=3, backlog=2**20)
+FORMATS = (
+    VISUALDL,
+    Format(r"(?!\.).*tfevents.*", EventReader),
+    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, order=1),
+    Format(r"trainer_state\.json", TrainerStateReader, order=2, snapshot=True),
+    CONSOLE,
+)
+# One expression serves for all rows, since it is tried on every file below a log directory.
+_match = re.compile("|".join(f"({each.pattern})" for each in FORMATS), re.DOTALL).fullmatch
+
+
+def format_of(name: str) -> Format | None:
+    match = _match(name)
+    return FORMATS[match.lastindex - 1] if match and match.lastindex else None
+
+
 def is_log(name: str) -> bool:
-    # rsync and editors keep their half-made copies under names with a leading dot.
-    binary = "tfevents" in name or is_visualdl(name)
-    return name in (TRAINER_LOG, TRAINER_STATE) or (binary and not name.startswith("."))
-
-
-def is_visualdl(name: str) -> bool:
-    return "vdlrecords" in name
-
-
-def reader_for(name: str) -> Reader:
-    if name == TRAINER_LOG:
-        return TrainerLogReader()
-    if name == TRAINER_STATE:
-        return TrainerStateReader()
-    return VisualDLReader() if is_visualdl(name) else EventReader()
+    """Whether a file makes its directory a run. A console log belongs to the run beside it."""
+    return format_of(name) not in (None, CONSOLE)

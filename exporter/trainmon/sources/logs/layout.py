@@ -7,18 +7,15 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
+from trainmon.model.run import Plan
 from trainmon.sources.logs.tree import CHECKPOINT
 
 HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
 # PyTorch's own default directory is named like Hugging Face's, but each of those is a job of its own.
 HF_FIRST_TAGS = ("args/text_summary", "train/loss", "eval/loss")
 KERAS_SIDES = {"train": "validation", "validation": "train"}
-OTHER_SIDES = (
-    "val",
-    "valid",
-    "eval",
-    "test",
-)  # these are also names for jobs, so the writer must vouch for them
+# These are also names for jobs, so they count only if one process writes both sides.
+OTHER_SIDES = ("val", "valid", "eval", "test")
 EVENT_FILE = re.compile(r"tfevents\.\d+\.(?P<writer>.+?)(?:(?<=\d)\.\d+(?:\.v2)?)?$")
 WRITTEN_BY = re.compile(r"tfevents\.(?P<time>\d{1,12})\.(?P<host>.+)\.(?P<pid>[1-9]\d{0,6})\.\d+")
 
@@ -30,7 +27,7 @@ class Layout(NamedTuple):
 
 
 def likely_home(folder: PurePosixPath) -> PurePosixPath:
-    """The job's directory as far as the path alone tells."""
+    """Return the job's directory as far as the path alone tells."""
     if folder.name in KERAS_SIDES or CHECKPOINT.fullmatch(folder.name):
         return folder.parent
     if folder.parent.name == "runs" and HF_LAUNCH.fullmatch(folder.name):
@@ -39,7 +36,7 @@ def likely_home(folder: PurePosixPath) -> PurePosixPath:
 
 
 def layout_of(
-    file: PurePosixPath, first_tag: str, logs_in: Callable[[PurePosixPath], Iterable[str]]
+    file: PurePosixPath, first_tag: str, plan: Plan | None, logs_in: Callable[[PurePosixPath], Iterable[str]]
 ) -> Layout:
     """`logs_in` gives the names of the log files in a directory."""
     folder = file.parent
@@ -47,6 +44,9 @@ def layout_of(
         return Layout(folder)
     if CHECKPOINT.fullmatch(folder.name):
         return Layout(folder.parent)
+    settings = plan.config if plan else {}
+    if folder.name == "runs" and settings.get("logging_dir") == f"{settings.get('output_dir')}/runs":
+        return Layout(folder.parent)  # ms-swift keeps its event files there, beside its checkpoints.
     if sub_writer := _sub_writer(file, first_tag, logs_in):
         return sub_writer
     if _has_other_side(file, logs_in):
@@ -76,9 +76,9 @@ def _sub_writer(
     depth = len(PurePosixPath(tag).parts)
     if tag.startswith("_hparams_/"):
         found = Layout(folder.parent)
-    elif folder.name.startswith(stem):  # PyTorch: <tag>_<key>/
+    elif folder.name.startswith(stem):  # PyTorch writes to <tag>_<key>/.
         found = Layout(folder.parent, tag_suffix="/" + folder.name.removeprefix(stem))
-    elif "/".join(folder.parts[-1 - depth : -1]) == tag:  # tensorboardX: <tag>/<key>/
+    elif "/".join(folder.parts[-1 - depth : -1]) == tag:  # tensorboardX writes to <tag>/<key>/.
         found = Layout(folder.parents[depth], tag_suffix="/" + folder.name)
     else:
         return None
@@ -93,6 +93,6 @@ def local_writer(name: str) -> ProcessRef | None:
 
 
 def _writer(name: str) -> str:
-    """The host and, where the name has it, the process."""
+    """Return the host and, where the name has it, the process."""
     match = EVENT_FILE.search(name)
     return match["writer"] if match else name

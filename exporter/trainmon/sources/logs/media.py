@@ -8,7 +8,7 @@ from typing import BinaryIO
 from trainmon.model.errors import SourceError
 from trainmon.model.media import Histogram, Image
 from trainmon.sources.logs.events import parse_event, tag_of
-from trainmon.sources.logs.formats import is_visualdl
+from trainmon.sources.logs.formats import VISUALDL, format_of
 from trainmon.sources.logs.histograms import Distribution
 from trainmon.sources.logs.records import TF_RECORDS, Framing, Records
 from trainmon.sources.logs.stretch import Item
@@ -18,7 +18,7 @@ from trainmon.sources.logs.visualdl import VDL_RECORDS, parse_values
 
 def read_media(path: str | Path, offset: int, tag: str) -> Histogram | Image | str:
     """Read one item, blocking on the file. Raise SourceError if the item is no longer there."""
-    items = _visualdl_items if is_visualdl(os.path.basename(path)) else _event_items
+    items = _visualdl_items if format_of(os.path.basename(path)) is VISUALDL else _event_items
     try:
         with open(path, "rb") as file:
             for found, item in items(file, offset):

@@ -4,51 +4,64 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from trainmon.model.logs import ParsedBatch
-from trainmon.sources.logs.formats import reader_for
+from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 
 MARK_BYTES = 64
-CATCH_UP_SLACK = 600.0  # more than any writer holds back
+CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
+
+
+class Stretch(NamedTuple):
+    content: ParsedBatch
+    written: float  # This is on our clock.
+    offset: int
+    grown: bool  # It was added after we had read the log to its end.
+    at_end: bool
 
 
 class Tail:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, log_format: Format | None = None) -> None:
         self.offset = 0
         self.path = path
-        self._reader = reader_for(path.name)
-        self._mark = b""  # the bytes just before the offset
-        self._caught_up: tuple[float, float] | None = None  # our time and the writer's, at the last record
+        self._format = log_format or format_of(path.name) or CONSOLE
+        self._reader = self._format.reader()
+        self._mark: bytes | None = None  # These bytes come just before the offset.
+        self._caught_up_at: float | None = None
+        self._last_time: float | None = None  # This is the last record's, on the writer's clock.
 
     def move_to(self, path: Path) -> None:
         """Go on in a file that holds the whole log again, with what has been added."""
         self.path, self.offset, self._mark = path, 0, b""
 
-    def read(self) -> Iterator[tuple[ParsedBatch, float]]:
-        """What is new, each stretch with the time it was written on our clock."""
+    def read(self) -> Iterator[Stretch]:
         with self.path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            # Judged by content, since rsync replaces a file with a longer copy of itself.
-            if os.pread(file.fileno(), len(self._mark), self.offset - len(self._mark)) != self._mark:
-                self.offset, self._mark, self._caught_up = 0, b"", None
-                self._reader = reader_for(self.path.name)
-            last_time = None
+            status, mark = os.fstat(file.fileno()), self._mark
+            # The content decides, since rsync replaces a file with a longer copy of itself.
+            if mark is None or os.pread(file.fileno(), len(mark), self.offset - len(mark)) != mark:
+                self.offset = max(0, status.st_size - (self._format.backlog or status.st_size))
+                self._reader, self._mark, self._last_time = self._format.reader(), None, None
+            last_time = self._last_time
             while True:
-                content, end = self._reader.read(file, self.offset, status.st_size)
-                if end == self.offset:
+                start = self.offset
+                content, end = self._reader.read(file, start, status.st_size)
+                if end == start:
                     break
-                self.offset = end
+                content.anew |= self._mark is None
+                self.offset, last_time = end, content.time or last_time
                 self._mark = os.pread(file.fileno(), min(MARK_BYTES, end), max(0, end - MARK_BYTES))
-                last_time = content.time or last_time
-                yield content, self._written(content, status.st_mtime)
-            if last_time is not None:
-                self._caught_up = (time.time(), last_time)
+                written, grown = self._written(content, status.st_mtime), self._caught_up_at is not None
+                yield Stretch(content, written, start, grown, at_end=end == status.st_size)
+            self._caught_up_at, self._last_time = time.time(), last_time
 
     def _written(self, content: ParsedBatch, modified: float) -> float:
         """A file seen to grow in real time is live whatever its writer's clock says. A copy is not."""
         now = time.time()
-        if self._caught_up and content.time is not None:
-            ours, theirs = self._caught_up
-            if content.time - theirs <= now - ours + CATCH_UP_SLACK:
+        if self._caught_up_at is not None and content.output:
+            return now
+        if self._caught_up_at and self._last_time and content.time:
+            slack = now - self._caught_up_at + CATCH_UP_SLACK
+            if content.time - self._last_time <= slack:
                 return now
         return min(now, modified, content.time or now)

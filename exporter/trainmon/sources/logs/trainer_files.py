@@ -1,9 +1,11 @@
-"""The JSON that Hugging Face's Trainer and LLaMA-Factory write, under the tags of their event files."""
+"""The dictionaries that Hugging Face's Trainer, LLaMA-Factory and ms-swift log, under their event files' tags."""
 
+import ast
 import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from time import time as clock
 from typing import Any, BinaryIO
 
@@ -12,19 +14,20 @@ from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Plan
 from trainmon.sources.logs.plans import whole
 
-TRAINER_LOG = "trainer_log.jsonl"
-TRAINER_STATE = "trainer_state.json"
-
 BLOCK_BYTES = 2**20
+CONSOLE_BLOCK_BYTES = 2**16  # The event loop diagnoses one block at a time.
 MAX_STATE_BYTES = 256 * 2**20
 WRITING_SECONDS = 60.0
-DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")
+SWIFT_STEP = "global_step/max_steps"
+PRINTED_ENTRY = re.compile(rb"\{'[^{}\r\n]{1,4000}\}")
 NOT_SCALARS = ("step", "current_steps", "total_steps", "percentage")
 RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
 
 
-class TrainerLogReader:
-    """A line for each log. Lines carry the time since the launch, and no clock time."""
+class JsonLinesReader:
+    """A line for each log. A line may carry the time since the launch, but never the time of day."""
 
     def __init__(self) -> None:
         self._launched: float | None = None
@@ -34,33 +37,50 @@ class TrainerLogReader:
         file.seek(offset)
         block = file.read(min(BLOCK_BYTES, size - offset))
         *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
-        if _entry(rest) or len(rest) == BLOCK_BYTES:  # whole but for its line break, or too long to be ours
+        if (
+            _entry(rest) or len(rest) == BLOCK_BYTES
+        ):  # It lacks only its line break, or is too long to be ours.
             lines, rest = [*lines, rest], b""
-        content, points = ParsedBatch(first_tag=TRAINER_LOG, fallback=True), SeriesBuilder()
-        for line in filter(bytes.strip, lines):
-            entry = _entry(line)
-            step = _step(entry.get("current_steps"))
-            if step is None:
+        content, points = ParsedBatch(fallback=True, dated=False), SeriesBuilder()
+        for entry in map(_entry, filter(bytes.strip, lines)):
+            if _position(entry):
+                _add_entry(content, points, entry, self._time(entry, file, size))
+                content.timed = "elapsed_time" in entry or len(lines) == 1
+            elif not entry or "current_steps" in entry:  # ms-swift ends with summaries of another shape.
                 content.damaged += 1
-                continue
-            content.time = self._time(entry, file, size)
-            for tag, value in _scalars(entry):
-                points.add(tag, step, content.time, value)
-            total = whole(entry.get("total_steps"))
-            content.plan = Plan(total) if total else content.plan
-            content.finished = step == total and not any(key.endswith("loss") for key in entry)
         content.series = points.build()
+        content.first_tag = "" if content.time or content.damaged else None
         return content, offset + len(block) - len(rest)
 
     def _time(self, entry: dict[str, Any], file: BinaryIO, size: int) -> float:
-        elapsed = _elapsed(entry)
-        if self._launched is None or elapsed < self._elapsed:  # a resume appends, and counts from 0 again
+        elapsed, modified = _elapsed(entry), os.fstat(file.fileno()).st_mtime
+        if elapsed is None:
+            return modified
+        if self._launched is None or elapsed < self._elapsed:  # A resume appends, and counts from 0 again.
             file.seek(max(0, size - 4096))
-            last_lines = map(_entry, file.read(size - file.tell()).splitlines())
-            last = next((each for each in reversed(list(last_lines)) if each), entry)
-            self._launched = os.fstat(file.fileno()).st_mtime - _elapsed(last)
+            last_lines = map(_entry, reversed(file.read(size - file.tell()).splitlines()))
+            self._launched = modified - next(filter(None, map(_elapsed, last_lines)), elapsed)
         self._elapsed = elapsed
-        return min(self._launched + elapsed, os.fstat(file.fileno()).st_mtime)
+        return min(self._launched + elapsed, modified)
+
+
+class ConsoleReader:
+    """A job's output, with the points of each printed dictionary that holds its own step."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""  # This is the start of a line that the last block cut off.
+
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
+        block = os.pread(file.fileno(), max(0, min(CONSOLE_BLOCK_BYTES, size - offset)), offset)
+        content, points = ParsedBatch(output=block, fallback=True, dated=False, timed=False), SeriesBuilder()
+        lines, _, rest = (self._unfinished + block).rpartition(b"\n")
+        self._unfinished = rest[-CONSOLE_BLOCK_BYTES:]
+        if SWIFT_STEP.encode() in lines:
+            modified = os.fstat(file.fileno()).st_mtime
+            for entry in filter(_position, map(_printed_entry, PRINTED_ENTRY.findall(lines))):
+                _add_entry(content, points, entry, modified)
+        content.series = points.build()
+        return content, offset + len(block)
 
 
 class TrainerStateReader:
@@ -79,13 +99,11 @@ class TrainerStateReader:
         time = os.fstat(file.fileno()).st_mtime
         if not isinstance(history, list):
             if clock() - time < WRITING_SECONDS:
-                return ParsedBatch(), 0  # half written
-            return ParsedBatch(first_tag=TRAINER_STATE, damaged=1), size
+                return ParsedBatch(), 0  # It is half written.
+            return ParsedBatch(first_tag="", damaged=1), size
         total = whole(state.get("max_steps"))
-        content = ParsedBatch(
-            plan=Plan(total) if total else None, first_tag=TRAINER_STATE, time=time, fallback=True
-        )
-        content.timed = False
+        content = ParsedBatch(first_tag="", time=time, fallback=True, timed=False, dated=False)
+        content.plan, content.stride = Plan(total) if total else None, whole(state.get("save_steps")) or 1
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
         points = SeriesBuilder()
         for entry in history[self._taken if continued else 0 :]:
@@ -93,9 +111,55 @@ class TrainerStateReader:
                 for tag, value in _scalars(entry):
                     points.add(tag, step, time, value)
         self._taken, self._last = len(history), repr(history[-1]) if history else None
-        content.series = points.build()
-        content.finished = total is not None and state.get("global_step") == total
+        content.series, content.anew = points.build(), not continued
+        content.finished = (total is not None and state.get("global_step") == total) or _stopped_early(state)
         return content, size
+
+
+def _stopped_early(state: dict[str, Any]) -> bool:
+    """Whether the Trainer ended before its total, as with `EarlyStoppingCallback`."""
+    with suppress(LookupError, TypeError):
+        if state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"] is True:
+            return True
+    return any(isinstance(entry, dict) and "train_runtime" in entry for entry in state["log_history"][-3:])
+
+
+def _add_entry(content: ParsedBatch, points: SeriesBuilder, entry: dict[str, Any], time: float) -> None:
+    step, total = _position(entry) or (0, None)
+    for tag, value in _scalars(entry):
+        points.add(tag, step, time, value)
+    content.time = time
+    content.plan = Plan(total) if total else content.plan
+    # LLaMA-Factory logs the Trainer's summary as a line with no loss, also after an early stop.
+    no_loss = not any(key.endswith("loss") for key in entry)
+    summary = "current_steps" in entry and no_loss and (step == total or "epoch" in entry)
+    content.finished = summary or "train_runtime" in entry or (content.finished and "loss" not in entry)
+
+
+def _position(entry: dict[str, Any]) -> tuple[int, int | None] | None:
+    """Return a line's step and total."""
+    if match := re.fullmatch(r"(\d{1,18})/(\d{1,18})", str(entry.get(SWIFT_STEP))):
+        return int(match[1]), whole(match[2])
+    step = _step(entry.get("current_steps"))
+    return None if step is None else (step, whole(entry.get("total_steps")))
+
+
+def _printed_entry(text: bytes) -> dict[str, Any]:
+    """Python prints NaN as a bare name, and Transformers 5 prints every float in quotes."""
+    entry = {}
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        if isinstance(node := ast.parse(text, mode="eval").body, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                name, printed = (ast.unparse(each).strip("'") if each else "" for each in (key, value))
+                entry[name] = _number_or_text(printed)
+    return entry
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _entry(text: bytes) -> dict[str, Any]:
@@ -110,9 +174,11 @@ def _step(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else None
 
 
-def _elapsed(entry: dict[str, Any]) -> float:
-    match = DURATION.match(str(entry.get("elapsed_time")))
-    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
+def _elapsed(entry: dict[str, Any]) -> float | None:
+    text = str(entry.get("elapsed_time"))
+    if not (match := CLOCK_DURATION.match(text) or UNIT_DURATION.match(text)):
+        return None
+    days, hours, minutes, seconds = map(int, match.groups("0"))
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 

@@ -10,16 +10,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainmon.sources.logs.console import is_console
-from trainmon.sources.logs.formats import is_log
+from trainmon.sources.logs.formats import CONSOLE, format_of, is_log
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
 # wandb links to the event files of the run beside it.
 SKIPPED = re.compile(r"\..*|wandb|lost\+found|__pycache__|node_modules|site-packages|tmp-checkpoint-\d+")
-BUSY_SECONDS = 60.0  # a folder that changed this recently is looked at in every poll,
-BUSY_LOG_SECONDS = 3600.0  # and so is one whose logs did;
-QUIET_PER_POLL = 300  # the others take turns.
-SETTLE_SECONDS = 3.0  # some file systems keep times to the nearest second or two
+# A folder is looked at in every poll if it, or a log in it, changed this recently. The others take turns.
+BUSY_SECONDS, BUSY_LOG_SECONDS = 60.0, 3600.0
+QUIET_PER_POLL = 300
+SETTLE_SECONDS = 3.0  # Some file systems keep times to the nearest second or two.
 
 
 class FileState(NamedTuple):
@@ -34,7 +33,7 @@ class Folder:
     modified: float | None = None
     settled_at: float = 0.0
     busy_until: float = 0.0
-    holds_logs: bool = False  # here or below
+    holds_logs: bool = False  # The logs may be here or below.
     folders: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
 
@@ -44,12 +43,12 @@ class Tree:
 
     def __init__(self, root: str, excluded: Collection[str] = ()) -> None:
         self.files: dict[str, FileState] = {}
-        self.unreadable: dict[str, str] = {}  # path: reason
+        self.unreadable: dict[str, str] = {}  # Each path has its reason.
         self._root = root
         self._excluded = excluded
         self._folders = {".": Folder()}
         self._identities: dict[tuple[int, int], str] = {}
-        self._turns = {True: deque[str](), False: deque[str]()}  # by `holds_logs`
+        self._turns = {True: deque[str](), False: deque[str]()}  # Keyed by `holds_logs`.
         self._changed: set[str] = set()
 
     def scan(self, now: float) -> None:
@@ -66,7 +65,7 @@ class Tree:
                 queue.extend(self._visit(path, now))
 
     def take_changes(self) -> set[str]:
-        """The log files that appeared, changed or vanished since the last call."""
+        """Return the log files that appeared, changed or vanished since the last call."""
         changed, self._changed = self._changed, set()
         return changed
 
@@ -96,7 +95,7 @@ class Tree:
         identity = (status.st_dev, status.st_ino)
         first_path = self._identities.setdefault(identity, path)
         if first_path != path and self._is(first_path, identity):
-            return []  # reached twice, through links
+            return []  # Links have led here twice.
         self._identities[identity] = path
         new: list[str] = []
         changed = (identity, status.st_mtime) != (folder.identity, folder.modified)
@@ -116,7 +115,7 @@ class Tree:
         try:
             status = os.stat(f"{self._root}/{path}")
         except OSError:
-            return False  # renamed, or its inode has been used again
+            return False  # It was renamed, or its inode has been used again.
         return (status.st_dev, status.st_ino) == identity
 
     def _list(self, path: str, folder: Folder) -> list[str]:
@@ -127,8 +126,10 @@ class Tree:
             for entry in entries:
                 if descend and self._leads_on(entry):
                     folders.add(prefix + entry.name)
-                elif (is_log(entry.name) or (descend and is_console(entry.name))) and os.path.isfile(
-                    entry.path
+                elif (
+                    (found := format_of(entry.name))
+                    and (descend or found is not CONSOLE)
+                    and os.path.isfile(entry.path)
                 ):
                     files.add(prefix + entry.name)
         self._remove(folder.folders - folders, folder.files - files)
@@ -153,7 +154,7 @@ class Tree:
         try:
             status = os.stat(f"{self._root}/{file}")
         except FileNotFoundError:
-            return  # the next listing will tell
+            return  # The next listing drops it.
         state = FileState(status.st_size, status.st_mtime, status.st_ino)
         known = self.files.get(file)
         if state != known:

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import RUNBOOKS
-from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.view import RunView
 
 
 def alert_json(alert: AlertmanagerAlert) -> dict[str, Any]:
@@ -15,16 +15,15 @@ def alert_json(alert: AlertmanagerAlert) -> dict[str, Any]:
         found |= {"title": runbook.title.en, "advice": [check.en for check in runbook.checks]}
         found["zh"] = {"title": runbook.title.zh, "advice": [check.zh for check in runbook.checks]}
         if runbook.problem:
-            with suppress(KeyError):  # someone's own rule may have taken one of our names
+            with suppress(KeyError):  # Someone's own rule may have taken one of our names.
                 found["zh"]["message"] = runbook.problem.zh.format_map(alert.details)
     return found
 
 
-def alerts_of(run: Run, alerts: Iterable[AlertmanagerAlert]) -> Iterator[AlertmanagerAlert]:
-    """Those that name it, and those about its GPUs or about no run at all that came while it ran."""
-    lifecycle = run.lifecycle
+def alerts_of(run: RunView, alerts: Iterable[AlertmanagerAlert]) -> Iterator[AlertmanagerAlert]:
+    """Yield the alerts that name the run, and those about its GPUs or about no run at all that came while it ran."""
     for alert in alerts:
-        meanwhile = lifecycle.began and lifecycle.began <= alert.time <= (lifecycle.stopped or alert.time)
-        concerns = alert.gpu in lifecycle.usage.gpus if alert.gpu else not alert.run
+        meanwhile = run.began and run.began <= alert.time <= (run.stopped or alert.time)
+        concerns = alert.gpu in run.resources.gpu_usage.gpus if alert.gpu else not alert.run
         if alert.run == run.name or (meanwhile and concerns):
             yield alert

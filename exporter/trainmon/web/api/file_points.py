@@ -10,16 +10,17 @@ import numpy
 
 from trainmon.model.logs import RunLocation
 from trainmon.model.point import Series
+from trainmon.monitor.run.view import LogFile
 from trainmon.sources.logs.tail import Tail
 from trainmon.storage.writes import POINT, as_array
 from trainmon.web.api.downsample import minmax_indices
 
-MAX_POINTS = 2_000_000  # of a run; past it, its longest curves are thinned
+MAX_POINTS = 2_000_000  # Past this many in a run, its longest curves are thinned.
 
 
 def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[str, Series]]:
-    with contextlib.suppress(OSError):  # the log source reports what cannot be read
-        for content, _ in tail.read():
+    with contextlib.suppress(OSError):  # The log source reports what cannot be read.
+        for content, *_ in tail.read():
             yield from ((place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series)
 
 
@@ -32,12 +33,14 @@ class FilePoints:
         self._tails: dict[str, Tail] = {}
         self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
 
-    def points(self, files: Mapping[str, RunLocation], tag: str) -> numpy.ndarray:
+    def points(self, files: Mapping[str, LogFile], tag: str) -> numpy.ndarray:
         with self._lock:
-            for path, place in files.items():
-                if path not in self._tails:
-                    self._tails[path] = Tail(Path(path))
-                for name, series in read_new(self._tails[path], place):
+            for log, (file, place) in files.items():
+                if log not in self._tails:
+                    self._tails[log] = Tail(Path(file))
+                elif self._tails[log].path != Path(file):
+                    self._tails[log].move_to(Path(file))
+                for name, series in read_new(self._tails[log], place):
                     self._parts[name].append(as_array(series))
                     self.count += len(series)
                     if self.count > MAX_POINTS:

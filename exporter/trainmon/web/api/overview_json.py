@@ -4,35 +4,37 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from trainmon.model.point import json_number
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import OUTCOMES
+from trainmon.model.run_status import RunListItem
 from trainmon.monitor.monitor import GPU, HISTORY, XID, Monitor
-from trainmon.monitor.run.view import RunListItem, list_item
 from trainmon.storage.gpu_rows import figures_of
-from trainmon.web.api.run_json import finding_json, number
 
 
 def runs_json(
     monitor: Monitor, stored: Sequence[RunListItem], notes: Mapping[str, RunMetadata]
 ) -> list[dict[str, Any]]:
-    """The live ones by name, so that they keep their places, and then the latest first."""
-    briefs = {each.name: each for each in stored if each.state in OUTCOMES}
-    briefs |= {run.name: list_item(run) for run in monitor.runs.values() if run.caught_up}
+    """Live runs come by name, so that they keep their places. The others follow, the latest first."""
+    items = {each.name: each for each in stored if each.state in OUTCOMES}
+    items |= {run.name: run.list_item() for run in monitor.views()}
     ordered = sorted(
-        briefs.values(),
+        items.values(),
         key=lambda each: (
             (True, -(each.updated or 0), each.name) if each.state in OUTCOMES else (False, 0, each.name)
         ),
     )
     return [
-        vars(each) | {"loss": each.loss and number(each.loss), "tags": notes.get(each.name, each).tags}
+        vars(each) | {"loss": each.loss and json_number(each.loss), "tags": notes.get(each.name, each).tags}
         for each in ordered
     ]
 
 
 def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
     last, fresh = monitor.last_gpus, monitor.gpus
-    users = [(uuid, run.name) for run in monitor.live_runs() for _, uuid in monitor.gpus_of(run)]
+    users = [(uuid, run.name) for run in monitor.live_runs() for _, uuid in monitor.gpus_of(run.name)]
     found = []
     for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
         reading = fresh.readings.get(gpu) if fresh else None
@@ -48,12 +50,14 @@ def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
 
 def active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
     for run in monitor.exported_runs(time.time()):
-        for episode in run.lifecycle.findings.active.values() if run.lifecycle.alertable else ():
-            yield finding_json(episode) | {"run": run.name}
+        if run.alerting.active:
+            yield from (
+                msgspec.to_builtins(each) | {"run": run.name} for each in run.findings(only_active=True)
+            )
 
 
 def problems(monitor: Monitor, of_history: str) -> list[dict[str, str]]:
-    """The exporter's own. A host that never had a GPU has none for that."""
+    """Return the exporter's own problems. Having no GPU is none, for a host that never had one."""
     had_gpu = bool(monitor.last_gpus and monitor.last_gpus.expected)
     found = [{"source": HISTORY.kind, "message": of_history}] if of_history else []
     for source, health in monitor.sources.items():

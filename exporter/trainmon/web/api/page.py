@@ -13,7 +13,7 @@ from aiohttp import web
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.monitor.run.media_index import Location
-from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.view import RunView
 from trainmon.sources.push import checked_about
 from trainmon.sources.threads import in_thread
 from trainmon.storage import reads
@@ -22,10 +22,10 @@ from trainmon.storage.recorder import Recorder
 from trainmon.web.api import overview_json, run_media
 from trainmon.web.api.alert_json import alert_json, alerts_of
 from trainmon.web.api.run_json import details_json, run_json
-from trainmon.web.api.run_points import RunPoints, View, csv_pieces
+from trainmon.web.api.run_points import RunPoints, View, csv_pieces, last_time
 from trainmon.web.api.runs import Api
 
-LISTED_RUNS = 2000  # of those that only the history has
+LISTED_RUNS = 2000  # This limits the runs that only the history has.
 GPU_SECONDS = 3600.0
 CSV_BYTES = 2**18
 
@@ -53,7 +53,7 @@ class PageApi:
         ]
 
     async def _overview(self, _: web.Request) -> web.Response:
-        monitor, stored = self._monitor, await self._history.read(reads.briefs, LISTED_RUNS)
+        monitor, stored = self._monitor, await self._history.read(reads.list_items, LISTED_RUNS)
         return _json(
             {
                 "host": self._api.hostname,
@@ -120,7 +120,7 @@ class PageApi:
                 if stored
                 else None
             )
-            pieces = csv_pieces(db, run.name, dict(run.files.paths) if run.files else {})
+            pieces = csv_pieces(db, run.name, dict(run.log_files), last_time(run))
             await response.prepare(request)
             with suppress(ConnectionError):
                 while piece := await in_thread(_some_of, pieces):
@@ -145,11 +145,11 @@ class PageApi:
 
     async def _locations(self, request: web.Request, kind: Any) -> list[Location]:
         run = await self._run(request)
-        if not (index := run.files and run.files.media.by_tag.get((kind, _required(request, "tag")))):
+        if not (index := run.media.get((kind, _required(request, "tag")))):
             raise web.HTTPNotFound(text=f"The run has no {kind} with that tag.\n")
         return index.locations()
 
-    async def _run(self, request: web.Request) -> Run:
+    async def _run(self, request: web.Request) -> RunView:
         if (run := await self._recorder.find(_required(request, "name"))) is None:
             raise web.HTTPNotFound(text="No run has that name. /api/overview lists them.\n")
         return run
@@ -181,5 +181,5 @@ def _number(request: web.Request, name: str, default: float) -> float:
 
 def _json(content: object) -> web.Response:
     response = web.json_response(content, headers={"Cache-Control": "no-store"})
-    response.enable_compression()  # many look through a slow tunnel
+    response.enable_compression()  # Many people look through a slow tunnel.
     return response

@@ -7,10 +7,10 @@ import numpy
 
 from trainmon.model.errors import SourceError
 from trainmon.model.media import Histogram, Image
+from trainmon.model.point import json_number
 from trainmon.model.secrets import mask
 from trainmon.monitor.run.media_index import Location
 from trainmon.sources.logs.media import read_media
-from trainmon.web.api.run_json import number
 
 QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 BINS = 40
@@ -40,9 +40,9 @@ def histograms(locations: Sequence[Location]) -> dict[str, Any]:
     )
     return {
         "steps": steps,
-        "edges": [*map(number, bins.tolist())],
-        "shares": [[*map(number, _shares_in(bins, edges, shares))] for edges, shares in curves],
-        "quantiles": [[*map(number, each)] for each in quantiles],
+        "edges": [*map(json_number, bins.tolist())],
+        "shares": [[*map(json_number, _shares_in(bins, edges, shares))] for edges, shares in curves],
+        "quantiles": [[*map(json_number, each)] for each in quantiles],
     }
 
 

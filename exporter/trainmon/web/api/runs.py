@@ -13,18 +13,11 @@ from trainmon.web.api.run_json import run_json
 class Api:
     monitor: Monitor
     hostname: str
-    sends_directly: bool = False  # so that a relay does not send the same again
+    sends_directly: bool = False  # A relay then does not send the same again.
 
     def runs(self) -> dict[str, Any]:
-        """Each with only its active findings."""
-        runs = [run_json(run) for run in self.monitor.runs.values() if run.caught_up]
-        for run in runs:
-            run["findings"] = [finding for finding in run["findings"] if finding["active"]]
-        return self.about() | {"runs": runs}
-
-    def run(self, name: str) -> dict[str, Any] | None:
-        run = self.monitor.runs.get(name)
-        return run_json(run) | self.about() if run and run.caught_up else None
+        """Each run has only its active findings."""
+        return self.about() | {"runs": [run_json(run, only_active=True) for run in self.monitor.views()]}
 
     def about(self) -> dict[str, Any]:
         return {"host": self.hostname, "sends_directly": self.sends_directly}

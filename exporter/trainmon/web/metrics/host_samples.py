@@ -30,10 +30,10 @@ def host_samples(monitor: Monitor) -> Iterator[Sample]:
             )
         if monitor.fresh(DISK) and (disk := resources.disk):
             yield from _known(labels, {metrics.RUN_DISK_FREE: disk.free, metrics.RUN_DISK_SIZE: disk.size})
-        for number, pusher in run.ranks.items():
-            if (memory := pusher.details.memory) and pusher.end is None:
+        for number, details in run.live_ranks.items():
+            if memory := details.memory:
                 yield from _known(labels | {"rank": str(number)}, _allocator_values(memory))
-        for rank, uuid in monitor.gpus_of(run):
+        for rank, uuid in monitor.gpus_of(run.name):
             of_rank = {} if rank is None else {"rank": str(rank)}
             yield Sample(metrics.RUN_GPU, labels | of_rank | {"UUID": uuid}, 1)
 

@@ -26,7 +26,7 @@ export function compareView() {
     const options = [...ROLES.map(([role, title]) => [`role:${role}`, t(title)]), ...tags.map((tag) => [`tag:${tag}`, tag])];
     redraw(choice, [options, shown], () => select(t("Tag"), options, shown, (value) => setParams({ show: value })));
     drawControls(controls, () => Math.max(...runs.map((run) => run.step)));
-    redraw(results, runs.map((run) => [run.name, run.state, run.metrics]), () => runs.length > 0 && resultsOf(runs));
+    redraw(results, runs.map((run) => [run.name, run.state, run.health, run.metrics]), () => runs.length > 0 && resultsOf(runs));
     redraw(settings, runs.map((run) => [run.name, run.config]), () => runs.length > 1 && differencesOf(runs));
     const tagOf = (run) => (shown.startsWith("role:") ? run.roles[shown.slice(5)] : shown.slice(4));
     await chart.show(runs.map((run, tint) => ({ run, tag: tagOf(run), label: run.name, tint })).filter(({ tag }) => tag));
@@ -35,8 +35,8 @@ export function compareView() {
 }
 
 function resultsOf(runs) {
-  const row = ({ name, state, step, metrics }) => [
-    linkTo(name, "compared"), stateBadge(state), steps(step, metrics.planned_steps),
+  const row = ({ name, state, health, step, metrics }) => [
+    linkTo(name, "compared"), stateBadge({ state, health }), steps(step, metrics.planned_steps),
     number(metrics.loss), number(metrics.best_eval_loss),
   ];
   return table(["Run", "State", "Step", "Loss", "Best eval loss"].map((title) => t(title)), runs.map(row));

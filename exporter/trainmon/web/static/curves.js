@@ -1,10 +1,10 @@
 // Charts of runs' points, and the controls that they share.
 import { get } from "./api.js";
 import { h, redraw, select } from "./dom.js";
-import { shortened, whole } from "./format.js";
+import { shortened, whole, worded } from "./format.js";
 import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
-import { nameOf, t } from "./words.js";
+import { t } from "./words.js";
 
 const DOTTED_UP_TO = 40; // points
 const SMOOTHED_FROM = 20;
@@ -64,7 +64,7 @@ export class Curves extends Plot {
     const values = answers.map((points) => points.values.filter(Number.isFinite));
     const log = view.log && values.flat().every((value) => value >= 0) && values.flat().some(Boolean);
     const traces = answers.flatMap((points, index) => tracesOf(points, lines[index], time, log));
-    const places = findings.map((finding) => ({ x: placeOf(finding, answers[0], time), text: nameOf(finding.kind) }));
+    const places = findings.map((finding) => ({ x: placeOf(finding, answers[0], time), text: worded(finding).title }));
     const y = view.clip ? withoutOutliers(values, log) : {};
     this.note.textContent = [view.log && !log && values.flat().length > 0 && t("Linear scale: these values are not all above 0."), ...answers.flatMap((points, index) => notesOn(points, lines[index]))].filter(Boolean).join(" ");
     await this.draw(traces, { time, range: view.range, log, y, ...marks(places.filter(({ x }) => x != null), this.element.matches(".wide")) });

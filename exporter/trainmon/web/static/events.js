@@ -2,7 +2,7 @@
 import { h, withCode } from "./dom.js";
 import { moment, whole, worded } from "./format.js";
 import { linkTo } from "./runs.js";
-import { nameOf, t } from "./words.js";
+import { t } from "./words.js";
 
 export function eventCard(level, title, { time, step, run }, ...body) {
   const when = [time && moment(time), step != null && t("step {}", whole(step))].filter(Boolean).join(" · ");
@@ -12,9 +12,8 @@ export function eventCard(level, title, { time, step, run }, ...body) {
 
 export const numbered = (advice) => advice.length > 0 && h("ol", {}, advice.map((each) => h("li", {}, withCode(each))));
 
-/** An alert has a title of its own, and a finding a kind. */
 export function noticeCard(notice, { folded }) {
-  const { kind, title = nameOf(kind), run, severity, active, message, action, evidence, advice } = worded(notice);
+  const { kind, title, run, severity, active, message, action, evidence, advice } = worded(notice);
   const more = [evidence && h("pre", {}, evidence), numbered(advice)];
   const ongoing = !folded && active && kind !== "failure" ? ` (${t("ongoing")})` : "";
   const summary = h("summary", { "data-key": notice.id ?? `${run} ${kind}` }, t("Evidence and advice"));

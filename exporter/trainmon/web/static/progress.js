@@ -27,8 +27,8 @@ export function progressView() {
   async function update({ time }, run) {
     latest = run;
     const { params } = route();
-    redraw(trouble, run.findings.filter((each) => each.active && each.severity === "critical"), (urgent) => urgent.map((each) => noticeCard(each, { folded: true })));
-    redraw(summary, run.summary, () => run.summary && summaryOf(run));
+    redraw(trouble, run.findings.filter((each) => each.unresolved && each.severity === "critical"), (urgent) => urgent.map((each) => noticeCard(each, { folded: true })));
+    redraw(summary, [run.summary, run.health], () => run.summary && summaryOf(run));
     redraw(numbers, figuresOf(run, time), figures);
     controls.hidden = !run.scalar_tags.length;
     drawControls(controls, () => latest.step);
@@ -80,7 +80,7 @@ function figuresOf({ step, metrics, summary, last_progress: last }, now) {
   ];
 }
 
-function summaryOf({ summary, cause }) {
+function summaryOf({ summary, cause, health, stopped_by }) {
   const best = (point) => point && [number(point.value), h("small.faint", {}, ` ${t("step {}", whole(point.step))}`)];
   const { stalled, ...spent } = summary.seconds;
   const phases = Object.entries(spent).filter(([, seconds]) => seconds >= 0.5).map(([phase, seconds]) => `${nameOf(phase)} ${duration(seconds)}`);
@@ -88,14 +88,14 @@ function summaryOf({ summary, cause }) {
   return [
     h("h2", {}, t("Summary")),
     figures([
-      [t("Outcome"), [nameOf(summary.outcome), cause && cause !== "none" && h("small", {}, ` ${cause}`)], summary.outcome],
+      [t("Outcome"), [nameOf(summary.outcome), cause && cause !== "none" && h("small", {}, ` ${cause}`)], health === "critical" ? health : summary.outcome],
       [t("Duration"), duration(summary.duration)],
       [t("Best eval loss"), best(summary.best_eval_loss)],
       [t("Best eval accuracy"), best(summary.best_eval_accuracy)],
       [t("Lost to stalls"), duration(stalled ?? (phases.length ? 0 : null))],
       [t("GPU energy"), summary.joules && (summary.joules < 3.6e6 ? `${number(summary.joules / 3600)} Wh` : `${number(summary.joules / 3.6e6)} kWh`)],
     ]),
-    summary.outcome === "ended" && h("p.faint", {}, t("It is over, but left no word of how.")),
+    summary.outcome === "ended" && h("p.faint", {}, t(stopped_by ? "It was stopped by hand." : "It is over, but left no word of how.")),
     phases.length > 0 && h("p.faint", {}, phases.join(" · ")),
     advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), numbered(advice)],
   ];

@@ -33,9 +33,10 @@ export function runView(name, wanted) {
       return;
     }
     const run = await get("run", { name });
-    redraw(facts, [run.state, run.phase, run.attempt, run.ranks, run.tags], () => [
-      stateBadge(run.state),
+    redraw(facts, [run.state, run.health, run.previous, run.phase, run.attempt, run.ranks, run.tags], () => [
+      stateBadge(run),
       [run.state === "running" && nameOf(run.phase), run.attempt > 1 && t("attempt {}", run.attempt), run.ranks > 1 && t("{} ranks", run.ranks)].map((each) => each && h("span.faint", {}, each)),
+      run.previous && h("a", { href: runLink(run.previous), title: run.previous }, t("Earlier run of this name")),
       h("span", {}, tagBadges(run.tags)),
     ]);
     description.textContent = run.description;

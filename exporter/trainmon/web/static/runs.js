@@ -7,7 +7,12 @@ import { nameOf, t } from "./words.js";
 const STATES = ["running", "paused", "stalled", "finished", "failed", "ended"];
 const MAX_SHOWN = 200;
 
-export const stateBadge = (state) => h(`span.state.${state}`, {}, nameOf(state));
+/** A critical finding is shown beside any state that does not already say so. */
+export function stateBadge({ state, health }) {
+  const hidden = health === "critical" && !["stalled", "failed"].includes(state);
+  return h(`span.state.${hidden ? health : state}`, {}, nameOf(state), hidden && `, ${nameOf(health)}`);
+}
+
 export const linkTo = (name, key, view) => h("a", { href: runLink(name, view), title: name, "data-key": `${key} ${name}` }, shortened(name));
 export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 
@@ -40,7 +45,7 @@ export function runList(parent) {
     // Rows stay in place and only their insides change, or a click could land on one that is being replaced.
     redraw(list, [shown.map((run) => run.name), name, ticked, matching.length, runs.length], () => [
       shown.map((run) => row(run.name, page === "run" ? name : null, ticked)),
-      matching.length > MAX_SHOWN && h("li.faint", {}, t("{} more; narrow the filter.", matching.length - MOST)),
+      matching.length > MAX_SHOWN && h("li.faint", {}, t("{} more; narrow the filter.", matching.length - MAX_SHOWN)),
       runs.length > 0 && !matching.length && h("li.faint", {}, t("No run matches.")),
     ]);
     list.querySelectorAll(".facts").forEach((facts, index) => redraw(facts, { ...shown[index], updated: 0 }, factsOf));
@@ -62,7 +67,7 @@ function row(name, current, ticked) {
 
 function factsOf(run) {
   return [
-    h("small", {}, stateBadge(run.state), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
+    h("small", {}, stateBadge(run), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
     h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
     run.total_steps > 0 && bar(run.step / run.total_steps, run.state),
   ];

@@ -5,12 +5,7 @@ export const language = localStorage.getItem("language") ?? (navigator.language.
 const NAMES = {
   running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
   finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
-  spike: ["Loss spike", "损失尖峰"], divergence: ["Divergence", "损失发散"], non_finite: ["NaN or Inf", "NaN 或 Inf"],
-  collapse: ["Loss collapse", "损失归零"], plateau: ["Plateau", "损失停滞"], overfitting: ["Overfitting", "过拟合"],
-  gradient_explosion: ["Exploding gradient", "梯度爆炸"], gradient_vanishing: ["Vanishing gradient", "梯度消失"],
-  stall: ["Stall", "训练卡住"], slowdown: ["Slowdown", "速度变慢"], memory_growth: ["Memory growth", "内存增长"],
-  disk_filling: ["Disk filling", "磁盘将满"], shared_logdir: ["Shared directory", "目录冲突"],
-  guard: ["Memory guard", "显存保护"], failure: ["Failure", "训练失败"],
+  warning: ["warning", "警告"], critical: ["critical", "严重问题"],
   starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"], other: ["other", "其他"],
 };
 
@@ -41,6 +36,7 @@ const CHINESE = {
   "No points.": "暂无数据。", "Export CSV": "导出 CSV",
   "No run has this name.": "没有这个名称的任务。", "Summary": "总结", "Outcome": "结果", "Duration": "总时长",
   "Best eval loss": "最佳验证损失", "Best eval accuracy": "最佳验证准确率", "Lost to stalls": "卡住损失的时间", "GPU energy": "GPU 能耗",
+  "It was stopped by hand.": "任务已被手动停止。", "Earlier run of this name": "同名的上一个任务",
   "It is over, but left no word of how.": "任务已结束，但无法得知结果。", "What to try": "建议",
   "Started": "开始训练", "Restarted: attempt {}": "重新启动（第 {} 次）", "ongoing": "持续中",
   "This run has logged no histogram, text or image.": "该任务没有记录直方图、文本或图像。",
@@ -57,5 +53,5 @@ export function t(text, ...values) {
   return own.replaceAll("{}", () => values.shift());
 }
 
-/** A state, a kind of finding or a phase. A user's own phase stays as it is. */
+/** Return the name of a state, a health or a phase. A user's own phase stays as it is. */
 export const nameOf = (key) => (Object.hasOwn(NAMES, key) ? NAMES[key][+(language === "zh")] : key);

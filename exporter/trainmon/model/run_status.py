@@ -1,0 +1,65 @@
+"""A run as the JSON API gives it, and as messages are made from it.
+
+A relay may ask an older exporter, so every field that a release adds has a default.
+"""
+
+from dataclasses import dataclass, field
+
+from trainmon.model.finding import Severity
+from trainmon.model.run import Health, State, StopSignal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wording:
+    title: str = ""
+    message: str
+    local_note: str = ""  # `message` ends with this, which holds only as far as one node can see.
+    advice: list[str]
+    action: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingStatus(Wording):
+    kind: str
+    step: int | None
+    severity: Severity
+    time: float
+    active: bool
+    unresolved: bool = False  # It counts for the run's health: it is active, or lasted to the end.
+    evidence: str
+    zh: Wording
+
+    def in_language(self, language: str) -> Wording:
+        return self.zh if language == "zh" else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStatus:
+    name: str
+    state: State
+    health: Health | None = None
+    stopped_by: StopSignal | None = None
+    attempt: int
+    step: int | None
+    last_progress: float | None
+    ended: float | None = None
+    metrics: dict[str, float | str]  # JSON has NaN and the infinities only as text.
+    roles: dict[str, str]
+    ambiguous: dict[str, list[str]]
+    cause: str | None
+    previous: str | None = None  # This run took its name from that one.
+    findings: list[FindingStatus] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunListItem:
+    """A run in one line of a list. The history stores it."""
+
+    name: str
+    state: State
+    step: int | None
+    total_steps: int | None
+    loss: float | None
+    updated: float | None
+    tags: list[str]
+    health: Health | None = None
