@@ -38,10 +38,16 @@ class Reporter:
     ) -> Run:
         """`origin` is the path that `fallback_name` was taken from, if any."""
         run = current_run()
+        if run and run.from_callback and run is not self.run:
+            run.end(
+                End("ended")
+            )  # Its trainer left by an exception that was caught, and this is the next job.
+            run = None
         if run is None or self._name not in (None, run.name):
             name = identity.name_of_run(self._name, fallback_name, resumed=resumed)
             is_fallback = name == fallback_name and not self._name
             run, self._ours = begin_run(name, rank, origin if is_fallback else ""), True
+            run.from_callback = True
         self.run = run
         run.update(total_steps=total_steps, config=config)
         run.update(**self._about)

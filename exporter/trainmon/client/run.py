@@ -42,7 +42,7 @@ class Run:
     _sender: Sender | None = None
     _closing: Sender | None = None
     _phase = ""
-    _forked = _resting = False
+    _forked = _resting = from_callback = False
 
     def __init__(
         self, name: str, rank: int, exporter: ExporterClient | None = None, origin: str = ""

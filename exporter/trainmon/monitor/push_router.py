@@ -93,10 +93,8 @@ class PushRouter:
             self._check_room()
             return registry.succeed(holder, push.started, undecided=relation(holder) is None)
         holder.retire_ranks()
-        launcher = holder.launcher
-        if launcher and (
-            push.launcher or launcher.end or not launcher.reporting or wrapped not in (None, holder)
-        ):
+        # A launcher outlives the attempt only if it has started the new ranks, as an elastic agent does.
+        if not push.parent or wrapped not in (None, holder) or (holder.launcher and holder.launcher.end):
             holder.retire_launcher()
         holder.relaunch(now)
         return holder
