@@ -1,16 +1,20 @@
 import os
+import signal
 
 import pytest
 
 from support.exporter import Exporter, free_port
 from trainmon.client import identity, warn
 
+# A shell starts background jobs with Ctrl-C ignored, and the jobs that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path):
     """No test reads the developer's settings or reaches an exporter that it did not start."""
     for name in os.environ.keys() - {"TRAINMON_CURVES"}:
-        if name.startswith("TRAINMON_"):
+        if name.startswith(("TRAINMON_", "SLURM_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TRAINMON_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -9,6 +9,7 @@ from transformers import Trainer, TrainingArguments
 
 import trainmon
 from support.exporter import wait_for
+from support.runs import states
 from trainmon import Memory, MemoryGuard
 from trainmon.hf import TrainmonCallback
 
@@ -164,3 +165,15 @@ def test_the_examples_finish_with_no_finding(exporter, tmp_path, monkeypatch, ex
         1,
     )
     assert exporter.samples("training_findings_total") == []
+
+
+def test_the_next_trainer_does_not_go_on_in_the_run_of_one_that_crashed(exporter, tmp_path):
+    class Crash(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            raise ZeroDivisionError
+
+    crashed = trainer_for(tmp_path / "a", TrainmonCallback(), Crash())
+    with pytest.raises(ZeroDivisionError):
+        crashed.train()
+    trainer_for(tmp_path / "b", TrainmonCallback()).train()
+    assert states(exporter) == {"sft": "ended", "b/sft": "finished"}

@@ -5,12 +5,9 @@ import time
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
+from support.runs import states
 
 WEEK = 7 * 86_400
-
-
-def listed(exporter):
-    return {run["name"]: run["state"] for run in api(exporter, "overview")["runs"]}
 
 
 def test_a_name_that_was_pushed_comes_back_in_files(serve, tmp_path):
@@ -40,7 +37,7 @@ def test_a_launcher_follows_its_jobs_own_names_across_kills(serve):
     exporter.kill()
     exporter.start()
     launcher.push(end={"outcome": "failed"})
-    assert listed(exporter) == {"train.py": "finished", "a": "finished", "b": "failed"}
+    assert states(exporter) == {"train.py": "finished", "a": "finished", "b": "failed"}
     assert api(exporter, "run/points", name="train.py", tag="loss")["count"] == 2
     assert exporter.value("training_end_timestamp_seconds", run="train.py") < launcher.fields["started"]
 
@@ -51,4 +48,4 @@ def test_a_launchers_first_name_is_not_left_to_alert(serve):
     Pusher(exporter, "own", parent="launcher").train([1])
     exporter.kill()
     exporter.start()
-    assert wait_for(lambda: listed(exporter)) == {"own": "running"}
+    assert wait_for(lambda: states(exporter)) == {"own": "running"}

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from support.exporter import TRAINMON, request, trainmon, wait_for
+from support.runs import states
 from support.scripts import script
 from trainmon.client.guard.words import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
@@ -18,14 +19,6 @@ from trainmon.wrapper.command import settings_of
 from trainmon.wrapper.outcome import end_of, is_curable
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
-
-
-def states(exporter):
-    return {
-        each.labels["run"]: each.labels["state"]
-        for each in exporter.samples("training_run_state")
-        if each.value
-    }
 
 
 def test_output_input_and_status_pass_through(exporter):
