@@ -73,6 +73,16 @@ def test_every_released_format_opens_whole(serve, tmp_path):
         assert "history" not in exporter.output
 
 
+def test_runs_that_finished_before_there_was_a_health_get_the_right_one(serve, tmp_path):
+    """Release 0.1.0 wrote this file. One run's loss was NaN to its end, and the other's recovered."""
+    (tmp_path / "history.sqlite").write_bytes(
+        gzip.decompress((STORED / "format-1-finished.sqlite.gz").read_bytes())
+    )
+    exporter = serve("--data-dir", tmp_path, "--history-days", 10**6)
+    runs = [api(exporter, "run", name=name) for name in ("nan", "recovered")]
+    assert [(run["state"], run["health"]) for run in runs] == [("finished", "critical"), ("finished", "ok")]
+
+
 def test_a_disk_that_cannot_be_written_costs_only_history(serve, tmp_path):
     (tmp_path / "file").touch()
     exporter = serve("--data-dir", tmp_path / "file/data")
