@@ -45,7 +45,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet -e ".[tensorboard,kubernetes]"
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip

@@ -4,7 +4,7 @@ FROM python:3.12-slim-bookworm
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY exporter/trainmon exporter/trainmon
-RUN pip install --no-cache-dir .
+RUN pip install --no-cache-dir ".[tensorboard,kubernetes]"
 
 # Any user may write here, because compose runs the exporter as whoever can read the logs.
 RUN mkdir -m 1777 /data

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from urllib.parse import urlsplit
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outcomes import discard_outcome, read_outcomes
 from trainmon.model.address import Address
-from trainmon.model.errors import PushError
+from trainmon.model.errors import PushError, SourceError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
@@ -73,7 +74,7 @@ class Exporter:
         if settings.hpc_job_mapping_dir:
             self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.ingest_hpc_jobs)
         if settings.kubernetes:
-            from trainmon.sources.gpu.pods import PodSource  # gRPC takes 20 MiB
+            from trainmon.sources.gpu.pods import PodSource  # gRPC is an extra, and takes 20 MiB.
 
             self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.ingest_containers)
         if settings.alertmanager_url:
@@ -166,6 +167,8 @@ class Exporter:
 
 @contextlib.asynccontextmanager
 async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
+    if settings.kubernetes and find_spec("grpc") is None:
+        raise SourceError('--kubernetes needs gRPC. Run `pip install "trainmon[kubernetes]"`.')
     options = Options(
         interval=settings.interval,
         stall_after=settings.stall_after,

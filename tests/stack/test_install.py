@@ -6,12 +6,16 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
 
+from support.bots import Bots
+from support.events import EventFile
 from support.exporter import free_port, wait_for
 from support.programs import need, need_stack
+from support.scripts import script
 from support.stack import TIMEOUT, Up
 from trainmon.up.bundle import BUNDLE, PARTS
 
@@ -110,3 +114,49 @@ def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_p
         finally:
             exporter.terminate()
     assert exporter.returncode == 0
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the oldest releases have no wheels for this Python")
+def test_installing_beside_the_oldest_dependencies_changes_none_and_the_main_job_runs(tmp_path, env):
+    def run(*command):
+        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    declared = (BUNDLE / "pyproject.toml").read_text().partition("dependencies = [")[2].partition("]")[0]
+    floors = [each.replace(">=", "==") for each in re.findall(r'"(.+?)"', declared)]
+    run("pip", "install", "--quiet", "--only-binary=:all:", *floors)
+    before = set(run("pip", "freeze").stdout.splitlines())
+    for name in ("exporter", *PARTS):
+        copy(name, tmp_path / "source" / name)
+    for name in ("pyproject.toml", "README.md"):
+        copy(name, tmp_path / "source")
+    run("pip", "install", "--quiet", "./source")
+    changes = before ^ set(run("pip", "freeze").stdout.splitlines())
+    assert [each.split()[0] for each in changes] == ["trainmon"]
+
+    job = """
+        import trainmon
+        run = trainmon.init("old", log_dir="events")
+        for step in range(5):
+            run.log({"loss": 2.0}, step)
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    """
+    with Bots() as bots:
+        env |= bots.env("wecom", "apprise")
+        command = ["trainmon", "run", "python", script(tmp_path, job)]
+        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, "cuda_oom" in done.stderr) == (1, True), done.stderr
+        assert 'pip install "trainmon[tensorboard]"' in done.stderr
+        assert bots.about("Training failed · old") and bots.about("Training failed · old", "apprise")
+
+    events = EventFile(tmp_path / "logs", time.time()).text("args", '{"max_steps": 3000}', time.time())
+    for step in range(1, 3001):
+        events.log(step, time.time(), {"train/loss": 2.0 if step < 3000 else float("nan")})
+    assert "The loss is nan at step 3000" in run("trainmon", "inspect", "logs").stdout
+    refused = subprocess.run(["trainmon", "serve", "--kubernetes"], env=env, capture_output=True, text=True)
+    assert (refused.returncode, "trainmon[kubernetes]" in refused.stderr, "Traceback" in refused.stderr) == (
+        1,
+        True,
+        False,
+    )

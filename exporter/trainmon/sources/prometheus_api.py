@@ -1,7 +1,6 @@
 """A client for Prometheus's query API and remote write."""
 
 import json
-import struct
 import urllib.error
 import urllib.request
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,8 @@ from urllib.parse import urlencode
 
 import cramjam
 
+from trainmon.sources.schema import Field, Schema, message_class
+
 TIMEOUT = 120
 REMOTE_WRITE_HEADERS = {
     "Content-Type": "application/x-protobuf",
@@ -17,6 +18,13 @@ REMOTE_WRITE_HEADERS = {
     "X-Prometheus-Remote-Write-Version": "0.1.0",
 }
 RECEIVER_FLAG = "--web.enable-remote-write-receiver"
+SCHEMA: Schema = {
+    "WriteRequest": {"timeseries": (1, "TimeSeries")},
+    "TimeSeries": {"labels": (1, "Label"), "samples": (2, "Sample")},
+    "Label": {"name": (1, Field.TYPE_STRING), "value": (2, Field.TYPE_STRING)},
+    "Sample": {"value": (1, Field.TYPE_DOUBLE), "timestamp": (2, Field.TYPE_INT64)},
+}
+WriteRequest = message_class("trainmon.prometheus", SCHEMA, repeated=("timeseries", "labels", "samples"))
 
 # A series is its labels, and (milliseconds, value) pairs in time order.
 TimeSeries = tuple[Mapping[str, str], Sequence[tuple[int, float]]]
@@ -40,7 +48,7 @@ class Prometheus:
     def write(self, series: Sequence[TimeSeries]) -> None:
         if not series:
             return
-        body = b"".join(_field(1, _time_series(*each)) for each in series)
+        body = WriteRequest(timeseries=[_time_series(*each) for each in series]).SerializeToString()
         self._call("write", bytes(cramjam.snappy.compress_raw(body)))
 
     def _call(self, path: str, body: bytes | None = None) -> bytes:
@@ -62,20 +70,8 @@ class Prometheus:
             raise PrometheusError(f"no Prometheus at {self.url} ({reason}); see --prometheus-url") from None
 
 
-def _time_series(labels: Mapping[str, str], samples: Sequence[tuple[int, float]]) -> bytes:
-    pairs = (_field(1, name.encode()) + _field(2, text.encode()) for name, text in sorted(labels.items()))
-    points = (struct.pack("<BdB", 0x09, value, 0x10) + _varint(time) for time, value in samples)
-    return b"".join([*(_field(1, pair) for pair in pairs), *(_field(2, point) for point in points)])
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
+def _time_series(labels: Mapping[str, str], samples: Sequence[tuple[int, float]]) -> dict[str, Any]:
+    return {
+        "labels": [{"name": name, "value": text} for name, text in sorted(labels.items())],
+        "samples": [{"value": value, "timestamp": time} for time, value in samples],
+    }

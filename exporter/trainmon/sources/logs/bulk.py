@@ -16,9 +16,9 @@ import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from tensorboard.compat.proto.event_pb2 import Event
 
 from trainmon.model.point import Series
+from trainmon.sources.logs.event_schema import Event
 from trainmon.sources.logs.records import CRC_MASK, masked_crc
 from trainmon.sources.logs.stretch import LATEST_TIME
 from trainmon.sources.logs.summaries import item_of

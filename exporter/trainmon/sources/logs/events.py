@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto.event_pb2 import Event
 
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
+from trainmon.sources.logs.event_schema import Event
 from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
 from trainmon.sources.logs.stretch import Clock, Item, add_media
 from trainmon.sources.logs.summaries import PLUGINS, item_of
