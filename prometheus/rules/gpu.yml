@@ -122,7 +122,7 @@ groups:
           group by (instance, gpu, UUID, xid) (
             time() - last_over_time(trainmon_gpu_last_xid_timestamp_seconds{severity="critical"}[10m]) < 600
             or (
-              gpu:last_xid:info{xid=~"48|62|64|74|79|95|109|110|119|120|136|140|143|158|171|172"}
+              gpu:last_xid:info{xid=~"46|48|62|64|74|79|95|109|110|119|120|136|140|143|151|155|156|158|171|172"}
               unless last_over_time(gpu:last_xid:info[1h] offset 10m)
             )
           )
@@ -135,6 +135,16 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#gpuseriousxid
           run: *run
           host: *host
+
+      - alert: GpuNeedsRecovery
+        expr: max by (instance, gpu, UUID, action) (trainmon_gpu_recovery_action) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The driver says that a GPU needs recovery
+          description: "GPU {{ $labels.gpu }} on {{ $labels.instance }} needs the action {{ $labels.action }}."
+          action: "{{ $labels.action }}"
+          runbook_url: http://127.0.0.1:9400/runbooks#gpuneedsrecovery
 
       - alert: GpuMemoryErrors
         expr: max by (instance, Hostname, gpu, UUID) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL) > 0

@@ -135,6 +135,16 @@ tests:
         eval_time: 11m
         exp_samples: []
 
+  - name: a recovery action fires, and the action none does not
+    interval: 15s
+    input_series:
+      - { series: 'trainmon_gpu_recovery_action{instance="a",gpu="0",UUID="U0",action="none"}', values: 0x9 }
+      - { series: 'trainmon_gpu_recovery_action{instance="a",gpu="1",UUID="U1",action="reboot"}', values: 2x9 }
+    promql_expr_test:
+      - expr: count by (gpu, action) (ALERTS{alertname="GpuNeedsRecovery",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{ labels: '{gpu="1",action="reboot"}', value: 1 }]
+
   - name: uncorrectable errors and a failed remap fire, while corrected ones and a pending remap do not
     interval: 15s
     input_series:

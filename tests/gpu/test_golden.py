@@ -37,7 +37,10 @@ def test_the_scrape_is_the_golden_one(serve, tmp_path, case):
 
     parts = 2 if case == "mig" else 1  # Each part's profile may arrive in a poll of its own.
     wait_for(
-        lambda: len(exporter.samples(last_to_come)) == parts and "DCGM_FI_DEV_XID_ERROR" in exporter.scrape()
+        lambda: (
+            len(exporter.samples(last_to_come)) == parts
+            and (case == "mig" or "DCGM_FI_DEV_XID_ERROR" in exporter.scrape())
+        )
     )
     scrape = gpu_lines(exporter.scrape())
     if os.environ.get("UPDATE_GOLDEN"):

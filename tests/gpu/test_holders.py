@@ -49,3 +49,11 @@ def test_in_a_container_a_pid_names_nobody(monkeypatch):
         monkeypatch.setattr(holders, f"_{kind}_processes", lambda _: [process])
 
     assert holders.read_holders(["handle"], own_pids=False) == (Holder(None, None, 7),)
+
+
+def test_a_list_that_an_early_535_driver_has_garbled_is_unknown(monkeypatch):
+    processes = [SimpleNamespace(pid=pid, gpuInstanceId=0, usedGpuMemory=7) for pid in (1000, 0, 2**32 - 1)]
+    for kind in ("compute", "graphics"):
+        monkeypatch.setattr(holders, f"_{kind}_processes", lambda _: processes)
+
+    assert holders.read_holders(["handle"], own_pids=True) is None

@@ -80,6 +80,12 @@ RUNBOOKS: dict[str, Runbook] = {
         problem=Localized("GPU {gpu} reported XID {xid}.", "GPU {gpu} 报告了 XID {xid}。"),
         clears=False,
     ),
+    "GpuNeedsRecovery": _runbook(
+        Localized("The driver says that a GPU needs recovery", "驱动报告 GPU 需要恢复操作"),
+        Localized("Read `GPU Recovery Action` in `nvidia-smi -q`.", "查看 `nvidia-smi -q` 中的 `GPU Recovery Action`。"),
+        _RESET,
+        problem=Localized("GPU {gpu} needs the action {action}.", "GPU {gpu} 需要执行恢复操作：{action}。"),
+    ),
     "GpuMemoryErrors": _runbook(
         Localized("A GPU has uncorrectable memory errors", "GPU 出现不可纠正的显存错误"),
         _RESET,

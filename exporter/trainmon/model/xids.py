@@ -30,14 +30,16 @@ KINDS: dict[tuple[int, ...], XidKind] = {
     (8, 32, 69): XidKind("warning", "Stalled channel or corrupt command stream", "restart the job"),
     (92,): XidKind("warning", "Many corrected memory errors", "watch the ECC counters"),
     (94,): XidKind("warning", "Memory error confined to one job", "restart that job"),
-    (144, 145, 149, 150): XidKind("warning", "NVLink error", "follow the recovery action"),
+    (144, 145, 146, 147, 148, 149, 150): XidKind("warning", "NVLink error", "follow the recovery action"),
     (154,): XidKind("warning", "The recovery action changed", "follow the recovery action"),
     (48, 95, 140, 171, 172): XidKind("critical", "Uncorrectable memory error", "reset the GPU and resume"),
     (64,): XidKind("critical", "Row remapping failed", "reset the GPU and contact the vendor"),
     (74,): XidKind("critical", "NVLink fault", "check the links and reset the GPU"),
     (79,): XidKind("critical", "The GPU fell off the bus", "reboot; check power, seating and cooling"),
     (62, 119, 120): XidKind("critical", "An on-board controller halted or timed out", _RESET),
-    (109, 158): XidKind("critical", "The GPU timed out", _RESET),
+    (46, 109, 158): XidKind("critical", "The GPU timed out", _RESET),
+    (155, 156): XidKind("critical", "An NVLink went down, or a part of the GPU was retired", _RESET),
+    (151,): XidKind("critical", "An encryption key could not be rotated", "restart the virtual machine"),
     (110, 136, 143): XidKind("critical", "Security, link training or start-up fault", _RESET),
 }
 OTHER = XidKind("warning", "Unknown Error", "look it up in NVIDIA's Xid catalog")

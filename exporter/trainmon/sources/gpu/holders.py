@@ -30,6 +30,8 @@ def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] |
             return None
         for process in [*(optional(_graphics_processes, handle) or ()), *compute]:
             held[process.pid, process.gpuInstanceId] = process.usedGpuMemory
+    if any(pid in (0, 0xFFFFFFFF) for pid, _ in held):  # Early 535 drivers write entries of another size.
+        return None
     return tuple(
         Holder(pid, _name(pid), size) if own_pids else Holder(None, None, size)
         for (pid, _), size in held.items()

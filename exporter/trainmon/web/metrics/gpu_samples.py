@@ -16,7 +16,8 @@ def gpu_samples(monitor: Monitor, layout: GpuLayout) -> Iterator[Sample]:
     jobs = monitor.hpc_jobs if monitor.fresh(HPC_JOBS) else {}
     containers = monitor.containers if monitor.fresh(PODS) else {}
     for gpu, instance, values in _devices(snapshot, monitor.gpus is not None, layout):
-        if (xid := monitor.xids.last_code(gpu)) is not None:
+        # Only a privileged process hears the XIDs of MIG instances, so there silence does not mean 0.
+        if (xid := monitor.xids.last_code(gpu)) or (xid == 0 and gpu not in snapshot.instances):
             values = {**values, LAST_XID: xid}
         identity = _identity(gpu, instance, layout)
         if held := next(filter(None, map(containers.get, _device_ids(gpu, instance))), None):
