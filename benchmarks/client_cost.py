@@ -18,7 +18,7 @@ from support.exporter import Exporter
 
 TAGS = ("loss", "lr", "grad_norm", "accuracy", "epoch")
 ROUNDS = 5
-THREAD_RATIO, TOTAL_RATIO = 100, 10
+THREAD_RATIO, TOTAL_RATIO, TENSOR_RATIO = 100, 10, 30
 
 
 def microseconds(steps, log, flush, wrap=float):
@@ -41,14 +41,18 @@ def ours_with_tensors(scratch, url):
     return ours(scratch, url, torch.tensor)
 
 
-def tensorboardx(scratch, _url):
+def tensorboardx_with_tensors(scratch, url):
+    return tensorboardx(scratch, url, torch.tensor)
+
+
+def tensorboardx(scratch, _url, wrap=float):
     writer = SummaryWriter(scratch / "events")
 
     def log(values, step):
         for tag, value in values.items():
             writer.add_scalar(tag, value, step)
 
-    return microseconds(2000, log, writer.close)
+    return microseconds(2000, log, writer.close, wrap)
 
 
 def gateway(_scratch, url):
@@ -68,6 +72,7 @@ def main():
         "trainmon": ours,
         "trainmon, CPU tensors": ours_with_tensors,
         "tensorboardX": tensorboardx,
+        "tensorboardX, tensors": tensorboardx_with_tensors,
         "push_to_gateway": gateway,
     }
     with tempfile.TemporaryDirectory() as name:
@@ -87,7 +92,11 @@ def main():
             f"{way:22} thread {thread:7.1f} µs ({peer[0] / thread:5.1f}x)   in all {total:7.1f} µs ({peer[1] / total:5.1f}x)"
         )
     thread, total = least["trainmon"]
-    return int(peer[0] / thread < THREAD_RATIO or peer[1] / total < TOTAL_RATIO)
+    with_tensors = least["tensorboardX, tensors"][0] / least["trainmon, CPU tensors"][0]
+    print(f"Given the same tensors, trainmon takes {with_tensors:.0f} times less of the thread's time.")
+    return int(
+        peer[0] / thread < THREAD_RATIO or peer[1] / total < TOTAL_RATIO or with_tensors < TENSOR_RATIO
+    )
 
 
 if __name__ == "__main__":

@@ -101,10 +101,18 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         self._end(end_of(exception))
 
     def _fresh_metrics(self, trainer: Any) -> dict[str, Any]:
-        """Lightning keeps each metric's last value, as the same tensor, until there is a new one."""
+        """Lightning repeats a metric's last value from the same memory, which no new value gets while we hold it."""
         metrics, sent = dict(trainer.callback_metrics), self._sent
         self._sent = metrics
-        return {name: value for name, value in metrics.items() if value is not sent.get(name)}
+        return {
+            name: value
+            for name, value in metrics.items()
+            if name not in sent or _address(value) != _address(sent[name])
+        }
+
+
+def _address(value: Any) -> int:
+    return int(value.data_ptr()) if hasattr(value, "data_ptr") else id(value)
 
 
 def _samples(batch: Any) -> int | None:

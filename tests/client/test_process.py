@@ -3,10 +3,11 @@
 import subprocess
 import sys
 
+import pynvml
 import pytest
 
 import trainmon
-from support.gpus import StandInGpus
+from support.gpus import StandInGpus, failing
 from support.scripts import python, script
 from trainmon.client import identity
 
@@ -137,6 +138,12 @@ def test_gpus_are_found_without_cuda_and_written_to_event_files(tmp_path):
         ({"CUDA_VISIBLE_DEVICES": ""}, []),
     ]:
         assert python(path, env=gpus.env | env).stdout.split() == [*map(gpus.uuid, expected)]
+    gpus.partition(3, {"id": 2, "profile": "3g.40gb", "uuid": "MIG-7"})
+    assert python(path, env=gpus.env | {"CUDA_VISIBLE_DEVICES": "MIG-7"}).stdout.split() == [gpus.uuid(3)]
+    gpus.set(
+        0, uuid=failing(pynvml.NVML_ERROR_NO_PERMISSION)
+    )  # CUDA does not count a GPU that it may not open.
+    assert python(path, env=gpus.env | {"LOCAL_RANK": "0"}).stdout.split() == [gpus.uuid(1)]
     text = """
         import trainmon
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -147,7 +154,7 @@ def test_gpus_are_found_without_cuda_and_written_to_event_files(tmp_path):
         run._event_files.close(30)
         print(*sorted(EventAccumulator(str(run.log_dir)).Reload().Tags()["scalars"]))
     """
-    tags = python(script(tmp_path, text), env=gpus.env | {"CUDA_VISIBLE_DEVICES": "1"}).stdout.split()
+    tags = python(script(tmp_path, text), env=gpus.env | {"CUDA_VISIBLE_DEVICES": "0"}).stdout.split()
     assert tags == ["gpu/1/memory_used_mib", "gpu/1/temperature_celsius", "gpu/1/utilization_percent", "loss"]
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from support.pushes import api
 from trainmon import Memory, MemoryGuard
 from trainmon.lightning import TrainmonCallback
 
@@ -53,6 +54,17 @@ def test_one_line_reports_everything(serve, monkeypatch, tmp_path, caplog):
         {"run": "lit", "state": "finished"}
     ]
     assert "trainmon:" not in caplog.text
+
+
+def test_a_metric_that_is_logged_now_and_then_is_sent_only_then(exporter, tmp_path):
+    class Seldom(Model):
+        def training_step(self, batch):
+            if self.global_step % 3 == 0:
+                self.log("seldom", 1.0)
+            return super().training_step(batch)
+
+    fit(tmp_path, Seldom(), TrainmonCallback("r"), max_epochs=1)
+    assert api(exporter, "run/points", name="r", tag="seldom")["steps"] == [1, 4, 7]
 
 
 def test_an_exception_is_diagnosed(exporter, tmp_path):

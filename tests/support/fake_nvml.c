@@ -318,6 +318,20 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device device, unsigned slot, Device *pa
     return number_or_zero(*part, "id") ? SUCCESS : NOT_FOUND;
 }
 
+int nvmlDeviceGetHandleByUUID(const char *uuid, Device *part) {
+    char text[96];
+    for (Device device = 1; device <= 16; device++)
+        for (unsigned slot = 0; slot < MIG_SLOTS; slot++)
+            if (!read_file(*part = IN_SLOT(device, slot), "uuid", text, sizeof text) && !strncmp(text, uuid, strlen(uuid)))
+                return SUCCESS;
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Device part, Device *device) {
+    *device = PARENT(part);
+    return SUCCESS;
+}
+
 /* GPM */
 
 int nvmlGpmQueryDeviceSupport(Device device, Versioned *support) {

@@ -4,20 +4,18 @@ import os
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from trainmon.client.clock import steady_time
 from trainmon.client.gpus import gpu_scalars
+from trainmon.client.inbox import Inbox
 from trainmon.client.outbox import Call
 from trainmon.client.warn import warn_once
+from trainmon.sources.logs.event_schema import Event
 
-MAX_QUEUED_CALLS = 100_000
 WRITE_SECONDS = 0.5
 GPU_SECONDS = 5.0
 
@@ -27,14 +25,16 @@ class EventFiles:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self.directory = parent.expanduser().resolve() / stamp
         self._own_gpus = own_gpus
-        self._points: deque[tuple[int, float, dict[str, float]]] = deque(maxlen=MAX_QUEUED_CALLS)
+        self._inbox = Inbox()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="trainmon-events", daemon=True)
         self._thread.start()
 
     def add(self, call: Call, values: dict[str, float]) -> None:
         if values and self._thread.is_alive():
-            self._points.append((call.step or 0, call.time + time.time() - steady_time(), values))
+            self._inbox.add(
+                call._replace(time=call.time + time.time() - steady_time(), values=values, late_counts=None)
+            )
 
     def close(self, seconds: float) -> None:
         self._closing.set()
@@ -55,9 +55,9 @@ class EventFiles:
         closing, next_gpus = False, 0.0
         while not closing:
             closing, step = self._closing.wait(WRITE_SECONDS), None
-            for _ in range(len(self._points)):
-                step, moment, values = self._points.popleft()
-                writer.write(_event(step, moment, values))
+            for call in self._inbox.drain():
+                step = call.step or 0
+                writer.write(_event(step, call.time, call.values))
             if step is not None and time.monotonic() >= next_gpus:
                 next_gpus = time.monotonic() + GPU_SECONDS
                 if readings := gpu_scalars(self._own_gpus()):
@@ -65,5 +65,5 @@ class EventFiles:
 
 
 def _event(step: int, moment: float, values: dict[str, float]) -> bytes:
-    summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+    summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
     return bytes(Event(step=step, wall_time=moment, summary=summary).SerializeToString())

@@ -3,8 +3,12 @@
 # The first lookup would import this, and a fork at that moment could inherit the import lock.
 import encodings.idna  # noqa: F401
 import http.client
+import io
 import json
 import os
+import time
+from dataclasses import fields
+from typing import Any
 from urllib.parse import urlsplit
 
 from trainmon.model.push_protocol import PushResponse
@@ -20,6 +24,34 @@ class Refused(Exception):
         self.for_good = status in (400, 413)  # The same push would be refused again.
 
 
+class _Answer(io.RawIOBase):
+    """A socket's timeout holds for each read, so a server that drips its answer needs a limit on the whole."""
+
+    def __init__(self, socket: Any) -> None:
+        self._raw, self._deadline = socket.makefile("rb", buffering=0), time.monotonic() + 2 * TIMEOUT
+
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the answer takes too long")
+        return int(self._raw.readinto(buffer))
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _Response(http.client.HTTPResponse):
+    def __init__(self, socket: Any, *arguments: Any, **options: Any) -> None:
+        limited: Any = _Answer(socket)
+        super().__init__(limited, *arguments, **options)
+
+
 class ExporterClient:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         url = (url or os.environ.get("TRAINMON_URL") or DEFAULT_URL).strip()
@@ -29,8 +61,9 @@ class ExporterClient:
 
     def push(self, body: bytes) -> PushResponse:
         answer = json.loads(self.request("POST", "/api/push", body))
+        # An exporter of another release has fewer or more fields.
         return PushResponse(
-            answer["run"], answer["state"], answer["quiet"], answer["has_about"], answer["interval"]
+            **{each.name: answer[each.name] for each in fields(PushResponse) if each.name in answer}
         )
 
     def fault(self) -> str | None:
@@ -72,6 +105,7 @@ class ExporterClient:
         self._connection = connection = self._connection or connect(
             parts.hostname or "", parts.port, timeout=TIMEOUT
         )
+        connection.response_class = _Response
         headers = {"Authorization": f"Bearer {self.token}".encode()} if self.token else {}
         connection.request(method, parts.path + path, body, {"Content-Type": b"application/json", **headers})
         response = connection.getresponse()

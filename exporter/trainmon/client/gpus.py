@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import pynvml
 
@@ -15,7 +16,8 @@ def own_gpus() -> list[str]:
     if visible is None and local is None:
         return []  # The process may use any GPU, or none.
     try:
-        uuids, names = _devices()
+        handles = _handles().values()
+        uuids, names = [*map(pynvml.nvmlDeviceGetUUID, handles)], [*map(pynvml.nvmlDeviceGetName, handles)]
     except pynvml.NVMLError:
         return []
     # CUDA puts the fastest card first, which is NVML's order only if they are all alike.
@@ -25,6 +27,8 @@ def own_gpus() -> list[str]:
     for item in items:
         by_index = uuids[int(item) :][:1] if item.isdecimal() and ordered else []
         matches = [uuid for uuid in uuids if uuid.startswith(item)] if item.startswith("GPU-") else by_index
+        if item.startswith("MIG-"):
+            matches = _parent_of(item)
         if len(matches) != 1:
             break  # CUDA also ignores everything from the first invalid entry on.
         found += matches
@@ -35,10 +39,9 @@ def gpu_scalars(own: Sequence[str]) -> dict[str, float]:
     """Return the readings of the given GPUs, or of all GPUs if none is given."""
     values: dict[str, float] = {}
     with suppress(pynvml.NVMLError):
-        for index, uuid in enumerate(_devices()[0]):
-            if own and uuid not in own:
+        for index, handle in _handles().items():
+            if own and pynvml.nvmlDeviceGetUUID(handle) not in own:
                 continue
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             with suppress(pynvml.NVMLError):
                 values[f"gpu/{index}/temperature_celsius"] = pynvml.nvmlDeviceGetTemperature(handle, 0)
             with suppress(pynvml.NVMLError):
@@ -49,7 +52,20 @@ def gpu_scalars(own: Sequence[str]) -> dict[str, float]:
     return values
 
 
-def _devices() -> tuple[list[str], list[str]]:
+def _parent_of(instance: str) -> list[str]:
+    with suppress(pynvml.NVMLError):
+        handle = pynvml.nvmlDeviceGetHandleByUUID(instance)
+        return [pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))]
+    return []
+
+
+def _handles() -> dict[int, Any]:
+    """NVML also counts the GPUs that a cgroup denies us. CUDA leaves them out, and so does this."""
     pynvml.nvmlInit()  # NVML is reference-counted. It stays open, since the job may use it too.
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    return [*map(pynvml.nvmlDeviceGetUUID, handles)], [*map(pynvml.nvmlDeviceGetName, handles)]
+    handles = {}
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        with suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            pynvml.nvmlDeviceGetUUID(handle)
+            handles[index] = handle
+    return handles

@@ -1,12 +1,19 @@
 """Counting and splitting a batch inside the Hugging Face Trainer's `training_step`."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from trainmon.client.guard.guard import MemoryGuard
+from trainmon.client.guard.pieces import CAUSAL_HEADS, shifts_labels
 from trainmon.client.reporter import tokens_in
 from trainmon.client.warn import never_raise
+
+MEAN_LOSS_HEADS = (
+    *("ForMaskedLM", "ForTokenClassification", "ForSequenceClassification"),
+    *("ForImageClassification", "ForAudioClassification"),
+)
 
 
 class Step(NamedTuple):
@@ -50,10 +57,16 @@ class Steps:
         tokens = step.tokens if tokens is None else _plus(step.tokens, tokens * self._share)
         self._step = Step(step.loss, _plus(step.samples, rows * self._share), tokens)
 
-    @never_raise
     def add_loss(self, loss: Any) -> None:
-        # With its NaN filter on, the Trainer is about to wait for this very number.
-        loss = loss.item() if self._filtered else loss.detach()
+        # With its NaN filter on, the Trainer is about to wait for this very number. What is raised during
+        # that wait, by CUDA or by a signal handler, is the job's own, so it is not caught.
+        if self._filtered and hasattr(loss, "item") and getattr(loss, "ndim", 0) == 0:
+            loss = loss.item()
+        self._add_loss(loss)
+
+    @never_raise
+    def _add_loss(self, loss: Any) -> None:
+        loss = loss if isinstance(loss, float) else loss.detach()
         self._step = self._step._replace(loss=_plus(self._step.loss, loss))
 
     def take(self) -> Step:
@@ -74,10 +87,30 @@ def why_no_cut(trainer: Any) -> str | None:
         return "compute_loss_func"
     if "lomo" in str(trainer.args.optim).lower():
         return "LOMO"  # LOMO updates the weights inside the backward pass.
-    config = getattr(trainer.model, "config", None)
-    if getattr(config, "output_router_logits", False):
+    model = getattr(trainer.model, "_orig_mod", trainer.model)  # `torch.compile` and PEFT each wrap it.
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if getattr(getattr(model, "config", None), "output_router_logits", False):
         return "output_router_logits"
-    return "contrastive loss" if hasattr(config, "logit_scale_init_value") else None
+    return None if _splits_exactly(model) else f"the loss of {type(model).__name__}"
+
+
+def _splits_exactly(model: Any) -> bool:
+    """Whether the model's loss is known to be a plain mean over its labels, as `loss_counts` counts them."""
+    forward, name = inspect.unwrap(type(model).forward), type(model).__name__
+    if not forward.__module__.startswith("transformers."):
+        return False
+    names = {*forward.__code__.co_names, *forward.__code__.co_varnames}
+    if names & {"aux_loss", "z_loss"} and not hasattr(model.config, "output_router_logits"):
+        return False
+    if shifts_labels(model):  # BART's decoder and its like are named as causal models, but shift nothing.
+        return name.endswith(CAUSAL_HEADS) and bool(
+            names & {"loss_function", "shift_labels", "shifted_logits"}
+        )
+    if name.endswith("ForConditionalGeneration"):
+        return bool(
+            model.config.is_encoder_decoder and "CrossEntropyLoss" in names and "encoder_z_loss" not in names
+        )
+    return name.endswith(MEAN_LOSS_HEADS)
 
 
 def split_step(

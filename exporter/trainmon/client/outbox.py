@@ -99,9 +99,13 @@ class Outbox:
         if values.keys() <= self._good_tags and set(map(type, values.values())) <= {float}:
             return values
         if len(values) > MAX_VALUES:
-            warn_once("many values", f"log() takes the first {MAX_VALUES} values of a call")
+            warn_once(
+                "many values",
+                f"log() keeps {MAX_VALUES} values of a call: the losses, then the shortest tags",
+            )
+            values = dict(sorted(values.items(), key=_importance)[:MAX_VALUES])
         numbers = {}
-        for key, value in islice(values.items(), MAX_VALUES):
+        for key, value in values.items():
             try:
                 tag = str(key).encode(errors="replace").decode()
                 if not 0 < len(tag) <= MAX_TAG_LENGTH:
@@ -123,3 +127,9 @@ class Outbox:
             if total is not None or unit in self._late_totals:
                 counts[unit] = (total or 0) + self._late_totals.get(unit, 0)
         return counts
+
+
+def _importance(item: tuple[Any, Any]) -> tuple[bool, int]:
+    """A call with thousands of values has one for each layer, under longer tags than the run's own figures."""
+    tag = str(item[0]).lower()
+    return "loss" not in tag and "损失" not in tag, len(tag)

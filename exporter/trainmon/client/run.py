@@ -1,11 +1,13 @@
 """A run, as the training code holds it."""
 
 import math
+import mmap
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -17,7 +19,7 @@ from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
-from trainmon.client.warn import never_raise, warn_once
+from trainmon.client.warn import never_raise, reraise_if_users, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
@@ -25,10 +27,14 @@ from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STE
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
 
+INSTALL_TENSORBOARD = 'pip install "trainmon[tensorboard]"'
 ALLOCATOR_SECONDS = 5.0
 EXCEPTION_GRACE_SECONDS = 5.0
 EVENT_FILES_EXIT_SECONDS = 0.15
 _new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs.
+_warned_of_fork = mmap.mmap(
+    -1, 1
+)  # Forks share it, so each epoch's new DataLoader workers do not warn again.
 
 
 def disabled() -> bool:
@@ -89,7 +95,8 @@ class Run:
         """Report a step. `samples` and `tokens` are what this rank has done since the last call."""
         sender = self._sender
         if sender is None:
-            if self._forked:
+            if self._forked and not _warned_of_fork[0]:
+                _warned_of_fork[0] = 1
                 warn_once("forked", "log() in a forked child is ignored; call init() there to report from it")
             return
         try:
@@ -98,7 +105,7 @@ class Run:
             taken = dict(values) if values is not None else {}
             for value in taken.values():
                 if type(value) is not float:
-                    taken = dict(take_all(taken))
+                    taken = take_all(taken)
                     break
             with self._lock:
                 if step is not None:
@@ -116,6 +123,7 @@ class Run:
                 self._next_reading = now + ALLOCATOR_SECONDS
                 self._read_allocator(sender)
         except Exception as error:
+            reraise_if_users(error)
             warn_once("bad call", f"log() skipped a call: {error}")
 
     def _count(self, samples: Any, tokens: Any) -> tuple[Any, Any] | None:
@@ -131,11 +139,11 @@ class Run:
         if sender.training_thread is None or threading.current_thread() is threading.main_thread():
             sender.training_thread = threading.get_ident()
         if sender.training_thread == threading.get_ident() and (devices := allocator.devices_in_use()):
-            readings = (allocator.read_allocator(device)[0] for device in devices)
+            readings = [reading[0] for device in devices if (reading := allocator.read_allocator(device))]
             uuids = [uuid for device in devices if (uuid := allocator.uuid_of(device))]
-            self.set_device(uuids, min(readings, key=lambda each: each.capacity - each.peak))
+            self.set_device(uuids, min(readings, key=lambda each: each.capacity - each.peak, default=None))
 
-    def set_device(self, uuids: list[str], memory: Allocator) -> None:
+    def set_device(self, uuids: list[str], memory: Allocator | None) -> None:
         if sender := self._sender:
             sender.details["memory"] = memory
             if uuids:
@@ -204,6 +212,12 @@ class Run:
     @never_raise
     def write_event_files(self, parent: str | os.PathLike[str]) -> None:
         if (sender := self._sender) and self.rank == 0:
+            if find_spec("tensorboard") is None:
+                warn_once(
+                    "no extra",
+                    f"log_dir= writes nothing until you run `{INSTALL_TENSORBOARD}`; training goes on",
+                )
+                return
             from trainmon.client.event_files import EventFiles
 
             self._event_files = files = EventFiles(Path(parent), lambda: sender.details.get("gpus", ()))

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient, Refused
+from trainmon.client.inbox import Inbox
 from trainmon.client.outbox import Call, Outbox
 from trainmon.client.outcomes import discard_outcome, leave_outcome
 from trainmon.client.stack_location import whereabouts
@@ -23,7 +23,6 @@ from trainmon.model.push_protocol import End, PushResponse, RunMetadata
 from trainmon.model.secrets import mask
 from trainmon.sources.host.namespace import pid_space
 
-INBOX_CALLS = 100_000
 LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 1.0
 EXIT_SECONDS = 1.8
@@ -37,8 +36,8 @@ Listener = Callable[[Call, dict[str, float]], None]
 class Sender:
     def __init__(self, exporter: ExporterClient, run: str, **details: object) -> None:
         """`details` are further fields of `Push`. The owner may set them, and `about`, at any time."""
-        self.inbox: deque[Call] = deque(maxlen=INBOX_CALLS)
-        self.calls = 0  # This many were ever put into the inbox.
+        self._inbox = Inbox()
+        self.add = self._inbox.add
         self.details: dict[str, Any] = {
             "run": run,
             "client": uuid.uuid4().hex,
@@ -58,7 +57,7 @@ class Sender:
         self.announces = False  # Its owner tells the chats of an end that no exporter takes.
         self._exporter = ExporterClient(exporter.url, exporter.token)  # It needs a connection of its own.
         self._outbox = Outbox()
-        self._taken = self._overrun = self._furthest = 0
+        self._furthest = 0
         self._sent_about: RunMetadata | None = None
         self._end: End | None = None
         self._closing, self._woken = threading.Event(), threading.Event()
@@ -71,12 +70,8 @@ class Sender:
     def start(self) -> None:
         self._thread.start()
 
-    def add(self, call: Call) -> None:
-        self.inbox.append(call)
-        self.calls += 1
-
     def furthest_step(self) -> int:
-        return max([*(call.step or 0 for call in list(self.inbox)), self._furthest])
+        return max([*(call.step or 0 for call in self._inbox.waiting()), self._furthest])
 
     def wait_for_receipt(self, seconds: float) -> None:
         self._tried.wait(seconds)
@@ -124,7 +119,7 @@ class Sender:
 
     def _finish(self) -> None:
         self._take_calls()
-        while self.inbox and time.monotonic() < self._closed_at + ARRIVAL_SECONDS:
+        while self._inbox.waiting() and time.monotonic() < self._closed_at + ARRIVAL_SECONDS:
             time.sleep(0.01)
             self._take_calls()
         while not self.delivered:
@@ -148,19 +143,11 @@ class Sender:
             self._outcome = leave_outcome(self._exporter.url, self.details["client"], body)
 
     def _take_calls(self) -> None:
-        inbox = self.inbox
-        for _ in range(len(inbox)):
-            if not inbox[0].arrived:
-                return
-            self._furthest = max(self._furthest, inbox[0].step or 0)
-            call = inbox.popleft()
-            self._taken += 1
+        for call in self._inbox.drain():
+            self._furthest = max(self._furthest, call.step or 0)
             values = self._outbox.add(call)
             if self.listener:
                 self.listener(call, values)
-        # In this order, so that a call made meanwhile is not counted as lost.
-        calls, waiting = self.calls, len(inbox)
-        self._overrun = max(self._overrun, calls - waiting - self._taken)
 
     def _send(self, end: End | None) -> bool:
         batch, about, self._refused = self._outbox.batch(), self.about, False
@@ -186,7 +173,7 @@ class Sender:
 
     def _body(self, batch: list[str], **more: object) -> bytes:
         fields = self.details | {"sent": steady_time(), "first": self._outbox.first} | more
-        fields["dropped"] = self._outbox.dropped + self._overrun
+        fields["dropped"] = self._outbox.dropped + self._inbox.dropped
         if self.receipt and self.receipt.quiet and self.training_thread:
             fields["where"], fields["waiting"] = whereabouts(self.training_thread)
         head = json.dumps(fields, ensure_ascii=False, default=_fields_of)

@@ -4,11 +4,11 @@ import ctypes
 import numbers
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from trainmon.client.warn import warn_once
+from trainmon.client.warn import reraise_if_users, warn_once
 from trainmon.model.push_protocol import MAX_STEP
 
 SLOTS = 65_536
@@ -92,18 +92,26 @@ def take_step(step: Any) -> int:
     return whole
 
 
-def take_all(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Any, Any]]:
+def take_all(values: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
+    taken: dict[Any, Any] = {}
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     for key, value in values.items():
-        tag = f"{prefix}{key}" if prefix else key
+        tag, kind = f"{prefix}{key}" if prefix else key, type(value)
         try:
-            if type(value) in (float, int):
-                yield tag, float(value)
+            if kind is tensor and getattr(
+                value, "is_cpu", False
+            ):  # Reading it at once is cheaper than any copy.
+                taken[tag] = float(value.item())
+            elif kind is float or kind is int:
+                taken[tag] = float(value)
             elif isinstance(value, Mapping):
-                yield from take_all(value, f"{tag}/")
+                taken |= take_all(value, f"{tag}/")
             elif value is not None:
-                yield tag, take(value)
+                taken[tag] = take(value)
         except Exception as error:
+            reraise_if_users(error)
             warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
+    return taken
 
 
 def take_count(count: Any) -> Any:
@@ -112,6 +120,7 @@ def take_count(count: Any) -> Any:
         if type(count) is float and not 0 <= count < MAX_STEP:
             raise ValueError(f"{count} is not a count")
     except Exception as error:
+        reraise_if_users(error)
         warn_once("bad count", f"log() skips a count of samples or tokens: {error}")
         return None
     return count

@@ -157,8 +157,8 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     # Compose sets these two, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),
-    option("--demo", type=bool, default=False, hidden=True),  # set by `trainmon demo`
-    option("--own-container", type=bool, default=False, hidden=True),  # set by the image
+    option("--demo", type=bool, default=False, hidden=True),  # `trainmon demo` sets it.
+    option("--own-container", type=bool, default=False, hidden=True),  # The image sets it.
 ]
 # fmt: on
 

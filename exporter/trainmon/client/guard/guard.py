@@ -12,31 +12,33 @@ from trainmon.client import allocator, identity
 from trainmon.client.api import current_run
 from trainmon.client.guard import words
 from trainmon.client.guard.escalation import Action, EscalationPolicy, Memory, MemoryWindow, Signs, Thresholds
-from trainmon.client.guard.peers import largest
+from trainmon.client.guard.peers import largest, meet
 from trainmon.client.guard.pieces import loss_counts, pieces_of, rows_of, shifts_labels, why_no_cut
-from trainmon.client.warn import say, warn_once
+from trainmon.client.warn import reraise_if_users, say, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, Severity, join
 from trainmon.model.push_protocol import PAUSED, End
 
 GUARD_EXIT_STATUS = 86
 PAUSE_POLL_SECONDS = 1.0
+PEER_SAVE_SECONDS = 300.0  # NCCL gives up on a collective after twice this.
 
 
 class GuardStop(SystemExit):
-    """Not an `Exception`, so that the code after training does not publish a half-trained model."""
+    """It is not an `Exception`, so that the code after training does not publish a half-trained model."""
 
     def __init__(self) -> None:
         super().__init__(GUARD_EXIT_STATUS)
 
 
 def read_cuda() -> Memory | None:
-    """The fullest device's peak since the last call. It resets PyTorch's peak counter."""
+    """Return the fullest device's peak since the last call. It resets PyTorch's peak counter."""
     readings = []
     for device in allocator.devices_in_use():
-        counts, outside = allocator.read_allocator(device)
-        allocator.reset_peak(device)
-        readings.append(Memory(counts.peak, counts.capacity, outside))
+        if reading := allocator.read_allocator(device):
+            counts, outside = reading
+            allocator.reset_peak(device)
+            readings.append(Memory(counts.peak, counts.capacity, outside))
     return max(readings, key=lambda memory: memory.needed / memory.capacity, default=None)
 
 
@@ -62,8 +64,8 @@ class MemoryGuard:
             raise ValueError("`every` is a number of steps, from 1")
         self.pieces = 1
         self.save = save
-        self._ladder = EscalationPolicy(Thresholds(warn_at, cut_at, save_at), always_pause=always_pause)
-        self._gauge = MemoryWindow(save_at)
+        self._policy = EscalationPolicy(Thresholds(warn_at, cut_at, save_at), always_pause=always_pause)
+        self._window = MemoryWindow(save_at)
         self._stop, self._pause_seconds, self._always_pause = stop, pause_seconds, always_pause
         self._cut_at, self._force_cut, self._every, self._memory = cut_at, force_cut, every, memory
         self._steps = self._step = self._rows = 0
@@ -85,7 +87,7 @@ class MemoryGuard:
         )
 
     def split(self, batch: Any, counts: Sequence[float] | None = None) -> Iterator[tuple[Any, float]]:
-        """The batch's pieces, each with the share by which to multiply its mean loss.
+        """Yield the batch's pieces, each with the share by which to multiply its mean loss.
 
         `counts` gives each row's number of terms in that mean, where its labels do not tell.
         """
@@ -96,7 +98,7 @@ class MemoryGuard:
             return
         counts = loss_counts(batch, shifted=self._shifted) if counts is None else [*map(float, counts)]
         *early, last = pieces_of(batch, counts, self.pieces)
-        with getattr(self._model, "no_sync", nullcontext)():  # ranks may have different numbers of pieces
+        with getattr(self._model, "no_sync", nullcontext)():  # Ranks may have different numbers of pieces.
             yield from early
         yield last
 
@@ -106,30 +108,30 @@ class MemoryGuard:
             self.act(action, saved=self._save(self.save or default_save))
 
     def decide(self, step: int | None = None) -> Action | None:
-        """The first half of `step`. Returns an action that is to follow a checkpoint."""
+        """Do the first half of `step`. Return an action that is to follow a checkpoint."""
         self._steps += 1
         self._step = self._steps if step is None else step
         if memory := self._read():
-            self._gauge.add(memory)
+            self._window.add(memory)
         if self._steps % self._every:
             return None
         rows, self._rows = self._rows, 0
         unsplittable = bool(self._no_cut) or rows <= self.pieces
-        signs = Signs(*largest(self._gauge.signs()._replace(unsplittable=unsplittable)))
+        signs = Signs(*largest(self._window.signs()._replace(unsplittable=unsplittable)))
         self._pressure, self._unsplittable = signs.pressure, bool(signs.unsplittable)
-        action = self._ladder.next_action(signs)
+        action = self._policy.next_action(signs)
         if action == "warn":
             self._report(None)
         elif action == "cut":
             self.pieces *= 2
-            self._gauge.forget()
+            self._window.forget()
             self._report(words.cut(math.ceil(2 * rows / self.pieces), math.ceil(rows / self.pieces)))
         elif action != "stop" or self._stop:
             return action
         return None
 
     def act(self, action: Action, *, saved: bool) -> None:
-        """The second half of `step`."""
+        """Do the second half of `step`."""
         if action == "pause":
             self._pause(words.SAVED if saved else None)
         elif action == "stop" and saved:
@@ -143,7 +145,8 @@ class MemoryGuard:
                 )
             raise GuardStop
         else:
-            self._stop &= action != "stop"  # a stop would lose work, where running on may not
+            if action == "stop":  # With no checkpoint a stop would lose work, where running on may not.
+                self._stop = False
             self._report(words.SAVED if saved else words.NOT_SAVED)
 
     def _read(self) -> Memory | None:
@@ -152,6 +155,7 @@ class MemoryGuard:
             memory = self._memory()
             return memory if memory and memory.capacity > 0 else None
         except Exception as error:
+            reraise_if_users(error)
             warn_once("guard reading", f"the memory guard cannot read the GPU: {error!r}")
             return None
 
@@ -162,12 +166,19 @@ class MemoryGuard:
                 with run.phase("checkpoint") if run else nullcontext():
                     save()
         except Exception as error:
+            reraise_if_users(error)
             say(f"the memory guard's checkpoint failed: {error!r}")
+            # The other ranks may be waiting for this one inside the save. Going on would put it into another
+            # collective, and the job would die of a timeout in place of this error.
+            if not meet(PEER_SAVE_SECONDS):
+                raise
             failed = True
+        else:
+            meet(0)
         return self.all_saved(not failed)
 
     def all_saved(self, saved: bool) -> bool:
-        """Also holds back a rank that would exit while another is still writing."""
+        """This also holds back a rank that would exit while another is still writing."""
         return not largest([not saved])[0]
 
     def _pause(self, saved: Localized | None) -> None:
@@ -181,14 +192,14 @@ class MemoryGuard:
         deadline = time.monotonic() + self._pause_seconds
         while True:
             time.sleep(min(PAUSE_POLL_SECONDS, self._pause_seconds))
-            signs = self._gauge.signs(self._read())
+            signs = self._window.signs(self._read())
             self._pressure, crowded, late = largest(
                 [signs.pressure, signs.crowded, time.monotonic() > deadline]
             )
             if not crowded:
                 return words.RESUMED
             if late:
-                self._gauge.accept_neighbours()
+                self._window.accept_neighbours()
                 return words.GAVE_UP
 
     def _wait_for_signal(self, saved: Localized | None) -> Localized:
@@ -201,7 +212,7 @@ class MemoryGuard:
         finally:
             # By default a second signal would kill the job.
             signal.signal(signal.SIGUSR1, before or signal.SIG_IGN)
-        self._gauge.forget()
+        self._window.forget()
         return words.RESUMED
 
     def _report(self, action: Localized | None, severity: Severity = "warning") -> None:

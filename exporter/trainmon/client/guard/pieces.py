@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 IGNORED_LABEL = -100
+CAUSAL_HEADS = ("ForCausalLM", "LMHeadModel")
 
 
 def rows_of(batch: Any) -> int:
@@ -39,7 +40,7 @@ def pieces_of(batch: Any, counts: Sequence[float], pieces: int) -> list[tuple[An
 def shifts_labels(model: Any) -> bool:
     """Detect Hugging Face's causal models, which do not predict the first token."""
     names = (type(module).__name__ for module in model.modules())
-    return any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)
+    return any(name.endswith(CAUSAL_HEADS) for name in names)
 
 
 def why_no_cut(model: Any, *, distributed: bool) -> str | None:
