@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outcomes import discard_outcome, read_outcomes
 from trainmon.model.address import Address
-from trainmon.model.errors import PushError, SourceError
+from trainmon.model.errors import SourceError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
@@ -150,7 +150,7 @@ class Exporter:
         for path, body in await in_thread(read_outcomes, self.address.port):
             try:
                 await self._ingest_push(parse_push(body), late=True)
-            except PushError as error:
+            except Exception as error:  # One bad file must not keep the exporter from starting.
                 log.warning("ignoring %s: %s", path, error)
             await in_thread(discard_outcome, path)
 

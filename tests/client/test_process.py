@@ -27,6 +27,13 @@ ENDINGS = {
     "finally": (f"try: {OOM}\nfinally: trainmon.finish()", "failed", "cuda_oom"),
     "handled": (f"try: {OOM}\nexcept RuntimeError: trainmon.finish()", "finished", None),
     "exit on error": (f"try: {OOM}\nexcept RuntimeError: sys.exit(1)", "failed", "cuda_oom"),
+    "exit in finally": ("try: sys.exit(1)\nfinally: trainmon.finish()", "failed", "none"),
+    "raised exit in finally": (
+        "try: raise SystemExit('diverged')\nfinally: trainmon.finish()",
+        "failed",
+        "none",
+    ),
+    "finish at exit": (f"import atexit; atexit.register(trainmon.finish); {OOM}", "failed", "cuda_oom"),
     "a caught exit": ("try: sys.exit(2)\nexcept SystemExit: run.log()", "finished", None),
     "ctrl-c": ("raise KeyboardInterrupt", "ended", None),
     "a child's failure": (f"if os.fork() == 0:\n run.log(samples=9); {OOM}\nos.wait()", "finished", None),
@@ -58,7 +65,7 @@ def test_a_run_that_nothing_holds_ends_at_the_next_init(exporter):
     held = trainmon.init("held")
     trainmon.init("first").log({"loss": 1})
     with held, trainmon.init("second"):
-        assert exporter.value("training_run_state", run="first", state="finished") == 1
+        assert exporter.value("training_run_state", run="first", state="ended") == 1
         assert held.open
 
 

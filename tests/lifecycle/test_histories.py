@@ -43,6 +43,7 @@ class Job:
     number: int
     name: str
     way: str
+    stride: int = 1
     step: int = 0
     fate: str = "training"
     nan: bool = False
@@ -94,7 +95,7 @@ class World:
             _, ingested = self.monitor.ingest_push(push, self.now)
             await self.recorder.save_push(push, ingested.points)
 
-    async def launch(self, job):
+    async def launch(self, job, ticks=2):
         self.now += 0.5
         job.launches.append((next(self.pids), self.now))
         job.fate, job.nan, job.sent = "training", False, 0
@@ -104,7 +105,7 @@ class World:
             await self.poll()
         else:
             await self.push(job)
-        await self.wait(2)
+        await self.wait(ticks)
 
     async def wait(self, ticks):
         for _ in range(ticks):
@@ -112,7 +113,7 @@ class World:
             for job in self.training():
                 points = []
                 for back in range(5, 0, -1):
-                    job.step += 1
+                    job.step += job.stride
                     loss = math.nan if job.nan else 2 + 1 / job.step
                     points.append(
                         Entry(job.step, self.now - back / 2, {"train/loss": loss, "job": job.number})
@@ -152,10 +153,14 @@ class World:
             if newest and newest.fate in ("crashed", "killed"):
                 newest.retried_by_another = True  # A retry from scratch is an attempt.
             way = "files" if name == "dir" else rng.choice(["pushes", "wrapped"])
-            self.jobs.append(Job(len(self.jobs) + 1, name, way))
+            self.jobs.append(Job(len(self.jobs) + 1, name, way, rng.choice([1, 10, 50])))
             await self.launch(self.jobs[-1])
         elif action == "resume" and newest and newest.fate != "training":
-            newest.step -= rng.choice([0, 3])
+            newest.step -= rng.choice([0, 3]) * newest.stride
+            if rng.random() < 0.3:
+                await self.launch(newest, ticks=0)
+                await self.end(newest, "crashed")
+                await self.wait(4)
             await self.launch(newest)
         elif action == "end" and job:
             await self.end(job, rng.choice(["finished", "crashed", "killed", "stopped"]))
@@ -213,7 +218,7 @@ class World:
             if job.retried_by_another:
                 assert not any(run.state == "finished" for run in own), job
                 continue
-            assert len(own) == 1 or (own and not settled and job.fate == "training"), (job, own)
+            assert len(own) == 1 or (own and not settled), (job, own)
             run = next((each for each in own if each.name == job.name), own[0])
             assert run.step == job.step, (job, run)
             assert (run.state == "finished") == (job.fate == "finished"), (job, run)

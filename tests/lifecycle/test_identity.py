@@ -115,6 +115,15 @@ def test_a_resume_is_an_attempt_and_its_counts_are_right(exporter, start, first_
     assert api(exporter, "run/points", name="r", tag="loss")["steps"] == [*range(1, 11), *range(8, 18)]
 
 
+def test_the_trials_of_a_wrapped_shell_sweep_are_runs_of_their_own(exporter, tmp_path):
+    job = f"{sys.executable} {script(tmp_path, JOB)}"
+    trainmon("run", "sh", script(tmp_path, f"{job} --lr 1 --then crash\n{job} --lr 2", "sweep.sh"))
+    assert {name[:10]: state for name, state in states(exporter).items()} == {
+        "train-lr=1": "failed",
+        "train-lr=2": "finished",
+    }
+
+
 def test_all_ranks_of_a_second_launch_join_the_second_run(exporter, tmp_path):
     for _ in range(2):
         assert trainmon("run", *torchrun(script(tmp_path, JOB), "--name", "r")).returncode == 0

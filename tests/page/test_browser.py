@@ -179,7 +179,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
 
 def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
     exporter = serve("--logdir", SAMPLES / "keras", "--interval", 1)
-    Pusher(exporter, "resumed", "first").train(range(1, 101))
+    Pusher(exporter, "resumed", "first").train(range(1, 101), end={"outcome": "finished"})
     Pusher(exporter, "resumed", "second").train(
         range(61, 151), lambda step: {90: 1e9, 99: "NaN"}.get(step, 1)
     )

@@ -17,14 +17,14 @@ from trainmon.model.push_protocol import MAX_TEXT_LENGTH, End
 from trainmon.model.secrets import mask
 
 
-class Open(Resting, Protocol):
+class OpenRun(Resting, Protocol):
     def note_exit(self, end: End) -> None: ...
     def close_at_exit(self) -> None: ...
     def wait(self) -> None: ...
     def disown(self) -> None: ...
 
 
-open_runs: WeakSet[Open] = WeakSet()
+open_runs: WeakSet[OpenRun] = WeakSet()
 # These are the program's outermost frame, and any uncaught error from before the first run, such as a test's.
 _program: FrameType | None = None
 _earlier_error: BaseException | None = None
@@ -56,19 +56,21 @@ def program_end(noted: End | None) -> End | None:
     Libraries such as rich replace `sys.excepthook`, but Python itself keeps an uncaught error in
     `sys.last_value`. It keeps nothing of a SystemExit, which shows only in a frame that never returned.
     """
-    frame = _program
-    if (
-        frame is None or frame is _outermost_frame() or hasattr(sys, "ps1")
-    ):  # It is still running, or interactive.
-        return noted
-    if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
+    if not (_program and is_exiting()) or dis.opname[_program.f_code.co_code[_program.f_lasti]].startswith(
+        "RETURN"
+    ):
         return noted
     if (error := getattr(sys, "last_value", None)) is not _earlier_error:
         return end_of(error)
     return noted or End("ended")
 
 
-def watch(run: Open) -> None:
+def is_exiting() -> bool:
+    """Whether the program has run to its end. An interactive session goes on."""
+    return _program is not _outermost_frame() and not hasattr(sys, "ps1")
+
+
+def watch(run: OpenRun) -> None:
     open_runs.add(run)
     _install(os.getpid())
 

@@ -70,19 +70,23 @@ def name_of_run(given: object, fallback: str = "", *, resumed: bool = False) -> 
         return chosen
     if not (resumed and _unnamed_runs):
         _unnamed_runs += 1
-    name = (is_default and run_name(passed or "")) or _default_name()
+    name = _default_name(run_name(passed or "") if is_default else "")
     return name if _unnamed_runs == 1 else f"{name}-{_unnamed_runs}"
 
 
-def _default_name() -> str:
+def _default_name(wrappers: str) -> str:
     """Return a name that is the same on every rank, and different for two jobs that run one script."""
     script = Path(sys.argv[0]).stem.strip("-_") if sys.argv else ""
-    launch = [os.environ.get(name, "") for name in JOB_VARIABLES]
-    if not any(launch):
-        launch = [socket.gethostname(), str(os.getppid() if distributed() else os.getpid())]
+    if wrappers.startswith(f"{script}-"):
+        return wrappers
     # A notebook's arguments are its kernel's, and say nothing of the training.
-    telling = shares_arguments() and not hasattr(sys, "ps1")
-    return default_name(script or "run", sys.argv[1:] if telling else (), launch)
+    arguments = sys.argv[1:] if shares_arguments() and not hasattr(sys, "ps1") else []
+    launch = [os.environ.get(name, "") for name in JOB_VARIABLES]
+    if wrappers:  # `trainmon run` has started a script that starts this one, perhaps several times.
+        launch = [wrappers, *(word for word in arguments if "rank" not in word)]
+    elif not any(launch):
+        launch = [socket.gethostname(), str(os.getppid() if distributed() else os.getpid())]
+    return default_name(script or "run", arguments, launch)
 
 
 def _number(variables: tuple[str, ...]) -> int | None:

@@ -229,15 +229,17 @@ class Run:
         error = sys.exc_info()[1]
         if exit_code:
             self.end(exit_hooks.end_of(error) if isinstance(error, Exception) else _failed(exit_code))
-        elif error is None:
-            self.end(End("finished"))
+        elif error is None:  # `atexit` may call this after a crash.
+            ended = exit_hooks.program_end(self._noted_exit()) if exit_hooks.is_exiting() else None
+            self.end(ended or End("finished"))
         else:
-            self._finish_unless_it_dies()
+            self._finish_unless_it_dies(error)
 
     @never_raise
-    def _finish_unless_it_dies(self) -> None:
+    def _finish_unless_it_dies(self, error: BaseException) -> None:
         """In `finally:` the exception is about to end the process, and in `except:` it is not."""
-        self.note_exit(End("finished"))
+        # An exit or a Ctrl-C says how the training ended, even if it is caught.
+        self.note_exit(End("finished") if isinstance(error, Exception) else exit_hooks.end_of(error))
         timer = threading.Timer(EXCEPTION_GRACE_SECONDS, self.at_exit)
         timer.daemon = True
         timer.start()
@@ -271,14 +273,18 @@ class Run:
         self.close_at_exit()
         self.wait()
 
-    def close_at_exit(self) -> None:
+    def close_at_exit(self, *, dropped: bool = False) -> None:
         if (sender := self._sender) is None:
             return
         total = sender.details.get("total_steps")
-        # An exit that was caught, so that training went on, is void.
-        noted = self._exit[0] if self._exit and self._exit[1] == self._step else None
-        short = total and sender.furthest_step() < total - 1
-        self._close(exit_hooks.program_end(noted) or End("ended" if short else "finished"))
+        at_total = total and sender.furthest_step() >= total - 1
+        # A run that was only dropped, as at the next `init` of a sweep, may have crashed with a caught error.
+        done = at_total or (not total and not dropped)
+        self._close(exit_hooks.program_end(self._noted_exit()) or End("finished" if done else "ended"))
+
+    def _noted_exit(self) -> End | None:
+        """An exit that was caught, so that training went on, is void."""
+        return self._exit[0] if self._exit and self._exit[1] == self._step else None
 
     def disown(self) -> None:
         """Detach in a forked child, which has neither the sender's thread nor a right to end the run."""
@@ -286,7 +292,8 @@ class Run:
 
     def __del__(self) -> None:
         """A run that nothing holds, as after the next `init` of a sweep, can make no more progress."""
-        self.at_exit()
+        self.close_at_exit(dropped=True)
+        self.wait()
 
     def __enter__(self) -> "Run":
         return self

@@ -7,6 +7,8 @@ from trainmon.model.media import Media
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 
+COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
+MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
 

@@ -42,6 +42,7 @@ class RunStatus:
     attempt: int
     step: int | None
     last_progress: float | None
+    began: float | None = None
     ended: float | None = None
     metrics: dict[str, float | str]  # JSON has NaN and the infinities only as text.
     roles: dict[str, str]

@@ -226,8 +226,8 @@ RUNBOOKS: dict[str, Runbook] = {
         Localized("Training ended, outcome unknown", "训练已结束，结果未知"),
         Localized("Read the end of its console log: it may have finished, been stopped, or hung.",
              "查看控制台日志的结尾：它可能已完成、被中止或卡住。"),
-        Localized("Start it with `trainmon run`, which knows how a job ends.",
-             "用 `trainmon run` 启动任务，即可得知其结束方式。"),
+        Localized("To have the outcome known, call `trainmon.finish()` or start the job with `trainmon run`.",
+             "如需得知结束方式，请调用 `trainmon.finish()`，或用 `trainmon run` 启动任务。"),
         clears=False,
     ),
     "TrainingRankBehind": _runbook(

@@ -7,10 +7,8 @@ from trainmon.model.logs import ConsoleText, LogChunk, RunLocation
 from trainmon.model.push_protocol import Push
 from trainmon.monitor.claims import Claim, is_home
 from trainmon.monitor.registry import Registry
-from trainmon.monitor.run.identity import opening_steps, relation
+from trainmon.monitor.run.identity import has_result, is_launch_in_console, opening_steps, relation
 from trainmon.monitor.run.run import Run
-
-MAX_HELD_CHUNKS = 8
 
 
 class LogRouter:
@@ -21,26 +19,21 @@ class LogRouter:
         self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
         self._copies: set[str] = set()
 
-    def route(self, chunk: LogChunk) -> list[tuple[Run, LogChunk]]:
-        """Return the chunks that can be ingested now, each with its run."""
+    def run_for(self, chunk: LogChunk) -> Run:
         registry, place = self._registry, chunk.place
-        self._meet(place)
-        run = self.owner(place.home, chunk.time)
-        if run is None:
-            if self._name_of(place) in registry.runs:
-                return []  # An earlier job wrote it, whose name another run has now.
-            run = registry.get_or_create(self._name_of(place))
-        if run.lifecycle.has_result:
-            if steps := opening_steps(run, chunk):
-                if relation(run, steps, final=True) == "separate":
-                    return self._start_afresh(run, chunk)
-            elif _may_open_a_launch(run, chunk):
-                run.held.append(chunk)
-                return []
-            elif chunk.path not in (each.path for each in run.held):
-                return [(run, chunk)]
-        held, run.held = run.held, []
-        return [(run, each) for each in (*held, chunk)]
+        self._note_place(place)
+        run, name = self.owner(place.home, chunk.time), self._name_of(place)
+        if run is None and name in registry.runs:  # An earlier job wrote it, whose name another run has now.
+            run = registry.get_or_create(registry.free_name(name))
+            registry.claims.add(place.home, run, 0.0)
+        run = run or registry.get_or_create(name)
+        steps = opening_steps(run, chunk) if has_result(run) else None
+        if steps is None or (found := relation(run, steps)) == "attempt":
+            return run
+        since = min(chunk.time, math.nextafter(max(run.files_read_until, run.files_since), math.inf))
+        run = registry.succeed(run, since, undecided=found is None)
+        registry.claims.add(place.home, run, since)
+        return run
 
     def is_copy(self, chunk: LogChunk) -> bool:
         """Whether the chunk's file begins with the very point that a file in another directory does."""
@@ -69,7 +62,14 @@ class LogRouter:
         ]
         if len(below) == 1:
             return below[0]
-        return self._registry.get_or_create(text.run) if text.run else None
+        if not text.run:
+            return None
+        run = self._registry.get_or_create(text.run)
+        if run.has_only(text.path) and is_launch_in_console(run, text):
+            if (found := relation(run)) != "attempt":
+                return self._registry.succeed(run, 0.0, undecided=found is None)
+            run.relaunch(text.written)
+        return run
 
     def claim(self, run: Run, push: Push) -> None:
         """A job names its directories. A run that was made of their files so far is this job."""
@@ -80,19 +80,11 @@ class LogRouter:
             for place in [each for home, each in self._places.items() if is_home(directory, home)]:
                 other = registry.runs.get(self._name_of(place))
                 if other and other is not run and other.files and not (other.pushers or other.earlier_ranks):
-                    ended, began = other.lifecycle.stopped, run.lifecycle.began or 0
+                    ended, began = other.lifecycle.last_alive, run.lifecycle.began or 0
                     if ended is None or ended > began:
                         registry.claims.add(directory, run, other.files_since)
                         run.adopt_files(other, same_launch=other.files_read_until >= push.started)
                         registry.absorb(other, run)
-
-    def _start_afresh(self, earlier: Run, chunk: LogChunk) -> list[tuple[Run, LogChunk]]:
-        chunks, earlier.held = [*earlier.held, chunk], []
-        after_earlier = math.nextafter(max(earlier.files_read_until, earlier.files_since), math.inf)
-        since = min(after_earlier, *(each.time for each in chunks))
-        run = self._registry.succeed(earlier, since, undecided=False)
-        self._registry.claims.add(chunk.place.home, run, since)
-        return [(run, each) for each in chunks]
 
     def _claims_on(self, home: str) -> list[Claim]:
         """A directory's own name is a claim too, and the weakest."""
@@ -106,7 +98,7 @@ class LogRouter:
     def _name_of(self, place: RunLocation) -> str:
         return place.long_name if len(self._homes.get(place.run, ())) > 1 else place.run
 
-    def _meet(self, place: RunLocation) -> None:
+    def _note_place(self, place: RunLocation) -> None:
         """When a second watched directory has a run of the same name, the first takes its long name too."""
         self._places[place.home] = place
         homes = self._homes.setdefault(place.run, set())
@@ -121,11 +113,3 @@ class LogRouter:
                 self._registry.absorb(run, known)
             else:
                 self._registry.rename(run, run.files.place.long_name)
-
-
-def _may_open_a_launch(run: Run, chunk: LogChunk) -> bool:
-    """A launch logs its settings before its first step, which alone shows whether it is a resume."""
-    if any(each.path == chunk.path for each in run.held):
-        return len(run.held) < MAX_HELD_CHUNKS
-    content = chunk.content
-    return bool(content.anew and content.plan and not content.series and chunk.time > run.files_read_until)

@@ -111,7 +111,11 @@ class Monitor:
         if isinstance(news, Push):
             names = [] if self._pushes.known_run(news) else possible_names(news)
         elif isinstance(news, LogChunk):
-            names = [news.place.run, news.place.long_name]
+            names = [
+                news.place.run,
+                news.place.long_name,
+                *self.registry.archived_homes.get(news.place.home, ()),
+            ]
         else:
             names = [news.run] if isinstance(news, ConsoleText) else []
         return [name for name in names if name in self.registry.archived]
@@ -160,8 +164,9 @@ class Monitor:
         elif isinstance(update, LogChunk):
             source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
             self.dropped[source, "damaged"] += update.content.damaged
-            for run, chunk in self._logs.route(update):
-                self.dropped[source, "tag_cap"] += ingest_chunk(run, chunk, now, copied=copied)
+            run = self._logs.run_for(update)
+            self.dropped[source, "tag_cap"] += ingest_chunk(run, update, now, copied=copied)
+            self.registry.settle(run)
         else:
             for run in self._logs.runs_at(update.place):
                 (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, now)
@@ -178,8 +183,7 @@ class Monitor:
             readings.ingest_allocators(run, now)
         if push.client not in run.retired_clients:
             self._logs.claim(run, push)
-        if run.undecided or push.end:
-            self.registry.settle()
+        self.registry.settle(run)
         run = self.registry.clients[client_key(push)]
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
@@ -187,7 +191,7 @@ class Monitor:
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
-        self.registry.settle()
+        self.registry.settle_all()
         blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
         for run in self.registry.live():
             if run.pushers or not run.files or run.files.place.source not in blind:

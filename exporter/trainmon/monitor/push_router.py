@@ -11,6 +11,8 @@ from trainmon.monitor.run.identity import is_fellow_launcher, joins, relation
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 
+ANNOUNCED_SECONDS = 15.0  # By then a finding has been sent, and must not alert again under another name.
+
 
 def possible_names(push: Push) -> list[str]:
     """A default name that another output directory has taken gives way to a longer end of the path."""
@@ -28,7 +30,8 @@ class PushRouter:
         if run is None:
             run = clients.get(push.client)
             return run if run and push.client in run.retired_clients and push.run in run.name else None
-        if any(each.details.client == push.client for each in run.pushers):
+        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
+        if pusher and pusher.details.client == push.client:
             return run
         if push.client in run.retired_clients or (push.launcher and is_fellow_launcher(run, push)):
             return run
@@ -41,7 +44,7 @@ class PushRouter:
         if run is None:
             run = self._admit(push, now)
         elif not (push.end or run.lifecycle.over or push.client in run.retired_clients):
-            registry.note_overlap(run)
+            registry.keep_apart(run)  # It is still heard from.
         registry.clients[client_key(push)] = run
         return run
 
@@ -137,14 +140,20 @@ class PushRouter:
         if wrapped.ranks:
             report_ends(wrapped, now)
             registry.record(wrapped)  # After a kill, the launcher must not be found in two runs.
-        elif wrapped.lifecycle.attempt > 1:
-            registry.evict([wrapped], now)  # Its earlier attempts stay under their name.
-        else:
-            if wrapped.files:
-                run.adopt_files(wrapped)
-            registry.absorb(wrapped, run)
-            if previous := registry.runs.get(wrapped.previous or ""):
-                registry.rename(previous, wrapped.name)
+            return
+        previous = registry.runs.get(wrapped.previous or "")  # It gets its name back.
+        if wrapped.lifecycle.attempt > 1:  # An earlier attempt died before it could give the name.
+            raised = wrapped.lifecycle.findings.last_raised
+            for key in [key for key, time in raised.items() if now - time > ANNOUNCED_SECONDS]:
+                del raised[key]
+            wrapped.previous, wrapped.undecided = run.previous, run.undecided
+            run.continue_from(wrapped, relaunched=True)
+        elif wrapped.files:
+            run.adopt_files(wrapped)
+        registry.absorb(wrapped, run)
+        if previous:
+            registry.keep_apart(previous)
+            registry.rename(previous, wrapped.name)
 
 
 def _has_rival_launcher(run: Run, wrapped: Run | None) -> bool:

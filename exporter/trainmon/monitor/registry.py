@@ -9,7 +9,7 @@ from trainmon.model.run import base_name
 from trainmon.monitor.claims import Claims
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.events import Ended
-from trainmon.monitor.run.identity import relation
+from trainmon.monitor.run.identity import has_result, relation
 from trainmon.monitor.run.run import Run
 
 MAX_ENDED = 200
@@ -32,24 +32,24 @@ def client_key(push: Push) -> str:
 class Registry:
     def __init__(self, options: Options, started: float) -> None:
         self.runs: dict[str, Run] = {}
-        self.archived: set[str] = (
-            set()
-        )  # Only the history has these, and each is loaded before its name is used.
+        # Only the history has these, and each is loaded before its name or its directory is used again.
+        self.archived: set[str] = set()
+        self.archived_homes: dict[str, set[str]] = {}
         self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
         self.claims = Claims()
-        self.journal: list[Moved | Run] | None = (
-            None  # Moves and evicted runs wait here for the history, if any.
-        )
+        self.journal: list[Moved | Run] | None = None  # The history drains it, where there is one.
         self.options, self._started = options, started
-        self._undecided: set[Run] = set()
+        self._undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
 
     def live(self) -> list[Run]:
         return [run for run in self.runs.values() if run.caught_up and not run.lifecycle.over]
 
     def get_or_create(self, name: str) -> Run:
         if name not in self.runs:
+            if name in self.archived:  # The history could not be read, so what it has is kept out of the way.
+                self.record(Moved(name, aside := self.free_name(name)))
+                self.archived = self.archived - {name} | {aside}
             self.runs[name] = Run(name, self.options, self._started)
-            self.archived.discard(name)
         return self.runs[name]
 
     def restore(self, run: Run) -> None:
@@ -63,8 +63,7 @@ class Registry:
             self.clients[client_key(details)] = run
             for directory in details.log_dirs:
                 self.claims.add(directory, run, details.started)
-        if run.undecided:
-            self._undecided.add(run)
+        self._note_undecided(run)
 
     def free_name(self, name: str) -> str:
         names = (f"{base_name(name)}~{number}" for number in itertools.count(1))
@@ -80,30 +79,38 @@ class Registry:
         run = self.get_or_create(name)
         run.previous, run.undecided, run.files_since = earlier.name, undecided, since
         run.earlier_counts = earlier.earlier_counts + earlier.lifecycle.findings.counts
-        if undecided:
-            self._undecided.add(run)
+        self._note_undecided(run)
         return run
 
-    def note_overlap(self, run: Run) -> None:
-        """The run is still heard from, so no launch since was its next attempt."""
-        for later in [each for each in self._undecided if each.previous == run.name]:
-            self._decide(later)
+    def keep_apart(self, run: Run) -> None:
+        """Stop asking whether the launch that set this run aside is its next attempt."""
+        if later := self._undecided.pop(run.name, None):
+            later.undecided = False
 
-    def settle(self) -> None:
-        """Join each run that has turned out to be an attempt with the run that it had set aside."""
-        for later in sorted(self._undecided, key=lambda run: run.files_since):
-            if later in self._undecided and (earlier := self.runs.get(later.previous or "")):
-                steps = later.primary.opening_steps if later.primary else ()
-                if found := relation(earlier, steps, final=later.lifecycle.over):
-                    self._decide(later)
-                if found == "attempt":
-                    later.continue_from(earlier)
-                    self.absorb(earlier, later)
-                    self._undecided |= {later} if later.undecided else set()
+    def settle(self, run: Run) -> None:
+        """Join the run with the one that it set aside, or that set it aside, if they have turned out to be one."""
+        later = run if run.undecided else self._undecided.get(run.name, run)
+        while later.undecided and (earlier := self.runs.get(later.previous or "")):
+            steps = later.primary.opening_steps if later.primary else []
+            # A launch that died before its first step may be tried again, and only then show what it is.
+            found = relation(
+                earlier, steps, final=has_result(later) or (later.lifecycle.over and bool(steps))
+            )
+            if found is None:
+                return
+            self.keep_apart(earlier)
+            if found == "attempt":
+                later.continue_from(earlier)
+                self.absorb(earlier, later)
 
-    def _decide(self, run: Run) -> None:
-        run.undecided = False
-        self._undecided.discard(run)
+    def settle_all(self) -> None:
+        for later in list(self._undecided.values()):
+            if self.runs.get(later.name) is later:
+                self.settle(later)
+
+    def _note_undecided(self, run: Run) -> None:
+        if run.undecided and run.previous:
+            self._undecided[run.previous] = run
 
     def rename(self, run: Run, name: str) -> None:
         self.record(Moved(run.name, name))
@@ -114,8 +121,8 @@ class Registry:
     def absorb(self, run: Run, into: Run) -> None:
         """Forget a run that has turned out to be a part of another."""
         self.record(Moved(run.name, into.name))
-        del self.runs[run.name]
-        self._undecided.discard(run)
+        self._remove(run)
+        self._note_undecided(into)
         self.clients = {client: into if each is run else each for client, each in self.clients.items()}
         self.claims.transfer(run, into)
 
@@ -123,8 +130,9 @@ class Registry:
         """Leave these runs to the history."""
         for run in runs:
             run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or now))
-            del self.runs[run.name]
-            self._undecided.discard(run)
+            self._remove(run)
+            if run.files:
+                self.archived_homes.setdefault(run.files.place.home, set()).add(run.name)
             self.archived.add(run.name)
             self.record(run)
         if gone := set(runs):
@@ -133,13 +141,12 @@ class Registry:
 
     def evict_ended(self, now: float) -> None:
         """Evict the runs that are long over, or have lost their files. A run with files would come back."""
-        needed = {run.previous for run in self._undecided}
         idle = [
             run
             for run in self.runs.values()
             if (not run.files or run.files.stale)
             and (run.lifecycle.over or not run.caught_up)
-            and run.name not in needed
+            and run.name not in self._undecided
         ]
         idle.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
         due = []
@@ -149,6 +156,11 @@ class Registry:
             if surplus or age > max(self.options.keep_ended, MIN_KEPT_SECONDS):
                 due.append(run)
         self.evict(due, now)
+
+    def _remove(self, run: Run) -> None:
+        del self.runs[run.name]
+        if self._undecided.get(run.previous or "") is run:
+            del self._undecided[run.previous or ""]
 
     def record(self, entry: Moved | Run) -> None:
         """Note a move, or a run that must be saved with it."""

@@ -48,10 +48,11 @@ class DirectNotifier:
 
     def _news(self, now: float) -> dict[str, list[Alert]]:
         announced = self._announced.firing
+        current = {alert.key: alert for run in self._monitor.views() for alert in run_alerts(run, now)}
         # A run that was set aside keeps the alerts that were sent under its former name.
-        by_event = {_event(alert): alert for alert in announced.values()}
-        of_runs = (alert for run in self._monitor.views() for alert in run_alerts(run, now))
-        firing = {alert.key: alert for alert in (by_event.get(_event(each), each) for each in of_runs)}
+        former = {_event(alert): alert for key, alert in announced.items() if key not in current}
+        kept = (each if key in announced else former.get(_event(each), each) for key, each in current.items())
+        firing = {alert.key: alert for alert in kept}
         firing |= {alert.key: alert for alert in self._gpus.firing(now)}
         over = [
             alert.resolved(now)

@@ -122,11 +122,13 @@ class Relay:
         finding = details and details.behind(alert)
         if not (alert.firing and (finding or alert.name in FOR_END.values())):
             return False
-        # The rules round an end to a second, in which two runs of one name hardly end.
-        key = alert.name, base_name(alert.get("run")), finding.time if finding else alert.event_time
-        if key in self._findings:
+        # Two live runs may share a name but for its suffix, and then only their starts tell them apart.
+        name, when = base_name(alert.get("run")), finding.time if finding else alert.event_time
+        began = details.run.began if details and details.run else None
+        key, plain_key = (alert.name, f"{name}@{began}", when), (alert.name, name, when)
+        if (plain_key if began is None else key) in self._findings:
             return not (details and finding) or details.has_seen(alert)
-        self._findings.append(key)
+        self._findings.extend((key, plain_key))
         return False
 
     async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, RunDetails | None]:

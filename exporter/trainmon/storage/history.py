@@ -25,6 +25,7 @@ from trainmon.storage.database import (
     open_for_writing,
     quarantine,
 )
+from trainmon.storage.writes import move_run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -43,7 +44,8 @@ class History:
         self.health = health
         self.lost = 0  # This counts the lost writes.
         self.notice = ""  # This describes a loss that the user should know of.
-        self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue(QUEUE_LENGTH)
+        self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue()
+        self._owed: list[Write] = []  # These moves failed, and come before anything else is written.
         self._opened: Future[None] = Future()
         self._db: sqlite3.Connection | None = None
         self._held = contextlib.ExitStack()  # It holds the lock and the connection.
@@ -59,18 +61,19 @@ class History:
             opened.result()
 
     async def close(self) -> None:
-        with contextlib.suppress(queue.Full):
-            self._queue.put_nowait(None)
+        self._queue.put(None)
         await in_thread(self._thread.join, WRITE_TIMEOUT)
 
     def write(self, writes: Sequence[Write]) -> Future[bool]:
         """Queue the writes as one atomic batch. The future says whether they were saved."""
         done: Future[bool] = Future()
-        try:
-            self._queue.put_nowait((writes, done))
-        except queue.Full:
-            self.lost += 1
-            done.set_result(False)
+        if self._queue.qsize() < QUEUE_LENGTH:
+            self._queue.put((writes, done))
+            return done
+        if moves := _moves(writes):
+            self._queue.put((moves, Future()))
+        self.lost += 1
+        done.set_result(False)
         return done
 
     async def commit(self, writes: Sequence[Write]) -> bool:
@@ -107,7 +110,9 @@ class History:
                 # All jobs that are queued by now share one transaction.
                 jobs = [self._queue.get()]
                 jobs += [self._queue.get() for _ in range(self._queue.qsize())]
-                saved = self._save([write for job in jobs if job for write in job[0]])
+                batch = [*self._owed, *(write for job in jobs if job for write in job[0])]
+                saved = self._save(batch)
+                self._owed = [] if saved else _moves(batch)
                 for writes, done in filter(None, jobs):
                     if writes and not saved:
                         self.lost += 1
@@ -174,3 +179,8 @@ class History:
         elif self.health.error and not reason:
             log.info("history: working again")
         self.health.error, self.health.last_read = reason or None, time.monotonic()
+
+
+def _moves(batch: Sequence[Write]) -> list[Write]:
+    """A move is never given up, or the run that has taken a name would be written over the one that had it."""
+    return [write for write in batch if write[0] is move_run]

@@ -51,8 +51,10 @@ def current_names(db: sqlite3.Connection, since: float) -> list[str]:
     ]
 
 
-def list_items(db: sqlite3.Connection, most: int) -> list[RunListItem]:
-    rows = db.execute("SELECT brief FROM runs WHERE brief IS NOT NULL ORDER BY updated DESC LIMIT ?", (most,))
+def list_items(db: sqlite3.Connection, limit: int) -> list[RunListItem]:
+    rows = db.execute(
+        "SELECT brief FROM runs WHERE brief IS NOT NULL ORDER BY updated DESC LIMIT ?", (limit,)
+    )
     return [decode(brief, type=RunListItem) for (brief,) in rows]
 
 

@@ -34,7 +34,7 @@ TIDY_SECONDS = 60.0
 @dataclass(frozen=True)
 class Retention:
     days: float
-    most_bytes: int
+    max_bytes: int
 
 
 class Saved(NamedTuple):
@@ -69,7 +69,9 @@ class Recorder:
         if not (names := list(names)):
             return
         await self.history.commit(self._journal_writes(time.time()))
-        runs = [self._build(stored) for stored in await self.history.read(reads.stored_runs, names) or ()]
+        if (found := await self.history.read(reads.stored_runs, names)) is None:
+            return
+        runs = [*map(self._build, found)]
         for run in runs:
             if run.ranks and not run.lifecycle.over:
                 await self._warm_up(run)
@@ -138,7 +140,7 @@ class Recorder:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.
             now = min(now, self._epoch + time.monotonic())
-            self.history.write([(writes.tidy, now, self._retention.days, self._retention.most_bytes)])
+            self.history.write([(writes.tidy, now, self._retention.days, self._retention.max_bytes)])
 
     def _journal_writes(self, now: float) -> list[Write]:
         """Follow the registry's moves and evictions, in their order. A run that moved is then saved whole."""
@@ -146,10 +148,9 @@ class Recorder:
         journal, registry.journal = registry.journal or [], []
         for entry in journal:
             if isinstance(entry, Moved):
-                changes.append((writes.move_run, entry.old, entry.new))
                 if notes := self.notes.pop(entry.old, None):
                     self.notes[entry.new] = _joined(notes, self.notes.get(entry.new, RunMetadata()))
-                    changes.append((writes.save_notes, entry.new, now, encode(self.notes[entry.new])))
+                changes.append((writes.move_run, *entry, notes and encode(self.notes[entry.new])))
             elif entry in self._saved:
                 changes += self._run_writes(entry, now)
                 if registry.runs.get(entry.name) is not entry:

@@ -77,8 +77,8 @@ def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
     db.execute("INSERT OR REPLACE INTO extras VALUES (?, ?)", (name, value))
 
 
-def move_run(db: sqlite3.Connection, old: str, new: str) -> None:
-    """Rename a run. If the new name is taken, that run gets its points."""
+def move_run(db: sqlite3.Connection, old: str, new: str, notes: bytes | None) -> None:
+    """Rename a run. If the new name is taken, that run gets its points, and these notes of them both."""
     ids = dict(db.execute("SELECT name, id FROM runs WHERE name IN (?, ?)", (old, new)))
     if old in ids and new in ids:
         same_series = "FROM series a JOIN series b USING (tag, rank) WHERE a.run = ? AND b.run = ?"
@@ -88,9 +88,10 @@ def move_run(db: sqlite3.Connection, old: str, new: str) -> None:
         db.execute("DELETE FROM runs WHERE id = ?", (ids[old],))
     else:
         db.execute("UPDATE runs SET name = ? WHERE name = ?", (new, old))
+    db.execute("UPDATE runs SET notes = coalesce(?, notes) WHERE name = ?", (notes, new))
 
 
-def tidy(db: sqlite3.Connection, now: float, days: float, most_bytes: int) -> None:
+def tidy(db: sqlite3.Connection, now: float, days: float, max_bytes: int) -> None:
     """Past the size, remove runs that are over, the oldest first, and only then live runs' oldest points."""
     db.execute("DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,))
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
@@ -99,7 +100,7 @@ def tidy(db: sqlite3.Connection, now: float, days: float, most_bytes: int) -> No
         "DELETE FROM chunks WHERE id IN (SELECT id FROM chunks ORDER BY id LIMIT (SELECT count(*) / 50 + 1 FROM chunks))",
         "DELETE FROM gpu_readings WHERE time < (SELECT min(time) + 3600 FROM gpu_readings)",
     ):
-        while _used_bytes(db) > most_bytes and db.execute(removal).rowcount:
+        while _used_bytes(db) > max_bytes and db.execute(removal).rowcount:
             pass
     db.commit()
     db.executescript("PRAGMA incremental_vacuum")

@@ -8,13 +8,8 @@ from trainmon.monitor.run.run import Run
 
 
 def ingest_console(run: Run, text: ConsoleText, now: float) -> None:
-    only_source = not run.pushers and (run.files is None or run.files.place.home == text.path)
-    lifecycle = run.lifecycle
+    only_source, lifecycle = run.has_only(text.path), run.lifecycle
     if only_source:
-        # After a restart of the exporter the log is read again, with its own time.
-        pause = 0 if text.anew else run.timeout
-        if lifecycle.state == "failed" and text.written > (lifecycle.ended or 0) + pause:
-            run.relaunch(text.written)
         if text.points:
             ingest_chunk(run, text.points, now)
         run.caught_up = True

@@ -9,6 +9,7 @@ from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
 from trainmon.monitor.run.events import Finished, Progress
 from trainmon.monitor.run.file_log import FileLog, Reading
+from trainmon.monitor.run.identity import is_retry_in_files
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.watchdog import check_timeouts
@@ -31,7 +32,7 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
         reading.relaunched = True  # The files that were known have been replaced.
     if reading.relaunched and files.step_tag in known and not run.ranks:
         run.detectors.restart()  # That attempt was counted when the file was first read.
-    elif steps and _is_launch(run, chunk, reading, steps):
+    elif steps and is_retry_in_files(run, chunk, steps, new_writer=reading.relaunched):
         run.retire_ranks()
         run.retire_launcher()
         run.relaunch(chunk.our_time(steps.times[0]))
@@ -77,20 +78,6 @@ def _open_files(run: Run, chunk: LogChunk) -> FileLog:
         if not run.ranks:
             run.free_detectors()
     return run.files
-
-
-def _is_launch(run: Run, chunk: LogChunk, reading: Reading, steps: Series) -> bool:
-    """Whether these new steps come from a later process than the run's last ones."""
-    lifecycle = run.lifecycle
-    if run.pushers:  # They report launches themselves, but the job may have been started again without them.
-        if lifecycle.ended is None:
-            return False
-        if chunk.content.dated:
-            return chunk.our_time(steps.times[0]) > lifecycle.ended + ERROR_SLACK
-        return chunk.written > lifecycle.ended + run.timeout
-    if lifecycle.failure and lifecycle.ended:  # A writer's last points may arrive after its error.
-        return reading.relaunched or chunk.our_time(steps.times[-1]) >= lifecycle.ended
-    return reading.relaunched or lifecycle.state == "finished"
 
 
 def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Series], now: float) -> None:

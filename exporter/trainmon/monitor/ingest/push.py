@@ -55,11 +55,11 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
 
 def report_ends(run: Run, now: float) -> None:
     """Turn the ends that the pushers have reported into the run's. A launcher has the last word."""
-    last_words = [run.launcher] if run.launcher else [rank for _, rank in sorted(run.ranks.items())]
-    ends = [each.end for each in last_words if each.end]
+    deciding = [run.launcher] if run.launcher else [rank for _, rank in sorted(run.ranks.items())]
+    ends = [each.end for each in deciding if each.end]
     if signal := next((end.stopped_by for end in ends if end.stopped_by), None):
         run.lifecycle.apply(Stopped(now, signal))
-    elif ends and len(ends) == len(last_words):
+    elif ends and len(ends) == len(deciding):
         # Often only the first rank calls `finish`, and the others just exit.
         run.lifecycle.apply(Finished(now) if ends[0].outcome == "finished" else Ended(now))
 
@@ -89,13 +89,17 @@ def _ingest_entries(
 
 def _judge_points(run: Run, rank: Rank, batch: Mapping[str, Series], skew: float) -> None:
     # Some trainers, such as Megatron, know the loss on the last rank only.
-    with_loss = [number for number, each in run.ranks.items() if each.writer.scalars.contenders("loss")]
-    if rank.details.rank == min(with_loss or run.ranks):
+    own = _preference(rank)
+    if not any(_preference(each) < own for each in run.ranks.values()):
         run.detectors.add_points(rank.writer.scalars, batch, lambda time: time + skew)
     else:
         run.detectors.add_other_losses(
             rank.writer.scalars, batch, rank.details.rank, lambda time: time + skew
         )
+
+
+def _preference(rank: Rank) -> tuple[bool, int]:
+    return not rank.writer.scalars.contenders("loss"), rank.details.rank
 
 
 def _follow_phases(run: Run, progress: list[Entry], phase: str, skew: float, now: float) -> None:

@@ -5,11 +5,10 @@ from typing import NamedTuple
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import ConsoleText
+from trainmon.model.logs import MARK_BYTES, ConsoleText
 from trainmon.model.run import Setting
 
 MAX_LOGS = 64
-MARK_BYTES = 64
 EXIT_TRACEBACK = "traceback"  # It stands in for a path, for what a process pushed as it died.
 ERROR_SLACK = 5.0  # An error and the last point before it reach us in either order.
 # These follow from another process's failure, which that process's own log may name.

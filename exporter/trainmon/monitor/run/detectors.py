@@ -1,4 +1,4 @@
-"""A run's detectors, fed from its points and readings. This is the one place that opens and clears their episodes."""
+"""A run's detectors, fed from its points and readings. It opens and clears their episodes for them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 

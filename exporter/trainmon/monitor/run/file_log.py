@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import LogChunk, RunLocation
+from trainmon.model.logs import COPY_SECONDS, LogChunk, RunLocation
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import is_evaluation, words_of
@@ -23,7 +23,6 @@ RUN_SUMMARY_COMPANION = "train/train_runtime"
 SAMPLE_AXIS = "Train/Samples/"
 # A file that has been still for longer than this is from an earlier launch.
 COVERED_SECONDS = 3 * 3600.0
-COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 
 
 class LogFile(NamedTuple):
@@ -128,7 +127,15 @@ class FileLog:
 
     def continue_from(self, earlier: "FileLog") -> None:
         self.writer.continue_from(earlier.writer)
+        self.writer.scalars.continue_from(earlier.writer.scalars)
         self.paths = earlier.paths | self.paths
+        self._superseded |= set(earlier._owners.values()) - set(self._owners.values())
+        self.media.prepend(earlier.media)
+        for key, scalar in earlier.raw.items():
+            if key in self.raw:
+                self.raw[key].count += scalar.count
+            else:
+                self.raw[key] = scalar
 
     def _record(self, chunk: LogChunk) -> None:
         for series in chunk.content.series:

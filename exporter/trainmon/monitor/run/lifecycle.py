@@ -19,7 +19,7 @@ from typing import Literal
 
 from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import KINDS
+from trainmon.model.finding import KINDS, Kind
 from trainmon.model.run import Health, State, StopSignal
 from trainmon.monitor.run.events import (
     Ended,
@@ -57,6 +57,7 @@ TRANSITIONS: dict[Status, dict[type[Event], Status]] = {
     "stopped": {Launched: "running"},
     "failed": {Launched: "running", Failed: "failed"},
 }
+VERDICT_KINDS: tuple[Kind, ...] = ("stall", "failure")  # Events open these episodes, and no detector does.
 MAX_PHASES = 32
 MAX_ATTEMPTS_KEPT = 100
 
@@ -89,14 +90,9 @@ class RunLifecycle:
         return self.ended is not None
 
     @property
-    def stopped(self) -> float | None:
+    def last_alive(self) -> float | None:
         """When it really stopped. `ended` is when that was known, which for a silent end is later."""
         return self.time_spent.until or self.ended if self.over else None
-
-    @property
-    def has_result(self) -> bool:
-        """Whether it is over, and a launch from scratch would be another experiment and not a retry."""
-        return self.over and not self.failure and (bool(self.stopped_by) or "stall" not in self.findings.open)
 
     def is_active(self, episode: Episode) -> bool:
         return episode.cleared is None and (not self.over or episode.finding.kind == "failure")
@@ -149,7 +145,7 @@ class RunLifecycle:
     def _on_launch(self, time: float) -> None:
         if self.failure:
             self.earlier_failures = [*self.earlier_failures, self.failure.cause][-MAX_ATTEMPTS_KEPT:]
-        if self.state == "finished" and self.alertable:
+        if self.state == "finished" and self.alertable and self.health != "critical":  # It must be good news.
             self.earlier_finish = self.ended
         self.time_spent.resume(time)
         self.time_spent.activity = "starting"
@@ -159,9 +155,8 @@ class RunLifecycle:
         self.findings.clear_all(time)
         self.timeout().relaunch()
 
-    def continue_from(self, earlier: "RunLifecycle", launched: float) -> None:
-        """This run has turned out to be the next attempt of `earlier`, and takes over its past."""
-        earlier.apply(Launched(launched))
+    def continue_from(self, earlier: "RunLifecycle") -> None:
+        """This run has turned out to be the attempt that `earlier` has just launched, and takes over its past."""
         self.attempt += earlier.attempt - 1
         self.began = earlier.began or self.began
         self.relaunches = (earlier.relaunches + self.relaunches)[-MAX_ATTEMPTS_KEPT:]

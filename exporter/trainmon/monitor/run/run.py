@@ -10,7 +10,6 @@ from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProbeTargets
-from trainmon.model.logs import LogChunk
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
@@ -18,7 +17,7 @@ from trainmon.monitor.run.consoles import Consoles
 from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.events import Failed, Launched
 from trainmon.monitor.run.file_log import FileLog
-from trainmon.monitor.run.lifecycle import RunLifecycle
+from trainmon.monitor.run.lifecycle import VERDICT_KINDS, RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.resources import Resources
@@ -44,7 +43,6 @@ class Run:
         # These two are on the writer's clock. What was written before the first is an earlier run's.
         self.files_since = self.files_read_until = 0.0
         self.replay: Replay | None = None
-        self.held: list[LogChunk] = []  # These may be the start of the next run.
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
         self.earlier_ranks: dict[int, Rank] = {}  # Their counters go on in the next attempt.
@@ -64,6 +62,10 @@ class Run:
     @property
     def pushers(self) -> list[Pusher]:
         return [*self.ranks.values(), *([self.launcher] if self.launcher else [])]
+
+    def has_only(self, console: str) -> bool:
+        """Whether that console log is all that there is of the run."""
+        return not self.pushers and (self.files is None or self.files.place.home == console)
 
     @property
     def training_over(self) -> bool:
@@ -198,13 +200,13 @@ class Run:
             self.retired_clients.append(self.launcher.details.client)
         self.launcher = None
 
-    def continue_from(self, earlier: "Run") -> None:
-        """This run has turned out to be the next attempt of `earlier`, and takes over its past."""
+    def continue_from(self, earlier: "Run", *, relaunched: bool = False) -> None:
+        """This run has turned out to be the next attempt of `earlier`, which knows that if it has `relaunched`."""
         earlier.retire_ranks()
         earlier.retire_launcher()
-        self.lifecycle.continue_from(
-            earlier.lifecycle, self.lifecycle.began or earlier.lifecycle.stopped or 0
-        )
+        if not relaunched:
+            earlier.lifecycle.apply(Launched(self.lifecycle.began or earlier.lifecycle.last_alive or 0))
+        self.lifecycle.continue_from(earlier.lifecycle)
         self.previous, self.undecided = earlier.previous, earlier.undecided
         self.earlier_counts, self.files_since = earlier.earlier_counts, earlier.files_since
         self.resources.gpu_usage.add(earlier.resources.gpu_usage)
@@ -217,6 +219,7 @@ class Run:
                 self.earlier_ranks[number] = rank
         if self.files and earlier.files:
             self.files.continue_from(earlier.files)
+            self.files_read_until = max(self.files_read_until, earlier.files_read_until)
         elif earlier.files:
             self.files, self.files_read_until = earlier.files, earlier.files_read_until
 
@@ -225,7 +228,7 @@ class Run:
         self.files, self.replay = self.files or other.files, other.replay
         self.files_since, self.files_read_until = other.files_since, other.files_read_until
         if same_launch and not any(rank.writer.scalars.contenders("loss") for rank in self.ranks.values()):
-            self.lifecycle.findings.adopt(other.lifecycle.findings, but=("stall", "failure"))
+            self.lifecycle.findings.adopt(other.lifecycle.findings, but=VERDICT_KINDS)
             self._detectors = other.detectors
             self._detectors.findings = self.lifecycle.findings
 

@@ -39,8 +39,8 @@ def summarize(run: Run) -> Summary:
         for role in ("eval_loss", "eval_accuracy")
     )
     duration = (
-        max(0.0, lifecycle.stopped - lifecycle.began - lifecycle.time_spent.away)
-        if lifecycle.stopped and lifecycle.began
+        max(0.0, lifecycle.last_alive - lifecycle.began - lifecycle.time_spent.away)
+        if lifecycle.last_alive and lifecycle.began
         else None
     )
     first_advice = (

@@ -42,7 +42,7 @@ class RunView:
         self.name, self.state, self.stopped_by = run.name, lifecycle.state, lifecycle.stopped_by
         self.over, self.health, self.attempt = lifecycle.over, lifecycle.health, lifecycle.attempt
         self.began, self.relaunches = lifecycle.began, lifecycle.relaunches
-        self.last_progress, self.stopped = lifecycle.last_progress, lifecycle.stopped
+        self.last_progress, self.last_alive = lifecycle.last_progress, lifecycle.last_alive
         self.finding_counts: Mapping[Kind, int] = lifecycle.findings.counts
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
         self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
@@ -113,6 +113,7 @@ class RunView:
             attempt=self.attempt,
             step=run.step,
             last_progress=self.last_progress,
+            began=self.began,
             ended=lifecycle.ended,
             metrics={name: json_number(value) for name, value in metrics.items()},
             roles={role: tag for role, tag in tags if tag},

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from trainmon.model.errors import SourceError
 from trainmon.model.logs import (
+    COPY_SECONDS,
     CaughtUp,
     ConsoleText,
     LogChunk,
@@ -29,7 +30,6 @@ from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
-COPY_SECONDS = 60.0
 
 
 class LogDirectory:

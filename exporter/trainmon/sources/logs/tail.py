@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import MARK_BYTES, ParsedBatch
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 
-MARK_BYTES = 64
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
 
 

@@ -23,7 +23,7 @@ def alert_json(alert: AlertmanagerAlert) -> dict[str, Any]:
 def alerts_of(run: RunView, alerts: Iterable[AlertmanagerAlert]) -> Iterator[AlertmanagerAlert]:
     """Yield the alerts that name the run, and those about its GPUs or about no run at all that came while it ran."""
     for alert in alerts:
-        meanwhile = run.began and run.began <= alert.time <= (run.stopped or alert.time)
+        meanwhile = run.began and run.began <= alert.time <= (run.last_alive or alert.time)
         concerns = alert.gpu in run.resources.gpu_usage.gpus if alert.gpu else not alert.run
         if alert.run == run.name or (meanwhile and concerns):
             yield alert

@@ -25,7 +25,7 @@ def details_json(run: RunView, notes: RunMetadata | None) -> dict[str, Any]:
         "gpus": sorted(run.resources.gpu_usage.gpus),
         "began": run.began,
         "relaunches": run.relaunches,
-        "stopped": run.stopped,
+        "stopped": run.last_alive,
         "points_seen": sum(scalar.count for _, scalar in run.scalars()),
         "scalar_tags": sorted({tag for tag, _ in run.scalars()}),
         "media": [
