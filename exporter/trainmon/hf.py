@@ -33,7 +33,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
         # An exporter may lengthen the name by this path, which the exporters of several nodes could not agree on.
         one_node = args.world_size <= int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
         origin = os.path.abspath(args.output_dir) if one_node and not named else ""
-        run = self._begin(name, args.process_index, state.max_steps, config, origin)
+        run = self._begin(name, args.process_index, state.max_steps, config, origin, state.global_step)
         for directory in (
             args.output_dir,
             getattr(args, "logging_dir", None),

@@ -44,7 +44,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         # `global_step` counts each optimizer's steps, which the estimate does not.
         several = len(trainer.optimizers) > 1
         total = trainer.max_steps if several else trainer.estimated_stepping_batches
-        run = self._begin("", trainer.global_rank, total, config, resumed=trainer.global_step > 0)
+        run = self._begin("", trainer.global_rank, total, config, first_step=trainer.global_step)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             if directory := getattr(logger, "log_dir", None):
                 run.claim(directory)

@@ -290,7 +290,8 @@ groups:
             training_run_state{state="finished"} == 1` $labels.run | query }}critical{{ end }}
           instance: &last-to-end >-
             {{ with printf `topk(1, (training_end_timestamp_seconds{run=%q} or training_earlier_finish_timestamp_seconds{run=%[1]q})
-            and on (instance, run) instance_run:witness:info)`
+            and on (instance, run) instance_run:witness:info)
+            or on (run) topk(1, last_over_time(training_end_timestamp_seconds{run=%[1]q}[10m]))`
             $labels.run | query }}{{ . | first | label "instance" }}{{ end }}
 
       - record: run:stop_timestamp_seconds:max

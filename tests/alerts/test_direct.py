@@ -94,6 +94,22 @@ def test_a_finish_is_told_although_the_run_is_resumed_at_once(chat):
     ) == 1
 
 
+@pytest.mark.parametrize("wait", [0, 30], ids=["resumed at once", "still loading"])
+def test_a_nan_finish_is_bad_news_under_its_own_name_although_the_run_is_resumed(wait):
+    chat = Chat(Job())
+    chat.job.train(20)
+    chat.job.train(1, loss=float("nan"))
+    chat.job.push(end=End("finished"))
+    chat.job.now += 1
+    chat.job.launch()
+    chat.during(wait)
+    chat.during(1000, train=True)
+    assert sorted(title for title in chat.titles if "All clear" not in title) == [
+        "The loss is NaN or infinite · job",
+        "Training finished, but with a problem · job",
+    ]
+
+
 def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated(chat):
     chat.gpu(temperature=90)
     chat.during(200)

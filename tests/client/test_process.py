@@ -147,9 +147,8 @@ def test_gpus_are_found_without_cuda_and_written_to_event_files(tmp_path):
         assert python(path, env=gpus.env | env).stdout.split() == [*map(gpus.uuid, expected)]
     gpus.partition(3, {"id": 2, "profile": "3g.40gb", "uuid": "MIG-7"})
     assert python(path, env=gpus.env | {"CUDA_VISIBLE_DEVICES": "MIG-7"}).stdout.split() == [gpus.uuid(3)]
-    gpus.set(
-        0, uuid=failing(pynvml.NVML_ERROR_NO_PERMISSION)
-    )  # CUDA does not count a GPU that it may not open.
+    # CUDA does not count a GPU that it may not open.
+    gpus.set(0, uuid=failing(pynvml.NVML_ERROR_NO_PERMISSION))
     assert python(path, env=gpus.env | {"LOCAL_RANK": "0"}).stdout.split() == [gpus.uuid(1)]
     text = """
         import trainmon

@@ -66,9 +66,8 @@ def test_nodes_that_share_a_directory_are_one_run(serve, tmp_path):
         assert stack.query('ALERTS{alertname="TrainingStalled"}', by="run") == {"sft": 1}
     assert titles(bots) == ["Training has stalled · sft"]
     assert "Host: node1" in bots.texts["wecom"][0] and "rank 3" in bots.texts["wecom"][0], bots.texts["wecom"]
-    assert (
-        "py-spy" in bots.texts["wecom"][0] and "train.py:1" in bots.texts["wecom"][0]
-    )  # the relay asked that node
+    # the relay asked that node
+    assert "py-spy" in bots.texts["wecom"][0] and "train.py:1" in bots.texts["wecom"][0]
 
 
 def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):

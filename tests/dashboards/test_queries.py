@@ -167,9 +167,8 @@ def check_states(prometheus):
     assert states == {WIDE: "running", "broken": "failed", "moved": "running"}
     assert (overview("Runs in trouble A"), overview("Running A")) == ({None: 1}, {None: 2})
     assert overview("Runs A", by="cause") == {"cuda_oom": 1}
-    assert overview(column("overview", "Runs", "Loss")) == {
-        WIDE: 2.5
-    }  # and no row for the loss without a run
+    # and no row for the loss without a run
+    assert overview(column("overview", "Runs", "Loss")) == {WIDE: 2.5}
     assert overview("Loss B", by="job") == {"nameless": 3}
     assert overview("Firing alerts A", by="alertname") == {"Mine": 3}
 

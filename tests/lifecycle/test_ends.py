@@ -105,6 +105,11 @@ def test_the_users_own_stop_is_said_to_be_that(watching, bots, start, number, wo
     assert (title, words in text, "trainmon run" in text) == ("Training was stopped by hand · r", True, False)
 
 
+def test_a_job_that_obeys_a_kill_with_status_0_has_not_finished(exporter):
+    trainmon("run", "--name", "r", "sh", "-c", "echo step 1 loss 2.0; echo '[rank: 0] Received SIGTERM: 15'")
+    assert states(exporter) == {"r": "ended"}
+
+
 def test_a_schedulers_sigterm_is_a_preemption(watching, start):
     exporter = watching()
     job = start(TRAIN + "input()", under=RUN, env=os.environ | {"SLURM_JOB_ID": "7"})

@@ -219,7 +219,7 @@ class World:
                 assert not any(run.state == "finished" for run in own), job
                 continue
             assert len(own) == 1 or (own and not settled), (job, own)
-            run = next((each for each in own if each.name == job.name), own[0])
+            run = max(own, key=lambda each: (each.last_progress, each.name == job.name))
             assert run.step == job.step, (job, run)
             assert (run.state == "finished") == (job.fate == "finished"), (job, run)
             assert (run.stopped_by is not None) == (job.fate == "stopped"), (job, run)

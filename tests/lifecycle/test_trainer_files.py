@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from support.events import EventFile
 from support.exporter import TRAINMON, trainmon, wait_for
 from support.pushes import api
 from support.runs import messages, states, wait_states
+from support.scripts import script
 
 FAILING = Path(__file__).parents[1] / "data/failing"
 TRAINER = """
@@ -128,6 +130,55 @@ train("out/sft", learning_rate=0.001, **often)
     exporter.start()
     wait_states(exporter, {"sft": "finished", "sft~1": "finished"})
     assert (result("sft~1"), result("sft")[3]) == (first, [])
+
+
+def test_a_crash_in_the_save_after_training_fails_the_run_and_a_rerun_at_the_total_is_an_attempt(
+    watching, start
+):
+    exporter = watching()
+    text = "train('sft', TrainmonCallback(), resume=len(sys.argv) > 1)\n"
+    text += "if len(sys.argv) == 2: raise OSError(28, 'No space left on device')"
+    results = []
+    for arguments in ((), ("resume", "cleanly"), ("resume",)):
+        start(TRAINER + CALLBACK + text, *arguments).wait(120)
+        run = api(exporter, "run", name="sft")
+        results.append(
+            (len(states(exporter)), run["state"], run["cause"], run["step"] >= 60, "loss" in run["metrics"])
+        )
+    assert results[:2] == [(1, "finished", None, True, True)] * 2
+    assert results[2][:3] == (1, "failed", "disk_full")
+
+
+def test_a_nan_that_only_the_last_gradient_shows_is_no_plain_success(bots, start):
+    text = "train('out/sft', Script(step5=spoil), max_steps=600, logging_steps=500, save_steps=500)"
+    start(TRAINER + text, under=[*RUN, "--name", "r"], env=os.environ | bots.env("wecom")).wait(120)
+    (text,) = bots.about("finished")
+    assert (
+        "but with a problem" in text and "gradient norm, at step 500, is nan" in text and "Step 600." in text
+    )
+
+
+@pytest.mark.parametrize("between", [";", "&"], ids=["in turn", "at once"])
+def test_each_training_of_one_command_is_a_run(watching, bots, tmp_path, between):
+    exporter = watching("--logdir", tmp_path / "out")
+    text = """
+        import sys, time
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        writer = EventFileWriter("out/" + sys.argv[1])
+        for step in range(20):
+            loss = {"tag": "loss", "simple_value": float(sys.argv[1])}
+            writer.add_event(Event(step=step, wall_time=time.time(), summary={"value": [loss]}))
+            writer.flush()
+            time.sleep(0.1)
+    """
+    job = f"{sys.executable} {script(tmp_path, text)}"
+    trainmon("run", "--name", "r", "sh", "-c", f"{job} nan {between} {job} 2; wait", cwd=tmp_path)
+    runs = [api(exporter, "run", name=name) for name in states(exporter)]
+    assert sorted((run["health"], run["metrics"]["loss"], run["step"]) for run in runs) == [
+        ("critical", "NaN", 19),
+        ("ok", 2, 19),
+    ]
 
 
 def test_early_stopping_is_a_finish(watching, bots, start, tmp_path):

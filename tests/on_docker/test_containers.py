@@ -48,9 +48,8 @@ def test_grafana_draws_every_panel(stack, name):
             variables = {
                 f"var-{key}": value for key, value in (chosen | {"datasource": "trainmon-demo"}).items()
             }
-            page = browser.new_page(
-                viewport={"width": 1600, "height": 4000}
-            )  # Grafana loads only what is in view
+            # Grafana loads only what is in view
+            page = browser.new_page(viewport={"width": 1600, "height": 4000})
             page.goto(f"{stack.grafana}/d/trainmon-{name}?from=now-5m&to=now&{urlencode(variables)}")
             faults = drawing_faults(page, panels(load(name)))
             page.screenshot(path=PICTURES / f"{name}-{number}.png")

@@ -30,10 +30,10 @@ def init(
     return begun
 
 
-def begin_run(name: str, rank: int, origin: str = "") -> Run:
+def begin_run(name: str, rank: int, **details: object) -> Run:
     global _current
     _current = None  # This ends the last run, unless the caller still holds it.
-    _current = Run(name, rank, origin=origin)
+    _current = Run(name, rank, None, **details)
     return _current
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from functools import cache, wraps
 from types import FrameType
 from typing import NoReturn, Protocol
@@ -28,6 +29,9 @@ open_runs: WeakSet[OpenRun] = WeakSet()
 # These are the program's outermost frame, and any uncaught error from before the first run, such as a test's.
 _program: FrameType | None = None
 _earlier_error: BaseException | None = None
+_last_exit: End | None = None
+# The last trainer's finish stands only if the script does not crash after it, as in its last save.
+corrections: list[Callable[[End], None]] = []
 
 
 def end_of(error: BaseException | None) -> End:
@@ -72,6 +76,7 @@ def is_exiting() -> bool:
 
 def watch(run: OpenRun) -> None:
     open_runs.add(run)
+    corrections.clear()
     _install(os.getpid())
 
 
@@ -112,8 +117,11 @@ def _install(pid: int) -> None:
 
 
 def _note(error: BaseException) -> None:
-    for run in list(open_runs):
-        run.note_exit(end_of(error))
+    global _last_exit
+    if open_runs or corrections:
+        _last_exit = end_of(error)
+        for run in list(open_runs):
+            run.note_exit(_last_exit)
 
 
 def _at_exit() -> None:
@@ -124,9 +132,12 @@ def _at_exit() -> None:
         run.close_at_exit()
     for run in runs:
         run.wait()
+    if corrections and program_end(None) and (end := program_end(_last_exit)) and end.outcome == "failed":
+        corrections.pop()(end)
 
 
 def _disown() -> None:
+    corrections.clear()
     while open_runs:
         open_runs.pop().disown()
 

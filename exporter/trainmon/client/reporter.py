@@ -34,23 +34,27 @@ class Reporter:
         total_steps: float,
         config: object,
         origin: str = "",
-        resumed: bool = False,
+        first_step: int = 0,
     ) -> Run:
         """`origin` is the path that `fallback_name` was taken from, if any."""
         run = current_run()
         if run and run.from_callback and run is not self.run:
-            run.end(
-                End("ended")
-            )  # Its trainer left by an exception that was caught, and this is the next job.
+            # Its trainer left by an exception that was caught, and this is the next job.
+            run.end(End("ended"))
             run = None
         if run is None or self._name not in (None, run.name):
-            name = identity.name_of_run(self._name, fallback_name, resumed=resumed)
+            name = identity.name_of_run(self._name, fallback_name, resumed=first_step > 0)
             is_fallback = name == fallback_name and not self._name
-            run, self._ours = begin_run(name, rank, origin if is_fallback else ""), True
+            run, self._ours = (
+                begin_run(name, rank, origin=origin if is_fallback else "", resumed=first_step > 0),
+                True,
+            )
             run.from_callback = True
         self.run = run
         run.update(total_steps=total_steps, config=config)
         run.update(**self._about)
+        if first_step:
+            run.log(step=first_step)  # A job that resumes at its total takes no further step.
         return run
 
     def _end(self, end: End) -> None:

@@ -32,9 +32,8 @@ ALLOCATOR_SECONDS = 5.0
 EXCEPTION_GRACE_SECONDS = 5.0
 EVENT_FILES_EXIT_SECONDS = 0.15
 _new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs.
-_warned_of_fork = mmap.mmap(
-    -1, 1
-)  # Forks share it, so each epoch's new DataLoader workers do not warn again.
+# Forks share this byte, so each epoch's new DataLoader workers do not warn again.
+_warned_of_fork = mmap.mmap(-1, 1)
 
 
 def disabled() -> bool:
@@ -51,8 +50,9 @@ class Run:
     _forked = _resting = from_callback = False
 
     def __init__(
-        self, name: str, rank: int, exporter: ExporterClient | None = None, origin: str = ""
+        self, name: str, rank: int, exporter: ExporterClient | None = None, **details: object
     ) -> None:
+        """`details` are further fields of its pushes."""
         self.name = name
         self.rank = rank
         self.log_dir: Path | None = None  # Its event files are here.
@@ -65,16 +65,14 @@ class Run:
         self._exit: tuple[End, int | None] | None = None  # The process is leaving so, at that step.
         self._event_files: EventFiles | None = None
         if not disabled():
-            self._start(exporter or ExporterClient(), origin)
+            self._start(exporter or ExporterClient(), details)
 
     @never_raise
-    def _start(self, exporter: ExporterClient, origin: str) -> None:
+    def _start(self, exporter: ExporterClient, details: dict[str, object]) -> None:
         from trainmon.client.gpus import own_gpus
 
         parent = os.environ.get("TRAINMON_PARENT", "")
-        sender = Sender(
-            exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), origin=origin
-        )
+        sender = Sender(exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), **details)
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)
@@ -245,6 +243,8 @@ class Run:
         timer.start()
 
     def end(self, end: End) -> None:
+        if self._sender and self.from_callback and end.outcome == "finished":
+            exit_hooks.corrections[:] = [self._sender.correct]
         self._close(end)
         self.wait()
 

@@ -95,6 +95,15 @@ class Sender:
         if self._thread.is_alive():  # The exporter hangs, and the process is about to exit.
             self._leave_outcome()
 
+    def correct(self, end: End) -> None:
+        """Send a failure after a finish. It runs on the caller's thread, since Python starts none at its exit."""
+        if not self._thread.is_alive():
+            self._end, self._closed_at, self.delivered = end, time.monotonic(), False
+            if self._outcome:
+                discard_outcome(self._outcome)
+            self._outcome = None
+            self._finish()
+
     def _work(self) -> None:
         last_try = 0.0
         while not self._closing.is_set():

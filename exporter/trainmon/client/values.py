@@ -98,9 +98,8 @@ def take_all(values: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
     for key, value in values.items():
         tag, kind = f"{prefix}{key}" if prefix else key, type(value)
         try:
-            if kind is tensor and getattr(
-                value, "is_cpu", False
-            ):  # Reading it at once is cheaper than any copy.
+            # Reading it at once is cheaper than any copy.
+            if kind is tensor and getattr(value, "is_cpu", False):
                 taken[tag] = float(value.item())
             elif kind is float or kind is int:
                 taken[tag] = float(value)

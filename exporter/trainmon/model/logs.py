@@ -30,6 +30,7 @@ class ParsedBatch:
     dated: bool = True  # Those times are in the file. If not, a copy of the file looks new.
     fallback: bool = False  # It is a coarser copy of what an event file would hold.
     anew: bool = False  # The log begins here: the file is new to us, or was written again.
+    step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.
 
 

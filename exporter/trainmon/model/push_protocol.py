@@ -80,7 +80,8 @@ class Push:
     waiting: bool = False  # That line is inside a collective.
     memory: Allocator | None = None
     end: End | None = None
-    job: str = ""  # The ranks of one job on one host share this key.
+    job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
+    resumed: bool = False  # The trainer has loaded a checkpoint.
     origin: str = ""  # The run has a default name, which is the last part of this path.
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
     announced: bool = False  # The sender has told the chats of this end itself.

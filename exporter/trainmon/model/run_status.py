@@ -25,6 +25,7 @@ class FindingStatus(Wording):
     severity: Severity
     time: float
     active: bool
+    cleared: float | None = None
     unresolved: bool = False  # It counts for the run's health: it is active, or lasted to the end.
     evidence: str
     zh: Wording
@@ -49,6 +50,7 @@ class RunStatus:
     ambiguous: dict[str, list[str]]
     cause: str | None
     previous: str | None = None  # This run took its name from that one.
+    provisional: bool = False  # It was set aside for a launch that may be its own resume.
     findings: list[FindingStatus] = field(default_factory=list)
 
 

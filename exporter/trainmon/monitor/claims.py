@@ -14,9 +14,8 @@ class Claim(NamedTuple):
 class Claims:
     def __init__(self) -> None:
         self._by_directory: dict[str, list[Claim]] = {}
-        self._directories: dict[
-            str, list[str]
-        ] = {}  # This caches the directories that a relative home may be.
+        # This caches the directories that a relative home may be.
+        self._directories: dict[str, list[str]] = {}
 
     def on(self, home: str) -> list[Claim]:
         if home.startswith("/"):

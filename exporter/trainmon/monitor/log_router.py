@@ -10,6 +10,8 @@ from trainmon.monitor.registry import Registry
 from trainmon.monitor.run.identity import has_result, is_launch_in_console, opening_steps, relation
 from trainmon.monitor.run.run import Run
 
+SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
+
 
 class LogRouter:
     def __init__(self, registry: Registry) -> None:
@@ -22,7 +24,8 @@ class LogRouter:
     def run_for(self, chunk: LogChunk) -> Run:
         registry, place = self._registry, chunk.place
         self._note_place(place)
-        run, name = self.owner(place.home, chunk.time), self._name_of(place)
+        time = chunk.time + (0 if chunk.content.series else SETUP_SECONDS)
+        run, name = self.owner(place.home, time), self._name_of(place)
         if run is None and name in registry.runs:  # An earlier job wrote it, whose name another run has now.
             run = registry.get_or_create(registry.free_name(name))
             registry.claims.add(place.home, run, 0.0)
@@ -80,10 +83,10 @@ class LogRouter:
             for place in [each for home, each in self._places.items() if is_home(directory, home)]:
                 other = registry.runs.get(self._name_of(place))
                 if other and other is not run and other.files and not (other.pushers or other.earlier_ranks):
-                    ended, began = other.lifecycle.last_alive, run.lifecycle.began or 0
-                    if ended is None or ended > began:
+                    same_launch = other.files_read_until >= push.started
+                    if same_launch or not other.lifecycle.over:
                         registry.claims.add(directory, run, other.files_since)
-                        run.adopt_files(other, same_launch=other.files_read_until >= push.started)
+                        run.adopt_files(other, same_launch=same_launch)
                         registry.absorb(other, run)
 
     def _claims_on(self, home: str) -> list[Claim]:

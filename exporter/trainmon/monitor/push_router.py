@@ -45,8 +45,25 @@ class PushRouter:
             run = self._admit(push, now)
         elif not (push.end or run.lifecycle.over or push.client in run.retired_clients):
             registry.keep_apart(run)  # It is still heard from.
+        launcher = run.launcher
+        if launcher and launcher.details.client == push.client and launcher.details.job not in ("", push.job):
+            run = self._follow_next_job(run, push, now)
         registry.clients[client_key(push)] = run
         return run
+
+    def _follow_next_job(self, run: Run, push: Push, now: float) -> Run:
+        """One command has begun another training in another directory. The first goes on by its files alone."""
+        if run.ranks or run.lifecycle.over:
+            return run
+        if run.files is None:
+            self._registry.claims.release({run})
+            return run
+        later = self._registry.succeed(run, push.started, undecided=False)
+        later.launcher, run.launcher = run.launcher, None
+        later.lifecycle.begin(now)
+        if run.files.finished:
+            run.finish(now)
+        return later
 
     def _admit(self, push: Push, now: float) -> Run:
         registry = self._registry

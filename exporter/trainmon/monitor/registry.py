@@ -77,6 +77,7 @@ class Registry:
         self.rename(earlier, self.free_name(name))
         earlier.caught_up |= earlier.lifecycle.over  # Its result is shown, even if its files are gone.
         run = self.get_or_create(name)
+        earlier.provisional = undecided
         run.previous, run.undecided, run.files_since = earlier.name, undecided, since
         run.earlier_counts = earlier.earlier_counts + earlier.lifecycle.findings.counts
         self._note_undecided(run)
@@ -85,7 +86,7 @@ class Registry:
     def keep_apart(self, run: Run) -> None:
         """Stop asking whether the launch that set this run aside is its next attempt."""
         if later := self._undecided.pop(run.name, None):
-            later.undecided = False
+            later.undecided = run.provisional = False
 
     def settle(self, run: Run) -> None:
         """Join the run with the one that it set aside, or that set it aside, if they have turned out to be one."""
@@ -93,9 +94,8 @@ class Registry:
         while later.undecided and (earlier := self.runs.get(later.previous or "")):
             steps = later.primary.opening_steps if later.primary else []
             # A launch that died before its first step may be tried again, and only then show what it is.
-            found = relation(
-                earlier, steps, final=has_result(later) or (later.lifecycle.over and bool(steps))
-            )
+            resumed = any(rank.details.resumed for rank in later.ranks.values())
+            found = relation(earlier, steps, final=has_result(later), resumed=resumed)
             if found is None:
                 return
             self.keep_apart(earlier)

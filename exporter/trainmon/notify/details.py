@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 
 from trainmon.model.address import Address
+from trainmon.model.run import base_name
 from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.notify.alert import EVENT_SECONDS, Alert
@@ -49,10 +50,11 @@ class RunDetails(NamedTuple):
 
     def is_of_predecessor(self, alert: Alert) -> bool:
         """Whether the alert is about the run that had this name before. It comes again under that run's new name."""
-        if not (self.run and self.run.previous and alert.firing):
+        if not (self.run and self.run.previous and alert.firing and self.run.name == alert.get("run")):
             return False
         if alert.name in FOR_END.values():
-            return self.run.ended is None or self.run.ended > alert.event_time + 1
+            began, ended = self.run.began or 0, self.run.ended or math.inf
+            return began > alert.event_time - 1 and ended > alert.event_time + 1
         return self.behind(alert) is None
 
     def has_seen(self, alert: Alert) -> bool:
@@ -98,6 +100,9 @@ class Exporters:
                     info = msgspec.json.decode(body, type=ExporterInfo)
                     status = msgspec.json.decode(body, type=RunStatus) if run else None
                     return RunDetails(info.host, info.sends_directly, status)
+                # The run may have been joined with its resume since.
+                if answer.status == 404 and base_name(run) != run:
+                    return await self.ask(instance, base_name(run))
                 fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError) as error:
             fault = type(error).__name__

@@ -1,17 +1,19 @@
 """Alerts of one kind, and what is known of them, made into one message."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from trainmon.detect.console.advice import failure_finding
 from trainmon.model.diagnosis import CAUSES, Diagnosis
-from trainmon.model.finding import Localized, join
-from trainmon.model.run_status import RunStatus
+from trainmon.model.finding import KINDS, Localized, join
+from trainmon.model.run import base_name
+from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
 from trainmon.model.xids import xid_kind
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.details import RunDetails
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message, Tone
@@ -31,6 +33,8 @@ STOPPED_BY = {
 NO_LONGER = Localized("This is no longer seen.", "该问题已不再出现。")
 CLEARED_SINCE = Localized(" This has cleared since.", "该问题此后已消失。")
 STARTED_AGAIN = Localized("It has been started again since.", "此后该任务已再次启动。")
+ALSO_BEFORE = Localized("Shortly before that: ", "在此之前不久：")
+LASTING = {kind for kind, info in KINDS.items() if info.lasting}
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 RESULTS = {
     "loss": Localized("Loss", "损失"),
@@ -41,6 +45,7 @@ RESULTS = {
 
 def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links: Links) -> Message | None:
     """Return None if there is nothing worth saying. What fires comes before what has cleared."""
+    news = [(_under_current_name(*each), each[1]) for each in news]
     firing = [each for each in news if each[0].firing]
     # A later episode of a run's trouble speaks for the earlier ones.
     latest = {_subject(each[0]): each for each in sorted(firing, key=lambda each: each[0].began)}
@@ -58,8 +63,30 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
 def _finished_badly(alert: Alert, details: RunDetails | None) -> bool:
     if not (alert.firing and alert.name == FOR_END["finished"]):
         return False
-    run = details and details.run
-    return (run.health if run and run.state == "finished" else alert.get("health")) == "critical"
+    if details and details.run:
+        return any(each.severity == "critical" for each in _open_at_end(details.run, alert))
+    return alert.get("health") == "critical"
+
+
+def _open_at_end(run: RunStatus, alert: Alert) -> list[FindingStatus]:
+    """Return what was wrong with the model when the run ended, the worst first, even if it was relaunched since."""
+    if run.ended is not None and abs(run.ended - alert.event_time) <= 1:
+        found = [each for each in run.findings if each.unresolved]
+    else:
+        earlier = (
+            each for each in run.findings if each.time <= alert.event_time + 1 and each.kind in LASTING
+        )
+        found = [each for each in earlier if (each.cleared or math.inf) >= alert.event_time - 1]
+    return sorted(
+        (each for each in found if each.kind not in ("stall", "failure")), key=lambda each: each.severity
+    )
+
+
+def _under_current_name(alert: Alert, details: RunDetails | None) -> Alert:
+    """A suffix that is gone, or may go in a moment, would name a run that nobody can find."""
+    if not (details and (run := details.run) and "run" in alert.labels):
+        return alert
+    return replace(alert, labels=alert.labels | {"run": base_name(run.name) if run.provisional else run.name})
 
 
 def _subject(alert: Alert) -> str:
@@ -123,6 +150,8 @@ class _ItemBuilder:
             passed = runbook.clears and not finding.active and not words.action and running
             # Prometheus sees every node's ranks, and an exporter only its own.
             said = words.message.removesuffix(words.local_note).rstrip() if item.rank else words.message
+            if runbook.kind == "failure" and not words.action:
+                said = "\n".join([said, *self._around(finding)])
             return replace(
                 item,
                 time=finding.time,
@@ -132,9 +161,8 @@ class _ItemBuilder:
                 action=words.action or "",
             )
         cause = next((each for each in CAUSES if each == alert.get("cause")), None)
-        if (
-            cause and runbook.kind == "failure"
-        ):  # No exporter could be asked, but the rule has named the cause.
+        # No exporter could be asked, but the rule has named the cause.
+        if cause and runbook.kind == "failure":
             known = failure_finding(Diagnosis(cause), None, {}, 0)
             advice = tuple(map(self._say, known.advice))
             return replace(item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice)
@@ -150,16 +178,26 @@ class _ItemBuilder:
             else tuple(map(self._say, runbook.checks)),
         )
 
+    def _around(self, failure: FindingStatus) -> Iterator[str]:
+        """One message speaks for all the crashes of the quiet time, and may come after the next launch."""
+        for each in self._details.findings if self._details else ():
+            recent = 0 < failure.time - each.time < EVENT_SECONDS / 2
+            if each.kind == "failure" and recent and each.evidence != failure.evidence:
+                yield self._say(ALSO_BEFORE) + each.in_language(self._language).message
+        if not failure.active:
+            yield self._say(STARTED_AGAIN)
+
     def _say(self, text: Localized) -> str:
         return text.in_language(self._language)
 
     def _end(self, item: Item, run: RunStatus, runbook: Runbook) -> Item:
+        item = replace(item, time=self._alert.event_time)
+        problems = [each.in_language(self._language) for each in _open_at_end(run, self._alert)]
         if FOR_END.get("stopped" if run.stopped_by else run.state) != self._alert.name:
-            return replace(item, problem=self._say(STARTED_AGAIN))  # Its numbers are the next attempt's.
-        unresolved = (each for each in run.findings if each.unresolved and each.kind != "stall")
-        problems = [
-            each.in_language(self._language) for each in sorted(unresolved, key=lambda each: each.severity)
-        ]
+            # Its numbers are the next attempt's.
+            return replace(
+                item, problem="\n".join([*(each.message for each in problems), self._say(STARTED_AGAIN)])
+            )
         no_loss = run.state == "finished" and "loss" not in run.metrics and "loss" not in run.ambiguous
         results = join(STOPPED_BY.get(run.stopped_by or ""), *_results(run), NO_LOSS if no_loss else None)
         lines = [*(each.message for each in problems), self._say(results)]

@@ -203,11 +203,12 @@ def _search(
     while not last:
         last = over.wait(pause)
         pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
-        for directory in logs.find(job.processes(), job.pid):
-            if directory not in found and len(found) < MAX_LOG_DIRS:
-                found.append(directory)
-                sender.details["log_dirs"] = list(found)
-                on_log_dir(directory)
+        jobs = logs.find(job.processes(), job.pid)
+        for directory in (each for directories in jobs for each in directories if each not in found):
+            found.append(directory)
+            on_log_dir(directory)
+        if jobs:  # The command's run is its latest training. One `update` keeps the two fields together.
+            sender.details.update(log_dirs=jobs[-1][:MAX_LOG_DIRS], job=str(len(jobs)))
 
 
 def _action(restart: int, restarts: int) -> Localized | None:

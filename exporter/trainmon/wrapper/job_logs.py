@@ -16,7 +16,9 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from trainmon.model.host import ProcessRef
 from trainmon.model.run import Setting
+from trainmon.sources.logs.directory import OPENED_AT
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
@@ -45,14 +47,14 @@ class JobLogs:
         self._output = output
         self._since = time.time()
         self._pids: set[int] = set()
+        self._jobs: list[dict[PurePosixPath, ProcessRef]] = []  # Each directory has its first writer.
         self._printed: set[str] = set()
         self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
-        self._losses: dict[
-            str, tuple[float, set[str]]
-        ] = {}  # Each JSON file has its time and its last losses.
+        # Each JSON file has its time and its last losses.
+        self._losses: dict[str, tuple[float, set[str]]] = {}
 
-    def find(self, processes: Iterable[psutil.Process], job_pid: int) -> list[str]:
-        """No directory in the answer lies inside another."""
+    def find(self, processes: Iterable[psutil.Process], job_pid: int) -> list[list[str]]:
+        """Return the directories of each training that the command has begun, in their order."""
         files = []
         self._pids.add(job_pid)  # It may be gone already.
         for process in processes:
@@ -63,8 +65,30 @@ class JobLogs:
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
-        homes = set(filter(None, map(self._home, files)))
-        return sorted(str(home) for home in homes if homes.isdisjoint(home.parents))
+        for file in sorted(files, key=lambda file: (_opened(file).alive_at or math.inf, file)):
+            if home := self._home(file):
+                self._add(home, _opened(file))
+        return [[*map(str, job)] for job in self._jobs]
+
+    def _add(self, home: PurePosixPath, writer: ProcessRef) -> None:
+        """A training may keep its checkpoints apart from its event files, or open several writers at its start."""
+        if any(home.is_relative_to(known) for job in self._jobs for known in job):
+            return
+        others = self._jobs[-1].values() if self._jobs else ()
+        same_kind = [each for each in others if bool(each.pid) == bool(writer.pid)]
+        together = (
+            each.pid == writer.pid != 0 and writer.alive_at - each.alive_at <= CLOCK_SLACK
+            for each in same_kind
+        )
+        if not self._jobs or not all(together) or self._has_checkpoints_of_its_own(writer):
+            self._jobs.append({})
+        self._jobs[-1][home] = writer
+
+    def _has_checkpoints_of_its_own(self, writer: ProcessRef) -> bool:
+        """Whether these are JSON files, and the last training has some beside its event files already."""
+        return not writer.pid and any(
+            home in self._jobs[-1] and not _opened(file).pid for file, home in self._homes.items()
+        )
 
     def _is_ours(self, entry: os.DirEntry[str]) -> bool:
         if not is_log(entry.name):
@@ -104,6 +128,13 @@ class JobLogs:
                             PurePosixPath(file), content.first_tag, plan, _logs_in
                         ).home
         return self._homes.get(file)
+
+
+def _opened(file: str) -> ProcessRef:
+    """Return who opened an event file, and when. The process is 0 for a JSON file, and -1 if it is not named."""
+    name = os.path.basename(file)
+    opened = OPENED_AT.search(name)
+    return local_writer(name) or (ProcessRef(-1, alive_at=int(opened[1])) if opened else ProcessRef(0))
 
 
 def _rounded(loss: float) -> str:

@@ -30,8 +30,9 @@ def end_of(status: int, logged: Diagnosis, received: int | None) -> End:
     number = -status if status < 0 else status - SHELL_SIGNALS
     if stopped_by := users_stop(signal.SIGINT if number == signal.SIGINT else received):
         return End("ended", stopped_by=stopped_by)
-    if status == 0:  # After a signal it may have saved and left early.
-        return End("ended" if received else "finished", diagnosis=logged if logged.cause != "none" else None)
+    if status == 0:  # After a signal it may have saved and left early, as Lightning does.
+        early = received or logged.cause == "preempted"
+        return End("ended" if early else "finished", diagnosis=logged if logged.cause != "none" else None)
     if status == GUARD_EXIT_STATUS:
         return End("failed", diagnosis=Diagnosis("cuda_oom", evidence="the memory guard stopped the job"))
     if logged.cause != "none":

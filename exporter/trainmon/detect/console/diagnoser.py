@@ -75,11 +75,13 @@ class Diagnoser:
     def result(self, *, succeeded: bool = False) -> Diagnosis:
         """Return the diagnosis of the log so far. More may be fed afterwards.
 
-        A job that `succeeded` has survived its errors, so only a loss that stayed NaN counts.
+        A job that `succeeded` has survived its errors, so only a loss that stayed NaN counts, or a signal that it obeyed.
         """
         analyzer = copy.copy(self._analyzer)
         analyzer.read(parse(plain(self._unfinished)))
-        candidate = analyzer.lasting_nan if succeeded else analyzer.verdict
+        candidate = analyzer.verdict
+        if succeeded and not (candidate and candidate.cause == "preempted"):
+            candidate = analyzer.lasting_nan
         if candidate is None:
             return Diagnosis()
         rank = candidate.rank if DECLARATIONS[candidate.cause].has_rank else None

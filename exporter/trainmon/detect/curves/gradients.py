@@ -7,6 +7,7 @@ from trainmon.detect.curves.context import CLIP, USE_BF16, Context
 from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
 from trainmon.model.finding import Finding, Kind, Localized
 from trainmon.model.media import Spread
+from trainmon.model.point import Point
 from trainmon.model.tags import words_of
 
 USUAL_POINTS = 100
@@ -137,3 +138,17 @@ class Gradients:
             f"{zh}自第 {baseline.onset} 步起{verbs[1]} {size:.3g}{usual and f'，此前约为 {usual}'}。",
         )
         return Finding(kind, "warning", baseline.onset, message, advice)
+
+
+def last_gradient_finding(norm: Point | None) -> Finding | None:
+    """Judge a finished run's last gradient norm. A loss scaler overflows too rarely to be likely just there."""
+    if norm is None or math.isfinite(norm.value) or norm.step <= OVERFLOW_STEPS:
+        return None
+    message = Localized(
+        f"The last gradient norm, at step {norm.step}, is {norm.value}, so the weights are probably NaN.",
+        f"最后一次记录的梯度范数（第 {norm.step} 步）为 {norm.value}，权重很可能已是 NaN。",
+    )
+    check = Localized(
+        "Check the saved weights with `torch.isfinite`.", "用 `torch.isfinite` 检查已保存的权重。"
+    )
+    return Finding("non_finite", "critical", norm.step, message, (check, CLIP, USE_BF16))

@@ -7,7 +7,7 @@ from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
-from trainmon.monitor.run.events import Finished, Progress
+from trainmon.monitor.run.events import Progress
 from trainmon.monitor.run.file_log import FileLog, Reading
 from trainmon.monitor.run.identity import is_retry_in_files
 from trainmon.monitor.run.replay import Replay
@@ -47,7 +47,7 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     _detect(run, files, chunk, known, None)
     _detect(run, files, chunk, new, chunk.our_time)
     if news and reading.finished and not run.pushers:
-        lifecycle.apply(Finished(chunk.our_time(chunk.content.time or chunk.written)))
+        run.finish(chunk.our_time(chunk.content.time or chunk.written))
     return reading.dropped
 
 
@@ -94,7 +94,8 @@ def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Serie
     elif reading.rivals:
         run.detectors.add_writers(reading.rivals, run.step, chunk.written)
     # Other tags may come from a thread that goes on while training hangs.
-    if steps or (any(map(is_evaluation, new)) and not lifecycle.over):
+    saved = chunk.grown and chunk.content.step is not None and not reading.covered
+    if steps or saved or (any(map(is_evaluation, new)) and not lifecycle.over):
         lifecycle.switch_activity(chunk.written, "training")
         lifecycle.apply(Progress(chunk.written, now))
     elif lifecycle.last_progress is None:

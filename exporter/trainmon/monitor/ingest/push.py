@@ -9,7 +9,7 @@ from trainmon.model.logs import ConsoleText
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 from trainmon.monitor.run.consoles import ERROR_SLACK, EXIT_TRACEBACK
-from trainmon.monitor.run.events import Ended, Finished, Paused, Progress, Stopped
+from trainmon.monitor.run.events import Ended, Paused, Progress, Stopped
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 
@@ -46,7 +46,8 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
             lifecycle.findings.add_event(entry.event, entry.time + skew)
     if push.stacks:
         lifecycle.findings.amend("stall", evidence=push.stacks)
-    if push.end and pusher.end is None:
+    # A script may crash after its trainer has reported a finish, as in the last save.
+    if push.end and (pusher.end is None or (pusher.end.outcome, push.end.outcome) == ("finished", "failed")):
         pusher.end = push.end
         lifecycle.on_process_exit(min(now, push.sent + skew))
         _on_end(run, pusher, push.end, now)
@@ -61,7 +62,10 @@ def report_ends(run: Run, now: float) -> None:
         run.lifecycle.apply(Stopped(now, signal))
     elif ends and len(ends) == len(deciding):
         # Often only the first rank calls `finish`, and the others just exit.
-        run.lifecycle.apply(Finished(now) if ends[0].outcome == "finished" else Ended(now))
+        if ends[0].outcome == "finished":
+            run.finish(now)
+        else:
+            run.lifecycle.apply(Ended(now))
 
 
 def _ingest_entries(

@@ -40,9 +40,8 @@ class Consoles:
         self._diagnosers: dict[str, Diagnoser] = {}
         self._found: dict[str, LoggedError] = {}  # Keyed by log.
         self._read: dict[str, Mark] = {}
-        self.handled: dict[
-            str, Mark
-        ] = {}  # Errors before these marks were handled, so a second reading skips them.
+        # Errors before these marks were handled, so a second reading skips them.
+        self.handled: dict[str, Mark] = {}
 
     def add(self, text: ConsoleText) -> None:
         if text.path not in self._diagnosers and len(self._diagnosers) >= MAX_LOGS:

@@ -76,7 +76,7 @@ class FileLog:
         for item in content.media:
             if self._options.tags.allows(name := place.tag_prefix + item.tag):
                 reading.dropped += not self.media.add(name, item, chunk.path)
-        last_step = None
+        last_step = content.step
         summary_here = any(series.tag == RUN_SUMMARY_COMPANION for series in content.series)
         for logged in content.series:
             tag = place.tag_prefix + logged.tag + place.tag_suffix
@@ -179,6 +179,9 @@ class FileLog:
         step_tag = self._choose_step_tag()
         if reading.relaunched or step_tag != self.step_tag:
             self.writer.restart(relaunched=reading.relaunched)
+        if step_tag != self.step_tag and is_evaluation(self.step_tag or "") and not self._superseded:
+            # An evaluation came before the training.
+            self.writer.first_step, self.writer.opening_steps = None, []
         self.step_tag = step_tag
         reading.steps = steps = reading.batch.get(step_tag or "")
         samples_a_step = 1 if (step_tag or "").startswith(SAMPLE_AXIS) else self.plan.global_batch

@@ -20,11 +20,13 @@ from trainmon.monitor.run.run import Run
 Relation = Literal["attempt", "separate"] | None  # None means that it is too early to say.
 
 
-def relation(earlier: Run, steps: Sequence[int] = (), *, final: bool = False) -> Relation:
-    """Judge a launch by its first `steps`. With `final`, no more of them will be known."""
+def relation(
+    earlier: Run, steps: Sequence[int] = (), *, final: bool = False, resumed: bool = False
+) -> Relation:
+    """Judge a launch by its first `steps`, or by its word that it has `resumed`. With `final`, no more will be known."""
     if not has_result(earlier):
         return None if _may_be_alive(earlier) else "attempt"
-    resumes = _resumes(earlier, steps, final=final)
+    resumes = resumed or _resumes(earlier, steps)
     return "attempt" if resumes else None if resumes is None and not final else "separate"
 
 
@@ -32,9 +34,8 @@ def has_result(run: Run) -> bool:
     """Whether its training is over, so that a launch from scratch is another experiment and no retry."""
     lifecycle = run.lifecycle
     if lifecycle.over:
-        return not lifecycle.failure and (
-            bool(lifecycle.stopped_by) or "stall" not in lifecycle.findings.open
-        )
+        broke_off = lifecycle.failure or ("stall" in lifecycle.findings.open and not lifecycle.stopped_by)
+        return not broke_off or lifecycle.earlier_finish is not None
     if run.pushers:  # One command may train several times.
         return run.training_over and not (run.launcher and run.launcher.end)
     return run.step is not None and run.step >= (run.total_steps or math.inf)
@@ -120,15 +121,13 @@ def _may_be_alive(run: Run) -> bool:
     return any(each.end is None and each.reporting for each in run.pushers)
 
 
-def _resumes(earlier: Run, steps: Sequence[int], *, final: bool) -> bool | None:
+def _resumes(earlier: Run, steps: Sequence[int]) -> bool | None:
     """A training from scratch logs its first step after about one interval. A resume begins further on."""
     writer = earlier.primary
-    if writer is None or writer.first_step is None or writer.step is None:
+    if writer is None or writer.first_step is None:
         return False
-    if len(steps) < (1 if final else 2):
+    if len(steps) < 2:
         return None
-    first, late = steps[0], steps[0] > (writer.first_step + writer.step) / 2
-    if len(steps) == 1:
-        return late and first > writer.first_step
+    first, late = steps[0], steps[0] > (writer.first_step + (writer.step or math.inf)) / 2
     # Where steps come at uneven gaps, as in RL, two starts from scratch differ a little.
     return first > max(1, 1.5 * (steps[1] - first)) and (late or first > 2 * writer.first_step)

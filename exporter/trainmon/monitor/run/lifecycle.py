@@ -145,7 +145,7 @@ class RunLifecycle:
     def _on_launch(self, time: float) -> None:
         if self.failure:
             self.earlier_failures = [*self.earlier_failures, self.failure.cause][-MAX_ATTEMPTS_KEPT:]
-        if self.state == "finished" and self.alertable and self.health != "critical":  # It must be good news.
+        if self.state == "finished" and self.alertable:
             self.earlier_finish = self.ended
         self.time_spent.resume(time)
         self.time_spent.activity = "starting"

@@ -28,10 +28,8 @@ class Resources:
     def __init__(self) -> None:
         self.gpu_usage = GpuUsage()
         self.disk: Space | None = None
-        self.read, self.written = (
-            MonotonicCounter(),
-            MonotonicCounter(),
-        )  # A worker that exits takes its counts with it.
+        # A worker that exits takes its counts with it.
+        self.read, self.written = MonotonicCounter(), MonotonicCounter()
         self.restart()
 
     def restart(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.curves.gradients import last_gradient_finding
 from trainmon.detect.hangs import ProgressSource
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
@@ -15,7 +16,7 @@ from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.consoles import Consoles
 from trainmon.monitor.run.detectors import Detectors
-from trainmon.monitor.run.events import Failed, Launched
+from trainmon.monitor.run.events import Failed, Finished, Launched
 from trainmon.monitor.run.file_log import FileLog
 from trainmon.monitor.run.lifecycle import VERDICT_KINDS, RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
@@ -32,6 +33,7 @@ class Run:
         self.name = name
         self.previous: str | None = None  # It took its name from the run that is now called this.
         self.undecided = False  # It may yet turn out to be the next attempt of that run.
+        self.provisional = False  # The run that has taken its name is undecided.
         self.earlier_counts: Counter[Kind] = Counter()  # Earlier runs had these findings under its name.
         self.options = options
         self.kept_since = watching_since  # It is not evicted for some time after this.
@@ -215,6 +217,7 @@ class Run:
         for number, rank in earlier.earlier_ranks.items():
             if successor := self.ranks.get(number) or self.earlier_ranks.get(number):
                 successor.writer.continue_from(rank.writer)
+                successor.writer.scalars.continue_from(rank.writer.scalars)
             else:
                 self.earlier_ranks[number] = rank
         if self.files and earlier.files:
@@ -231,6 +234,16 @@ class Run:
             self.lifecycle.findings.adopt(other.lifecycle.findings, but=VERDICT_KINDS)
             self._detectors = other.detectors
             self._detectors.findings = self.lifecycle.findings
+
+    def finish(self, time: float) -> None:
+        """Hugging Face hides a NaN loss behind a mean, so with few points only the last gradient may show it."""
+        norm = next((point for writer in self.writers if (point := writer.scalars.last("grad_norm"))), None)
+        if (
+            self.lifecycle.apply(Finished(time))
+            and self.lifecycle.health != "critical"
+            and (finding := last_gradient_finding(norm))
+        ):
+            self.lifecycle.findings.update(finding, time)
 
     def fail(self, diagnosis: Diagnosis, time: float, remark: Localized | None = None) -> None:
         before = self.lifecycle.earlier_failures.count(diagnosis.cause)

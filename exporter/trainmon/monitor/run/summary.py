@@ -43,11 +43,9 @@ def summarize(run: Run) -> Summary:
         if lifecycle.last_alive and lifecycle.began
         else None
     )
-    first_advice = (
-        episode.finding.advice[0]
-        for episode in reversed(lifecycle.findings.episodes)
-        if episode.finding.advice
-    )
+    launched = lifecycle.relaunches[-1] if lifecycle.relaunches else 0.0
+    current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
+    first_advice = (episode.finding.advice[0] for episode in current if episode.finding.advice)
     latest = next((point for writer in tracks if (point := writer.scalars.last("eval_loss"))), None)
     advice = [*_on_evaluations(run, best_loss, latest), *_on_time(run), *first_advice]
     return Summary(

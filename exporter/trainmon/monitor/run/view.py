@@ -120,6 +120,7 @@ class RunView:
             ambiguous={role: rivals for role, rivals in contenders.items() if len(rivals) > 1},
             cause=lifecycle.failure.cause if lifecycle.failure else None,
             previous=run.previous,
+            provisional=run.provisional,
             findings=self.findings(only_active=only_active),
         )
 
@@ -140,6 +141,7 @@ class RunView:
             severity=finding.severity,
             time=episode.time,
             active=lifecycle.is_active(episode),
+            cleared=episode.cleared,
             unresolved=lifecycle.is_unresolved(episode),
             evidence=finding.evidence,
             zh=_wording(finding, "zh"),

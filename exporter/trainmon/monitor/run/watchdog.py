@@ -6,7 +6,7 @@ from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, judge
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, join
-from trainmon.monitor.run.events import Ended, Finished, Stalled, Stopped
+from trainmon.monitor.run.events import Ended, Stalled, Stopped
 from trainmon.monitor.run.pushers import HEARTBEAT_TIMEOUT
 from trainmon.monitor.run.run import Run
 
@@ -46,8 +46,10 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         due = now - max(0.0, silent - timeout)
         if isinstance(verdict, Finding):
             _report_silence(run, verdict, process, due, now)
+        elif verdict == "finished":
+            run.finish(due)
         else:
-            lifecycle.apply(Finished(due) if verdict == "finished" else Ended(due))
+            lifecycle.apply(Ended(due))
 
 
 def _report_silence(run: Run, stall: Finding, process: ProcessStatus, due: float, now: float) -> None:

@@ -93,9 +93,8 @@ class WriterMetrics:
     def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
         """Take over from the attempt before, whether or not this one has logged anything yet."""
         known = self.first_step is not None and earlier.first_step is not None
-        if not (
-            known and (self.first_step or 0) <= (earlier.first_step or 0)
-        ):  # Else it trains from scratch.
+        # An attempt that trains from scratch keeps no best value.
+        if not (known and (self.first_step or 0) <= (earlier.first_step or 0)):
             self._restarted = self.first_step is None
             self.first_step = self.first_step if earlier.first_step is None else earlier.first_step
             for role, best in self.bests.items():

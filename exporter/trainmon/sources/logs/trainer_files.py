@@ -37,9 +37,8 @@ class JsonLinesReader:
         file.seek(offset)
         block = file.read(min(BLOCK_BYTES, size - offset))
         *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
-        if (
-            _entry(rest) or len(rest) == BLOCK_BYTES
-        ):  # It lacks only its line break, or is too long to be ours.
+        # It lacks only its line break, or is too long to be ours.
+        if _entry(rest) or len(rest) == BLOCK_BYTES:
             lines, rest = [*lines, rest], b""
         content, points = ParsedBatch(fallback=True, dated=False), SeriesBuilder()
         for entry in map(_entry, filter(bytes.strip, lines)):
@@ -104,6 +103,7 @@ class TrainerStateReader:
         total = whole(state.get("max_steps"))
         content = ParsedBatch(first_tag="", time=time, fallback=True, timed=False, dated=False)
         content.plan, content.stride = Plan(total) if total else None, whole(state.get("save_steps")) or 1
+        content.step = _step(state.get("global_step"))
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
         points = SeriesBuilder()
         for entry in history[self._taken if continued else 0 :]:

@@ -56,7 +56,7 @@ export class Curves extends Plot {
   /** Each line is a `run`, a `tag`, a `label` and a `tint`. The server thins what is in view, so a zoom brings more detail. */
   async show(lines, findings = []) {
     const view = this.onzoom ? look() : look(new URLSearchParams());
-    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag }) => [run.name, tag, run.last_progress, run.points_seen]), findings.length]);
+    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag }) => [run.name, tag, run.attempt, run.last_progress, run.points_seen]), findings.length]);
     if (state === this.shown) return;
     const query = { axis: view.axis, smooth: view.smooth, from: view.range?.[0], to: view.range?.[1] };
     const answers = await Promise.all(lines.map(({ run, tag, beside }) => get("run/points", { name: run.name, tag, beside, ...query })));
