@@ -53,7 +53,7 @@ class Reporter:
         self.run = run
         run.update(total_steps=total_steps, config=config)
         run.update(**self._about)
-        if first_step:
+        if first_step and run.from_callback:
             run.log(step=first_step)  # A job that resumes at its total takes no further step.
         return run
 

@@ -16,7 +16,7 @@ from trainmon.client.exporter_client import ExporterClient, Refused
 from trainmon.client.inbox import Inbox
 from trainmon.client.outbox import Call, Outbox
 from trainmon.client.outcomes import discard_outcome, leave_outcome
-from trainmon.client.stack_location import whereabouts
+from trainmon.client.stack_location import StackWatch
 from trainmon.client.warn import warn_once
 from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import End, PushResponse, RunMetadata
@@ -58,6 +58,7 @@ class Sender:
         self._exporter = ExporterClient(exporter.url, exporter.token)  # It needs a connection of its own.
         self._outbox = Outbox()
         self._furthest = 0
+        self._stack: StackWatch | None = None
         self._sent_about: RunMetadata | None = None
         self._end: End | None = None
         self._closing, self._woken = threading.Event(), threading.Event()
@@ -184,7 +185,10 @@ class Sender:
         fields = self.details | {"sent": steady_time(), "first": self._outbox.first} | more
         fields["dropped"] = self._outbox.dropped + self._inbox.dropped
         if self.receipt and self.receipt.quiet and self.training_thread:
-            fields["where"], fields["waiting"] = whereabouts(self.training_thread)
+            self._stack = self._stack or StackWatch(self.training_thread)
+            fields |= self._stack.look()
+        else:
+            self._stack = None
         head = json.dumps(fields, ensure_ascii=False, default=_fields_of)
         return f'{head[:-1]}, "entries": [{",".join(batch)}]}}'.encode(errors="replace")
 

@@ -1,54 +1,69 @@
 """What a run's GPUs say of it, against what they said while it trained."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from statistics import fmean, median
+from typing import Literal, NamedTuple
 
 from trainmon.model.finding import Localized
 from trainmon.model.gpu import GpuReading
 
 BUSY, IDLE = 90, 5  # These are percent.
-LOW_POWER = 0.7  # This is a share of the run's usual power, since a fixed wattage would mislead.
+# These are shares of the run's usual power, since a fixed wattage would mislead.
+LOW_POWER, LOWEST_POWER = 0.8, 0.35
+RECENT_READINGS = 5
 # These bits are hardware slowdown, heat and the power brake. The power cap is normal.
 THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
+
+GpuState = Literal["idle", "working", "spinning"]
+
+
+class Load(NamedTuple):
+    utilization: float
+    watts: float
+    memory: float | None  # This is the memory's utilisation.
+
+    @classmethod
+    def over(cls, loads: Collection["Load"], average: Callable[[list[float]], float]) -> "Load":
+        memory = [each.memory for each in loads if each.memory is not None]
+        utilization, watts = [each.utilization for each in loads], [each.watts for each in loads]
+        return cls(average(utilization), average(watts), average(memory) if memory else None)
 
 
 class GpuSigns:
     def __init__(self) -> None:
         self.now: Mapping[str, GpuReading] = {}  # Keyed by UUID.
-        self._recent: deque[tuple[float, float]] = deque(maxlen=5)  # Each is utilisation and watts.
-        self._usual: deque[tuple[float, float]] = deque(maxlen=600)
+        self._recent: dict[str, deque[Load]] = {}
+        self._usual: deque[Load] = deque(maxlen=600)  # Each is the mean over the GPUs.
 
     def add(self, readings: Mapping[str, GpuReading], *, training: bool) -> None:
         self.now = readings
-        known = [each for each in readings.values() if each.utilization_percent is not None]
-        if not known:
-            self._recent.clear()
-            return
-        utilization = fmean(each.utilization_percent or 0 for each in known)
-        self._recent.append((utilization, fmean(each.power_watts or 0 for each in known)))
-        if training:
-            self._usual.append(self._recent[-1])
-
-    def _compare(self, column: int) -> tuple[float, float] | None:
-        if not (self._recent and self._usual):
-            return None
-        return median(each[column] for each in self._recent), median(each[column] for each in self._usual)
+        loads = {
+            uuid: Load(each.utilization_percent, each.power_watts or 0, each.memory_utilization_percent)
+            for uuid, each in readings.items()
+            if each.utilization_percent is not None
+        }
+        self._recent = {uuid: self._recent.get(uuid) or deque(maxlen=RECENT_READINGS) for uuid in loads}
+        for uuid, load in loads.items():
+            self._recent[uuid].append(load)
+        if training and loads:
+            self._usual.append(Load.over(loads.values(), fmean))
 
     @property
-    def utilization(self) -> tuple[float, float] | None:
-        """Return the current and the usual value."""
-        return self._compare(0)
+    def current(self) -> Load | None:
+        return Load.over(self._each(), fmean) if self._recent else None
 
     @property
-    def power(self) -> tuple[float, float] | None:
-        return self._compare(1)
+    def usual(self) -> Load | None:
+        return Load.over(self._usual, median) if self._usual else None
 
-    @property
-    def working(self) -> bool:
-        """A kernel that waits for a peer reads 100% too, but draws little power."""
-        utilization, power = self.utilization, self.power
-        return bool(utilization and power and utilization[0] > IDLE and power[0] > LOW_POWER * power[1] > 0)
+    def _each(self) -> list[Load]:
+        return [Load.over(loads, median) for loads in self._recent.values()]
+
+    def states(self, *, peers: bool) -> set[GpuState]:
+        """Return what the GPUs are doing. With `peers`, there are others that each could be waiting for."""
+        usual = self.usual
+        return {_state(load, usual, peers=peers) for load in self._each()}
 
     def is_idle(self, uuid: str) -> bool | None:
         percent = self.now[uuid].utilization_percent if uuid in self.now else None
@@ -64,10 +79,23 @@ class GpuSigns:
                     f"A GPU is throttling{heat}: check its cooling and power supply.",
                     f"有 GPU 正在降频{heat}：请检查散热和供电。",
                 )
-        if (utilization := self.utilization) and utilization[0] < 0.75 * utilization[1]:
-            now, usual = (f"{percent:.0f}%" for percent in utilization)
+        current, before = self.current, self.usual
+        if current and before and current.utilization < 0.75 * before.utilization:
+            now, usual = f"{current.utilization:.0f}%", f"{before.utilization:.0f}%"
             return Localized(
                 f"The GPUs are idle more than before ({now} busy, from {usual}): they wait for data or storage.",
                 f"GPU 空闲时间变多（利用率从 {usual} 降至 {now}）：正在等待数据或存储。",
             )
         return None
+
+
+def _state(load: Load, usual: Load | None, *, peers: bool) -> GpuState:
+    """A kernel that waits reads 100% too, but it moves no memory and draws little power."""
+    if load.utilization < BUSY:
+        return "idle" if load.utilization <= IDLE else "working"
+    power = load.watts / usual.watts if usual and usual.watts else 1.0
+    if load.memory is None or (usual and (usual.memory or 0) <= IDLE):
+        spins = peers and power < LOW_POWER
+    else:
+        spins = load.memory <= IDLE or (peers and power < LOWEST_POWER)
+    return "spinning" if spins else "working"

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from trainmon.detect.amounts import duration
-from trainmon.detect.gpu_signs import BUSY, IDLE, GpuSigns
+from trainmon.detect.gpu_signs import LOW_POWER, GpuSigns, GpuState
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
 
 MOVING_BYTES = 2**20  # This is per second.
 BUSY_CORES = 0.1
+START_UP_FACTOR = 8  # A job that is at work before its first steps gets so many phase timeouts.
 
 
 class RankSigns(NamedTuple):
@@ -44,6 +45,16 @@ class Silence:
     ranks: Sequence[RankSigns]
     activity: Activity | None
     gpus: GpuSigns
+    starting: bool = False  # It has not made two steps yet.
+    moving: bool = False  # A training thread runs through its code, or the job prints something new.
+
+    @property
+    def has_peers(self) -> bool:
+        return max(len(self.ranks), len(self.gpus.now)) > 1
+
+    @property
+    def gpu_states(self) -> set[GpuState]:
+        return self.gpus.states(peers=self.has_peers)
 
 
 def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
@@ -55,7 +66,10 @@ def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
         if silence.seconds <= silence.timeout:
             return None
         saving = near_end and silence.supervised
-        if silence.seconds <= silence.phase_timeout and (saving or _at_work(silence)):
+        if silence.seconds <= silence.phase_timeout and saving:
+            return None
+        longest = silence.phase_timeout * (START_UP_FACTOR if silence.starting else 1)
+        if silence.seconds <= longest and _at_work(silence):
             return None
         # Nothing says how often a job ought to print, so one that is known to run may stay quiet.
         if (
@@ -71,11 +85,22 @@ def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
     return "ended" if near_end or not total else _finding(silence)
 
 
-def _at_work(silence: Silence) -> bool:
-    """Whether it looks like an evaluation or a checkpoint that nobody announced."""
-    activity = silence.activity
-    if silence.gpus.working or (activity and activity.bytes_per_second > MOVING_BYTES):
+def is_stuck(silence: Silence) -> bool:
+    """Whether nothing at all shows work. Busy cores do, unless they spin on a GPU that waits."""
+    busy = silence.activity and silence.activity.cores > BUSY_CORES
+    states = silence.gpu_states
+    if "spinning" in states and "working" not in states and not silence.moving:
         return True
+    return not (busy or _at_work(silence))
+
+
+def _at_work(silence: Silence) -> bool:
+    """Whether it looks like an evaluation, a checkpoint or a compilation that nobody announced."""
+    activity, states = silence.activity, silence.gpu_states
+    if silence.moving or "working" in states or (activity and activity.bytes_per_second > MOVING_BYTES):
+        return True
+    if "spinning" in states:
+        return False
     return silence.progress_source == "console" and (activity is None or activity.cores > BUSY_CORES)
 
 
@@ -83,7 +108,7 @@ def _finding(silence: Silence) -> Finding:
     time, step = duration(silence.seconds), silence.step
     phase = silence.phase and f" ({silence.phase})"
     if silence.progress_source == "console":
-        lead = Localized(f"No output for {time.en}.", f"已 {time.zh}没有输出。")
+        lead = Localized(f"No new output for {time.en}.", f"已 {time.zh}没有新的输出。")
     elif step is None:
         lead = Localized(
             f"It never started: no step in {time.en}{phase}.",
@@ -126,7 +151,7 @@ ANNOUNCE = Localized(
 
 
 def _kind(silence: Silence) -> tuple[Localized | None, tuple[Localized, ...]]:
-    ranks, utilization, power = silence.ranks, silence.gpus.utilization, silence.gpus.power
+    ranks, states, load, usual = silence.ranks, silence.gpu_states, silence.gpus.current, silence.gpus.usual
     if silence.process == "gone":
         return Localized("Its process has exited.", "其进程已退出。"), (KILLED, RESTART)
     if ranks and not any(rank.reporting or rank.status for rank in ranks):
@@ -135,21 +160,29 @@ def _kind(silence: Silence) -> tuple[Localized | None, tuple[Localized, ...]]:
             "它已停止上报：可能被杀、被冻结或网络中断。",
         )
         return said, (KILLED, RESTART)
-    if utilization and power and utilization[0] >= BUSY and not silence.gpus.working and power[1]:
-        watts = f"{power[0]:.0f} W", f"{power[1]:.0f} W"
-        said = Localized(
-            f"It is waiting in a collective: the GPUs read {utilization[0]:.0f}% but draw {watts[0]}, from {watts[1]}.",
-            f"正在等待集合通信：GPU 利用率为 {utilization[0]:.0f}%，功耗却从 {watts[1]} 降至 {watts[0]}。",
-        )
+    if load and states == {"spinning"}:
+        now, watts = f"{load.utilization:.0f}%", usual and usual.watts
+        if watts and load.watts < LOW_POWER * watts:
+            sign = Localized(
+                f"read {now} but draw {load.watts:.0f} W, from {watts:.0f} W.",
+                f"GPU 利用率为 {now}，功耗却从 {watts:.0f} W 降至 {load.watts:.0f} W。",
+            )
+        else:
+            sign = Localized(f"read {now} but move no memory.", f"GPU 利用率为 {now}，却几乎没有显存读写。")
+        if not silence.has_peers:
+            said = Localized(
+                f"A kernel does not return: its GPUs {sign.en}", f"有 kernel 一直未返回：{sign.zh}"
+            )
+            return said, (STACKS, RESTART)
+        said = Localized(f"It is waiting in a collective: the GPUs {sign.en}", f"正在等待集合通信：{sign.zh}")
         return said, (COLLECTIVE, STACKS, RESTART)
-    some_idle_some_busy = {True, False} <= {rank.gpu_idle for rank in ranks}
-    if some_idle_some_busy or (any(rank.waiting for rank in ranks) and len(ranks) > 1):
+    if states == {"idle", "spinning"} or (any(rank.waiting for rank in ranks) and len(ranks) > 1):
         return Localized("Ranks are waiting in a collective.", "有 rank 正在等待集合通信。"), (
             COLLECTIVE,
             STACKS,
             RESTART,
         )
-    if utilization and utilization[0] <= IDLE:
+    if states == {"idle"}:
         return Localized("The GPUs are idle.", "GPU 处于空闲状态。"), (INPUT, STACKS, RESTART)
     if silence.activity and silence.activity.cores < BUSY_CORES:
         return Localized("Its processes are idle.", "其进程处于空闲状态。"), (INPUT, STACKS, RESTART)
@@ -167,7 +200,12 @@ SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
         "has an idle GPU while the others wait",
         "的 GPU 空闲而其他 rank 在等待",
     ),
-    "outside_collective": (lambda rank: rank.waiting is False, "is not in the collective", "未进入集合通信"),
+    # NCCL's calls return at once, so a rank with a busy GPU may be waiting on any line.
+    "outside_collective": (
+        lambda rank: rank.waiting is False and rank.gpu_idle is not False,
+        "is not in the collective",
+        "未进入集合通信",
+    ),
     "blocked_on_storage": (lambda rank: rank.status == "disk-sleep", "is blocked on storage", "阻塞在存储上"),
 }
 

@@ -9,6 +9,7 @@ from statistics import median
 RECENT_GAPS = 9
 USUAL_GAP_FACTOR = 5  # A slow logging interval is no hang.
 LONGEST_GAP_FACTOR = 2  # An evaluation or a checkpoint like the earlier ones is no hang.
+WARM_UP_STEPS = 100  # So long, a job may compile again or generate again, as it did for its first step.
 RETENTION_SECONDS = 24 * 3600.0
 PHASE_TIMEOUT_FACTOR = 15  # Loading, compiling, evaluating and saving take an unknown time.
 
@@ -19,12 +20,15 @@ Gaps = tuple[list[float], list[tuple[float, float]]]
 class AdaptiveTimeout:
     def __init__(self) -> None:
         self._last: float | None = None
+        self._start_up = 0.0  # Its first step took so long.
+        self._steps = 0
         self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
         self._longest: deque[tuple[float, float]] = deque()  # Each (time, gap) is longer than all later ones.
 
     def add(self, times: Iterable[float]) -> None:
         moments = list(times) if self._last is None else [self._last, *times]
         gaps = list(map(sub, moments[1:], moments))
+        self._steps += len(gaps)
         self._recent.extend(reversed(list(islice((gap for gap in reversed(gaps) if gap > 0), RECENT_GAPS))))
         # There may be millions, and only a gap longer than all later ones can be remembered.
         standing, longest = [], 0.0
@@ -49,8 +53,13 @@ class AdaptiveTimeout:
         self._last = None
 
     def relaunch(self) -> None:
-        self._last = None
+        self._last, self._start_up, self._steps = None, 0.0, 0
         self._recent.clear()
+
+    def note_start_up(self, seconds: float) -> None:
+        """A step came so long after the launch. Only the first counts."""
+        if self._last is None and not self.known:
+            self._start_up = seconds
 
     @property
     def gaps(self) -> Gaps:
@@ -73,4 +82,6 @@ class AdaptiveTimeout:
         """With `start_up`, a job whose gaps are not known yet is taken to be still starting."""
         longest = self._longest[0][1] if self._longest else 0.0
         factor = PHASE_TIMEOUT_FACTOR if start_up and not self.known else 1
-        return max(factor * min_timeout, USUAL_GAP_FACTOR * self.usual, LONGEST_GAP_FACTOR * longest)
+        again = LONGEST_GAP_FACTOR * self._start_up if self._steps < WARM_UP_STEPS else 0.0
+        least = max(factor * min_timeout, min(again, PHASE_TIMEOUT_FACTOR * min_timeout))
+        return max(least, USUAL_GAP_FACTOR * self.usual, LONGEST_GAP_FACTOR * longest)

@@ -18,6 +18,7 @@ class GpuReading:
     """One GPU's values, with None where it reports none. The named fields are read even if not exported."""
 
     utilization_percent: float | None = None
+    memory_utilization_percent: float | None = None  # Memory was read or written for this share of the time.
     temperature_celsius: float | None = None
     power_watts: float | None = None
     sm_clock_mhz: float | None = None

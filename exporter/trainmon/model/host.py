@@ -35,6 +35,7 @@ class TreeUsage(NamedTuple):
     read_bytes: int | None
     written_bytes: int | None
     available_bytes: int  # what the run may still take, within its cgroup
+    uses_gpu: bool | None = None  # whether one of them has NVIDIA's device open
 
 
 class Activity(NamedTuple):

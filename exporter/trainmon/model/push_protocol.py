@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
-from trainmon.model.host import ProcessRef
+from trainmon.model.host import Activity, ProcessRef
 from trainmon.model.run import Outcome, Setting, State, StopSignal
 
 MAX_TAG_LENGTH = 1024
@@ -78,6 +78,10 @@ class Push:
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
     waiting: bool = False  # That line is inside a collective.
+    working: bool = (
+        False  # That thread moves or compiles. For a launcher, the job waits for its output's reader.
+    )
+    activity: Activity | None = None  # A launcher measures a quiet job, which the exporter may not see.
     memory: Allocator | None = None
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
@@ -96,3 +100,5 @@ class PushResponse:
     quiet: bool = False  # The run is so quiet that `where` is worth sending.
     has_about: bool = True
     interval: float = 1.0  # Pushing more often than every so many seconds gains nothing.
+    step: int | None = None
+    stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.

@@ -22,7 +22,7 @@ from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.monitor.registry import Registry, client_key
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
-from trainmon.monitor.run.watchdog import check_timeouts
+from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
 from trainmon.monitor.xid_log import XidLog
 from trainmon.sources.health import SourceHealth, SourceId
 
@@ -93,9 +93,24 @@ class Monitor:
         named = {(number, uuid) for number, rank in run.ranks.items() for uuid in rank.details.gpus}
         if named:
             return [*sorted(named)]
-        pids = run.resources.tree.pids if run.resources.tree else frozenset()
-        holders = self.gpus.holders if self.gpus and pids else {}
-        return [(None, uuid) for uuid, found in holders.items() if any(each.pid in pids for each in found)]
+        tree, gpus = run.resources.tree, self.gpus
+        holders = gpus.holders if gpus else {}
+        if tree and (
+            held := [uuid for uuid, found in holders.items() if tree.pids & {each.pid for each in found}]
+        ):
+            return [(None, uuid) for uuid in held]
+        # In a container, the driver does not say whose the memory is.
+        if (
+            not gpus
+            or any(each.pid for found in holders.values() for each in found)
+            or (tree and tree.uses_gpu is False)
+        ):
+            return []
+        if run.launcher and run.launcher.details.gpus:
+            return [(None, uuid) for uuid in run.launcher.details.gpus]
+        only = [gpu.uuid for gpu in gpus.readings] if tree and len(gpus.readings) == 1 else []
+        # A driver that lists no process may only be unable to, as it is in many containers.
+        return [(None, uuid) for uuid in only if tree and (tree.uses_gpu or holders.get(uuid, True))]
 
     def runs_by_pid(self) -> dict[int, str]:
         trees = ((run.name, run.resources.tree) for run in self.registry.live())
@@ -187,7 +202,10 @@ class Monitor:
         run = self.registry.clients[client_key(push)]
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
-        return PushResponse(run.name, run.lifecycle.state, run.quiet, has_about, self.options.beat), ingested
+        state, stuck = run.lifecycle.state, how_stuck(run) if push.launcher else 0.0
+        return PushResponse(
+            run.name, state, run.quiet, has_about, self.options.beat, run.step, stuck
+        ), ingested
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

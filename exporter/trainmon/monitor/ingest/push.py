@@ -79,7 +79,11 @@ def _ingest_entries(
     if lifecycle.over and (lifecycle.status != "ended" or (run.launcher and run.launcher.end)):
         return batch, dropped
     if rank.writer is run.primary:
-        _follow_phases(run, progress, before.phase if before else "", skew, now)
+        # A resumed trainer names its step first, and may then skip batches for an hour.
+        timed = progress[1:] if rank.details.resumed and before is None else progress
+        if first := next((each for each in timed if each.step is not None and not each.phase), None):
+            lifecycle.timeout().note_start_up(first.time - rank.details.started)
+        _follow_phases(run, timed, before.phase if before else "", skew, now)
     if progress:
         rank.last_progress = min(now, progress[-1].time + skew)
         lifecycle.apply(Progress(rank.last_progress, now))

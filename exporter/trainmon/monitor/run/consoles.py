@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import MARK_BYTES, ConsoleText
 from trainmon.model.run import Setting
@@ -37,6 +38,7 @@ class LoggedError(NamedTuple):
 class Consoles:
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}
+        self.repeats = Repeats()
         self._diagnosers: dict[str, Diagnoser] = {}
         self._found: dict[str, LoggedError] = {}  # Keyed by log.
         self._read: dict[str, Mark] = {}

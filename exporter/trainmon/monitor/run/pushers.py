@@ -1,5 +1,6 @@
 """The processes that push to one run."""
 
+import math
 from dataclasses import replace
 
 from trainmon.model.point import Series, SeriesBuilder
@@ -19,6 +20,7 @@ class Pusher:
         self.end: End | None = None
         self.taken = 0  # It has sent this many entries.
         self.seconds_since_heartbeat = 0.0
+        self.seconds_since_entry = math.inf  # A launcher sends one when the job prints something new.
         self.heard_since_restart = True
 
     @property
@@ -32,6 +34,8 @@ class Pusher:
         dropped = max(push.dropped, self.details.dropped)
         self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
         self.seconds_since_heartbeat, self.heard_since_restart = 0.0, True
+        if entries:
+            self.seconds_since_entry = 0.0
         return entries
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, judge
+from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, is_stuck, judge
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, join
@@ -13,6 +13,8 @@ from trainmon.monitor.run.run import Run
 EXIT_GRACE_POLLS = 2  # A process that has exited may have logs that we have yet to read.
 # A run with an error in its log may have caught it, so it gets this share of --stall-after.
 ERROR_TIMEOUT_FACTOR = 1 / 4
+# A job is stuck for good after so many of its timeouts, and at least so many times --stall-after.
+STUCK_TIMEOUTS, STUCK_FACTOR = 2, 5
 GIVE_UP_SECONDS = 24 * 3600.0
 UNSEEN = Localized(
     "trainmon was not running when it stopped, so it may also have finished: see its own output.",
@@ -29,6 +31,7 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
     run.resources.pass_time(seconds)
     for pusher in run.pushers:
         pusher.seconds_since_heartbeat += seconds
+        pusher.seconds_since_entry += seconds
     if lifecycle.state == "paused":  # It owes no progress, but it still owes heartbeats.
         waits = (each.seconds_since_heartbeat for each in run.pushers if each.end is None)
         lifecycle.set_silence(max(waits, default=0.0))
@@ -50,6 +53,14 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
             run.finish(due)
         else:
             lifecycle.apply(Ended(due))
+
+
+def how_stuck(run: Run) -> float:
+    """Return a stall's length as a share of what it takes to give the job up, or 0 while anything shows work."""
+    if run.lifecycle.state != "stalled" or not is_stuck(_silence(run, _process(run), run.timeout)):
+        return 0.0
+    limit = max(STUCK_TIMEOUTS * run.timeout, STUCK_FACTOR * run.options.stall_after)
+    return run.lifecycle.seconds_since_progress / limit
 
 
 def _report_silence(run: Run, stall: Finding, process: ProcessStatus, due: float, now: float) -> None:
@@ -106,6 +117,10 @@ def rank_signs(run: Run) -> list[RankSigns]:
 
 
 def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
+    launcher = run.launcher
+    # The job's last step is printed too, so only output from well after it counts.
+    recent = min(run.options.stall_after, run.lifecycle.seconds_since_progress / 2)
+    printing = launcher is not None and launcher.seconds_since_entry < recent
     return Silence(
         seconds=run.lifecycle.seconds_since_progress,
         timeout=timeout,
@@ -119,6 +134,8 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         reporting=any(pusher.reporting for pusher in run.pushers),
         phase=run.phase,
         ranks=rank_signs(run),
-        activity=run.resources.activity,
+        activity=run.resources.activity or (launcher.details.activity if launcher else None),
         gpus=run.detectors.gpus,
+        starting=not run.lifecycle.timeout().known,
+        moving=printing or any(each.details.working and each.reporting for each in run.pushers),
     )

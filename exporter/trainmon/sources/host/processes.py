@@ -31,6 +31,7 @@ ACTIVITY_POLLS = 10
 ESTIMATE_POLLS = 4
 MAX_MEASURE_GAP = 300.0
 START_TIME_SLACK = 2.0  # File names and /proc round times to the second.
+CUDA_DEVICE = "/dev/nvidia-uvm"
 GONE = ProcessState("gone", 0.0)
 
 
@@ -38,6 +39,22 @@ class Work(NamedTuple):
     read: int
     written: int
     cpu_seconds: float
+
+
+class ActivityMeter:
+    """How busy some processes were over the last few measurements."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, Work]] = deque(maxlen=ACTIVITY_POLLS)
+
+    def measure(self, pids: frozenset[int]) -> Activity | None:
+        if work := _work(pids):
+            self._samples.append((time.monotonic(), work))
+        if len(self._samples) < 2:
+            return None
+        (start, first), (end, last) = self._samples[0], self._samples[-1]
+        moved = last.read + last.written - first.read - first.written
+        return Activity(moved / (end - start), (last.cpu_seconds - first.cpu_seconds) / (end - start))
 
 
 class ProcessSource:
@@ -57,7 +74,7 @@ class ProcessSource:
         # Each run maps to its last measurement, and to each process's private bytes at that time.
         self._counted: dict[str, tuple[TreeUsage, dict[int, int]]] = {}
         self._polls = 0
-        self._work: dict[str, deque[tuple[float, Work]]] = {}
+        self._meters: dict[str, ActivityMeter] = {}
         self._measure_at = 0.0
 
     def poll(self) -> Iterator[HostReading]:
@@ -86,18 +103,12 @@ class ProcessSource:
             yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees, activity, estimates)
 
     def _activity(self, roots_by_run: Mapping[str, list[int]]) -> dict[str, Activity]:
-        self._work = {run: self._work.get(run) or deque(maxlen=ACTIVITY_POLLS) for run in roots_by_run}
+        self._meters = {run: self._meters.get(run) or ActivityMeter() for run in roots_by_run}
         found = {}
-        for run, samples in self._work.items():
+        for run, meter in self._meters.items():
             pids = self._counted[run][0].pids if run in self._counted else frozenset()
-            if work := _work(pids.union(roots_by_run[run])):
-                samples.append((time.monotonic(), work))
-            if len(samples) > 1:
-                (start, first), (end, last) = samples[0], samples[-1]
-                moved = last.read + last.written - first.read - first.written
-                found[run] = Activity(
-                    moved / (end - start), (last.cpu_seconds - first.cpu_seconds) / (end - start)
-                )
+            if activity := meter.measure(pids.union(roots_by_run[run])):
+                found[run] = activity
         return found
 
     def _find(self, ref: ProcessRef) -> psutil.Process | None:
@@ -188,4 +199,15 @@ def _usage(pids: frozenset[int], available: int) -> TreeUsage:
     for pid in pids:
         with contextlib.suppress(psutil.Error):
             memory += psutil.Process(pid).memory_full_info().pss
-    return TreeUsage(time.time(), pids, memory, work.read, work.written, available)
+    return TreeUsage(time.time(), pids, memory, work.read, work.written, available, _uses_gpu(pids))
+
+
+def _uses_gpu(pids: frozenset[int]) -> bool | None:
+    """Return None where the driver has no such device, as under WSL."""
+    if not os.path.exists(CUDA_DEVICE):
+        return None
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if any(os.path.realpath(each) == CUDA_DEVICE for each in Path(f"/proc/{pid}/fd").iterdir()):
+                return True
+    return False
