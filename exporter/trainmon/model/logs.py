@@ -1,6 +1,7 @@
 """What a log directory reports."""
 
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from trainmon.model.host import ProcessRef
 from trainmon.model.media import Media
@@ -11,6 +12,10 @@ COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
+
+# Of one job's logs, the first kind that holds the loss is shown. A tracker is W&B or SwanLab.
+Source = Literal["events", "tracker", "table", "checkpoint", "console"]
+SOURCES: tuple[Source, ...] = get_args(Source)
 
 
 @dataclass
@@ -28,7 +33,7 @@ class ParsedBatch:
     damaged: int = 0
     timed: bool = True  # Each point has a time of its own.
     dated: bool = True  # Those times are in the file. If not, a copy of the file looks new.
-    fallback: bool = False  # It is a coarser copy of what an event file would hold.
+    source: Source = "events"
     anew: bool = False  # The log begins here: the file is new to us, or was written again.
     step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.

@@ -21,6 +21,8 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     had_steps = files.writer.step is not None
     shown = files.writer.scalars.last("loss")
     reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout)
+    if reading.replaced and not run.ranks:
+        run.free_detectors()
     known, new = run.replay.split(chunk, reading.batch) if run.replay else ({}, reading.batch)
     news = bool(new) or not (run.replay and (known or chunk.time <= run.replay.until))
     if not reading.covered:

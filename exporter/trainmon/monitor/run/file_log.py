@@ -1,4 +1,8 @@
-"""A run's files, read as one job."""
+"""A run's files, read as one job.
+
+The best kind of source that holds the loss speaks for the run, and worse kinds add no points. Until a source
+holds the loss, each adds the tags that no better one has. So one tag never shows the points of two kinds.
+"""
 
 import math
 from bisect import bisect_right
@@ -7,10 +11,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import COPY_SECONDS, LogChunk, RunLocation
+from trainmon.model.logs import COPY_SECONDS, SOURCES, LogChunk, RunLocation, Source
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
-from trainmon.model.tags import is_evaluation, words_of
+from trainmon.model.tags import contenders, is_evaluation, words_of
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.media_index import MediaIndex
 from trainmon.monitor.run.scalars import Scalar
@@ -30,6 +34,11 @@ class LogFile(NamedTuple):
     place: RunLocation
 
 
+class Seen(NamedTuple):
+    source: Source
+    modified: float
+
+
 @dataclass
 class Reading:
     """What a chunk meant."""
@@ -40,6 +49,7 @@ class Reading:
     finished: bool = False
     rivals: tuple[str, str] | None = None  # These two files are being written at once.
     covered: bool = False  # A better file has told the same.
+    replaced: bool = False  # It has taken the place of a worse source, whose points it tells again.
     dropped: int = 0
 
 
@@ -56,7 +66,7 @@ class FileLog:
         self.raw: dict[tuple[str, str], Scalar] = {}  # Keyed by directory and tag, whoever wrote it.
         self.media = MediaIndex(options.max_tags)
         self._options = options
-        self._modified: dict[str, float] = {}  # Each file in use has its time.
+        self._seen: dict[str, Seen] = {}  # These are the logs in use.
         self._plan_time = 0.0
         self.step_tag: str | None = None
         self._owners: dict[str, str] = {}  # Each tag shows the points of one file.
@@ -66,13 +76,17 @@ class FileLog:
     def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
         """With `owner_gone`, the job that is shown has been silent for long enough to be over."""
         place, content = chunk.place, chunk.content
-        if self.covers(chunk):
+        if self.covers(chunk, owner_gone=owner_gone):
             return self._add_covered(chunk)
+        reading = Reading(finished=content.finished)
+        if (shown := self.loss_log) and shown[1] != content.source and self._holds_loss(chunk):
+            # A worse source gets here only long after the better one's last point.
+            reading.replaced, reading.relaunched = True, not self._outranks(chunk, shown[1])
+            self._forget(shown[1])
         self._update_plan(chunk)
         if content.series or content.plan:
-            self._modified[chunk.path] = chunk.modified
+            self._seen[chunk.path] = Seen(content.source, chunk.modified)
         self._record(chunk)
-        reading = Reading(finished=content.finished)
         for item in content.media:
             if self._options.tags.allows(name := place.tag_prefix + item.tag):
                 reading.dropped += not self.media.add(name, item, chunk.path)
@@ -81,7 +95,7 @@ class FileLog:
         for logged in content.series:
             tag = place.tag_prefix + logged.tag + place.tag_suffix
             series = logged if tag == logged.tag else replace(logged, tag=tag)
-            admitted = self._admit(series, chunk.path, owner_gone, reading)
+            admitted = self._admit(series, chunk, owner_gone, reading)
             if not admitted:
                 continue
             summary = series.tag in RUN_SUMMARY and (
@@ -109,18 +123,59 @@ class FileLog:
         scalar = self.writer.scalars.by_tag.get(self.step_tag or "")
         return scalar.last if scalar else None
 
-    def covers(self, chunk: LogChunk) -> bool:
-        """Whether the chunk is a coarse copy of what a better file, which is read first, has told already."""
-        others = (modified for path, modified in self._modified.items() if path != chunk.path)
-        return chunk.content.fallback and any(chunk.modified - each < COVERED_SECONDS for each in others)
+    @property
+    def loss_log(self) -> tuple[str, Source] | None:
+        """Return the log that gives the loss, and its kind."""
+        path = self._owners.get(self.writer.scalars.tag_of("loss") or "", "")
+        return (path, self._seen[path].source) if path in self._seen else None
+
+    def covers(self, chunk: LogChunk, *, owner_gone: bool = True) -> bool:
+        """Whether the chunk is a copy of what another log of the same launch tells at least as well."""
+        path, source = self.loss_log or (chunk.path, None)
+        if path == chunk.path or source is None or self._outranks(chunk, source):
+            return False
+        later = chunk.modified - self._seen[path].modified
+        if source != chunk.content.source:
+            return later < COVERED_SECONDS
+        # Logs with no clock cannot show two jobs that overlap, and each rank may have one.
+        return not chunk.content.dated and (not owner_gone or later < COPY_SECONDS)
+
+    def _outranks(self, chunk: LogChunk, source: Source) -> bool:
+        own = chunk.content.source
+        if {own, source} != {"console", "checkpoint"}:
+            return SOURCES.index(own) < SOURCES.index(source)
+        # A checkpoint has every digit, but the console is live and goes on after the last one.
+        if own == "checkpoint":
+            return False
+        return chunk.grown or (chunk.content.step or 0) > (self.writer.step or 0)
+
+    def _holds_loss(self, chunk: LogChunk) -> bool:
+        found = {each.tag: self._options.tags.candidate(each.tag) for each in chunk.content.series}
+        losses = {tag: each for tag, each in found.items() if each and each.role == "loss"}
+        return bool(losses) and len(contenders(losses)) == 1
+
+    def _forget(self, source: Source) -> None:
+        former = {path for path, seen in self._seen.items() if seen.source == source}
+        for tag in [tag for tag, path in self._owners.items() if path in former]:
+            del self._owners[tag]
+            if tag in self.writer.scalars.by_tag:
+                self.writer.scalars.forget(tag)
+        self.raw = {key: each for key, each in self.raw.items() if key[1] in self._owners}
+        self.paths = {path: each for path, each in self.paths.items() if path not in former}
+        self._seen = {path: seen for path, seen in self._seen.items() if path not in former}
+        self.writer.change_source()
+        self.step_tag = None
+        if source == "console":
+            self.plan = replace(self.plan, total_steps=None)
 
     def _add_covered(self, chunk: LogChunk) -> Reading:
         """A coarse copy may still know the total or the end, unless it is of another launch."""
         step = max((series.steps[-1] for series in chunk.content.series), default=math.inf)
         behind = step < (self.writer.step or 0)
-        if not (behind and self.finished):
+        # A console's total may count something other than the steps that are shown.
+        if not (behind and self.finished) and chunk.content.source != "console":
             self._update_plan(chunk)
-        recent = chunk.modified > max(self._modified.values()) - COPY_SECONDS
+        recent = chunk.modified > max(each.modified for each in self._seen.values()) - COPY_SECONDS
         finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)
         self.finished |= finished
         return Reading(finished=finished, covered=True)
@@ -157,12 +212,14 @@ class FileLog:
         elif time >= self._plan_time or not (self.plan.total_steps or self.plan.total_epochs):
             self.plan = replace(self.plan, total_steps=plan.total_steps)
 
-    def _admit(self, series: Series, file: str, owner_gone: bool, reading: Reading) -> Series | None:
+    def _admit(self, series: Series, chunk: LogChunk, owner_gone: bool, reading: Reading) -> Series | None:
         """Return the points to show. When two files hold a tag, one follows the other or they are two jobs."""
-        owner = self._owners.get(series.tag, file)
+        file, owner = chunk.path, self._owners.get(series.tag, chunk.path)
         scalar = self.writer.scalars.by_tag.get(series.tag)
         if owner == file or scalar is None:
             return series
+        if owner in self._seen and self._seen[owner].source != chunk.content.source:
+            return None
         gives_step = series.tag == self.step_tag
         if gives_step and (series.times[0] < scalar.last.time or file in self._superseded):
             self._shared |= {owner, file}

@@ -39,7 +39,7 @@ class Scalars:
             loser = self._displaced_by(candidate) if candidate else None
             if loser is None:
                 return len(series)
-            dropped = self._forget(loser).count
+            dropped = self.forget(loser).count
         self.by_tag[series.tag] = Scalar(series.last, len(series), series.times[0])
         if candidate:
             self._candidates[candidate.role][series.tag] = candidate
@@ -63,7 +63,7 @@ class Scalars:
         winners = {self.tag_of(role) for role in list(self._candidates)}
         return next((tag for tag in reversed(self.by_tag) if tag not in winners), None)
 
-    def _forget(self, tag: str) -> Scalar:
+    def forget(self, tag: str) -> Scalar:
         for role, candidates in self._candidates.items():
             if candidates.pop(tag, None):
                 self._contenders.pop(role, None)

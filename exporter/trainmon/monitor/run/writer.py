@@ -137,6 +137,12 @@ class WriterMetrics:
         for speed in (*self._speeds.values(), self._long_speed):
             speed.restart()
 
+    def change_source(self) -> None:
+        """Another log tells the run from its start."""
+        self.step, self.first_step, self.opening_steps = None, None, []
+        self.bests, self._loss_range = _no_bests(), WindowMinMax()
+        self.restart(relaunched=False)
+
     def total_steps(self, plan: Plan) -> int | None:
         if plan.total_steps:
             return plan.total_steps

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from trainmon.model.errors import SourceError
 from trainmon.model.logs import (
     COPY_SECONDS,
+    SOURCES,
     CaughtUp,
     ConsoleText,
     LogChunk,
@@ -112,7 +113,8 @@ class LogDirectory:
 
     def _begun(self, file: str) -> tuple[float, float, str]:
         match = OPENED_AT.search(PurePosixPath(file).name)
-        return _format(file).order, int(match[1]) if match else self._tree.files[file].modified, file
+        order = SOURCES.index(_format(file).source)
+        return order, int(match[1]) if match else self._tree.files[file].modified, file
 
     def _read_job(self, files: list[str]) -> Iterator[LogUpdate]:
         states = [file for file in files if _format(file).snapshot]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple, Protocol
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import ParsedBatch, Source
 from trainmon.sources.logs.events import EventReader
 from trainmon.sources.logs.trainer_files import ConsoleReader, JsonLinesReader, TrainerStateReader
 from trainmon.sources.logs.visualdl import VisualDLReader
@@ -18,19 +18,19 @@ class Reader(Protocol):
 class Format(NamedTuple):
     pattern: str  # It matches the whole of a file's name.
     reader: Callable[[], Reader]
-    order: int = 0  # Of one job's files, the lowest is read first, since it has the most detail.
+    source: Source = "events"
     snapshot: bool = False  # Each file holds the whole log again, and the newest replaces the others.
     backlog: int | None = None  # Of a file that is there already, only the last so many bytes are read.
 
 
 # rsync and editors keep their half-made copies under names with a leading dot.
 VISUALDL = Format(r"(?!\.).*vdlrecords.*", VisualDLReader)
-CONSOLE = Format(r"(?!\.).*\.(?:log|out)", ConsoleReader, order=3, backlog=2**20)
+CONSOLE = Format(r"(?!\.).*\.(?:log|out)", ConsoleReader, "console", backlog=2**20)
 FORMATS = (
     VISUALDL,
     Format(r"(?!\.).*tfevents.*", EventReader),
-    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, order=1),
-    Format(r"trainer_state\.json", TrainerStateReader, order=2, snapshot=True),
+    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, "table"),
+    Format(r"trainer_state\.json", TrainerStateReader, "checkpoint", snapshot=True),
     CONSOLE,
 )
 # One expression serves for all rows, since it is tried on every file below a log directory.

@@ -48,6 +48,7 @@ class Tail:
                 if end == start:
                     break
                 content.anew |= self._mark is None
+                content.source = self._format.source
                 self.offset, last_time = end, content.time or last_time
                 self._mark = os.pread(file.fileno(), min(MARK_BYTES, end), max(0, end - MARK_BYTES))
                 written, grown = self._written(content, status.st_mtime), self._caught_up_at is not None

@@ -40,7 +40,7 @@ class JsonLinesReader:
         # It lacks only its line break, or is too long to be ours.
         if _entry(rest) or len(rest) == BLOCK_BYTES:
             lines, rest = [*lines, rest], b""
-        content, points = ParsedBatch(fallback=True, dated=False), SeriesBuilder()
+        content, points = ParsedBatch(dated=False), SeriesBuilder()
         for entry in map(_entry, filter(bytes.strip, lines)):
             if _position(entry):
                 _add_entry(content, points, entry, self._time(entry, file, size))
@@ -71,7 +71,7 @@ class ConsoleReader:
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         block = os.pread(file.fileno(), max(0, min(CONSOLE_BLOCK_BYTES, size - offset)), offset)
-        content, points = ParsedBatch(output=block, fallback=True, dated=False, timed=False), SeriesBuilder()
+        content, points = ParsedBatch(output=block, dated=False, timed=False), SeriesBuilder()
         lines, _, rest = (self._unfinished + block).rpartition(b"\n")
         self._unfinished = rest[-CONSOLE_BLOCK_BYTES:]
         if SWIFT_STEP.encode() in lines:
@@ -101,7 +101,7 @@ class TrainerStateReader:
                 return ParsedBatch(), 0  # It is half written.
             return ParsedBatch(first_tag="", damaged=1), size
         total = whole(state.get("max_steps"))
-        content = ParsedBatch(first_tag="", time=time, fallback=True, timed=False, dated=False)
+        content = ParsedBatch(first_tag="", time=time, timed=False, dated=False)
         content.plan, content.stride = Plan(total) if total else None, whole(state.get("save_steps")) or 1
         content.step = _step(state.get("global_step"))
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
