@@ -14,6 +14,7 @@ from trainmon.client.hf_steps import Steps, split_step, why_no_cut
 from trainmon.client.reporter import Reporter
 from trainmon.client.warn import never_raise
 from trainmon.model.push_protocol import End
+from trainmon.model.tags import trainer_tag
 
 __all__ = ["TrainmonCallback"]
 
@@ -95,7 +96,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
             numbers = {key: value for key, value in logs.items() if not isinstance(value, str | list | dict)}
             if self._hidden_nan:
                 numbers.pop("loss", None)  # The Trainer's filter has put an average in its place.
-            self.run.log({_tag(key): value for key, value in numbers.items()}, state.global_step)
+            self.run.log({trainer_tag(key): value for key, value in numbers.items()}, state.global_step)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._follow_flags(control)
@@ -138,9 +139,3 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
 def _calling_trainer() -> Any:
     owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((owner for owner in owners if isinstance(owner, Trainer)), None)
-
-
-def _tag(key: str) -> str:
-    """Name a tag as in the Trainer's own event files, so that the two are one series."""
-    side, _, rest = key.partition("_")
-    return f"{side}/{rest}" if side in ("eval", "test") and rest else f"train/{key}"

@@ -12,18 +12,19 @@ from trainmon.model.logs import LogUpdate
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.sources.logs.directory import LogDirectory
+from trainmon.sources.logs.single_file import SingleFile
 
 LONG_READ_SECONDS = 0.5
 
 
-def replay(logs: LogDirectory, options: Options) -> Monitor:
+def replay(logs: LogDirectory | SingleFile, options: Options) -> Monitor:
     monitor = Monitor(options, time.time())
     for update in read_all(logs):
         monitor.ingest_logs(update, time.time())
     return monitor
 
 
-def read_all(logs: LogDirectory) -> Iterator[LogUpdate]:
+def read_all(logs: LogDirectory | SingleFile) -> Iterator[LogUpdate]:
     """Everything in the directory, with a progress bar if that takes long."""
     show_at = time.monotonic() + LONG_READ_SECONDS
     bar = None

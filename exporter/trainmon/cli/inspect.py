@@ -1,4 +1,4 @@
-"""`trainmon inspect`: what trainmon makes of a log directory."""
+"""`trainmon inspect`: what trainmon makes of a log directory or file."""
 
 import json
 from pathlib import Path
@@ -11,20 +11,21 @@ from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
 from trainmon.settings.options import LANGUAGE_OPTION, reading_options
 from trainmon.sources.logs.directory import LogDirectory
+from trainmon.sources.logs.single_file import SingleFile
 from trainmon.web.api.run_json import raw_scalars, run_json, summary_json
 
 
 @click.command()
-@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @LANGUAGE_OPTION
 @reading_options
 def inspect(
-    directory: Path, as_json: bool, language: str, stall_after: float, max_tags: int, tags: tuple[str, ...]
+    path: Path, as_json: bool, language: str, stall_after: float, max_tags: int, tags: tuple[str, ...]
 ) -> None:
-    """Read a log directory and replay the detectors."""
+    """Read a log directory or one log file, and replay the detectors."""
     monitor = replay(
-        LogDirectory(directory),
+        LogDirectory(path) if path.is_dir() else SingleFile(path),
         Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),
     )
     runs = sorted(monitor.views(), key=lambda run: run.name)
@@ -38,4 +39,4 @@ def inspect(
     else:
         from trainmon.terminal.run_table import print_report  # rich is slow to load, so only the table does.
 
-        print_report(report, directory, language)
+        print_report(report, path, language)

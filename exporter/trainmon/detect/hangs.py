@@ -101,13 +101,14 @@ def _at_work(silence: Silence) -> bool:
         return True
     if "spinning" in states:
         return False
-    return silence.progress_source == "console" and (activity is None or activity.cores > BUSY_CORES)
+    busy = activity.cores > BUSY_CORES if activity else silence.step is None
+    return silence.progress_source == "console" and busy
 
 
 def _finding(silence: Silence) -> Finding:
     time, step = duration(silence.seconds), silence.step
     phase = silence.phase and f" ({silence.phase})"
-    if silence.progress_source == "console":
+    if silence.progress_source == "console" and step is None:
         lead = Localized(f"No new output for {time.en}.", f"已 {time.zh}没有新的输出。")
     elif step is None:
         lead = Localized(

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from trainmon.model.host import ProcessRef
 from trainmon.model.media import Media
 from trainmon.model.point import Series
-from trainmon.model.run import Plan
+from trainmon.model.run import Plan, StepUnit
 
 COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
@@ -34,9 +34,22 @@ class ParsedBatch:
     timed: bool = True  # Each point has a time of its own.
     dated: bool = True  # Those times are in the file. If not, a copy of the file looks new.
     source: Source = "events"
+    unit: StepUnit | None = None  # Its steps count these, if it says.
     anew: bool = False  # The log begins here: the file is new to us, or was written again.
     step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.
+
+
+OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run's loss comes from."""
+
+    source: Source | Literal["pushes"]
+    file: str = ""
+    unit: StepUnit = "step"
 
 
 @dataclass(frozen=True)
@@ -101,10 +114,12 @@ class ConsoleText:
     data: bytes
     written: float
     anew: bool = False  # The file is new to us, or was written again.
-    run: str = ""  # This is its name as a run of its own, if it may be one.
+    run: str = ""  # This is its name as a run of its own.
     offset: int = 0  # `data` begins here in the file.
     grown: bool = True  # The log was seen to grow, so something is writing it.
     points: LogChunk | None = None  # These were read from the same lines.
+    at_end: bool = True
+    named: bool = False  # The user has named it, so it is a run even if it holds no metrics.
 
 
 LogUpdate = ConsoleText | LogChunk | CaughtUp | LogsGone | Unreadable

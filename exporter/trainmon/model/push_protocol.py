@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.host import Activity, ProcessRef
-from trainmon.model.run import Outcome, Setting, State, StopSignal
+from trainmon.model.run import Outcome, Setting, State, StepUnit, StopSignal
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
@@ -72,8 +72,12 @@ class Push:
     host: str = ""
     process: ProcessRef | None = None
     gpus: list[str] = field(default_factory=list)  # These are UUIDs.
-    launcher: bool = False  # The sender is `trainmon run`, whose entries mark the job's output.
+    launcher: bool = (
+        False  # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
+    )
     parent: str = ""  # The sender runs under the launcher with this client id.
+    unit: StepUnit = "step"  # The steps that a launcher has read from the job's output count these.
+    trained: bool = False  # That output has said that training is over.
     stacks: str = ""  # A launcher sends the stacks of a hung job.
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
@@ -102,3 +106,4 @@ class PushResponse:
     interval: float = 1.0  # Pushing more often than every so many seconds gains nothing.
     step: int | None = None
     stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
+    has_loss: bool = True

@@ -11,6 +11,7 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 Health = Literal["ok", "warning", "critical"]
 HEALTH_LEVELS: tuple[Health, ...] = get_args(Health)
 StopSignal = Literal["SIGINT", "SIGTERM"]
+StepUnit = Literal["step", "epoch", "line"]  # Where a log prints no counter, its lines are counted.
 
 Setting = str | int | float | bool | None
 

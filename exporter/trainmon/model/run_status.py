@@ -6,6 +6,7 @@ A relay may ask an older exporter, so every field that a release adds has a defa
 from dataclasses import dataclass, field
 
 from trainmon.model.finding import Severity
+from trainmon.model.logs import Origin
 from trainmon.model.run import Health, State, StopSignal
 
 
@@ -51,6 +52,7 @@ class RunStatus:
     cause: str | None
     previous: str | None = None  # This run took its name from that one.
     provisional: bool = False  # It was set aside for a launch that may be its own resume.
+    loss_source: Origin | None = None
     findings: list[FindingStatus] = field(default_factory=list)
 
 

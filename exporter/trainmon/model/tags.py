@@ -88,6 +88,8 @@ _ADVERSARIAL = frozenset(
     | {"policy", "td", "discriminator", "disc", "gan", "adversarial", "奖励", "判别器"}
 )
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
+MEAN = " (mean)"  # A printed value with this ending is a running mean.
+SUMMARY = " (summary)"  # With this ending it sums up others that are printed too, so it has no role.
 CHOSEN = (-1,)  # A tag that the user has named gets this rank.
 
 
@@ -95,6 +97,12 @@ class Candidate(NamedTuple):
     role: str
     unknown: frozenset[str]  # These words narrow the tag, as `box` does in `box_loss`.
     rank: tuple[int, ...]  # The lowest wins among tags with the same unknown words.
+
+
+def trainer_tag(key: str) -> str:
+    """Name a key of Hugging Face's Trainer as its event files do."""
+    side, _, rest = key.partition("_")
+    return f"{side}/{rest}" if side in ("eval", "test") and rest else f"train/{key}"
 
 
 def words_of(tag: str) -> list[str]:
@@ -113,6 +121,11 @@ def is_evaluation(tag: str) -> bool:
 
 
 @lru_cache(maxsize=8192)
+def is_reward(tag: str) -> bool:
+    return not {"reward", "rewards", "rew", "奖励"}.isdisjoint(words_of(tag))
+
+
+@lru_cache(maxsize=8192)
 def is_adversarial(tag: str) -> bool:
     """Return whether the tag marks reinforcement learning or a GAN, whose losses need not fall."""
     words = set(words_of(tag))
@@ -123,9 +136,13 @@ def is_adversarial(tag: str) -> bool:
 @lru_cache(maxsize=8192)
 def candidate(tag: str) -> Candidate | None:
     """Return the role that a tag could have."""
+    if tag.endswith(SUMMARY):
+        return None
     in_order, leaf = words_of(tag), words_of(tag.rpartition("/")[2])
     if "loss" not in leaf and not {"lr", "accuracy"}.isdisjoint(leaf):
         in_order = [word for word in in_order if word != "loss"]  # `Loss/learning_rate` has it as a heading.
+    if in_order == ["actor", "pg", "loss"]:  # verl's policy loss stands for its several.
+        in_order = ["mean", "loss"]
     words = frozenset(in_order)
     if any(map(_NOT_CURRENT.fullmatch, words)) or {"vs", "samples"} <= words:
         return None

@@ -29,7 +29,11 @@ class LogRouter:
         if run is None and name in registry.runs:  # An earlier job wrote it, whose name another run has now.
             run = registry.get_or_create(registry.free_name(name))
             registry.claims.add(place.home, run, 0.0)
-        run = run or registry.get_or_create(name)
+        return self._follow_launch(run or registry.get_or_create(name), chunk)
+
+    def _follow_launch(self, run: Run, chunk: LogChunk) -> Run:
+        """Return the run's successor, if the chunk shows that another job has begun in its files."""
+        registry, place = self._registry, chunk.place
         steps = opening_steps(run, chunk) if has_result(run) else None
         if steps is None or (found := relation(run, steps)) == "attempt":
             return run
@@ -49,30 +53,37 @@ class LogRouter:
 
     def runs_at(self, place: RunLocation) -> list[Run]:
         """Return the runs that have read files there."""
-        return [run for _, run in self._claims_on(place.home) if run.files]
+        found = [run for _, run in self._claims_on(place.home) if run.files]
+        return found if place.source else [run for run in found if run.has_only(place.home)]
 
     def run_for_console(self, text: ConsoleText) -> Run | None:
-        """The run of `x/train.log` is in `x/train/`, or in `x/`, or is the only live one a little below."""
-        path = PurePosixPath(text.path)
-        for home in (path.with_suffix(""), path.parent):
-            if self._claims_on(str(home)):
-                return self.owner(str(home), text.written)
-        homes = ((run, PurePosixPath(run.files.place.home)) for run in self._registry.live() if run.files)
-        below = [
-            run
-            for run, home in homes
-            if path.parent in home.parents[:2] and run.files and run.files.place.source
-        ]
-        if len(below) == 1:
-            return below[0]
-        if not text.run:
-            return None
-        run = self._registry.get_or_create(text.run)
-        if run.has_only(text.path) and is_launch_in_console(run, text):
-            if (found := relation(run)) != "attempt":
-                return self._registry.succeed(run, 0.0, undecided=found is None)
-            run.relaunch(text.written)
+        """The run of `x/train.log` is in `x/train/` or in `x/`. With metrics, it may be a run of its own."""
+        registry, path = self._registry, PurePosixPath(text.path)
+        homes = (text.path, str(path.with_suffix("")), str(path.parent))
+        if claimed := next(filter(self._claims_on, homes), None):
+            run = self.owner(claimed, text.written)
+        elif text.points or text.run in registry.runs:
+            run = registry.get_or_create(text.run)
+        else:
+            run = self._only_run_below(path) or (registry.get_or_create(text.run) if text.named else None)
+        if run and run.has_only(text.path):
+            if text.points:
+                run = self._follow_launch(run, text.points)
+                registry.claims.add(text.path, run, run.files_since)
+            if is_launch_in_console(run, text):
+                if (found := relation(run)) == "attempt":
+                    run.relaunch(text.written)
+                else:
+                    run = registry.succeed(run, text.written, undecided=found is None)
+                    registry.claims.add(text.path, run, text.written)
         return run
+
+    def _only_run_below(self, log: PurePosixPath) -> Run | None:
+        places = (
+            (run, run.files.place) for run in self._registry.live() if run.files and run.files.place.source
+        )
+        below = [run for run, place in places if log.parent in PurePosixPath(place.home).parents[:2]]
+        return below[0] if len(below) == 1 else None
 
     def claim(self, run: Run, push: Push) -> None:
         """A job names its directories. A run that was made of their files so far is this job."""

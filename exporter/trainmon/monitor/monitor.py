@@ -23,6 +23,7 @@ from trainmon.monitor.registry import Registry, client_key
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
+from trainmon.monitor.twins import Twins
 from trainmon.monitor.xid_log import XidLog
 from trainmon.sources.health import SourceHealth, SourceId
 
@@ -44,6 +45,7 @@ class Monitor:
         self.registry = Registry(options, now)
         self.runs = self.registry.runs
         self._pushes, self._logs = PushRouter(self.registry), LogRouter(self.registry)
+        self._twins = Twins(self.registry)
         self.groups = PushedGroups()
         self.sources: dict[SourceId, SourceHealth] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
@@ -176,6 +178,9 @@ class Monitor:
             if run := self._logs.run_for_console(update):
                 ingest_console(run, update, now)
                 check_timeouts(run, 0, now)
+                self.registry.settle(run)
+                if update.at_end and run.name in self.runs:
+                    self._twins.join(run)
         elif isinstance(update, LogChunk):
             source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
             self.dropped[source, "damaged"] += update.content.damaged
@@ -185,6 +190,7 @@ class Monitor:
         else:
             for run in self._logs.runs_at(update.place):
                 (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, now)
+                self._twins.join(run)
 
     def ingest_push(self, push: Push, now: float, *, late: bool = False) -> tuple[PushResponse, Ingested]:
         """A `late` push was left on this host's disk, so its times are on our clock."""
@@ -200,11 +206,13 @@ class Monitor:
             self._logs.claim(run, push)
         self.registry.settle(run)
         run = self.registry.clients[client_key(push)]
+        if ingested.points:
+            self._twins.join(run)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
         state, stuck = run.lifecycle.state, how_stuck(run) if push.launcher else 0.0
         return PushResponse(
-            run.name, state, run.quiet, has_about, self.options.beat, run.step, stuck
+            run.name, state, run.quiet, has_about, self.options.beat, run.step, stuck, bool(run.origin)
         ), ingested
 
     def tick(self, seconds: float, now: float) -> None:

@@ -55,7 +55,7 @@ class PushRouter:
         """One command has begun another training in another directory. The first goes on by its files alone."""
         if run.ranks or run.lifecycle.over:
             return run
-        if run.files is None:
+        if run.files is None or not run.files.place.source:
             self._registry.claims.release({run})
             return run
         later = self._registry.succeed(run, push.started, undecided=False)
@@ -165,7 +165,7 @@ class PushRouter:
                 del raised[key]
             wrapped.previous, wrapped.undecided = run.previous, run.undecided
             run.continue_from(wrapped, relaunched=True)
-        elif wrapped.files:
+        elif wrapped.files and wrapped.files.place.source:
             run.adopt_files(wrapped)
         registry.absorb(wrapped, run)
         if previous:

@@ -23,7 +23,7 @@ from trainmon.sources.health import SourceHealth
 from trainmon.storage import reads, writes
 from trainmon.storage.gpu_rows import GpuRows
 from trainmon.storage.history import History, Write
-from trainmon.storage.records import LAUNCHER, pusher_record, restore, run_record
+from trainmon.storage.records import LAUNCHER, PRINTED, pusher_record, restore, run_record
 
 Kept = TypeVar("Kept")
 
@@ -106,7 +106,9 @@ class Recorder:
         if pusher and pusher.details.client == push.client and (push.entries or push.about or push.end):
             changes.append(_pusher_write(run, pusher, now, with_about=bool(push.about)))
         rank = run.ranks.get(push.rank) or run.earlier_ranks.get(push.rank)
-        if rank and (kept := _points_to_keep(run, rank, points)):
+        if push.launcher and points:
+            changes.append((writes.save_points, run.name, now, PRINTED, [*points.values()]))
+        elif rank and (kept := _points_to_keep(run, rank, points)):
             changes.append((writes.save_points, run.name, now, push.rank, kept))
         if changes:
             await self.history.commit(changes)
@@ -172,10 +174,12 @@ class Recorder:
             return
         self._saved[run] = Saved(signature, clock)
         # Its files or its console log will be read again, so it is restored at every start.
-        read_again = run.files_read_until > 0 or not (run.pushers or run.earlier_ranks)
+        read_again = bool(run.files and run.files.paths) or not (run.pushers or run.earlier_ranks)
         record, item = encode(run_record(run)), encode(RunView(run).list_item())
         yield writes.save_run, run.name, now, live, read_again, record, item
         yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
+        if run.launcher and run.origin and run.origin.file:  # A file tells them again.
+            yield writes.drop_points, run.name, PRINTED
         whole = saved and saved.signature is None
         ranks = run.earlier_ranks | run.ranks if whole else run.earlier_ranks
         for pusher in (*ranks.values(), *filter(None, [run.launcher])):
@@ -220,6 +224,7 @@ def _signature(run: Run) -> object:
         *(lifecycle.status, lifecycle.attempt, lifecycle.failure, lifecycle.findings.changes),
         *(lifecycle.timeout().known, run.launcher and run.launcher.details.client, run.undecided),
         run.files_read_until if lifecycle.over else bool(run.files),
+        run.origin and run.origin.source,
     )
 
 

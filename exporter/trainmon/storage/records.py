@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from trainmon.detect.timeout import Gaps
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Severity
-from trainmon.model.logs import RunLocation
+from trainmon.model.logs import Origin, RunLocation
 from trainmon.model.push_protocol import End, Push
 from trainmon.model.run import Plan, State, StopSignal
 from trainmon.monitor.run.consoles import Mark
@@ -21,6 +21,7 @@ from trainmon.monitor.run.time_breakdown import TimeBreakdown
 from trainmon.monitor.run.writer import WriterSnapshot
 
 LAUNCHER = -1  # It stands in for a rank.
+PRINTED = 1_000_000  # Printed points are kept under this rank, which is past any that pushes.
 MAX_RETIRED_CLIENTS = 1024
 
 
@@ -32,6 +33,7 @@ class FilesRecord(WriterSnapshot):
     plan: Plan
     step_tag: str | None
     paths: dict[str, LogFile]
+    origin: Origin | None = None
 
 
 @dataclass
@@ -110,7 +112,9 @@ def run_record(run: Run) -> RunRecord:
 
 
 def _files_record(files: FileLog) -> FilesRecord:
-    return FilesRecord(files.place, files.plan, files.step_tag, files.paths, **vars(files.writer.snapshot()))
+    return FilesRecord(
+        files.place, files.plan, files.step_tag, files.paths, files.origin, **vars(files.writer.snapshot())
+    )
 
 
 def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
@@ -152,6 +156,7 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     if saved := record.files:
         files = run.files = FileLog(saved.place, run.options)
         files.plan, files.step_tag, files.paths, files.stale = saved.plan, saved.step_tag, saved.paths, True
+        files.origin = saved.origin
         files.writer.restore(saved)
     for each in pushers:
         _restore_pusher(run, each)

@@ -63,6 +63,12 @@ def save_points(db: sqlite3.Connection, name: str, now: float, rank: int, batch:
             db.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (owner, points))
 
 
+def drop_points(db: sqlite3.Connection, name: str, rank: int) -> None:
+    db.execute(
+        "DELETE FROM series WHERE rank = ? AND run = (SELECT id FROM runs WHERE name = ?)", (rank, name)
+    )
+
+
 def as_array(series: Series) -> numpy.ndarray:
     points = numpy.empty(len(series), POINT)
     points["step"], points["time"], points["value"] = series.steps, series.times, series.values

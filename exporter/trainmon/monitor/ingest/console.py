@@ -9,17 +9,18 @@ from trainmon.monitor.run.run import Run
 
 def ingest_console(run: Run, text: ConsoleText, now: float) -> None:
     only_source, lifecycle = run.has_only(text.path), run.lifecycle
-    if only_source:
-        if text.points:
-            ingest_chunk(run, text.points, now)
-        run.caught_up = True
+    if text.points and not run.pushes_loss and not (run.pushers and lifecycle.over):
+        ingest_chunk(run, text.points, now)
     run.consoles.add(text)
-    if only_source and run.files is None:
-        _count_as_progress(run, text, now)
-    else:
-        _explain(run)
     if only_source:
-        lifecycle.note_activity(text.written)
+        if text.at_end:
+            run.caught_up, run.replay = True, None
+        _count_as_progress(run, text, now)
+        # A log that was only found may be a fresh copy of an old one.
+        if text.named or (text.grown and not text.anew):
+            lifecycle.note_activity(text.written)
+    if run.files or not only_source:
+        _explain(run)
 
 
 def _count_as_progress(run: Run, text: ConsoleText, now: float) -> None:

@@ -18,7 +18,8 @@ from trainmon.monitor.run.watchdog import check_timeouts
 def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False) -> int:
     """Return how many points were dropped. With `copied`, the file begins as another run's does."""
     lifecycle, files = run.lifecycle, _open_files(run, chunk)
-    had_steps = files.writer.step is not None
+    step_before = files.writer.step
+    had_steps = step_before is not None
     shown = files.writer.scalars.last("loss")
     reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout)
     if reading.replaced and not run.ranks:
@@ -39,7 +40,7 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
         run.retire_launcher()
         run.relaunch(chunk.our_time(steps.times[0]))
     if news and not run.ranks:
-        _follow(run, chunk, reading, new, now)
+        _follow(run, chunk, reading, new, now, moved=files.writer.step != step_before)
     # A file with no times of its own may be a fresh copy of an old one, until it is seen to grow.
     if news and (steps or reading.finished) and (chunk.grown or (chunk.content.dated and not copied)):
         lifecycle.note_activity(chunk.written)
@@ -82,13 +83,16 @@ def _open_files(run: Run, chunk: LogChunk) -> FileLog:
     return run.files
 
 
-def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Series], now: float) -> None:
+def _follow(
+    run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Series], now: float, *, moved: bool
+) -> None:
     lifecycle = run.lifecycle
     if lifecycle.over and (run.launcher or lifecycle.status != "ended"):
         return
     if steps := new.get(reading.steps.tag) if reading.steps else None:
         run.detectors.add_writers(reading.rivals, run.step, chunk.written)
-        lifecycle.timeout().add(steps.times)
+        if chunk.content.source != "console":  # Its gaps are those between any new output.
+            lifecycle.timeout().add(steps.times)
         lifecycle.switch_activity(chunk.our_time(steps.times[0]), "training")
         run.consoles.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
         if lifecycle.alertable and lifecycle.state == "running":  # This writer holds points back for so long.
@@ -96,8 +100,7 @@ def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Serie
     elif reading.rivals:
         run.detectors.add_writers(reading.rivals, run.step, chunk.written)
     # Other tags may come from a thread that goes on while training hangs.
-    saved = chunk.grown and chunk.content.step is not None and not reading.covered
-    if steps or saved or (any(map(is_evaluation, new)) and not lifecycle.over):
+    if steps or (chunk.grown and moved) or (any(map(is_evaluation, new)) and not lifecycle.over):
         lifecycle.switch_activity(chunk.written, "training")
         lifecycle.apply(Progress(chunk.written, now))
     elif lifecycle.last_progress is None:
@@ -105,7 +108,7 @@ def _follow(run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Serie
 
 
 def _detect(run: Run, files: FileLog, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:
-    if not any(rank.writer.scalars.contenders("loss") for rank in run.ranks.values()):
+    if not run.pushes_loss:
         run.detectors.add_points(files.writer.scalars, batch, clock)
     if (steps := batch.get(files.step_tag or "")) and not run.ranks and chunk.content.timed:
         run.detectors.add_steps(steps.steps, steps.times, clock)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from trainmon.detect.console.advice import printed_nan_finding
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import ConsoleText
-from trainmon.model.point import Series
+from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, Origin, ParsedBatch, RunLocation
+from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import PAUSED, End, Entry, Push
+from trainmon.model.run import Plan
+from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK, EXIT_TRACEBACK
 from trainmon.monitor.run.events import Ended, Paused, Progress, Stopped
 from trainmon.monitor.run.pushers import Pusher, Rank
@@ -37,10 +39,12 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     entries, points = pusher.new_entries(push), dict[str, Series]()
     if isinstance(pusher, Rank):
         points, dropped["tag_cap"] = _ingest_entries(run, pusher, entries, skew, now)
-    elif entries and run.progress_source == "console" and not lifecycle.over:
-        if not run.training_over:
-            lifecycle.timeout().add(entry.time for entry in entries)
-        lifecycle.apply(Progress(min(now, entries[-1].time + skew), now))
+    elif not lifecycle.over:
+        points = _ingest_printed(run, push, [each for each in entries if each.step is not None], skew, now)
+        if entries and run.progress_source == "console":
+            if not run.training_over:
+                lifecycle.timeout().add(entry.time for entry in entries)
+            lifecycle.apply(Progress(min(now, entries[-1].time + skew), now))
     for entry in entries:
         if entry.event:
             lifecycle.findings.add_event(entry.event, entry.time + skew)
@@ -66,6 +70,26 @@ def report_ends(run: Run, now: float) -> None:
             run.finish(now)
         else:
             run.lifecycle.apply(Ended(now))
+
+
+def _ingest_printed(run: Run, push: Push, entries: list[Entry], skew: float, now: float) -> dict[str, Series]:
+    """Read what a launcher has parsed as the console log that it is. Return the points that are shown."""
+    if not entries or run.pushes_loss:
+        return {}
+    points = SeriesBuilder()
+    for entry in entries:
+        for tag, value in entry.values.items():
+            points.add(tag, entry.step or 0, min(now, entry.time + skew), value)
+    time = min(now, entries[-1].time + skew)
+    content = ParsedBatch(
+        points.build(), plan=Plan(push.total_steps), finished=push.trained, time=time, timed=False
+    )
+    content.source, content.unit, content.step = "console", push.unit, entries[-1].step
+    place = RunLocation("", run.name, run.name, OUTPUT, "")
+    ingest_chunk(run, LogChunk(place, OUTPUT, content, time, time, grown=True), now)
+    files = run.files
+    shown = files.writer.scalars.by_tag if files and files.origin == Origin("console", "", push.unit) else {}
+    return {each.tag: each for each in content.series if each.tag in shown}
 
 
 def _ingest_entries(

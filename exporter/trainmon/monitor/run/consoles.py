@@ -64,6 +64,13 @@ class Consoles:
         if diagnosis.cause != "none":
             self._found[text.path] = first._replace(diagnosis=diagnosis)
 
+    def adopt(self, other: "Consoles") -> None:
+        self.settings |= other.settings
+        self._diagnosers |= other._diagnosers
+        self._found |= other._found
+        self._read |= other._read
+        self.handled |= other.handled
+
     def discard_errors_before(self, time: float) -> None:
         """The run made progress at this time, so no error before it was the end."""
         for path, error in list(self._found.items()):

@@ -5,13 +5,14 @@ holds the loss, each adds the tags that no better one has. So one tag never show
 """
 
 import math
+import os
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import COPY_SECONDS, SOURCES, LogChunk, RunLocation, Source
+from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, Origin, RunLocation, Source
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import contenders, is_evaluation, words_of
@@ -61,6 +62,8 @@ class FileLog:
         self.paths: dict[str, LogFile] = {}  # It shows the points of these logs.
         self.stale = False  # Its files are gone or unread, so it holds only what was last known.
         self.finished = False
+        self.origin: Origin | None = None  # This log gives the step.
+        self.sources: set[Source] = set()  # The job has files of these kinds, whether or not they are shown.
         self.directory: str | None = None  # These two belong to the file that gives the step.
         self.process: ProcessRef | None = None
         self.raw: dict[tuple[str, str], Scalar] = {}  # Keyed by directory and tag, whoever wrote it.
@@ -76,6 +79,10 @@ class FileLog:
     def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
         """With `owner_gone`, the job that is shown has been silent for long enough to be over."""
         place, content = chunk.place, chunk.content
+        if place.source and not self.place.source:
+            self.place = place  # A run lives in its directory, even if its console came first.
+        if chunk.path != OUTPUT:
+            self.sources.add(content.source)
         if self.covers(chunk, owner_gone=owner_gone):
             return self._add_covered(chunk)
         reading = Reading(finished=content.finished)
@@ -109,19 +116,29 @@ class FileLog:
                 reading.finished, last_step = True, admitted.last.step
         self._follow(reading)
         if reading.steps:
-            self.directory, self.process = str(PurePosixPath(chunk.path).parent), chunk.writer
+            self.origin = Origin(
+                content.source,
+                "" if chunk.path == OUTPUT else chunk.file or chunk.path,
+                content.unit or "step",
+            )
+            self.directory, self.process = os.path.dirname(chunk.path), chunk.writer
             self.writer.stride = max(self.writer.stride, content.stride)
-        if reading.batch or chunk.path in self.paths:
+        if (reading.batch or chunk.path in self.paths) and chunk.path != OUTPUT:
             self.paths[chunk.path] = LogFile(chunk.file or chunk.path, place)
         self.finished = reading.finished or (self.finished and not reading.steps)
-        if last_step is not None:
-            self.writer.step = last_step  # The loss is logged at the last step only if the interval fits.
+        # The loss is logged only at intervals, and the job may have gone further.
+        if last_step is not None and self._owners.get(self.step_tag or "", chunk.path) == chunk.path:
+            self.writer.move_to(chunk.time, last_step)
         return reading
 
     @property
     def last_point(self) -> Point | None:
         scalar = self.writer.scalars.by_tag.get(self.step_tag or "")
         return scalar.last if scalar else None
+
+    @property
+    def is_printed(self) -> bool:
+        return self.origin is not None and self.origin.source == "console"
 
     @property
     def loss_log(self) -> tuple[str, Source] | None:

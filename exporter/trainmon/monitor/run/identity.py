@@ -82,7 +82,8 @@ def opening_steps(run: Run, chunk: LogChunk) -> Sequence[int] | None:
         return None
     if steps := by_tag.get(step_tag or ""):
         # Some logs count the steps of each epoch anew, so only after a finish is that a launch in the same file.
-        went_back = replay.last and steps.steps[0] < replay.last.step and run.lifecycle.state == "finished"
+        certain = run.lifecycle.state == "finished" or chunk.content.source == "console"
+        went_back = replay.last and steps.steps[0] < replay.last.step and certain
         return [*dict.fromkeys(steps.steps[:100])][:2] if chunk.content.anew or went_back else None
     begins_again = any(
         tag in last_points and each.steps[0] < last_points[tag].step for tag, each in by_tag.items()

@@ -1,7 +1,7 @@
 """One run: its files, its pushers and its consoles, and what they add up to."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from trainmon.detect.console.advice import failure_finding
@@ -11,6 +11,7 @@ from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProbeTargets
+from trainmon.model.logs import Origin
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
@@ -44,6 +45,7 @@ class Run:
         self.files: FileLog | None = None
         # These two are on the writer's clock. What was written before the first is an earlier run's.
         self.files_since = self.files_read_until = 0.0
+        self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
         self.replay: Replay | None = None
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
@@ -79,15 +81,20 @@ class Run:
     @property
     def progress_source(self) -> ProgressSource:
         """Progress is judged by the best source that there is."""
-        return (
-            "console"
-            if self.training_over
-            else "pushes"
-            if self.ranks
-            else "files"
-            if self.files
-            else "console"
-        )
+        if self.training_over or not (self.ranks or (self.files and not self.files.is_printed)):
+            return "console"
+        return "pushes" if self.ranks else "files"
+
+    @property
+    def pushes_loss(self) -> bool:
+        return any(rank.writer.scalars.contenders("loss") for rank in self.ranks.values())
+
+    @property
+    def origin(self) -> Origin | None:
+        """Where its loss comes from."""
+        if any(rank.writer.scalars.tag_of("loss") for rank in self.ranks.values()):
+            return Origin("pushes")
+        return self.files.origin if self.files and self.files.writer.scalars.tag_of("loss") else None
 
     @property
     def primary(self) -> WriterMetrics | None:
@@ -142,7 +149,8 @@ class Run:
     def timeout(self) -> float:
         """After this many seconds without progress, the run is judged."""
         patient = self.phase or self.training_over
-        factor = PHASE_TIMEOUT_FACTOR if patient else 1 if self.ranks else FILE_TIMEOUT_FACTOR
+        unbuffered = self.ranks or (self.launcher and self.files and self.files.is_printed)
+        factor = PHASE_TIMEOUT_FACTOR if patient else 1 if unbuffered else FILE_TIMEOUT_FACTOR
         least = max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval)
         return self.lifecycle.timeout(self.phase).seconds(least, start_up=not patient)
 
@@ -183,6 +191,9 @@ class Run:
         self.detectors.restart()
         self.consoles.discard_errors_before(time)
         self.resources.restart()
+        if self.files and self.files.is_printed:  # Its one log goes on, so nothing else shows the launch.
+            self.files.writer.restart(relaunched=True)
+            self.files.finished = False
 
     def retire_ranks(self) -> None:
         """A rank that was only presumed dead may prove to be another job, so its pushes are not ignored."""
@@ -226,12 +237,15 @@ class Run:
         elif earlier.files:
             self.files, self.files_read_until = earlier.files, earlier.files_read_until
 
-    def adopt_files(self, other: "Run", *, same_launch: bool = True) -> None:
+    def adopt_files(
+        self, other: "Run", *, same_launch: bool = True, but: Collection[Kind] = VERDICT_KINDS
+    ) -> None:
         """`other` was made of this job's files before the job claimed them. Its verdicts were guesses."""
-        self.files, self.replay = self.files or other.files, other.replay
+        own = None if self.files and self.files.is_printed else self.files
+        self.files, self.replay = own or other.files, other.replay
         self.files_since, self.files_read_until = other.files_since, other.files_read_until
-        if same_launch and not any(rank.writer.scalars.contenders("loss") for rank in self.ranks.values()):
-            self.lifecycle.findings.adopt(other.lifecycle.findings, but=VERDICT_KINDS)
+        if same_launch and not self.pushes_loss:
+            self.lifecycle.findings.adopt(other.lifecycle.findings, but)
             self._detectors = other.detectors
             self._detectors.findings = self.lifecycle.findings
 

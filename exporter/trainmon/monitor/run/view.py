@@ -54,8 +54,9 @@ class RunView:
         self.files_read_until = run.files_read_until
         self.media: Mapping[tuple[MediaKind, str], TagIndex] = files.media.by_tag if files else {}
         self.raw_scalars: Mapping[tuple[str, str], Scalar] = files.raw if files else {}
+        claimed = files and files.place.source and run.pushers
         # Nodes that only read a shared directory know a pushed run's files by this name.
-        self.claimed_name = files.place.run if files and run.pushers and files.place.run != run.name else None
+        self.claimed_name = files.place.run if claimed and files and files.place.run != run.name else None
 
     @property
     def alerting(self) -> Alerting:
@@ -121,6 +122,7 @@ class RunView:
             cause=lifecycle.failure.cause if lifecycle.failure else None,
             previous=run.previous,
             provisional=run.provisional,
+            loss_source=run.origin,
             findings=self.findings(only_active=only_active),
         )
 

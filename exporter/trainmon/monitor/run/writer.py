@@ -8,6 +8,7 @@ from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
+from trainmon.monitor.run.fingerprint import Fingerprint
 from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
 
@@ -45,6 +46,7 @@ class WriterMetrics:
         self.stride = 1  # This many steps lay between the last two logged.
         self.counters = {unit: MonotonicCounter() for unit in UNITS}
         self.bests = _no_bests()
+        self.fingerprint = Fingerprint()
         self._loss_range = WindowMinMax()
         self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
         self._long_speed = WindowedRate(ETA_WINDOW)
@@ -65,6 +67,13 @@ class WriterMetrics:
         self._speeds["steps"].add(times, steps)
         self._long_speed.add(times, steps)
 
+    def move_to(self, time: float, step: int) -> None:
+        """The job has reached a step at which it may have logged nothing."""
+        if step != self.step:
+            self.step = step
+            self._speeds["steps"].add([time], [step])
+            self._long_speed.add([time], [step])
+
     def count(self, unit: str, times: Sequence[float], counts: Sequence[float]) -> None:
         self.counters[unit].add(counts)
         self._speeds[unit].add(times, counts)
@@ -84,6 +93,7 @@ class WriterMetrics:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
+            self.fingerprint.add(losses)
         for role, best in self.bests.items():
             if series := batch.get(self.scalars.tag_of(role) or ""):
                 best.add(series)
@@ -140,7 +150,7 @@ class WriterMetrics:
     def change_source(self) -> None:
         """Another log tells the run from its start."""
         self.step, self.first_step, self.opening_steps = None, None, []
-        self.bests, self._loss_range = _no_bests(), WindowMinMax()
+        self.bests, self._loss_range, self.fingerprint = _no_bests(), WindowMinMax(), Fingerprint()
         self.restart(relaunched=False)
 
     def total_steps(self, plan: Plan) -> int | None:

@@ -15,17 +15,36 @@ from trainmon.sources.logs.tail import Tail
 class ConsoleTail:
     """A console log as the monitor takes it: its text, and any points in it."""
 
-    def __init__(self, path: Path, shown_as: str, run: str = "") -> None:
-        self._tail = Tail(path, CONSOLE)
-        self._place = RunLocation("", run, run, shown_as, path.name)
+    def __init__(self, path: Path, shown_as: str, run: str, *, named: bool = False) -> None:
+        """A log that the user has `named` is a run even if it holds no metrics."""
+        self._tail, self._named = Tail(path, CONSOLE), named
+        self.place = RunLocation("", run, run, shown_as, path.name)
+        self.has_points = False
 
     def read(self) -> Iterator[ConsoleText]:
-        place, file = self._place, str(self._tail.path)
+        place, file = self.place, str(self._tail.path)
         for content, written, offset, grown, at_end in self._tail.read():
-            chunk = LogChunk(place, file, content, written, written, grown=grown, at_end=at_end)
-            points = chunk if content.series or content.finished else None
+            anew, points = content.anew, None
+            self.has_points &= not anew
+            if content.step is not None:
+                content.anew, self.has_points = not self.has_points, True
+                modified = content.series[0].times[-1] if content.series else written
+                points = LogChunk(
+                    place, file, content, written, modified, grown=grown and not anew, at_end=at_end
+                )
             yield ConsoleText(
-                place.home, content.output, written, content.anew, place.run, offset, grown, points
+                *(
+                    place.home,
+                    content.output,
+                    written,
+                    anew,
+                    place.run,
+                    offset,
+                    grown,
+                    points,
+                    at_end,
+                    self._named,
+                )
             )
 
 
@@ -61,4 +80,6 @@ def _tail(path: str, pattern: str) -> ConsoleTail:
     """Name a log by its path below the fixed part of the pattern, so that `*/train.log` gives distinct names."""
     fixed = next(parent for parent in Path(pattern).parents if not glob.has_magic(str(parent)))
     relative = Path(path).relative_to(fixed) if fixed in Path(path).parents else Path(Path(path).name)
-    return ConsoleTail(Path(path), os.path.realpath(path), run_name(str(relative.with_suffix(""))))
+    return ConsoleTail(
+        Path(path), os.path.realpath(path), run_name(str(relative.with_suffix(""))), named=True
+    )

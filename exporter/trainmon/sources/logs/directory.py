@@ -77,7 +77,10 @@ class LogDirectory:
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
         yield from self._report_gone()
-        yield from self._read_consoles()
+        for text in self._read_consoles():
+            yield text
+            if time.monotonic() > stop and not text.at_end:
+                return
         yield from self._report_unreadable()
 
     def _jobs(self) -> list[list[str]]:
@@ -93,13 +96,19 @@ class LogDirectory:
         return {file for file in self._pending if _format(file) is CONSOLE}
 
     def _read_consoles(self) -> Iterator[ConsoleText]:
-        """Console logs are read after the runs that they may belong to."""
-        for file in sorted(self._pending_consoles()):
+        """Console logs are read after the runs that they may belong to, and a backlog after what is live."""
+        for file in sorted(self._pending_consoles(), key=self._turn):
             if file not in self._consoles:
-                self._consoles[file] = ConsoleTail(self._root / file, str(self._home / file))
+                name = run_name(str(PurePosixPath(file).with_suffix("")))
+                self._consoles[file] = ConsoleTail(self._root / file, str(self._home / file), name)
             with self._noting_faults(file):
                 yield from self._consoles[file].read()
             self._pending.discard(file)
+
+    def _turn(self, file: str) -> tuple[bool, float, str]:
+        """The launches of one job are read in their order."""
+        modified = self._tree.files[file].modified
+        return time.time() - modified > COPY_SECONDS, modified, file
 
     @contextlib.contextmanager
     def _noting_faults(self, file: str) -> Iterator[None]:
@@ -176,7 +185,8 @@ class LogDirectory:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
-            self._consoles.pop(file, None)
+            if (console := self._consoles.pop(file, None)) and console.has_points:
+                self._emptied[console.place.run] = console.place
             self._unreadable_files.pop(file, None)
             folder = str(PurePosixPath(file).parent)
             if not self._tree.logs_in(folder) and (place := self._places.pop(folder, None)):

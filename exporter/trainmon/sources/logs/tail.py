@@ -39,7 +39,7 @@ class Tail:
             status, mark = os.fstat(file.fileno()), self._mark
             # The content decides, since rsync replaces a file with a longer copy of itself.
             if mark is None or os.pread(file.fileno(), len(mark), self.offset - len(mark)) != mark:
-                self.offset = max(0, status.st_size - (self._format.backlog or status.st_size))
+                self.offset = 0
                 self._reader, self._mark, self._last_time = self._format.reader(), None, None
             last_time = self._last_time
             while True:
@@ -58,7 +58,7 @@ class Tail:
     def _written(self, content: ParsedBatch, modified: float) -> float:
         """A file seen to grow in real time is live whatever its writer's clock says. A copy is not."""
         now = time.time()
-        if self._caught_up_at is not None and content.output:
+        if self._caught_up_at is not None and content.source == "console":
             return now
         if self._caught_up_at and self._last_time and content.time:
             slack = now - self._caught_up_at + CATCH_UP_SLACK

@@ -1,6 +1,5 @@
 """The dictionaries that Hugging Face's Trainer, LLaMA-Factory and ms-swift log, under their event files' tags."""
 
-import ast
 import json
 import os
 import re
@@ -12,16 +11,15 @@ from typing import Any, BinaryIO
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Plan
+from trainmon.model.tags import trainer_tag
 from trainmon.sources.logs.plans import whole
 
 BLOCK_BYTES = 2**20
-CONSOLE_BLOCK_BYTES = 2**16  # The event loop diagnoses one block at a time.
 MAX_STATE_BYTES = 256 * 2**20
 WRITING_SECONDS = 60.0
 CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")
 SWIFT_STEP = "global_step/max_steps"
-PRINTED_ENTRY = re.compile(rb"\{'[^{}\r\n]{1,4000}\}")
 NOT_SCALARS = ("step", "current_steps", "total_steps", "percentage")
 RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
 
@@ -63,25 +61,6 @@ class JsonLinesReader:
         return min(self._launched + elapsed, modified)
 
 
-class ConsoleReader:
-    """A job's output, with the points of each printed dictionary that holds its own step."""
-
-    def __init__(self) -> None:
-        self._unfinished = b""  # This is the start of a line that the last block cut off.
-
-    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
-        block = os.pread(file.fileno(), max(0, min(CONSOLE_BLOCK_BYTES, size - offset)), offset)
-        content, points = ParsedBatch(output=block, dated=False, timed=False), SeriesBuilder()
-        lines, _, rest = (self._unfinished + block).rpartition(b"\n")
-        self._unfinished = rest[-CONSOLE_BLOCK_BYTES:]
-        if SWIFT_STEP.encode() in lines:
-            modified = os.fstat(file.fileno()).st_mtime
-            for entry in filter(_position, map(_printed_entry, PRINTED_ENTRY.findall(lines))):
-                _add_entry(content, points, entry, modified)
-        content.series = points.build()
-        return content, offset + len(block)
-
-
 class TrainerStateReader:
     """The whole history, written anew at each checkpoint. All that is new is dated by the file."""
 
@@ -116,6 +95,10 @@ class TrainerStateReader:
         return content, size
 
 
+def is_trainer_state(head: bytes) -> bool:
+    return b'"log_history": [' in head and b'"global_step":' in head and b"\n" in head[:4]
+
+
 def _stopped_early(state: dict[str, Any]) -> bool:
     """Whether the Trainer ended before its total, as with `EarlyStoppingCallback`."""
     with suppress(LookupError, TypeError):
@@ -144,24 +127,6 @@ def _position(entry: dict[str, Any]) -> tuple[int, int | None] | None:
     return None if step is None else (step, whole(entry.get("total_steps")))
 
 
-def _printed_entry(text: bytes) -> dict[str, Any]:
-    """Python prints NaN as a bare name, and Transformers 5 prints every float in quotes."""
-    entry = {}
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        if isinstance(node := ast.parse(text, mode="eval").body, ast.Dict):
-            for key, value in zip(node.keys, node.values, strict=True):
-                name, printed = (ast.unparse(each).strip("'") if each else "" for each in (key, value))
-                entry[name] = _number_or_text(printed)
-    return entry
-
-
-def _number_or_text(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
 def _entry(text: bytes) -> dict[str, Any]:
     try:
         entry = json.loads(text)
@@ -185,8 +150,4 @@ def _elapsed(entry: dict[str, Any]) -> float | None:
 def _scalars(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
     for key, value in entry.items():
         if key not in NOT_SCALARS and (type(value) is float or (type(value) is int and abs(value) < 2**63)):
-            side, _, name = key.partition("_")
-            yield (
-                (f"{side}/{name}" if side in ("eval", "test") else f"train/{RENAMED.get(key, key)}"),
-                float(value),
-            )
+            yield trainer_tag(RENAMED.get(key, key)), float(value)

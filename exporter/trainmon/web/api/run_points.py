@@ -59,7 +59,9 @@ class RunPoints:
         if not run.log_files or (len(pushed) and run.attempt == 1):
             return pushed
         written = await in_thread(self._files_of((run.name, run.began)).points, dict(run.log_files), tag)
-        written = written[written["time"] <= last_time(run)]
+        own = written["time"] <= last_time(run)
+        # A console log has no clock that could part two runs.
+        written = written[own] if own.any() else written
         if not len(pushed):
             return written
         before, after = _unpushed(written, pushed["time"][0], pushed["time"][-1])

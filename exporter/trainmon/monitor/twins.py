@@ -1,0 +1,145 @@
+"""Joining the runs that have turned out to be logs of one job.
+
+A console log or a tracker's file lies anywhere, so it begins as a run of its own. It is a *loose* run. It joins
+a run of other sources that logs the same losses, or whose directory it lies in or just above.
+"""
+
+from collections import defaultdict
+from pathlib import PurePosixPath
+from weakref import WeakKeyDictionary, WeakSet
+
+from trainmon.model.logs import SOURCES
+from trainmon.monitor.registry import Registry
+from trainmon.monitor.run.fingerprint import Fingerprint, Mark
+from trainmon.monitor.run.lifecycle import VERDICT_KINDS
+from trainmon.monitor.run.run import Run
+
+ENOUGH_LOSSES = 3
+MAX_RIVALS = 64  # A loss that so many runs share tells nothing.
+
+
+class Twins:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._by_mark: dict[Mark, WeakSet[Run]] = defaultdict(WeakSet)
+        self._compared: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # Each had so many marks then.
+        self._loose: WeakSet[Run] = WeakSet()
+
+    def join(self, run: Run) -> Run:
+        """Return the run that holds this one's logs from now on."""
+        marks = _fingerprint(run).marks
+        if not run.caught_up or self._compared.get(run) == len(marks):
+            return run
+        self._compared[run] = len(marks)
+        if len(self._by_mark) > 200 * (len(self._compared) + 100):
+            self._by_mark = defaultdict(WeakSet, {mark: runs for mark, runs in self._by_mark.items() if runs})
+        rivals = {
+            each for mark in marks if len(self._by_mark[mark]) < MAX_RIVALS for each in self._by_mark[mark]
+        }
+        for mark in marks:
+            self._by_mark[mark].add(run)
+        if _is_loose(run):
+            self._loose.add(run)
+        if twin := self._by_losses(run, rivals) or self._by_place(run):
+            keeper, loose = sorted((run, twin), key=lambda each: (_is_loose(each), _only_prints(each)))
+            self._merge(keeper, loose)
+            return keeper
+        return run
+
+    def _may_join(self, run: Run, other: Run) -> bool:
+        if (
+            other is run
+            or self._registry.runs.get(other.name) is not other
+            or not (_is_loose(run) or _is_loose(other))
+        ):
+            return False
+        live = [each.lifecycle.alertable and not each.lifecycle.over for each in (run, other)]
+        # A job that is run again with the same seed logs the same losses.
+        is_rerun = any(live) and any(
+            each.lifecycle.over and not _ended_lately(each, run, other) for each in (run, other)
+        )
+        return _sources(run).isdisjoint(_sources(other)) and not is_rerun
+
+    def _by_losses(self, run: Run, rivals: set[Run]) -> Run | None:
+        """The runs of a sweep may begin alike, so one must stand out."""
+        found: dict[int, list[Run]] = defaultdict(list)
+        for other in (each for each in rivals if self._may_join(run, each)):
+            shared, differing = _fingerprint(run).compare(_fingerprint(other))
+            young = not (run.lifecycle.over or other.lifecycle.over or differing)
+            if shared > differing and (shared >= ENOUGH_LOSSES or young):
+                found[shared].append(other)
+        best = found[max(found)] if found else []
+        return best[0] if len(best) == 1 else None
+
+    def _by_place(self, run: Run) -> Run | None:
+        if _is_loose(run):
+            pairs = [(other, run) for other in self._registry.live()] if not run.lifecycle.over else []
+        else:
+            pairs = [(run, other) for other in self._loose if not other.lifecycle.over]
+        near = [pair for pair in pairs if self._may_join(*pair) and _lies_with(*pair)]
+        return next(each for each in near[0] if each is not run) if len(near) == 1 else None
+
+    def _merge(self, keeper: Run, loose: Run) -> None:
+        assert loose.files
+        self._registry.claims.add(loose.files.place.home, keeper, 0.0)
+        sources = _sources(loose) | (keeper.files.sources if keeper.files else set())
+        if not keeper.ranks and _tells_more(loose, keeper):
+            loose.files.place = (
+                keeper.files.place if keeper.files and keeper.files.place.source else loose.files.place
+            )
+            keeper.files, since = None, keeper.files_since
+            keeper.adopt_files(loose, but=(*VERDICT_KINDS, *keeper.lifecycle.findings.counts))
+            keeper.files_since = since
+        keeper.joined |= sources
+        keeper.consoles.adopt(loose.consoles)
+        if not keeper.pushers and (ended := loose.lifecycle.ended):
+            if loose.lifecycle.failure:
+                keeper.fail(loose.lifecycle.failure, ended)
+            elif loose.lifecycle.state == "finished":
+                keeper.finish(ended)
+        self._loose.discard(loose)
+        self._registry.absorb(loose, keeper)
+
+
+def _fingerprint(run: Run) -> Fingerprint:
+    return next((each.fingerprint for each in run.writers if each.fingerprint.marks), Fingerprint())
+
+
+def _sources(run: Run) -> set[str]:
+    return {*run.joined, *(run.files.sources if run.files else ())}
+
+
+def _is_loose(run: Run) -> bool:
+    return bool(run.files and not (run.pushers or run.earlier_ranks)) and _sources(run) <= {
+        "console",
+        "tracker",
+    }
+
+
+def _only_prints(run: Run) -> bool:
+    return _sources(run) == {"console"}
+
+
+def _ended_lately(ended: Run, *pair: Run) -> bool:
+    """Whether the other of the two had begun by then."""
+    return all((each.lifecycle.began or 0) <= (ended.lifecycle.last_alive or 0) for each in pair)
+
+
+def _lies_with(run: Run, loose: Run) -> bool:
+    """Whether a console log lies in the run's directory, or a little above it while their losses may be the same."""
+    if not (run.files and run.files.place.source and loose.files and _only_prints(loose)):
+        return False
+    home, log = PurePosixPath(run.files.place.home), PurePosixPath(loose.files.place.home)
+    shared, differing = _fingerprint(run).compare(_fingerprint(loose))
+    return home in (log.parent, log.with_suffix("")) or (
+        log.parent in home.parents[:3] and not run.lifecycle.over and differing <= shared
+    )
+
+
+def _tells_more(loose: Run, keeper: Run) -> bool:
+    shown, own = keeper.files and keeper.files.loss_log, loose.files and loose.files.loss_log
+    if not (shown and own):
+        return bool(own)
+    if (own[1], shown[1]) == ("console", "checkpoint"):
+        return not loose.lifecycle.over or (loose.step or 0) > (keeper.step or 0)
+    return SOURCES.index(own[1]) < SOURCES.index(shown[1])

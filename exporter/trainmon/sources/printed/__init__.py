@@ -1,0 +1,1 @@
+"""Metrics that a job prints: lines in, points out."""

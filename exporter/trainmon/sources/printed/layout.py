@@ -1,0 +1,219 @@
+"""What a printed line holds, and where. Lines that differ only in their digits share one layout."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import NamedTuple
+
+from trainmon.model.tags import MEAN, candidate, is_evaluation, is_reward, trainer_tag, words_of
+from trainmon.sources.printed.tokens import (
+    NUMBER,
+    Bar,
+    Counter,
+    Pair,
+    pairs_in,
+    take_bar,
+    take_epoch,
+    take_noise,
+    take_step,
+)
+
+MAX_LOOSE_WORDS = 10  # A line with more words outside its pairs is prose.
+JUDGED = ("loss", "eval_loss", "accuracy", "eval_accuracy")
+
+_TOTAL = re.compile(
+    r"(?i)\btotal[ _](?:(?:training|train|optimization)[ _])?steps\W{0,4}(\d[\d,]{0,15})(?![.\d])"
+)
+# Such a line quotes a value that was printed before.
+_REMARK = re.compile(
+    r"(?i)improv|decreas|increas|\bsav(?:ed|ing)|new best|\bload(?:ed|ing)\b|resum|early.?stop|wandb:|最佳模型|保存"
+)
+_TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|训练|^\W*$")
+# YOLO's header has them between these.
+_LOSS_PARTS = re.compile(r"(?i)gpu_mem +(.+?) +(?:labels|targets|instances)\b")
+_CELL = re.compile(r"[^\s|│┃,]+")
+_WIDE_CELL = re.compile(r"[^\s|│┃,]+(?: [^\s|│┃,]+)*")
+_IS_NUMBER = re.compile(NUMBER, re.IGNORECASE).fullmatch
+_FRACTION = re.compile(r"(\d{1,15})(?:/(\d{1,15}))?")
+
+Getter = Callable[[str], tuple[str, ...]]
+
+
+class Values(NamedTuple):
+    tags: tuple[str, ...] = ()
+    places: tuple[slice, ...] = ()
+
+    def getter(self) -> Getter:
+        # With two more, `itemgetter` gives a tuple however few there are.
+        both = itemgetter(*self.places, slice(0), slice(0))
+        return itemgetter(*self.places) if len(self.places) > 1 else lambda line: both(line)[:-2]
+
+
+@dataclass(slots=True)
+class Layout:
+    training: Values = field(default_factory=Values)
+    evaluation: Values = field(default_factory=Values)
+    loss: int | None = None  # This training value makes it a line of training. In RL it may be a reward.
+    epoch: Counter | None = None
+    step: Counter | None = None
+    rank: slice | None = None
+    total: slice | None = None  # The line announces the number of steps.
+    is_bar: bool = False  # Its step is a progress bar's.
+    is_redraw: bool = False
+    is_clear: bool = False  # tqdm wipes its bar so, before it writes a line.
+    of_trainer: bool = False  # It is a dictionary of Hugging Face's Trainer.
+    finished: bool = False
+    per_epoch: bool = False  # Its values are running means, which are whole only at the bar's end.
+    parts: tuple[int, ...] = ()  # These training values add up to the loss, which is not printed.
+    columns: tuple[str, ...] = ()  # It is a header.
+    words: tuple[str, ...] = ()  # These stand outside its pairs.
+    names: tuple[slice, ...] = ()  # These keys hold digits, so another line may have the same shape.
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Lines of one kind come from one `print`, though a key may come and go."""
+        loss = None if self.loss is None else self.training.tags[self.loss]
+        return loss, self.step and self.step.word.strip("\r[(|, "), self.is_bar
+
+
+def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
+    """`columns` are those of the last header."""
+    if line.isspace():
+        return Layout(is_clear=True) if line.startswith("\r ") else None
+    rest, bar = take_bar(line)
+    if columns and (row := _row(bar.title if bar else line, columns, bar)):
+        return row
+    rest, rank = take_noise(rest)
+    rest, epoch = take_epoch(rest)
+    rest, step = take_step(rest)
+    if bar and bar.unit.lower().endswith("b/s"):
+        return None
+    pairs = list(pairs_in(rest))
+    layout = Layout(epoch=epoch, step=step, rank=rank, is_redraw=line.startswith("\r"))
+    if bar and not (step and step.word.isalpha() and bar.counter.total is None):
+        layout.step, layout.is_bar, layout.per_epoch = bar.counter, True, bar.is_keras
+    if pairs and not _REMARK.search(line) and _read_pairs(layout, pairs, line, rest):
+        return layout
+    if bar:
+        trains = _TRAINING_TITLE.search(bar.title) and not is_evaluation(bar.title) and not bar.is_keras
+        return Layout(epoch=epoch, step=bar.counter, is_bar=True) if trains else None
+    if total := _TOTAL.search(line):
+        return Layout(total=slice(*total.span(1)))
+    if epoch and not step and len(re.findall(r"[^\W\d]+", rest)) <= 3 and not _REMARK.search(line):
+        return Layout(epoch=epoch)
+    return _header(line)
+
+
+def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool:
+    """Fill in the values, and return whether it is a line of metrics."""
+    layout.words = tuple(
+        re.findall(r"[^\W\d_]+", "".join(each.before + " " for each in pairs) + rest[pairs[-1].value.stop :])
+    )
+    keys = {each.key for each in pairs}
+    is_dict = bool(re.search(r"\{['\"]", line))
+    layout.of_trainer = (
+        is_dict and "'epoch'" in line and any(re.match(r"loss$|eval_|train_runtime", key) for key in keys)
+    )
+    if layout.of_trainer and "train_runtime" in keys:
+        layout.finished = True  # Its values are means over the whole run.
+        return True
+    if not (layout.epoch or layout.step or len(pairs) > 1 or len(layout.words) < 2):
+        pairs = [each for each in pairs if each.signed]
+    if not is_dict and len(layout.words) > MAX_LOOSE_WORDS + len(pairs):
+        return False
+    found = (
+        {trainer_tag(each.key): each.value for each in pairs} if layout.of_trainer else _tags(pairs, layout)
+    )
+    if layout.of_trainer and layout.epoch:  # It is a value there, and only sometimes whole.
+        found["train/epoch"], layout.epoch = layout.epoch.number, None
+    layout.names = tuple(each.place for each in pairs if re.search(r"\d", each.key))
+    return _sort_values(layout, found, evaluates=layout.of_trainer and "loss" not in keys)
+
+
+def _tags(pairs: list[Pair], layout: Layout) -> dict[str, slice]:
+    """A word such as `val` holds for the losses and accuracies that follow it, until the next such word."""
+    found: dict[str, slice] = {}
+    side = ""
+    for pair in pairs:
+        before, own = _side(pair.before), _side(pair.key)
+        side = before or side
+        role = (each := candidate(pair.key)) and each.role
+        alone = not found or all(map(is_evaluation, found))
+        if own:
+            tag, side = pair.key, own if " " in pair.key or not pair.key.isascii() or not side else side
+        elif side in ("val", "test") and (role in JUDGED or (alone and not role)):
+            tag = f"{side}/{pair.key}"
+        else:
+            tag = pair.key
+        found.setdefault(tag + MEAN if layout.per_epoch and role in ("loss", "accuracy") else tag, pair.value)
+        if pair.mean:
+            found.setdefault(tag + MEAN, pair.mean)
+    return found
+
+
+def _side(text: str) -> str:
+    return next((word for word in reversed(words_of(text)) if word in ("train", "val", "test")), "")
+
+
+def _sort_values(layout: Layout, found: dict[str, slice], *, evaluates: bool = False) -> bool:
+    training = {tag: place for tag, place in found.items() if not is_evaluation(tag)}
+    evaluation = {tag: place for tag, place in found.items() if tag not in training}
+    layout.training = Values((*training,), (*training.values(),))
+    layout.evaluation = Values((*evaluation,), (*evaluation.values(),))
+    roles = {index: each for index, tag in enumerate(training) if (each := candidate(tag))}
+    losses = {index: (len(each.unknown), each.rank) for index, each in roles.items() if each.role == "loss"}
+    rewards = (index for index, tag in enumerate(training) if is_reward(tag))
+    layout.loss = min(losses, key=losses.__getitem__) if losses else next(rewards, None)
+    if layout.loss is not None:
+        return True
+    judged = any((each := candidate(tag)) and each.role in JUDGED for tag in evaluation)
+    return bool(evaluation) and (evaluates or judged or bool(layout.step or layout.epoch))
+
+
+def _header(line: str) -> Layout | None:
+    """A header begins with the epoch or the step, and names a loss."""
+    for cell in (_WIDE_CELL, _CELL):
+        columns = cell.findall(line)
+        if (
+            len(columns) < 2
+            or any(map(_IS_NUMBER, columns))
+            or words_of(columns[0]) not in (["epoch"], ["step"])
+        ):
+            continue
+        if parts := _LOSS_PARTS.search(line):
+            losses = parts[1].split()
+            columns = [
+                f"{each}_loss" if each in losses and "loss" not in each else each for each in line.split()
+            ]
+        if any((each := candidate(column)) and each.role == "loss" for column in columns):
+            return Layout(columns=tuple(columns))
+    return None
+
+
+def _row(text: str, columns: Sequence[str], bar: Bar | None) -> Layout | None:
+    cells = list(_CELL.finditer(text.rstrip(": ")))
+    if len(cells) != len(columns) or not _FRACTION.fullmatch(cells[0][0]):
+        return None
+    is_yolo = "gpu_mem" in map(str.lower, columns)
+    layout, found = Layout(per_epoch=is_yolo), {}
+    for column, cell in zip(columns, cells, strict=True):
+        meaning = words_of(column)
+        if meaning in (["epoch"], ["step"]) and (match := _FRACTION.fullmatch(text, *cell.span())):
+            counter = Counter(slice(*match.span(1)), slice(*match.span(2)) if match[2] else None, "column")
+            layout.epoch, layout.step = (
+                (counter, layout.step) if meaning == ["epoch"] else (layout.epoch, counter)
+            )
+        elif _IS_NUMBER(cell[0]) and not (is_yolo and "loss" not in column):
+            found[column + MEAN * is_yolo] = slice(*cell.span())
+    if bar:
+        layout.step, layout.is_bar = bar.counter, True
+    if not _sort_values(layout, found):
+        return None
+    if (
+        is_yolo
+        and layout.loss is not None
+        and getattr(candidate(layout.training.tags[layout.loss]), "unknown", None)
+    ):
+        layout.parts = tuple(range(len(found)))
+    return layout

@@ -1,0 +1,94 @@
+"""Cutting a console's bytes into the lines that may hold metrics, each with its layout."""
+
+import re
+from collections.abc import Iterator
+
+from trainmon.sources.printed.layout import Getter, Layout, layout_of
+
+MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
+MAX_CACHE_BYTES = 2**19
+
+_ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
+_BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
+_SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
+# Every line with a layout holds one of these, but for a row under a header.
+_KEYWORD = re.compile(
+    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|损失|轮|准确|验证|测试|^\r  ".encode()
+)
+_WITHOUT_DIGITS = re.compile(rb"\r +$|.*(?:nan|inf|loss|gpu_mem)").match
+_ROW = re.compile(rb"[\s|]*0").match
+
+
+class Reader:
+    """A layout, ready to be applied to its lines."""
+
+    __slots__ = ("evaluation", "kind", "layout", "others", "spelling", "training")
+
+    def __init__(self, layout: Layout, line: str) -> None:
+        self.layout, self.kind = layout, layout.kind
+        self.training: Getter = layout.training.getter()
+        self.evaluation: Getter = layout.evaluation.getter()
+        self.spelling = [line[each] for each in layout.names]
+        self.others: dict[tuple[str, ...], Reader | None] = {}  # These have other digits in their keys.
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._unfinished = b""
+        self._columns: tuple[str, ...] = ()
+        self._readers: dict[bytes, Reader | None] = {}
+        self._cache_bytes = 0
+
+    def read(self, data: bytes, *, last: bool = False) -> Iterator[tuple[str, Reader]]:
+        """A line that a carriage return began keeps it. With `last`, no more of the last line will come."""
+        block = self._unfinished + data
+        # A bar has no line break, and must not wait for the next.
+        is_whole = last or block.endswith((b"it/s]", b"s/it]"))
+        end = len(block) if is_whole else max(block.rfind(b"\n") + 1, block.rfind(b"\r"))
+        block, self._unfinished = block[:end], block[end:][:MAX_LINE_BYTES]
+        if b"\x1b" in block or b"\0" in block:
+            block = _ESCAPE.sub(b"", block)
+        if b"it" in block:
+            block = _BAR_END.sub(rb"\g<0>\n", block)
+        block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
+        readers = self._readers
+        for line, shape in zip(
+            block.decode(errors="replace").split("\n"), block.translate(_SHAPE).split(b"\n"), strict=True
+        ):
+            reader = readers[shape] if shape in readers else self._learn(line, shape)
+            if reader and reader.spelling:
+                reader = self._respelt(reader, line)
+            if reader is None:
+                continue
+            if not reader.layout.columns:
+                yield line, reader
+            elif reader.layout.columns != self._columns:
+                self._columns = reader.layout.columns
+                readers.clear()
+
+    def _learn(self, line: str, shape: bytes) -> Reader | None:
+        is_row = self._columns and _ROW(shape)
+        if not (is_row or _KEYWORD.search(shape)) or len(shape) > MAX_LINE_BYTES:
+            return None
+        if not (b"0" in shape or _WITHOUT_DIGITS(shape)):
+            return None
+        self._cache_bytes += len(shape) + 256
+        if self._cache_bytes > MAX_CACHE_BYTES:
+            self._readers.clear()
+            self._cache_bytes = 0
+        reader = self._readers[shape] = self._reader_of(line)
+        return reader
+
+    def _respelt(self, reader: Reader, line: str) -> Reader | None:
+        spelling = [line[each] for each in reader.layout.names]
+        if spelling == reader.spelling:
+            return reader
+        if (key := tuple(spelling)) not in reader.others:
+            if len(reader.others) > 16:
+                reader.others.clear()
+            reader.others[key] = self._reader_of(line)
+        return reader.others[key]
+
+    def _reader_of(self, line: str) -> Reader | None:
+        layout = layout_of(line, self._columns)
+        return Reader(layout, line) if layout else None

@@ -1,0 +1,157 @@
+"""The pieces of a printed line: counters, progress bars, and pairs of a name and a number.
+
+Each function finds its pieces and blanks them out, keeping the line's length, so that places stay true.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.]*,\d)(?:\.\d+)?|\d+(?:\.\d+|\.(?=[,)\]]))?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)\b"
+MAX_KEY_WORDS = 5
+
+_COUNT = r"(?P<count>\d{1,3}(?:,\d{3}){1,4}(?![\d.])|\d{1,15})(?!\.?\d|e[-+]\d| ?(?:ms|s|sec)\b)"
+_OF = r"(?: *(?:/|of|out of) *(?P<total>\d{1,3}(?:,\d{3}){1,4}(?![\d.])|\d{1,15}))?"
+_LEAD = r"(?:\((?:train|val|test)\))?['\"]?[ \t:=#\[(：_-]{0,12}['\"]?"
+_START = (
+    r"(?<![a-z_/-])(?<!total )(?<!max )(?<!best )(?<!num )(?<!of )(?<!per )(?<!skipped )(?<!nan )(?<!warmup )"
+)
+_EPOCHS = (
+    rf"{_START}(?:train[_/]|cur(?:rent)?_)?(?:epoch|epo|ep|e(?=\d+ *[/|:\]])|轮次|轮数|周期)"
+    rf"(?:_id|_idx|_num)?{_LEAD}{_COUNT}{_OF}",
+    rf"第 *{_COUNT}{_OF} *(?:轮|个? *epoch|次训练|个周期)",
+    rf"(?<=train: ){_COUNT}(?P<total>)(?= *\[ *\d+/)",
+    # Without a word, the first of two counters in brackets is the epoch.
+    rf"(?<=[\[(]) *{_COUNT}{_OF}(?=[\])] ?[\[(] *\d+ */|, +\d+\] )",
+)
+_STEP_WORDS = (
+    r"(?:(?:train|trainer|training)/)?global[_ ]?steps?(?:/max_steps)?|num_updates",
+    r"(?:train_|cur(?:rent)?_)?steps?|步数|步骤|训练次数",
+    r"(?:train_)?(?:iters?|iterations?|itr|it)|updates?|迭代(?:次数)?",
+    r"(?:mini-?)?batch(?:es|_?idx|_?id)?|episode|round|批次",
+)
+_STEPS = (
+    *(rf"{_START}(?P<word>{words}){_LEAD}{_COUNT}{_OF}" for words in _STEP_WORDS),
+    rf"(?P<word>第) *{_COUNT}{_OF} *(?:步|批|次|个? *batch)",
+    rf"(?P<word>[\[(|,]|^\r?) *{_COUNT} */ *(?P<total>\d{{1,15}})(?= *(?:[\])|(,:]|batches|- |$))",
+    rf"(?P<word>\[\|+, ) *{_COUNT}(?P<total>)(?=\])",
+)
+_EPOCH_PATTERNS = [re.compile(each, re.IGNORECASE) for each in _EPOCHS]
+_STEP_PATTERNS = [re.compile(each, re.IGNORECASE) for each in _STEPS]
+# Clocks, dates, log levels, places in the source and launchers' prefixes hold numbers that are no metrics.
+_NOISE = re.compile(
+    r"\d{2,4}[-/]\d\d[-/]\d{2,4}T?|(?:\d\d[-/]\d\d )?(?:\d+ days?, )?\d+:\d\d:\d\d(?:[.,]\d+)?(?: [AP]M)?"
+    r"|\([\w.]* ?pid=[^()]*\)|[\w./-]+\.(?:py|cpp|cc)\W{0,7}\d+|\b(?:INFO|DEBUG|WARNING)\b|\b[IW]\d{4}\b"
+)
+_RANK = re.compile(
+    r"(?i)(?:\b(?:local_)?rank|\bgpu(?=\W{0,2}\d\])|\bdefault)[ :=_-]{0,2}(\d{1,6})(?![.\d])|^\r? *(\d{1,4}): (?=\D)"
+)
+_BARS = (
+    # tqdm has a percentage, a counter and a bracket, which ends with the postfix.
+    re.compile(
+        r" *\d+%\|[^|]*\| *(?P<count>\d+)/(?P<total>\d+) *(?:\[[^,\]]*(?:, *[\d.?]+ ?(?P<unit>\w+/\w+))?)?"
+    ),
+    re.compile(r"(?<![\w.])(?P<count>\d+)(?P<total>)(?:it|batch|step) \[[\d:]+, *[\d.?]+ ?(?P<unit>\w+/\w+)"),
+    re.compile(
+        r"(?: *\d+%)? [━╸╺─]{4,}[━╸╺─ ]* (?P<count>\d+)/(?P<total>\d+)(?:[ •|:<-]+[\d.:]+ ?(?:it/s|s/it|s)?)*(?P<unit>)"
+    ),
+)
+_KERAS = re.compile(r"\r? *(?P<count>\d+)/(?P<total>\d+|Unknown) +(?:\[[=>.]+\]|━+|(?=- \d+s))(?P<unit>)")
+_VALUE = re.compile(
+    rf"(?<![a-z\d_.@/#])(?<![a-z\d]-)(?P<value>{NUMBER})(?![\d_]|\.\d|\w*[@_]|\w*['\")]? ?[:=：]|-\d| ?/ ?\d)(?P<unit>[a-z%/]*)"
+    rf"(?: ?\( *(?P<mean>{NUMBER})[a-z%]* *\))?",
+    re.IGNORECASE,
+)
+_SEPARATOR = re.compile(
+    r"['\"\]]? *(?P<sign>[:=：]|->|\b(?:is|was)\b|为|是)?[\s:]*['\"\[]*(?:(?:tensor|np\.\w+|array|tf\.Tensor)\(\[?)?$"
+)
+_DELIMITER = re.compile(
+    r"[,|;{}\[\]\t\r，、；:：=>*#'\"]|(?:^|\s)-+(?:\s|$)|--|\s\s|\.(?:\s|$)|\((?![^()]*\))|^[^(]*\)"
+)
+_FILLER = re.compile(r"(?i)^(?:\W+|(?:with|the|and|at|has|a|current|sec|secs|s|ms)\s+)+")
+_SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
+
+
+class Counter(NamedTuple):
+    number: slice
+    total: slice | None
+    word: str = ""
+
+
+class Bar(NamedTuple):
+    counter: Counter
+    title: str
+    unit: str
+    is_keras: bool
+
+
+class Pair(NamedTuple):
+    key: str
+    place: slice  # This is the key's.
+    value: slice
+    mean: slice | None  # Some writers add the running mean in parentheses.
+    signed: bool  # A colon or the like stands between the two.
+    before: str  # This text lies between the last pair and the key.
+
+
+def _blank(line: str, start: int, end: int, filler: str = "|") -> str:
+    return line[:start] + filler * (end - start) + line[end:]
+
+
+def _counter(match: re.Match[str]) -> Counter:
+    total = slice(*match.span("total")) if (match["total"] or " ")[0].isdigit() else None
+    return Counter(slice(*match.span("count")), total, match.groupdict().get("word", "").lower())
+
+
+def take_noise(line: str) -> tuple[str, slice | None]:
+    """Return the line without its noise, and where it names a rank."""
+    line = _NOISE.sub(lambda match: "|" * len(match[0]), line)
+    if match := _RANK.search(line):
+        return _blank(line, *match.span()), slice(*match.span(match.lastindex or 0))
+    return line, None
+
+
+def take_bar(line: str) -> tuple[str, Bar | None]:
+    match = _KERAS.match(line) or next(filter(None, (each.search(line) for each in _BARS)), None)
+    if match is None:
+        return line, None
+    bar = Bar(_counter(match), line[: match.start()], match["unit"] or "", match.re is _KERAS)
+    return _blank(line, *match.span()), bar
+
+
+def take_epoch(line: str) -> tuple[str, Counter | None]:
+    return _take(line, _EPOCH_PATTERNS)
+
+
+def take_step(line: str) -> tuple[str, Counter | None]:
+    return _take(line, _STEP_PATTERNS)
+
+
+def _take(line: str, patterns: list[re.Pattern[str]]) -> tuple[str, Counter | None]:
+    """The first pattern that matches wins. A side such as `(val)` is left in the line."""
+    for pattern in patterns:
+        if match := pattern.search(line):
+            side = re.search(r"(?i)\((?:val|test)\)", match[0])
+            rest = _blank(line, *match.span())
+            if side:
+                rest = rest[: match.start()] + side[0] + rest[match.start() + len(side[0]) :]
+            return rest, _counter(match)
+    return line, None
+
+
+def pairs_in(line: str) -> Iterator[Pair]:
+    start = 0
+    for match in _VALUE.finditer(line):
+        lead = line[start : match.start()]
+        separator = _SEPARATOR.search(lead, max(0, len(lead) - 40))
+        named = lead[: separator.start()] if separator else lead
+        words = _FILLER.sub("", _DELIMITER.split(named)[-1]).split()
+        key = " ".join(words[-MAX_KEY_WORDS:])
+        if key and not _SCALED.match(match["unit"]):
+            mean = slice(*match.span("mean")) if match["mean"] else None
+            place = slice(start + max(0, named.rfind(key)), start + len(named))
+            signed = bool(separator and separator["sign"])
+            yield Pair(key, place, slice(*match.span("value")), mean, signed, line[start : place.start])
+            start = match.end()
+        elif not key or match["unit"]:
+            line = _blank(line, *match.span())
