@@ -4,10 +4,12 @@ python benchmarks/read_console.py [MEGABYTES]
 """
 
 import random
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from pydoc_data.topics import topics
 
 DIAGNOSE = [sys.executable, "-m", "trainmon", "diagnose", "--json"]
 GREP = ["grep", "-aciE", "error|exception|traceback|killed|out of memory|timeout|nan"]
@@ -17,7 +19,8 @@ MEASURE = (
     "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
 )
 chance = random.Random(0)
-WORDS = ["".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(2, 9))) for _ in range(5000)]
+ENGLISH = "\n".join(topics.values()).splitlines()
+WORDS = re.findall(r"\b[a-z]+\b", " ".join(ENGLISH))
 
 
 def steps(n):
@@ -29,7 +32,19 @@ def bars(n):
 
 
 def prose(n):
+    return ENGLISH[n % len(ENGLISH)] + "\n"
+
+
+def words(n):
     return " ".join(chance.choices(WORDS, k=16)) + "\n"
+
+
+def nccl(n):
+    send, receive, comm = (f"0x7f{chance.getrandbits(40):010x}" for _ in range(3))
+    return (
+        f"node1:4242:4242 [{n % 8}] NCCL INFO AllReduce: opCount {n:x} sendbuff {send} recvbuff {receive}"
+        f" count 1048576 datatype 7 op 0 root 0 comm {comm} [nranks=8]\n"
+    )
 
 
 def errors(n):
@@ -41,7 +56,9 @@ CASES = {
     "Lines of loss": (steps, 1),
     "Progress bars": (bars, 1),
     "One line": (lambda n: "." * 100, 0.1),
-    "Prose, no two lines alike": (prose, 0.02),
+    "English prose": (prose, 0.02),
+    "Random English words": (words, 0.02),
+    "NCCL INFO lines": (nccl, 0.02),
     "Nothing but errors": (errors, 0.02),
 }
 

@@ -6,8 +6,9 @@ or the end of training moves it to `_survived`; the two are never both set. `_su
 more than `STRAGGLING_STEPS` steps without an error. Neither `_survived` nor `_warning` is ever the verdict:
 each becomes `_failure` only if it explains the next error. `_nan` is tracked apart from errors. It is set
 exactly while `_nan_steps` is positive, and a finite loss clears both. `_message` and `_traceback` hold the
-context of the previous lines; while either has lines left, the caller must pass every line. Every field
-holds an immutable value, so a shallow copy can read ahead without changing the original.
+context of the previous lines; while `reads_every_line`, the caller must pass every line. At other times it
+may hold back lines that change nothing else, and pass the last of them to `read_context` before the next that
+does. Every field holds an immutable value, so a shallow copy can read ahead without changing the original.
 """
 
 import re
@@ -33,12 +34,17 @@ _SCRIPT_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|d
 _RESUMES = re.compile(r"(?i)resum(?:ing|ed)|restor(?:ing|ed)|continuing training")
 _INTERRUPTED = re.compile(r"^KeyboardInterrupt|(?:Detected |- )Keyboard ?[Ii]nterrupt|got signal: 2\b")
 _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
+# Every line that the five expressions above match holds one of these, in lower case.
+MARKER_WORDS = (
+    *("train", "exits successfully", "epochs completed", "resum", "restor"),
+    *("keyboard", "got signal", "local_rank"),
+)
 
 
 def changes_state(line: Line) -> bool:
-    """Return whether the line can change the analyzer's state although it is no error."""
+    """Return whether the line can change the analyzer's state although it is no error and no traceback."""
     markers = (_FRAMEWORK_FINISHED, _SCRIPT_FINISHED, _RESUMES, _INTERRUPTED, _GLOBAL_RANK)
-    return is_structure(line) or any(each.search(line.body) for each in markers)
+    return any(each.search(line.body) for each in markers)
 
 
 class Message(NamedTuple):
@@ -77,7 +83,11 @@ class LogAnalyzer:
 
     @property
     def reads_every_line(self) -> bool:
-        return bool(self._message.lines_left or self._traceback.lines_left)
+        message = self._message
+        in_an_error = message.lines_left and (
+            message.raises or message.is_failure or message.reports_an_error
+        )
+        return bool(in_an_error or self._traceback.lines_left)
 
     @property
     def awaits_progress(self) -> bool:
@@ -95,12 +105,22 @@ class LogAnalyzer:
         """The first NaN of the losses that the log ends with, if several are."""
         return self._nan if self._nan_steps > 1 else None
 
+    def forget_message(self) -> None:
+        self._message = Message()
+
+    def read_context(self, line: Line) -> None:
+        """Read a line that is known to be no error and no marker, which spares the search for phrases."""
+        if line.is_progress:
+            self._progress(line)
+        elif line.body:
+            self._end_message_before(line)
+            self._follow_message(line)
+
     def read(self, line: Line) -> None:
         if not line.body and not line.is_progress:
             return
+        self._end_message_before(line)
         message = self._message
-        if message.end and (not message.lines_left or line.interrupts(message.rank)):
-            message = self._message = Message()
         if self._traceback.lines_left:
             self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
         if _INTERRUPTED.search(line.body):  # The user pressed Ctrl-C, which is no failure.
@@ -118,6 +138,11 @@ class LogAnalyzer:
                 self._progress(line)
             else:
                 self._read_other(line)
+
+    def _end_message_before(self, line: Line) -> None:
+        message = self._message
+        if message.end and (not message.lines_left or line.interrupts(message.rank)):
+            self._message = Message()
 
     def _reads_error(self, line: Line) -> bool:
         traceback = self._traceback
@@ -268,7 +293,10 @@ class LogAnalyzer:
                 self._mark_survived()
             else:
                 self._extend_evidence(line)
-        warns = line.warns(False)
+        self._follow_message(line)
+
+    def _follow_message(self, line: Line) -> None:
+        message, warns = self._message, line.warns(False)
         continues = message.raises or (message.is_wrapped and not warns)
         if not continues and not self._traceback.lines_left and has_keyword(squeeze(line.body)):
             self._message = Message(MESSAGE_LINES + 1, rank=line.rank, warns=warns).then(line)

@@ -1,75 +1,38 @@
 """A reader that is fed a console log in pieces, and names the first real cause in it."""
 
 import copy
-from typing import Literal
+from collections import deque
 
-from trainmon.detect.console.analyzer import LogAnalyzer, changes_state
+from trainmon.detect.console.analyzer import MESSAGE_LINES, LogAnalyzer
 from trainmon.detect.console.causes import DECLARATIONS
-from trainmon.detect.console.lines import parse, plain
-from trainmon.detect.console.patterns import find_pattern, has_keyword, may_match, squeeze
+from trainmon.detect.console.lines import parse_raw, shorten
+from trainmon.detect.console.patterns import find_pattern, squeeze
+from trainmon.detect.console.prefilter import Prefilter
 from trainmon.detect.console.settings import printed_settings
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
 from trainmon.model.secrets import mask
 
 BLOCK_BYTES = 2**16
-LINE_END_BYTES = 2048  # Only this much of a long line's start and of its end is read.
 EVIDENCE_CHARACTERS = 600
-MAX_CACHE_BYTES = 2**19
-_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
-# Every line with progress, a setting or a change of state holds one of these, or an error keyword.
-_KEYWORDS = (
-    *(
-        "loss",
-        "step",
-        "iter",
-        "epoch",
-        "batch",
-        "update",
-        "episode",
-        "acc",
-        "reward",
-        "rew_",
-        "ppl",
-        "损失",
-        "准确率",
-    ),
-    *(
-        "%|",
-        "it/s",
-        "s/it",
-        "━━",
-        "[=",
-        "[>",
-        "nan",
-        "worker",
-        "train",
-        "resum",
-        "restor",
-        'file"',
-        "rank",
-        "thread",
-    ),
-)
-
-Interest = Literal["none", "progress", "always"]
+LOOK_BACK_LINES = 8 * MESSAGE_LINES  # These hold a whole message, even with empty lines between its own.
 
 
 class Diagnoser:
-    """A filter in front of the analyzer. Lines that differ only in digits share a shape, classified once."""
+    """Hands the analyzer the lines that can change its state, each after the lines that may begin its message."""
 
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}  # The log itself printed these.
         self._analyzer = LogAnalyzer()
+        self._prefilter = Prefilter()
         self._unfinished = b""
-        self._interests: dict[bytes, Interest] = {}
-        self._cache_bytes = 0
+        self._skipped: deque[bytes] = deque(maxlen=MESSAGE_LINES)
 
     def feed(self, data: bytes) -> None:
         for start in range(0, len(data), BLOCK_BYTES):
             block = self._unfinished + data[start : start + BLOCK_BYTES].replace(b"\r", b"\n")
             whole, _, unfinished = block.rpartition(b"\n")
-            self._unfinished = _shorten(unfinished)
+            self._unfinished = shorten(unfinished)
             self._read(whole)
 
     def result(self, *, succeeded: bool = False) -> Diagnosis:
@@ -78,7 +41,9 @@ class Diagnoser:
         A job that `succeeded` has survived its errors, so only a loss that stayed NaN counts, or a signal that it obeyed.
         """
         analyzer = copy.copy(self._analyzer)
-        analyzer.read(parse(plain(self._unfinished)))
+        if self._unfinished:
+            self._catch_up(analyzer)
+            analyzer.read(parse_raw(self._unfinished))
         candidate = analyzer.verdict
         if succeeded and not (candidate and candidate.cause == "preempted"):
             candidate = analyzer.lasting_nan
@@ -88,49 +53,33 @@ class Diagnoser:
         return Diagnosis(candidate.cause, rank, _evidence(candidate.text))
 
     def _read(self, block: bytes) -> None:
-        analyzer, interests = self._analyzer, self._interests
-        shapes = block.translate(_SHAPE).split(b"\n")
-        wanted = self._wanted()
-        if "none" not in wanted and {None, *wanted}.isdisjoint(map(interests.get, shapes)):
+        analyzer, skipped = self._analyzer, self._skipped
+        roles = self._prefilter.roles(block, analyzer.reads_every_line, analyzer.awaits_progress)
+        if roles is None:
+            skipped.extend(filter(None, block.rsplit(b"\n", LOOK_BACK_LINES)[-LOOK_BACK_LINES:]))
             return
-        for raw, shape in zip(block.split(b"\n"), shapes, strict=True):
-            interest = interests.get(shape) or self._classify(shape)
-            if interest in wanted:
-                text = plain(_shorten(raw))
-                if interest == "always":
-                    self.settings |= printed_settings(text)
-                analyzer.read(parse(text))
-                wanted = self._wanted()
+        every_line, progress = analyzer.reads_every_line, analyzer.awaits_progress
+        for raw, role in zip(block.split(b"\n"), roles, strict=True):
+            if every_line or role == "trigger":
+                self._catch_up(analyzer)
+            elif progress and role == "progress":
+                analyzer.forget_message()  # Progress ends a message, so the lines before it do not matter.
+            else:
+                if raw:
+                    skipped.append(raw)
+                continue
+            skipped.clear()
+            line = parse_raw(raw)
+            if role == "trigger":
+                self.settings |= printed_settings(line.text)
+            analyzer.read(line)
+            every_line, progress = analyzer.reads_every_line, analyzer.awaits_progress
 
-    def _wanted(self) -> tuple[Interest, ...]:
-        if self._analyzer.reads_every_line:
-            return ("always", "progress", "none")
-        return ("always", "progress") if self._analyzer.awaits_progress else ("always",)
-
-    def _classify(self, shape: bytes) -> Interest:
-        if self._cache_bytes > MAX_CACHE_BYTES:
-            self._interests.clear()
-            self._cache_bytes = 0
-        self._cache_bytes += len(shape) + 64
-        interest = self._interests[shape] = _interest(plain(_shorten(shape)))
-        return interest
-
-
-def _interest(text: str) -> Interest:
-    squeezed = squeeze(text)
-    if not has_keyword(squeezed, extra=_KEYWORDS):
-        return "none"
-    line = parse(text)
-    if printed_settings(text) or changes_state(line) or may_match(squeezed) or line.raises(False):
-        return "always"
-    if line.is_progress:
-        return "always" if line.loss_is_finite is False else "progress"
-    begins_a_message = line.looks_wrapped or line.reports_an_error or line.warns(False)
-    return "always" if begins_a_message and has_keyword(squeezed) else "none"
-
-
-def _shorten(line: bytes) -> bytes:
-    return line if len(line) <= 2 * LINE_END_BYTES else line[:LINE_END_BYTES] + b" " + line[-LINE_END_BYTES:]
+    def _catch_up(self, analyzer: LogAnalyzer) -> None:
+        if len(self._skipped) == MESSAGE_LINES:
+            analyzer.forget_message()  # No message lasts longer, and lines may have been dropped.
+        for raw in self._skipped:
+            analyzer.read_context(parse_raw(raw))
 
 
 def _evidence(text: str) -> str:

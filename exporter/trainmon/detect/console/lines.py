@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 MIN_WRAP_WIDTH = 50  # No terminal or logger is assumed to wrap a shorter line.
+LINE_END_BYTES = 2048  # Only this much of a long line's start and of its end is read.
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,30}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
@@ -67,6 +68,11 @@ _COUNT = re.compile(
 _SCORE = re.compile(r"(?i)(?:acc(?:uracy)?|reward|rew_mean|ppl|损失|准确率)['\"]?[\s:=：|]{1,20}-?\d+\.\d")
 _NOT_TRAINING = re.compile(
     r"(?i)(?<![a-z])(?:load|download|upload|fetch|map:|sav|writing|resum|srun|slurm|wandb:|swanlab:|frame #|file \")|B/s"
+)
+# Every line of progress holds one of these, in lower case.
+PROGRESS_WORDS = (
+    *("loss", "step", "iter", "epoch", "batch", "update", "episode", "acc", "reward", "rew_", "ppl"),
+    *("损失", "准确率", "%|", "it/s", "s/it", "━━", "[=", "[>"),
 )
 
 
@@ -151,12 +157,24 @@ class Line(NamedTuple):
         return all(map(math.isfinite, losses)) and not hidden
 
 
+def shorten(raw: bytes) -> bytes:
+    return raw if len(raw) <= 2 * LINE_END_BYTES else raw[:LINE_END_BYTES] + b" " + raw[-LINE_END_BYTES:]
+
+
+def parse_raw(raw: bytes) -> Line:
+    return parse(plain(shorten(raw)))
+
+
 def plain(raw: bytes) -> str:
-    return _CONTROL.sub("", _COLOUR.sub("", raw.decode(errors="replace"))).rstrip()
+    text = raw.decode(errors="replace")
+    if not text.isprintable() or "^[" in text or "#033" in text:
+        text = _CONTROL.sub("", _COLOUR.sub("", text))
+    return text.rstrip()
 
 
 def parse(text: str) -> Line:
-    start = max((match.end() for match in _BAR_END.finditer(text)), default=0) if "]" in text else 0
+    has_bar = "]" in text and ("/s" in text or "s/" in text)
+    start = max((match.end() for match in _BAR_END.finditer(text)), default=0) if has_bar else 0
     return Line(text, _without_prefixes(text[start:]).rstrip(" │"))
 
 

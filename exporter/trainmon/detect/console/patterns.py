@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from itertools import groupby
 from typing import Literal, NamedTuple, get_args
 
 from trainmon.detect.console.causes import DECLARATIONS
+from trainmon.detect.console.literals import Literals
 from trainmon.model.diagnosis import Cause
 
 # Each weight is a field of `Declaration`.
 Weight = Literal["message", "exception", "fatal_signal", "stop_signal", "secondary", "exit_code"]
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LOOKS_AHEAD = re.compile(r"(\\.|\[(?:\\.|[^\]])*\])|\$|\(\?!(?:\\.|[^()\\]|\([^()]*\))*\)")
 
 
 class Pattern(NamedTuple):
@@ -20,16 +21,42 @@ class Pattern(NamedTuple):
     regex: str  # It is compiled on first use: most are never needed, and the trainer imports this.
     literal: str  # Every match contains this text, with its digits read as 0.
 
+    def matches(self, squeezed: str) -> bool:
+        return bool(_compiled(self.regex).search(squeezed))
+
+    def spans(self, joined: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Yield where it may match in joined lines. What follows a match is ignored, as it may be another line."""
+        regex = _without_looking_ahead(self.regex)
+        while match := regex.search(joined, start, end):
+            yield match.span()
+            start = match.start() + 1
+
+
+@cache
+def _compiled(regex: str) -> re.Pattern[str]:
+    """The cache of `re` itself is too small for all the patterns."""
+    return re.compile(regex)
+
+
+@cache
+def _without_looking_ahead(regex: str) -> re.Pattern[str]:
+    return _compiled(_LOOKS_AHEAD.sub(lambda match: match[1] or "", regex))
+
 
 def squeeze(text: str) -> str:
     return "".join(text.lower().split())
+
+
+def _zeroed(text: str) -> str:
+    """Read every digit as 0. Bytes are translated many times faster than text beyond ASCII."""
+    return text.encode().translate(_ZEROS).decode()
 
 
 def _longest_literal(regex: str) -> str:
     bare, groups = re.sub(r"\\.|\[(?:\\.|[^\]])*\]", "#", regex), 1
     while groups:
         bare, groups = re.subn(r"\([^()]*\)", "#", bare)
-    return max(re.split(r"\{[^}]*\}\??|.[?*]|[#.+^$]", bare), key=len).translate(_ZEROS)
+    return _zeroed(max(re.split(r"\{[^}]*\}\??|.[?*]|[#.+^$]", bare), key=len))
 
 
 def _declared() -> Iterator[Pattern]:
@@ -46,53 +73,51 @@ _COMMON = (
     *("error", "exception", "traceback", "fail", "kill", "memory", "signal", "exit", "timeout", "timedout"),
     *("watchdog", "nccl", "cuda", "terminat", "interrupt", "assert", "mismatch", "driver", "preempt"),
 )
+_ON_ANY_LINE = Literals(pattern.literal for pattern in PATTERNS if pattern.weight != "exception")
+_LITERALS = Literals(pattern.literal for pattern in PATTERNS)
 # A line with none of these words cannot begin an error.
-_ERROR_KEYWORDS = _COMMON + tuple(
-    {
-        pattern.literal
-        for pattern in PATTERNS
-        if pattern.weight != "exception" and not any(w in pattern.literal for w in _COMMON)
-    }
-)
+_KEYWORDS = Literals((*_COMMON, *(pattern.literal for pattern in PATTERNS if pattern.weight != "exception")))
 
 
 @cache
-def _keyword_regex(more: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(_trie_regex(sorted({*_ERROR_KEYWORDS, *more})))
+def _indexes() -> dict[str, list[int]]:
+    """Return the places in `PATTERNS` of the patterns with each literal."""
+    indexes: dict[str, list[int]] = {}
+    for index, pattern in enumerate(PATTERNS):
+        indexes.setdefault(pattern.literal, []).append(index)
+    return indexes
 
 
-def _trie_regex(words: list[str]) -> str:
-    """Build a regex for sorted words that tries each shared prefix once, which is several times faster."""
-    if not words[0]:
-        return ""
-    groups = groupby(words, key=lambda word: word[0])
-    return (
-        "(?:"
-        + "|".join(re.escape(first) + _trie_regex([word[1:] for word in group]) for first, group in groups)
-        + ")"
-    )
+def has_keyword(squeezed: str) -> bool:
+    return _KEYWORDS.occur_in(_zeroed(squeezed))
 
 
-def has_keyword(squeezed: str, extra: tuple[str, ...] = ()) -> bool:
-    return bool(_keyword_regex(extra).search(squeezed.translate(_ZEROS)))
+def pattern_literals(squeezed: str) -> Iterator[tuple[int, Pattern]]:
+    """Yield each offset of the literal of a pattern that counts on any line, with that pattern."""
+    for offset, literal in _ON_ANY_LINE.find(_zeroed(squeezed)):
+        for index in _indexes()[literal]:
+            if PATTERNS[index].weight != "exception":
+                yield offset, PATTERNS[index]
 
 
 @lru_cache(maxsize=128)
 def _possible(shape: str) -> tuple[Pattern, ...]:
-    return tuple(pattern for pattern in PATTERNS if pattern.literal in shape)
+    indexes = {index for _, literal in _LITERALS.find(shape) for index in _indexes()[literal]}
+    indexes.update(_indexes().get("", ()))  # These patterns have no literal.
+    return tuple(PATTERNS[index] for index in sorted(indexes))
 
 
 def find_pattern(squeezed: str, in_exception: bool) -> Pattern | None:
     """Return the strongest pattern that matches the text."""
-    for pattern in _possible(squeezed.translate(_ZEROS)):
-        if (in_exception or pattern.weight != "exception") and re.search(pattern.regex, squeezed):
+    for pattern in _possible(_zeroed(squeezed)):
+        if (in_exception or pattern.weight != "exception") and pattern.matches(squeezed):
             return pattern
     return None
 
 
 def may_match(shape: str) -> bool:
     """Return whether a squeezed line could match a pattern, whichever digits its zeros stand for."""
-    return has_keyword(shape) and any(
+    return any(
         pattern.weight != "exception" and re.search(_for_any_digits(pattern.regex), shape)
         for pattern in _possible(shape)
     )

@@ -29,11 +29,12 @@ _NAMES = "|".join(
     name.replace("_", "[_-]") for name in (*BATCH, *ACCUMULATION, *WORKERS, *TIMEOUT, *_SPELLED_OUT)
 )
 _PRINTED = re.compile(rf"(?<![\w-])(?:--)?({_NAMES})['\"]?(?: ?[:=] ?| \.+ | )['\"]?(\d{{1,9}})(?!\.?\d)")
+SETTING_WORDS = ("batch", "accum", "worker", "timeout")  # Every printed name holds one of these.
 
 
 def printed_settings(text: str) -> dict[str, Setting]:
     text = text.lower()
-    if not any(word in text for word in ("batch", "accum", "worker", "timeout")):
+    if not any(word in text for word in SETTING_WORDS):
         return {}
     return {
         _SPELLED_OUT.get(name, name.replace("-", "_")): int(value) for name, value in _PRINTED.findall(text)

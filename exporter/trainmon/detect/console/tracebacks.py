@@ -15,6 +15,11 @@ _SPAWNED = re.compile(r"Process \d+ terminated with the following")
 _NON_FATAL = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
+# Every line that the five expressions above match holds one of these, in lower case.
+STRUCTURE_WORDS = (
+    *("traceback (", 'file "', "above exception", "direct cause", "terminated with"),
+    *("exception ignored", "logging error", "atexit", "thread"),
+)
 _CLEANUP = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
 _LOADING = re.compile(
     r"torch[/\\]serialization\.py.* in _?(?:legacy_)?load$|trainer_callback\.py.* in load_from_json$"
