@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Literal
 
 from trainmon.detect.console.analyzer import MESSAGE_LINES
-from trainmon.detect.console.lines import parse_raw
 from trainmon.detect.console.shapes import Kind, Shapes, split_shapes
 from trainmon.detect.console.triggers import PROGRESS, Batch
 
@@ -35,7 +34,7 @@ class Prefilter:
         roles = [_ROLES[kind] for kind in kinds]
         raws = block.split(b"\n")
         if searched := list(self._to_search(raws, kinds)):
-            batch = Batch([parse_raw(raws[index]) for index in searched], self._tail)
+            batch = Batch([raws[index] for index in searched], self._tail)
             self._tail = batch.tail
             for index in batch.passing(PROGRESS):
                 roles[searched[index]] = "progress"

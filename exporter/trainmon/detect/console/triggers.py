@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from trainmon.detect.console.analyzer import MARKER_WORDS, MESSAGE_CHARACTERS, changes_state
-from trainmon.detect.console.lines import PROGRESS_WORDS, Line
-from trainmon.detect.console.patterns import pattern_literals, squeeze
+from trainmon.detect.console.lines import PROGRESS_WORDS, Line, parse_many
+from trainmon.detect.console.patterns import pattern_literals
 from trainmon.detect.console.settings import SETTING_WORDS, printed_settings
 from trainmon.detect.console.tracebacks import STRUCTURE_WORDS, is_structure
 
@@ -35,12 +35,12 @@ TRIGGERS = (
 class Batch:
     """Consecutive lines, joined so that one search covers them all. Searches give the lines' indexes."""
 
-    def __init__(self, lines: list[Line], before: str) -> None:
+    def __init__(self, raws: list[bytes], before: str) -> None:
         """`before` is the `tail` of the previous batch."""
-        self._lines = lines
-        texts = [line.text.lower() for line in lines]
+        self._texts, self._each_body = parse_many(raws)
+        texts = [*map(str.lower, self._texts)]
         self._text, self._text_starts = "".join(texts), list(accumulate(map(len, texts), initial=0))
-        bodies = [squeeze(line.body) for line in lines]
+        bodies = [*map("".join, map(str.split, map(str.lower, self._each_body)))]
         self._bodies = before + "".join(bodies)
         self._body_starts = list(accumulate(map(len, bodies), initial=len(before)))
 
@@ -59,7 +59,7 @@ class Batch:
                 index = bisect_right(self._text_starts, start) - 1
                 indexes.add(index)
                 end = self._text_starts[index + 1]
-        return {index for index in indexes if check.test(self._lines[index])}
+        return {index for index in indexes if check.test(Line(self._texts[index], self._each_body[index]))}
 
     def _phrase_ends(self) -> Iterator[int]:
         """Yield the lines that hold a phrase, or the end of a wrapped one."""
