@@ -33,7 +33,7 @@ _SPELLINGS = {
     "epoch": "epochs 轮次 轮数 每轮 轮 周期",
     "step": "steps batch batches minibatch inner iter iters iteration iterations 批次 每步 迭代 步",
     "train": "training trn tr 训练集 训练",
-    "val": "valid validation validate eval evaluation evaluate dev cv 验证集 验证 评估",
+    "val": "valid validation validate eval evaluation evaluate evaluating validating dev cv 验证集 验证 评估",
     "test": "testing predict 测试集 测试",
     "total": "overall all global 总计 总体 总",
     "mean": "avg average reduced running smooth smoothed ema 平均",

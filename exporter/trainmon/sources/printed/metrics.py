@@ -39,7 +39,7 @@ class PrintedMetrics:
         self._rank: str | None = None
         self._held: deque[Record] = deque(maxlen=MAX_HELD)  # These came before the main kind was known.
         self._waiting: list[Record] = []  # These wait for the bar's mark.
-        self._overdue = False
+        self._overdue: Record | None = None  # It was undecided at the last call of `take` already.
         self._epoch_end: Record | None = None  # A later line of the same epoch may replace it.
         self._counter, self._bar = StepCounter(), BarMarks()
         self._heading: Position | None = None
@@ -70,11 +70,11 @@ class PrintedMetrics:
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
-        due = self._overdue or not patient
+        due = not patient or self._overdue is self._oldest_undecided()
         self._pair(force=due and not self._bar.awaited)
         if due:
             self._end_epoch()
-        self._overdue = bool(self._waiting or self._epoch_end)
+        self._overdue = self._oldest_undecided()
         content = ParsedBatch(
             source="console", timed=False, dated=False, finished=self._finished, unit=self._unit
         )
@@ -85,6 +85,9 @@ class PrintedMetrics:
             content.plan = Plan(total if total and step <= total else None)
         self._rows, self._finished = {}, False
         return content
+
+    def _oldest_undecided(self) -> Record | None:
+        return self._waiting[0] if self._waiting else self._epoch_end
 
     def _add(self, record: Record) -> None:
         reader, main = record.reader, self._main

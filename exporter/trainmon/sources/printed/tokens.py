@@ -68,7 +68,7 @@ _SEPARATOR = re.compile(
 _DELIMITER = re.compile(
     r"[,|;{}\[\]\t\r，、；:：=>*#'\"]|(?:^|\s)-+(?:\s|$)|--|\s\s|\.(?:\s|$)|\((?![^()]*\))|^[^(]*\)"
 )
-_FILLER = re.compile(r"(?i)^(?:\W+|(?:with|the|and|at|has|a|current|sec|secs|s|ms)\s+)+")
+_FILLER = re.compile(r"(?i)^(?:\W|\d+\b|(?:with|the|and|at|has|a|current|sec|secs|s|ms)\s+)+")
 _SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
 
 
