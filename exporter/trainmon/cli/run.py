@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import resource
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator
@@ -27,11 +25,11 @@ from trainmon.notify.chat_settings import read_chats
 from trainmon.settings.options import Settings, option, serve_options
 from trainmon.terminal.finding_text import print_failure
 from trainmon.web.server import ListenError
-from trainmon.wrapper.attempts import STOPPING, Attempts, Result
+from trainmon.wrapper.attempts import Attempts, Result
+from trainmon.wrapper.front import fork_watcher
 
 log = logging.getLogger(__name__)
 
-PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGCONT)
 CANNOT_RUN, NOT_FOUND = 126, 127  # A shell has the same statuses.
 
 
@@ -51,20 +49,19 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
         if disabled():
             os.execvp(command[0], command)
         announces = settings.notify == "direct" and bool(read_chats(os.environ).chats)
-        status = asyncio.run(_run(Attempts(command, name, restarts, announces=announces), settings))
+        front = fork_watcher()
+        attempts = Attempts(command, name, restarts, front, announces=announces)
+        front.listen(attempts.on_signal)
+        front.ended(asyncio.run(_run(attempts, settings)))
     except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         log.error("cannot run %s: %s", command[0], error.strerror)
-        status = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
-    _exit_as(status)
+        sys.exit(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)
 
 
 async def _run(attempts: Attempts, settings: Settings) -> int:
     loop = asyncio.get_running_loop()
-    for number in PASSED_ON:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup the job is to ignore it too.
-            loop.add_signal_handler(number, attempts.on_signal, number)
     client = ExporterClient(token=settings.token)
     if not (fault := await asyncio.to_thread(client.fault)):
         ended = partial(_print_and_report, loop, settings)
@@ -113,12 +110,3 @@ async def _report_to_ourselves(settings: Settings, result: Result) -> None:
         sender.close(result.end)
         sender.start()
         await asyncio.to_thread(sender.wait)
-
-
-def _exit_as(status: int) -> None:
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The job's core dump is the one to keep.
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    sys.exit(status)

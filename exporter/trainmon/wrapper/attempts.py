@@ -15,29 +15,31 @@ from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
-from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
 from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
+from trainmon.wrapper.background import Background
 from trainmon.wrapper.command import name_of, settings_of
+from trainmon.wrapper.console import Console
+from trainmon.wrapper.front import STOPPING, Front
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
 from trainmon.wrapper.outcome import end_of, is_curable, users_stop
 from trainmon.wrapper.py_spy import stacks_of
+from trainmon.wrapper.reader import Reader
+from trainmon.wrapper.stop_request import StopRequest
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 PUSH_TIMEOUT = 1.0
 EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
-RECENT_BYTES = 2**18
 MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
 WAKING_SECONDS = 120.0  # A job that was suspended, as by Ctrl-Z, looks hung until its next step.
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Result(NamedTuple):
@@ -46,47 +48,34 @@ class Result(NamedTuple):
     sender: Sender  # It knows the run's name, its settings, and whether the end was delivered.
 
 
-class Console:
-    """Reads along with the job's output, from the threads that pass it on."""
-
-    def __init__(self) -> None:
-        self.diagnoser = Diagnoser()
-        self.lock = threading.Lock()
-        self.last_output: float | None = None
-        self._recent = bytearray()
-
-    @never_raise
-    def feed(self, data: bytes) -> None:
-        self.last_output = steady_time()
-        with self.lock:
-            self._recent += data
-            del self._recent[:-RECENT_BYTES]
-            self.diagnoser.feed(data)
-
-    def recent(self) -> bytes:
-        return bytes(self._recent)
-
-    def diagnosis(self, *, succeeded: bool = False) -> Diagnosis:
-        with self.lock:
-            return self.diagnoser.result(succeeded=succeeded)
-
-
 class Attempts:
-    def __init__(self, command: Sequence[str], name: str | None, restarts: int, *, announces: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], name: str | None, restarts: int, front: Front, *, announces: bool
+    ) -> None:
         """With `announces`, the caller tells the chats of an end that no exporter takes."""
         self._command, self._restarts, self._announces = command, restarts, announces
+        self._front = front
         self._first_name, self._named = run_name(name or name_of(command)), bool(name)
         self._name = self._first_name  # The job or the exporter may change it.
         self._sender: Sender | None = None
         self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
-        self._received: int | None = None
+        self._stop_request: StopRequest | None = None
         self._no_hang_until = 0.0
         self._stopping = threading.Event()
 
+    @property
+    def _received(self) -> int | None:
+        return request.number if (request := self._stop_request) else None
+
+    @property
+    def _may_restart(self) -> bool:
+        """Whoever has stopped or killed `trainmon run` does not expect the job back."""
+        return self._front.present and not self._received
+
     def on_signal(self, number: int) -> None:
         if number in STOPPING:
-            self._received = number
+            self._stop_request = StopRequest(number, steady_time())
             self._stopping.set()
         elif number == signal.SIGCONT:
             self._no_hang_until = time.monotonic() + WAKING_SECONDS
@@ -123,13 +112,14 @@ class Attempts:
         sender.start()
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         console, config = Console(), self._about.config
-        logs = JobLogs(self._command, config, console.recent)
+        logs, reader = JobLogs(self._command, config, console.recent), Reader(console)
         try:
-            self._job = job = Job(self._command, self._environment(exporter, sender), console.feed)
+            self._job = job = Job(self._command, self._environment(exporter, sender), reader)
         except OSError as error:
             sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
             sender.wait()
             raise
+        self._front.started(job.pid)
         if self._received:
             job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
@@ -137,20 +127,25 @@ class Attempts:
         # A search may meet a stuck disk, and the job's end must not wait for that.
         search = threading.Thread(target=_search, args=(logs, job, sender, on_log_dir, over), daemon=True)
         search.start()
-        status = self._follow(job, console, sender, end_a_hang=not last)
+        status = self._follow(job, job.wait, console, sender, end_a_hang=not last)
+        if status is not None:
+            self._front.ended(status)
+        if status == 0 and not self._received:
+            status = self._follow_background(job, console, sender)
         if status is None:
             end = End("ended", action=action)
         else:
             job.drain()
             end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
-            if is_curable(end, status, console.recent()) and not self._received:
+            if is_curable(end, status, console.recent()) and self._may_restart:
                 end = replace(end, action=action)
         over.set()
         search.join(PUSH_TIMEOUT)
         sender.about = RunMetadata(console.diagnoser.settings | config)
         sender.close(end)
         sender.wait()
-        if self._restarts and (end.action or end.outcome == "failed"):
+        reader.close()
+        if end.action or (self._restarts and self._front.present and end.outcome == "failed"):
             job.end_all()
             job.drain()
         return Result(1 if status is None else status, end, sender)
@@ -165,13 +160,37 @@ class Attempts:
         passed["PARENT"] = sender.details["client"]
         return os.environ | {f"TRAINMON_{name}": value for name, value in passed.items() if value}
 
-    def _follow(self, job: Job, console: Console, sender: Sender, *, end_a_hang: bool) -> int | None:
+    def _follow_background(self, job: Job, console: Console, sender: Sender) -> int:
+        """Return the exit status of the trainer that the command has left, or 0 if there is none."""
+        background = Background(job, console)
+        while trainer := background.find_trainer():
+            sender.details["process"] = ProcessRef(trainer, pid_space())
+            if self._front.present:
+                job.drain()
+                self._front.leave(0)
+            if status := self._follow(job, background.wait, console, sender, end_a_hang=False):
+                return status
+        return 0
+
+    def _follow(
+        self,
+        job: Job,
+        wait: Callable[[float], int | None],
+        console: Console,
+        sender: Sender,
+        *,
+        end_a_hang: bool,
+    ) -> int | None:
         """Return the exit status, or None for a hang that is to be ended."""
         reported, hung = None, False
-        while (status := job.wait(POLL_SECONDS)) is None:
+        while (status := wait(POLL_SECONDS)) is None:
             if (printed := console.last_output) and printed != reported:
                 reported = printed
                 sender.add(Call(None, printed, {}, "", (None, None)))
+                if self._stop_request and self._stop_request.is_survived(printed):
+                    self._stop_request = None
+                    self._stopping.clear()
+                    sender.details.pop("stopping", None)
             if sender.receipt is None:
                 continue
             self._name = sender.details["run"] = sender.receipt.run
@@ -180,7 +199,7 @@ class Attempts:
                 stacks = "\n".join(filter(None, (console.diagnosis().evidence, stacks_of(job.processes()))))
                 log.warning("%s has stopped making progress%s", self._name, stacks and f":\n{stacks}")
                 sender.details["stacks"] = stacks[:MAX_TEXT_LENGTH]
-            elif hung and end_a_hang and not self._received and sender.is_in_touch():
+            elif hung and end_a_hang and self._may_restart and sender.is_in_touch():
                 return None
             elif not hung:
                 sender.details.pop("stacks", None)

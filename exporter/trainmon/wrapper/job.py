@@ -1,58 +1,81 @@
 """One launch of a training command. It stays in our process group, so the terminal treats it as ours."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import psutil
 
-from trainmon.wrapper.output import channels
+from trainmon.wrapper.front import pass_signal
+from trainmon.wrapper.output import Output
+from trainmon.wrapper.reader import Reader
 
-PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 10.0
-DRAIN_SECONDS = 1.0
-FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
+POLL_SECONDS = 0.05
+
+
+class Exit(NamedTuple):
+    status: int  # It is negative for a signal.
+    cpu_seconds: float  # This includes the children that the process waited for.
 
 
 class Job:
-    def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], listen: Callable[[bytes], None]
-    ) -> None:
-        if sys.platform == "linux":  # torchrun's workers have their own sessions, so we adopt their orphans.
-            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._channels = channels(listen)
-        stdout, stderr = self._channels[0].inlet, self._channels[-1].inlet
-        # Descriptors that we inherited, such as MPI's, are the job's; Python's own are never inherited.
-        self._process = subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, close_fds=False)
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], reader: Reader) -> None:
+        self.reader = reader
+        self.exit: Exit | None = None
+        self._output = output = Output(reader)
+        try:
+            # Descriptors that we inherited, such as MPI's, are the job's; Python's own are never inherited.
+            self._process = subprocess.Popen(
+                command, env=env, stdout=output.stdout, stderr=output.stderr, close_fds=False
+            )
+        finally:
+            output.close_inlets()
         self.pid = self._process.pid
-        for channel in self._channels:
-            channel.start()
+
+    @property
+    def blocked(self) -> bool:
+        """Whether its output waits for our reader, so that its silence is no fault of its own."""
+        return self._output.blocked
 
     def wait(self, seconds: float) -> int | None:
-        """Return the exit status, which is negative for a signal, or None while it runs."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        self._reap_orphans()
+        """Return the command's exit status, which is negative for a signal, or None while it runs."""
+        deadline = time.monotonic() + seconds
+        while not self.exit:
+            if ended := _reap(self.pid):
+                self._ended(ended[1])
+            elif time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            else:
+                self.reap()
+                break
         return self._process.returncode
 
+    def reap(self) -> dict[int, Exit]:
+        """Return the exits of our children since the last call, by pid. We adopt the job's orphans."""
+        exits = dict(iter(lambda: _reap(-1), None))
+        if self.pid in exits and not self.exit:
+            self._ended(exits.pop(self.pid))
+        return exits
+
     def drain(self) -> None:
-        for channel in self._channels:
-            channel.drain(DRAIN_SECONDS)
+        """Wait until what it has printed is passed on and analysed."""
+        self._output.drain()
+        self.reader.catch_up()
 
     def pass_signal(self, number: int) -> None:
         if number == signal.SIGWINCH:
-            for channel in self._channels:
-                channel.fit()
-        if not (number in FROM_KEYS and _in_foreground()):  # The terminal has sent those to the job too.
-            self._process.send_signal(number)
+            self._output.resize()
+        if not self.exit:
+            pass_signal(self.pid, number)
 
     def processes(self) -> list[psutil.Process]:
-        return psutil.Process().children(recursive=True)
+        forwarders = self._output.forwarders()
+        return [each for each in psutil.Process().children(recursive=True) if each.pid not in forwarders]
 
     def end_all(self) -> None:
         """Send SIGTERM, and SIGKILL for what is left after the grace."""
@@ -66,21 +89,16 @@ class Job:
                         terminated.add(process)
                         process.terminate()
                         process.resume()
-            time.sleep(0.05)
-            self.wait(0)
+            time.sleep(POLL_SECONDS)
+            self.reap()
 
-    def _reap_orphans(self) -> None:
-        with contextlib.suppress(ChildProcessError, AttributeError):  # Only Linux gives us orphans.
-            while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) is not None:
-                if ended.si_pid == self.pid:
-                    self._process.poll()
-                else:
-                    os.waitpid(ended.si_pid, 0)
+    def _ended(self, how: Exit) -> None:
+        self.exit, self._process.returncode = how, how.status
 
 
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+def _reap(pid: int) -> tuple[int, Exit] | None:
+    with contextlib.suppress(ChildProcessError):
+        ended, status, used = os.wait4(pid, os.WNOHANG)
+        if ended:
+            return ended, Exit(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime)
+    return None

@@ -12,6 +12,7 @@ from trainmon.model.run import StopSignal
 
 SHELL_SIGNALS = 128  # A shell exits with this, plus the number of the signal that ended its command.
 SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+FRONT_PID, FRONT_PARENT = os.getpid(), os.getppid()  # This is imported before the watcher is forked.
 # torchrun, DeepSpeed, Accelerate and Lightning exit with 1, and only print their worker's status.
 WORKER_STATUS = re.compile(rb"(?i)(?:exitcode|return code|exit status|with code) *[:=]? *(\d{1,3})\b")
 
@@ -20,8 +21,8 @@ def users_stop(number: int | None) -> StopSignal | None:
     """Return the signal's name, if it was the user who sent it to us. A scheduler's SIGTERM is a preemption."""
     if number == signal.SIGINT:
         return "SIGINT"
-    in_a_pod = os.getppid() == 1 and "KUBERNETES_SERVICE_HOST" in os.environ
-    scheduled = os.getpid() == 1 or in_a_pod or any(name in os.environ for name in SCHEDULER_VARIABLES)
+    in_a_pod = FRONT_PARENT == 1 and "KUBERNETES_SERVICE_HOST" in os.environ
+    scheduled = FRONT_PID == 1 or in_a_pod or any(name in os.environ for name in SCHEDULER_VARIABLES)
     return "SIGTERM" if number == signal.SIGTERM and not scheduled else None
 
 

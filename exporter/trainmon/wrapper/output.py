@@ -1,67 +1,140 @@
-"""Forwarding a job's output unchanged. The job gets a terminal if our output is one."""
+"""Where a job's output goes, and how we get a copy of it.
+
+The job writes straight to a device or to a file of its own, so that it gets their errors. All else is forwarded.
+"""
 
 import contextlib
 import fcntl
+import logging
 import os
 import select
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
 import termios
-import threading
-from collections.abc import Callable
+import time
+from typing import IO
 
-BLOCK_BYTES = 2**16
+from trainmon.wrapper import forwarder
+from trainmon.wrapper.forwarder import BLOCK_BYTES, BLOCKED, ERRNO, HEADER_BYTES, RING_BYTES, Ring
+from trainmon.wrapper.output_file import OutputFile, has_other_writers
+from trainmon.wrapper.reader import Reader
+
+log = logging.getLogger(__name__)
+
+STDOUT, STDERR = 1, 2
+DRAIN_SECONDS = 1.0
 
 
 class Channel:
-    """The job writes to `inlet`. Each piece goes on to `outlet`, and then to `listen`."""
+    """The job writes to `inlet`, which is a terminal if `outlet` is one, and a forwarder passes it on."""
 
-    def __init__(self, outlet: int, listen: Callable[[bytes], None]) -> None:
-        self._outlet, self._listen = outlet, listen
-        self._terminal = os.isatty(outlet)
-        self._source, self.inlet = os.openpty() if self._terminal else os.pipe()
-        if self._terminal:
-            modes = termios.tcgetattr(self.inlet)
-            modes[1] &= ~termios.OPOST  # The real terminal does the output processing.
-            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
-        self.fit()
-        self._writing = False
-        self._thread = threading.Thread(target=self._forward, name="output", daemon=True)
+    def __init__(self, outlet: int) -> None:
+        with _ring_file() as file:
+            file.write(bytes(HEADER_BYTES + RING_BYTES))  # A full disk then fails here, and not in a store.
+            file.flush()
+            self.ring = Ring(file.fileno())
+            source, self.inlet = _terminal_like(outlet) if os.isatty(outlet) else os.pipe()
+            # The command leaves out our directory, so that `pkill -9 -f trainmon` spares the job's output.
+            directory, program = os.path.split(forwarder.__file__)
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", program, str(file.fileno()), str(os.getpgrp())],
+                cwd=directory,
+                stdin=source,
+                stdout=outlet,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[file.fileno()],
+                start_new_session=True,
+            )
+        os.close(source)
 
-    def start(self) -> None:
-        """Start forwarding. Call this once the job holds the inlet."""
-        os.close(self.inlet)
-        self._thread.start()
+    @property
+    def blocked(self) -> bool:
+        return bool(self.ring.header[BLOCKED])
 
-    def fit(self) -> None:
-        if self._terminal:
-            with contextlib.suppress(OSError):
-                size = fcntl.ioctl(self._outlet, termios.TIOCGWINSZ, bytes(8))
-                fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
+    def drain(self, deadline: float) -> None:
+        """Wait until `deadline` for a process that keeps the inlet open, but without limit for a slow reader."""
+        written_by_now = self.ring.size() + 2 * BLOCK_BYTES  # The inlet holds no more than a block.
+        while self.process.poll() is None and (
+            time.monotonic() < deadline or (self.blocked and self.ring.size() <= written_by_now)
+        ):
+            time.sleep(0.01)
+        if number := self.ring.header[ERRNO]:
+            self.ring.header[ERRNO] = 0
+            log.warning("some of the job's output could not be written: %s", os.strerror(number))
 
-    def drain(self, seconds: float) -> None:
-        """Wait for the output: only `seconds` for a leftover process, but without limit for a slow reader."""
-        self._thread.join(seconds)
-        while self._writing and self._thread.is_alive():
-            self._thread.join(seconds / 10)
 
-    def _forward(self) -> None:
-        # If our reader closes the pipe, we close ours, so the job gets the error that it would get unwrapped.
+class Output:
+    def __init__(self, reader: Reader) -> None:
+        self._channels: list[Channel] = []
+        self.stdout = self._inlet(STDOUT, reader)
+        # If the two are one file, one channel keeps their order.
+        self.stderr = self.stdout if os.path.sameopenfile(STDOUT, STDERR) else self._inlet(STDERR, reader)
+
+    @property
+    def blocked(self) -> bool:
+        return any(channel.blocked for channel in self._channels)
+
+    def forwarders(self) -> set[int]:
+        return {channel.process.pid for channel in self._channels}
+
+    def close_inlets(self) -> None:
+        for channel in self._channels:
+            os.close(channel.inlet)
+
+    def resize(self) -> None:
+        for channel in self._channels:
+            channel.process.send_signal(signal.SIGWINCH)
+
+    def drain(self) -> None:
+        deadline = time.monotonic() + DRAIN_SECONDS
+        for channel in self._channels:
+            channel.drain(deadline)
+
+    def _inlet(self, outlet: int, reader: Reader) -> int | None:
+        """Return the descriptor that the job gets in place of `outlet`, or None if it gets that itself."""
+        if _may_refuse_writes(outlet):
+            return None
         with contextlib.suppress(OSError):
-            while data := os.read(self._source, BLOCK_BYTES):
-                self._write(memoryview(data))
-                self._listen(data)
-        self._terminal = False
-        os.close(self._source)
-
-    def _write(self, data: memoryview) -> None:
-        self._writing = True
-        while data:
-            try:
-                data = data[os.write(self._outlet, data) :]
-            except BlockingIOError:
-                select.select([], [self._outlet], [])
-        self._writing = False
+            if _is_own_file(outlet):
+                reader.add(OutputFile(f"/proc/self/fd/{outlet}"), os.lseek(outlet, 0, os.SEEK_CUR))
+                return None
+        with contextlib.suppress(OSError):  # It is better to see no output than to keep the job from running.
+            channel = Channel(outlet)
+            self._channels.append(channel)
+            reader.add(channel.ring, 0)
+            return channel.inlet
+        return None
 
 
-def channels(listen: Callable[[bytes], None]) -> list[Channel]:
-    """Return channels for standard output and error. If ours are one file, one channel keeps their order."""
-    return [Channel(outlet, listen) for outlet in ((1,) if os.path.sameopenfile(1, 2) else (1, 2))]
+def _may_refuse_writes(outlet: int) -> bool:
+    """Whether it was closed at our start, is a pipe with no reader, or is a device such as /dev/full."""
+    status = os.fstat(outlet)
+    if stat.S_ISFIFO(status.st_mode):
+        return forwarder.is_write_only(outlet) and bool(select.select([outlet], [], [], 0)[0])
+    is_device = stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)
+    takes_all = os.isatty(outlet) or os.path.samestat(status, os.stat(os.devnull))
+    return not os.get_inheritable(outlet) or (is_device and not takes_all)
+
+
+def _is_own_file(outlet: int) -> bool:
+    """A file that is appended to, as nohup.out is, may get another job's lines at any time."""
+    status, appends = os.fstat(outlet), fcntl.fcntl(outlet, fcntl.F_GETFL) & os.O_APPEND
+    return stat.S_ISREG(status.st_mode) and not appends and not has_other_writers(status)
+
+
+def _ring_file() -> IO[bytes]:
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return open(os.memfd_create("output"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _terminal_like(outlet: int) -> tuple[int, int]:
+    source, inlet = os.openpty()
+    modes = termios.tcgetattr(inlet)
+    modes[1] &= ~termios.OPOST  # The real terminal does the output processing.
+    termios.tcsetattr(inlet, termios.TCSANOW, modes)
+    forwarder.copy_size(outlet, inlet)
+    return source, inlet

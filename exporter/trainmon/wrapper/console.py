@@ -1,0 +1,48 @@
+"""What a job has printed. All output that is analysed passes through `Console.feed`, in order."""
+
+import threading
+
+from trainmon.client.clock import steady_time
+from trainmon.client.warn import never_raise
+from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.console.lines import parse, plain
+from trainmon.model.diagnosis import Diagnosis
+
+RECENT_BYTES = 2**18
+PROGRESS_BYTES = 2**14
+
+
+class Console:
+    def __init__(self) -> None:
+        self.diagnoser = Diagnoser()
+        self.lock = threading.Lock()
+        self.last_output: float | None = None
+        self.size = 0  # So many bytes have been fed.
+        self._recent = bytearray()
+
+    @never_raise
+    def feed(self, data: bytes) -> None:
+        self.last_output = steady_time()
+        with self.lock:
+            self.size += len(data)
+            self._recent += data
+            del self._recent[:-RECENT_BYTES]
+            self.diagnoser.feed(data)
+
+    def skip(self) -> None:
+        """Some output is left out here. The line before it is cut short, and the next feed starts a line."""
+        self.feed(b"\n")
+
+    def recent(self) -> bytes:
+        return bytes(self._recent)
+
+    def shows_progress(self, since: int = 0) -> bool:
+        """Whether one of the last lines is a training's progress. `since` is an earlier `size`."""
+        with self.lock:
+            count = min(self.size - since, PROGRESS_BYTES)
+            lines = bytes(self._recent[len(self._recent) - count :]).splitlines()
+        return any(parse(plain(line)).is_progress for line in lines)
+
+    def diagnosis(self, *, succeeded: bool = False) -> Diagnosis:
+        with self.lock:
+            return self.diagnoser.result(succeeded=succeeded)

@@ -1,0 +1,123 @@
+"""Feeds copies of a job's output to its console, on a thread that the job never waits for."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from trainmon.wrapper.console import Console
+
+POLL_SECONDS = 0.1
+BLOCK_BYTES = 2**16
+MAX_BACKLOG_BYTES = 2**20
+END_BYTES = 2**18  # A skip lands this far before the end.
+MAX_CORE_SHARE = 0.25
+CATCH_UP_CPU_SECONDS = 1.0
+OWN_MESSAGES = 16
+
+
+class Stream(Protocol):
+    def size(self) -> int: ...
+
+    def read(self, position: int, count: int) -> bytes:
+        """Return up to `count` bytes, or none if they are lost."""
+
+
+@dataclass
+class Cursor:
+    stream: Stream
+    position: int
+    inside_a_line: bool = False  # A skip has landed here.
+
+    def end(self) -> int:
+        if (size := self.stream.size()) < self.position:  # The file was truncated.
+            self.position = 0
+        return size
+
+    def take(self, count: int) -> bytes:
+        if count <= 0:
+            return b""
+        data = self.stream.read(self.position, count)
+        self.position += len(data) or count
+        if not data:
+            self.inside_a_line = True
+        elif self.inside_a_line:
+            data, self.inside_a_line = data[len(data.splitlines()[0]) + 1 :], False
+        return data
+
+
+class OwnMessages(logging.Filter):
+    """Our own log lines may land in the job's file, where a warning of a hang would pass for progress."""
+
+    def __init__(self, handler: logging.Handler) -> None:
+        super().__init__()
+        self.handler = handler
+        self._texts: deque[bytes] = deque(maxlen=OWN_MESSAGES)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        self._texts.append(f"{self.handler.format(record)}\n".encode(errors="backslashreplace"))
+        return True
+
+    def remove_from(self, data: bytes) -> bytes:
+        for text in self._texts.copy():
+            data = data.replace(text, b"")
+        return data
+
+
+class Reader:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._cursors: list[Cursor] = []
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._own = [OwnMessages(handler) for handler in logging.getLogger().handlers]
+        for own in self._own:
+            own.handler.addFilter(own)
+        threading.Thread(target=self._work, name="output", daemon=True).start()
+
+    def add(self, stream: Stream, position: int) -> None:
+        self._cursors.append(Cursor(stream, position))
+
+    def catch_up(self) -> None:
+        """Read what has been written by now. If that takes too long, read only its end."""
+        deadline = time.thread_time() + CATCH_UP_CPU_SECONDS
+        for cursor, end in self._unread():
+            self._read(cursor, end, MAX_BACKLOG_BYTES if time.thread_time() < deadline else END_BYTES)
+
+    def close(self) -> None:
+        self._closed.set()
+        for own in self._own:
+            own.handler.removeFilter(own)
+
+    def _work(self) -> None:
+        while not self._closed.wait(POLL_SECONDS):
+            for cursor, end in self._unread():
+                start = time.thread_time()
+                self._read(cursor, end, MAX_BACKLOG_BYTES)
+                if self._closed.wait((time.thread_time() - start) * (1 / MAX_CORE_SHARE - 1)):
+                    return
+
+    def _unread(self) -> Iterator[tuple[Cursor, int]]:
+        """Yield each cursor with its stream's present size, until it has got there.
+
+        Standard error is measured first and read last, since progress after an error would mean a recovery.
+        """
+        with self._lock:
+            ends = [(cursor, cursor.end()) for cursor in reversed(self._cursors)]
+        for cursor, end in reversed(ends):
+            while cursor.position < min(end, cursor.stream.size()):
+                yield cursor, end
+
+    def _read(self, cursor: Cursor, end: int, max_backlog: int) -> None:
+        with self._lock:
+            size = cursor.stream.size()
+            if size - cursor.position > max_backlog:
+                cursor.position, cursor.inside_a_line = size - END_BYTES, True
+                self._console.skip()
+            data = cursor.take(min(BLOCK_BYTES, end - cursor.position))
+            for own in self._own:
+                data = own.remove_from(data)
+            if data:
+                self._console.feed(data)
