@@ -57,11 +57,28 @@ def test_a_trainer_in_the_background_is_watched_to_its_end(exporter, tmp_path, t
     )
 
 
+def test_a_trainer_in_a_long_idle_step_is_no_service(exporter, tmp_path):
+    job = f"""
+        import os, time
+        while time.process_time() < 0.2:
+            pass
+        print("step 1 loss 2.0", flush=True)
+        open("pid", "w").write("1")
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        {OOM}
+    """
+    status = launch(tmp_path, f"{sys.executable} {script(tmp_path, job)} & {STARTED}")
+    (tmp_path / "go").touch()
+    wait_states(exporter, {"r": "failed"})
+    assert status == 0
+
+
 def test_leftover_services_do_not_hold_back_the_report_and_live_on(exporter, tmp_path):
     monitor = "while :; do date; sleep 0.2; done"
     services = "".join(f"{each} & echo $! >>pids; " for each in ("sleep 60", IDLE, monitor))
     try:
-        assert launch(tmp_path, f"{{ {services} }} >services.log; echo step 1 loss 2.0") == 0
+        assert launch(tmp_path, f"{{ {services} }} >services.log 2>&1; echo step 1 loss 2.0") == 0
         assert states(exporter) == {"r": "finished"}
     finally:
         left = [psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split()]

@@ -28,8 +28,7 @@ except OSError as error:
 # Each case has a caller's script, in which $RUN is the wrapper or nothing, and what that script prints.
 CASES = {
     "binary output with no newline": (r"$RUN printf 'a\0\377\r' | od -An -tx1", " 61 00 ff 0d\n"),
-    "input": ("seq 100000 | $RUN cat | tail -1", "100000\n"),
-    "a flood into a pipe": ("$RUN seq 3000000 | cmp - <(seq 3000000); echo $?", "0\n"),
+    "a flood through its input and output": ("seq 3000000 | $RUN cat | cmp - <(seq 3000000); echo $?", "0\n"),
     "both streams in order": (
         "$RUN sh -c 'for n in $(seq 200); do echo $n; echo $n >&2; done' 2>&1 | cmp - <(seq 200 | sed p); echo $?",
         "0\n",

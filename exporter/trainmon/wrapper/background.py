@@ -10,7 +10,7 @@ import psutil
 
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import POLL_SECONDS, Exit, Job
-from trainmon.wrapper.output_file import OutputFile, has_other_writers, is_appended_to, output_paths
+from trainmon.wrapper.output_file import OutputFile, has_other_writers, identity, is_appended_to, output_paths
 
 DECISION_SECONDS = 3.0
 BUSY_CORE_SHARE = 0.2
@@ -31,7 +31,8 @@ class Background:
         self._done_cpu = job.exit.cpu_seconds if job.exit else 0.0  # What has ended well has used this.
         self._live: dict[int, float] = {}  # Each orphan that is no service has its tree's CPU seconds.
         self._exits: dict[int, Exit] = {}
-        self._files = {_identity(os.fstat(descriptor)) for descriptor in (1, 2)}
+        self._files = set(job.output_files)  # These are being read.
+        self._written: dict[int, int] = {}  # Each process that shares the command's output has its bytes.
 
     def find_trainer(self) -> int | None:
         """Return the pid of an orphan that trains, if there is one. That may take a few seconds to tell."""
@@ -46,10 +47,14 @@ class Background:
         while cpu := self._look():
             busiest, used = max(cpu, key=cpu.__getitem__), sum(cpu.values())
             self._job.reader.catch_up()
-            did_the_work = used + CPU_TICK_SECONDS > self._done_cpu
-            if self._console.shows_progress(printed) or (did_the_work and self._failure()):
-                return busiest
-            if not trained and (did_the_work or self._console.size > printed):
+            # They have used far more CPU than the command, as when that only launched them.
+            did_the_work = used + CPU_TICK_SECONDS > 2 * self._done_cpu
+            printed_most = sum(self._written.values()) > printed / 2
+            if (
+                self._console.shows_progress(printed)
+                or (did_the_work and (not trained or printed_most or self._failure()))
+                or (not trained and self._console.size > printed)
+            ):
                 return busiest
             waited = time.monotonic() - start
             if halfway is None and waited > DECISION_SECONDS / 2:
@@ -78,7 +83,7 @@ class Background:
 
     def _look(self) -> dict[int, float]:
         """Return the CPU seconds of the orphans, ended ones too."""
-        before, self._live = self._live, {}
+        before, self._live, self._written = self._live, {}, {}
         for process in self._job.processes():
             with contextlib.suppress(psutil.Error):
                 if process.ppid() != os.getpid():
@@ -90,24 +95,22 @@ class Background:
                     self._live[process.pid] = 0.0
                     for each in (process, *process.children(recursive=True)):
                         self._live[process.pid] += sum(each.cpu_times()[:4])
-                        self._read_output_of(each.pid)
+                        self._read_output_of(each)
         for pid, how in self._job.reap().items():
             if self._live.pop(pid, before.get(pid)) is not None:
                 self._exits[pid] = how
         return self._live | {pid: how.cpu_seconds for pid, how in self._exits.items()}
 
-    def _read_output_of(self, pid: int) -> None:
-        for path in output_paths(pid):
+    def _read_output_of(self, process: psutil.Process) -> None:
+        for path in output_paths(process.pid):
             with contextlib.suppress(OSError):
                 file = os.stat(path)
-                if stat.S_ISREG(file.st_mode) and _identity(file) not in self._files:
-                    self._files.add(_identity(file))
+                if identity(file) in self._job.output_files:
+                    self._written[process.pid] = process.io_counters().write_chars
+                elif stat.S_ISREG(file.st_mode) and identity(file) not in self._files:
+                    self._files.add(identity(file))
                     if not has_other_writers(file):
                         self._job.reader.add(OutputFile(path), file.st_size if is_appended_to(path) else 0)
-
-
-def _identity(file: os.stat_result) -> tuple[int, int]:
-    return file.st_dev, file.st_ino
 
 
 def _is_service(process: psutil.Process) -> bool:

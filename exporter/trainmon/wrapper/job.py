@@ -35,7 +35,7 @@ class Job:
             )
         finally:
             output.close_inlets()
-        self.pid = self._process.pid
+        self.pid, self.output_files = self._process.pid, output.files
 
     @property
     def blocked(self) -> bool:

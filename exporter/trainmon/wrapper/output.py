@@ -19,7 +19,7 @@ from typing import IO
 
 from trainmon.wrapper import forwarder
 from trainmon.wrapper.forwarder import BLOCK_BYTES, BLOCKED, ERRNO, HEADER_BYTES, RING_BYTES, Ring
-from trainmon.wrapper.output_file import OutputFile, has_other_writers
+from trainmon.wrapper.output_file import OutputFile, has_other_writers, identity
 from trainmon.wrapper.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,7 @@ class Output:
         self.stdout = self._inlet(STDOUT, reader)
         # If the two are one file, one channel keeps their order.
         self.stderr = self.stdout if os.path.sameopenfile(STDOUT, STDERR) else self._inlet(STDERR, reader)
+        self.files = {identity(os.fstat(each)) for each in (self.stdout or STDOUT, self.stderr or STDERR)}
 
     @property
     def blocked(self) -> bool:

@@ -36,6 +36,10 @@ def has_other_writers(file: os.stat_result) -> bool:
     return False
 
 
+def identity(file: os.stat_result) -> tuple[int, int]:
+    return file.st_dev, file.st_ino
+
+
 def output_paths(pid: int) -> list[str]:
     return [f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"]
 
