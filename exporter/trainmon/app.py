@@ -146,7 +146,8 @@ class Exporter:
         return response
 
     async def ingest_outcomes(self) -> None:
-        """Take the ends that jobs have left while no exporter answered."""
+        """Take the ends and the histories that jobs have left while no exporter answered."""
+        await self._recorder.collect_lone_runs()
         for path, body in await in_thread(read_outcomes, self.address.port):
             try:
                 await self._ingest_push(parse_push(body), late=True)

@@ -1,5 +1,6 @@
 """Hugging Face's real Trainer, at its default settings but for its size, seen through its files or its callback."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -7,11 +8,12 @@ import signal
 import sys
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
 from support.events import EventFile
-from support.exporter import TRAINMON, trainmon, wait_for
+from support.exporter import TRAINMON, free_port, trainmon, wait_for
 from support.pushes import api
 from support.runs import messages, states, wait_states
 from support.scripts import script
@@ -179,6 +181,33 @@ def test_each_training_of_one_command_is_a_run(watching, bots, tmp_path, between
         ("critical", "NaN", 19),
         ("ok", 2, 19),
     ]
+
+
+def test_a_default_trainer_shows_its_loss_and_time_left_and_its_nan_is_told_while_it_runs(
+    bots, start, tmp_path
+):
+    port = free_port()
+    text = """
+import time
+def slow(*_, **__): time.sleep(0.7)
+def wait(*_, **__): input()
+train("out/sft", Script(step510=slow, step520=slow, step530=wait, step540=spoil, step1600=wait),
+      max_steps=2000, logging_steps=500, save_steps=500)
+"""
+    under = [*RUN, "--name", "r", "--listen", f"127.0.0.1:{port}", "--interval", "0.2"]
+    job = start(TRAINER + text, under=under, env=os.environ | bots.env("wecom"))
+
+    def metrics():
+        with contextlib.suppress(OSError):
+            return json.load(urlopen(f"http://127.0.0.1:{port}/api/run?name=r"))["metrics"]
+
+    found = wait_for(
+        lambda: (each := metrics()) and each.keys() >= {"loss", "eta_seconds"} and each, timeout=90
+    )
+    assert (found["planned_steps"], 500 <= found["step"] <= 530) == (2000, True)
+    go_on(job)
+    (message,) = wait_for(lambda: bots.about("NaN or infinite"), timeout=60)
+    assert ("http" in message, job.poll()) == (False, None)
 
 
 def test_early_stopping_is_a_finish(watching, bots, start, tmp_path):

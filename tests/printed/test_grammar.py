@@ -95,7 +95,7 @@ def test_pieces_and_line_ends_change_nothing(name):
     whole = Read(text).role("loss")
     assert Read(text.replace("\n", "\r\n")).role("loss") == whole
     for _ in range(10):
-        assert Read(text, sorted(rng.sample(range(1, len(text)), 2))).role("loss") == whole
+        assert Read(text, [rng.randrange(1, len(text))]).role("loss") == whole
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from trainmon.monitor.options import Options
 from trainmon.settings.options import LANGUAGE_OPTION, reading_options
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.logs.single_file import SingleFile
-from trainmon.web.api.run_json import raw_scalars, run_json, summary_json
+from trainmon.web.api.run_json import loss_note, raw_scalars, run_json, summary_json
 
 
 @click.command()
@@ -30,7 +30,11 @@ def inspect(
     )
     runs = sorted(monitor.views(), key=lambda run: run.name)
     report: dict[str, Any] = {
-        "runs": [run_json(run) | {"scalars": raw_scalars(run), "summary": summary_json(run)} for run in runs],
+        "runs": [
+            run_json(run)
+            | {"scalars": raw_scalars(run), "summary": summary_json(run), "loss_note": loss_note(run)}
+            for run in runs
+        ],
         "dropped": {reason: count for (_, reason), count in monitor.dropped.items() if count},
         "unreadable": {path: why for paths in monitor.unreadable.values() for path, why in paths.items()},
     }

@@ -21,8 +21,10 @@ from trainmon.client.run import disabled
 from trainmon.client.sender import Sender
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.model.secrets import mask
 from trainmon.notify.chat_settings import read_chats
 from trainmon.settings.options import Settings, option, serve_options
+from trainmon.storage.lone_runs import new_folder
 from trainmon.terminal.finding_text import print_failure
 from trainmon.web.server import ListenError
 from trainmon.wrapper.attempts import Attempts, Result
@@ -50,7 +52,7 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
             os.execvp(command[0], command)
         announces = settings.notify == "direct" and bool(read_chats(os.environ).chats)
         front = fork_watcher()
-        attempts = Attempts(command, name, restarts, front, announces=announces)
+        attempts = Attempts(command, name, restarts, front, announces=announces, language=settings.language)
         front.listen(attempts.on_signal)
         front.ended(asyncio.run(_run(attempts, settings)))
     except (ListenError, SourceError) as error:
@@ -64,11 +66,13 @@ async def _run(attempts: Attempts, settings: Settings) -> int:
     loop = asyncio.get_running_loop()
     client = ExporterClient(token=settings.token)
     if not (fault := await asyncio.to_thread(client.fault)):
+        log.info("%s reports to %s/monitor", attempts.name, mask(client.url))
         ended = partial(_print_and_report, loop, settings)
         return await asyncio.to_thread(attempts.run, client, lambda _: None, ended)
-    async with _own_exporter(settings) as exporter:
+    folder = new_folder(settings.data_dir, settings.history_days)
+    async with exporting(replace(settings, data_dir=folder, transient=True)) as exporter:
         client = ExporterClient(f"http://{exporter.address.local}", settings.token)
-        log.info("%s, so this command watches the job itself: %s/monitor", fault, client.url)
+        log.info("%s, so this command watches %s itself: %s/monitor", fault, attempts.name, client.url)
 
         def watch(directory: str) -> None:
             loop.call_soon_threadsafe(exporter.watch, Path(directory))
@@ -79,7 +83,7 @@ async def _run(attempts: Attempts, settings: Settings) -> int:
 @contextlib.asynccontextmanager
 async def _own_exporter(settings: Settings) -> AsyncIterator[Exporter]:
     with tempfile.TemporaryDirectory(prefix="trainmon-") as data_dir:
-        async with exporting(replace(settings, data_dir=Path(data_dir))) as exporter:
+        async with exporting(replace(settings, data_dir=Path(data_dir), transient=True)) as exporter:
             yield exporter
 
 

@@ -1,5 +1,6 @@
 """The directories and logs that the settings name."""
 
+import contextlib
 import glob
 import os
 import time
@@ -7,12 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainmon.doctor.verdict import Verdict
+from trainmon.model.errors import SourceError
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.options import Options
 from trainmon.settings.options import Settings
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
+from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.tree import Tree
 
 MAX_LISTED = 10
+READING_SECONDS = 3.0
 ACCESS_FIX = "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)"
 
 
@@ -53,8 +59,21 @@ def _log_directory(root: Path) -> Iterator[Verdict]:
     if times := [state.modified for file, state in tree.files.items() if is_log(os.path.basename(file))]:
         newest = time.strftime("%Y-%m-%d %H:%M", time.localtime(max(times)))
         yield Verdict("ok", f"log files in {root}: {len(times)}, last written {newest}")
-    elif not unreadable:
+    if runs := _newest_runs(root):
+        yield Verdict("ok", f"the newest runs in {root}", runs)
+    elif not (times or unreadable):
         yield Verdict("note", f"{root} holds no training logs yet; is it where the trainer writes?")
+
+
+def _newest_runs(root: Path) -> tuple[str, ...]:
+    """Say where the loss of each comes from."""
+    monitor = Monitor(Options(), time.time())
+    with contextlib.suppress(SourceError):  # What cannot be read has been named.
+        for update in LogDirectory(root).poll(READING_SECONDS):
+            monitor.ingest_logs(update, time.time())
+    runs = sorted(monitor.views(), key=lambda run: -(run.last_progress or 0))[:MAX_LISTED]
+    notes = ((run.name, run.loss_note) for run in runs)
+    return tuple(f"{name}: {note.en if note else 'Several tags could be the loss.'}" for name, note in notes)
 
 
 def _data_directory(path: Path) -> Verdict:

@@ -44,15 +44,6 @@ OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon r
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where a run's loss comes from."""
-
-    source: Source | Literal["pushes"]
-    file: str = ""
-    unit: StepUnit = "step"
-
-
-@dataclass(frozen=True)
 class RunLocation:
     """Which run a directory of log files belongs to."""
 

@@ -6,7 +6,7 @@ A relay may ask an older exporter, so every field that a release adds has a defa
 from dataclasses import dataclass, field
 
 from trainmon.model.finding import Severity
-from trainmon.model.logs import Origin
+from trainmon.model.origin import Origin
 from trainmon.model.run import Health, State, StopSignal
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.model.push_protocol import Push
@@ -64,6 +65,25 @@ class Registry:
             for directory in details.log_dirs:
                 self.claims.add(directory, run, details.started)
         self._note_undecided(run)
+
+    def take_in(self, run: Run, *, announced: bool) -> None:
+        """Take a run that another exporter has watched to its end. The run that has its name must be loaded."""
+        run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or self._started))
+        if run.launcher:
+            run.launcher.details = replace(
+                run.launcher.details, announced=announced or run.launcher.end is None
+            )
+        else:
+            run.lifecycle.alertable = False
+        run.name, run.previous, run.undecided = base_name(run.name), None, False
+        if holder := self.runs.get(run.name):
+            if holder.lifecycle.over and (holder.lifecycle.began or 0) < (run.lifecycle.began or 0):
+                self.rename(holder, self.free_name(run.name))
+                run.previous = holder.name
+            else:
+                run.name = self.free_name(run.name)
+        run.caught_up = True
+        self.restore(run)
 
     def free_name(self, name: str) -> str:
         names = (f"{base_name(name)}~{number}" for number in itertools.count(1))

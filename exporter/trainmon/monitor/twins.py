@@ -92,9 +92,12 @@ class Twins:
             keeper.files_since = since
         keeper.joined |= sources
         keeper.consoles.adopt(loose.consoles)
-        if not keeper.pushers and (ended := loose.lifecycle.ended):
+        lifecycle, error = keeper.lifecycle, loose.consoles.error
+        if not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
             if loose.lifecycle.failure:
                 keeper.fail(loose.lifecycle.failure, ended)
+            elif error and lifecycle.status == "ended":
+                keeper.fail(error.diagnosis, ended)
             elif loose.lifecycle.state == "finished":
                 keeper.finish(ended)
         self._loose.discard(loose)

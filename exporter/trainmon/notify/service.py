@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from functools import partial
 
 from trainmon.model.address import Address
 from trainmon.monitor.monitor import Monitor
@@ -20,11 +19,12 @@ from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.outbox import Outbox, close_all
 from trainmon.settings.options import Settings
+from trainmon.storage.lone_runs import ANNOUNCED
 from trainmon.storage.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
-ANNOUNCED, WAITING = "announced", "waiting"
+WAITING = "waiting"
 
 
 def usable_chats() -> list[Chat]:
@@ -52,7 +52,11 @@ async def notifying(
             outbox.add(message)
     gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or ())
     notifier = DirectNotifier(monitor, gpus, settings.hostname, settings.language, announced)
-    links = Links(settings.public_url or f"http://{address.as_seen(settings.hostname)}")
+    # The page of a `trainmon run` is gone by the time that someone follows the link.
+    links = Links(
+        settings.public_url
+        or (None if settings.transient else f"http://{address.as_seen(settings.hostname)}")
+    )
 
     kept: dict[str, object] = {}
 
@@ -64,7 +68,7 @@ async def notifying(
                 recorder.keep(name, value)
                 kept[name] = value
 
-    def send(links: Links, *, last_chance: bool = False) -> None:
+    def send(*, last_chance: bool = False) -> None:
         try:
             for message in notifier.due(time.time(), links, last_chance=last_chance):
                 for outbox in outboxes:
@@ -78,13 +82,12 @@ async def notifying(
             action()
 
     keep()
-    sending, keeping = (asyncio.create_task(each_second(each)) for each in (partial(send, links), keep))
+    sending, keeping = (asyncio.create_task(each_second(each)) for each in (send, keep))
     try:
         yield
     finally:
         sending.cancel()
-        # A page on a port picked for one job is gone with the job.
-        send(links if settings.listen.port or settings.public_url else Links(None), last_chance=True)
+        send(last_chance=True)
         await close_all(outboxes)
         keeping.cancel()
         keep()

@@ -44,6 +44,7 @@ class Settings(DcgmSettings):
     host_logdir: str | None
     own_container: bool
     demo: bool
+    transient: bool = False  # The exporter lasts only as long as one job.
 
     @property
     def widened(self) -> bool:

@@ -1,6 +1,8 @@
 """Saves the monitor's runs to the history, and restores them from it. It changes no run that is in use."""
 
+import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,17 +16,20 @@ from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push, RunMetadata
+from trainmon.model.run import base_name
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.registry import Moved, client_key
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.health import SourceHealth
-from trainmon.storage import reads, writes
+from trainmon.sources.threads import in_thread
+from trainmon.storage import lone_runs, reads, writes
 from trainmon.storage.gpu_rows import GpuRows
-from trainmon.storage.history import History, Write
+from trainmon.storage.history import FAULTS, History, Write
 from trainmon.storage.records import LAUNCHER, PRINTED, pusher_record, restore, run_record
 
+log = logging.getLogger(__name__)
 Kept = TypeVar("Kept")
 
 REFRESH_SECONDS = 30.0
@@ -53,6 +58,7 @@ class Recorder:
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
         self._lost = 0
+        self._collected: set[Path] = set()
         self._saved_alerts: list[AlertmanagerAlert] = []
 
     async def restore_current(self, now: float) -> None:
@@ -83,6 +89,30 @@ class Recorder:
         await self.load(
             run.previous for run in runs if run.undecided and run.previous in self._registry.archived
         )
+
+    async def collect_lone_runs(self) -> None:
+        """Take over the histories that `trainmon run` has written alone."""
+        if self.history.health.error:
+            return
+        for path in await in_thread(lone_runs.released, self.history.path.parent):
+            if path in self._collected:
+                continue
+            self._collected.add(path)  # One that fails is left where it is, for the next start.
+            try:
+                found = await in_thread(lone_runs.runs_in, path)
+            except FAULTS as error:
+                log.warning("history: cannot read %s: %s", path, error)
+                continue
+            await self.load({base_name(each.stored.name) for each in found} & self._registry.archived)
+            changes: list[Write] = [(lone_runs.copy_gpu_readings, path)]
+            for stored, announced in found:
+                self._registry.take_in(run := self._build(stored), announced=announced)
+                self._saved[run] = Saved(None, 0.0)
+                changes += [*self._journal_writes(time.time()), *self._run_writes(run, time.time())]
+                changes.append((lone_runs.copy_points, path, stored.name, run.name))
+            if await asyncio.wrap_future(self.history.write(changes)):
+                await in_thread(lone_runs.discard, path)
+                self.notes = await self.history.read(reads.notes) or self.notes
 
     def keep(self, name: str, value: object) -> None:
         self.history.write([(writes.save_extra, name, encode(value))])

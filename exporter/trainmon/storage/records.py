@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from trainmon.detect.timeout import Gaps
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Severity
-from trainmon.model.logs import Origin, RunLocation
+from trainmon.model.logs import RunLocation
+from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import End, Push
 from trainmon.model.run import Plan, State, StopSignal
 from trainmon.monitor.run.consoles import Mark

@@ -26,7 +26,7 @@ def print_report(report: dict[str, Any], directory: Path, language: str) -> None
     if runs:
         console.print(_table(runs))
     else:
-        console.print(f"No runs in {directory}: it has no TensorBoard, VisualDL or Hugging Face logs.")
+        console.print(f"No runs in {directory}: it has no log with a loss or other metrics.")
     for run in runs:
         if notes := _notes(run, language):
             console.print(_plain(f"\n{run['name']}", "bold"), *notes, sep="\n")
@@ -64,7 +64,7 @@ def _state(run: dict[str, Any]) -> Text:
 
 
 def _notes(run: dict[str, Any], language: str) -> list[Text]:
-    notes = []
+    notes = [_plain(f"  {run['loss_note'][language]}")] if run["loss_note"] else []
     for role, tags in run["ambiguous"].items():
         listed = ", ".join(tags[:8]) + (f" and {len(tags) - 8} more" if len(tags) > 8 else "")
         notes.append(

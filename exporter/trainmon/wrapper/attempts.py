@@ -1,6 +1,7 @@
 """Runs a command until it is done, reports each attempt, and restarts what a restart can cure."""
 
 import logging
+import math
 import os
 import signal
 import threading
@@ -12,23 +13,25 @@ from typing import NamedTuple
 from trainmon.client import identity
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
-from trainmon.client.outbox import Call
+from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
 from trainmon.model.host import ProcessRef
-from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_TEXT_LENGTH, End, RunMetadata
+from trainmon.model.origin import NO_LOSS
+from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
 from trainmon.wrapper.background import Background
 from trainmon.wrapper.command import name_of, settings_of
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front
+from trainmon.wrapper.hang_watch import HangWatch
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
 from trainmon.wrapper.outcome import end_of, is_curable, users_stop
-from trainmon.wrapper.py_spy import stacks_of
+from trainmon.wrapper.progress import Progress
 from trainmon.wrapper.reader import Reader
 from trainmon.wrapper.stop_request import StopRequest
 
@@ -39,7 +42,8 @@ PUSH_TIMEOUT = 1.0
 EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
 MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
-WAKING_SECONDS = 120.0  # A job that was suspended, as by Ctrl-Z, looks hung until its next step.
+NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
+SHORT_JOB_SECONDS = 10.0
 
 
 class Result(NamedTuple):
@@ -50,18 +54,27 @@ class Result(NamedTuple):
 
 class Attempts:
     def __init__(
-        self, command: Sequence[str], name: str | None, restarts: int, front: Front, *, announces: bool
+        self,
+        command: Sequence[str],
+        name: str | None,
+        restarts: int,
+        front: Front,
+        *,
+        announces: bool,
+        language: str,
     ) -> None:
         """With `announces`, the caller tells the chats of an end that no exporter takes."""
         self._command, self._restarts, self._announces = command, restarts, announces
-        self._front = front
+        self._front, self._language = front, language
         self._first_name, self._named = run_name(name or name_of(command)), bool(name)
         self._name = self._first_name  # The job or the exporter may change it.
         self._sender: Sender | None = None
+        self._progress: Progress
         self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
-        self._no_hang_until = 0.0
+        self._hangs = HangWatch()
+        self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
         self._stopping = threading.Event()
 
     @property
@@ -73,12 +86,16 @@ class Attempts:
         """Whoever has stopped or killed `trainmon run` does not expect the job back."""
         return self._front.present and not self._received
 
+    @property
+    def name(self) -> str:
+        return self._name
+
     def on_signal(self, number: int) -> None:
         if number in STOPPING:
             self._stop_request = StopRequest(number, steady_time())
             self._stopping.set()
         elif number == signal.SIGCONT:
-            self._no_hang_until = time.monotonic() + WAKING_SECONDS
+            self._hangs.on_waking()
         if self._job and self._sender and users_stop(number):
             threading.Thread(target=_stop, args=(self._job, self._sender, number), daemon=True).start()
         elif self._job:
@@ -112,6 +129,7 @@ class Attempts:
         sender.start()
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         console, config = Console(), self._about.config
+        self._progress, launched = Progress(console, sender), time.monotonic()
         logs, reader = JobLogs(self._command, config, console.recent), Reader(console)
         try:
             self._job = job = Job(self._command, self._environment(exporter, sender), reader)
@@ -136,6 +154,7 @@ class Attempts:
             end = End("ended", action=action)
         else:
             job.drain()
+            self._progress.report(last=True)
             end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
             if is_curable(end, status, console.recent()) and self._may_restart:
                 end = replace(end, action=action)
@@ -145,6 +164,12 @@ class Attempts:
         sender.close(end)
         sender.wait()
         reader.close()
+        if (
+            status == 0
+            and self._missing_loss_at < math.inf
+            and time.monotonic() > launched + SHORT_JOB_SECONDS
+        ):
+            self._mention_missing_loss(sender)
         if end.action or (self._restarts and self._front.present and end.outcome == "failed"):
             job.end_all()
             job.drain()
@@ -158,7 +183,9 @@ class Attempts:
             "TOKEN": exporter.token,
         }
         passed["PARENT"] = sender.details["client"]
-        return os.environ | {f"TRAINMON_{name}": value for name, value in passed.items() if value}
+        ours = {f"TRAINMON_{name}": value for name, value in passed.items() if value}
+        # Python would hold its lines back for as long as it takes to print 8 KiB.
+        return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}
 
     def _follow_background(self, job: Job, console: Console, sender: Sender) -> int:
         """Return the exit status of the trainer that the command has left, or 0 if there is none."""
@@ -182,11 +209,11 @@ class Attempts:
         end_a_hang: bool,
     ) -> int | None:
         """Return the exit status, or None for a hang that is to be ended."""
-        reported, hung = None, False
+        seen = None
         while (status := wait(POLL_SECONDS)) is None:
-            if (printed := console.last_output) and printed != reported:
-                reported = printed
-                sender.add(Call(None, printed, {}, "", (None, None)))
+            self._progress.report()
+            if (printed := console.last_output) and printed != seen:
+                seen = printed
                 if self._stop_request and self._stop_request.is_survived(printed):
                     self._stop_request = None
                     self._stopping.clear()
@@ -194,16 +221,17 @@ class Attempts:
             if sender.receipt is None:
                 continue
             self._name = sender.details["run"] = sender.receipt.run
-            was, hung = hung, sender.receipt.state == "stalled" and time.monotonic() > self._no_hang_until
-            if hung and not was:
-                stacks = "\n".join(filter(None, (console.diagnosis().evidence, stacks_of(job.processes()))))
-                log.warning("%s has stopped making progress%s", self._name, stacks and f":\n{stacks}")
-                sender.details["stacks"] = stacks[:MAX_TEXT_LENGTH]
-            elif hung and end_a_hang and self._may_restart and sender.is_in_touch():
+            self._hangs.report(job, console, sender)
+            if end_a_hang and self._may_restart and self._hangs.gives_up(sender):
                 return None
-            elif not hung:
-                sender.details.pop("stacks", None)
+            if time.monotonic() > self._missing_loss_at:
+                self._mention_missing_loss(sender)
         return status
+
+    def _mention_missing_loss(self, sender: Sender) -> None:
+        self._missing_loss_at = math.inf
+        if sender.receipt and not sender.receipt.has_loss:
+            log.warning("%s", NO_LOSS.in_language(self._language))
 
 
 def _stop(job: Job, sender: Sender, number: int) -> None:
@@ -217,6 +245,7 @@ def _stop(job: Job, sender: Sender, number: int) -> None:
 def _search(
     logs: JobLogs, job: Job, sender: Sender, on_log_dir: Callable[[str], None], over: threading.Event
 ) -> None:
+    sender.details["gpus"] = own_gpus()
     found: list[str] = []
     pause, last = POLL_SECONDS, False
     while not last:

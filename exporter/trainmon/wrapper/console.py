@@ -6,7 +6,11 @@ from trainmon.client.clock import steady_time
 from trainmon.client.warn import never_raise
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.lines import parse, plain
+from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.logs import ParsedBatch
+from trainmon.model.secrets import mask
+from trainmon.sources.printed.metrics import PrintedMetrics
 
 RECENT_BYTES = 2**18
 PROGRESS_BYTES = 2**14
@@ -17,8 +21,10 @@ class Console:
         self.diagnoser = Diagnoser()
         self.lock = threading.Lock()
         self.last_output: float | None = None
+        self.last_news: float | None = None  # A repeated notice is output, but no news.
         self.size = 0  # So many bytes have been fed.
         self._recent = bytearray()
+        self._repeats, self._metrics = Repeats(), PrintedMetrics()
 
     @never_raise
     def feed(self, data: bytes) -> None:
@@ -27,11 +33,24 @@ class Console:
             self.size += len(data)
             self._recent += data
             del self._recent[:-RECENT_BYTES]
+            if self._repeats.is_news(data):
+                self.last_news = self.last_output
             self.diagnoser.feed(data)
+            self._metrics.feed(data)
 
     def skip(self) -> None:
         """Some output is left out here. The line before it is cut short, and the next feed starts a line."""
         self.feed(b"\n")
+
+    def take_metrics(self, *, last: bool = False) -> ParsedBatch:
+        """Return the points printed since the last call. With `last`, the job is over."""
+        with self.lock:
+            self._metrics.feed(b"", last=last)
+            return self._metrics.take(steady_time(), patient=not last)
+
+    def notice(self) -> str:
+        """Return the line that it keeps repeating, if any."""
+        return mask(plain(self._repeats.notice))
 
     def recent(self) -> bytes:
         return bytes(self._recent)

@@ -26,7 +26,7 @@ def ingest_console(run: Run, text: ConsoleText, now: float) -> None:
 def _count_as_progress(run: Run, text: ConsoleText, now: float) -> None:
     last = run.lifecycle.last_progress
     new_lines = run.consoles.repeats.is_news(text.data)
-    news = last is None or (new_lines and text.written > last and run.consoles.error is None)
+    news = last is None or (new_lines and text.written >= last and run.consoles.error is None)
     if news and run.lifecycle.apply(Progress(text.written, now)):
         run.lifecycle.timeout().add([text.written])
 

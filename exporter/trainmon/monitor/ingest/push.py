@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from trainmon.detect.console.advice import printed_nan_finding
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, Origin, ParsedBatch, RunLocation
+from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, ParsedBatch, RunLocation
+from trainmon.model.origin import Origin
 from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 from trainmon.model.run import Plan

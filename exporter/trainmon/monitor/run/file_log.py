@@ -12,7 +12,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, Origin, RunLocation, Source
+from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, RunLocation, Source
+from trainmon.model.origin import Origin
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Plan
 from trainmon.model.tags import contenders, is_evaluation, words_of

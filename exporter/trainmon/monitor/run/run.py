@@ -11,7 +11,7 @@ from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProbeTargets
-from trainmon.model.logs import Origin
+from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainmon.detect.hangs import RankSigns
-from trainmon.model.finding import KINDS, Finding, Kind, Severity, join
+from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.media import MediaKind
+from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import Push
 from trainmon.model.run_status import FindingStatus, RunListItem, RunStatus, Wording
@@ -71,6 +72,17 @@ class RunView:
         if self._run.launcher and self._run.launcher.details.announced:  # It has told the chats itself.
             return Alerting(active, {}, None, None, cause)
         return Alerting(active, findings.last_raised, lifecycle.ended, lifecycle.earlier_finish, cause)
+
+    @property
+    def loss_note(self) -> Localized | None:
+        """Say where the loss comes from, or that a run which is past its start has none."""
+        run = self._run
+        if origin := run.origin:
+            return origin.describe()
+        started = self.state != "failed" and (self.over or run.step is not None)
+        return (
+            NO_LOSS if started and not any(each.scalars.contenders("loss") for each in run.writers) else None
+        )
 
     @property
     def live_ranks(self) -> dict[int, Push]:

@@ -32,6 +32,7 @@ _REMARK = re.compile(
 _TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|训练|^\W*$")
 # YOLO's header has them between these.
 _LOSS_PARTS = re.compile(r"(?i)gpu_mem +(.+?) +(?:labels|targets|instances)\b")
+_TRAINER_KEY = re.compile(r"'(?:epoch|global_step/max_steps)'")
 _CELL = re.compile(r"[^\s|│┃,]+")
 _WIDE_CELL = re.compile(r"[^\s|│┃,]+(?: [^\s|│┃,]+)*")
 _IS_NUMBER = re.compile(NUMBER, re.IGNORECASE).fullmatch
@@ -113,7 +114,9 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
     keys = {each.key for each in pairs}
     is_dict = bool(re.search(r"\{['\"]", line))
     layout.of_trainer = (
-        is_dict and "'epoch'" in line and any(re.match(r"loss$|eval_|train_runtime", key) for key in keys)
+        is_dict
+        and bool(_TRAINER_KEY.search(line))
+        and any(re.match(r"loss$|eval_|train_runtime", key) for key in keys)
     )
     if layout.of_trainer and "train_runtime" in keys:
         layout.finished = True  # Its values are means over the whole run.

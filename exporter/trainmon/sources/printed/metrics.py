@@ -70,6 +70,7 @@ class PrintedMetrics:
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
+        # Nothing else says that a line is the last of its epoch, or that no mark will come.
         due = not patient or self._overdue is self._oldest_undecided()
         self._pair(force=due and not self._bar.awaited)
         if due:

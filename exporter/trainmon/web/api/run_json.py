@@ -32,7 +32,13 @@ def details_json(run: RunView, notes: RunMetadata | None) -> dict[str, Any]:
             {"kind": kind, "tag": tag, "steps": index.steps} for (kind, tag), index in run.media.items()
         ],
         "summary": summary_json(run),
+        "loss_note": loss_note(run),
     }
+
+
+def loss_note(run: RunView) -> dict[str, str] | None:
+    note = run.loss_note
+    return note and {"en": note.en, "zh": note.zh}
 
 
 def summary_json(run: RunView) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ import { noticeCard, numbered } from "./events.js";
 import { duration, number, steps, whole, worded } from "./format.js";
 import { release } from "./plot.js";
 import { route, setParams } from "./route.js";
-import { nameOf, t } from "./words.js";
+import { language, nameOf, t } from "./words.js";
 
 const KEY_CHARTS = [
   ["Loss", "loss", "eval_loss"],
@@ -22,6 +22,7 @@ export function progressView() {
   const [keyGrid, otherGrid] = [chartGrid({ leading: true }), chartGrid({ leading: false })];
   const finder = h("input.push", { type: "search", placeholder: t("Find a tag"), "aria-label": t("Find a tag"), value: route().params.get("find") ?? "", oninput: () => setParams({ find: finder.value, most: null }) });
   const heading = h("div.row", {}, h("h2", {}, t("Other tags")), finder);
+  const source = h("p.faint");
   let latest;
 
   async function update({ time }, run) {
@@ -30,6 +31,7 @@ export function progressView() {
     redraw(trouble, run.findings.filter((each) => each.unresolved && each.severity === "critical"), (urgent) => urgent.map((each) => noticeCard(each, { folded: true })));
     redraw(summary, [run.summary, run.health], () => run.summary && summaryOf(run));
     redraw(numbers, figuresOf(run, time), figures);
+    redraw(source, run.loss_note, (note) => note?.[language].replaceAll("`", ""));
     controls.hidden = !run.scalar_tags.length;
     drawControls(controls, () => latest.step);
     const key = keyCharts(run);
@@ -44,7 +46,7 @@ export function progressView() {
     await keyGrid.show(run, key);
     await otherGrid.show(run, found.slice(0, most).map((tag) => ({ title: tag, tags: [tag] })));
   }
-  return { element: h("div.stack", {}, trouble, summary, numbers, controls, keyGrid.element, heading, otherGrid.element, more), update };
+  return { element: h("div.stack", {}, trouble, summary, numbers, source, controls, keyGrid.element, heading, otherGrid.element, more), update };
 }
 
 function chartGrid({ leading }) {

@@ -1,0 +1,79 @@
+"""The histories that `trainmon run` writes when it watches alone, each in a folder of its own.
+
+No two processes share a file, so any number may run, and an exporter may start at any time. The exporter copies
+each history into its own once the writer has let go of it, and then deletes the folder.
+"""
+
+import fcntl
+import shutil
+import sqlite3
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trainmon.storage import reads
+from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading
+from trainmon.storage.writes import DAY, save_gpus
+
+FOLDER = "lone-runs"
+ANNOUNCED = "announced"  # An exporter that sends to chats keeps what it has told them under this name.
+
+
+class LoneRun(NamedTuple):
+    stored: reads.Stored
+    announced: bool
+
+
+def new_folder(data_dir: Path, days: float) -> Path:
+    """Also remove the old ones, since an exporter may never come."""
+    with suppress(OSError):  # The history reports a directory that cannot be written.
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in released(data_dir):
+            if path.stat().st_mtime < time.time() - days * DAY:
+                discard(path)
+    return data_dir / FOLDER / f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
+
+
+def histories(data_dir: Path) -> list[Path]:
+    """Return all of them, the oldest first."""
+    return sorted((data_dir / FOLDER).glob(f"*/{FILE_NAME}"))
+
+
+def released(data_dir: Path) -> list[Path]:
+    found = []
+    for path in histories(data_dir):
+        with suppress(OSError), path.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            found.append(path)
+    return [*filter(is_readable, found)]
+
+
+def runs_in(path: Path) -> list[LoneRun]:
+    """A run that was set aside comes before the one that took its name."""
+    with open_for_reading(path) as db:
+        announced = db.execute("SELECT 1 FROM extras WHERE name = ?", (ANNOUNCED,)).fetchone() is not None
+        runs = sorted(reads.stored_runs(db, reads.names(db)), key=lambda each: each.record.began or 0)
+        return [LoneRun(each, announced) for each in runs]
+
+
+def copy_points(db: sqlite3.Connection, path: Path, old: str, new: str) -> None:
+    """Add a run's points and notes to the run `new`, which has been saved."""
+    (run,) = db.execute("SELECT id FROM runs WHERE name = ?", (new,)).fetchone()
+    with open_for_reading(path) as source:
+        own, notes = source.execute("SELECT id, notes FROM runs WHERE name = ?", (old,)).fetchone()
+        db.execute("UPDATE runs SET notes = ? WHERE id = ?", (notes, run))
+        for series, tag, rank in source.execute("SELECT id, tag, rank FROM series WHERE run = ?", (own,)):
+            copy = db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", (run, tag, rank)).lastrowid
+            chunks = ((copy, points) for points in reads.chunks(source, series))
+            db.executemany("INSERT INTO chunks VALUES (NULL, ?, ?)", chunks)
+
+
+def copy_gpu_readings(db: sqlite3.Connection, path: Path) -> None:
+    with open_for_reading(path) as source:
+        save_gpus(db, source.execute("SELECT * FROM gpu_readings").fetchall())
+
+
+def discard(path: Path) -> None:
+    shutil.rmtree(path.parent, ignore_errors=True)
