@@ -38,6 +38,7 @@ class ParsedBatch:
     anew: bool = False  # The log begins here: the file is new to us, or was written again.
     step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.
+    pace: float | None = None  # The next point is due so many seconds after the last, if the log tells.
 
 
 OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.

@@ -93,6 +93,8 @@ def _follow(
         run.detectors.add_writers(reading.rivals, run.step, chunk.written)
         if chunk.content.source != "console":  # Its gaps are those between any new output.
             lifecycle.timeout().add(steps.times)
+        if chunk.content.pace:
+            lifecycle.timeout().allow(steps.times[-1], chunk.content.pace)
         lifecycle.switch_activity(chunk.our_time(steps.times[0]), "training")
         run.consoles.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
         if lifecycle.alertable and lifecycle.state == "running":  # This writer holds points back for so long.

@@ -190,8 +190,9 @@ class FileLog:
         """A coarse copy may still know the total or the end, unless it is of another launch."""
         step = max((series.steps[-1] for series in chunk.content.series), default=math.inf)
         behind = step < (self.writer.step or 0)
-        # A console's total may count something other than the steps that are shown.
-        if not (behind and self.finished) and chunk.content.source != "console":
+        # A console's total, or one in epochs, may count something other than the steps that are shown.
+        other_unit = chunk.content.source == "console" or (behind and chunk.content.unit == "epoch")
+        if not (behind and self.finished) and not other_unit:
             self._update_plan(chunk)
         recent = chunk.modified > max(each.modified for each in self._seen.values()) - COPY_SECONDS
         finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)

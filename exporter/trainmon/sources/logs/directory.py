@@ -25,8 +25,10 @@ from trainmon.model.logs import (
 from trainmon.model.run import run_name
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
-from trainmon.sources.logs.layout import layout_of, likely_home, local_writer
+from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
+from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
+from trainmon.sources.logs.tables.ultralytics import SummedEvents, has_loss_parts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
@@ -45,7 +47,9 @@ class LogDirectory:
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
         self._tails: dict[str, Tail] = {}
-        self._places: dict[str, RunLocation] = {}  # Keyed by folder.
+        self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
+        self._not_logs: set[str] = set()  # These have only the name of one.
+        self._summed: dict[str, SummedEvents] = {}
         self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
@@ -113,8 +117,13 @@ class LogDirectory:
     @contextlib.contextmanager
     def _noting_faults(self, file: str) -> Iterator[None]:
         self._unreadable_files.pop(file, None)
+        self._not_logs.discard(file)
         try:
             yield
+        except NotALogError as error:
+            self._not_logs.add(file)
+            if isinstance(error, UnreadableTableError):
+                self._unreadable_files[file] = str(error)
         except FileNotFoundError:
             pass  # The next scan drops it.
         except OSError as error:
@@ -139,8 +148,7 @@ class LogDirectory:
                 if file not in states or file == newest_state:
                     yield from self._read_file(file)
         self._pending.difference_update(files)
-        folders = {str(PurePosixPath(file).parent) for file in files}
-        places = [self._places[folder] for folder in folders if folder in self._places]
+        places = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
         yield from map(CaughtUp, {place.run: place for place in places}.values())
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
@@ -155,6 +163,7 @@ class LogDirectory:
         modified, writer = self._tree.files[file].modified, local_writer(path.name)
         for content, written, _, grown, at_end in self._tails[log].read():
             content.plan = content.plan or plan_from_texts(content.texts)
+            self._sum_parts(file, content)
             if place := self._place(file, content):
                 yield LogChunk(
                     *(place, str(self._root / log), content, written, modified, writer),
@@ -163,23 +172,37 @@ class LogDirectory:
                     at_end=at_end,
                 )
 
+    def _sum_parts(self, file: str, content: ParsedBatch) -> None:
+        """Ultralytics' table is the better source, so its event file stands in only if it comes first."""
+        if content.source != "events" or not has_loss_parts(content):
+            return
+        folder = PurePosixPath(file).parent
+        if file not in self._summed and "results.csv" not in self._logs_in(folder):
+            self._summed[file] = SummedEvents(self._root / folder)
+        if file in self._summed:
+            self._summed[file].complete(content)
+
+    def _logs_in(self, folder: PurePosixPath) -> list[str]:
+        return [name for name in self._tree.logs_in(str(folder)) if str(folder / name) not in self._not_logs]
+
     def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
-        path = PurePosixPath(file)
-        folder = str(path.parent)
-        if folder not in self._places and content.first_tag is not None:
-            home, prefix, suffix = layout_of(
-                path, content.first_tag, content.plan, lambda at: self._tree.logs_in(str(at))
+        path, key = PurePosixPath(file), _place_key(file)
+        if key not in self._places and content.first_tag is not None:
+            home, prefix, suffix = (
+                Layout(path.with_suffix(""))
+                if key == file
+                else layout_of(path, content.first_tag, content.plan, self._logs_in)
             )
-            self._places[folder] = RunLocation(
+            self._places[key] = RunLocation(
                 source=self.name,
                 run=run_name(str(home) if home.name else self._own_name),
                 long_name=run_name(str(self._label / home)),
                 home=str(self._home / home),
-                dir=folder,
+                dir=str(path.parent),
                 tag_prefix=prefix,
                 tag_suffix=suffix,
             )
-        return self._places.get(folder)
+        return self._places.get(key)
 
     def _forget(self, files: set[str]) -> None:
         for file in files:
@@ -188,8 +211,10 @@ class LogDirectory:
             if (console := self._consoles.pop(file, None)) and console.has_points:
                 self._emptied[console.place.run] = console.place
             self._unreadable_files.pop(file, None)
-            folder = str(PurePosixPath(file).parent)
-            if not self._tree.logs_in(folder) and (place := self._places.pop(folder, None)):
+            self._not_logs.discard(file)
+            self._summed.pop(file, None)
+            key = _place_key(file)
+            if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
                 self._emptied[place.run] = place
 
     def _report_gone(self) -> Iterator[LogsGone]:
@@ -218,6 +243,10 @@ class LogDirectory:
 
 def _format(file: str) -> Format:
     return format_of(os.path.basename(file)) or CONSOLE
+
+
+def _place_key(file: str) -> str:
+    return file if _format(file).own_run else str(PurePosixPath(file).parent)
 
 
 def _state_step(file: str) -> float:

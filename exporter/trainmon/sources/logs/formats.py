@@ -8,10 +8,19 @@ from typing import BinaryIO, NamedTuple, Protocol
 from trainmon.model.logs import ParsedBatch, Source
 from trainmon.sources.logs.console_reader import ConsoleReader
 from trainmon.sources.logs.events import EventReader
-from trainmon.sources.logs.trainer_files import JsonLinesReader, TrainerStateReader, is_trainer_state
+from trainmon.sources.logs.tables.json_lines import is_verl_log
+from trainmon.sources.logs.tables.opening import is_any_table, is_log_table
+from trainmon.sources.logs.tables.reader import TableReader
+from trainmon.sources.logs.trainer_files import (
+    JsonLinesReader,
+    TrainerStateReader,
+    is_trainer_log,
+    is_trainer_state,
+)
 from trainmon.sources.logs.visualdl import VisualDLReader
 
 HEAD_BYTES = 2**16
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
 class Reader(Protocol):
@@ -25,6 +34,8 @@ class Format(NamedTuple):
     source: Source = "events"
     snapshot: bool = False  # Each file holds the whole log again, and the newest replaces the others.
     recognises: Callable[[bytes], bool] | None = None  # It judges a file of any name by its first bytes.
+    rewritten: bool = False  # Its writer may write it again, and its reader tells that from a new log.
+    own_run: bool = False  # Each file is a run, where otherwise a directory is.
 
 
 # rsync and editors keep their half-made copies under names with a leading dot.
@@ -32,13 +43,30 @@ VISUALDL = Format(r"(?!\.).*vdlrecords.*", VisualDLReader)
 CONSOLE = Format(
     r"(?!\.)(?:.*\.(?:log|out|err|[oe]\d+)|.*(?:log|stdout|output).*\.txt)", ConsoleReader, "console"
 )
+TABLE = Format(
+    r"(?:(?:train|training|loss|metrics)[_-]?)?(?:logs?|history|metrics|loss|losses|stats)\.(?:csv|tsv|jsonl)"
+    r"|(?:results|summary|progress|training)\.csv|(?:metrics|scalars)\.json",
+    TableReader,
+    "table",
+    recognises=is_log_table,
+    rewritten=True,
+)
+# People keep the tables of several jobs in one directory under such names.
+NAMED_TABLE = TABLE._replace(
+    pattern=r"(?:summary|history|train(?:ing)?_(?:log|history))[_-].+\.csv", recognises=None, own_run=True
+)
+# Most files of this name are data sets, so it counts only with its first bytes.
+VERL = TABLE._replace(pattern=r"(?!\.).+\.jsonl", recognises=is_verl_log, own_run=True)
 FORMATS = (
     VISUALDL,
     Format(r"(?!\.).*tfevents.*", EventReader, recognises=lambda head: b"brain.Event:" in head[:64]),
-    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, "table"),
+    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, "table", recognises=is_trainer_log),
     Format(
         r"trainer_state\.json", TrainerStateReader, "checkpoint", snapshot=True, recognises=is_trainer_state
     ),
+    TABLE,
+    NAMED_TABLE,
+    VERL,
     CONSOLE,
 )
 # One expression serves for all rows, since it is tried on every file below a log directory.
@@ -52,13 +80,17 @@ def format_of(name: str) -> Format | None:
 
 def format_of_file(path: Path) -> Format:
     """Choose for a file that the user has named. What no format knows is read as a console log."""
-    if (named := format_of(path.name)) not in (None, CONSOLE):
+    if (named := format_of(path.name)) not in (None, CONSOLE, VERL):
         return named or CONSOLE
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-    return next((each for each in FORMATS if each.recognises and each.recognises(head)), CONSOLE)
+    # A table that is no log goes to the table reader too, which says what it lacks.
+    is_table = path.suffix.lower() in TABLE_SUFFIXES or (named is None and is_any_table(head))
+    other = TABLE if is_table else CONSOLE
+    return next((each for each in FORMATS if each.recognises and each.recognises(head)), other)
 
 
 def is_log(name: str) -> bool:
     """Whether a file makes its directory a run. A console log belongs to the run beside it."""
-    return format_of(name) not in (None, CONSOLE)
+    found = format_of(name)
+    return found is not None and found is not CONSOLE and not found.own_run

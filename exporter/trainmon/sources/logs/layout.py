@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainmon.model.host import ProcessRef
 from trainmon.model.run import Plan
+from trainmon.sources.logs.formats import TABLE, format_of
 from trainmon.sources.logs.tree import CHECKPOINT
 
 HF_LAUNCH = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.+")
@@ -16,6 +17,8 @@ HF_FIRST_TAGS = ("args/text_summary", "train/loss", "eval/loss")
 KERAS_SIDES = {"train": "validation", "validation": "train"}
 # These are also names for jobs, so they count only if one process writes both sides.
 OTHER_SIDES = ("val", "valid", "eval", "test")
+MMENGINE_FOLDER = "vis_data"  # Its console log lies one level up.
+KERAS_TABLE = re.compile(r".*(log|history)\.csv")
 EVENT_FILE = re.compile(r"tfevents\.\d+\.(?P<writer>.+?)(?:(?<=\d)\.\d+(?:\.v2)?)?$")
 WRITTEN_BY = re.compile(r"tfevents\.(?P<time>\d{1,12})\.(?P<host>.+)\.(?P<pid>[1-9]\d{0,6})\.\d+")
 
@@ -42,13 +45,19 @@ def layout_of(
     folder = file.parent
     if not folder.name:
         return Layout(folder)
-    if CHECKPOINT.fullmatch(folder.name):
+    if CHECKPOINT.fullmatch(folder.name) or folder.name == MMENGINE_FOLDER:
         return Layout(folder.parent)
+    if format_of(file.name) is TABLE:
+        return Layout(folder)  # Ultralytics calls its first run `train`.
     settings = plan.config if plan else {}
     if folder.name == "runs" and settings.get("logging_dir") == f"{settings.get('output_dir')}/runs":
         return Layout(folder.parent)  # ms-swift keeps its event files there, beside its checkpoints.
     if sub_writer := _sub_writer(file, first_tag, logs_in):
         return sub_writer
+    if folder.name in KERAS_SIDES and folder.parent.name == "logs":
+        above = folder.parents[1]  # Keras's two callbacks are often given `log.csv` and `logs/`.
+        if any(map(KERAS_TABLE.fullmatch, logs_in(above))):
+            return Layout(above, tag_prefix=folder.name + "/")
     if _has_other_side(file, logs_in):
         return Layout(folder.parent, tag_prefix=folder.name + "/")
     if folder.name in KERAS_SIDES:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
-from trainmon.model.logs import CaughtUp, LogChunk, LogUpdate, RunLocation
+from trainmon.model.logs import CaughtUp, LogChunk, LogUpdate, RunLocation, Unreadable
 from trainmon.model.run import run_name
 from trainmon.sources.logs.console import ConsoleTail
-from trainmon.sources.logs.formats import CONSOLE, format_of_file
+from trainmon.sources.logs.formats import CONSOLE, TABLE, format_of_file
 from trainmon.sources.logs.plans import plan_from_texts
+from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tail import Tail
 
 
@@ -20,6 +21,8 @@ class SingleFile:
     def poll(self) -> Iterator[LogUpdate]:
         try:
             yield from self._read()
+        except NotALogError as error:
+            yield Unreadable(str(self._path), {str(self._path): str(error)})
         except OSError as error:
             raise SourceError(f"cannot read {self._path}: {error.strerror}") from None
 
@@ -31,6 +34,8 @@ class SingleFile:
                 self.progress = text.offset, status.st_size
                 yield text
             return
+        if log_format is TABLE and not status.st_size:
+            raise NotALogError("the file is empty")
         place = RunLocation(str(path), name, name, str(path), ".")
         for content, written, offset, _, at_end in Tail(path, log_format).read():
             self.progress, content.plan = (

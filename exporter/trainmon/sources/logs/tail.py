@@ -40,7 +40,10 @@ class Tail:
             # The content decides, since rsync replaces a file with a longer copy of itself.
             if mark is None or os.pread(file.fileno(), len(mark), self.offset - len(mark)) != mark:
                 self.offset = 0
-                self._reader, self._mark, self._last_time = self._format.reader(), None, None
+                if self._format.rewritten:
+                    self._mark = b""
+                else:
+                    self._reader, self._mark, self._last_time = self._format.reader(), None, None
             last_time = self._last_time
             while True:
                 start = self.offset

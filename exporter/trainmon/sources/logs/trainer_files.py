@@ -99,6 +99,10 @@ def is_trainer_state(head: bytes) -> bool:
     return b'"log_history": [' in head and b'"global_step":' in head and b"\n" in head[:4]
 
 
+def is_trainer_log(head: bytes) -> bool:
+    return _position(_entry(head.partition(b"\n")[0])) is not None
+
+
 def _stopped_early(state: dict[str, Any]) -> bool:
     """Whether the Trainer ended before its total, as with `EarlyStoppingCallback`."""
     with suppress(LookupError, TypeError):

@@ -10,7 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainmon.sources.logs.formats import CONSOLE, format_of, is_log
+from trainmon.sources.logs.formats import CONSOLE, VERL, format_of, is_log
+from trainmon.sources.logs.tables.json_lines import is_verl_log
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
 # wandb links to the event files of the run beside it.
@@ -36,6 +37,7 @@ class Folder:
     holds_logs: bool = False  # The logs may be here or below.
     folders: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
+    data_sets: frozenset[str] = frozenset()  # These were opened once, and are not looked at again.
 
 
 class Tree:
@@ -121,21 +123,26 @@ class Tree:
     def _list(self, path: str, folder: Folder) -> list[str]:
         prefix = "" if path == "." else path + "/"
         descend = not CHECKPOINT.fullmatch(os.path.basename(path))
-        folders, files = set(), set()
+        folders, files, data_sets = set(), set(), set()
         with os.scandir(f"{self._root}/{path}") as entries:
             for entry in entries:
                 if descend and self._leads_on(entry):
                     folders.add(prefix + entry.name)
                 elif (
                     (found := format_of(entry.name))
-                    and (descend or found is not CONSOLE)
+                    and (descend or found.source not in ("console", "table"))
                     and os.path.isfile(entry.path)
                 ):
-                    files.add(prefix + entry.name)
+                    file = prefix + entry.name
+                    unproven = found is VERL and file not in folder.files
+                    if unproven and (file in folder.data_sets or _is_data_set(entry.path)):
+                        data_sets.add(file)
+                    else:
+                        files.add(file)
         self._remove(folder.folders - folders, folder.files - files)
         new = sorted(folders - folder.folders)
         self._folders.update((each, Folder()) for each in new)
-        folder.folders, folder.files = folders, files
+        folder.folders, folder.files, folder.data_sets = folders, files, frozenset(data_sets)
         while files and not self._folders[path].holds_logs:
             self._folders[path].holds_logs = True
             path = os.path.dirname(path) or "."
@@ -176,3 +183,13 @@ class Tree:
             self.unreadable.pop(path, None)
             if folder.identity and self._identities.get(folder.identity) == path:
                 del self._identities[folder.identity]
+
+
+def _is_data_set(path: str) -> bool:
+    """An empty file may yet become a log."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(64)
+    except OSError:
+        return True
+    return bool(head) and not is_verl_log(head)

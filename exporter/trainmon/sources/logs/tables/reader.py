@@ -1,0 +1,143 @@
+"""Following a table as it grows, or is written again with more columns."""
+
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from trainmon.model.logs import ParsedBatch
+from trainmon.model.point import SeriesBuilder
+from trainmon.model.run import Plan
+from trainmon.model.secrets import safe_settings
+from trainmon.sources.logs.tables.columns import NotALogError
+from trainmon.sources.logs.tables.history import Entry, History
+from trainmon.sources.logs.tables.opening import Table, history_of, open_table, text_of
+
+HEAD_BYTES = 2**16  # No more is read of a file that is no log.
+BLOCK_BYTES = 2**20
+WRITING_SECONDS = 60.0  # After that, a last line with no line break is whole.
+
+
+class Opened(NamedTuple):
+    table: Table
+    history: History
+    header: bytes  # The file begins with these.
+    columns: frozenset[str]
+    first_row: str
+
+
+class TableReader:
+    """One reader outlives the rewrites of its file, and says itself when the log begins anew."""
+
+    def __init__(self) -> None:
+        self._opened: Opened | None = None
+        self._anew = True
+        self._rows = 0  # So many have been taken.
+        self._repeats = 0  # So many of them are yet to come again, after a rewrite.
+        self._mid_line = False
+        self._time: float | None = None  # This is the last row's.
+        self._created: float | None = None
+
+    def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
+        """Raises NotALogError until the file shows that it is one."""
+        descriptor, opened = file.fileno(), self._opened
+        modified = os.fstat(descriptor).st_mtime
+        if not size:
+            self._created = modified
+        if offset >= size:
+            return ParsedBatch(), offset
+        if not (offset and opened and os.pread(descriptor, len(opened.header), 0) == opened.header):
+            opened = self._open(os.pread(descriptor, min(size, HEAD_BYTES), 0), Path(file.name), modified)
+            offset = len(opened.header)
+        block = os.pread(descriptor, max(0, min(BLOCK_BYTES, size - offset)), offset)
+        lines = block.splitlines(keepends=True)
+        if lines and _is_open(lines[-1]) and len(lines[-1]) < BLOCK_BYTES:
+            last = offset + len(block) == size and (_is_quiet(modified) or not opened.header)
+            if not (last and opened.table.is_whole(text_of(lines[-1]))):
+                lines.pop()
+        at_end = offset + len(block) == size
+        return self._batch(opened, lines, modified, at_end=at_end), offset + sum(map(len, lines))
+
+    def _open(self, head: bytes, path: Path, modified: float) -> Opened:
+        raw = head.splitlines(keepends=True)
+        if len(raw) == 1 and head.startswith(b"{") and _is_open(head):
+            raise NotALogError("it is one JSON object, such as a final result, and not a line for each step")
+        whole = not raw or not _is_open(raw[-1]) or _is_quiet(modified) or raw[-1].endswith(b"}")
+        lines = list(map(text_of, raw if whole else raw[:-1]))
+        table = open_table(lines)
+        columns, header = frozenset(table.columns), b"".join(raw[: table.header_lines])
+        first = next(filter(None, map(table.row, lines[table.header_lines :])), None)
+        if first is None:
+            raise NotALogError("the table has no rows")
+        first_row, earlier = repr(sorted(first.items())), self._opened
+        # Lightning writes all rows again when a column appears. A fresh start has no more columns than before.
+        if earlier and header and earlier.columns < columns and earlier.first_row == first_row:
+            history, self._repeats = earlier.history, self._rows
+        else:
+            history, self._anew, self._rows, self._repeats = history_of(table, path), True, 0, 0
+        self._mid_line = False
+        self._opened = Opened(table, history, header, columns, first_row)
+        return self._opened
+
+    def _batch(self, opened: Opened, lines: list[bytes], modified: float, *, at_end: bool) -> ParsedBatch:
+        history, content = opened.history, ParsedBatch(dated=False)
+        new_settings = bool(lines) and history.settings.refresh()
+        entries = self._entries(opened, lines, content)
+        if not entries:
+            return content
+        entries += history.release(time.time() - modified) if at_end else []
+        times, points = self._times(entries, modified), SeriesBuilder()
+        for entry, moment in zip(entries, times, strict=True):
+            for tag, value in entry.values.items():
+                points.add(tag, entry.step, moment, value)
+        content.series, content.first_tag, content.unit = points.build(), "", history.unit
+        content.timed = entries[-1].seconds is not None or entries[0].step == entries[-1].step
+        content.pace = self._pace(history, entries[-1], modified)
+        content.time = self._time = times[-1]
+        content.anew, self._anew = self._anew, False
+        config = safe_settings(history.settings.values) if new_settings or content.anew else {}
+        content.plan = Plan(history.total, config=config) if history.total or config else None
+        content.finished = at_end and history.finished
+        if history.may_have_finished:  # No further row is owed, so silence is an end and no stall.
+            content.stride = history.total or 1
+        return content
+
+    def _entries(self, opened: Opened, lines: list[bytes], content: ParsedBatch) -> list[Entry]:
+        entries = []
+        for line in lines:
+            rest, self._mid_line = self._mid_line, _is_open(line)
+            row = {} if rest else opened.table.row(text_of(line))
+            if row == {}:
+                continue
+            if self._repeats:
+                self._repeats -= 1
+                continue
+            self._rows += 1
+            added = None if row is None else opened.history.add(row)
+            # JSON Lines often have a line of settings or of results, which has no step.
+            content.damaged += row is None or (added is None and bool(opened.header))
+            entries += added or []
+        return entries
+
+    def _times(self, entries: list[Entry], modified: float) -> list[float]:
+        """The last row is as old as the file. Rows that tell their duration date the ones before them."""
+        times, moment, earliest = [], modified, min(modified, self._time or 0.0)
+        for entry in reversed(entries):
+            times.append(max(moment, earliest))
+            moment -= entry.seconds or 0.0
+        return times[::-1]
+
+    def _pace(self, history: History, last: Entry, modified: float) -> float | None:
+        """Return an epoch's length, which the times of the first rows that we see cannot tell."""
+        began = history.settings.modified or self._created
+        if last.seconds or not self._anew or history.unit != "epoch" or not began:
+            return last.seconds
+        return max(0.0, modified - began) / self._rows
+
+
+def _is_open(line: bytes) -> bool:
+    return not line.endswith((b"\n", b"\r"))
+
+
+def _is_quiet(modified: float) -> bool:
+    return time.time() - modified > WRITING_SECONDS

@@ -1,0 +1,129 @@
+"""What Ultralytics and YOLOv5 log: a loss in parts, once an epoch."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from trainmon.model.logs import ParsedBatch
+from trainmon.model.point import Series
+from trainmon.model.run import Plan
+from trainmon.model.secrets import safe_settings
+from trainmon.sources.logs.plans import positive, whole
+from trainmon.sources.logs.tables.columns import Row, find
+from trainmon.sources.logs.tables.history import Entry, History
+from trainmon.sources.logs.tables.settings import SettingsFile
+
+PART = re.compile(r"(train|val)[/ ]\w+[_ ]loss", re.IGNORECASE)
+SUMS: tuple[str, ...] = ("train/loss", "val/loss")
+# Releases differ in how much mAP50 counts beside mAP50-95, and the files do not name the release.
+MAP50_WEIGHTS = (0.0, 0.1)
+
+
+def is_ultralytics(columns: list[str]) -> bool:
+    return bool(find(columns, ["epoch"]) and find(columns, ["lr pg0", "x lr0"]))
+
+
+def sums(values: Iterable[tuple[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for name, value in values:
+        if part := PART.fullmatch(name):
+            totals[f"{part[1].lower()}/loss"] += value
+    return totals
+
+
+class UltralyticsHistory(History):
+    def __init__(self, columns: list[str], path: Path) -> None:
+        super().__init__(columns, path)
+        self._elapsed = self._seconds = 0.0
+        self._held: list[Entry] = []
+        self._was_finite = False
+        self._best = dict.fromkeys(MAP50_WEIGHTS, (0.0, 0))  # Each has its best fitness, and that epoch.
+
+    def add(self, row: Row) -> list[Entry] | None:
+        row = {**sums((name, value) for name, value in row.items() if isinstance(value, float)), **row}
+        if not (entries := super().add(row)):
+            return entries
+        step, values, _ = entries[0]
+        if elapsed := positive(values.get("time")):  # A resume counts from 0 again.
+            self._seconds = elapsed - self._elapsed if elapsed > self._elapsed else elapsed
+            self._elapsed = elapsed
+        for weight, (best, _) in self._best.items():
+            if (fitness := _fitness(values, weight)) > best or not best:
+                self._best[weight] = fitness, step
+        # The trainer rolls a NaN epoch back, so only the next row tells whether it mattered.
+        finite = math.isfinite(values.get("train/loss", 0.0))
+        held, self._held = [] if finite else self._held, []
+        if self._was_finite and not finite and not self.finished:
+            losses = {name: values.pop(name) for name in SUMS if name in values}
+            self._held = [Entry(step, losses, 0.0)]
+        self._was_finite = finite
+        return [*held, Entry(step, values, self._seconds if elapsed else None)]
+
+    def release(self, quiet_seconds: float) -> list[Entry]:
+        if quiet_seconds < 2 * self._seconds:
+            return []
+        held, self._held = self._held, []
+        return held
+
+    @property
+    def total(self) -> int | None:
+        return None if positive(self.settings.values.get("time")) else super().total  # Hours replace epochs.
+
+    @property
+    def finished(self) -> bool:
+        stops = self._stops()
+        return super().finished or (bool(stops) and all(stops))
+
+    @property
+    def may_have_finished(self) -> bool:
+        return any(self._stops())
+
+    def _stops(self) -> list[bool]:
+        """Return whether `patience` ends it here, for each weight that would not have ended it earlier."""
+        if not (patience := whole(self.settings.values.get("patience"))) or self.last is None:
+            return []
+        waits = (self.last - epoch for _, epoch in self._best.values())
+        return [wait == patience for wait in waits if wait <= patience]
+
+
+def _fitness(values: dict[str, float], map50_weight: float) -> float:
+    weights = {
+        r"metrics/mAP(50-95\(\w\)|_0\.5:0\.95)": 1 - map50_weight,
+        r"metrics/mAP(50\(\w\)|_0\.5)": map50_weight,
+        r"metrics/accuracy_top[15]": 0.5,
+    }
+    return sum(
+        weight * value
+        for name, value in values.items()
+        for pattern, weight in weights.items()
+        if re.fullmatch(pattern, name) and math.isfinite(value)
+    )
+
+
+class SummedEvents:
+    """Gives an event file the loss and the total that its results.csv would."""
+
+    def __init__(self, folder: Path) -> None:
+        self._settings = SettingsFile(folder / "args.yaml")
+
+    def complete(self, content: ParsedBatch) -> None:
+        changed, settings = self._settings.refresh(), self._settings.values
+        parts = [each for each in content.series if PART.fullmatch(each.tag)]
+        epochs = whole(settings.get("epochs")) if {"task", "mode"} <= settings.keys() else None
+        # Early releases logged these for each batch.
+        if not epochs or not parts or any(each.steps[-1] > epochs for each in parts):
+            return
+        for side in ("train/", "val/"):
+            own = [each for each in parts if each.tag.startswith(side)]
+            if len(own) > 1 and all(list(each.steps) == list(own[0].steps) for each in own):
+                totals = list(map(sum, zip(*(each.values for each in own), strict=True)))
+                content.series.append(Series(side + "loss", own[0].steps, own[-1].times, totals))
+        content.unit = "epoch"
+        content.plan = Plan(epochs, config=safe_settings(settings) if changed else {})
+
+
+def has_loss_parts(content: ParsedBatch) -> bool:
+    tags = {each.tag for each in content.series}
+    return "train/loss" not in tags and any(map(PART.fullmatch, tags))
