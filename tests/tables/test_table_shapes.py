@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 
 from support.watch import Watch
+from trainmon.model.logs import RunLocation
+from trainmon.web.api.file_points import FilePoints
 
 FAILING = Path(__file__).parents[1] / "data/failing"
 YOLO = "epoch,time,train/box_loss,train/cls_loss,metrics/mAP50(B),metrics/mAP50-95(B),val/box_loss,val/cls_loss,lr/pg0\n"
 HOUR = 3600
+PLACE = RunLocation("", "run", "run", "", ".")
 
 
 def write(path, text, age=0):
@@ -105,6 +108,17 @@ def test_ultralytics_events_alone_get_a_loss_and_a_total(tmp_path):
     shutil.copytree(FAILING / "ultralytics-healthy", tmp_path / "run")
     run = Watch(tmp_path).run
     assert (run["roles"]["loss"], run["step"], run["metrics"]["planned_steps"]) == ("train/loss", 20, 100)
+    events = next((tmp_path / "run").glob("events*"))
+    assert len(FilePoints().points({"log": (str(events), PLACE)}, "train/loss")) == 20
+
+
+def test_the_pages_curve_has_each_point_once_after_a_rewrite(tmp_path):
+    table = write(tmp_path / "metrics.csv", "loss,step\n3,0\n2,1\n")
+    page, files = FilePoints(), {"log": (str(table), PLACE)}
+    for text in table.read_text(), "loss,st", "loss,step,val_loss\n3,0,\n2,1,\n1,2,\n":
+        table.write_text(text)
+        values = page.points(files, "loss")["value"].tolist()
+    assert values == [3, 2, 1]
 
 
 def test_mmengine_is_one_run_whose_validation_lies_at_the_training_step(tmp_path):

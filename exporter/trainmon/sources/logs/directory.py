@@ -28,7 +28,6 @@ from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
-from trainmon.sources.logs.tables.ultralytics import SummedEvents, has_loss_parts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
@@ -49,7 +48,6 @@ class LogDirectory:
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
         self._not_logs: set[str] = set()  # These have only the name of one.
-        self._summed: dict[str, SummedEvents] = {}
         self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
@@ -163,7 +161,6 @@ class LogDirectory:
         modified, writer = self._tree.files[file].modified, local_writer(path.name)
         for content, written, _, grown, at_end in self._tails[log].read():
             content.plan = content.plan or plan_from_texts(content.texts)
-            self._sum_parts(file, content)
             if place := self._place(file, content):
                 yield LogChunk(
                     *(place, str(self._root / log), content, written, modified, writer),
@@ -171,16 +168,6 @@ class LogDirectory:
                     grown=grown and not content.anew,
                     at_end=at_end,
                 )
-
-    def _sum_parts(self, file: str, content: ParsedBatch) -> None:
-        """Ultralytics' table is the better source, so its event file stands in only if it comes first."""
-        if content.source != "events" or not has_loss_parts(content):
-            return
-        folder = PurePosixPath(file).parent
-        if file not in self._summed and "results.csv" not in self._logs_in(folder):
-            self._summed[file] = SummedEvents(self._root / folder)
-        if file in self._summed:
-            self._summed[file].complete(content)
 
     def _logs_in(self, folder: PurePosixPath) -> list[str]:
         return [name for name in self._tree.logs_in(str(folder)) if str(folder / name) not in self._not_logs]
@@ -212,7 +199,6 @@ class LogDirectory:
                 self._emptied[console.place.run] = console.place
             self._unreadable_files.pop(file, None)
             self._not_logs.discard(file)
-            self._summed.pop(file, None)
             key = _place_key(file)
             if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
                 self._emptied[place.run] = place

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainmon.model.logs import MARK_BYTES, ParsedBatch
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
+from trainmon.sources.logs.tables.ultralytics import SummedEvents
 
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
 
@@ -27,6 +28,7 @@ class Tail:
         self._format = log_format or format_of(path.name) or CONSOLE
         self._reader = self._format.reader()
         self._mark: bytes | None = None  # These bytes come just before the offset.
+        self._summed = SummedEvents(path.parent) if self._format.source == "events" else None
         self._caught_up_at: float | None = None
         self._last_time: float | None = None  # This is the last record's, on the writer's clock.
 
@@ -52,6 +54,8 @@ class Tail:
                     break
                 content.anew |= self._mark is None
                 content.source = self._format.source
+                if self._summed:
+                    self._summed.complete(content)
                 self.offset, last_time = end, content.time or last_time
                 self._mark = os.pread(file.fileno(), min(MARK_BYTES, end), max(0, end - MARK_BYTES))
                 written, grown = self._written(content, status.st_mtime), self._caught_up_at is not None

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainmon.sources.logs.formats import CONSOLE, VERL, format_of, is_log
+from trainmon.sources.logs.formats import VERL, format_of, is_log
 from trainmon.sources.logs.tables.json_lines import is_verl_log
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")

@@ -28,8 +28,11 @@ JOBS = (
 )
 
 
-class NotALogError(Exception):
-    """The file is something else, such as a data set, or has yet to show that it is a log."""
+class NotALogError(OSError):
+    """The file is something else, such as a data set, or has yet to show that it is a log.
+
+    It is an OSError, so that whoever passes over a file that cannot be read passes over this one too.
+    """
 
 
 class UnreadableTableError(NotALogError):

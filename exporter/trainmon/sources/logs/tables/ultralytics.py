@@ -1,6 +1,7 @@
 """What Ultralytics and YOLOv5 log: a loss in parts, once an epoch."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -103,17 +104,22 @@ def _fitness(values: dict[str, float], map50_weight: float) -> float:
 
 
 class SummedEvents:
-    """Gives an event file the loss and the total that its results.csv would."""
+    """Gives an event file the loss and the total that its missing results.csv would."""
 
     def __init__(self, folder: Path) -> None:
-        self._settings = SettingsFile(folder / "args.yaml")
+        self._table, self._settings = folder / "results.csv", SettingsFile(folder / "args.yaml")
 
     def complete(self, content: ParsedBatch) -> None:
-        changed, settings = self._settings.refresh(), self._settings.values
         parts = [each for each in content.series if PART.fullmatch(each.tag)]
+        # The table comes just after the first epoch's events, so only a second shows that it is missing.
+        if all(each.steps[-1] < 2 for each in parts) or os.path.exists(self._table):
+            return
+        if any(each.tag in SUMS for each in content.series):
+            return
+        changed, settings = self._settings.refresh(), self._settings.values
         epochs = whole(settings.get("epochs")) if {"task", "mode"} <= settings.keys() else None
         # Early releases logged these for each batch.
-        if not epochs or not parts or any(each.steps[-1] > epochs for each in parts):
+        if not epochs or any(each.steps[-1] > epochs for each in parts):
             return
         for side in ("train/", "val/"):
             own = [each for each in parts if each.tag.startswith(side)]
@@ -122,8 +128,3 @@ class SummedEvents:
                 content.series.append(Series(side + "loss", own[0].steps, own[-1].times, totals))
         content.unit = "epoch"
         content.plan = Plan(epochs, config=safe_settings(settings) if changed else {})
-
-
-def has_loss_parts(content: ParsedBatch) -> bool:
-    tags = {each.tag for each in content.series}
-    return "train/loss" not in tags and any(map(PART.fullmatch, tags))
