@@ -95,7 +95,7 @@ def inspected(path, data):
     [
         ("training.log", b"epoch,loss\n0,2\n1,1.5\n"),
         ("anything", b'{"iter": 0, "loss": 2}\n{"iter": 1, "loss": 1.5}\n'),
-        ("swift.jsonl", b'{"loss": 1.5, "global_step/max_steps": "1/9"}\n'),
+        ("swift.jsonl", b'# A note\r{"loss": "1.5", "global_step/max_steps": "1/9"}\n'),
         ("mine.csv", b'Step,Train Loss\n0,2\n1,"tensor(1.5, device=cuda)"\n'),
     ],
 )

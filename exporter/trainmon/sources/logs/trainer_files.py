@@ -100,7 +100,8 @@ def is_trainer_state(head: bytes) -> bool:
 
 
 def is_trainer_log(head: bytes) -> bool:
-    return _position(_entry(head.partition(b"\n")[0])) is not None
+    lines = head.splitlines()[:2]  # The first may be a comment.
+    return any(_position(_entry(line)) for line in lines)
 
 
 def _stopped_early(state: dict[str, Any]) -> bool:
@@ -153,5 +154,8 @@ def _elapsed(entry: dict[str, Any]) -> float | None:
 
 def _scalars(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
     for key, value in entry.items():
+        if isinstance(value, str):  # Transformers 5 shows its numbers in quotes.
+            with suppress(ValueError):
+                value = float(value)
         if key not in NOT_SCALARS and (type(value) is float or (type(value) is int and abs(value) < 2**63)):
             yield trainer_tag(RENAMED.get(key, key)), float(value)
