@@ -88,7 +88,7 @@ def test_roles_do_not_depend_on_the_order_of_the_tags(framework):
 @pytest.mark.parametrize(
     "tags",
     [
-        ["actor/pg_loss", "critic/vf_loss"],
+        ["actor/entropy_loss", "critic/vf_loss"],
         ["train/box_loss", "train/cls_loss"],
         ["D_loss", "loss_G"],
         ["Loss", "loss"],
