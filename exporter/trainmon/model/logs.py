@@ -18,6 +18,24 @@ Source = Literal["events", "tracker", "table", "checkpoint", "console"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 
 
+@dataclass(frozen=True)
+class TrackerExit:
+    outcome: Literal["finished", "stopped", "failed", "ended"]
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class TrackerNews:
+    """What a tracker's file has told so far, beside its points and settings."""
+
+    name: str
+    exit: TrackerExit | None
+    trained: bool  # The framework has said that its training is complete.
+    holds_back: bool  # The writer flushes only when a buffer is full.
+    output_before: bytes  # The job printed these just before its last point, and since.
+    output_after: bytes
+
+
 @dataclass
 class ParsedBatch:
     """What a stretch of one file holds."""
@@ -39,6 +57,7 @@ class ParsedBatch:
     step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.
     pace: float | None = None  # The next point is due so many seconds after the last, if the log tells.
+    tracker: TrackerNews | None = None
 
 
 OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.

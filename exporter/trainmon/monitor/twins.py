@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from trainmon.model.logs import SOURCES
 from trainmon.monitor.registry import Registry
+from trainmon.monitor.run.events import Stopped
 from trainmon.monitor.run.fingerprint import Fingerprint, Mark
 from trainmon.monitor.run.lifecycle import VERDICT_KINDS
 from trainmon.monitor.run.run import Run
@@ -100,6 +101,8 @@ class Twins:
                 keeper.fail(error.diagnosis, ended)
             elif loose.lifecycle.state == "finished":
                 keeper.finish(ended)
+            elif loose.lifecycle.stopped_by:
+                keeper.lifecycle.apply(Stopped(ended, loose.lifecycle.stopped_by))
         self._loose.discard(loose)
         self._registry.absorb(loose, keeper)
 

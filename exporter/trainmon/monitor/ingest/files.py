@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from trainmon.model.logs import LogChunk
 from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
+from trainmon.monitor.ingest.trackers import ingest_tracker
 from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
 from trainmon.monitor.run.events import Progress
@@ -51,6 +52,8 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     _detect(run, files, chunk, new, chunk.our_time)
     if news and reading.finished and not run.pushers:
         run.finish(chunk.our_time(chunk.content.time or chunk.written))
+    if chunk.content.tracker:
+        ingest_tracker(run, files, chunk, now, live=news and (chunk.grown or not copied))
     return reading.dropped
 
 

@@ -20,6 +20,7 @@ from trainmon.model.tags import contenders, is_evaluation, words_of
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.media_index import MediaIndex
 from trainmon.monitor.run.scalars import Scalar
+from trainmon.monitor.run.tracker import Tracker
 from trainmon.monitor.run.writer import WriterMetrics
 
 # Hugging Face writes these once, at the end. They are means over the whole run.
@@ -63,6 +64,7 @@ class FileLog:
         self.paths: dict[str, LogFile] = {}  # It shows the points of these logs.
         self.stale = False  # Its files are gone or unread, so it holds only what was last known.
         self.finished = False
+        self.tracker: Tracker | None = None
         self.origin: Origin | None = None  # This log gives the step.
         self.sources: set[Source] = set()  # The job has files of these kinds, whether or not they are shown.
         self.directory: str | None = None  # These two belong to the file that gives the step.
@@ -192,7 +194,9 @@ class FileLog:
         behind = step < (self.writer.step or 0)
         # A console's total, or one in epochs, may count something other than the steps that are shown.
         other_unit = chunk.content.source == "console" or (behind and chunk.content.unit == "epoch")
-        if not (behind and self.finished) and not other_unit:
+        if plan := chunk.content.tracker and chunk.content.plan:  # So may a tracker's.
+            self.plan = replace(self.plan, config=plan.config | self.plan.config)
+        elif not (behind and self.finished) and not other_unit:
             self._update_plan(chunk)
         recent = chunk.modified > max(each.modified for each in self._seen.values()) - COPY_SECONDS
         finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)

@@ -67,6 +67,8 @@ def opening_steps(run: Run, chunk: LogChunk) -> Sequence[int] | None:
     A launch shows in settings, in new steps, or in a known tag that begins again. A last evaluation does none of these.
     """
     files, place, writer = run.files, chunk.place, run.primary
+    if chunk.content.tracker:  # Its home is its ID, so a further file there is a resume.
+        return None
     if files and not files.stale and files.covers(chunk):
         return None
     known = files.writer.scalars if files else writer and writer.scalars

@@ -23,6 +23,7 @@ from trainmon.monitor.run.lifecycle import VERDICT_KINDS, RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.resources import Resources
+from trainmon.monitor.run.tracker import Tracker
 from trainmon.monitor.run.writer import WriterMetrics
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
@@ -84,6 +85,12 @@ class Run:
         if self.training_over or not (self.ranks or (self.files and not self.files.is_printed)):
             return "console"
         return "pushes" if self.ranks else "files"
+
+    @property
+    def tracker(self) -> Tracker | None:
+        """Return the tracker's file, if progress is judged by it."""
+        files = self.files if self.progress_source == "files" else None
+        return files.tracker if files and (files.origin is None or files.origin.source == "tracker") else None
 
     @property
     def pushes_loss(self) -> bool:

@@ -29,6 +29,8 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         return
     lifecycle.wait(seconds, now)
     run.resources.pass_time(seconds)
+    if tracker := run.tracker:
+        tracker.seconds_quiet += seconds
     for pusher in run.pushers:
         pusher.seconds_since_heartbeat += seconds
         pusher.seconds_since_entry += seconds
@@ -45,7 +47,7 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         if error.grown:
             lifecycle.note_activity(error.time)
         run.fail(error.diagnosis, now if lifecycle.alertable else error.time)
-    elif verdict := judge(_silence(run, process, timeout)):
+    elif verdict := (tracker.judge if tracker else judge)(_silence(run, process, timeout)):
         due = now - max(0.0, silent - timeout)
         if isinstance(verdict, Finding):
             _report_silence(run, verdict, process, due, now)

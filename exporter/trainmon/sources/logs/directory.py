@@ -1,12 +1,14 @@
 """One watched directory: what is new in it, run by run."""
 
 import contextlib
+import errno
 import math
 import os
 import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from trainmon.model.errors import SourceError
@@ -29,6 +31,7 @@ from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_w
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
 from trainmon.sources.logs.tail import Tail
+from trainmon.sources.logs.trackers import places
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
@@ -48,6 +51,9 @@ class LogDirectory:
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
         self._not_logs: set[str] = set()  # These have only the name of one.
+        self._tracker_places: dict[str, RunLocation] = {}  # Keyed by home.
+        self._has_peers = len(excluded) > 1
+        self._refused: set[str] = set()  # These are of an unknown version, so only a change helps.
         self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
@@ -71,7 +77,7 @@ class LogDirectory:
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
         changed = self._tree.take_changes()
         self._forget(changed - self._tree.files.keys())
-        self._pending |= (changed | self._unreadable_files.keys()) & self._tree.files.keys()
+        self._pending |= (changed | (self._unreadable_files.keys() - self._refused)) & self._tree.files.keys()
         stop = time.monotonic() + budget
         for files in self._jobs():
             for update in self._read_job(files):
@@ -89,7 +95,8 @@ class LogDirectory:
         """Return the files with news, the liveliest job first and each job's in the order they were begun."""
         jobs = defaultdict(list)
         for file in self._pending - self._pending_consoles():
-            home = likely_home(PurePosixPath(file).parent)
+            path = PurePosixPath(file)
+            home = places.home_of(path) if _format(file).source == "tracker" else likely_home(path.parent)
             jobs[home.parent if home.name == "runs" else home].append(file)
         ordered = [sorted(files, key=self._begun) for files in jobs.values()]
         return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
@@ -126,10 +133,13 @@ class LogDirectory:
             pass  # The next scan drops it.
         except OSError as error:
             self._unreadable_files[file] = error.strerror or str(error)
+            (self._refused.add if error.errno == errno.ENOTSUP else self._refused.discard)(file)
 
     def _begun(self, file: str) -> tuple[float, float, str]:
         match = OPENED_AT.search(PurePosixPath(file).name)
         order = SOURCES.index(_format(file).source)
+        if _format(file).source == "tracker":
+            return order, places.launch_order(PurePosixPath(file)), file
         return order, int(match[1]) if match else self._tree.files[file].modified, file
 
     def _read_job(self, files: list[str]) -> Iterator[LogUpdate]:
@@ -146,8 +156,8 @@ class LogDirectory:
                 if file not in states or file == newest_state:
                     yield from self._read_file(file)
         self._pending.difference_update(files)
-        places = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
-        yield from map(CaughtUp, {place.run: place for place in places}.values())
+        found = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
+        yield from map(CaughtUp, {place.run: place for place in found}.values())
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
         path = PurePosixPath(file)
@@ -173,6 +183,8 @@ class LogDirectory:
         return [name for name in self._tree.logs_in(str(folder)) if str(folder / name) not in self._not_logs]
 
     def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
+        if content.tracker:
+            return self._place_tracker(file, content.tracker.name) if content.first_tag is not None else None
         path, key = PurePosixPath(file), _place_key(file)
         if key not in self._places and content.first_tag is not None:
             home, prefix, suffix = (
@@ -191,24 +203,38 @@ class LogDirectory:
             )
         return self._places.get(key)
 
+    def _place_tracker(self, file: str, name: str) -> RunLocation:
+        """The file is the key, since a person may gather run files in one folder."""
+        if file not in self._places:
+            label = self._label if self._has_peers else ""
+            place = places.locate(self.name, self._home, PurePosixPath(file), name, label)
+            # A directory's own logs have the first claim to its name.
+            if os.path.isdir(self._root / place.run):
+                place = replace(place, run=place.long_name)
+            # A resume need not give the name again.
+            first = self._tracker_places.setdefault(place.home, place)
+            self._places[file] = replace(first, dir=place.dir)
+        return self._places[file]
+
     def _forget(self, files: set[str]) -> None:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
             if (console := self._consoles.pop(file, None)) and console.has_points:
-                self._emptied[console.place.run] = console.place
+                self._emptied[console.place.home] = console.place
             self._unreadable_files.pop(file, None)
+            self._refused.discard(file)
             self._not_logs.discard(file)
             key = _place_key(file)
             if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
-                self._emptied[place.run] = place
+                self._emptied[place.home] = place
 
     def _report_gone(self) -> Iterator[LogsGone]:
         """This comes after the new files are read, since a new checkpoint may have replaced the only old one."""
         emptied, self._emptied = self._emptied, {}
-        remaining = {place.run for place in self._places.values()} if emptied else set()
-        for run, place in emptied.items():
-            if run not in remaining:
+        remaining = {place.home for place in self._places.values()} if emptied else set()
+        for place in emptied.values():
+            if place.home not in remaining:
                 home = likely_home(PurePosixPath(place.dir))
                 self._tails = {
                     log: tail
@@ -232,7 +258,8 @@ def _format(file: str) -> Format:
 
 
 def _place_key(file: str) -> str:
-    return file if _format(file).own_run else str(PurePosixPath(file).parent)
+    found = _format(file)
+    return file if found.own_run or found.source == "tracker" else str(PurePosixPath(file).parent)
 
 
 def _state_step(file: str) -> float:

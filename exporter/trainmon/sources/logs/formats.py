@@ -11,6 +11,9 @@ from trainmon.sources.logs.events import EventReader
 from trainmon.sources.logs.tables.json_lines import is_verl_log
 from trainmon.sources.logs.tables.opening import is_any_table, is_log_table
 from trainmon.sources.logs.tables.reader import TableReader
+from trainmon.sources.logs.trackers.places import SWANLAB_FILE, WANDB_FILE
+from trainmon.sources.logs.trackers.swanlab import SwanLabReader
+from trainmon.sources.logs.trackers.wandb import WandbReader
 from trainmon.sources.logs.trainer_files import (
     JsonLinesReader,
     TrainerStateReader,
@@ -64,6 +67,8 @@ FORMATS = (
     Format(
         r"trainer_state\.json", TrainerStateReader, "checkpoint", snapshot=True, recognises=is_trainer_state
     ),
+    Format(WANDB_FILE, WandbReader, "tracker", recognises=WandbReader.header.opens),
+    Format(SWANLAB_FILE, SwanLabReader, "tracker", recognises=SwanLabReader.header.opens),
     TABLE,
     NAMED_TABLE,
     VERL,

@@ -1,6 +1,7 @@
 """One file that the user has named, read as a run of its own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
@@ -38,6 +39,8 @@ class SingleFile:
             raise NotALogError("the file is empty")
         place = RunLocation(str(path), name, name, str(path), ".")
         for content, written, offset, _, at_end in Tail(path, log_format).read():
+            if content.anew and content.tracker and (shown := run_name(content.tracker.name)):
+                place = replace(place, run=shown, long_name=shown)
             self.progress, content.plan = (
                 (offset, status.st_size),
                 content.plan or plan_from_texts(content.texts),

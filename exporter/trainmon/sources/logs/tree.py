@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from trainmon.sources.logs.formats import VERL, format_of, is_log
 from trainmon.sources.logs.tables.json_lines import is_verl_log
+from trainmon.sources.logs.trackers.places import ROOTS, within_trackers
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
-# wandb links to the event files of the run beside it.
 SKIPPED = re.compile(r"\..*|wandb|lost\+found|__pycache__|node_modules|site-packages|tmp-checkpoint-\d+")
 # A folder is looked at in every poll if it, or a log in it, changed this recently. The others take turns.
 BUSY_SECONDS, BUSY_LOG_SECONDS = 60.0, 3600.0
@@ -139,6 +139,7 @@ class Tree:
                         data_sets.add(file)
                     else:
                         files.add(file)
+        folders, files = within_trackers(os.path.normpath(f"{self._root}/{path}"), path, folders, files)
         self._remove(folder.folders - folders, folder.files - files)
         new = sorted(folders - folder.folders)
         self._folders.update((each, Folder()) for each in new)
@@ -149,7 +150,8 @@ class Tree:
         return new
 
     def _leads_on(self, entry: os.DirEntry[str]) -> bool:
-        if SKIPPED.fullmatch(entry.name) or os.path.normpath(entry.path) in self._excluded:
+        skipped = SKIPPED.fullmatch(entry.name) and entry.name not in ROOTS
+        if skipped or os.path.normpath(entry.path) in self._excluded:
             return False
         if not entry.is_symlink():
             return entry.is_dir()

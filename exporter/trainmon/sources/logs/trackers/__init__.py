@@ -1,0 +1,1 @@
+"""The run files of W&B and SwanLab, read without either package."""
