@@ -52,7 +52,7 @@ def layout_of(
     settings = plan.config if plan else {}
     if folder.name == "runs" and settings.get("logging_dir") == f"{settings.get('output_dir')}/runs":
         return Layout(folder.parent)  # ms-swift keeps its event files there, beside its checkpoints.
-    if sub_writer := _sub_writer(file, first_tag, logs_in):
+    if sub_writer := first_tag and _sub_writer(file, first_tag, logs_in):
         return sub_writer
     if folder.name in KERAS_SIDES and folder.parent.name == "logs":
         above = folder.parents[1]  # Keras's two callbacks are often given `log.csv` and `logs/`.
