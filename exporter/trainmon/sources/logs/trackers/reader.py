@@ -67,6 +67,7 @@ class TrackerReader(ABC):
         self.after_stretch(file)
         content.series, self._points = self._points.build(), SeriesBuilder()
         content.time, content.unit = self._time or None, self.steps.unit
+        content.step = self.steps.reached if content.series else None
         if self.name is not None or self._row_time or content.damaged:
             content.first_tag, content.plan = "", self._new_plan()
         # The last row may follow the exit, so the exit waits until the file has been written out.

@@ -69,6 +69,11 @@ class Steps:
         return key if key in self._last else OWN
 
     @property
+    def reached(self) -> int | None:
+        """Return the job's own step, which may be logged without the loss."""
+        return self._last[self._loss_axis] if self._loss_axis else None
+
+    @property
     def unit(self) -> StepUnit:
         words = words_of(self._loss_axis or "")
         return "epoch" if "epoch" in words and "step" not in words else "step"
