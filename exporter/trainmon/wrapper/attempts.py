@@ -254,7 +254,7 @@ def _search(
         jobs = logs.find(job.processes(), job.pid)
         for directory in (each for directories in jobs for each in directories if each not in found):
             found.append(directory)
-            on_log_dir(directory)
+            on_log_dir(logs.folder_of(directory))
         if jobs:  # The command's run is its latest training. One `update` keeps the two fields together.
             sender.details.update(log_dirs=jobs[-1][:MAX_LOG_DIRS], job=str(len(jobs)))
 

@@ -2,6 +2,7 @@
 
 An event file names its process, or is held open by it. A Trainer's JSON files do neither. They are the job's
 if they are new and lie in the output directory that the command names, or hold the losses that the job printed.
+A tracker's run file is held open too, and belongs to the training that is under way.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
+from trainmon.sources.logs.trackers.places import RUN_FILE, home_of
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
 
 MAX_ENTRIES = 20_000  # A search stops after this many, since a working directory may hold a data set.
@@ -48,6 +50,9 @@ class JobLogs:
         self._since = time.time()
         self._pids: set[int] = set()
         self._jobs: list[dict[PurePosixPath, ProcessRef]] = []  # Each directory has its first writer.
+        self._directory = PurePosixPath(os.path.realpath("."))
+        self._seen_trackers: set[str] = set()
+        self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
         self._printed: set[str] = set()
         self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
         # Each JSON file has its time and its last losses.
@@ -60,34 +65,64 @@ class JobLogs:
         for process in processes:
             self._pids.add(process.pid)
             files += _written_by(process)
+        held_open = set(files)
         if len(self._printed) < MAX_PRINTED_LOSSES:
             self._printed.update(_rounded(float(each)) for each in PRINTED_LOSS.findall(self._output()))
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
-        for file in sorted(files, key=lambda file: (_opened(file).alive_at or math.inf, file)):
+        trackers = {file for file in files if RUN_FILE.fullmatch(os.path.basename(file))}
+        for file in sorted({*files} - trackers, key=lambda file: (_opened(file).alive_at or math.inf, file)):
             if home := self._home(file):
                 self._add(home, _opened(file))
-        return [[*map(str, job)] for job in self._jobs]
+        for file in sorted(trackers - self._seen_trackers):
+            self._add_tracker(file, held_open)
+        found = [[*map(str, job)] for job in self._jobs]
+        for index, file in self._trackers.items():
+            found[index].append(str(home_of(PurePosixPath(file))))
+        return found
+
+    def folder_of(self, home: str) -> str:
+        """Return the directory to watch. A tracker's home names its run, and is no directory."""
+        files = (PurePosixPath(file) for file in reversed(self._trackers.values()))
+        return next((str(file.parent) for file in files if str(home_of(file)) == home), home)
+
+    def _add_tracker(self, file: str, held_open: set[str]) -> None:
+        """One that opens after the last has closed is the next training. One beside it is a rank's, or a copy."""
+        self._seen_trackers.add(file)
+        last = self._trackers.get(len(self._jobs) - 1)
+        if last in held_open:
+            return
+        if not self._jobs or (last and home_of(PurePosixPath(last)) != home_of(PurePosixPath(file))):
+            self._jobs.append({})
+        self._trackers[len(self._jobs) - 1] = file
 
     def _add(self, home: PurePosixPath, writer: ProcessRef) -> None:
         """A training may keep its checkpoints apart from its event files, or open several writers at its start."""
-        if any(home.is_relative_to(known) for job in self._jobs for known in job):
+        known = [(each, self._is_aside(each, first)) for job in self._jobs for each, first in job.items()]
+        if any(home == each or (home.is_relative_to(each) and not aside) for each, aside in known):
             return
-        others = self._jobs[-1].values() if self._jobs else ()
+        last = self._jobs[-1] if self._jobs else {}
+        others = [first for each, first in last.items() if not self._is_aside(each, first)]
         same_kind = [each for each in others if bool(each.pid) == bool(writer.pid)]
         together = (
             each.pid == writer.pid != 0 and writer.alive_at - each.alive_at <= CLOCK_SLACK
             for each in same_kind
         )
-        if not self._jobs or not all(together) or self._has_checkpoints_of_its_own(writer):
+        is_next = not all(together) or (others and self._has_checkpoints_of_its_own(writer))
+        if not self._jobs or (is_next and not self._is_aside(home, writer)):
             self._jobs.append({})
         self._jobs[-1][home] = writer
+
+    def _is_aside(self, home: PurePosixPath, writer: ProcessRef) -> bool:
+        """A table in the working directory says nothing of where one training ends, or of what lies below."""
+        return home == self._directory and not writer.pid
 
     def _has_checkpoints_of_its_own(self, writer: ProcessRef) -> bool:
         """Whether these are JSON files, and the last training has some beside its event files already."""
         return not writer.pid and any(
-            home in self._jobs[-1] and not _opened(file).pid for file, home in self._homes.items()
+            home in self._jobs[-1] and home != self._directory and not _opened(file).pid
+            for file, home in self._homes.items()
         )
 
     def _is_ours(self, entry: os.DirEntry[str]) -> bool:
@@ -110,7 +145,7 @@ class JobLogs:
             losses = [
                 value
                 for each in series
-                if each.tag.endswith("/loss")
+                if each.tag.rpartition("/")[2] in ("loss", "train_loss")
                 for value in each.values
                 if 0 < value < math.inf
             ]
