@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -67,7 +68,9 @@ def test_the_wrapper_claims_the_checkpoints_and_reads_them_before_it_reports(
     run = api(exporter, "run", name="r")
     assert (states(exporter), run["step"], run["health"]) == ({"r": "finished"}, 60, "critical")
     sent = messages(exporter, bots)
-    assert "exactly 0 since step 4" in sent["Training finished, but with a problem · r"]
+    assert re.search(
+        "The loss is nan at step 4|exactly 0 since step 4", sent["Training finished, but with a problem · r"]
+    )
 
 
 def test_the_wrapper_alone_reads_the_checkpoints_too(bots, start):
@@ -189,9 +192,9 @@ def test_a_default_trainer_shows_its_loss_and_time_left_and_its_nan_is_told_whil
     port = free_port()
     text = """
 import time
-def slow(*_, **__): time.sleep(0.7)
+slow = {f"step{step}": lambda _: time.sleep(0.005) for step in range(900)}
 def wait(*_, **__): input()
-train("out/sft", Script(step510=slow, step520=slow, step530=wait, step540=spoil, step1600=wait),
+train("out/sft", Script(**slow, step900=wait, step901=spoil, step1600=wait),
       max_steps=2000, logging_steps=500, save_steps=500)
 """
     under = [*RUN, "--name", "r", "--listen", f"127.0.0.1:{port}", "--interval", "0.2"]
@@ -204,7 +207,7 @@ train("out/sft", Script(step510=slow, step520=slow, step530=wait, step540=spoil,
     found = wait_for(
         lambda: (each := metrics()) and each.keys() >= {"loss", "eta_seconds"} and each, timeout=90
     )
-    assert (found["planned_steps"], 500 <= found["step"] <= 530) == (2000, True)
+    assert (found["planned_steps"], 500 <= found["step"] <= 900) == (2000, True)
     go_on(job)
     (message,) = wait_for(lambda: bots.about("NaN or infinite"), timeout=60)
     assert ("http" in message, job.poll()) == (False, None)

@@ -194,6 +194,15 @@ def test_the_trainers_lines_get_their_own_steps_however_late_they_come(seed):
     assert (read.step, read.total, read.finished) == (total, total, True)
 
 
+def test_the_trainers_lines_may_overtake_its_bar():
+    text, logged = trainer_log(random.Random(0), 10, 150, 9999)
+    parser = PrintedMetrics(ordered=False)
+    for part in (text[text.index("{") :], text[: text.index("{")]):
+        parser.feed(part.encode())
+    (losses,) = (each for each in parser.take(0.0).series if each.tag == "train/loss")
+    assert [*zip(losses.steps, losses.values, strict=True)] == logged["loss"]
+
+
 def test_a_trainer_with_no_bar_has_its_lines_counted_and_its_hidden_nan_shown():
     read = Read(
         "{'loss': '2.5', 'grad_norm': '1', 'epoch': '0.1'}\n{'loss': '0', 'grad_norm': 'nan', 'epoch': '0.2'}\n"

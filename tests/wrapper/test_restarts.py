@@ -59,7 +59,7 @@ def test_a_job_whose_reader_does_not_read_is_not_killed(quick, tmp_path):
 
 
 def test_a_hang_is_restarted_and_the_same_place_gets_more_time(quick, tmp_path):
-    job = wrapped(tmp_path, "train(range(1, 120)); time.sleep(14); train([120]); run.finish()", restarts=3)
+    job = wrapped(tmp_path, "train(range(1, 4)); time.sleep(12); train([4]); run.finish()", restarts=3)
     assert (job.wait(120), launches(tmp_path), states(quick)) == (0, 2, {"r": "finished"})
 
 

@@ -26,7 +26,8 @@ def test_output_input_and_status_pass_through(exporter):
     done = subprocess.run(
         [*TRAINMON, "run", "--name", "r", "sh", "-c", job], input=b"\0in\n" * 50_000, capture_output=True
     )
-    assert (done.returncode, done.stdout == b"\0in\n" * 50_000, done.stderr[:3]) == (7, True, b"a\xff\r")
+    after_our_line = done.stderr.partition(b"\n")[2]
+    assert (done.returncode, done.stdout == b"\0in\n" * 50_000, after_our_line[:3]) == (7, True, b"a\xff\r")
     assert b"exit status 7" in done.stderr
     assert states(exporter) == {"r": "failed"}
 
@@ -49,6 +50,7 @@ def test_a_terminal_stays_one_and_ctrl_c_arrives_once(exporter, tmp_path):
         subprocess.Popen(command, stdin=inlet, stdout=inlet, stderr=inlet),
         open(terminal, "r+b", buffering=0) as screen,
     ):
+        assert b"reports to" in screen.readline()
         screen.write(b"typed\n")
         assert [screen.readline(), screen.readline()] == [b"typed\r\n", b"[True, True, True] 101 typed\r\n"]
         screen.write(b"\x03")

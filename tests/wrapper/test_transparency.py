@@ -30,7 +30,8 @@ CASES = {
     "binary output with no newline": (r"$RUN printf 'a\0\377\r' | od -An -tx1", " 61 00 ff 0d\n"),
     "a flood through its input and output": ("seq 3000000 | $RUN cat | cmp - <(seq 3000000); echo $?", "0\n"),
     "both streams in order": (
-        "$RUN sh -c 'for n in $(seq 200); do echo $n; echo $n >&2; done' 2>&1 | cmp - <(seq 200 | sed p); echo $?",
+        "$RUN sh -c 'for n in $(seq 200); do echo $n; echo $n >&2; done' 2>&1 | grep -v trainmon:"
+        " | cmp - <(seq 200 | sed p); echo $?",
         "0\n",
     ),
     "a slow reader": (
@@ -140,6 +141,7 @@ def test_a_terminals_new_size_reaches_the_job(tmp_path):
         subprocess.Popen(command, stdin=inlet, stdout=inlet, stderr=inlet),
         open(terminal, "r+b", buffering=0) as screen,
     ):
+        assert b"reports to" in screen.readline()
         assert screen.readline() == b"80\r\n"
         subprocess.run(["stty", "cols", "120"], stdin=inlet, check=True)
         assert screen.readline() == b"120\r\n"

@@ -24,7 +24,7 @@ class Console:
         self.last_news: float | None = None  # A repeated notice is output, but no news.
         self.size = 0  # So many bytes have been fed.
         self._recent = bytearray()
-        self._repeats, self._metrics = Repeats(), PrintedMetrics()
+        self._repeats, self._metrics = Repeats(), PrintedMetrics(ordered=False)
 
     @never_raise
     def feed(self, data: bytes) -> None:

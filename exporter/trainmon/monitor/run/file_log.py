@@ -166,6 +166,8 @@ class FileLog:
             return SOURCES.index(own) < SOURCES.index(source)
         # A checkpoint has every digit, but the console is live and goes on after the last one.
         if own == "checkpoint":
+            return bool(self.origin and self.origin.unit == "line")
+        if chunk.content.unit == "line":
             return False
         return chunk.grown or (chunk.content.step or 0) > (self.writer.step or 0)
 

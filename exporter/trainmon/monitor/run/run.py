@@ -248,8 +248,13 @@ class Run:
         self, other: "Run", *, same_launch: bool = True, but: Collection[Kind] = VERDICT_KINDS
     ) -> None:
         """`other` was made of this job's files before the job claimed them. Its verdicts were guesses."""
-        own = None if self.files and self.files.is_printed else self.files
-        self.files, self.replay = own or other.files, other.replay
+        own, found = self.files, other.files
+        if own and own.is_printed and found:
+            if found.origin and found.origin.source != "checkpoint":
+                own = None
+            else:  # What it prints goes on after its last checkpoint.
+                own.place, own.sources, same_launch = found.place, own.sources | found.sources, False
+        self.files, self.replay = own or found, other.replay if own is None else self.replay
         self.files_since, self.files_read_until = other.files_since, other.files_read_until
         if same_launch and not self.pushes_loss:
             self.lifecycle.findings.adopt(other.lifecycle.findings, but)

@@ -31,7 +31,9 @@ class Record(NamedTuple):
 
 
 class PrintedMetrics:
-    def __init__(self) -> None:
+    def __init__(self, *, ordered: bool = True) -> None:
+        """The output is not `ordered` if standard output and error may overtake each other."""
+        self._ordered = ordered
         self._lines = Lines()
         self._main: Reader | None = None
         self._unit: StepUnit | None = None
@@ -64,7 +66,7 @@ class PrintedMetrics:
             else:
                 self._heading = epoch
                 if layout.step:
-                    self._pair(force=not (self._bar.awaited or self._bar.is_wiped))
+                    self._pair(force=self._ordered and not (self._bar.awaited or self._bar.is_wiped))
                     self._bar.draw(*_position(line, layout.step))
                     self._pair()
 
@@ -99,9 +101,7 @@ class PrintedMetrics:
             return None
         if self._follows_bar and main.layout.of_trainer and layout.of_trainer:
             self._waiting.append(record)
-            return self._pair(
-                force=len(self._waiting) > MAX_WAITING or (layout.finished and not self._bar.awaited)
-            )
+            return self._pair(force=len(self._waiting) > MAX_WAITING)
         if layout.finished:
             self._finished = True
         elif reader.kind != main.kind or 2 * len(layout.training.tags) < len(main.layout.training.tags):
@@ -258,6 +258,10 @@ class PrintedMetrics:
 
     def _pair(self, *, force: bool = False) -> None:
         """Give the waiting lines their steps. With `force`, those that have no mark get theirs from the bar's place."""
+        if force and self._waiting and self._bar.position is None:  # The Trainer has no bar.
+            self._unit, self._follows_bar, waiting, self._waiting = "line", False, self._waiting, []
+            for record in waiting:
+                self._add(record)
         while self._waiting:
             record = self._waiting[0]
             layout = record.reader.layout
@@ -269,7 +273,9 @@ class PrintedMetrics:
                 self._add_paired(record, step)
             elif force:
                 unmarked = [each for each in self._waiting if not each.reader.layout.finished]
-                steps = self._bar.spread([*map(_epoch_of, unmarked)], unmarked[-1].bar or (0, None))
+                steps = self._bar.spread(
+                    [*map(_epoch_of, unmarked)], unmarked[-1].bar or self._bar.position or (0, None)
+                )
                 for each, step in zip(unmarked, steps, strict=True):
                     self._add_paired(each, step)
                 self._waiting = [each for each in self._waiting if each.reader.layout.finished]
@@ -303,7 +309,7 @@ def _unit_of(alike: list[Record]) -> StepUnit | None:
     last = alike[-1]
     layout = last.reader.layout
     if layout.of_trainer:
-        return "step" if layout.step or last.bar else "line"
+        return "step"
     if layout.per_epoch:
         return "epoch" if last.epoch else None
     # Two lines are enough where they could hardly be prose.
