@@ -45,6 +45,8 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         several = len(trainer.optimizers) > 1
         total = trainer.max_steps if several else trainer.estimated_stepping_batches
         run = self._begin("", trainer.global_rank, total, config, first_step=trainer.global_step)
+        if (keeper := trainer.checkpoint_callback) and (monitor := getattr(keeper, "monitor", None)):
+            run.prefer_score(monitor, getattr(keeper, "mode", None))
         for logger in trainer.loggers if trainer.is_global_zero else ():
             if directory := getattr(logger, "log_dir", None):
                 run.claim(directory)

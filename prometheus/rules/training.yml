@@ -201,6 +201,42 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#traininggradientvanishing
           instance: *first-to-see
 
+      - alert: TrainingRewardCollapsed
+        expr: run:finding:episode{kind="reward_collapse"}
+        labels: *episode
+        annotations:
+          summary: The reward has collapsed
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingrewardcollapsed
+          instance: *first-to-see
+
+      - alert: TrainingNotLearning
+        expr: run:finding:episode{kind="no_learning"}
+        labels: *episode
+        annotations:
+          summary: The policy is learning nothing
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingnotlearning
+          instance: *first-to-see
+
+      - alert: TrainingAnswersTruncated
+        expr: run:finding:episode{kind="truncation"}
+        labels: *episode
+        annotations:
+          summary: Most answers are cut off
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#traininganswerstruncated
+          instance: *first-to-see
+
+      - alert: TrainingKlExplosion
+        expr: run:finding:episode{kind="kl_explosion"}
+        labels: *episode
+        annotations:
+          summary: The policy has drifted far from its reference
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingklexplosion
+          instance: *first-to-see
+
       - alert: TrainingSlowdown
         expr: run:finding:episode{kind="slowdown"}
         labels: *episode

@@ -36,6 +36,14 @@ tests:
       - { series: 'training_findings_total{instance="a",run="job",kind="disk_filling"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="shared_logdir",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="shared_logdir"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="reward_collapse",severity="critical"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="reward_collapse"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="no_learning",severity="critical"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="no_learning"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="truncation",severity="warning"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="truncation"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="kl_explosion",severity="warning"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="kl_explosion"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="guard",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="guard"}', values: 1x100 }
     promql_expr_test:
@@ -56,6 +64,10 @@ tests:
           - { labels: '{alertname="TrainingMemoryGrowth",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingDiskFilling",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingSharedLogdir",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingRewardCollapsed",severity="critical"}', value: 1 }
+          - { labels: '{alertname="TrainingNotLearning",severity="critical"}', value: 1 }
+          - { labels: '{alertname="TrainingAnswersTruncated",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingKlExplosion",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingMemoryGuard",severity="warning"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertname=~"Training.+",alertstate="firing"})
         eval_time: 10m30s

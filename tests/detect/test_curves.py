@@ -95,6 +95,16 @@ HEALTHY = {
         "loss": curve(seed, base=lambda step: 1 + 0.5**step, noise=0.01),
         "eval_loss": {step: 1.2 + 0.1 * math.sin(step / 200 + seed) for step in range(50, 1500, 50)},
     },
+    "evaluation wandering while training falls": lambda seed: {
+        "loss": curve(seed),
+        "eval_loss": {
+            step: 1.3 + 0.05 * math.sin(step / 60 + seed) - step / 40_000 for step in range(30, 1500, 30)
+        },
+    },
+    "a first loss that was divided by the interval": lambda seed: {
+        "loss": {50 * index: loss / (1 if index else 50) for index, loss in enumerate(curve(seed, steps=60))}
+    },
+    "a mean of norms with an overflow in each": lambda seed: {"loss": curve(seed), "grad_norm": [NAN] * 1500},
     "noisy evaluation": lambda seed: {
         "loss": curve(seed),
         "eval_loss": dict(list(enumerate(curve(seed + 99, noise=0.05), 1))[24::25]),
@@ -142,6 +152,30 @@ TROUBLED = {
     "creep inside the noise": (
         lambda seed: {"loss": curve(seed, lambda step: 1 + max(0, step - 2000) / 6000, 0.2, 4000)},
         *("divergence", 2000, 4000),
+    ),
+    "a slow rise that stays": (
+        lambda seed: {"loss": curve(seed, lambda step: 1 + min(1, max(0, step - 600) / 400), 0.2, 3000)},
+        *("divergence", 600, 1100),
+    ),
+    "a slow tripling of a small loss": (
+        lambda seed: {
+            "loss": curve(
+                seed, lambda step: 1 + min(2, max(0, step - 300) / 50), 0.3, 600, lambda step: 0.02 + 2 / step
+            )
+        },
+        *("divergence", 300, 450),
+    ),
+    "a blow-up at once": (
+        lambda seed: {"loss": curve(seed, base=lambda step: 0.7 if step == 1 else 2.2 + 8 / step, steps=200)},
+        *("divergence", 2, 2),
+    ),
+    "swinging": (
+        lambda seed: {"loss": curve(seed, lambda step: 1 + (step > 600) * 0.3 * math.sin(step / 3 + seed))},
+        *("divergence", 560, 800),
+    ),
+    "swinging from the start": (
+        lambda seed: {"loss": curve(seed, base=lambda step: 2 + step % 2, noise=0.02, steps=300)},
+        *("divergence", 1, 1),
     ),
     "one nan": (lambda seed: {"loss": curve(seed, lambda step: NAN if step == 9 else 1)}, "non_finite", 9, 9),
     "zero": (lambda seed: {"loss": curve(seed, lambda step: step < 300)}, "collapse", 300, 300),

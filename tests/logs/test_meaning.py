@@ -14,7 +14,7 @@ def scalars_of(tags, *choices, max_tags=1000):
 
 def roles(tags, *choices):
     scalars = scalars_of(tags, *choices)
-    return {role: tag for role in ROLES if (tag := scalars.tag_of(role))}
+    return {role: tag for role in ROLES if role != "score" and (tag := scalars.tag_of(role))}
 
 
 FRAMEWORKS = {

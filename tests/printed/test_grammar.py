@@ -71,6 +71,8 @@ SHAPES = {
     "phases": ("Epoch {n}/20\n-----\ntrain Loss: {x} Acc: 0.7\nval Loss: 0.5 Acc: 0.9\n", ONES, 20),
     "Chinese": ("第{n}轮，训练损失：{x}，验证损失：0.5，准确率：0.9", ONES, None),
     "Chinese steps": ("训练次数：{s}，Loss：{x}", TENS, None),
+    "in brackets": ("Epoch: [{e}][{i}/30]\t Loss [ {x}] Avg Loss [ 0.1]", TENS, None),
+    "beside its parts": ("epoch: {n}, loss: {x}, loss2: 0.3, loss data: -7.1", ONES, None),
     "no counter": ("loss = {x}", ONES, None),
     "columns": ("Step\tTraining Loss\n{s}\t{x}", TENS, None),
     "a ruled table": ("| epoch | train_loss | valid_loss |\n| {n:5} | {x:10} | 0.5 |", ONES, None),
@@ -142,6 +144,38 @@ def test_running_means_are_marked_and_one_that_turns_nan_counts_at_once():
 def test_keys_that_differ_in_a_digit_are_not_confused():
     read = Read(log_of("step {s} loss {x}\nval top1 acc: 0.{n}\nval top5 acc: 0.9"))
     assert (read.points["val top1 acc"][-1], read.points["val top5 acc"][-1]) == ((60, 0.6), (60, 0.9))
+
+
+def test_other_output_may_run_into_a_line():
+    text = log_of("iter {s} || Loss: {x} || timer: 0.2 sec.").replace(
+        "1.5 || timer", "1.5 || Saving state, timer"
+    )
+    warning = "UserWarning: creating an array from ragged nested sequences is deprecated and will go in version 2.1 at the latest"
+    assert Read(text.replace("1.25 || timer", f"1.25 || {warning}")).role("loss") == [
+        *zip(TENS, LOSSES, strict=True)
+    ]
+
+
+def test_a_count_in_a_name_is_no_value():
+    read = Read(log_of("Epoch {n} mean training loss: {x}.\nMean test loss of 63 batches: 1.08."))
+    assert read.role("eval_loss")[-1] == (6, 1.08)
+
+
+def test_a_later_stage_goes_on_with_the_curve():
+    read = Read(
+        log_of("step {s}/60 | loss: {x} | lrm: 1.0") + log_of("Step {n}/8 | Training loss: {h}| lrm: 0.1")
+    )
+    assert (read.role("loss")[6:], read.total) == (
+        [(step, loss / 2) for step, loss in enumerate(LOSSES, 1)],
+        8,
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "total"), [("Early stopping.", None), ("EarlyStopping counter: 3 out of 7", 20)]
+)
+def test_after_an_early_stop_no_total_is_owed(line, total):
+    assert Read(log_of("Epoch {n}/20 loss {x}") + line + "\n").total == total
 
 
 def test_a_new_launch_starts_its_steps_again():

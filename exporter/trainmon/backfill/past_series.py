@@ -30,7 +30,7 @@ class PastSeries:
         self._last_ms: dict[str, int] = {}
 
     def of(self, chunk: LogChunk) -> Iterator[TimeSeries]:
-        for tag, series in self._log.add(chunk, owner_gone=True).batch.items():
+        for tag, series in self._log.add(chunk, owner_gone=True, settings={}).batch.items():
             if not chunk.content.timed:
                 self.counts["untimed"] += len(series)
                 continue

@@ -25,7 +25,7 @@ def inspect(
 ) -> None:
     """Read a log directory or one log file, and replay the detectors."""
     monitor = replay(
-        LogDirectory(path) if path.is_dir() else SingleFile(path),
+        LogDirectory(path, final=True) if path.is_dir() else SingleFile(path),
         Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),
     )
     runs = sorted(monitor.views(), key=lambda run: run.name)

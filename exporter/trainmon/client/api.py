@@ -20,11 +20,14 @@ def init(
     description: str | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     rank: int | None = None,
+    score: str | None = None,
+    mode: str | None = None,
 ) -> Run:
     """Begin reporting a run to the exporter at `TRAINMON_URL`. It never waits for the exporter."""
     begun = begin_run(identity.name_of_run(run), identity.rank() if rank is None else rank)
     begun.update(total_steps=total_steps)
     begun.update(config=config, tags=tags, description=description)
+    begun.update(score=score, mode=mode)
     if log_dir is not None:
         begun.write_event_files(log_dir)
     return begun

@@ -22,7 +22,15 @@ from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import never_raise, reraise_if_users, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding
-from trainmon.model.push_protocol import MAX_LOG_DIRS, MAX_PHASE_LENGTH, MAX_STEP, PAUSED, Allocator, End
+from trainmon.model.push_protocol import (
+    MAX_LOG_DIRS,
+    MAX_PHASE_LENGTH,
+    MAX_STEP,
+    MAX_TAG_LENGTH,
+    PAUSED,
+    Allocator,
+    End,
+)
 
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
@@ -193,12 +201,24 @@ class Run:
         config: object = None,
         tags: Iterable[str] | None = None,
         description: str | None = None,
+        score: str | None = None,
+        mode: str | None = None,
     ) -> None:
         """Add to what `init` was told."""
         if sender := self._sender:
             if total_steps is not None and 0 < total_steps < MAX_STEP:
                 sender.details["total_steps"] = math.ceil(total_steps)
+            if mode not in (None, "min", "max"):
+                warn_once("bad mode", f'mode must be "min" or "max", so {mode!r:.40} is ignored')
+                mode = None
+            if score:
+                sender.details.update(score=str(score)[:MAX_TAG_LENGTH], mode=mode)
             sender.about = amended(sender.about, config, tags, description)
+
+    def prefer_score(self, score: str, mode: str | None) -> None:
+        """Name the framework's own choice, unless the user has made one."""
+        if self._sender and "score" not in self._sender.details:
+            self.update(score=score, mode=mode)
 
     @never_raise
     def claim(self, directory: str | os.PathLike[str]) -> None:

@@ -94,7 +94,9 @@ class Trainer:
     def _train(self) -> None:
         scenario, run = self.scenario, self.run
         random = numpy.random.default_rng(run.rank)
-        network, held_out = Network(random, scenario.width), spirals(random, 1000)
+        network = Network(random, scenario.width)
+        # Fresh samples get ever less noisy, and a noisier held-out set would really be fitted ever worse.
+        held_out = spirals(random, 1000, noise=0.1 if scenario.rows else 0.04)
         fixed = spirals(random, scenario.rows, noise=0.16) if scenario.rows else None
         for step in range(1, scenario.steps + 1):
             noise = 0.12 * (1 + step / 500) ** -0.2  # The noise decays, so that a long run keeps improving.

@@ -12,6 +12,10 @@ Kind = Literal[
     "overfitting",
     "gradient_explosion",
     "gradient_vanishing",
+    "reward_collapse",
+    "no_learning",
+    "truncation",
+    "kl_explosion",
     "stall",
     "slowdown",
     "memory_growth",
@@ -48,6 +52,10 @@ KINDS: dict[Kind, KindInfo] = {
     "overfitting": KindInfo(Localized("Overfitting", "过拟合")),
     "gradient_explosion": KindInfo(Localized("Exploding gradient", "梯度爆炸")),
     "gradient_vanishing": KindInfo(Localized("Vanishing gradient", "梯度消失")),
+    "reward_collapse": KindInfo(Localized("Reward collapse", "奖励崩塌")),
+    "no_learning": KindInfo(Localized("No learning signal", "没有学习信号")),
+    "truncation": KindInfo(Localized("Truncated answers", "回答被截断")),
+    "kl_explosion": KindInfo(Localized("KL explosion", "KL 散度爆炸")),
     "stall": KindInfo(Localized("Stall", "训练卡住")),
     "slowdown": KindInfo(Localized("Slowdown", "速度变慢"), lasting=False),
     "memory_growth": KindInfo(Localized("Memory growth", "内存增长"), lasting=False),
@@ -74,3 +82,5 @@ class Finding:
     action: Localized | None = None  # This says what was done about it automatically.
     # This follows the message, unless other nodes know better.
     local_note: Localized | None = None
+    # The first advice is to use the checkpoint at this step, or one before it.
+    checkpoint: tuple[Literal["at", "before"], int] | None = None

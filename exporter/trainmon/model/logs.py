@@ -114,6 +114,14 @@ class CaughtUp:
 
 
 @dataclass(frozen=True)
+class Checkpoints:
+    """A Trainer has the checkpoints of these steps."""
+
+    place: RunLocation
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Unreadable:
     source: str
     reasons: dict[str, str]  # Keyed by path.
@@ -133,4 +141,4 @@ class ConsoleText:
     named: bool = False  # The user has named it, so it is a run even if it holds no metrics.
 
 
-LogUpdate = ConsoleText | LogChunk | CaughtUp | LogsGone | Unreadable
+LogUpdate = ConsoleText | LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable

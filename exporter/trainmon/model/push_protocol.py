@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.host import Activity, ProcessRef
-from trainmon.model.run import Outcome, Setting, State, StepUnit, StopSignal
+from trainmon.model.run import Mode, Outcome, Setting, State, StepUnit, StopSignal
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
@@ -76,6 +76,8 @@ class Push:
         False  # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
     )
     parent: str = ""  # The sender runs under the launcher with this client id.
+    score: str = ""  # This tag is the headline metric.
+    mode: Mode | None = None
     unit: StepUnit = "step"  # The steps that a launcher has read from the job's output count these.
     trained: bool = False  # That output has said that training is over.
     stacks: str = ""  # A launcher sends the stacks of a hung job.

@@ -11,6 +11,7 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 Health = Literal["ok", "warning", "critical"]
 HEALTH_LEVELS: tuple[Health, ...] = get_args(Health)
 StopSignal = Literal["SIGINT", "SIGTERM"]
+Mode = Literal["min", "max"]
 StepUnit = Literal["step", "epoch", "line"]  # Where a log prints no counter, its lines are counted.
 
 Setting = str | int | float | bool | None
@@ -28,6 +29,8 @@ class Plan:
     total_epochs: float | None = None
     global_batch: int | None = None  # This counts the samples in one step, over all ranks.
     config: dict[str, Setting] = field(default_factory=dict)
+    score: str = ""  # This tag is its headline metric.
+    mode: Mode | None = None
 
 
 def run_name(text: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from trainmon.model.finding import Severity
 from trainmon.model.origin import Origin
-from trainmon.model.run import Health, State, StopSignal
+from trainmon.model.run import Health, Mode, State, StopSignal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,7 @@ class RunStatus:
     cause: str | None
     previous: str | None = None  # This run took its name from that one.
     provisional: bool = False  # It was set aside for a launch that may be its own resume.
+    score_mode: Mode | None = None
     loss_source: Origin | None = None
     findings: list[FindingStatus] = field(default_factory=list)
 

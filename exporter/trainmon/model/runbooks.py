@@ -167,8 +167,8 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "TrainingOverfitting": _runbook(
         Localized("The model is overfitting", "模型过拟合"),
-        Localized("Keep the checkpoint at `training_best_eval_step`, and stop early or add data.",
-             "保留 `training_best_eval_step` 处的检查点，并提前停止或增加数据。"),
+        Localized("Keep the checkpoint at `training_best_score_step`, and stop early or add data.",
+             "保留 `training_best_score_step` 处的检查点，并提前停止或增加数据。"),
         kind="overfitting",
     ),
     "TrainingGradientExplosion": _runbook(
@@ -181,6 +181,32 @@ RUNBOOKS: dict[str, Runbook] = {
         Localized("Look for a detached tensor, frozen layers or fp16 underflow.",
              "排查被 detach 的张量、被冻结的层或 fp16 下溢。"),
         kind="gradient_vanishing",
+    ),
+    "TrainingRewardCollapsed": _runbook(
+        Localized("The reward has collapsed", "奖励崩塌"),
+        _RESUME,
+        Localized("Lower the learning rate, or raise the KL penalty.", "降低学习率，或加大 KL 惩罚。"),
+        Localized("Read some answers, and check that the reward function still parses them.",
+             "查看一些回答，并确认奖励函数仍能正确解析它们。"),
+        kind="reward_collapse",
+    ),
+    "TrainingNotLearning": _runbook(
+        Localized("The policy is learning nothing", "策略没有学习信号"),
+        Localized("If all answers to a prompt get one reward, check the reward function and the prompts' difficulty.",
+             "若同一提示的所有回答奖励都相同，请检查奖励函数和提示的难度。"),
+        Localized("If rewards differ, check that the parameters are trainable and the answers not all masked.",
+             "若奖励存在差异，请确认参数可训练，且回答没有被全部屏蔽。"),
+        kind="no_learning",
+    ),
+    "TrainingAnswersTruncated": _runbook(
+        Localized("Most answers are cut off", "大部分回答被截断"),
+        Localized("Raise the length limit, or check the end-of-text token.", "调高长度上限，或检查结束符（EOS）。"),
+        kind="truncation",
+    ),
+    "TrainingKlExplosion": _runbook(
+        Localized("The policy has drifted far from its reference", "策略严重偏离参考模型"),
+        Localized("Lower the learning rate, or raise the KL penalty.", "降低学习率，或加大 KL 惩罚。"),
+        kind="kl_explosion",
     ),
     "TrainingSlowdown": _runbook(
         Localized("Training has slowed down", "训练变慢"),

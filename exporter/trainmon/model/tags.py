@@ -21,7 +21,21 @@ ROLES = (
     "tokens_per_second",
     "samples_total",
     "tokens_total",
+    "reward",
+    "score",
 )
+# The names of TRL, verl, OpenRLHF and ms-swift, the best first. Words will not do: "clip ratio" means two things.
+POLICY_TAGS = {
+    "reward": "critic/score/mean reward rollout/reward_mean critic/rewards/mean objective/scores ppo/mean_scores "
+    "env/reward_mean rollout/ep_rew_mean charts/episodic_return",
+    "equal_rewards": "frac_reward_zero_std",
+    "reward_spread": "group_reward_std critic/advantages/max reward_std rollout/reward_std",
+    "kl": "kl actor/kl_loss actor/reward_kl_penalty critic/kl",
+    "answer_length": "completions/mean_length completion_length response_length/mean response_length "
+    "rollout/response_length_mean",
+    "truncated": "completions/clipped_ratio response_length/clip_ratio rollout/truncated_rate response_clip_ratio",
+}
+_POLICY = {tag: (role, rank) for role, tags in POLICY_TAGS.items() for rank, tag in enumerate(tags.split())}
 
 # Each known word maps to its other spellings.
 _SPELLINGS = {
@@ -62,6 +76,7 @@ _PHRASES = (
     (re.compile(r"\btps\b"), "tokens second"),
     (re.compile(r"\bips\b"), "samples second"),
     (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # L2 is the default norm.
+    (re.compile(r"^(?!.*acc)(val|eval|test) top 1$"), r"\1 accuracy"),  # timm names it this way.
     (re.compile(r"\btop 1\b|(?<=acc )1\b"), ""),  # Top-1 is the default accuracy.
     (re.compile(r"\bprogress or epoch\b"), "epoch"),
 )
@@ -138,6 +153,10 @@ def candidate(tag: str) -> Candidate | None:
     """Return the role that a tag could have."""
     if tag.endswith(SUMMARY):
         return None
+    if known := _POLICY.get(tag.removeprefix("train/")):
+        return Candidate(known[0], frozenset(), (known[1],))
+    if re.search(r"rewards/.+(?:/mean|/std|reward)$", tag):  # One reward function may be called accuracy.
+        return None
     in_order, leaf = words_of(tag), words_of(tag.rpartition("/")[2])
     if "loss" not in leaf and not {"lr", "accuracy"}.isdisjoint(leaf):
         in_order = [word for word in in_order if word != "loss"]  # `Loss/learning_rate` has it as a heading.
@@ -153,8 +172,14 @@ def candidate(tag: str) -> Candidate | None:
     role, own_words = subject
     # Training is best seen at every step, evaluation over the whole set.
     coarse = "step" in words and "epoch" not in words if evaluation else "epoch" in words
-    rank = ("test" in words, coarse, "total" not in words, "mean" in words, "train" not in words)
-    return Candidate(role, words - own_words - _QUALIFIERS - {"vs"}, (*rank, len(in_order)))
+    rank = ("test" in words, coarse, "total" not in words, "mean" in words, ("train" in words) == evaluation)
+    if evaluation and "train" in words:  # The training set may be one of several that are evaluated.
+        rank = (True, True, *rank[2:])
+    return Candidate(
+        role,
+        words - own_words - _QUALIFIERS - {"vs"},
+        (*rank, len(in_order), len(re.findall(r"[^\W_]+", tag))),
+    )
 
 
 def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | None:
@@ -166,6 +191,8 @@ def _subject(in_order: list[str], evaluation: bool) -> tuple[str, set[str]] | No
         return None  # `grad_acc` means accumulation.
     if "loss" in words:
         return None if words & _SIDE_TERMS else (side + "loss", {"loss", "samples"})
+    if words - {"train", "mean", "episode", "step"} in ({"reward"}, {"奖励"}):
+        return "reward", words
     if "accuracy" in words:
         return side + "accuracy", {"accuracy"}
     if evaluation:
@@ -210,8 +237,9 @@ class TagRules:
         return not self.include or _matches(tag, self.include)
 
     def candidate(self, tag: str) -> Candidate | None:
+        # The score is chosen apart, so that its tag keeps any other role.
         for role, patterns in self.roles.items():
-            if _matches(tag, patterns):
+            if role != "score" and _matches(tag, patterns):
                 return Candidate(role, frozenset(), CHOSEN)
         return candidate(tag)
 

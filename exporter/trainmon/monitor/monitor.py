@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
-from trainmon.model.logs import CaughtUp, ConsoleText, LogChunk, LogUpdate, Unreadable
+from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.monitor.alert_log import merged
 from trainmon.monitor.ingest import readings
@@ -187,6 +187,9 @@ class Monitor:
             run = self._logs.run_for(update)
             self.dropped[source, "tag_cap"] += ingest_chunk(run, update, now, copied=copied)
             self.registry.settle(run)
+        elif isinstance(update, Checkpoints):
+            if run := self._logs.owner(update.place.home, math.inf):
+                run.checkpoints = update.steps
         else:
             for run in self._logs.runs_at(update.place):
                 (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, now)

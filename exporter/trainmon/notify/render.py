@@ -37,6 +37,7 @@ ALSO_BEFORE = Localized("Shortly before that: ", "在此之前不久：")
 LASTING = {kind for kind, info in KINDS.items() if info.lasting}
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 RESULTS = {
+    "reward": Localized("Reward", "奖励"),
     "loss": Localized("Loss", "损失"),
     "eval_loss": Localized("Evaluation loss", "评估损失"),
     "eval_accuracy": Localized("Evaluation accuracy", "评估准确率"),
@@ -198,7 +199,11 @@ class _ItemBuilder:
             return replace(
                 item, problem="\n".join([*(each.message for each in problems), self._say(STARTED_AGAIN)])
             )
-        no_loss = run.state == "finished" and "loss" not in run.metrics and "loss" not in run.ambiguous
+        no_loss = (
+            run.state == "finished"
+            and run.metrics.keys().isdisjoint(("loss", "reward"))
+            and "loss" not in run.ambiguous
+        )
         results = join(STOPPED_BY.get(run.stopped_by or ""), *_results(run), NO_LOSS if no_loss else None)
         lines = [*(each.message for each in problems), self._say(results)]
         checks = map(self._say, runbook.checks if self._alert.name == FOR_END["ended"] else ())

@@ -38,7 +38,7 @@ def parse_push(body: bytes) -> Push:
         _require(0 <= count <= MAX_STEP, f"a count or a size is out of range: {count}")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
-    for text in (*push.log_dirs, push.host, push.where, push.parent, push.job, push.origin):
+    for text in (*push.log_dirs, push.host, push.where, push.parent, push.job, push.origin, push.score):
         _require(
             len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
         )

@@ -66,6 +66,7 @@ class RunRecord:
     earlier_counts: dict[Kind, int] = field(default_factory=dict)
     files_since: float = 0.0
     files: FilesRecord | None = None
+    checkpoints: tuple[int, ...] | None = None
 
 
 @dataclass
@@ -109,6 +110,7 @@ def run_record(run: Run) -> RunRecord:
         earlier_counts=dict(run.earlier_counts),
         files_since=run.files_since,
         files=_files_record(run.files) if run.files else None,
+        checkpoints=run.checkpoints,
     )
 
 
@@ -161,6 +163,9 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
         files.writer.restore(saved)
     for each in pushers:
         _restore_pusher(run, each)
+    for writer in run.writers:
+        writer.scalars.follow_plan(run.plan)
+    run.checkpoints = record.checkpoints
     run.caught_up = bool(run.pushers) or not record.files_read_until
 
 

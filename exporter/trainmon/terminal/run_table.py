@@ -40,7 +40,9 @@ def _table(runs: list[dict[str, Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("Run", overflow="fold")
     table.add_column("State", no_wrap=True)
-    for title in ("Step", *NUMBERS, "Time left"):
+    is_rl = any("reward" in run["metrics"] for run in runs)
+    numbers = {"Reward": "reward"} | NUMBERS if is_rl else NUMBERS
+    for title in ("Step", *numbers, "Time left"):
         table.add_column(title, justify="right", no_wrap=True)
     for run in runs:
         metrics = run["metrics"]
@@ -49,7 +51,7 @@ def _table(runs: list[dict[str, Any]]) -> Table:
             _plain(run["name"]),
             _state(run),
             f"{step}/{metrics['planned_steps']:,}" if "planned_steps" in metrics else step,
-            *(_number(metrics.get(name, "-")) for name in NUMBERS.values()),
+            *(_number(metrics.get(name, "-")) for name in numbers.values()),
             str(timedelta(seconds=round(min(metrics["eta_seconds"], 1e12))))
             if "eta_seconds" in metrics
             else "-",
@@ -80,15 +82,20 @@ def _notes(run: dict[str, Any], language: str) -> list[Text]:
         notes.extend(_plain(f"    - {advice}") for advice in finding["advice"])
     if summary := run["summary"]:
         given = {advice for each in findings for advice in each["advice"]}
-        notes.extend(map(_plain, _summary(summary | summary.get(language, {}), given)))
+        notes.extend(map(_plain, _summary(summary | summary.get(language, {}), given, run["roles"])))
     return notes
 
 
-def _summary(summary: dict[str, Any], given: set[str]) -> Iterator[str]:
+def _summary(summary: dict[str, Any], given: set[str], roles: dict[str, str]) -> Iterator[str]:
     lasted = (
         f" after {timedelta(seconds=round(min(summary['duration'], 1e12)))}" if summary["duration"] else ""
     )
     yield f"  {summary['outcome'].capitalize()}{lasted}."
+    if (best := summary["best_score"]) and roles["score"] not in (
+        roles.get("eval_loss"),
+        roles.get("eval_accuracy"),
+    ):
+        yield f"  Best {roles['score']}: {best['value']:.4g}, at step {best['step']:,}."
     for key, name in (("best_eval_loss", "loss"), ("best_eval_accuracy", "accuracy")):
         if best := summary[key]:
             yield f"  Best evaluation {name}: {best['value']:.4g}, at step {best['step']:,}."

@@ -26,6 +26,8 @@ class Context:
     gradients_flowed: bool = False
     # A policy's or a GAN's loss is not meant to fall, so its shape says nothing.
     meant_to_fall: bool = True
+    signed: bool = False  # It has been below zero, so it has no ratios.
+    is_policy: bool = False  # It logs a reward.
     opening_loss: float = 0.0
     # This is the loss before the step count restarted, as it does each epoch in some logs.
     reached: float = 0.0
@@ -37,7 +39,7 @@ class Context:
         self.live_points += 1
         self._recent.append(loss)
         if loss < 0 or (not self._opening and loss < STARTS_AT_ZERO):
-            self.meant_to_fall = False
+            self.meant_to_fall, self.signed = False, True
         if len(self._opening) < OPENING_POINTS:
             self._opening.append(loss)
             self.opening_loss = median(self._opening)
@@ -64,6 +66,13 @@ class Context:
         return median(
             scatter(losses[start::SMOOTHING_LAG]) for start in range(SMOOTHING_LAG)
         ) > 1.6 * scatter(losses)
+
+    def is_falling(self, points: int) -> bool | None:
+        """Return whether the last so many losses fall, or None if they are too few to tell."""
+        losses = list(self._recent)[-points:]
+        if (half := len(losses) // 2) < OPENING_POINTS // 4:
+            return None
+        return median(losses[half:]) < median(losses[:half]) - NEGLIGIBLE / 4 * abs(self.opening_loss)
 
     def matters(self, rise: float) -> bool:
         return rise > NEGLIGIBLE * self.opening_loss

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from operator import attrgetter, itemgetter
@@ -9,35 +10,45 @@ from operator import attrgetter, itemgetter
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.divergence import Divergence
+from trainmon.detect.curves.early_blow_up import EarlyBlowUp
 from trainmon.detect.curves.evaluations import Evaluations
 from trainmon.detect.curves.gradients import Gradients
 from trainmon.detect.curves.invalid import Collapse, NonFinite
+from trainmon.detect.curves.oscillation import Oscillation
 from trainmon.detect.curves.overfitting import Overfitting
 from trainmon.detect.curves.plateau import Plateau
+from trainmon.detect.curves.policy import Policy
 from trainmon.detect.curves.spikes import Spikes
 from trainmon.detect.detector import Detector
 from trainmon.model.media import Spread
 from trainmon.model.point import Series
+from trainmon.model.score import Score
 from trainmon.model.tags import is_adversarial
 
 # The points of one moment are taken in this order, so that a loss is judged with the others known.
-FOLLOWED = ("learning_rate", "grad_norm", "loss", "eval_loss")
+POLICY_ROLES = ("equal_rewards", "reward_spread", "kl", "answer_length", "truncated", "reward")
+FOLLOWED = ("learning_rate", "grad_norm", "loss", "eval_loss", *POLICY_ROLES)
+PARTIAL = 0.3
+LARGEST = 1e100  # Sums of larger values could overflow.
 _finding = attrgetter("finding")
 
 
 class Curves:
     def __init__(self) -> None:
-        self._evaluations = Evaluations()  # The best evaluation outlives a resume.
-        self._adversarial = False
+        self._followed: dict[Score, Evaluations] = {}  # The best evaluation outlives a resume.
+        self._trained: deque[tuple[int, float]] = deque(maxlen=2)
+        self._adversarial = self._is_policy = False
         self.restart()
 
     def restart(self) -> None:
         """Replace the detectors, since a new attempt may have another level, noise and rate."""
-        self._context = context = Context(meant_to_fall=not self._adversarial)
+        self._context = context = Context(meant_to_fall=not self._adversarial, is_policy=self._is_policy)
         self._non_finite = NonFinite(context)
         self._collapse = Collapse(context)
         self._gradients = Gradients(context)
-        self._overfitting = Overfitting(context, self._evaluations)
+        self._overfitting = Overfitting(context, self._followed)
+        self._policy, self._blow_up = Policy(context), EarlyBlowUp(context)
+        self._signed_curve = BlockMeans()
         self._step: int | None = None
         self._restart_shape()
 
@@ -46,10 +57,13 @@ class Curves:
         self._spikes = Spikes(self._context)
         self._divergence = Divergence(self._context, self._curve)
         self._plateau = Plateau(self._context, self._curve)
-        self.detectors: list[Detector] = [
-            *(self._non_finite, self._collapse, self._spikes, self._divergence, self._plateau),
-            *(self._overfitting, *self._gradients.faults),
-        ]
+        self._oscillation = Oscillation(self._context)
+        alone = (self._non_finite, self._collapse, self._spikes, self._plateau, self._overfitting)
+        others = (*alone, *self._gradients.faults, *(self._policy.detectors if self._is_policy else ()))
+        # The detectors of one kind share its episodes.
+        self.by_kind: list[list[Detector]] = [[each] for each in others]
+        self.by_kind.insert(3, [self._blow_up, self._divergence, self._oscillation])
+        self._detectors = [each for detectors in self.by_kind for each in detectors]
 
     def end_replay(self) -> None:
         """Count points anew: a replay may lack what raised an episode, such as another rank's loss."""
@@ -59,27 +73,49 @@ class Curves:
         if not self._adversarial and any(map(is_adversarial, tags)):
             self._adversarial, self._context.meant_to_fall = True, False
 
-    def add(self, by_role: Mapping[str, Series]) -> Iterator[float]:
-        """Feed the points, and yield the time of each one that changed a detector's finding."""
+    def add(self, by_role: Mapping[str, Series], scores: Mapping[Score, Series | None]) -> Iterator[float]:
+        """Feed the points, and yield the time of each one that changed a detector's finding.
+
+        Overfitting is judged on `scores`, of which the first counts most.
+        """
+        if "reward" in by_role and not self._is_policy:
+            self._is_policy = self._context.is_policy = self._adversarial = True
+            self._context.meant_to_fall = False
+            self._restart_shape()
+        if scores.keys() != self._followed.keys():
+            followed = {score: self._followed.get(score) or self._new_evaluations() for score in scores}
+            self._followed.clear()
+            self._followed.update(followed)
+        fed: list[tuple[str | Score, Series | None]] = [(role, by_role.get(role)) for role in FOLLOWED]
         columns = (
             zip(series.times, repeat(role), series.steps, series.values, strict=False)
-            for role in FOLLOWED
-            if (series := by_role.get(role))
+            for role, series in (*fed, *scores.items())
+            if series
         )
-        before = [*map(_finding, self.detectors)]
+        before = [*map(_finding, self._detectors)]
         # The step breaks ties, since a trainer_state.json gives all its points one time.
         for time, role, step, value in heapq.merge(*columns, key=itemgetter(0, 2)):
             self._add(role, step, time, value)
-            if (after := [*map(_finding, self.detectors)]) != before:
+            if (after := [*map(_finding, self._detectors)]) != before:
                 before = after
                 yield time
         if (losses := by_role.get("loss")) and self._fit_is_judged:
-            self._overfitting.catch_up(self._curve)
+            self._overfitting.catch_up(self._training)
             yield losses.times[-1]
+
+    def _new_evaluations(self) -> Evaluations:
+        evaluations = Evaluations()
+        for step, time in self._trained:
+            evaluations.batches.note_training(step, time)
+        return evaluations
 
     @property
     def _fit_is_judged(self) -> bool:
-        return self._context.meant_to_fall and not self._divergence.finding
+        return not (self._adversarial or self._divergence.finding or self._blow_up.finding)
+
+    @property
+    def _training(self) -> BlockMeans:
+        return self._signed_curve if self._context.signed else self._curve
 
     def add_other_loss(self, losses: Series, rank: int | None) -> Iterator[float]:
         """Ranks' losses differ only by their batches, but any of them can be the first to go NaN."""
@@ -93,17 +129,23 @@ class Curves:
     def add_histogram(self, tag: str, step: int, spread: Spread) -> None:
         self._gradients.add_histogram(tag, step, spread)
 
-    def _add(self, role: str, step: int, time: float, value: float) -> None:
+    def _add(self, role: str | Score, step: int, time: float, value: float) -> None:
         if role == "loss":
-            self._evaluations.note_training(step, time)
+            self._trained.append((step, time))
+            for evaluations in self._followed.values():
+                evaluations.batches.note_training(step, time)
             self._add_loss(step, value)
+        elif isinstance(role, Score):
+            if abs(value) < LARGEST and self._fit_is_judged:
+                self._overfitting.add(role, step, time, value, self._training)
         elif role == "grad_norm":
             self._context.note_grad_norm(value)
             self._gradients.add_norm(step, abs(value))
+            self._policy.add(role, step, value)
         elif role == "eval_loss":
             self._non_finite.add_evaluation(step, value)
-            if 0 < value < math.inf and self._fit_is_judged:
-                self._overfitting.add(step, time, value, self._curve)
+        elif role in POLICY_ROLES:
+            self._policy.add(role, step, value)
         elif (
             math.isfinite(value)
             and self._context.note_learning_rate(step, value)
@@ -122,6 +164,11 @@ class Curves:
         if not math.isfinite(loss):
             return
         self._collapse.add(step, loss)
+        # Many loops print at their first step too, and divide that one loss by the whole interval.
+        is_second = self._curve.points == 1 and 2 < step < 2 * stride
+        if is_second and loss > PARTIAL * max(10, stride) * self._context.opening_loss:
+            self._blow_up = EarlyBlowUp(self._context)
+            self._restart_shape()
         self._context.note_loss(loss)
         if loss > 0 and self._context.meant_to_fall:
             log_loss = math.log(loss)
@@ -130,3 +177,8 @@ class Curves:
             self._divergence.add(step, self._spikes.burst, block_done)
             if block_done and not self._divergence.finding:
                 self._plateau.check(step)
+            self._oscillation.add(step, loss)
+            if not self._blow_up.done:
+                self._blow_up.add(step, log_loss)
+        elif self._context.signed and abs(loss) < LARGEST:
+            self._signed_curve.add(step, loss)

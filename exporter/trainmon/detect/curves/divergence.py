@@ -109,7 +109,7 @@ class Divergence(CurveDetector):
         )
         data = Localized("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
         advice = (resume_before(onset), self._context.lower_the_rate(), CLIP, data)
-        return Finding("divergence", "critical", onset, message, advice)
+        return Finding("divergence", "critical", onset, message, advice, checkpoint=("before", onset))
 
 
 def _below_a_stair(means: list[float]) -> bool:

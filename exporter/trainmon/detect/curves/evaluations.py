@@ -1,4 +1,4 @@
-"""The evaluation losses of a run, one for each evaluation, in bounded memory."""
+"""The values of a metric, one for each evaluation, in bounded memory."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,62 @@ from typing import NamedTuple
 MAX_GROUPS = 256
 
 
+@dataclass
+class Evaluation:
+    step: int
+    last_step: int
+    last_time: float
+    total: float = 0.0
+    count: int = 0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+
+class Batches:
+    """An evaluation may be logged batch by batch, at one step or at a step that counts the batches."""
+
+    def __init__(self) -> None:
+        self.latest: Evaluation | None = None
+        self._usual: int | None = None  # The evaluation before had so many batches.
+        self._previous_step = -1
+        self._trained_step, self._trained_at, self._training_gap = 0, math.inf, 0.0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.latest is not None and self.latest.count >= (self._usual or 1)
+
+    def note_training(self, step: int, time: float) -> None:
+        if (step, time) != (self._trained_step, self._trained_at):
+            self._trained_step, self._trained_at, self._training_gap = step, time, time - self._trained_at
+
+    def add(self, step: int, time: float, value: float) -> Evaluation | None:
+        """Add a batch. If it begins an evaluation, return the one before."""
+        latest, before = self.latest, None
+        if not (latest and self._continues(latest, step, time)):
+            if before := latest:
+                self._usual, self._previous_step = before.count, before.step
+            latest = self.latest = Evaluation(step, step, time)
+        elif self._usual == 1 and step == latest.last_step:
+            return None  # Another set is evaluated under the same name, such as the test set at the end.
+        elif step != latest.last_step:  # The step counts batches, so it is not a training step.
+            known = self._trained_at <= time
+            latest.step = self._trained_step if known else max(latest.step, self._previous_step + 1)
+        latest.last_step, latest.last_time = step, time
+        latest.total += value
+        latest.count += 1
+        return before
+
+    def _continues(self, latest: Evaluation, step: int, time: float) -> bool:
+        gap = time - latest.last_time  # It is 0 in a log with no clock.
+        # The training loss may come from another file, all of which has been read.
+        no_training = (gap > 0 and self._trained_at <= latest.last_time) or gap < self._training_gap / 2
+        return step == latest.last_step or (step == latest.last_step + 1 and no_training)
+
+
 class Best(NamedTuple):
-    loss: float
+    value: float
     step: int
     next_step: int | None = None
 
@@ -18,61 +72,30 @@ class Group(NamedTuple):
     """A summary of consecutive evaluations."""
 
     first_step: int
-    mean: float  # This is the mean of their logarithms.
+    mean: float
     evaluations: int
     best: Best
 
 
-@dataclass
-class Batches:
-    """An evaluation may be logged batch by batch, at one step or at a step that counts the batches."""
-
-    step: int
-    last_step: int
-    last_time: float
-    total: float = 0.0
-    count: int = 0
-
-
 class Evaluations:
+    """Lower values are better, so a metric that should rise is added with its sign turned."""
+
     def __init__(self) -> None:
+        self.batches = Batches()
         self._groups: list[Group] = []
         self._group_size = 1
-        self._latest: Batches | None = None  # It may get more batches, so it is in no group yet.
-        self._usual_batches, self._previous_step = 1, -1
-        self._trained_step, self._trained_at, self._training_gap = 0, math.inf, 0.0
 
-    def note_training(self, step: int, time: float) -> None:
-        self._trained_step, self._trained_at, self._training_gap = step, time, time - self._trained_at
-
-    def add(self, step: int, time: float, loss: float) -> bool:
-        """Add a batch, and return whether the evaluation has as many batches as the previous one."""
-        latest = self._latest
-        if not (latest and self._continues(latest, step, time)):
-            self._usual_batches = latest.count if latest else 1
-            self._previous_step = latest.step if latest else -1
-            self._store(self.groups())
-            latest = self._latest = Batches(step, step, time)
-        elif step != latest.last_step:  # The step counts batches, so it is not a training step.
-            known = self._trained_at <= time
-            latest.step = self._trained_step if known else max(latest.step, self._previous_step + 1)
-        latest.last_step, latest.last_time = step, time
-        latest.total += loss
-        latest.count += 1
-        return latest.count == self._usual_batches
+    def add(self, step: int, time: float, value: float) -> None:
+        if before := self.batches.add(step, time, value):
+            self._store(self._with(before))
 
     def groups(self) -> list[Group]:
-        if self._latest is None:
-            return []
-        step, loss = self._latest.step, max(self._latest.total / self._latest.count, math.ulp(0))
-        # A resume discards the groups at later steps.
-        earlier = [group for group in self._groups if group.first_step < step]
-        return [*earlier, Group(step, math.log(loss), 1, Best(loss, step))]
+        return self._with(self.batches.latest) if self.batches.latest else []
 
-    def _continues(self, latest: Batches, step: int, time: float) -> bool:
-        # The training loss may come from another file, all of which has been read.
-        no_training = self._trained_at <= latest.last_time or time - latest.last_time < self._training_gap / 2
-        return step == latest.last_step or (step == latest.last_step + 1 and no_training)
+    def _with(self, latest: Evaluation) -> list[Group]:
+        # A resume discards the groups at later steps.
+        earlier = [group for group in self._groups if group.first_step < latest.step]
+        return [*earlier, Group(latest.step, latest.mean, 1, Best(latest.mean, latest.step))]
 
     def _store(self, groups: list[Group]) -> None:
         if len(groups) > 1 and groups[-2].evaluations < self._group_size:
@@ -84,9 +107,9 @@ class Evaluations:
 
 
 def merged(groups: list[Group]) -> Group:
-    index, best = min(enumerate(group.best for group in groups), key=lambda each: each[1].loss)
+    index, best = min(enumerate(group.best for group in groups), key=lambda each: each[1].value)
     if best.next_step is None and index + 1 < len(groups):
         best = best._replace(next_step=groups[index + 1].first_step)
     evaluations = sum(group.evaluations for group in groups)
-    mean = fmean(group.mean * group.evaluations for group in groups) * len(groups) / evaluations
+    mean = fmean(group.mean * (group.evaluations / evaluations) for group in groups) * len(groups)
     return Group(groups[0].first_step, mean, evaluations, best)

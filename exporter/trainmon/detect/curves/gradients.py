@@ -68,6 +68,10 @@ class GradientBaseline:
         self.onset = steps[0] if steps else step
         return "gradient_explosion" if len(steps) >= HIGH_IN_TEN else None
 
+    @property
+    def odd_points(self) -> int:
+        return self._odd[1]
+
     def _learn(self, size: float) -> None:
         self._sizes.append(size)
         self._count += 1
@@ -90,6 +94,7 @@ class GradientFault(CurveDetector):
 class Gradients:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._learns_anyway = False
         self._baselines: dict[str, GradientBaseline] = {}
         self.faults = [GradientFault(context, kind) for kind in FAULTS]
 
@@ -114,6 +119,10 @@ class Gradients:
         converged = context.loss is not None and context.loss < CONVERGED * context.opening_loss
         if found == "gradient_vanishing" and (converged or not context.meant_to_fall):
             found = None
+        # A mean of norms is NaN if the loss scaler overflowed once in it. Then the loss still falls.
+        if found and not math.isfinite(size) and context.loss and tag == WHOLE_MODEL:
+            self._learns_anyway |= bool(falling := context.is_falling(baseline.odd_points))
+            found = None if self._learns_anyway or falling is None else found
         for fault in self.faults:
             if fault.kind == found:
                 fault.finding = fault.finding or self._finding(fault.kind, tag, baseline, size)

@@ -42,7 +42,9 @@ class NonFinite(CurveDetector):
                 f"第 {step} 步的损失为 {loss}{zh}" + ("。" if before is None else f"，此前为 {before:.4g}。"),
             )
             advice = (resume_before(step), self._context.lower_the_rate(), USE_BF16, CHECK_BATCH)
-            self.finding = Finding("non_finite", "critical", step, message, advice)
+            self.finding = Finding(
+                "non_finite", "critical", step, message, advice, checkpoint=("before", step)
+            )
         self._finite_points = 0
 
     def add_evaluation(self, step: int, loss: float) -> None:
@@ -88,7 +90,7 @@ class Collapse(CurveDetector):
         if not self._before:  # GRPO starts at zero too, but has a gradient.
             return (
                 ZEROS_WITH_NO_GRADIENT
-                if context.grad_norm == 0 and not context.gradients_flowed
+                if context.grad_norm == 0 and not (context.gradients_flowed or context.is_policy)
                 else math.inf
             )
         if self._signed or not context.meant_to_fall or median(self._before) < VISIBLE_LOSS:
@@ -107,4 +109,6 @@ class Collapse(CurveDetector):
             "若梯度范数正常，请检查标签是否全被屏蔽、被截断，或泄漏到了输入中。",
         )
         advice = (resume_before(self._onset), USE_BF16, self._context.lower_the_rate(), CLIP, labels)
-        return Finding("collapse", "critical", self._onset, message, advice)
+        return Finding(
+            "collapse", "critical", self._onset, message, advice, checkpoint=("before", self._onset)
+        )

@@ -22,7 +22,11 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     step_before = files.writer.step
     had_steps = step_before is not None
     shown = files.writer.scalars.last("loss")
-    reading = files.add(chunk, owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout)
+    reading = files.add(
+        chunk,
+        owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout,
+        settings=run.about.config,
+    )
     if reading.replaced and not run.ranks:
         run.free_detectors()
     known, new = run.replay.split(chunk, reading.batch) if run.replay else ({}, reading.batch)

@@ -97,6 +97,8 @@ def _ingest_entries(
     run: Run, rank: Rank, entries: list[Entry], skew: float, now: float
 ) -> tuple[dict[str, Series], int]:
     lifecycle, before = run.lifecycle, rank.last_entry
+    if entries:
+        rank.writer.scalars.follow_plan(run.plan)
     batch, dropped = rank.add(entries)
     progress = rank.progress_in(entries)
     # A rank's last points may arrive after the end. They are still judged, but they are no progress.

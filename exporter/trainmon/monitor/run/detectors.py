@@ -11,6 +11,7 @@ from trainmon.detect.slowdown import Slowdown
 from trainmon.model.finding import Finding, Kind
 from trainmon.model.media import Media
 from trainmon.model.point import Series
+from trainmon.model.score import Score, may_be_score
 from trainmon.monitor.run.findings import Findings
 from trainmon.monitor.run.scalars import Scalars
 
@@ -45,7 +46,12 @@ class Detectors:
         self._curves.note_tags(batch)
         tags = {role: scalars.tag_of(role) for role in FOLLOWED}
         by_role = {role: batch[tag] for role, tag in tags.items() if tag and tag in batch}
-        self._report_curves(self._curves.add(by_role), clock)
+        # Where the score is the evaluation loss, overfitting may still show only in the accuracy.
+        score, accuracy = scalars.score, scalars.tag_of("eval_accuracy")
+        judged = [score] if score and may_be_score(score.tag) else []
+        if accuracy and score and score.tag == tags["eval_loss"]:
+            judged.append(Score(accuracy, "max"))
+        self._report_curves(self._curves.add(by_role, {each: batch.get(each.tag) for each in judged}), clock)
         if self._loss_tag is None:
             self.add_other_losses(scalars, batch, None, clock)
         self._report_curves([max(series.times[-1] for series in batch.values())], clock)
@@ -87,9 +93,14 @@ class Detectors:
 
     def _report_curves(self, times: Iterable[float], clock: Clock) -> None:
         for time in times:
-            for detector in self._curves.detectors:
-                if detector.finding or detector.kind in self._reported or detector.kind in self.findings.open:
-                    self._report([detector], time, clock)
+            for detectors in self._curves.by_kind:
+                kind = detectors[0].kind
+                if (
+                    kind in self._reported
+                    or kind in self.findings.open
+                    or any(each.finding for each in detectors)
+                ):
+                    self._report(detectors, time, clock)
 
     def _report(self, detectors: Sequence[Detector], time: float, clock: Clock) -> None:
         """Bring the episode of one kind in line with what that kind's detectors say now."""

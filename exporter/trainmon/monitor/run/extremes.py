@@ -1,11 +1,16 @@
 """A run's best evaluation, and its loss's highs and lows between scrapes."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from operator import attrgetter
 
+from trainmon.detect.curves.evaluations import Batches
 from trainmon.model.point import Point, Series
+from trainmon.model.run import Mode
 
 WINDOW = 15.0  # Prometheus must scrape at least every so many seconds to see every extreme.
+_value = attrgetter("value")
 
 
 class WindowMinMax:
@@ -31,21 +36,44 @@ class WindowMinMax:
 
 
 class Best:
-    def __init__(self, *, lowest: bool) -> None:
-        self.point: Point | None = None
-        self._sign = 1 if lowest else -1
-        self.tag = ""
+    """The lowest and the highest evaluation of one tag. Which is the best may be known only later."""
 
-    def add(self, series: Series) -> None:
-        points = [self.point] if self.point and series.tag == self.tag else []
-        points += map(Point, series.steps, series.times, series.values)
-        finite = (point for point in points if math.isfinite(point.value))
-        self.point, self.tag = (
-            min(finite, key=lambda point: self._sign * point.value, default=None),
-            series.tag,
-        )
+    def __init__(self) -> None:
+        self._batches = Batches()
+        self._known: list[Point] = []  # These are the extremes of the evaluations before the latest.
+        self._first_step: int | None = None
 
-    def continue_from(self, earlier: "Best") -> None:
-        if earlier.point and self.tag in ("", earlier.tag):
-            step, time, value = earlier.point
-            self.add(Series(earlier.tag, [step], [time], [value]))
+    def add(self, series: Series, losses: Series | None, until: float) -> None:
+        """`losses` tell batches from evaluations. What comes after `until` evaluates a model that is trained."""
+        batches = self._batches
+        for step, time, value in zip(series.steps, series.times, series.values, strict=True):
+            if not math.isfinite(value) or (time > until and batches.latest):
+                continue
+            self.note_training(losses, time)
+            if before := batches.add(step, time, value):
+                self.keep([Point(before.step, before.last_time, before.mean)])
+                if step < before.step and step <= (self._first_step or 0):
+                    self._known = []  # It trains from scratch, so no earlier checkpoint belongs to it.
+            self._first_step = step if self._first_step is None else self._first_step
+
+    def note_training(self, losses: Series | None, until: float = math.inf) -> None:
+        if losses:
+            end = bisect_right(losses.times, until)
+            for index in range(max(0, end - 2), end):
+                self._batches.note_training(losses.steps[index], losses.times[index])
+
+    def keep(self, points: Iterable[Point]) -> None:
+        if known := sorted([*self._known, *points]):
+            self._known = [min(known, key=_value), max(known, key=_value)]
+
+    @property
+    def latest(self) -> Point | None:
+        each = self._batches.latest
+        return Point(each.step, each.last_time, each.mean) if each and self._batches.is_whole else None
+
+    @property
+    def extremes(self) -> list[Point]:
+        return [*self._known, *filter(None, [self.latest])]
+
+    def point(self, mode: Mode) -> Point | None:
+        return (min if mode == "min" else max)(self.extremes, key=_value, default=None)

@@ -15,7 +15,7 @@ from trainmon.model.host import ProcessRef
 from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, RunLocation, Source
 from trainmon.model.origin import Origin
 from trainmon.model.point import Point, Series
-from trainmon.model.run import Plan
+from trainmon.model.run import Plan, Setting
 from trainmon.model.tags import contenders, is_evaluation, words_of
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.media_index import MediaIndex
@@ -79,21 +79,22 @@ class FileLog:
         self._shared: set[str] = set()  # These files belong to jobs that overlapped.
         self._superseded: set[str] = set()
 
-    def add(self, chunk: LogChunk, owner_gone: bool) -> Reading:
-        """With `owner_gone`, the job that is shown has been silent for long enough to be over."""
+    def add(self, chunk: LogChunk, owner_gone: bool, settings: dict[str, Setting]) -> Reading:
+        """With `owner_gone`, the job that is shown has been silent for long enough to be over. `settings` are its command's."""
         place, content = chunk.place, chunk.content
         if place.source and not self.place.source:
             self.place = place  # A run lives in its directory, even if its console came first.
         if chunk.path != OUTPUT:
             self.sources.add(content.source)
         if self.covers(chunk, owner_gone=owner_gone):
-            return self._add_covered(chunk)
+            return self._add_covered(chunk, settings)
         reading = Reading(finished=content.finished)
         if (shown := self.loss_log) and shown[1] != content.source and self._holds_loss(chunk):
             # A worse source gets here only long after the better one's last point.
             reading.replaced, reading.relaunched = True, not self._outranks(chunk, shown[1])
             self._forget(shown[1])
         self._update_plan(chunk)
+        self.writer.scalars.follow_plan(replace(self.plan, config=self.plan.config | settings))
         if content.series or content.plan:
             self._seen[chunk.path] = Seen(content.source, chunk.modified)
         self._record(chunk)
@@ -190,7 +191,7 @@ class FileLog:
         if source == "console":
             self.plan = replace(self.plan, total_steps=None)
 
-    def _add_covered(self, chunk: LogChunk) -> Reading:
+    def _add_covered(self, chunk: LogChunk, settings: dict[str, Setting]) -> Reading:
         """A coarse copy may still know the total or the end, unless it is of another launch."""
         step = max((series.steps[-1] for series in chunk.content.series), default=math.inf)
         behind = step < (self.writer.step or 0)
@@ -200,6 +201,7 @@ class FileLog:
             self.plan = replace(self.plan, config=plan.config | self.plan.config)
         elif not (behind and self.finished) and not other_unit:
             self._update_plan(chunk)
+        self.writer.scalars.follow_plan(replace(self.plan, config=self.plan.config | settings))
         recent = chunk.modified > max(each.modified for each in self._seen.values()) - COPY_SECONDS
         finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)
         self.finished |= finished
@@ -231,6 +233,8 @@ class FileLog:
         plan, time = chunk.content.plan, chunk.content.time or 0.0
         if plan is None:
             return
+        if plan.score:
+            self.plan = replace(self.plan, score=plan.score, mode=plan.mode)
         if plan.config:  # A launch's own settings replace all that was known.
             if time >= self._plan_time or not self.plan.config:
                 self.plan, self._plan_time = plan, time
@@ -277,7 +281,7 @@ class FileLog:
     def _choose_step_tag(self) -> str | None:
         """Tags count in different units (steps, epochs, samples), so one alone gives the step."""
         scalars = self.writer.scalars
-        if loss := scalars.tag_of("loss"):
+        if loss := scalars.tag_of("loss") or scalars.tag_of("reward"):
             return loss
         counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
         if counts and 2 * counts.get(self.step_tag or "", 0) >= max(counts.values()):

@@ -47,6 +47,7 @@ class Run:
         # These two are on the writer's clock. What was written before the first is an earlier run's.
         self.files_since = self.files_read_until = 0.0
         self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
+        self.checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
         self.replay: Replay | None = None
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
@@ -134,7 +135,11 @@ class Run:
         pushed_total = self.ranks[min(self.ranks)].details.total_steps if self.ranks else None
         config = from_files.config | self.about.config
         if self.ranks:
-            return Plan(pushed_total or from_files.total_steps, config=config)
+            details = self.ranks[min(self.ranks)].details
+            score, mode = (
+                (details.score, details.mode) if details.score else (from_files.score, from_files.mode)
+            )
+            return Plan(pushed_total or from_files.total_steps, config=config, score=score, mode=mode)
         return replace(from_files, config=config) if self.launcher else from_files
 
     @property
@@ -256,6 +261,7 @@ class Run:
                 own.place, own.sources, same_launch = found.place, own.sources | found.sources, False
         self.files, self.replay = own or found, other.replay if own is None else self.replay
         self.files_since, self.files_read_until = other.files_since, other.files_read_until
+        self.checkpoints = self.checkpoints or other.checkpoints
         if same_launch and not self.pushes_loss:
             self.lifecycle.findings.adopt(other.lifecycle.findings, but)
             self._detectors = other.detectors
@@ -263,7 +269,8 @@ class Run:
 
     def finish(self, time: float) -> None:
         """Hugging Face hides a NaN loss behind a mean, so with few points only the last gradient may show it."""
-        norm = next((point for writer in self.writers if (point := writer.scalars.last("grad_norm"))), None)
+        norms = (writer.scalars.by_tag.get("train/grad_norm") for writer in self.writers)
+        norm = next((each.last for each in norms if each), None)
         if (
             self.lifecycle.apply(Finished(time))
             and self.lifecycle.health != "critical"

@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from trainmon.model.point import Point, Series
+from trainmon.model.run import Mode, Plan
+from trainmon.model.score import Score, chosen_score, may_be_score, wanted_scores
 from trainmon.model.tags import CHOSEN, Candidate, TagRules, contenders
 
 
@@ -22,6 +24,8 @@ class Scalars:
         self._max_tags = max_tags
         self._candidates: dict[str, dict[str, Candidate]] = defaultdict(dict)
         self._contenders: dict[str, list[str]] = {}
+        self._wanted = [*wanted_scores(rules.roles.get("score", ()), Plan())]
+        self._chosen: tuple[int, Score | None] | None = None  # It was chosen among so many tags.
 
     def add(self, series: Series, *, has_role: bool = True) -> int:
         """Return how many points the cap on tags cost."""
@@ -32,7 +36,10 @@ class Scalars:
                 self._contenders.pop("loss", None)
             return 0
         candidate = self._rules.candidate(series.tag) if has_role else None
-        if not (self._rules.allows(series.tag) and (candidate or self._rules.exports(series.tag))):
+        if not (
+            self._rules.allows(series.tag)
+            and (candidate or self._rules.exports(series.tag) or may_be_score(series.tag))
+        ):
             return 0
         dropped = 0
         if len(self.by_tag) >= self._max_tags:
@@ -85,7 +92,27 @@ class Scalars:
         latest = max(begun, default=-math.inf)
         return {tag: each for tag, each in losses.items() if self.by_tag[tag].last.time >= latest}
 
+    def follow_plan(self, plan: Plan) -> None:
+        if (wanted := [*wanted_scores(self._rules.roles.get("score", ()), plan)]) != self._wanted:
+            self._wanted, self._chosen = wanted, None
+
+    @property
+    def score(self) -> Score | None:
+        """The headline metric is the user's, or else the framework's, or else the best that has a role."""
+        if self._chosen is None or self._chosen[0] != len(self.by_tag):
+            self._chosen = len(self.by_tag), chosen_score(self._wanted, self.by_tag)
+        if (chosen := self._chosen[1]) and chosen.tag in self.by_tag:
+            return chosen
+        fallbacks: tuple[tuple[str, Mode], ...] = (
+            ("reward", "max"),
+            ("eval_loss", "min"),
+            ("eval_accuracy", "max"),
+        )
+        return next((Score(tag, mode) for role, mode in fallbacks if (tag := self.tag_of(role))), None)
+
     def tag_of(self, role: str) -> str | None:
+        if role == "score":
+            return score.tag if (score := self.score) else None
         tags = self.contenders(role)
         return tags[0] if len(tags) == 1 else None
 

@@ -1,17 +1,22 @@
 """What a run came to, and what might be tuned."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trainmon.detect.checkpoints import keep, with_saved_checkpoint
 from trainmon.model.finding import Localized
 from trainmon.model.point import Point
+from trainmon.model.score import may_be_score
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.writer import RUNTIME
 
 LOW_UTILIZATION = 60
 LOW_PRESSURE = 0.4
 COSTLY_PHASE = 0.2
 LONG_ENOUGH = 600.0  # In a run of fewer seconds, shares of time mean little.
 STILL_IMPROVING = 0.9  # This is a share of the steps.
+LESS_LIKELY = -1.0
 MAX_ADVICE = 6
 
 
@@ -19,6 +24,7 @@ MAX_ADVICE = 6
 class Summary:
     best_loss: Point | None
     best_accuracy: Point | None
+    best_score: Point | None
     duration: float | None  # This is of all its attempts together.
     seconds: dict[str, float]  # Keyed by activity, as far as it was watched.
     joules: float | None
@@ -27,30 +33,26 @@ class Summary:
 
 def summarize(run: Run) -> Summary:
     lifecycle, tracks = run.lifecycle, run.writers
-    best_loss, best_accuracy = (
-        next(
-            (
-                point
-                for writer in tracks
-                if writer.scalars.tag_of(role) and (point := writer.bests[role].point)
-            ),
-            None,
-        )
-        for role in ("eval_loss", "eval_accuracy")
+    best_loss, best_accuracy, best_score = (
+        next(filter(None, (writer.best(role) for writer in tracks)), None)
+        for role in ("eval_loss", "eval_accuracy", "score")
     )
     duration = (
         max(0.0, lifecycle.last_alive - lifecycle.began - lifecycle.time_spent.away)
         if lifecycle.last_alive and lifecycle.began
         else None
     )
+    # Files show neither the time before their first point nor, for checkpoints, any time at all.
+    if not run.pushers and (runtime := _last(run, RUNTIME)) is not None and 0 < runtime < math.inf:
+        duration = runtime if lifecycle.attempt == 1 else max(runtime, duration or 0)
     launched = lifecycle.relaunches[-1] if lifecycle.relaunches else 0.0
     current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
-    first_advice = (episode.finding.advice[0] for episode in current if episode.finding.advice)
-    latest = next((point for writer in tracks if (point := writer.scalars.last("eval_loss"))), None)
-    advice = [*_on_evaluations(run, best_loss, latest), *_on_time(run), *first_advice]
+    findings = (with_saved_checkpoint(episode.finding, run.checkpoints) for episode in current)
+    advice = [*_on_evaluations(run), *_on_time(run), *(each.advice[0] for each in findings if each.advice)]
     return Summary(
         best_loss,
         best_accuracy,
+        best_score,
         duration,
         dict(lifecycle.time_spent.seconds),
         run.resources.gpu_usage.joules,
@@ -58,15 +60,31 @@ def summarize(run: Run) -> Summary:
     )
 
 
-def _on_evaluations(run: Run, best: Point | None, latest: Point | None) -> Iterator[Localized]:
-    if not (best and latest) or "overfitting" in run.lifecycle.findings.counts:
-        return
-    if best.step < STILL_IMPROVING * latest.step:
+def _last(run: Run, *tags: str) -> float | None:
+    found = (writer.scalars.by_tag.get(tag) for writer in run.writers for tag in tags)
+    return next((each.last.value for each in found if each), None)
+
+
+def _on_evaluations(run: Run) -> Iterator[Localized]:
+    # DPO's implicit reward starts at 0, and is the change in the chosen answers' log-likelihood times beta.
+    chosen = _last(run, "eval/rewards/chosen", "train/rewards/chosen", "rewards/chosen") or 0.0
+    if chosen < LESS_LIKELY:
         yield Localized(
-            f"The best evaluation was at step {best.step}: use that checkpoint, and consider stopping earlier.",
-            f"最佳验证结果出现在第 {best.step} 步：请使用该检查点，并可考虑提前停止。",
+            f"The chosen answers have become far less likely (their reward is {chosen:.3g}), which a falling loss hides. "
+            "Read some answers; if they are worse, lower the learning rate, raise beta, or add an SFT loss.",
+            f"被选回答的似然已大幅下降（其奖励为 {chosen:.3g}），而损失下降掩盖了这一点。"
+            "请查看一些回答；若质量变差，可降低学习率、调大 beta 或加入 SFT 损失。",
         )
-    elif run.lifecycle.state == "finished" and best == latest and run.primary and run.primary.evaluations > 2:
+    writer = next((each for each in run.writers if each.scalars.score), None)
+    if not (writer and may_be_score(writer.scalars.tag_of("score") or "")):
+        return
+    best, latest = writer.best("score"), writer.latest_score()
+    if not (best and latest) or "overfitting" in run.lifecycle.findings.open:
+        return
+    well = run.lifecycle.state == "finished" and run.lifecycle.health != "critical" and chosen >= LESS_LIKELY
+    if best.step < STILL_IMPROVING * latest.step:
+        yield keep(best.step, run.checkpoints)
+    elif well and best.step == latest.step and writer.evaluations > 2:
         yield Localized(
             "The last evaluation was the best, so a longer run may do better.",
             "最后一次验证结果最好，延长训练可能还有提升。",

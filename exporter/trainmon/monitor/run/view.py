@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.hangs import RankSigns
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.media import MediaKind
@@ -10,6 +11,7 @@ from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import Push
 from trainmon.model.run_status import FindingStatus, RunListItem, RunStatus, Wording
+from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
 from trainmon.monitor.run.file_log import LogFile
 from trainmon.monitor.run.findings import Episode
@@ -81,8 +83,15 @@ class RunView:
             return origin.describe()
         started = self.state != "failed" and (self.over or run.step is not None)
         return (
-            NO_LOSS if started and not any(each.scalars.contenders("loss") for each in run.writers) else None
+            NO_LOSS
+            if started
+            and not any(each.scalars.contenders(role) for each in run.writers for role in ("loss", "reward"))
+            else None
         )
+
+    @property
+    def score(self) -> Score | None:
+        return next(filter(None, (each.scalars.score for each in self._run.writers)), None)
 
     @property
     def live_ranks(self) -> dict[int, Push]:
@@ -135,6 +144,7 @@ class RunView:
             previous=run.previous,
             provisional=run.provisional,
             loss_source=run.origin,
+            score_mode=score.mode if (score := self.score) else None,
             findings=self.findings(only_active=only_active),
         )
 
@@ -147,7 +157,10 @@ class RunView:
         )
 
     def _finding(self, episode: Episode) -> FindingStatus:
-        finding, lifecycle = episode.finding, self._run.lifecycle
+        finding, lifecycle = (
+            with_saved_checkpoint(episode.finding, self._run.checkpoints),
+            self._run.lifecycle,
+        )
         return FindingStatus(
             **vars(_wording(finding, "en")),
             kind=finding.kind,

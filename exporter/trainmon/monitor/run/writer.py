@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from trainmon.model.point import Point, Series
-from trainmon.model.run import Plan
+from trainmon.model.run import Mode, Plan
+from trainmon.model.score import may_be_score
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
 from trainmon.monitor.run.fingerprint import Fingerprint
@@ -15,11 +16,19 @@ from trainmon.monitor.run.scalars import Scalars
 SPEED_WINDOW = 30.0
 ETA_WINDOW = 1800.0  # This is long enough to include evaluations and checkpoints.
 UNITS = ("samples", "tokens")
-AS_LOGGED = ("loss", "eval_loss", "accuracy", "eval_accuracy", "learning_rate", "grad_norm", "epoch")
-
-
-def _no_bests() -> dict[str, Best]:
-    return {"eval_loss": Best(lowest=True), "eval_accuracy": Best(lowest=False)}
+AS_LOGGED = (
+    "loss",
+    "eval_loss",
+    "accuracy",
+    "eval_accuracy",
+    "learning_rate",
+    "grad_norm",
+    "epoch",
+    "reward",
+)
+BEST_MODES: dict[str, Mode] = {"eval_loss": "min", "eval_accuracy": "max"}
+MAX_BESTS = 200
+RUNTIME = "train/train_runtime"  # Hugging Face logs this when training is over.
 
 
 @dataclass(kw_only=True)
@@ -45,7 +54,8 @@ class WriterMetrics:
         self._counted: set[str] = set()  # The client counts these units itself, from 0 in each attempt.
         self.stride = 1  # This many steps lay between the last two logged.
         self.counters = {unit: MonotonicCounter() for unit in UNITS}
-        self.bests = _no_bests()
+        self.bests: dict[str, Best] = {}  # Keyed by tag.
+        self._last_losses: Series | None = None
         self.fingerprint = Fingerprint()
         self._loss_range = WindowMinMax()
         self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
@@ -55,7 +65,7 @@ class WriterMetrics:
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
         if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
             if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
-                self.bests = _no_bests()
+                self.bests = {}
             self.first_step = steps[0]
         self._restarted = False
         if len(self.opening_steps) < 2:
@@ -94,11 +104,42 @@ class WriterMetrics:
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
             self.fingerprint.add(losses)
-        for role, best in self.bests.items():
-            if series := batch.get(self.scalars.tag_of(role) or ""):
-                best.add(series)
+        self._follow_evaluations(batch, losses)
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
+
+    def _follow_evaluations(self, batch: Mapping[str, Series], losses: Series | None) -> None:
+        scalars = self.scalars
+        named = {scalars.tag_of(role) for role in ("score", *BEST_MODES)}
+        runtime = scalars.by_tag.get(RUNTIME)
+        until = runtime.last.time if runtime and runtime.last.step >= (self.step or 0) else math.inf
+        for tag, series in batch.items():
+            if tag in named or (may_be_score(tag) and (tag in self.bests or len(self.bests) < MAX_BESTS)):
+                # A training metric, such as a reward, has no batches.
+                if tag not in self.bests:
+                    self.bests[tag] = Best()
+                    self.bests[tag].note_training(self._last_losses)
+                self.bests[tag].add(series, losses if may_be_score(tag) else series, until)
+        if losses:
+            self._last_losses = losses.tail(-2)
+            for best in self.bests.values():
+                best.note_training(losses)
+
+    def best(self, role: str) -> Point | None:
+        score = self.scalars.score
+        tag, mode = (
+            score if role == "score" and score else (self.scalars.tag_of(role), BEST_MODES.get(role, "min"))
+        )
+        return self.bests[tag].point(mode) if tag in self.bests else None
+
+    def latest_score(self) -> Point | None:
+        tag = self.scalars.tag_of("score")
+        last = self.scalars.last("score")
+        return (
+            (self.bests[tag].latest or last)
+            if tag in self.bests and last and math.isfinite(last.value)
+            else last
+        )
 
     def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
         """Take over from the attempt before, whether or not this one has logged anything yet."""
@@ -107,8 +148,8 @@ class WriterMetrics:
         if not (known and (self.first_step or 0) <= (earlier.first_step or 0)):
             self._restarted = self.first_step is None
             self.first_step = self.first_step if earlier.first_step is None else earlier.first_step
-            for role, best in self.bests.items():
-                best.continue_from(earlier.bests[role])
+            for tag, best in earlier.bests.items():
+                self.bests.setdefault(tag, Best()).keep(best.extremes)
         for unit in UNITS if counters else ():
             self.counters[unit].continue_from(earlier.counters[unit], from_zero=unit in self._counted)
 
@@ -119,7 +160,11 @@ class WriterMetrics:
             stride=self.stride,
             scalars={tag: scalar.last for tag, scalar in self.scalars.by_tag.items()},
             tallies={unit: (each.total, each.count) for unit, each in self.counters.items()},
-            bests={role: (best.tag, best.point) for role, best in self.bests.items() if best.point},
+            bests={
+                role: (tag, point)
+                for role in ("score", *BEST_MODES)
+                if (tag := self.scalars.tag_of(role)) and (point := self.best(role))
+            },
             counted=sorted(self._counted),
         )
 
@@ -139,8 +184,8 @@ class WriterMetrics:
                 else not self.scalars.tag_of(f"{unit}_total")
             ):
                 self._counted.add(unit)
-        for role, (tag, point) in (saved.bests or {}).items():
-            self.bests[role].tag, self.bests[role].point = tag, point
+        for tag, point in (saved.bests or {}).values():
+            self.bests.setdefault(tag, Best()).keep([point])
 
     def restart(self, *, relaunched: bool) -> None:
         self._restarted |= relaunched
@@ -150,7 +195,7 @@ class WriterMetrics:
     def change_source(self) -> None:
         """Another log tells the run from its start."""
         self.step, self.first_step, self.opening_steps = None, None, []
-        self.bests, self._loss_range, self.fingerprint = _no_bests(), WindowMinMax(), Fingerprint()
+        self.bests, self._loss_range, self.fingerprint = {}, WindowMinMax(), Fingerprint()
         self.restart(relaunched=False)
 
     def total_steps(self, plan: Plan) -> int | None:
@@ -166,7 +211,7 @@ class WriterMetrics:
 
     @property
     def evaluations(self) -> int:
-        tag = self.scalars.tag_of("eval_loss")
+        tag = self.scalars.tag_of("score")
         return self.scalars.by_tag[tag].count if tag else 0
 
     def time_left(self, plan: Plan) -> float | None:
@@ -185,10 +230,14 @@ class WriterMetrics:
         found.update({f"{unit}_total": counter.total for unit, counter in self.counters.items()})
         if total and self.step is not None:
             found["progress_ratio"] = min(1.0, max(0.0, self.step / total))
-        if (best := self.bests["eval_loss"].point) and found["eval_loss"] is not None:
+        if (best := self.best("eval_loss")) and found["eval_loss"] is not None:
             found.update(best_eval_loss=best.value, best_eval_step=best.step)
-        if (best := self.bests["eval_accuracy"].point) and found["eval_accuracy"] is not None:
+        if (best := self.best("eval_accuracy")) and found["eval_accuracy"] is not None:
             found["best_eval_accuracy"] = best.value
+        if score := self.latest_score():
+            found["score"] = score.value
+        if best := self.best("score"):
+            found.update(best_score=best.value, best_score_step=best.step)
         if moving and found["loss"] is not None:
             found.update(self._loss_range.values())
         if moving:

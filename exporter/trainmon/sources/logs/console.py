@@ -15,9 +15,11 @@ from trainmon.sources.logs.tail import Tail
 class ConsoleTail:
     """A console log as the monitor takes it: its text, and any points in it."""
 
-    def __init__(self, path: Path, shown_as: str, run: str, *, named: bool = False) -> None:
+    def __init__(
+        self, path: Path, shown_as: str, run: str, *, named: bool = False, final: bool = False
+    ) -> None:
         """A log that the user has `named` is a run even if it holds no metrics."""
-        self._tail, self._named = Tail(path, CONSOLE), named
+        self._tail, self._named = Tail(path, CONSOLE, final=final), named
         self.place = RunLocation("", run, run, shown_as, path.name)
         self.has_points = False
 

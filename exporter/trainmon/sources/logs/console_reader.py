@@ -1,19 +1,18 @@
 """A console log, as text to diagnose and as the metrics that it prints."""
 
 import os
-import time
 from typing import BinaryIO
 
 from trainmon.model.logs import ParsedBatch
+from trainmon.sources.logs.line_reader import LineReader
 from trainmon.sources.printed.metrics import PrintedMetrics
 
 BLOCK_BYTES = 2**16  # The event loop diagnoses one block at a time.
 BACKLOG_BLOCK_BYTES = 2**20
 DIAGNOSED_BYTES = 2**20  # Of a backlog, only the end can hold the cause of a failure that matters now.
-WRITING_SECONDS = 60.0  # After that, a last line with no line break is whole.
 
 
-class ConsoleReader:
+class ConsoleReader(LineReader):
     def __init__(self) -> None:
         self._metrics = PrintedMetrics()
 
@@ -23,7 +22,7 @@ class ConsoleReader:
         if not (block := os.pread(file.fileno(), max(0, wanted), offset)):
             return ParsedBatch(), offset
         modified, at_end = os.fstat(file.fileno()).st_mtime, offset + len(block) == size
-        self._metrics.feed(block, last=at_end and time.time() - modified > WRITING_SECONDS)
+        self._metrics.feed(block, last=at_end and self.is_complete(modified))
         content = self._metrics.take(modified, patient=not at_end)
         content.output = b"" if backlog > 0 else block
         return content, offset + len(block)

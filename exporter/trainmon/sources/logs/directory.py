@@ -16,6 +16,7 @@ from trainmon.model.logs import (
     COPY_SECONDS,
     SOURCES,
     CaughtUp,
+    Checkpoints,
     ConsoleText,
     LogChunk,
     LogsGone,
@@ -39,7 +40,13 @@ OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
 
 class LogDirectory:
     def __init__(
-        self, root: Path, shown_as: str = "", label: str = "", excluded: Collection[str] = ()
+        self,
+        root: Path,
+        shown_as: str = "",
+        label: str = "",
+        excluded: Collection[str] = (),
+        *,
+        final: bool = False,
     ) -> None:
         """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
         self._root = Path(os.path.abspath(root))  # It is not resolved, so a link keeps its name.
@@ -48,6 +55,7 @@ class LogDirectory:
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
+        self._final = final  # It is read only once.
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
         self._not_logs: set[str] = set()  # These have only the name of one.
@@ -57,6 +65,7 @@ class LogDirectory:
         self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
+        self._rotated: set[PurePosixPath] = set()  # A checkpoint has come or gone in these folders.
         self._unreadable_files: dict[str, str] = {}
         self._reported: dict[str, str] = {}
 
@@ -77,6 +86,9 @@ class LogDirectory:
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
         changed = self._tree.take_changes()
         self._forget(changed - self._tree.files.keys())
+        self._rotated |= {
+            likely_home(PurePosixPath(file).parent) for file in changed if _format(file).snapshot
+        }
         self._pending |= (changed | (self._unreadable_files.keys() - self._refused)) & self._tree.files.keys()
         stop = time.monotonic() + budget
         for files in self._jobs():
@@ -84,6 +96,7 @@ class LogDirectory:
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
+        yield from self._report_checkpoints()
         yield from self._report_gone()
         for text in self._read_consoles():
             yield text
@@ -109,7 +122,9 @@ class LogDirectory:
         for file in sorted(self._pending_consoles(), key=self._turn):
             if file not in self._consoles:
                 name = run_name(str(PurePosixPath(file).with_suffix("")))
-                self._consoles[file] = ConsoleTail(self._root / file, str(self._home / file), name)
+                self._consoles[file] = ConsoleTail(
+                    self._root / file, str(self._home / file), name, final=self._final
+                )
             with self._noting_faults(file):
                 yield from self._consoles[file].read()
             self._pending.discard(file)
@@ -165,7 +180,7 @@ class LogDirectory:
         # A job's trainer_state.json is one log that moves from checkpoint to checkpoint.
         log = str(likely_home(path.parent) / path.name) if snapshot else file
         if log not in self._tails:
-            self._tails[log] = Tail(self._root / file)
+            self._tails[log] = Tail(self._root / file, final=self._final)
         elif snapshot:
             self._tails[log].move_to(self._root / file)
         modified, writer = self._tree.files[file].modified, local_writer(path.name)
@@ -228,6 +243,17 @@ class LogDirectory:
             key = _place_key(file)
             if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
                 self._emptied[place.home] = place
+
+    def _report_checkpoints(self) -> Iterator[Checkpoints]:
+        while self._rotated:
+            home = self._rotated.pop()
+            saved = [
+                each
+                for each in self._tree.folders_in(str(home))
+                if CHECKPOINT.fullmatch(os.path.basename(each))
+            ]
+            if place := next(filter(None, map(self._places.get, (*saved, str(home)))), None):
+                yield Checkpoints(place, tuple(sorted(int(each.rpartition("-")[2]) for each in saved)))
 
     def _report_gone(self) -> Iterator[LogsGone]:
         """This comes after the new files are read, since a new checkpoint may have replaced the only old one."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainmon.model.logs import MARK_BYTES, ParsedBatch
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
+from trainmon.sources.logs.line_reader import LineReader
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
 
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
@@ -22,7 +23,9 @@ class Stretch(NamedTuple):
 
 
 class Tail:
-    def __init__(self, path: Path, log_format: Format | None = None) -> None:
+    def __init__(self, path: Path, log_format: Format | None = None, *, final: bool = False) -> None:
+        """With `final`, the file is read only once."""
+        self._final = final
         self.offset = 0
         self.path = path
         self._format = log_format or format_of(path.name) or CONSOLE
@@ -46,6 +49,8 @@ class Tail:
                     self._mark = b""
                 else:
                     self._reader, self._mark, self._last_time = self._format.reader(), None, None
+            if isinstance(self._reader, LineReader):
+                self._reader.final = self._final
             last_time = self._last_time
             while True:
                 start = self.offset

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from time import time as clock
@@ -10,13 +11,14 @@ from typing import Any, BinaryIO
 
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
-from trainmon.model.run import Plan
+from trainmon.model.run import Mode, Plan
 from trainmon.model.tags import trainer_tag
 from trainmon.sources.logs.plans import whole
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
 WRITING_SECONDS = 60.0
+AFTERWARDS = 0.001
 CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")
 SWIFT_STEP = "global_step/max_steps"
@@ -81,7 +83,8 @@ class TrainerStateReader:
             return ParsedBatch(first_tag="", damaged=1), size
         total = whole(state.get("max_steps"))
         content = ParsedBatch(first_tag="", time=time, timed=False, dated=False)
-        content.plan, content.stride = Plan(total) if total else None, whole(state.get("save_steps")) or 1
+        content.plan = Plan(total, None, None, {}, *_best_metric(state, history)) if total else None
+        content.stride = whole(state.get("save_steps")) or 1
         content.step = _step(state.get("global_step"))
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
         points = SeriesBuilder()
@@ -89,10 +92,27 @@ class TrainerStateReader:
             if isinstance(entry, dict) and (step := _step(entry.get("step"))) is not None:
                 for tag, value in _scalars(entry):
                     points.add(tag, step, time, value)
+                if "train_runtime" in entry:  # What is evaluated next must be seen to come after training.
+                    time = content.time = time + AFTERWARDS
         self._taken, self._last = len(history), repr(history[-1]) if history else None
         content.series, content.anew = points.build(), not continued
         content.finished = (total is not None and state.get("global_step") == total) or _stopped_early(state)
         return content, size
+
+
+def _best_metric(state: dict[str, Any], history: list[Any]) -> tuple[str, Mode | None]:
+    """The state has the value of `metric_for_best_model` and not its name, so find the evaluation with that value."""
+    best, columns = state.get("best_metric"), defaultdict(list)
+    for entry in history if isinstance(best, float) else ():
+        if isinstance(entry, dict) and "train_runtime" in entry:
+            break
+        for tag, value in _scalars(entry) if isinstance(entry, dict) else ():
+            columns[tag].append(value)
+    for tag, values in columns.items():
+        if tag.startswith("eval/") and best in values:
+            lowest, highest = best == min(values), best == max(values)
+            return tag, None if lowest == highest else "min" if lowest else "max"
+    return "", None
 
 
 def is_trainer_state(head: bytes) -> bool:

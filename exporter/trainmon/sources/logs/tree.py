@@ -71,6 +71,9 @@ class Tree:
         changed, self._changed = self._changed, set()
         return changed
 
+    def folders_in(self, path: str) -> set[str]:
+        return self._folders[path].folders if path in self._folders else set()
+
     def logs_in(self, path: str) -> list[str]:
         folder = self._folders.get(path)
         return list(filter(is_log, map(os.path.basename, folder.files))) if folder else []

@@ -29,6 +29,9 @@ _TOTAL = re.compile(
 _REMARK = re.compile(
     r"(?i)improv|decreas|increas|\bsav(?:ed|ing)|new best|\bload(?:ed|ing)\b|resum|early.?stop|wandb:|最佳模型|保存"
 )
+_EARLY_STOP = re.compile(
+    r"(?i)^(?!.*(?:counter|patience\W+\d+\W*$|=)).*(?:early.?stop|stopping (?:training )?early|早停|提前停止)"
+)
 _TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|训练|^\W*$")
 # YOLO's header has them between these.
 _LOSS_PARTS = re.compile(r"(?i)gpu_mem +(.+?) +(?:labels|targets|instances)\b")
@@ -65,6 +68,8 @@ class Layout:
     is_clear: bool = False  # tqdm wipes its bar so, before it writes a line.
     of_trainer: bool = False  # It is a dictionary of Hugging Face's Trainer.
     finished: bool = False
+    stops_early: bool = False  # It says that the job will not reach its total.
+    is_prose: bool = False  # It counts only as a line of training that other output has run into.
     per_epoch: bool = False  # Its values are running means, which are whole only at the bar's end.
     parts: tuple[int, ...] = ()  # These training values add up to the loss, which is not printed.
     columns: tuple[str, ...] = ()  # It is a header.
@@ -94,8 +99,11 @@ def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
     layout = Layout(epoch=epoch, step=step, rank=rank, is_redraw=line.startswith("\r"))
     if bar and not (step and step.word.isalpha() and bar.counter.total is None):
         layout.step, layout.is_bar, layout.per_epoch = bar.counter, True, bar.is_keras
-    if pairs and not _REMARK.search(line) and _read_pairs(layout, pairs, line, rest):
+    is_remark = pairs and _REMARK.search(line, 0, pairs[0].value.stop)
+    if pairs and not is_remark and _read_pairs(layout, pairs, line, rest):
         return layout
+    if _EARLY_STOP.search(line):
+        return Layout(stops_early=True)
     if bar:
         trains = _TRAINING_TITLE.search(bar.title) and not is_evaluation(bar.title) and not bar.is_keras
         return Layout(epoch=epoch, step=bar.counter, is_bar=True) if trains else None
@@ -119,12 +127,14 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
         and any(re.match(r"loss$|eval_|train_runtime", key) for key in keys)
     )
     if layout.of_trainer and "train_runtime" in keys:
-        layout.finished = True  # Its values are means over the whole run.
+        layout.finished = True  # Its other values are means over the whole run.
+        layout.training = Values(
+            ("train/train_runtime",), tuple(each.value for each in pairs if each.key == "train_runtime")[:1]
+        )
         return True
     if not (layout.epoch or layout.step or len(pairs) > 1 or len(layout.words) < 2):
         pairs = [each for each in pairs if each.signed]
-    if not is_dict and len(layout.words) > MAX_LOOSE_WORDS + len(pairs):
-        return False
+    layout.is_prose = not is_dict and len(layout.words) > MAX_LOOSE_WORDS + len(pairs)
     found = (
         {trainer_tag(each.key): each.value for each in pairs} if layout.of_trainer else _tags(pairs, layout)
     )

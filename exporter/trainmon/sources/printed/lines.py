@@ -13,9 +13,9 @@ _BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
-    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|损失|轮|准确|验证|测试|^\r  ".encode()
+    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  ".encode()
 )
-_WITHOUT_DIGITS = re.compile(rb"\r +$|.*(?:nan|inf|loss|gpu_mem)").match
+_WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
 _ROW = re.compile(rb"[\s|]*0").match
 
 

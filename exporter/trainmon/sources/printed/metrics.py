@@ -7,12 +7,14 @@ placed at that step, and any other line's loss is only a summary.
 
 import math
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import Series
 from trainmon.model.run import Plan, StepUnit
-from trainmon.model.tags import MEAN, SUMMARY, candidate, is_reward
+from trainmon.model.tags import MEAN, SUMMARY, candidate, is_reward, words_of
+from trainmon.sources.printed.layout import Values
 from trainmon.sources.printed.lines import Lines, Reader
 from trainmon.sources.printed.steps import BarMarks, StepCounter
 from trainmon.sources.printed.tokens import Counter
@@ -47,11 +49,15 @@ class PrintedMetrics:
         self._heading: Position | None = None
         self._epochs: int | None = None
         self._announced: int | None = None
+        self._stopped_at: int | None = None
+        # These other lines of training have come since the last.
+        self._stage: deque[Record] = deque(maxlen=3)
+        self._loss_tag = ""
         self._step: int | None = None
         self._last: dict[tuple[str, ...], tuple[float, ...]] = {}  # A bar repeats its values.
         self._rows: dict[tuple[str, ...], Rows] = {}
         self._batched: set[tuple[object, ...]] = set()
-        self._finished = False
+        self._finished = self._trained = False
 
     def feed(self, data: bytes, *, last: bool = False) -> None:
         for line, reader in self._lines.read(data, last=last):
@@ -61,6 +67,8 @@ class PrintedMetrics:
                 self._add(Record(line, reader, epoch, self._bar.position))
             elif layout.is_clear:
                 self._bar.awaited = True
+            elif layout.stops_early:
+                self._stopped_at = self._step
             elif layout.total:
                 self._announced = _whole(line[layout.total])
             else:
@@ -95,6 +103,17 @@ class PrintedMetrics:
     def _add(self, record: Record) -> None:
         reader, main = record.reader, self._main
         layout = reader.layout
+        if layout.is_prose:
+            if not (main and reader.kind == main.kind and layout.step):
+                return None
+            # Only its loss is certain.
+            loss = Values(
+                (layout.training.tags[layout.loss or 0],), (layout.training.places[layout.loss or 0],)
+            )
+            record = record._replace(
+                reader=Reader(replace(layout, training=loss, evaluation=Values(), loss=0), record.line)
+            )
+            return self._add_main(record)
         if main is None:
             return self._hold(record)
         if layout.rank and record.line[layout.rank] != (self._rank or record.line[layout.rank]):
@@ -103,14 +122,21 @@ class PrintedMetrics:
             self._waiting.append(record)
             return self._pair(force=len(self._waiting) > MAX_WAITING)
         if layout.finished:
-            self._finished = True
+            self._finish(record)
         elif reader.kind != main.kind or 2 * len(layout.training.tags) < len(main.layout.training.tags):
             self._add_other(record)
+            self._follow_stage(record, main)
         elif layout.per_epoch:
             self._add_running_mean(record)
         else:
             self._add_main(record)
         return None
+
+    def _finish(self, record: Record) -> None:
+        self._finished = self._trained = True
+        self._rows.setdefault(record.reader.layout.training.tags, []).append(
+            (self._step or 0, _values(record))
+        )
 
     def _hold(self, record: Record) -> None:
         layout = record.reader.layout
@@ -133,6 +159,7 @@ class PrintedMetrics:
         ]
         if unit := _unit_of(alike):
             self._main, self._unit = record.reader, unit
+            self._loss_tag = layout.training.tags[layout.loss]
             self._follows_bar = unit == "step" and not layout.step
             self._rank = next(
                 (each.line[each.reader.layout.rank] for each in alike if each.reader.layout.rank), None
@@ -167,9 +194,13 @@ class PrintedMetrics:
 
     def _emit(self, record: Record, step: int, values: tuple[float, ...]) -> None:
         layout = record.reader.layout
-        tags, self._step, self._finished = layout.training.tags, step, False
+        tags, self._step = layout.training.tags, step
+        self._stage.clear()
+        self._finished = self._trained = False
         if layout.is_bar:
             self._last[tags] = values
+        if tags[layout.loss or 0] != self._loss_tag and self._loss_tag not in tags:
+            tags = tuple(self._loss_tag if index == layout.loss else tag for index, tag in enumerate(tags))
         if layout.of_trainer:
             values = self._unhidden(tags, values)
         if layout.parts:
@@ -242,9 +273,31 @@ class PrintedMetrics:
             )
             self._rows.setdefault(tags, []).append((step, _values(record)))
 
+    def _follow_stage(self, record: Record, main: Reader) -> None:
+        """A later stage of the job may print its loss in another way. It goes on with the same curve, as a new launch."""
+        layout, stage = record.reader.layout, self._stage
+        if layout.loss is None or layout.is_bar or main.layout.of_trainer:
+            return
+        # The batches of an evaluation that has no word for its side must not pass for one.
+        roles = {each.role for tag in layout.training.tags if (each := candidate(tag))}
+        if (
+            "train" not in words_of(" ".join((*layout.words, *layout.training.tags)))
+            and "learning_rate" not in roles
+        ):
+            return
+        stage.append(record)
+        alike = [each for each in stage if each.reader.kind == record.reader.kind]
+        if len(alike) == stage.maxlen and (unit := _unit_of(alike)) and (layout.step or layout.epoch):
+            self._main, self._unit, self._counter = record.reader, unit, StepCounter()
+            self._follows_bar, self._announced = False, None
+            for earlier in alike:
+                self._add_main(earlier)
+
     def _add_evaluation(self, record: Record, step: int | None) -> None:
         layout = record.reader.layout
         tags, values = layout.evaluation.tags, _numbers(record.reader.evaluation(record.line))
+        if self._trained and tags in self._last:  # It may be the test set, under the same names.
+            tags = tuple(tag + SUMMARY for tag in tags)
         # A bar goes on showing the last evaluation, and each rank may print it.
         if (
             tags
@@ -268,7 +321,9 @@ class PrintedMetrics:
             if layout.finished:
                 self._step = max(self._step or 0, self._bar.step or 0)
                 self._bar.restart()
-                self._announced, self._finished = self._counter.length, True
+                self._finish(record)
+            elif self._trained and layout.loss is None:
+                self._add_evaluation(record, self._step)
             elif (step := self._bar.take(_epoch_of(record), evaluates=layout.loss is None)) is not None:
                 self._add_paired(record, step)
             elif force:
@@ -293,7 +348,7 @@ class PrintedMetrics:
 
     def _total(self) -> int | None:
         layout = self._main.layout if self._main else None
-        if layout is None or self._unit == "line":
+        if layout is None or self._unit == "line" or self._stopped_at == self._step:
             return None
         if self._unit == "epoch":
             return self._announced if layout.per_epoch and self._announced else self._epochs

@@ -53,13 +53,13 @@ class StepCounter:
             from_the_start = count <= max(self._first_count + self._stride, (self.length or 0) / 10)
             # A new launch has its first loss again, where a new epoch has its last.
             afresh = abs(loss - self._first_loss) < abs(loss - self._last_loss) / 2
-            if count < last and was_through and from_the_start and not afresh:
+            if count < last and was_through and from_the_start and not afresh and self.restarts is not False:
                 self.restarts, self._offset = True, self._offset + length
             elif count < last and afresh:
                 self._offset = 0
         elif epoch < self.epoch:
             self._offset = max(0, epoch - self._first_epoch) * length if self.restarts else 0
-        elif count <= last or self.restarts:
+        elif (count <= last and self.restarts is None) or self.restarts:
             self.restarts, self._offset = (
                 True,
                 self._offset + length * (epoch - self.epoch if self.length else 1),

@@ -57,13 +57,17 @@ _BARS = (
     ),
 )
 _KERAS = re.compile(r"\r? *(?P<count>\d+)/(?P<total>\d+|Unknown) +(?:\[[=>.]+\]|━+|(?=- \d+s))(?P<unit>)")
+_COUNTED = (
+    r" (?:batches|samples|images|examples|steps|epochs|iterations) ?[:=]"  # Such a number is part of a name.
+)
 _VALUE = re.compile(
-    rf"(?<![a-z\d_.@/#])(?<![a-z\d]-)(?P<value>{NUMBER})(?![\d_]|\.\d|\w*[@_]|\w*['\")]? ?[:=：]|-\d| ?/ ?\d)(?P<unit>[a-z%/]*)"
+    rf"(?<![a-z\d_.@/#])(?<![a-z\d]-)(?P<value>{NUMBER})"
+    rf"(?![\d_]|\.\d|\w*[@_]|\w*['\")]? ?[:=：]|-\d| ?/ ?\d|{_COUNTED})(?P<unit>[a-z%/]*)"
     rf"(?: ?\( *(?P<mean>{NUMBER})[a-z%]* *\))?",
     re.IGNORECASE,
 )
 _SEPARATOR = re.compile(
-    r"['\"\]]? *(?P<sign>[:=：]|->|\b(?:is|was)\b|为|是)?[\s:]*['\"\[]*(?:(?:tensor|np\.\w+|array|tf\.Tensor)\(\[?)?$"
+    r"['\"\]]? *(?P<sign>[:=：]|->|\b(?:is|was)\b|为|是)?[\s:]*(?:['\"\[]+ *)?(?:(?:tensor|np\.\w+|array|tf\.Tensor)\(\[?)?$"
 )
 _DELIMITER = re.compile(
     r"[,|;{}\[\]\t\r，、；:：=>*#'\"]|(?:^|\s)-+(?:\s|$)|--|\s\s|\.(?:\s|$)|\((?![^()]*\))|^[^(]*\)"

@@ -44,7 +44,11 @@ def loss_note(run: RunView) -> dict[str, str] | None:
 def summary_json(run: RunView) -> dict[str, Any] | None:
     if (summary := run.summary) is None:
         return None
-    bests = {"best_eval_loss": summary.best_loss, "best_eval_accuracy": summary.best_accuracy}
+    bests = {
+        "best_eval_loss": summary.best_loss,
+        "best_eval_accuracy": summary.best_accuracy,
+        "best_score": summary.best_score,
+    }
     return {name: best and {"value": best.value, "step": best.step} for name, best in bests.items()} | {
         "outcome": run.state,
         "duration": summary.duration,

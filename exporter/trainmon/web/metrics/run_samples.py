@@ -21,6 +21,8 @@ def run_samples(runs: Iterable[RunView], max_series: int) -> list[Sample]:
         canonical.extend(_sign_samples(run))
         for rank, values, scalars in run.measurements():
             labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
+            if (value := values.pop("score", None)) is not None and (score := run.score):
+                canonical.append(Sample(metrics.SCORE, labels | {"tag": score.tag}, value))
             canonical.extend(
                 Sample(metrics.DECLARED[f"training_{name}"], labels, value) for name, value in values.items()
             )

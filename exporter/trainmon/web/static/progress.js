@@ -8,6 +8,7 @@ import { route, setParams } from "./route.js";
 import { language, nameOf, t } from "./words.js";
 
 const KEY_CHARTS = [
+  ["Reward", "reward"],
   ["Loss", "loss", "eval_loss"],
   ["Accuracy", "accuracy", "eval_accuracy"],
   ["Learning rate", "learning_rate"],
@@ -65,16 +66,21 @@ function chartGrid({ leading }) {
 
 function keyCharts(run) {
   const tagsOf = (role) => run.roles[role] ?? run.ambiguous[role]?.slice(0, AT_ONCE) ?? [];
-  return KEY_CHARTS.map(([title, ...roles]) => ({ title: t(title), tags: roles.flatMap(tagsOf) })).filter(({ tags }) => tags.length);
+  const charts = KEY_CHARTS.map(([title, ...roles]) => ({ title: t(title), tags: roles.flatMap(tagsOf) })).filter(({ tags }) => tags.length);
+  const { score } = run.roles;
+  if (score && !charts.some(({ tags }) => tags.includes(score))) charts.splice(1, 0, { title: score, tags: [score] });
+  return charts;
 }
 
-function figuresOf({ step, metrics, summary, last_progress: last }, now) {
+function figuresOf({ step, metrics, roles, summary, last_progress: last }, now) {
   return [
     [t("Step"), steps(step, metrics.planned_steps) ?? "–"],
     [t("Epoch"), number(metrics.epoch)],
     [t("Time left"), duration(metrics.eta_seconds)],
+    [t("Reward"), number(metrics.reward)],
     [t("Loss"), number(metrics.loss), typeof metrics.loss === "string" ? "critical" : ""],
     [t("Eval loss"), number(metrics.eval_loss)],
+    [roles.score, hasOwnScore(roles) ? number(metrics.score) : null],
     [t("Steps/s"), number(metrics.steps_per_second)],
     [t("Samples/s"), number(metrics.samples_per_second)],
     [t("Tokens/s"), number(metrics.tokens_per_second)],
@@ -82,7 +88,9 @@ function figuresOf({ step, metrics, summary, last_progress: last }, now) {
   ];
 }
 
-function summaryOf({ summary, cause, health, stopped_by }) {
+const hasOwnScore = (roles) => roles.score && ![roles.eval_loss, roles.reward].includes(roles.score);
+
+function summaryOf({ summary, roles, cause, health, stopped_by }) {
   const best = (point) => point && [number(point.value), h("small.faint", {}, ` ${t("step {}", whole(point.step))}`)];
   const { stalled, ...spent } = summary.seconds;
   const phases = Object.entries(spent).filter(([, seconds]) => seconds >= 0.5).map(([phase, seconds]) => `${nameOf(phase)} ${duration(seconds)}`);
@@ -92,6 +100,7 @@ function summaryOf({ summary, cause, health, stopped_by }) {
     figures([
       [t("Outcome"), [nameOf(summary.outcome), cause && cause !== "none" && h("small", {}, ` ${cause}`)], health === "critical" ? health : summary.outcome],
       [t("Duration"), duration(summary.duration)],
+      [t("Best {}", roles.score), roles.score && ![roles.eval_loss, roles.eval_accuracy].includes(roles.score) ? best(summary.best_score) : null],
       [t("Best eval loss"), best(summary.best_eval_loss)],
       [t("Best eval accuracy"), best(summary.best_eval_accuracy)],
       [t("Lost to stalls"), duration(stalled ?? (phases.length ? 0 : null))],

@@ -26,7 +26,7 @@ const CHINESE = {
   "Temperature": "温度", "Utilisation": "利用率", "Memory": "显存", "Power": "功耗", "Period": "时间范围", "lost": "无响应",
   "Progress": "进度", "Timeline": "时间线", "Samples": "样本", "Settings": "配置",
   "Step": "步数", "Time": "时间", "Epoch": "轮次", "Time left": "剩余时间", "Loss": "损失", "Eval loss": "验证损失",
-  "Accuracy": "准确率", "Learning rate": "学习率", "Gradient norm": "梯度范数", "Steps/s": "步/秒", "Samples/s": "样本/秒", "Tokens/s": "token/秒",
+  "Reward": "奖励", "Best {}": "最佳 {}", "Accuracy": "准确率", "Learning rate": "学习率", "Gradient norm": "梯度范数", "Steps/s": "步/秒", "Samples/s": "样本/秒", "Tokens/s": "token/秒",
   "attempt {}": "第 {} 次启动", "{} ranks": "{} 个 rank", "Axis": "横轴", "Smoothing": "平滑", "Log scale": "对数坐标",
   "from": "从", "to": "到", "Reset zoom": "重置缩放", "Drag over a chart to zoom.": "在图上拖动即可缩放。",
   "Other tags": "其他指标", "Find a tag": "查找指标", "No tag matches.": "没有符合条件的指标。", "Show more ({} left)": "显示更多（还有 {} 个）",

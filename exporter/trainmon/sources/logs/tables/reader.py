@@ -9,13 +9,13 @@ from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
+from trainmon.sources.logs.line_reader import LineReader
 from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tables.history import Entry, History
 from trainmon.sources.logs.tables.opening import Table, history_of, open_table, text_of
 
 HEAD_BYTES = 2**16  # No more is read of a file that is no log.
 BLOCK_BYTES = 2**20
-WRITING_SECONDS = 60.0  # After that, a last line with no line break is whole.
 
 
 class Opened(NamedTuple):
@@ -26,7 +26,7 @@ class Opened(NamedTuple):
     first_row: str
 
 
-class TableReader:
+class TableReader(LineReader):
     """One reader outlives the rewrites of its file, and says itself when the log begins anew."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class TableReader:
         block = os.pread(descriptor, max(0, min(BLOCK_BYTES, size - offset)), offset)
         lines = block.splitlines(keepends=True)
         if lines and _is_open(lines[-1]) and len(lines[-1]) < BLOCK_BYTES:
-            last = offset + len(block) == size and (_is_quiet(modified) or not opened.header)
+            last = offset + len(block) == size and (self.is_complete(modified) or not opened.header)
             if not (last and opened.table.is_whole(text_of(lines[-1]))):
                 lines.pop()
         at_end = offset + len(block) == size
@@ -62,7 +62,7 @@ class TableReader:
         raw = head.splitlines(keepends=True)
         if len(raw) == 1 and head.startswith(b"{") and _is_open(head):
             raise NotALogError("it is one JSON object, such as a final result, and not a line for each step")
-        whole = not raw or not _is_open(raw[-1]) or _is_quiet(modified) or raw[-1].endswith(b"}")
+        whole = not raw or not _is_open(raw[-1]) or self.is_complete(modified) or raw[-1].endswith(b"}")
         lines = list(map(text_of, raw if whole else raw[:-1]))
         table = open_table(lines)
         columns, header = frozenset(table.columns), b"".join(raw[: table.header_lines])
@@ -137,7 +137,3 @@ class TableReader:
 
 def _is_open(line: bytes) -> bool:
     return not line.endswith((b"\n", b"\r"))
-
-
-def _is_quiet(modified: float) -> bool:
-    return time.time() - modified > WRITING_SECONDS

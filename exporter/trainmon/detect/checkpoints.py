@@ -1,0 +1,39 @@
+"""Advice that names a checkpoint which exists."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainmon.model.finding import Finding, Localized
+
+
+def with_saved_checkpoint(finding: Finding, saved: Sequence[int] | None) -> Finding:
+    """`saved` are the steps that have one, or None if that is not known."""
+    if not (finding.checkpoint and saved):
+        return finding
+    how, step = finding.checkpoint
+    first = keep(step, saved) if how == "at" else _resume(step, saved)
+    return replace(finding, advice=(first, *finding.advice[1:]))
+
+
+def keep(best: int, saved: Sequence[int] | None) -> Localized:
+    if not saved or best in saved:
+        return Localized(
+            f"The best evaluation was at step {best}: use that checkpoint, and consider stopping earlier.",
+            f"最佳验证结果出现在第 {best} 步：请使用该检查点，并可考虑提前停止。",
+        )
+    nearest = min(saved, key=lambda step: abs(step - best))
+    return Localized(
+        f"The best evaluation was at step {best}, which has no checkpoint; the nearest is checkpoint-{nearest}. "
+        "`load_best_model_at_end=True` keeps the best.",
+        f"最佳验证结果出现在第 {best} 步，但该步没有检查点；最接近的是 checkpoint-{nearest}。"
+        "设置 `load_best_model_at_end=True` 可保留最佳检查点。",
+    )
+
+
+def _resume(onset: int, saved: Sequence[int]) -> Localized:
+    if earlier := [step for step in saved if step < onset]:
+        return Localized(f"Resume from checkpoint-{max(earlier)}.", f"从 checkpoint-{max(earlier)} 恢复。")
+    return Localized(
+        f"No checkpoint from before step {onset} is left, so start again.",
+        f"第 {onset} 步之前的检查点已不存在，只能重新开始。",
+    )

@@ -1,0 +1,134 @@
+"""A reward that has fallen far below what the policy had reached."""
+
+import math
+from collections import deque
+from statistics import median
+from typing import NamedTuple
+
+import numpy
+
+from trainmon.detect.curves.context import Context, resume_before
+from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.model.finding import Finding, Localized, Severity, join
+
+MAX_POINTS = 2000
+MIN_BASELINE, OPENING_POINTS, RECOVERY_POINTS = 4, 10, 20
+RECENT_WINDOWS = (8, 12, 20, 40, 80)  # A noisier reward takes more points to show a fall.
+STANDARD_ERRORS = 6
+CHANCE = 1e-8  # So seldom may a healthy run stay at its floor for that long.
+DEVIATIONS = 3  # A fall that stops above the floor must be this far outside the noise of single points.
+MOST, GAIN_LOST, MUCH = 0.75, 0.6, 0.35  # These are shares of the best level, or of the gain up to it.
+SHRUNK = 0.2
+LARGEST = 1e30
+
+
+class Fall(NamedTuple):
+    best: float
+    now: float
+    start: int  # The best stretch begins at this index.
+
+
+class RewardCollapse(CurveDetector):
+    kind = "reward_collapse"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.of_language_model = False  # In games and control, a reward often falls and comes back.
+        self._steps: deque[int] = deque(maxlen=MAX_POINTS)
+        self._rewards: deque[float] = deque(maxlen=MAX_POINTS)
+        self._opening: list[float] = []
+        self._lengths: deque[float] = deque(maxlen=200)
+        self._count = self._raised_at = 0
+        self._recovered_above = 0.0
+
+    def add_length(self, length: float) -> None:
+        self._lengths.append(length)
+
+    def add(self, step: int, reward: float) -> None:
+        if abs(reward) > LARGEST:
+            return
+        self._steps.append(step)
+        self._rewards.append(reward)
+        self._count += 1
+        if self._count <= OPENING_POINTS:
+            self._opening.append(reward)
+        if self._count % min(200, 1 + self._count // 500):
+            return
+        rewards = numpy.array(self._rewards)
+        if self.finding:
+            since = self._count - self._raised_at
+            if since >= RECOVERY_POINTS and rewards[-RECOVERY_POINTS:].mean() > self._recovered_above:
+                self.finding = None
+        elif fall := next(filter(None, (self._fall(rewards, size) for size in RECENT_WINDOWS)), None):
+            self._recovered_above = fall.best - (fall.best - fall.now) / 3
+            self.finding, self._raised_at = self._finding(rewards, fall), self._count
+
+    def _fall(self, rewards: numpy.ndarray, points: int) -> Fall | None:
+        earlier, recent = rewards[:-points], rewards[-points:]
+        if len(earlier) < MIN_BASELINE:
+            return None
+        # The best stretch is a long one, since the best of many short ones is only lucky.
+        size = max(MIN_BASELINE, len(earlier) // 3)
+        sums = numpy.cumsum(numpy.insert(earlier, 0, 0))
+        start = int((sums[size:] - sums[:-size]).argmax())
+        stretch = earlier[start : start + size]
+        best, now = (
+            float(stretch.mean()),
+            float(max(recent[: points // 2].mean(), recent[points // 2 :].mean())),
+        )
+        noise, signed = max(stretch.std(), numpy.diff(earlier).std() / math.sqrt(2)), bool(rewards.min() < 0)
+        to_the_floor = best - now > MOST * best and not signed
+        if not (
+            to_the_floor or (self._is_large(best, now, signed=signed) and best - now > DEVIATIONS * noise)
+        ):
+            return None
+        certain = best - now > STANDARD_ERRORS * noise * math.sqrt(1 / points + 1 / size)
+        as_low = (int((earlier <= recent.max()).sum()) + 1) / (len(earlier) + 2)
+        return Fall(best, now, start) if certain or as_low**points < CHANCE else None
+
+    def _is_large(self, best: float, now: float, *, signed: bool) -> bool:
+        lost, opening = best - now, median(self._opening)
+        if signed:  # Its floor is unknown, and a share of a level near 0 would mean nothing.
+            scale = max(abs(best), abs(opening), 1.0)
+            return lost > MUCH * scale and (lost > GAIN_LOST * (best - opening) or bool(self._shrunk()))
+        gave_back = best - opening > MUCH * best and lost > GAIN_LOST * (best - opening)
+        return lost > best / 2 or (lost > MUCH * best and (gave_back or bool(self._shrunk())))
+
+    def _shrunk(self) -> tuple[float, float] | None:
+        """Return the answers' earlier and present length, if they have become far shorter."""
+        lengths = list(self._lengths)
+        if len(lengths) < 2 * MIN_BASELINE:
+            return None
+        before, now = median(lengths[: len(lengths) // 2]), median(lengths[-3:])
+        return (before, now) if now < SHRUNK * before else None
+
+    def _finding(self, rewards: numpy.ndarray, fall: Fall) -> Finding:
+        # It began where splitting the curve parts its two levels best.
+        below = numpy.cumsum((rewards[fall.start :] - (fall.best + fall.now) / 2)[::-1])
+        start = len(rewards) - 1 - int(below.argmin())
+        onset, fall = self._steps[start], fall._replace(now=float(numpy.median(rewards[start:])))
+        message = Localized(
+            f"The reward has fallen from {fall.best:.3g} to {fall.now:.3g} since step {onset}.",
+            f"奖励自第 {onset} 步起从 {fall.best:.3g} 跌至 {fall.now:.3g}。",
+        )
+        if shrunk := self._shrunk():
+            before, now = shrunk
+            shorter = Localized(
+                f"Answers have shrunk from {before:.0f} tokens to {now:.0f}.",
+                f"回答长度从 {before:.0f} 个 token 缩短到 {now:.0f} 个。",
+            )
+            message = join(message, shorter)
+        advice = (
+            resume_before(onset),
+            self._context.lower_the_rate(),
+            Localized(
+                "Read some answers from after that step, and check that the reward function still parses them.",
+                "查看该步之后的一些回答，并确认奖励函数仍能正确解析它们。",
+            ),
+            Localized(
+                "Add or raise the KL penalty (`beta` in TRL, `kl_loss_coef` in verl).",
+                "加入或加大 KL 惩罚（TRL 的 `beta`，verl 的 `kl_loss_coef`）。",
+            ),
+        )
+        severity: Severity = "critical" if self.of_language_model else "warning"
+        return Finding("reward_collapse", severity, onset, message, advice, checkpoint=("before", onset))
