@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
+from trainmon.client.batches import TimedBatches
 from trainmon.client.guard.escalation import Action
 from trainmon.client.hf_steps import Steps, split_step, why_no_cut
 from trainmon.client.reporter import Reporter
@@ -46,6 +47,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
         if trainer := _calling_trainer():
             self._steps = Steps(trainer)
             self._wrap_training_step(trainer, self._steps)
+            self._time_batches(trainer)
 
     def _wrap_training_step(self, trainer: Any, steps: Steps) -> None:
         """Callbacks are shown neither the batch nor its loss."""
@@ -65,6 +67,22 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
 
         training_step.trainmon_wraps = inner  # type: ignore[attr-defined]
         trainer.training_step = training_step
+
+    def _time_batches(self, trainer: Any) -> None:
+        """One call fetches all the batches of a step."""
+        if (own := getattr(trainer, "get_batch_samples", None)) is None:
+            return
+        inner = getattr(own, "trainmon_wraps", own)
+
+        def get_batch_samples(*arguments: Any, **keywords: Any) -> Any:
+            self._set_phase("")
+            # Only the iterator is timed, since the call may also wait for the other ranks' counts of tokens.
+            if arguments and self.run:
+                arguments = (iter(TimedBatches(arguments[0], self.run.add_wait)), *arguments[1:])
+            return inner(*arguments, **keywords)
+
+        get_batch_samples.trainmon_wraps = inner  # type: ignore[attr-defined]
+        trainer.get_batch_samples = get_batch_samples
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._set_phase("")
@@ -126,10 +144,11 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     def _unwrap_training_step(self) -> None:
         """A copy of the trainer would otherwise train the original."""
         trainer, self._steps = _calling_trainer(), None
-        if inner := getattr(getattr(trainer, "training_step", None), "trainmon_wraps", None):
-            del trainer.training_step
-            if trainer.training_step != inner:  # Someone else has wrapped it too.
-                trainer.training_step = inner
+        for name in ("training_step", "get_batch_samples"):
+            if inner := getattr(getattr(trainer, name, None), "trainmon_wraps", None):
+                delattr(trainer, name)
+                if getattr(trainer, name) != inner:  # Someone else has wrapped it too.
+                    setattr(trainer, name, inner)
 
     def _follow_flags(self, control: Any) -> None:
         """No hook marks the start of an evaluation or a save."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
+from time import perf_counter
 from typing import Any
 
 from trainmon.client.exit_hooks import end_of
@@ -28,6 +29,10 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
     """Reports every step, the phases, samples, tokens and the end. `guard=True` adds the memory guard."""
 
     _step = 0
+    _other_work = False  # It has evaluated or saved since the last batch.
+    _batch_ended: float | None = (
+        None  # Lightning fetches a batch between this moment and the next one's start.
+    )
 
     @never_raise
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -37,6 +42,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         config = {
             "model": type(module).__name__,
             "batch_size": getattr(trainer.train_dataloader, "batch_size", None),
+            "num_workers": getattr(trainer.train_dataloader, "num_workers", None),
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             "precision": trainer.precision,
             **module.hparams,
@@ -54,7 +60,16 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
             self.guard.attach(None, "Lightning's loop")
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        if self.run and self._batch_ended and not self._other_work:
+            self.run.add_wait(perf_counter() - self._batch_ended)
         self._set_phase("")
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        self._batch_ended, self._other_work = perf_counter(), False
+
+    def _set_phase(self, phase: str) -> None:
+        self._other_work |= bool(phase)
+        super()._set_phase(phase)
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         stepped, self._step = trainer.global_step != self._step, trainer.global_step
@@ -62,6 +77,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         if self.guard and stepped:
             path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
             self.guard.step(trainer.global_step, default_save=partial(trainer.save_checkpoint, path))
+        self._batch_ended, self._other_work = perf_counter(), False
 
     @never_raise
     def _report_batch(self, trainer: Any, outputs: Any, batch: Any, index: int, stepped: bool) -> None:

@@ -88,6 +88,10 @@ def learning() -> list[Panel]:
         chart("Accuracy", "Train beside eval, on the scale that it was logged in.",
               {"train": per_run("accuracy", RUN), "eval": per_run("eval_accuracy", RUN)}, "none",
               colours=COLOURS, empty=NOT_LOGGED),
+        chart("Reward", "An RL run's mean reward.", {"train": per_run("reward", RUN)}, "none", colours=COLOURS, empty=NOT_LOGGED),
+        chart("Score", "The run's headline metric.", {"{{tag}}": f"avg by (tag) (training_score{{{RUN}}})"}, "none",
+              empty=NOT_LOGGED),
+        curve("MFU", "On the scale that it was logged in.", per_run("mfu", RUN), "none"),
         curve("Learning rate", "As last logged.", per_run("learning_rate", RUN, "max"), "sci"),
         curve("Gradient norm", "The highest of any rank.", per_run("grad_norm", RUN, "max"), "none"),
         curve("Steps a second", "The mean of the ranks, over the last half minute.", per_run("steps_per_second", RUN),
@@ -98,6 +102,26 @@ def learning() -> list[Panel]:
               "short", "This run counts no tokens: pass tokens= to log()"),
         chart("Any scalar", "The tags chosen at the top, each as the mean of the ranks.",
               {"{{tag}}": promql.scalar(RUN, 'tag=~"$tag"')}, "none", width=24, empty="Choose a tag at the top"),
+    ]
+    # fmt: on
+
+
+def time_spent() -> list[Panel]:
+    untimed = "Use a callback or run.batches(loader), or log data_time"
+    lost = f"max by (reason) (training_lost_seconds_total{{{RUN}}})"
+    spent = f'max by (activity) (training_time_seconds_total{{{RUN},activity!="stalled"}})'
+    # fmt: off
+    return [
+        chart("Waiting for data", "The share of each step that a rank waits for its batch.",
+              {"rank {{rank}}": f"topk(8, max by (rank) (training_data_wait_ratio{{{RUN}}}))"}, "percentunit", width=6,
+              empty=untimed),
+        chart("Waiting for peers", "The ranks that wait least. The others wait for one that stands out below.",
+              {"rank {{rank}}": f"bottomk(8, max by (rank) (training_peer_wait_ratio{{{RUN}}}))"}, "percentunit", width=6,
+              empty="Only the client of a job with several ranks reports it"),
+        chart("Where the time went", "Time that is lost to waiting or done twice is also part of training.",
+              {"{{activity}}": spent, "lost: {{reason}}": lost}, "s", width=6, empty="The run was not seen running"),
+        chart("Goodput", "The share of the time that went into steps that were kept.",
+              {"goodput": f"min(training_goodput_ratio{{{RUN}}})"}, "percentunit", width=6, empty="The run was not seen running"),
     ]
     # fmt: on
 
@@ -169,6 +193,7 @@ def build() -> model.Dashboard:
     rows = {
         "": status(),
         "Learning": learning(),
+        "Time": time_spent(),
         "Weights and gradients": histograms(),
         "Resources": resources(),
     }

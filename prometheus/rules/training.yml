@@ -246,6 +246,24 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#trainingslowdown
           instance: *first-to-see
 
+      - alert: TrainingWaitsForData
+        expr: run:finding:episode{kind="data_wait"}
+        labels: *episode
+        annotations:
+          summary: Training waits for data
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingwaitsfordata
+          instance: *first-to-see
+
+      - alert: TrainingStraggler
+        expr: run:finding:episode{kind="straggler"}
+        labels: *episode
+        annotations:
+          summary: One rank holds the others up
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingstraggler
+          instance: *first-to-see
+
       - alert: TrainingMemoryGrowth
         expr: run:finding:episode{kind="memory_growth"}
         labels: *episode
@@ -363,6 +381,26 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#trainingended
           instance: *last-to-end
 
+      # An exporter compares only its own ranks. The slow rank of a synchronous job is the one that waits least for the others.
+      - alert: TrainingStragglerAcrossNodes
+        expr: |
+          max by (instance, run, rank) (
+            quantile by (run) (0.75, training_peer_wait_ratio) - on (run) group_right bottomk by (run) (1, training_peer_wait_ratio)
+          ) > 0.15
+          and on (run) count by (run) (group by (instance, run) (training_peer_wait_ratio)) > 1
+          unless on (run) training_finding_active{kind="straggler"} == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: One rank holds the other nodes up
+          description: >-
+            The other ranks of {{ $labels.run }} wait for rank {{ $labels.rank }}.
+            {{ with printf `training_data_wait_ratio{run=%q,rank=%q} > 0.15` $labels.run $labels.rank | query }}Its data comes late.{{
+            else }}{{ with printf `ALERTS{alertname=~"GpuSlowerThanPeers|GpuThrottled"} and on (UUID) training_run_gpu_info{run=%q,rank=%q}`
+            $labels.run $labels.rank | query }}Its GPU is slow.{{ else }}Its own work on the host takes longer.{{ end }}{{ end }}
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingstraggleracrossnodes
+
+      # Ranks that do not wait for each other drift apart.
       # Nodes are scraped at different moments, so a rank is compared with where the others were a minute ago.
       - alert: TrainingRankBehind
         expr: |

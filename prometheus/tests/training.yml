@@ -44,6 +44,10 @@ tests:
       - { series: 'training_findings_total{instance="a",run="job",kind="truncation"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="kl_explosion",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="kl_explosion"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="data_wait",severity="warning"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="data_wait"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="straggler",severity="warning"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="straggler"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="guard",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="guard"}', values: 1x100 }
     promql_expr_test:
@@ -68,6 +72,8 @@ tests:
           - { labels: '{alertname="TrainingNotLearning",severity="critical"}', value: 1 }
           - { labels: '{alertname="TrainingAnswersTruncated",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingKlExplosion",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingWaitsForData",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingStraggler",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingMemoryGuard",severity="warning"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertname=~"Training.+",alertstate="firing"})
         eval_time: 10m30s
@@ -364,6 +370,24 @@ tests:
               health: "critical"
               instance: "a"
               runbook_url: "http://127.0.0.1:9400/runbooks#trainingfinished"
+
+  - name: the rank that waits least is named across nodes, with its reason, and level ranks are not
+    interval: 15s
+    input_series:
+      - { series: 'training_peer_wait_ratio{instance="a",run="job",rank="0"}', values: 0.6x20 }
+      - { series: 'training_peer_wait_ratio{instance="b",run="job",rank="1"}', values: 0.2x20 }
+      - { series: 'training_data_wait_ratio{instance="b",run="job",rank="1"}', values: 0.4x20 }
+      - { series: 'training_peer_wait_ratio{instance="a",run="level",rank="0"}', values: 0.6x20 }
+      - { series: 'training_peer_wait_ratio{instance="b",run="level",rank="1"}', values: 0.5x20 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: TrainingStragglerAcrossNodes
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: b, run: job, rank: "1" }
+            exp_annotations:
+              summary: One rank holds the other nodes up
+              description: "The other ranks of job wait for rank 1. Its data comes late."
+              runbook_url: "http://127.0.0.1:9400/runbooks#trainingstraggleracrossnodes"
 
   - name: a rank over a minute behind fires, while one that is a scrape behind and a resume do not
     interval: 15s

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
 import trainmon
 from support.exporter import wait_for
+from support.pushes import api
+from support.scripts import script, torchrun
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -76,3 +79,37 @@ def test_it_pauses_until_another_process_has_left(caplog):
         neighbour.stdout.readline()
         wait_for(lambda: guard.step() or "Resumed." in caplog.text)
     del kept
+
+
+@pytest.mark.parametrize(("kernel_cycles", "starved"), [(2 * 10**8, False), (10**5, True)])
+def test_a_wait_for_data_counts_only_if_the_gpu_is_idle(serve, monkeypatch, kernel_cycles, starved):
+    exporter = serve("--stall-after", 4)
+    monkeypatch.setenv("TRAINMON_URL", exporter.url)
+    with trainmon.init("r") as run:
+        for step, _ in enumerate(run.batches(time.sleep(0.05) for _ in range(150))):
+            torch.cuda.synchronize()
+            torch.cuda._sleep(kernel_cycles)
+            run.log({"loss": torch.ones((), device="cuda")}, step)
+        assert bool(exporter.value("training_findings_total", kind="data_wait")) == starved
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_nccls_flight_recorder_names_the_rank_that_skipped_a_collective(serve, monkeypatch, tmp_path):
+    text = """
+        import os, time, torch, torch.distributed as dist, trainmon
+        torch.cuda.set_device(rank := int(os.environ["RANK"]))
+        dist.init_process_group("nccl")
+        run, value = trainmon.init("r"), torch.ones(1, device="cuda")
+        for step in range(9):
+            time.sleep(999 if (step, rank) == (8, 1) else 0.1)
+            dist.all_reduce(value)
+            run.log({"loss": value.item()}, step)
+    """
+    exporter = serve("--stall-after", 4)
+    monkeypatch.setenv("TRAINMON_URL", exporter.url)
+    job = subprocess.Popen(torchrun(script(tmp_path, text)))
+    try:
+        assert wait_for(lambda: "Rank 1 never called collective" in str(api(exporter, "runs")), timeout=120)
+    finally:
+        job.terminate()
+        job.wait(60)

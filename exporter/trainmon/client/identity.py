@@ -3,11 +3,12 @@
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainmon.client.default_names import default_name, short_hash
-from trainmon.model.run import run_name
+from trainmon.client.default_names import default_name, options_of, short_hash
+from trainmon.model.run import is_passing, run_name
 
 # The launcher nearest to the process comes first: torchrun under srun overrules Slurm.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PADDLE_TRAINER_ID", "SLURM_PROCID")
@@ -27,6 +28,15 @@ SIZE_VARIABLES = (
     "SLURM_STEP_NUM_TASKS",
 )
 
+LIBRARIES = ("torch", "transformers", "lightning", "deepspeed", "flash_attn")
+SPEED_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_LAUNCH_BLOCKING",
+    "OMP_NUM_THREADS",
+    "NCCL_P2P_DISABLE",
+    "NCCL_IB_DISABLE",
+)
+
 _unnamed_runs = 0  # This process has begun so many.
 
 
@@ -40,6 +50,29 @@ def rank() -> int:
     if group := distributed():
         return int(group.get_rank())
     return _number(RANK_VARIABLES) or 0
+
+
+def world_size() -> int:
+    if group := distributed():
+        return int(group.get_world_size())
+    return _number(SIZE_VARIABLES) or 1
+
+
+def script_key(command: Sequence[str]) -> str:
+    """Return what two launches of one training share, whatever they are called and wherever they write."""
+    options = dict(options_of(command))
+    passing = {value for key, value in options.items() if is_passing(key)}
+    words = (word for word in command if word not in passing and not is_passing(word.partition("=")[0]))
+    return short_hash([os.path.basename(word) if word.endswith(".py") else word for word in words])
+
+
+def setup() -> dict[str, str]:
+    """Return what may make one launch of a script slower than another."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
+    variables = {name: os.environ.get(name) for name in SPEED_VARIABLES}
+    found = {"cores": cores, "Python": ".".join(map(str, sys.version_info[:3])), **versions, **variables}
+    return {name: str(value)[:80] for name, value in found.items() if value}
 
 
 def local_rank() -> int | None:

@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from trainmon.client import allocator, exit_hooks, identity
 from trainmon.client.about import amended
+from trainmon.client.batches import Batch, TimedBatches
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outbox import Call
+from trainmon.client.peer_wait import look_until_closed
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import never_raise, reraise_if_users, warn_once
@@ -55,6 +57,7 @@ class Run:
     _sender: Sender | None = None
     _closing: Sender | None = None
     _phase = ""
+    _waited = 0.0
     _forked = _resting = from_callback = False
 
     def __init__(
@@ -81,6 +84,7 @@ class Run:
 
         parent = os.environ.get("TRAINMON_PARENT", "")
         sender = Sender(exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), **details)
+        sender.details.update(script=identity.script_key(sys.argv), setup=identity.setup())
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)
@@ -132,6 +136,16 @@ class Run:
             reraise_if_users(error)
             warn_once("bad call", f"log() skipped a call: {error}")
 
+    def batches(self, batches: Iterable[Batch]) -> TimedBatches[Batch]:
+        """Yield the same batches, and time the wait for each. Inside a phase, such as "eval", nothing is counted."""
+        if isinstance(workers := getattr(batches, "num_workers", None), int) and not self._phase:
+            self.update(config={"num_workers": workers})
+        return TimedBatches(batches, self.add_wait)
+
+    def add_wait(self, seconds: float) -> None:
+        if (sender := self._sender) and not self._phase:
+            self._waited = sender.details["data_wait"] = self._waited + seconds
+
     def _count(self, samples: Any, tokens: Any) -> tuple[Any, Any] | None:
         """Numbers are added up here, so that a dropped call loses none. Return the tensors."""
         if samples is not None and type(samples := take_count(samples)) is float:
@@ -144,6 +158,11 @@ class Run:
     def _read_allocator(self, sender: Sender) -> None:
         if sender.training_thread is None or threading.current_thread() is threading.main_thread():
             sender.training_thread = threading.get_ident()
+        if "world" not in sender.details and (world := identity.world_size()) > 1:
+            sender.details["world"] = world
+            threading.Thread(
+                target=look_until_closed, args=(sender,), name="trainmon-looks", daemon=True
+            ).start()
         if sender.training_thread == threading.get_ident() and (devices := allocator.devices_in_use()):
             readings = [reading[0] for device in devices if (reading := allocator.read_allocator(device))]
             uuids = [uuid for device in devices if (uuid := allocator.uuid_of(device))]

@@ -71,6 +71,10 @@ class Sender:
     def start(self) -> None:
         self._thread.start()
 
+    @property
+    def closed(self) -> bool:
+        return self._closing.is_set()
+
     def furthest_step(self) -> int:
         return max([*(call.step or 0 for call in self._inbox.waiting()), self._furthest])
 

@@ -1,13 +1,19 @@
-"""The location of a training thread that has stopped logging."""
+"""Where a training thread is, as seen from another thread."""
 
 import gc
+import linecache
 import os
+import re
 import sys
 import sysconfig
+import threading
 import traceback
 from collections import deque
+from functools import lru_cache
 from itertools import pairwise
 from types import FrameType
+
+from trainmon.client.flight_recorder import Reading
 
 LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), sysconfig.get_path("platlib"), "<")
 COLLECTIVES = (
@@ -26,7 +32,9 @@ COMPILERS = (
     "triton/compiler/",
     "jax/_src/compiler",
 )
+SYNCHRONISES = re.compile(r"\.(?:item|cpu|tolist)\(\)|synchronize\(|isnan\(")
 LOOKS = 10
+SPARE_OBJECTS = 50
 
 
 class StackWatch:
@@ -35,12 +43,14 @@ class StackWatch:
     def __init__(self, thread: int) -> None:
         self._thread = thread
         self._places: deque[int] = deque(maxlen=LOOKS)
+        self._reading: Reading | None = None
+        self._fields: dict[str, object] = {}
 
     def look(self) -> dict[str, object]:
         """Return fields of a push: the innermost line of the user's code, and what the thread does there."""
         frame = _frame_of(self._thread)
         if frame is None:
-            return {}
+            return self._fields
         frames = list(traceback.walk_stack(frame))
         stack = [(each.f_code.co_filename, line, each.f_code.co_name) for each, line in frames]
         self._places.append(hash((*stack, *(each.f_lasti for each, _ in frames))))
@@ -48,19 +58,38 @@ class StackWatch:
         # A loop that polls is nearly always seen in its sleep, so it seldom moves.
         moves = sum(before != after for before, after in pairwise(self._places))
         compiling = any(part in each[0] for each in stack for part in COMPILERS)
-        return {
+        # A reading takes a few tenths of a second, so it is made only of a thread that stands still, and only once.
+        if len(self._places) < 2 or self._places[-1] != self._places[-2]:
+            self._reading = self._reading if self._reading and moves < 2 else None
+        elif self._reading is None and not (compiling or moves):
+            self._reading = Reading()
+        self._fields = {
+            "collectives": self._reading and self._reading.collectives,
             "where": f"{os.path.basename(file)}:{line} in {function}".encode(errors="replace").decode(),
             "waiting": any(part in stack[0][0] for part in COLLECTIVES),
             "working": compiling or moves >= max(1, len(self._places) / 4),
         }
+        return self._fields
+
+
+def waits_for_peers(thread: int) -> bool | None:
+    """Whether the thread is in a collective or the backward pass, or on a line that waits for its GPU."""
+    if (frame := _frame_of(thread)) is None:
+        return None
+    return _is_waiting_line(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+@lru_cache(maxsize=1024)
+def _is_waiting_line(file: str, line: int) -> bool:
+    return any(part in file for part in COLLECTIVES) or bool(
+        SYNCHRONISES.search(linecache.getline(file, line))
+    )
 
 
 def _frame_of(thread: int) -> FrameType | None:
-    # Before Python 3.11.9, a collection inside this call can deadlock the interpreter.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return sys._current_frames().get(thread)
-    finally:
-        if collecting:
-            gc.enable()
+    """Before Python 3.11.9, a collection inside this call can deadlock the interpreter, so none may be due."""
+    if sys.version_info < (3, 11, 9) and gc.isenabled():
+        threshold = gc.get_threshold()[0]
+        if threshold and gc.get_count()[0] + threading.active_count() + SPARE_OBJECTS > threshold:
+            gc.collect(0)
+    return sys._current_frames().get(thread)

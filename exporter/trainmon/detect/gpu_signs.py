@@ -11,7 +11,7 @@ from trainmon.model.gpu import GpuReading
 BUSY, IDLE = 90, 5  # These are percent.
 # These are shares of the run's usual power, since a fixed wattage would mislead.
 LOW_POWER, LOWEST_POWER = 0.8, 0.35
-RECENT_READINGS = 5
+RECENT_READINGS, TRAINING_READINGS = 5, 40
 # These bits are hardware slowdown, heat and the power brake. The power cap is normal.
 THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
 
@@ -34,6 +34,7 @@ class GpuSigns:
     def __init__(self) -> None:
         self.now: Mapping[str, GpuReading] = {}  # Keyed by UUID.
         self._recent: dict[str, deque[Load]] = {}
+        self._training: dict[str, deque[tuple[float, float | None]]] = {}  # Each is utilisation and clock.
         self._usual: deque[Load] = deque(maxlen=600)  # Each is the mean over the GPUs.
 
     def add(self, readings: Mapping[str, GpuReading], *, training: bool) -> None:
@@ -47,6 +48,10 @@ class GpuSigns:
         for uuid, load in loads.items():
             self._recent[uuid].append(load)
         if training and loads:
+            for uuid, load in loads.items():
+                self._training.setdefault(uuid, deque(maxlen=TRAINING_READINGS)).append(
+                    (load.utilization, readings[uuid].sm_clock_mhz)
+                )
             self._usual.append(Load.over(loads.values(), fmean))
 
     @property
@@ -56,6 +61,14 @@ class GpuSigns:
     @property
     def usual(self) -> Load | None:
         return Load.over(self._usual, median) if self._usual else None
+
+    def training_load(self, uuid: str) -> tuple[float | None, float | None]:
+        """Return a GPU's mean utilisation and its usual clock over the recent steps."""
+        readings = self._training.get(uuid, ())
+        if len(readings) < RECENT_READINGS:
+            return None, None
+        clocks = [clock for _, clock in readings if clock]
+        return fmean(percent for percent, _ in readings), median(clocks) if clocks else None
 
     def _each(self) -> list[Load]:
         return [Load.over(loads, median) for loads in self._recent.values()]

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from trainmon.detect.amounts import duration
+from trainmon.detect.collectives import Verdict, judge_collectives
 from trainmon.detect.gpu_signs import LOW_POWER, GpuSigns, GpuState
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
+from trainmon.model.push_protocol import Collective
 
 MOVING_BYTES = 2**20  # This is per second.
 BUSY_CORES = 0.1
@@ -23,6 +25,9 @@ class RankSigns(NamedTuple):
     gpu_idle: bool | None
     where: str  # Its training thread is on this line.
     waiting: bool | None  # That line is inside a collective.
+    collectives: Sequence[Collective] = ()
+    world: int = 0
+    at_fault: bool = False  # Its collectives differ from the others'.
 
 
 ProcessStatus = Literal["alive", "gone", "unknown"]
@@ -127,8 +132,27 @@ def _finding(silence: Silence) -> Finding:
         )
     kind, advice = _kind(silence)
     suspect = _suspect(silence.ranks)
+    if verdict := collective_verdict(silence.ranks):
+        if verdict.advice:
+            kind, suspect, advice = None, verdict.message, (verdict.advice, STACKS, RESTART)
+        else:  # It has found no culprit, so the other signs still count.
+            kind = verdict.message
+            advice = (
+                advice
+                if any(each.pending for rank in silence.ranks for each in rank.collectives)
+                else (INPUT, STACKS, RESTART)
+            )
     note = NO_SUSPECT if len(silence.ranks) > 1 and not suspect else None
     return Finding("stall", "critical", step, join(lead, kind, suspect), advice, local_note=note)
+
+
+def collective_verdict(ranks: Sequence[RankSigns]) -> Verdict | None:
+    """A rank that is dead or frozen is the suspect, whatever the others have called."""
+    if any(not rank.reporting or rank.status in ("gone", "stopped") for rank in ranks):
+        return None
+    called = {rank.rank: rank.collectives for rank in ranks if rank.collectives}
+    world = max((max(rank.world, len(ranks)) for rank in ranks), default=0)
+    return judge_collectives(called, {rank.rank: rank.where for rank in ranks}, world)
 
 
 STACKS = Localized(
@@ -196,6 +220,7 @@ SIGNS: dict[str, tuple[Callable[[RankSigns], bool], str, str]] = {
     "exited": (lambda rank: rank.status == "gone", "has exited", "已退出"),
     "suspended": (lambda rank: rank.status == "stopped", "is suspended", "已被挂起"),
     "silent": (lambda rank: not rank.reporting, "has stopped reporting", "已停止上报"),
+    "wrong_collective": (lambda rank: rank.at_fault, "has called other collectives", "调用的集合通信不同"),
     "idle_gpu": (
         lambda rank: rank.gpu_idle is True,
         "has an idle GPU while the others wait",

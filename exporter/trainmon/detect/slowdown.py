@@ -1,7 +1,7 @@
-"""A run that takes longer over a step than it used to."""
+"""A run that takes longer over a step than it used to, or than an earlier run of its script did."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ MIN_USUAL_BLOCKS = 5
 SLOW_BLOCKS = 4
 SLOW, RECOVERED = 1.3, 1.15
 NEW_NORMAL_BLOCKS = 720
+SHARING = Localized(
+    "Look for another job on the same GPUs, CPUs or storage, and for longer samples.",
+    "检查是否有其他任务争用 GPU、CPU 或存储，以及样本是否变长。",
+)
 
 
 class Gap(NamedTuple):
@@ -40,6 +44,10 @@ class Slowdown(Detector):
     @property
     def ready(self) -> bool:
         return len(self._usual) >= MIN_USUAL_BLOCKS
+
+    @property
+    def step_seconds(self) -> float | None:
+        return median(self._usual) if self.ready else None
 
     def skip(self) -> None:
         """The time until the next step is not training."""
@@ -77,7 +85,7 @@ class Slowdown(Detector):
             self._judge(step_seconds, time)
 
     def _judge(self, step_seconds: float, time: float) -> None:
-        usual = median(self._usual) if self.ready else None
+        usual = self.step_seconds
         if not usual or step_seconds < usual * (RECOVERED if self.finding else SLOW):
             self._usual.append(step_seconds)
             self._calm_blocks += 1
@@ -103,8 +111,49 @@ class Slowdown(Detector):
             f"Since step {step} a step takes {now:.3g} s, where it took {usual:.3g} s.",
             f"自第 {step} 步起，每步耗时从 {usual:.3g} 秒增至 {now:.3g} 秒。",
         )
-        advice = Localized(
-            "Look for another job on the same GPUs, CPUs or storage, and for longer samples.",
-            "检查是否有其他任务争用 GPU、CPU 或存储，以及样本是否变长。",
-        )
-        return Finding("slowdown", "warning", step, join(message, self._gpus.why_slow()), (advice,))
+        return Finding("slowdown", "warning", step, join(message, self._gpus.why_slow()), (SHARING,))
+
+
+class Speed(NamedTuple):
+    """How fast one run of a script was. The history stores it."""
+
+    run: str
+    began: float
+    step_seconds: float
+    setup: dict[str, str]
+
+
+class SlowerRun(Detector):
+    kind = "slowdown"
+
+    @property
+    def ready(self) -> bool:
+        return True
+
+    def judge(self, own: Speed, earlier: Speed) -> None:
+        ratio = own.step_seconds / earlier.step_seconds
+        if ratio < (RECOVERED if self.finding else SLOW):
+            self.finding = None
+        elif self.finding is None:
+            message = Localized(
+                f"A step takes {own.step_seconds:.3g} s, {ratio:.2g} times as long as in {earlier.run}, "
+                "an earlier run of the same script and settings.",
+                f"每步耗时 {own.step_seconds:.3g} 秒，是此前相同脚本和配置的任务 {earlier.run} 的 {ratio:.2g} 倍。",
+            )
+            self.finding = Finding(
+                "slowdown", "warning", None, join(message, _differences(own.setup, earlier.setup)), (SHARING,)
+            )
+
+
+def _differences(now: Mapping[str, str], then: Mapping[str, str]) -> Localized:
+    changed = [
+        (key, now.get(key, "-"), then.get(key, "-"))
+        for key in {**then, **now}
+        if now.get(key) != then.get(key)
+    ]
+    if not changed:
+        return Localized("Nothing that trainmon sees differs.", "trainmon 可见的环境没有任何不同。")
+    return Localized(
+        "What differs: " + "; ".join(f"{key} is {new}, and was {old}" for key, new, old in changed[:6]) + ".",
+        "不同之处：" + "；".join(f"{key} 从 {old} 变为 {new}" for key, new, old in changed[:6]) + "。",
+    )

@@ -36,6 +36,8 @@ class TreeUsage(NamedTuple):
     written_bytes: int | None
     available_bytes: int  # what the run may still take, within its cgroup
     uses_gpu: bool | None = None  # whether one of them has NVIDIA's device open
+    cpu_seconds: float = 0.0
+    blocked: int = 0  # how many wait for storage
 
 
 class Activity(NamedTuple):

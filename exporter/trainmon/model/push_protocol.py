@@ -10,6 +10,7 @@ from trainmon.model.run import Mode, Outcome, Setting, State, StepUnit, StopSign
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
 MAX_LOG_DIRS = 8
+MAX_COLLECTIVES = 64
 MAX_PHASE_LENGTH = 64
 MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback and stacks.
 PAUSED = "paused"  # No progress is expected in this phase.
@@ -57,6 +58,17 @@ class Allocator:
 
 
 @dataclass(frozen=True)
+class Collective:
+    """One entry of PyTorch's Flight Recorder."""
+
+    group: str
+    number: int
+    operation: str
+    shape: str
+    pending: bool
+
+
+@dataclass(frozen=True)
 class Push:
     run: str
     client: str  # This identifies one `init` in one process.
@@ -88,6 +100,17 @@ class Push:
         False  # That thread moves or compiles. For a launcher, the job waits for its output's reader.
     )
     activity: Activity | None = None  # A launcher measures a quiet job, which the exporter may not see.
+    collectives: list[Collective] | None = None  # A quiet rank has called these last.
+    world: int = 0  # The job has so many ranks, if that is known.
+    data_wait: float | None = None  # It has waited so many seconds for batches.
+    # Of so many looks at its training thread, so many found it waiting for peers.
+    looks: tuple[int, int] = (
+        0,
+        0,
+    )
+    script: str = ""  # Two launches of one command share this key.
+    # These may differ between them: versions, cores and the like.
+    setup: dict[str, str] = field(default_factory=dict)
     memory: Allocator | None = None
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.

@@ -16,6 +16,10 @@ StepUnit = Literal["step", "epoch", "line"]  # Where a log prints no counter, it
 
 Setting = str | int | float | bool | None
 
+_PASSING = re.compile(
+    r"(?i)^(?!.*\.py$).*(?<![a-z])(?:out(?:put)?|dir|(?<!model_)name|id|seed|port|(?<!lora_)rank|resume|lr|learning_rate|project|tags?)(?![a-z])"
+)
+
 MAX_NAME_LENGTH = 512
 MAX_RUN_TAGS = 32
 MAX_RUN_TAG_LENGTH = 100
@@ -37,6 +41,11 @@ def run_name(text: str) -> str:
     """Return a name that works in Grafana's variables, which let `"`, backticks and line breaks through unescaped."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return printable.replace('"', "'").replace("`", "'").strip()[:MAX_NAME_LENGTH]
+
+
+def is_passing(setting: str) -> bool:
+    """Whether a setting differs between launches and has no bearing on their speed."""
+    return bool(_PASSING.search(setting))
 
 
 def base_name(name: str) -> str:

@@ -37,6 +37,9 @@ _BATCHES = Localized("Look at the batches around that step.", "检查该步附�
 _PEERS = Localized("Compare its clock, temperature and throttling with its peers'.",
               "将其频率、温度和降频情况与其他 GPU 对比。")
 
+_RANK = Localized("Compare that rank's wait for data, its GPU's clock and its host's load with the others'.",
+             "将该 rank 的数据等待时间、GPU 频率和主机负载与其他 rank 对比。")
+
 RUNBOOKS: dict[str, Runbook] = {
     "GpuTemperatureHigh": _runbook(
         Localized("A GPU is too hot", "GPU 温度过高"),
@@ -213,6 +216,21 @@ RUNBOOKS: dict[str, Runbook] = {
         Localized("Idle GPUs point to the input; busy ones to throttling or another job.",
              "GPU 空闲说明瓶颈在数据输入；GPU 繁忙则可能是降频或有其他任务。"),
         kind="slowdown",
+    ),
+    "TrainingWaitsForData": _runbook(
+        Localized("Training waits for data", "训练在等待数据"),
+        Localized("Give the loader more workers, and keep the data on a local disk.",
+             "增加数据加载 worker，并把数据放在本地磁盘上。"),
+        kind="data_wait",
+    ),
+    "TrainingStraggler": _runbook(
+        Localized("One rank holds the others up", "某个 rank 拖慢了其他 rank"),
+        _RANK,
+        kind="straggler",
+    ),
+    "TrainingStragglerAcrossNodes": _runbook(
+        Localized("One rank holds the other nodes up", "某个 rank 拖慢了其他节点"),
+        _RANK,
     ),
     "TrainingMemoryGrowth": _runbook(
         Localized("Memory is running out", "内存即将耗尽"),

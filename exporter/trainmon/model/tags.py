@@ -35,7 +35,18 @@ POLICY_TAGS = {
     "rollout/response_length_mean",
     "truncated": "completions/clipped_ratio response_length/clip_ratio rollout/truncated_rate response_clip_ratio",
 }
-_POLICY = {tag: (role, rank) for role, tags in POLICY_TAGS.items() for rank, tag in enumerate(tags.split())}
+# These are MMEngine's, Detectron2's, timm's, Paddle's, torchtitan's, nanoGPT's and verl's.
+TIMING_TAGS = {
+    "data_seconds": "data_time Data data reader_cost avg_reader_cost",
+    "step_seconds": "batch_time time Time batch_cost avg_batch_cost",
+    "data_percent": "time_metrics/data_loading(%)",
+    "mfu": "mfu mfu(%) bf16_mfu perf/mfu/actor",
+}
+_EXACT = {
+    tag: (role, rank)
+    for role, tags in (POLICY_TAGS | TIMING_TAGS).items()
+    for rank, tag in enumerate(tags.split())
+}
 
 # Each known word maps to its other spellings.
 _SPELLINGS = {
@@ -153,7 +164,7 @@ def candidate(tag: str) -> Candidate | None:
     """Return the role that a tag could have."""
     if tag.endswith(SUMMARY):
         return None
-    if known := _POLICY.get(tag.removeprefix("train/")):
+    if known := _EXACT.get(tag.removeprefix("train/")):
         return Candidate(known[0], frozenset(), (known[1],))
     if re.search(r"rewards/.+(?:/mean|/std|reward)$", tag):  # One reward function may be called accuracy.
         return None

@@ -14,6 +14,7 @@ from trainmon.monitor.alert_log import merged
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.console import ingest_console
 from trainmon.monitor.ingest.files import ingest_chunk, on_caught_up, on_files_gone
+from trainmon.monitor.ingest.pace import judge_pace
 from trainmon.monitor.ingest.push import Ingested, ingest_push
 from trainmon.monitor.log_router import LogRouter
 from trainmon.monitor.options import Options
@@ -23,6 +24,7 @@ from trainmon.monitor.registry import Registry, client_key
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
+from trainmon.monitor.speeds import Speeds
 from trainmon.monitor.twins import Twins
 from trainmon.monitor.xid_log import XidLog
 from trainmon.sources.health import SourceHealth, SourceId
@@ -37,6 +39,7 @@ CONSOLE = SourceId("log")
 PUSH = SourceId("push")
 HISTORY = SourceId("history")
 ALERTMANAGER = SourceId("alertmanager")
+PACE_CHECKS = 8  # Waiting and speed are judged so many times in --stall-after.
 
 
 class Monitor:
@@ -58,7 +61,8 @@ class Monitor:
         self.alerts: list[AlertmanagerAlert] = []
         # Other threads read this, so it is replaced and never changed.
         self.probe_targets: dict[str, ProbeTargets] = {}
-        self._started = now
+        self.speeds = Speeds()
+        self._started, self._pace_due = now, 0.0
 
     @property
     def gpus(self) -> GpuSnapshot | None:
@@ -225,8 +229,18 @@ class Monitor:
         for run in self.registry.live():
             if run.pushers or not run.files or run.files.place.source not in blind:
                 check_timeouts(run, seconds, now)
+        self._pace_due -= seconds
+        if self._pace_due <= 0:
+            self._pace_due = self.options.stall_after / PACE_CHECKS
+            self._judge_paces(now)
         self.registry.evict_ended(now)
         self.probe_targets = {run.name: run.probe_targets for run in self.registry.live()}
+
+    def _judge_paces(self, now: float) -> None:
+        names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
+        for run in self.registry.live():
+            judge_pace(run, now)
+            self.speeds.compare(run, (names.get(uuid, "") for uuid in run.resources.gpu_usage.gpus))
 
     def _watched_runs(self) -> list[Run]:
         return [

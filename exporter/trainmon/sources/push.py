@@ -7,6 +7,7 @@ import msgspec
 
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import (
+    MAX_COLLECTIVES,
     MAX_LOG_DIRS,
     MAX_PHASE_LENGTH,
     MAX_STEP,
@@ -46,6 +47,20 @@ def parse_push(body: bytes) -> Push:
         _require(len(text) <= MAX_TEXT_LENGTH, f"`stacks` and `error` may have {MAX_TEXT_LENGTH} characters")
     for phase in {push.phase, *(entry.phase for entry in push.entries)}:
         _require(len(phase) <= MAX_PHASE_LENGTH, f"a phase may have {MAX_PHASE_LENGTH} characters")
+    _require(
+        len(push.collectives or ()) <= MAX_COLLECTIVES, f"`collectives` may have {MAX_COLLECTIVES} entries"
+    )
+    _require(
+        len(str((push.collectives, push.setup, push.script))) <= MAX_TEXT_LENGTH,
+        "`collectives` or `setup` is too large",
+    )
+    numbers = (
+        push.world,
+        *push.looks,
+        *(each.number for each in push.collectives or ()),
+        push.data_wait or 0,
+    )
+    _require(all(0 <= each <= MAX_STEP for each in numbers), "a count or a time is out of range")
     _require(len(push.gpus) <= 64 and all(len(gpu) <= 64 for gpu in push.gpus), "`gpus` must hold UUIDs")
     _require(push.process is None or 0 < push.process.pid < 2**31, "`process.pid` is out of range")
     _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.msgpack import encode
 
 from trainmon.detect.curves.curves import FOLLOWED
+from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.point import Series
@@ -64,6 +65,7 @@ class Recorder:
     async def restore_current(self, now: float) -> None:
         self.notes = await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
+        self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
         self._registry.archived = await self.history.read(reads.names) or set()
         if not self.history.health.error:  # A run that cannot be saved would alert again at every start.
             await self.load(
@@ -168,6 +170,8 @@ class Recorder:
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
             self.keep("alerts", self._saved_alerts)
+        if self._monitor.speeds.fastest and (last or time.monotonic() - self._tidied > TIDY_SECONDS):
+            self.keep("speeds", self._monitor.speeds.fastest)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.

@@ -121,7 +121,7 @@ def _files_record(files: FileLog) -> FilesRecord:
 
 
 def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
-    details = replace(pusher.details, about=None, stacks="", end=None)
+    details = replace(pusher.details, about=None, stacks="", end=None, collectives=None)
     if not isinstance(pusher, Rank):
         return PusherRecord(details, pusher.taken, pusher.end)
     return PusherRecord(

@@ -99,7 +99,7 @@ def _summary(summary: dict[str, Any], given: set[str], roles: dict[str, str]) ->
     for key, name in (("best_eval_loss", "loss"), ("best_eval_accuracy", "accuracy")):
         if best := summary[key]:
             yield f"  Best evaluation {name}: {best['value']:.4g}, at step {best['step']:,}."
-    if spent := summary["seconds"]:
+    if spent := summary["account"]:
         yield (
             "  Time: "
             + ", ".join(f"{name} {timedelta(seconds=round(each))}" for name, each in spent.items())

@@ -126,6 +126,7 @@ class Attempts:
             exporter, self._name, launcher=True, process=None, rank=identity.rank()
         )
         sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
+        sender.details.update(script=identity.script_key(self._command), setup=identity.setup())
         sender.start()
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         console, config = Console(), self._about.config

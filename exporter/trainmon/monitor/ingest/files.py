@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from trainmon.model.logs import LogChunk
 from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
+from trainmon.monitor.ingest.pace import judge_pace
 from trainmon.monitor.ingest.trackers import ingest_tracker
 from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
@@ -54,6 +55,8 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     run.detectors.add_histograms((each for each in chunk.content.media if each.time > until), chunk.our_time)
     _detect(run, files, chunk, known, None)
     _detect(run, files, chunk, new, chunk.our_time)
+    if new and not lifecycle.alertable and files.writer.logged_wait.share is not None:
+        judge_pace(run, chunk.written)  # A live run is judged as time passes.
     if news and reading.finished and not run.pushers:
         run.finish(chunk.our_time(chunk.content.time or chunk.written))
     if chunk.content.tracker:
@@ -111,6 +114,7 @@ def _follow(
     # Other tags may come from a thread that goes on while training hangs.
     if steps or (chunk.grown and moved) or (any(map(is_evaluation, new)) and not lifecycle.over):
         lifecycle.switch_activity(chunk.written, "training")
+        lifecycle.time_spent.note_step(run.step, run.detectors.data_wait.share)
         lifecycle.apply(Progress(chunk.written, now))
     elif lifecycle.last_progress is None:
         lifecycle.set_silence(max(0.0, now - chunk.written))

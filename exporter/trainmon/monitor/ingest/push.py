@@ -142,6 +142,7 @@ def _follow_phases(run: Run, progress: list[Entry], phase: str, skew: float, now
     for entry in progress:
         activity = entry.phase or ("starting" if entry.step is None else "training")
         lifecycle.switch_activity(min(now, entry.time + skew), activity)
+        lifecycle.time_spent.note_step(entry.step, run.detectors.data_wait.share)
         if phase != entry.phase:  # Each phase has a timeout of its own.
             lifecycle.timeout(phase).add([entry.time])
             lifecycle.timeout(phase).skip()

@@ -7,7 +7,8 @@ from trainmon.detect.detector import Detector
 from trainmon.detect.gpu_signs import GpuSigns
 from trainmon.detect.growth import Growth, Sample, Subject
 from trainmon.detect.sharing import SharedLogdir
-from trainmon.detect.slowdown import Slowdown
+from trainmon.detect.slowdown import Slowdown, SlowerRun
+from trainmon.detect.waiting import Circumstances, DataWait, Load, RankPace, Straggler
 from trainmon.model.finding import Finding, Kind
 from trainmon.model.media import Media
 from trainmon.model.point import Series
@@ -32,6 +33,8 @@ class Detectors:
         self._curves.restart()
         self.gpus = GpuSigns()
         self.slowdown = Slowdown(self._min_timeout, self.gpus)
+        self.data_wait, self._straggler = DataWait(), Straggler()
+        self.slower_run = SlowerRun()
         self._sharing = SharedLogdir(self._min_timeout)
         self._growth: dict[Subject, Growth] = {}
         self._reported: dict[Kind, tuple[Detector, Finding]] = {}
@@ -77,7 +80,19 @@ class Detectors:
             before = slowdown.finding
             slowdown.add(step, time)
             if slowdown.finding is not before or time == times[-1]:
-                self._report([slowdown], time, clock)
+                self._report([slowdown, self.slower_run], time, clock)
+
+    def add_pace(
+        self, ranks: Sequence[RankPace], outside: tuple[float, Load] | None, run: Circumstances, now: float
+    ) -> None:
+        """`outside` is the GPUs' utilisation and the processes' load."""
+        if any(each.data_wait is not None for each in ranks):
+            self.data_wait.judge(ranks, run)
+        elif outside:
+            self.data_wait.infer(*outside, run)
+        self._straggler.judge(ranks, run)
+        for detector in (self.data_wait, self._straggler):
+            self._report([detector], now, float)
 
     def add_writers(self, rivals: tuple[str, str] | None, step: int | None, now: float) -> None:
         self._sharing.add(rivals, step, now)

@@ -148,7 +148,7 @@ class RunLifecycle:
         if self.state == "finished" and self.alertable:
             self.earlier_finish = self.ended
         self.time_spent.resume(time)
-        self.time_spent.activity = "starting"
+        self.time_spent.activity, self.time_spent.done_before = "starting", self.time_spent.furthest
         self.attempt += 1
         self.relaunches = [*self.relaunches, time][-MAX_ATTEMPTS_KEPT:]
         self.seconds_since_progress = 0.0

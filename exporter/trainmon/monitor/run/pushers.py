@@ -7,6 +7,7 @@ from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.options import Options
+from trainmon.monitor.run.pace import Mark, RecentSteps
 from trainmon.monitor.run.writer import UNITS, WriterMetrics
 
 HEARTBEAT_TIMEOUT = 15.0  # A client that lives pushes more often than this.
@@ -45,6 +46,8 @@ class Rank(Pusher):
         self.writer = WriterMetrics(options)
         self.last_progress: float | None = None
         self.last_entry: Entry | None = None
+        self.recent = RecentSteps(options.stall_after)
+        self._trained = 0.0
         self._losses: dict[str, float] = {}
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
@@ -53,12 +56,16 @@ class Rank(Pusher):
         tags = [tag for role in ("loss", "eval_loss") for tag in self.writer.scalars.contenders(role)]
         for entry in entries:
             last, self.last_entry = self.last_entry, entry
+            if last and last.step is not None and not last.phase:
+                self._trained += entry.time - last.time
             losses = {tag: entry.values[tag] for tag in tags if tag in entry.values}
             # Some trainers give the epoch as the step, so a new loss counts too.
             new_loss = any(loss != self._losses.get(tag) for tag, loss in losses.items())
             self._losses |= losses
             if last is None or new_loss or entry.phase or _position(entry) != _position(last):
                 found.append(entry)
+        if found and (step := found[-1].step) is not None:
+            self.recent.add(Mark(self._trained, step, self.details.data_wait, self.details.looks))
         return found
 
     def add(self, entries: list[Entry]) -> tuple[dict[str, Series], int]:

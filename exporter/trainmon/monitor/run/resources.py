@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from trainmon.detect.waiting import Load
 from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage
+from trainmon.monitor.run.pace import load_between
 from trainmon.monitor.run.rates import MonotonicCounter
 
 
@@ -36,6 +38,7 @@ class Resources:
         self.processes: dict[ProcessRef, ProcessState] = {}
         self.tree: TreeUsage | None = None
         self.activity: Activity | None = None
+        self.load: Load | None = None
         self.seconds_gone = 0.0
 
     def pass_time(self, seconds: float) -> None:
@@ -45,7 +48,7 @@ class Resources:
         self.processes = {ref: reading.processes[ref] for ref in refs if ref in reading.processes}
         self.activity = reading.activity.get(run)
         if tree := reading.trees.get(run):
-            self.tree = tree
+            self.tree, self.load = tree, self.tree and load_between(self.tree, tree)
             if tree.read_bytes is not None and tree.written_bytes is not None:
                 self.read.add([tree.read_bytes])
                 self.written.add([tree.written_bytes])

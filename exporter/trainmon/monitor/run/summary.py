@@ -9,6 +9,7 @@ from trainmon.model.finding import Localized
 from trainmon.model.point import Point
 from trainmon.model.score import may_be_score
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.time_breakdown import goodput, lost_seconds
 from trainmon.monitor.run.writer import RUNTIME
 
 LOW_UTILIZATION = 60
@@ -27,6 +28,10 @@ class Summary:
     best_score: Point | None
     duration: float | None  # This is of all its attempts together.
     seconds: dict[str, float]  # Keyed by activity, as far as it was watched.
+    account: dict[str, float]  # These parts add up to its whole time, that between attempts included.
+    goodput: float | None
+    lost_seconds: float
+    lost_gpu_hours: float | None
     joules: float | None
     advice: list[Localized]
 
@@ -49,12 +54,18 @@ def summarize(run: Run) -> Summary:
     current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
     findings = (with_saved_checkpoint(episode.finding, run.checkpoints) for episode in current)
     advice = [*_on_evaluations(run), *_on_time(run), *(each.advice[0] for each in findings if each.advice)]
+    account = lifecycle.time_spent.account(duration) if lifecycle.alertable else {}
+    gpus = len(run.resources.gpu_usage.gpus)
     return Summary(
         best_loss,
         best_accuracy,
         best_score,
         duration,
         dict(lifecycle.time_spent.seconds),
+        account,
+        goodput(account),
+        lost_seconds(account),
+        gpus * lost_seconds(account) / 3600 if gpus else None,
         run.resources.gpu_usage.joules,
         [*dict.fromkeys(advice)][:MAX_ADVICE],
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.hangs import RankSigns
+from trainmon.detect.waiting import RankPace
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.media import MediaKind
 from trainmon.model.origin import NO_LOSS
@@ -13,6 +14,7 @@ from trainmon.model.push_protocol import Push
 from trainmon.model.run_status import FindingStatus, RunListItem, RunStatus, Wording
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
+from trainmon.monitor.ingest.pace import rank_paces
 from trainmon.monitor.run.file_log import LogFile
 from trainmon.monitor.run.findings import Episode
 from trainmon.monitor.run.media_index import TagIndex
@@ -49,6 +51,7 @@ class RunView:
         self.finding_counts: Mapping[Kind, int] = lifecycle.findings.counts
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
         self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
+        self.time_spent = lifecycle.time_spent if lifecycle.alertable else None
         self.phase, self.config, self.metadata = run.phase, run.plan.config, run.about
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
@@ -92,6 +95,21 @@ class RunView:
     @property
     def score(self) -> Score | None:
         return next(filter(None, (each.scalars.score for each in self._run.writers)), None)
+
+    @property
+    def paces(self) -> list[RankPace]:
+        return [] if self.over else rank_paces(self._run)
+
+    @property
+    def account(self) -> dict[str, float]:
+        lifecycle = self._run.lifecycle
+        return (
+            summary.account
+            if (summary := self.summary)
+            else lifecycle.time_spent.account()
+            if lifecycle.alertable
+            else {}
+        )
 
     @property
     def live_ranks(self) -> dict[int, Push]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, is_stuck, judge
+from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, collective_verdict, is_stuck, judge
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, join
@@ -103,7 +103,7 @@ def _error_was_the_end(run: Run, process: ProcessStatus, timeout: float) -> bool
 def rank_signs(run: Run) -> list[RankSigns]:
     gpus, states = run.detectors.gpus, run.resources.processes
     heartbeat_timeout = min(HEARTBEAT_TIMEOUT, max(3.0, run.lifecycle.seconds_since_progress / 2))
-    return [
+    ranks = [
         RankSigns(
             rank=number,
             step=rank.writer.step,
@@ -112,10 +112,14 @@ def rank_signs(run: Run) -> list[RankSigns]:
             gpu_idle=gpus.is_idle(rank.details.gpus[0]) if rank.details.gpus else None,
             where=rank.details.where,
             waiting=rank.details.waiting if rank.details.where else None,
+            collectives=rank.details.collectives or (),
+            world=rank.details.world,
         )
         for number, rank in sorted(run.ranks.items())
         if not run.training_over
     ]
+    suspects = verdict.suspects if (verdict := collective_verdict(ranks)) else ()
+    return [rank._replace(at_fault=True) if rank.rank in suspects else rank for rank in ranks]
 
 
 def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode, Plan
 from trainmon.model.score import may_be_score
+from trainmon.model.tags import TIMING_TAGS
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
 from trainmon.monitor.run.fingerprint import Fingerprint
+from trainmon.monitor.run.pace import LoggedWait
 from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
 
@@ -25,6 +27,7 @@ AS_LOGGED = (
     "grad_norm",
     "epoch",
     "reward",
+    "mfu",
 )
 BEST_MODES: dict[str, Mode] = {"eval_loss": "min", "eval_accuracy": "max"}
 MAX_BESTS = 200
@@ -55,6 +58,7 @@ class WriterMetrics:
         self.stride = 1  # This many steps lay between the last two logged.
         self.counters = {unit: MonotonicCounter() for unit in UNITS}
         self.bests: dict[str, Best] = {}  # Keyed by tag.
+        self.logged_wait = LoggedWait()
         self._last_losses: Series | None = None
         self.fingerprint = Fingerprint()
         self._loss_range = WindowMinMax()
@@ -105,6 +109,9 @@ class WriterMetrics:
             self._loss_range.add(losses)
             self.fingerprint.add(losses)
         self._follow_evaluations(batch, losses)
+        self.logged_wait.add(
+            {role: batch[tag] for role in TIMING_TAGS if (tag := self.scalars.tag_of(role) or "") in batch}
+        )
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
             self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 

@@ -195,11 +195,22 @@ def _usage(pids: frozenset[int], available: int) -> TreeUsage:
     work = _work(pids)
     if work is None:
         return TreeUsage(time.time(), pids, None, None, None, available)
-    memory = 0
+    memory = blocked = 0
     for pid in pids:
         with contextlib.suppress(psutil.Error):
             memory += psutil.Process(pid).memory_full_info().pss
-    return TreeUsage(time.time(), pids, memory, work.read, work.written, available, _uses_gpu(pids))
+            blocked += psutil.Process(pid).status() == psutil.STATUS_DISK_SLEEP
+    return TreeUsage(
+        time.time(),
+        pids,
+        memory,
+        work.read,
+        work.written,
+        available,
+        _uses_gpu(pids),
+        work.cpu_seconds,
+        blocked,
+    )
 
 
 def _uses_gpu(pids: frozenset[int]) -> bool | None:

@@ -33,6 +33,8 @@ def details_json(run: RunView, notes: RunMetadata | None) -> dict[str, Any]:
         ],
         "summary": summary_json(run),
         "loss_note": loss_note(run),
+        "account": run.account,
+        "waits": [{"rank": each.rank, "data": each.data_wait, "peers": each.peer_wait} for each in run.paces],
     }
 
 
@@ -53,6 +55,9 @@ def summary_json(run: RunView) -> dict[str, Any] | None:
         "outcome": run.state,
         "duration": summary.duration,
         "seconds": summary.seconds,
+        "account": summary.account,
+        "goodput": summary.goodput,
+        "lost_gpu_hours": summary.lost_gpu_hours,
         "joules": summary.joules,
         "advice": [advice.en for advice in summary.advice],
         "zh": {"advice": [advice.zh for advice in summary.advice]},

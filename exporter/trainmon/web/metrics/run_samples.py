@@ -8,6 +8,7 @@ from trainmon.model.finding import KINDS
 from trainmon.model.key_settings import key_settings
 from trainmon.model.run import HEALTH_LEVELS, STATES
 from trainmon.model.series import Sample
+from trainmon.monitor.run.time_breakdown import LOST, goodput
 from trainmon.monitor.run.view import RunView
 
 
@@ -19,6 +20,7 @@ def run_samples(runs: Iterable[RunView], max_series: int) -> list[Sample]:
     for run in runs:
         canonical.extend(_state_samples(run))
         canonical.extend(_sign_samples(run))
+        canonical.extend(_pace_samples(run))
         for rank, values, scalars in run.measurements():
             labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
             if (value := values.pop("score", None)) is not None and (score := run.score):
@@ -48,6 +50,20 @@ def run_samples(runs: Iterable[RunView], max_series: int) -> list[Sample]:
     samples = canonical + others
     dropped = unbuilt + max(0, len(samples) - max_series)
     return [*samples[:max_series], Sample(metrics.SERIES_DROPPED, {}, dropped)]
+
+
+def _pace_samples(run: RunView) -> Iterator[Sample]:
+    labels = {"run": run.name}
+    for each in run.paces:
+        own = labels | {"rank": str(each.rank)} if run.rank_progress else labels
+        for metric, share in ((metrics.DATA_WAIT, each.data_wait), (metrics.PEER_WAIT, each.peer_wait)):
+            if share is not None:
+                yield Sample(metric, own, round(share, 4))
+    account = run.time_spent.account() if run.time_spent else {}
+    if "training" in account:
+        yield Sample(metrics.GOODPUT, labels, round(goodput(account) or 0, 4))
+    for reason in account.keys() & {*LOST, "between_attempts"}:
+        yield Sample(metrics.LOST_TIME, labels | {"reason": reason}, round(account[reason], 1))
 
 
 def _sign_samples(run: RunView) -> Iterator[Sample]:

@@ -5,6 +5,7 @@ import { noticeCard, numbered } from "./events.js";
 import { duration, number, steps, whole, worded } from "./format.js";
 import { release } from "./plot.js";
 import { route, setParams } from "./route.js";
+import { timeOf } from "./time.js";
 import { language, nameOf, t } from "./words.js";
 
 const KEY_CHARTS = [
@@ -23,7 +24,7 @@ export function progressView() {
   const [keyGrid, otherGrid] = [chartGrid({ leading: true }), chartGrid({ leading: false })];
   const finder = h("input.push", { type: "search", placeholder: t("Find a tag"), "aria-label": t("Find a tag"), value: route().params.get("find") ?? "", oninput: () => setParams({ find: finder.value, most: null }) });
   const heading = h("div.row", {}, h("h2", {}, t("Other tags")), finder);
-  const source = h("p.faint");
+  const [source, spent] = [h("p.faint"), h("section.card")];
   let latest;
 
   async function update({ time }, run) {
@@ -33,6 +34,7 @@ export function progressView() {
     redraw(summary, [run.summary, run.health], () => run.summary && summaryOf(run));
     redraw(numbers, figuresOf(run, time), figures);
     redraw(source, run.loss_note, (note) => note?.[language].replaceAll("`", ""));
+    redraw(spent, [run.account, run.waits], () => timeOf(run));
     controls.hidden = !run.scalar_tags.length;
     drawControls(controls, () => latest.step);
     const key = keyCharts(run);
@@ -47,7 +49,7 @@ export function progressView() {
     await keyGrid.show(run, key);
     await otherGrid.show(run, found.slice(0, most).map((tag) => ({ title: tag, tags: [tag] })));
   }
-  return { element: h("div.stack", {}, trouble, summary, numbers, source, controls, keyGrid.element, heading, otherGrid.element, more), update };
+  return { element: h("div.stack", {}, trouble, summary, numbers, source, controls, keyGrid.element, spent, heading, otherGrid.element, more), update };
 }
 
 function chartGrid({ leading }) {
@@ -81,6 +83,7 @@ function figuresOf({ step, metrics, roles, summary, last_progress: last }, now) 
     [t("Loss"), number(metrics.loss), typeof metrics.loss === "string" ? "critical" : ""],
     [t("Eval loss"), number(metrics.eval_loss)],
     [roles.score, hasOwnScore(roles) ? number(metrics.score) : null],
+    ["MFU", number(metrics.mfu)],
     [t("Steps/s"), number(metrics.steps_per_second)],
     [t("Samples/s"), number(metrics.samples_per_second)],
     [t("Tokens/s"), number(metrics.tokens_per_second)],
@@ -92,8 +95,7 @@ const hasOwnScore = (roles) => roles.score && ![roles.eval_loss, roles.reward].i
 
 function summaryOf({ summary, roles, cause, health, stopped_by }) {
   const best = (point) => point && [number(point.value), h("small.faint", {}, ` ${t("step {}", whole(point.step))}`)];
-  const { stalled, ...spent } = summary.seconds;
-  const phases = Object.entries(spent).filter(([, seconds]) => seconds >= 0.5).map(([phase, seconds]) => `${nameOf(phase)} ${duration(seconds)}`);
+  const { stalled, training } = summary.seconds;
   const { advice } = worded(summary);
   return [
     h("h2", {}, t("Summary")),
@@ -103,11 +105,10 @@ function summaryOf({ summary, roles, cause, health, stopped_by }) {
       [t("Best {}", roles.score), roles.score && ![roles.eval_loss, roles.eval_accuracy].includes(roles.score) ? best(summary.best_score) : null],
       [t("Best eval loss"), best(summary.best_eval_loss)],
       [t("Best eval accuracy"), best(summary.best_eval_accuracy)],
-      [t("Lost to stalls"), duration(stalled ?? (phases.length ? 0 : null))],
+      [t("Lost to stalls"), duration(stalled ?? (training ? 0 : null))],
       [t("GPU energy"), summary.joules && (summary.joules < 3.6e6 ? `${number(summary.joules / 3600)} Wh` : `${number(summary.joules / 3.6e6)} kWh`)],
     ]),
     summary.outcome === "ended" && h("p.faint", {}, t(stopped_by ? "It was stopped by hand." : "It is over, but left no word of how.")),
-    phases.length > 0 && h("p.faint", {}, phases.join(" · ")),
     advice.length > 0 && [h("p", {}, h("b", {}, t("What to try"))), numbered(advice)],
   ];
 }

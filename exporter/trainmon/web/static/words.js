@@ -6,6 +6,7 @@ const NAMES = {
   running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
   finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
   warning: ["warning", "警告"], critical: ["critical", "严重问题"],
+  data_wait: ["waiting for data", "等待数据"], redone: ["steps done twice", "重复的步数"], between_attempts: ["between attempts", "两次启动之间"], unseen: ["not watched", "未监控"],
   starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"], other: ["other", "其他"],
 };
 
@@ -26,6 +27,7 @@ const CHINESE = {
   "Temperature": "温度", "Utilisation": "利用率", "Memory": "显存", "Power": "功耗", "Period": "时间范围", "lost": "无响应",
   "Progress": "进度", "Timeline": "时间线", "Samples": "样本", "Settings": "配置",
   "Step": "步数", "Time": "时间", "Epoch": "轮次", "Time left": "剩余时间", "Loss": "损失", "Eval loss": "验证损失",
+  "Where the time went": "时间去向", "Goodput {}": "有效训练时间占比 {}", "{} GPU-hours lost": "浪费 {} 卡时", "Waits for data": "等待数据", "Waits for peers": "等待其他 rank",
   "Reward": "奖励", "Best {}": "最佳 {}", "Accuracy": "准确率", "Learning rate": "学习率", "Gradient norm": "梯度范数", "Steps/s": "步/秒", "Samples/s": "样本/秒", "Tokens/s": "token/秒",
   "attempt {}": "第 {} 次启动", "{} ranks": "{} 个 rank", "Axis": "横轴", "Smoothing": "平滑", "Log scale": "对数坐标",
   "from": "从", "to": "到", "Reset zoom": "重置缩放", "Drag over a chart to zoom.": "在图上拖动即可缩放。",

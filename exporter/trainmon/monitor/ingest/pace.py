@@ -1,0 +1,39 @@
+"""Feeds the detectors of waiting and speed, from what a run's ranks, logs, GPUs and processes have reported."""
+
+from collections import Counter
+
+from trainmon.detect.waiting import Circumstances, RankPace
+from trainmon.monitor.run.run import Run
+
+INFERENCE_FACTOR = 5  # Without timings, a run must have trained for so many times --stall-after.
+
+
+def judge_pace(run: Run, now: float) -> None:
+    writer, lifecycle = run.primary, run.lifecycle
+    if writer is None or lifecycle.over or (run.quiet and lifecycle.alertable):
+        return
+    ranks, plan, gpus = rank_paces(run), run.plan, run.detectors.gpus
+    details = run.pushers[0].details if run.pushers else None
+    cores = details.setup.get("cores", "") if details else ""
+    sharing = Counter(rank.details.host for rank in run.ranks.values())[details.host] if details else 0
+    each = max(1, int(cores) // max(1, sharing)) if cores.isdecimal() else None
+    circumstances = Circumstances(run.step, writer.time_left(plan), plan.config, each)
+    trained = lifecycle.time_spent.seconds.get("training", 0) > INFERENCE_FACTOR * run.options.stall_after
+    usual, load = gpus.usual if trained else None, run.resources.load
+    run.detectors.add_pace(ranks, (usual.utilization, load) if usual and load else None, circumstances, now)
+
+
+def rank_paces(run: Run) -> list[RankPace]:
+    gpus, found = run.detectors.gpus, []
+    logged = next((share for each in run.writers if (share := each.logged_wait.share) is not None), None)
+    for number, rank in run.ranks.items():
+        if rank.end is None and (shares := rank.recent.shares):
+            details = rank.details
+            utilization, clock = gpus.training_load(details.gpus[0]) if details.gpus else (None, None)
+            found.append(RankPace(number, details.host, *shares, bool(details.memory), utilization, clock))
+    if logged is not None and all(each.data_wait is None for each in found):
+        usual = gpus.usual
+        # Such a framework waits for its loss at each step, so the GPU hides little.
+        whole = RankPace(min(run.ranks, default=0), data_wait=logged, utilization=usual and usual.utilization)
+        found = [found[0]._replace(data_wait=logged), *found[1:]] if found else [whole]
+    return found
