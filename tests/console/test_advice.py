@@ -78,7 +78,7 @@ def test_diagnose_reads_standard_input_and_prints_json():
 
 def test_diagnose_speaks_chinese():
     result = CliRunner().invoke(diagnose, [str(SAMPLES / "07.log")], env={"TRAINMON_LANGUAGE": "zh"})
-    assert result.output.startswith("cuda_oom: 显存不足（rank 6）。")
+    assert result.output.startswith("cuda_oom: 显存不足（rank 6，fit.py:212）。")
     assert "  1. " in result.output
 
 

@@ -51,7 +51,8 @@ def test_skipping_lines_changes_no_verdict(seed):
     for log in LOGS:
         data = disguise(log, chance)
         diagnoser = read_in_pieces(data, chance)
-        assert (diagnoser._analyzer.verdict, diagnoser.settings) == read_every_line(data), data
+        verdict = diagnoser._analyzer.verdict
+        assert (verdict and verdict._replace(position=0), diagnoser.settings) == read_every_line(data), data
 
 
 def test_literals_are_found_where_they_overlap():

@@ -1,6 +1,7 @@
 """`trainmon diagnose`: the cause of the failure in a console log."""
 
 import json
+from dataclasses import asdict
 from io import BufferedReader
 
 import click
@@ -43,8 +44,11 @@ def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     message = translate(finding.message if failed else HEALTHY)
     advice = [translate(each) for each in finding.advice if failed]
     if as_json:
-        report = {"cause": diagnosis.cause, "rank": diagnosis.rank, "evidence": diagnosis.evidence}
-        click.echo(json.dumps(report | {"message": message, "advice": advice}, ensure_ascii=False).encode())
+        click.echo(
+            json.dumps(
+                asdict(diagnosis) | {"message": message, "advice": advice}, ensure_ascii=False
+            ).encode()
+        )
     elif failed:
         print_failure(diagnosis, diagnoser.settings, language)
     else:

@@ -24,6 +24,9 @@ Cause = Literal[
     "none",
 ]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
+MAX_WHERE_LENGTH = 200
+MAX_TRACEBACK_LENGTH = 8000
+MAX_KNOWN_ERROR_LENGTH = 64
 
 
 @dataclass(frozen=True)
@@ -31,3 +34,6 @@ class Diagnosis:
     cause: Cause = "none"
     rank: int | None = None
     evidence: str = ""  # one line of the log, with its secrets masked
+    where: str = ""  # the last frame in the user's own code, such as "train.py:41 in main"
+    traceback: str = ""  # masked; of a long one, the end
+    known_error: str = ""  # a key in the tables of known errors; one that this version lacks is ignored

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
+from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, MAX_TRACEBACK_LENGTH, MAX_WHERE_LENGTH
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import (
     MAX_COLLECTIVES,
@@ -37,6 +38,10 @@ def parse_push(body: bytes) -> Push:
     memory, diagnosis = vars(push.memory).values() if push.memory else (), push.end and push.end.diagnosis
     for count in (push.first, push.dropped, *memory, (diagnosis.rank or 0) if diagnosis else 0):
         _require(0 <= count <= MAX_STEP, f"a count or a size is out of range: {count}")
+    if diagnosis:
+        _require(len(diagnosis.where) <= MAX_WHERE_LENGTH, "`where` is too long")
+        _require(len(diagnosis.traceback) <= MAX_TRACEBACK_LENGTH, "`traceback` is too long")
+        _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     for text in (*push.log_dirs, push.host, push.where, push.parent, push.job, push.origin, push.score):

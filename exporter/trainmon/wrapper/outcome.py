@@ -6,6 +6,7 @@ import signal
 
 from trainmon.client.guard.guard import GUARD_EXIT_STATUS
 from trainmon.detect.console.causes import restart_can_cure
+from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push_protocol import End
 from trainmon.model.run import StopSignal
@@ -56,4 +57,5 @@ def is_curable(end: End, status: int, output: bytes) -> bool:
         return False  # Our output has no reader any more.
     # The guard has saved a checkpoint, and a new process starts without what had piled up.
     by_the_guard = GUARD_EXIT_STATUS in (status, *map(int, WORKER_STATUS.findall(output)))
-    return by_the_guard or restart_can_cure(end.diagnosis.cause)
+    known = KNOWN_ERRORS.get(end.diagnosis.known_error)
+    return by_the_guard or (known.restart_cures if known else restart_can_cure(end.diagnosis.cause))

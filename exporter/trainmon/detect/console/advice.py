@@ -2,18 +2,15 @@
 
 # ruff: noqa: E501
 
-import re
 from collections.abc import Iterator, Mapping
 
 from trainmon.detect.console.causes import DECLARATIONS
+from trainmon.detect.console.gpu_memory import fragmentation, other_processes
+from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.console.settings import ACCUMULATION, BATCH, LEARNING_RATE, TIMEOUT, WORKERS, lookup
 from trainmon.model.diagnosis import Cause, Diagnosis
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
-
-_SIZE = r"(\d{1,9}(?:\.\d+)?) ?([KMG])iB"
-_UNITS = {"K": 2**-20, "M": 2**-10, "G": 1}
-FRAGMENTED_GIB = 0.5  # PyTorch always reserves a little that it does not use.
 
 # fmt: off
 ADVICE: dict[Cause, tuple[Localized, ...]] = {
@@ -107,6 +104,8 @@ def failure_finding(
         places.append(Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}"))
     if step is not None:
         places.append(Localized(f"step {step:,}", f"第 {step:,} 步"))
+    if diagnosis.where:
+        places.append(Localized(diagnosis.where, diagnosis.where.partition(" in ")[0]))
     if places:
         en, zh = zip(*places, strict=True)
         what = Localized(f"{what.en} ({', '.join(en)})", f"{what.zh}（{'，'.join(zh)}）")
@@ -115,7 +114,7 @@ def failure_finding(
         f"This run failed the same way {times} before.", f"此任务之前已因同样的原因失败过 {times_before} 次。"
     )
     message = join(Localized(what.en + ".", what.zh + "。"), again if times_before else None)
-    advice = (*_specific_advice(diagnosis, settings), *ADVICE[diagnosis.cause])
+    advice = _advice(diagnosis, settings)
     return Finding("failure", "critical", step, message, advice, diagnosis.evidence)
 
 
@@ -124,14 +123,31 @@ def printed_nan_finding(diagnosis: Diagnosis) -> Finding:
         "The loss or the gradient in its output became NaN or infinite, and stayed so to the end.",
         "其输出中的损失或梯度变为 NaN 或无穷大，直到结束都未恢复。",
     )
-    return Finding("non_finite", "critical", None, message, ADVICE["nan_loss"], diagnosis.evidence)
+    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    advice = (known.fix,) if known else ADVICE["nan_loss"]
+    return Finding("non_finite", "critical", None, message, advice, diagnosis.evidence)
+
+
+def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Localized, ...]:
+    """What is known about this very error displaces what is usually true of its cause."""
+    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    crowded = other_processes(diagnosis.evidence) if diagnosis.cause == "cuda_oom" else ()
+    if fixes := (*crowded, *([known.fix] if known else [])):
+        return fixes
+    if diagnosis.cause == "python_exception" and diagnosis.where:
+        start = Localized(
+            f"Start at {diagnosis.where}, the last line of your own code in the traceback.",
+            f"从 {diagnosis.where.partition(' in ')[0]} 查起，这是调用栈中你自己代码的最后一行。",
+        )
+        return (start,)
+    return (*_specific_advice(diagnosis, settings), *ADVICE[diagnosis.cause])
 
 
 def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
     """Yield advice that uses this run's own numbers."""
     cause = diagnosis.cause
     if cause == "cuda_oom":
-        yield from _defragment(diagnosis.evidence)
+        yield from fragmentation(diagnosis.evidence)
         yield from _smaller_batch(settings)
     elif cause in ("host_oom", "shared_memory"):
         if workers := lookup(settings, WORKERS):
@@ -177,19 +193,3 @@ def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Localized]:
         f"{name} is {size}: try {size // 2}, {more.en}.",
         f"{name} 当前为 {size}，可改为 {size // 2}，同时{more.zh}。",
     )
-
-
-def _defragment(evidence: str) -> Iterator[Localized]:
-    def gib(pattern: str) -> float:
-        match = re.search(pattern, evidence)
-        return float(match[1]) * _UNITS[match[2]] if match else 0.0
-
-    idle = gib(f"{_SIZE} is reserved by PyTorch but unallocated")
-    if allocated := gib(f"{_SIZE} already allocated"):  # PyTorch words it this way before 2.1.
-        idle = gib(f"{_SIZE} reserved in total") - allocated
-    if idle >= max(FRAGMENTED_GIB, gib(f"Tried to allocate {_SIZE}")):
-        yield Localized(
-            f"{idle:.2f} GiB was reserved but unallocated, which points to fragmentation: "
-            "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            f"有 {idle:.2f} GiB 显存已预留却未分配，可能是碎片化：请设置 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True。",
-        )

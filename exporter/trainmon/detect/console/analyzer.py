@@ -32,7 +32,9 @@ _FRAMEWORK_FINISHED = re.compile(
 )
 _SCRIPT_FINISHED = re.compile(r"(?i)training (?:is |has )?(?:complete|finished|done)|finished training")
 _RESUMES = re.compile(r"(?i)resum(?:ing|ed)|restor(?:ing|ed)|continuing training")
-_INTERRUPTED = re.compile(r"^KeyboardInterrupt|(?:Detected |- )Keyboard ?[Ii]nterrupt|got signal: 2\b")
+_INTERRUPTED = re.compile(
+    r"^(?:\w+Error: )?KeyboardInterrupt|(?:Detected |- )Keyboard ?[Ii]nterrupt|got signal: 2\b"
+)
 _GLOBAL_RANK = re.compile(r"rank +: (\d{1,6}) \(local_rank: (\d{1,3})\)")
 # Every line that the five expressions above match holds one of these, in lower case.
 MARKER_WORDS = (
@@ -75,6 +77,7 @@ class LogAnalyzer:
         self._survived: Candidate | None = None
         self._nan: Candidate | None = None
         self._nan_steps = 0
+        self._position = 0
         self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
         self._finished = self._resumed = self._interrupted = False
@@ -105,6 +108,11 @@ class LogAnalyzer:
         """The first NaN of the losses that the log ends with, if several are."""
         return self._nan if self._nan_steps > 1 else None
 
+    @property
+    def positions(self) -> set[int]:
+        """The positions of the lines that are the verdict, or may yet become it."""
+        return {each.position for each in (self._failure, self._warning, self._survived, self._nan) if each}
+
     def forget_message(self) -> None:
         self._message = Message()
 
@@ -116,7 +124,8 @@ class LogAnalyzer:
             self._end_message_before(line)
             self._follow_message(line)
 
-    def read(self, line: Line) -> None:
+    def read(self, line: Line, position: int = 0) -> None:
+        self._position = position
         if not line.body and not line.is_progress:
             return
         self._end_message_before(line)
@@ -126,6 +135,8 @@ class LogAnalyzer:
         if _INTERRUPTED.search(line.body):  # The user pressed Ctrl-C, which is no failure.
             self._finished = self._interrupted = True
             self._traceback = Traceback()
+            if self._failure and self._failure.never_started:
+                self._failure = None  # What was interrupted is a later launch, appended to the same log.
         elif is_structure(line):
             retrying = (
                 message.warns and message.lines_left == MESSAGE_LINES and RECOVERY_PHRASE.search(message.end)
@@ -166,6 +177,7 @@ class LogAnalyzer:
             candidate = Candidate(
                 pattern.cause, pattern.weight, line.rank, f"{message.end} {line.body}" if spans else line.body
             )
+        candidate = candidate._replace(position=self._position)
         if candidate.rank is None:
             candidate = candidate._replace(rank=traceback.rank if raises else message.rank if spans else None)
 
@@ -239,7 +251,9 @@ class LogAnalyzer:
         if finite:
             self._nan, self._nan_steps = None, 0
         elif finite is not None and not re.search(r"\b0%\|", line.text):
-            self._nan = self._nan or Candidate("nan_loss", "message", None, line.body or line.text)
+            self._nan = self._nan or Candidate(
+                "nan_loss", "message", None, line.body or line.text, self._position
+            )
             self._nan_steps += 1
         if (step := line.step) == self._last_step:
             return  # This is a redrawn bar, or the same step from another rank.

@@ -12,6 +12,7 @@ _WRAPPER = re.compile(
     r"Caught \w+ in |RayTaskError|ProcessRaisedException|root error|TrainingFailedError|Graph execution|TorchScript interpreter"
     r"|CheckpointException|ACL stream synchronize|Inner error is reported|NPU error|(?:[Ee]rror|Exception|NotMet):$"
 )
+_REFUSED = re.compile(r"can't open file|: command not found|\.py: error: |: No module named [^']")
 _ABOUT_GPUS = re.compile(r"(?i)cuda|gpu|nccl|cudnn|bf16")
 # A scheduler or the kernel can report these causes after the signal that they explain.
 _REASONS_FOR_SIGNALS = ("preempted", "host_oom", "shared_memory", "disk_full", "gpu_hardware")
@@ -22,15 +23,25 @@ class Candidate(NamedTuple):
     weight: Weight
     rank: int | None
     text: str
+    position: int = 0  # The caller numbers the lines, to find the text around this one again.
 
     @property
     def is_definite(self) -> bool:
         return self.weight in ("message", "exception")
 
     @property
+    def never_started(self) -> bool:
+        """Return whether the command was refused before the program could run."""
+        return bool(_REFUSED.search(self.text))
+
+    @property
     def is_generic(self) -> bool:
         """Return whether it is an exception that matches no known cause."""
         return self.cause == "python_exception" and self.weight == "exception"
+
+
+def is_wrapper(text: str) -> bool:
+    return bool(_WRAPPER.search(text))
 
 
 def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
@@ -47,11 +58,7 @@ def replaces(new: Candidate, old: Candidate, same_error: bool) -> bool:
     same_process = None in (new.rank, old.rank) or new.rank == old.rank
     if old.weight == "secondary":
         return new.weight != "secondary" and (new.cause not in SYMPTOMS or (same_error and same_process))
-    if (
-        same_process
-        and _WRAPPER.search(old.text)
-        and (old.is_generic or (new.is_definite and not new.is_generic))
-    ):
+    if same_process and is_wrapper(old.text) and (old.is_generic or (new.is_definite and not new.is_generic)):
         return new.cause not in (*SYMPTOMS, "preempted") or (same_error and new.rank in (None, old.rank))
     if same_process and same_error and old.is_generic:
         return new.cause not in (*SYMPTOMS, "python_exception", "preempted")

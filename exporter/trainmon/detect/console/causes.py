@@ -67,7 +67,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
         """,
         exception=r"""
             (insufficient|out of|not enough) shared memory | unable to resize file <(/torch|filename not)
-            semlock…no space left | received 0 items of ancdata
+            semlock…no space left
         """,
         fatal_signal=_killed_by(7, "sigbus")
         + r"bus error \(core dumped | (^|\d)bus error(?![:.]) | 总线错误 | caught signal 7\(",
@@ -163,7 +163,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
             is not compatible with the current pytorch installation | cuda_error_(system_driver|insufficient_driver)
             loaded runtime cudnn library…but source was compiled | does not match dso version
             couldn't communicate with the nvidia driver | unsatisfied condition: cuda
-            (could not load|unable to load any of).{0,10}libcudnn
+            (could not load|unable to load any of).{0,10}libcudnn | does not has any binary
+            rocblas error: cannot read…tensilelibrary | hiperrornobinaryforgpu
         """,
         exception=r"""
             found no nvidia driver | no cuda gpus are available | no gpus found | not compiled with cuda enabled
@@ -279,7 +280,7 @@ DECLARATIONS: dict[Cause, Declaration] = {
             timed out initializing process group | waiting for clients…joined | connectfullmesh failed
             barrier timed out…(connect|init|register) | ei0006: | ej000[13]: | get socket times out
             timed out waiting for (all )?(tasks|processes|mpirun) to start | duplicate gpu detected
-            deadline_?exceeded…coordinationservice/registertask
+            deadline_?exceeded…coordinationservice/registertask | no available node types can fulfill resource request
         """,
         exception=r"""
             address already in use | eaddrinuse | connect\(\) timed out | diststoreerror | unable to find (an )?address for
@@ -328,6 +329,9 @@ DECLARATIONS: dict[Cause, Declaration] = {
         restart_cures=False,
         message=r"""
             \.py: error: | : no module named | f\d{4} [\d:.]+…check failed
+            error [a-z]{5,60} at line \d+ in file…\.cu | failed to register worker…to raylet | omp: error #15
+            mkl_threading_layer=intel is incompatible | batch job submission failed
+            srun: error: unable to (allocate|create step)
         """,
         fatal_signal=_killed_by(11, "sigsegv")
         + r"""

@@ -4,17 +4,15 @@ import copy
 from collections import deque
 
 from trainmon.detect.console.analyzer import MESSAGE_LINES, LogAnalyzer
-from trainmon.detect.console.causes import DECLARATIONS
+from trainmon.detect.console.excerpts import Excerpts
+from trainmon.detect.console.explain import explain
 from trainmon.detect.console.lines import parse_raw, shorten
-from trainmon.detect.console.patterns import find_pattern, squeeze
 from trainmon.detect.console.prefilter import Prefilter
 from trainmon.detect.console.settings import printed_settings
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting
-from trainmon.model.secrets import mask
 
 BLOCK_BYTES = 2**16
-EVIDENCE_CHARACTERS = 600
 LOOK_BACK_LINES = 8 * MESSAGE_LINES  # These hold a whole message, even with empty lines between its own.
 
 
@@ -25,15 +23,18 @@ class Diagnoser:
         self.settings: dict[str, Setting] = {}  # The log itself printed these.
         self._analyzer = LogAnalyzer()
         self._prefilter = Prefilter()
+        self._excerpts = Excerpts()
         self._unfinished = b""
         self._skipped: deque[bytes] = deque(maxlen=MESSAGE_LINES)
 
     def feed(self, data: bytes) -> None:
         for start in range(0, len(data), BLOCK_BYTES):
             block = self._unfinished + data[start : start + BLOCK_BYTES].replace(b"\r", b"\n")
-            whole, _, unfinished = block.rpartition(b"\n")
+            whole, newline, unfinished = block.rpartition(b"\n")
             self._unfinished = shorten(unfinished)
-            self._read(whole)
+            if newline:
+                self._read(whole)
+                self._excerpts.add(whole, self._analyzer.positions)
 
     def result(self, *, succeeded: bool = False) -> Diagnosis:
         """Return the diagnosis of the log so far. More may be fed afterwards.
@@ -43,14 +44,13 @@ class Diagnoser:
         analyzer = copy.copy(self._analyzer)
         if self._unfinished:
             self._catch_up(analyzer)
-            analyzer.read(parse_raw(self._unfinished))
+            analyzer.read(parse_raw(self._unfinished), self._excerpts.start)
         candidate = analyzer.verdict
         if succeeded and not (candidate and candidate.cause == "preempted"):
             candidate = analyzer.lasting_nan
         if candidate is None:
             return Diagnosis()
-        rank = candidate.rank if DECLARATIONS[candidate.cause].has_rank else None
-        return Diagnosis(candidate.cause, rank, _evidence(candidate.text))
+        return explain(candidate, self._excerpts.at(candidate.position, self._unfinished or None))
 
     def _read(self, block: bytes) -> None:
         analyzer, skipped = self._analyzer, self._skipped
@@ -59,7 +59,8 @@ class Diagnoser:
             skipped.extend(filter(None, block.rsplit(b"\n", LOOK_BACK_LINES)[-LOOK_BACK_LINES:]))
             return
         every_line, progress = analyzer.reads_every_line, analyzer.awaits_progress
-        for raw, role in zip(block.split(b"\n"), roles, strict=True):
+        lines = zip(block.split(b"\n"), roles, strict=True)
+        for position, (raw, role) in enumerate(lines, self._excerpts.start):
             if every_line or role == "trigger":
                 self._catch_up(analyzer)
             elif progress and role == "progress":
@@ -72,7 +73,7 @@ class Diagnoser:
             line = parse_raw(raw)
             if role == "trigger":
                 self.settings |= printed_settings(line.text)
-            analyzer.read(line)
+            analyzer.read(line, position)
             every_line, progress = analyzer.reads_every_line, analyzer.awaits_progress
 
     def _catch_up(self, analyzer: LogAnalyzer) -> None:
@@ -80,14 +81,3 @@ class Diagnoser:
             analyzer.forget_message()  # No message lasts longer, and lines may have been dropped.
         for raw in self._skipped:
             analyzer.read_context(parse_raw(raw))
-
-
-def _evidence(text: str) -> str:
-    """Mask the text before truncating it, since half a secret is not recognised."""
-    text = " ".join(mask(text).split())
-    if len(text) <= EVIDENCE_CHARACTERS:
-        return text
-    start, end = text[:EVIDENCE_CHARACTERS], text[-EVIDENCE_CHARACTERS:]
-    if find_pattern(squeeze(end), True) and not find_pattern(squeeze(start), True):
-        return "…" + end
-    return start + "…"

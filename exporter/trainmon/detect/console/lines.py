@@ -23,7 +23,7 @@ _PREFIXES = re.compile(
     ){1,40}""",
     re.VERBOSE,
 )
-_HEADER = re.compile(r"\b[EF]\d{3,4} \d\d:\d\d|slurmstepd|srun: |NCCL (?:WARN|INFO)")
+_HEADER = re.compile(r"\b[EFWI]\d{3,4} \d\d:\d\d|\[INFO\]|slurmstepd|srun: |NCCL (?:WARN|INFO)")
 _BAR = re.compile(r"\d%\||\d ?(?:it/s|s/it|m?s/step)|━━|\[=*>\.*\]")
 _BAR_PLACE = re.compile(r"([^|]{0,200})%\|[^|]{0,300}\| *(\d+)")
 _BAR_END = re.compile(r"(?:[\d?] ?[A-Za-z]{1,10}/s|\ds/[a-z]{1,10})(?:,[^\[\]]{0,300})?\]")
@@ -64,6 +64,8 @@ _LOSS = re.compile(
 _NOT_TRAINING_LOSS = re.compile(r"(?i)best|min|scale|val|test|prev|last")
 _COLUMN_NAN = re.compile(r"\d+/\d+ +[\d.]+G +(?:[\d.]+ +)*nan\b")
 _NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
+# Megatron leaves the loss out of a skipped step, and a scale of 1 cannot fall any further.
+_SKIPPED_AT_MINIMUM_SCALE = re.compile(r"loss scale: [01]\.0 \| grad norm: (?:nan|inf)")
 _COUNT = re.compile(
     r"(?i)(?<![a-z_])(?:global_|train_)?(?:steps?|iters?|iteration|epoch|batch|updates?|episodes?)"
     r"[\s:=\[('\"#]{0,12}\d+"
@@ -88,8 +90,12 @@ class Line(NamedTuple):
         return next((int(match[1]) for each in _RANKS if (match := each.search(self.text))), None)
 
     @property
+    def prefix(self) -> str:
+        return self.text.rstrip(" │").removesuffix(self.body)
+
+    @property
     def is_indented(self) -> bool:
-        return self.text.rstrip(" │").removesuffix(self.body).endswith(("  ", "\t", "│ "))
+        return self.prefix.endswith(("  ", "\t", "│ "))
 
     @property
     def looks_wrapped(self) -> bool:
@@ -145,7 +151,7 @@ class Line(NamedTuple):
     @property
     def loss_is_finite(self) -> bool | None:
         """Return None if the line has no training loss."""
-        if _COLUMN_NAN.search(self.text):
+        if _COLUMN_NAN.search(self.text) or _SKIPPED_AT_MINIMUM_SCALE.search(self.text):
             return False
         losses = [
             float(match[2])

@@ -22,7 +22,7 @@ class Pattern(NamedTuple):
     literal: str  # Every match contains this text, with its digits read as 0.
 
     def matches(self, squeezed: str) -> bool:
-        return bool(_compiled(self.regex).search(squeezed))
+        return bool(compiled(self.regex).search(squeezed))
 
     def spans(self, joined: str, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Yield where it may match in joined lines. What follows a match is ignored, as it may be another line."""
@@ -33,21 +33,21 @@ class Pattern(NamedTuple):
 
 
 @cache
-def _compiled(regex: str) -> re.Pattern[str]:
+def compiled(regex: str) -> re.Pattern[str]:
     """The cache of `re` itself is too small for all the patterns."""
     return re.compile(regex)
 
 
 @cache
 def _without_looking_ahead(regex: str) -> re.Pattern[str]:
-    return _compiled(_LOOKS_AHEAD.sub(lambda match: match[1] or "", regex))
+    return compiled(_LOOKS_AHEAD.sub(lambda match: match[1] or "", regex))
 
 
 def squeeze(text: str) -> str:
     return "".join(text.lower().split())
 
 
-def _zeroed(text: str) -> str:
+def zeroed(text: str) -> str:
     """Read every digit as 0. Bytes are translated many times faster than text beyond ASCII."""
     return text.encode().translate(_ZEROS).decode()
 
@@ -56,16 +56,22 @@ def _longest_literal(regex: str) -> str:
     bare, groups = re.sub(r"\\.|\[(?:\\.|[^\]])*\]", "#", regex), 1
     while groups:
         bare, groups = re.subn(r"\([^()]*\)", "#", bare)
-    return _zeroed(max(re.split(r"\{[^}]*\}\??|.[?*]|[#.+^$]", bare), key=len))
+    return zeroed(max(re.split(r"\{[^}]*\}\??|.[?*]|[#.+^$]", bare), key=len))
+
+
+def phrases(declared: str) -> Iterator[tuple[str, str]]:
+    """Yield each phrase's regular expression and its literal."""
+    for phrase in re.split(r"\n| \| ", declared):
+        if regex := "".join(phrase.split()).replace("…", ".{0,160}?"):
+            yield regex, _longest_literal(regex)
 
 
 def _declared() -> Iterator[Pattern]:
     for weights in (("message", "exception"), *((each,) for each in get_args(Weight)[2:])):
         for cause, declaration in DECLARATIONS.items():
             for weight in weights:
-                for phrase in re.split(r"\n| \| ", getattr(declaration, weight)):
-                    if regex := "".join(phrase.split()).replace("…", ".{0,160}?"):
-                        yield Pattern(cause, weight, regex, _longest_literal(regex))
+                for regex, literal in phrases(getattr(declaration, weight)):
+                    yield Pattern(cause, weight, regex, literal)
 
 
 PATTERNS = tuple(_declared())
@@ -89,12 +95,12 @@ def _indexes() -> dict[str, list[int]]:
 
 
 def has_keyword(squeezed: str) -> bool:
-    return _KEYWORDS.occur_in(_zeroed(squeezed))
+    return _KEYWORDS.occur_in(zeroed(squeezed))
 
 
 def pattern_literals(squeezed: str) -> Iterator[tuple[int, Pattern]]:
     """Yield each offset of the literal of a pattern that counts on any line, with that pattern."""
-    for offset, literal in _ON_ANY_LINE.find(_zeroed(squeezed)):
+    for offset, literal in _ON_ANY_LINE.find(zeroed(squeezed)):
         for index in _indexes()[literal]:
             if PATTERNS[index].weight != "exception":
                 yield offset, PATTERNS[index]
@@ -109,7 +115,7 @@ def _possible(shape: str) -> tuple[Pattern, ...]:
 
 def find_pattern(squeezed: str, in_exception: bool) -> Pattern | None:
     """Return the strongest pattern that matches the text."""
-    for pattern in _possible(_zeroed(squeezed)):
+    for pattern in _possible(zeroed(squeezed)):
         if (in_exception or pattern.weight != "exception") and pattern.matches(squeezed):
             return pattern
     return None

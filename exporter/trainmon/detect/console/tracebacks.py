@@ -33,6 +33,15 @@ def is_structure(line: Line) -> bool:
     return any(each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _NON_FATAL))
 
 
+def is_heading(line: Line) -> bool:
+    return bool(_HEADING.search(line.body))
+
+
+def continues_a_traceback(line: Line) -> bool:
+    """Return whether the next traceback is chained to the last one, or nested in it."""
+    return bool(_CHAIN.search(line.body) or _SPAWNED.search(line.body))
+
+
 def is_source(line: Line) -> bool:
     return line.is_indented and bool(_SOURCE.search(line.body))
 
