@@ -27,6 +27,7 @@ PREFIXES = [
     b"2025-03-01T10:00:00.1Z stderr F ",
     b"[2025-03-01 10:00:00,120] ",
     b"[pod/trainer-0/main] ",
+    b"(EngineCore_0 pid=1284) INFO 10-14 17:48:53 [core.py:700] ",
     b"worker-1: ",
     b"10.0.0.12: ",
     b"trainer-1  | ",

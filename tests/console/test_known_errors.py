@@ -100,3 +100,10 @@ def test_the_known_error_decides_on_a_restart(key, restarted):
 )  # fmt: skip
 def test_another_process_leads_only_when_the_figures_show_it(message, crowded):
     assert advice(diagnose(message))[0].startswith("Another process") == crowded
+
+
+def test_a_library_is_not_blamed_for_an_error_in_the_users_callback():
+    log = CASES["library_mismatch"].replace(
+        "AttributeError", '  File "/srv/hook.py", line 3, in on\nAttributeError'
+    )
+    assert advice(diagnose(log))[0].startswith("Start at hook.py:3 in on")

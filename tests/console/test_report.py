@@ -93,3 +93,9 @@ def test_a_pushed_diagnosis_is_bounded(field):
     end = {"outcome": "failed", "diagnosis": {field: "x" * (MAX_TRACEBACK_LENGTH + 1)}}
     with pytest.raises(PushError, match=f"`{field}` is too long"):
         parse_push(json.dumps({"run": "a", "client": "c", "started": 1, "sent": 2, "end": end}).encode())
+
+
+def test_vllms_logger_is_seen_through():
+    prefix = "(EngineCore_0 pid=1284) ERROR 10-14 17:48:53 [core.py:700] "
+    found = report("".join(prefix + line for line in (HEADING + INNER).splitlines(keepends=True)))
+    assert (found["evidence"], found["where"]) == ("KeyError: 'text'", "data.py:9 in load")

@@ -101,5 +101,17 @@ ERRORS = (
           "fp16 overflows even at the lowest loss scale, so no update is made: train in bf16 (or fp32), from a checkpoint before the overflow, and lower the learning rate if it recurs.",
           "loss scale 降到最低后 fp16 仍然溢出，参数已不再更新：改用 bf16（或 fp32），从溢出前的检查点恢复；若再次出现，请降低学习率。",
           cause="nan_loss"),
+    Known("zero3_empty_weight", r"size of tensor [ab] \(0\)",
+          "A size of 0 usually means a weight that ZeRO-3 has sharded: gather it with deepspeed.zero.GatheredParameters, merge adapters in a separate process, or use ZeRO-2.",
+          "尺寸为 0 通常是被 ZeRO-3 分片的权重：用 deepspeed.zero.GatheredParameters 聚合，在单独的进程中合并适配器，或改用 ZeRO-2。"),
+    Known("zero3_module_order", r"'status': '(not_available|inflight)' | still have inflight params | tracing error at step",
+          "ZeRO-3 needs every rank to run the same modules in the same order: upgrade DeepSpeed, set stage3_prefetch_bucket_size to 0, mark expert blocks as leaf modules, or use ZeRO-2.",
+          "ZeRO-3 要求各 rank 以相同顺序执行相同的模块：升级 DeepSpeed、把 stage3_prefetch_bucket_size 设为 0、把专家层标记为 leaf module，或改用 ZeRO-2。"),
+    Known("deepspeed_mpi", r"no module named 'mpi4py'",
+          "DeepSpeed looks for MPI when no launcher has set the ranks: start with deepspeed or torchrun, or install mpi4py.",
+          "没有启动器设置 rank 时，DeepSpeed 会去找 MPI：请用 deepspeed 或 torchrun 启动，或安装 mpi4py。"),
+    Known("fsdp_mixed_tensors", r"got mixed torch\.tensor and dtensor",
+          "A plain tensor met a sharded one: call the wrapped model and not its parts, and build the optimizer after sharding. To save, use full_tensor().",
+          "普通张量与分片张量混用了：调用包装后的整个模型而不是子模块，并在分片之后再创建优化器；保存时使用 full_tensor()。"),
 )
 # fmt: on

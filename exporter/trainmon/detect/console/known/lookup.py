@@ -19,7 +19,7 @@ from trainmon.model.diagnosis import Cause
 
 # The first row that matches wins, so the general tables come last, as do the general rows in each.
 _TABLES = (rl, cluster, distributed, hub, models, runtime, tensors, install, python)
-KNOWN_ERRORS = {known.key: known for table in _TABLES for known in table.ERRORS}
+KNOWN_ERRORS: dict[str, Known] = {known.key: known for table in _TABLES for known in table.ERRORS}
 # Any row may explain these. A sharper cause, such as `cuda_oom`, takes only the rows that name it.
 _BROAD_CAUSES = ("python_exception", "missing_file", "driver_mismatch", "checkpoint_corrupt")
 

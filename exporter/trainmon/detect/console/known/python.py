@@ -21,5 +21,9 @@ ERRORS = (
     Known("not_serializable", r"object of type \w+ is not json serializable",
           "Convert tensors and NumPy values with .item() or .tolist(), and other objects with str(), before they are logged or saved.",
           "记录或保存之前，用 .item() 或 .tolist() 转换张量和 NumPy 数值，其他对象用 str() 转换。"),
+    Known("library_mismatch", r"attributeerror: | typeerror:",
+          "This was raised inside a library, often because its version does not fit its neighbours': install the versions that the project pins, or upgrade it together with transformers and accelerate. If they fit, check what your own code passes to it.",
+          "错误发生在库的内部，常见原因是它与相关库的版本不匹配：安装项目指定的版本，或把它与 transformers、accelerate 一起升级。若版本无误，请检查自己的代码传给它的参数。",
+          near=r'-packages/(transformers|trl|peft|accelerate|unsloth\w*|vllm|deepspeed|bitsandbytes|verl|swift|ultralytics|diffusers)/[^"]{1,200}",line(?!.*file")'),
 )
 # fmt: on

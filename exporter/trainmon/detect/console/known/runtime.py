@@ -81,5 +81,14 @@ ERRORS = (
     Known("optimizer_state", r"loaded state dict (contains a parameter group|has a different number)",
           "The trainable parameters changed since the save: restore them, or load the weights only and start a new optimizer.",
           "可训练参数与保存时不同：恢复原来的设置，或只加载权重并新建优化器。"),
+    Known("worker_died", r"dataloader worker \(pid\(s\)[\d,]+\) exited unexpectedly | subprocesses has abruptly died",
+          "Run with num_workers=0 (for map, no num_proc) to see the real error. If that works, the workers ran out of RAM or /dev/shm: use fewer.",
+          "设置 num_workers=0（map 则去掉 num_proc）以看到真正的错误。若这样能跑通，说明 worker 耗尽了内存或 /dev/shm，请减少数量。"),
+    Known("triton_kernel", r"triton error \[cuda\]: (invalid argument|device kernel image) | triton\.compiler\.(errors\.)?compilationerror | passmanager::run failed",
+          "The kernel does not suit this Triton or GPU: install the Triton that the project pins and delete ~/.triton/cache, or use another attention backend.",
+          "该算子与当前的 Triton 或显卡不兼容：安装项目指定的 Triton 并删除 ~/.triton/cache，或换一种注意力实现。"),
+    Known("deterministic", r"does not have a deterministic implementation | cublas_workspace_config=",
+          "Set CUBLAS_WORKSPACE_CONFIG=:4096:8, or call torch.use_deterministic_algorithms(True, warn_only=True).",
+          "设置 CUBLAS_WORKSPACE_CONFIG=:4096:8，或调用 torch.use_deterministic_algorithms(True, warn_only=True)。"),
 )
 # fmt: on
