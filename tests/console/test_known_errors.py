@@ -107,3 +107,16 @@ def test_a_library_is_not_blamed_for_an_error_in_the_users_callback():
         "AttributeError", '  File "/srv/hook.py", line 3, in on\nAttributeError'
     )
     assert advice(diagnose(log))[0].startswith("Start at hook.py:3 in on")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        f"{HEAD}KeyError: 'x'\nlib.py:3: UserWarning: No module named 'apex'\n",
+        f"{HEAD}subprocess.CalledProcessError: Command '['train', 'trust_remote_code=True']' returned non-zero exit status 1.",
+        f'{HEAD}  File "/envs/vllm/lib/python3.11/site-packages/torch/a.py", line 1, in f\n{OOM}',
+    ],
+)
+def test_words_that_are_only_nearby_name_no_known_error(log):
+    found = diagnose(log)
+    assert found.cause != "none" and not found.known_error

@@ -105,7 +105,7 @@ def _message_end(lines: list[Line], start: int) -> int:
     for index in range(start + 1, limit):
         line = lines[index]
         is_structure = is_heading(line) or frame(line) or continues_a_traceback(line)
-        if is_structure or line.is_progress or line.interrupts(None):
+        if is_structure or line.is_progress or line.interrupts(None) or line.warns(False):
             return index
     return limit
 

@@ -113,5 +113,14 @@ ERRORS = (
     Known("fsdp_mixed_tensors", r"got mixed torch\.tensor and dtensor",
           "A plain tensor met a sharded one: call the wrapped model and not its parts, and build the optimizer after sharding. To save, use full_tensor().",
           "普通张量与分片张量混用了：调用包装后的整个模型而不是子模块，并在分片之后再创建优化器；保存时使用 full_tensor()。"),
+    Known("ddp_model_on_many_gpus", r"device_ids and output_device arguments only work with",
+          'Under DDP each rank holds the whole model on one GPU: load it with device_map={"": local_rank}, or move it there first.',
+          'DDP 要求每个 rank 把完整模型放在一张卡上：用 device_map={"": local_rank} 加载，或先把模型移到该卡。'),
+    Known("collective_on_cpu", r"no backend type associated with device type cpu | tensors must be (cuda and dense|contiguous)",
+          "NCCL takes only contiguous GPU tensors: call .to(device).contiguous() on what you gather or log across ranks.",
+          "NCCL 只接受连续的 GPU 张量：对需要跨 rank 聚合或记录的张量调用 .to(device).contiguous()。"),
+    Known("megatron_connections", r"cuda_device_max_connections",
+          "Set CUDA_DEVICE_MAX_CONNECTIONS as the message says: 1 for tensor or sequence parallelism.",
+          "按报错要求设置 CUDA_DEVICE_MAX_CONNECTIONS：张量并行或序列并行时设为 1。"),
 )
 # fmt: on

@@ -15,7 +15,7 @@ ERRORS = (
     Known("backward_twice", r"backward through the graph a second time",
           "A tensor from an earlier step is still in the graph: detach hidden states and cached values, or sum the losses and call backward once.",
           "计算图中还留有上一步的张量：对隐状态和缓存值调用 detach，或把各项损失相加后只做一次 backward。"),
-    Known("in_place", r"modified by an inplace operation | is being used in an in-place operation | is being modified inplace",
+    Known("in_place", r"modified by an inplace operation | is being modified inplace",
           "Replace the in-place operation (+=, inplace=True) or clone first, and step the optimizer only after every backward. torch.autograd.set_detect_anomaly(True) finds it; if it is in a library, upgrade that.",
           "去掉原地操作（+=、inplace=True）或先 clone，并在所有 backward 之后再更新参数。可用 torch.autograd.set_detect_anomaly(True) 定位；若发生在库中，请升级该库。"),
     Known("scalar_loss", r"implicitly created only for scalar outputs",
@@ -96,5 +96,11 @@ ERRORS = (
     Known("schedule_exhausted", r"tried to step \d+ times",
           "Give OneCycleLR the real number of optimizer steps, and step it once for each.",
           "给 OneCycleLR 传入实际的优化器步数，并且每步只调用一次。"),
+    Known("leaf_in_place", r"leaf variable that requires grad is being used in an in-place",
+          "Change a parameter only under torch.no_grad(), or write the operation out of place. If a library does it, upgrade that.",
+          "修改参数要放在 torch.no_grad() 下，或改写为非原地操作。若发生在库中，请升级该库。"),
+    Known("integer_gradients", r"only tensors of floating point (and complex )?dtype can require gradients",
+          "Quantized weights cannot be unfrozen: train only the adapters, and keep quantized layers out of modules_to_save.",
+          "量化权重不能解冻：只训练适配器，也不要把量化层放进 modules_to_save。"),
 )
 # fmt: on
