@@ -95,7 +95,13 @@ def test_a_pushed_diagnosis_is_bounded(field):
         parse_push(json.dumps({"run": "a", "client": "c", "started": 1, "sent": 2, "end": end}).encode())
 
 
-def test_vllms_logger_is_seen_through():
-    prefix = "(EngineCore_0 pid=1284) ERROR 10-14 17:48:53 [core.py:700] "
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "(EngineCore_0 pid=1284) ERROR 10-14 17:48:53 [core.py:700] ",
+        "(VllmWorker rank=5 pid=33503) ERROR 03-06 06:49:30 engine.py:139] ",
+    ],
+)
+def test_vllms_logger_is_seen_through(prefix):
     found = report("".join(prefix + line for line in (HEADING + INNER).splitlines(keepends=True)))
     assert (found["evidence"], found["where"]) == ("KeyError: 'text'", "data.py:9 in load")
