@@ -29,6 +29,7 @@ services:
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
       TRAINMON_NOTIFY: "off" # Alertmanager sends
       TRAINMON_ALERTMANAGER_URL: http://alertmanager:9093 # for the page
+      TRAINMON_RELAY_URL: http://relay:9401 # `trainmon run` asks whether its messages have left
       TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for `trainmon backfill`
       # These are passed on only when they are set.
       TRAINMON_TOKEN:
@@ -88,6 +89,7 @@ services:
       TRAINMON_APPRISE_URLS:
       TRAINMON_WEBHOOK_URL:
       TRAINMON_HEARTBEAT_URL:
+      TRAINMON_DIGEST:
       TRAINMON_LANGUAGE:
       TRAINMON_PUBLIC_URL:
       TRAINMON_GRAFANA_URL:

@@ -12,6 +12,9 @@ route:
       receiver: heartbeat
       group_interval: 1m
       repeat_interval: 50s
+    # Each run's trouble has a quiet time of its own. The relay merges what arrives together.
+    - matchers: ['severity!="info"', 'run!=""']
+      group_by: [alertname, run]
 
 # A cause silences its symptoms.
 inhibit_rules:

@@ -22,7 +22,7 @@ from trainmon.notify.message import Item, Message
 from trainmon.notify.outbox import close_all
 from trainmon.notify.relay import Relay
 from trainmon.notify.service import usable_chats
-from trainmon.settings.options import LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
+from trainmon.settings.options import DIGEST_OPTION, LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
 from trainmon.web.access import Access
 from trainmon.web.metrics.exposition import CONTENT_TYPE, render
 from trainmon.web.server import ListenError, serving
@@ -42,7 +42,7 @@ SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发�
     type=Address.parse,
     default="127.0.0.1:9401",
     metavar="HOST:PORT",
-    help="Where Alertmanager posts, at /alerts. Off loopback it needs the token.",
+    help="Where Alertmanager posts, at /alerts. If there is a token, posts need it.",
 )
 @option(
     "--exporter",
@@ -62,6 +62,7 @@ SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发�
 )
 @option("--token", help="The exporters' token. Prefer the variable: `ps` shows flags.")
 @LANGUAGE_OPTION
+@DIGEST_OPTION
 @PUBLIC_URL_OPTION
 @option("--grafana-url", type=url, metavar="URL", help="Link to this Grafana, not to the page.")
 @option("--heartbeat-url", type=url, metavar="URL", help="Fetched every minute while alerting works.")
@@ -94,7 +95,7 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
     async def run() -> None:
         exporters, state = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
         relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], state)
-        await _serve(relay, listen, Access(options["token"] if widened else None, widened))
+        await _serve(relay, listen, Access(options["token"], widened))
 
     try:
         asyncio.run(run())

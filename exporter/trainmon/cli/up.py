@@ -51,16 +51,20 @@ def up(
     if found.faults:
         raise click.UsageError(found.faults[0])
     programs = find_programs()
-    if programs.alertmanager:
-        settings = dataclasses.replace(
-            settings, notify="off", alertmanager_url=f"http://127.0.0.1:{alertmanager_port}"
-        )
     grafana = Address(settings.listen.host, grafana_port)
     page = settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}"
+    relay = relay_for(settings, page, grafana if programs.grafana else None)
+    if programs.alertmanager:
+        settings = dataclasses.replace(
+            settings,
+            notify="off",
+            alertmanager_url=f"http://127.0.0.1:{alertmanager_port}",
+            relay_url=f"http://{relay.address}",
+        )
     stack = Stack(
         programs,
         exporter_for(settings, up.params),
-        relay_for(settings, page, grafana if programs.grafana else None),
+        relay,
         data_dir=settings.data_dir.absolute(),
         prometheus=Address("127.0.0.1", prometheus_port),
         alertmanager=Address("127.0.0.1", alertmanager_port),
@@ -100,6 +104,7 @@ def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
         "TARGETS": settings.data_dir.absolute() / "targets",
         "TOKEN": settings.token,
         "LANGUAGE": settings.language,
+        "DIGEST": settings.digest,
         "PUBLIC_URL": settings.public_url,
         "LOCAL_PAGE": page,
         "LOCAL_GRAFANA": grafana and f"http://{grafana.as_seen(settings.hostname)}",

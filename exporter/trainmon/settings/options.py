@@ -3,11 +3,12 @@
 import contextlib
 import math
 import os
+import re
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import click
 
@@ -29,6 +30,7 @@ class Settings(DcgmSettings):
     history_days: int
     history_mib: int
     alertmanager_url: str | None
+    relay_url: str | None
     interval: float
     stall_after: float
     keep_ended: float
@@ -36,6 +38,7 @@ class Settings(DcgmSettings):
     max_tags: int
     max_series: int
     notify: str
+    digest: float | None
     language: str
     token: str | None
     hostname: str
@@ -89,6 +92,22 @@ class Seconds(click.types.FloatParamType):
         return seconds
 
 
+class Duration(Seconds):
+    """A time as Prometheus writes it, such as 90m or 1h30m. A bare number is of seconds."""
+
+    name = "TIME"
+    UNITS: ClassVar = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = "".join(str(value).lower().split())
+        text += "s" if text[-1:].isdigit() and not any(unit in text for unit in self.UNITS) else ""
+        parts = re.findall(r"(\d+(?:\.\d+)?)([smhd])", text)
+        seconds = sum(float(number) * self.UNITS[unit] for number, unit in parts)
+        if "".join(map("".join, parts)) != text or not seconds:
+            self.fail(f"{value!r} is not a time above 0, such as 30m or 2h", param, ctx)
+        return float(seconds)
+
+
 class TagChoice(click.types.StringParamType):
     name = "ROLE=TAG"
     envvar_list_splitter = ";"  # tags hold spaces and commas
@@ -121,6 +140,7 @@ LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sens
                          help="Language of messages and advice.")
 PUBLIC_URL_OPTION = option("--public-url", type=url, metavar="URL",
                            help="The address at which people reach this host's pages.")
+DIGEST_OPTION = option("--digest", type=Duration(), help="Send one progress message for all live runs this often, such as 2h.")
 READING_OPTIONS: list[Callable[[Any], Any]] = [
     CONFIG_OPTION,
     option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
@@ -142,6 +162,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--history-mib", type=click.IntRange(min=1), default=2048, metavar="MIB",
            help="The history's size limit. The oldest runs go first."),
     option("--alertmanager-url", metavar="URL", help="An Alertmanager whose alerts the page shows too."),
+    option("--relay-url", type=url, metavar="URL", help="The relay that sends this exporter's alerts."),
     option("--interval", type=SECONDS, default=3.0, metavar="SECONDS", help="Time between polls."),
     option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
            help="How long a run stays in /metrics once it is over."),
@@ -149,6 +170,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            help="Most series about runs in one scrape."),
     option("--notify", type=click.Choice(["direct", "off"]), default="direct",
            help="Whether to send to the configured chats without Alertmanager."),
+    DIGEST_OPTION,
     LANGUAGE_OPTION,
     option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
