@@ -88,7 +88,7 @@ def test_a_healthy_log_gets_no_advice():
 
 
 @pytest.mark.parametrize(
-    ("data", "word"), [(gzip.compress(b"Killed"), "zcat"), ("Killed".encode("utf-16"), "iconv")]
+    ("data", "word"), [(gzip.compress(b"Killed", mtime=0), "zcat"), ("Killed".encode("utf-16"), "iconv")]
 )
 def test_what_is_not_text_is_not_called_healthy(data, word):
     result = CliRunner().invoke(diagnose, ["-"], input=data)
