@@ -5,7 +5,7 @@ from typing import Any
 
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH, RunMetadata
 from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS
-from trainmon.model.secrets import mask, safe_settings
+from trainmon.model.secrets import safe_settings, safe_tag
 
 
 def amended(
@@ -15,9 +15,9 @@ def amended(
     settings = {} if config is None else config if isinstance(config, Mapping) else vars(config)
     if isinstance(tags, str):
         tags = [tags]
-    names = (str(tag).strip()[:MAX_RUN_TAG_LENGTH] for tag in tags or ())
+    names = (safe_tag(str(tag).strip())[:MAX_RUN_TAG_LENGTH] for tag in tags or ())
     return RunMetadata(
         config=safe_settings({**about.config, **settings}),
         tags=list(dict.fromkeys([*about.tags, *filter(None, names)]))[:MAX_RUN_TAGS],
-        description=mask(str(description or about.description)[:MAX_TEXT_LENGTH])[:MAX_TEXT_LENGTH],
+        description=str(description or about.description)[:MAX_TEXT_LENGTH],
     )

@@ -1,4 +1,8 @@
-"""Masking secrets before text is stored or sent."""
+"""Masking secrets in settings, commands and console output, before they are stored or sent.
+
+Masking is wide, since a hidden setting costs little and a leaked key much. So it is never applied to what a
+person has written or a model has generated.
+"""
 
 import math
 import re
@@ -11,26 +15,137 @@ MASK = "***"
 MAX_SETTINGS = 1000
 MAX_SETTING_LENGTH = 1000
 
-_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|authorization|signature|webhook(?:[_-]?url)?"
-    r"|(?:api|access|secret|private|auth|license|account|wandb)[_-]?key(?:[_-]?id)?)"
+_STRONG_WORD = re.compile(
+    r".*(?:token|secrets?|passw(?:or)?ds?|passphrase|pwd|credentials?)|authorization|signature|webhook|cookies?"
+    r"|(?:api|access|secret|private|auth|license|account|wandb|app)keys?"
 )
-# A tokenizer's special tokens are no secret.
-_HARMLESS = r"(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)(?<!unexpected )"
-_VALUE = r"""(?:"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"',;&)}\]]+)"""
-_SECRET_NAME = re.compile(rf"{_HARMLESS}{_NAME}$", re.IGNORECASE)
+# Standing alone in a line of code or of prose, these mostly mean something else.
+_WEAK_WORDS = frozenset(["key", "keys", "pass", "ak", "sk", "auth"])
+# Training has many tokens, keys and passes. These words, before or after, show that it is one of those.
+_HARMLESS_BEFORE = frozenset(
+    [
+        "pad",
+        "padding",
+        "eos",
+        "bos",
+        "unk",
+        "sep",
+        "cls",
+        "mask",
+        "eot",
+        "eod",
+        "start",
+        "end",
+        "stop",
+        "special",
+        "image",
+        "video",
+        "audio",
+        "vision",
+        "placeholder",
+        "per",
+        "next",
+        "first",
+        "last",
+        "max",
+        "min",
+        "num",
+        "n",
+        "unexpected",
+        "missing",
+        "duplicate",
+        "invalid",
+        "unknown",
+        "prompt",
+        "input",
+        "output",
+        "label",
+        "text",
+        "response",
+        "answer",
+        "chosen",
+        "rejected",
+        "message",
+        "messages",
+        "content",
+        "source",
+        "target",
+        "stage",
+        "fn",
+        "reward",
+        "sort",
+        "group",
+        "cache",
+        "monitor",
+        "metric",
+        "ignore",
+        "meta",
+        "modality",
+        "query",
+        "forward",
+        "backward",
+        "single",
+        "multi",
+        "one",
+        "two",
+        "use",
+    ]
+)
+_HARMLESS_AFTER = frozenset(
+    [
+        "file",
+        "path",
+        "dir",
+        "type",
+        "types",
+        "dim",
+        "len",
+        "length",
+        "size",
+        "value",
+        "prefix",
+        "level",
+        "mode",
+        "mean",
+        "sum",
+        "loss",
+        "name",
+        "names",
+        "columns",
+        "ids",
+        "index",
+        "budget",
+        "at",
+        "to",
+    ]
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NAMED = re.compile(
+    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|secret|pass|pwd|cred|auth|sign|webhook|cookie|key|[as]k\b))"""
+    r"""(?:(?P<flag>--[\w.-]{1,100})(?:=| +(?!--)|["'], ?(?!["']--))|(?P<name>[\w.-]{1,100})\\?["']? ?[:=](?![:=]) ?)""",
+    re.IGNORECASE,
+)
+_QUOTED = r""""[^"\n]{1,500}"|'[^'\n]{1,500}'"""
+_VALUE = re.compile(rf"""(?:Bearer |Basic )?(?:{_QUOTED}|\[[^\]\n]{{1,500}}\]|[^\s"',;&)}}\]]+)""")
+_ARGUMENT = re.compile(rf"""{_QUOTED}|[^\s"']+""")
+_NO_SECRET = re.compile(r"(?i)true|false|none|null|-?\d+\.\d+(?:e[-+]?\d+)?\w{0,2}\.?")
+_GAP = r"""["', ]+"""  # Python prints a failed command as a list of words.
 # Each pattern keeps its first group. Repeats are bounded where they could make a long line slow.
-_PATTERNS = [
-    re.compile(r"(\b(?:Bearer|(?<=: )Basic|(?<=: )token) +)[\w.~+/=-]{8,}"),
-    re.compile(rf"""({_HARMLESS}{_NAME}\\?["']? ?[:=] ?)(?!Bearer |Basic ){_VALUE}""", re.IGNORECASE),
-    re.compile(rf"""(--[\w-]{{0,40}}?{_HARMLESS}{_NAME}(?: +|["'], ?))(?!-){_VALUE}""", re.IGNORECASE),
+_COMMANDS = [
+    re.compile(rf"""(\b(?:wandb|swanlab){_GAP}login(?:{_GAP}(?:--relogin|-k))?{_GAP})[^\s"']{{6,}}"""),
+    re.compile(r"""((?<![\w-])(?:-[uU]|--user|--proxy-user)["', =]+[^\s"':]{1,100}:)(?!\d+\b)[^\s"']+"""),
+    re.compile(rf"""((?<![\w-])-i{_GAP})[^\s"']+(?={_GAP}-k\b)"""),
+    re.compile(rf"""((?<![\w-])-k{_GAP})(?![-/.]|\w+://)[^\s"']{{6,}}"""),
     re.compile(
-        r"""(\b(?:(?:wandb|swanlab)["', ]+login(?:["', ]+(?:--relogin|-k))?|sshpass["', ]+-p)["', ]+)[^\s"']{6,}"""
+        r"""(\b(?:sshpass|mysql\w*|login|redis-cli)\b[^\n|;&]{0,200}?(?<![\w-])-[pa]["', ]*)[^\s"']+"""
     ),
     re.compile(r"""((?:密码|密钥|令牌) ?[:：=] ?|\b[Cc]ookie["']?: ?["']?)[^\n"'，。]+"""),
-    re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)"),
+]
+_SHAPES = [
+    re.compile(r"(\b(?:Bearer|(?<=: )Basic|(?<=: )token) +)[\w.~+/=-]{8,}"),
+    re.compile(r"(://[^\s/:@]{0,200}:)(?!\d{1,5}/)\S{1,500}(?=@[\w\[])"),
     re.compile(r"(://)[\w-]{20,200}(?=@)"),
-    re.compile(r"([?&](?:key|sig|sign)=)[^\s&'\"]+", re.IGNORECASE),
+    re.compile(r"([?&](?:key|sig|sign|(?:access_)?token)=)[^\s&'\"]+", re.IGNORECASE),
     re.compile(r"(/bot/v2/hook/|hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)[\w/:-]+"),
     re.compile(
         r"()\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}"
@@ -41,9 +156,54 @@ _PATTERNS = [
 
 
 def mask(text: str) -> str:
-    for pattern in _PATTERNS:
+    """Mask a command or console output."""
+    return _mask_named(_replace(_COMMANDS, mask_known_shapes(text)))
+
+
+def mask_known_shapes(text: str) -> str:
+    """Mask only what can be nothing but a secret. This is for a person's own words, on their way to a chat."""
+    return _replace(_SHAPES, text)
+
+
+def _replace(patterns: list[re.Pattern[str]], text: str) -> str:
+    for pattern in patterns:
         text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
+
+
+def _mask_named(text: str) -> str:
+    """Mask the values of `--db-pass X`, `OPENAI_KEY=X` and `"token": "X"`."""
+    pieces, done = [], 0
+    for named in _NAMED.finditer(text):
+        # In a command only a space ends a value, whatever it holds.
+        in_command = named["flag"] or (named[0].endswith("=") and text[max(0, named.start() - 1)] != "(")
+        in_address = named.start() and text[named.start() - 1] in "?&;"
+        value = (_ARGUMENT if in_command and not in_address else _VALUE).match(text, named.end())
+        if named.start() < done or not value or _NO_SECRET.fullmatch(value[0].rstrip(",)")):
+            continue
+        name, before = named["flag"] or named["name"], ""
+        if named["name"] and name.isalpha():  # It may be prose, such as "Loss per token: 3".
+            before = "".join(re.findall(r"[A-Za-z]+ $", text[max(0, named.start() - 20) : named.start()]))
+            if name.lower() in _WEAK_WORDS and not re.fullmatch(r"[^.(]{8,}", value[0]):
+                continue
+        if _is_secret(before + name, number=value[0].rstrip(",)").isdecimal()):
+            pieces += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join([*pieces, text[done:]])
+
+
+def _is_secret(name: str, *, number: bool = False) -> bool:
+    """A number is secret only if the name ends with the telling word: `db_pass`, but not `token_limit`."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    own = len(_WORD.findall(name.rpartition(".")[2]))  # The groups around a setting only qualify it.
+    for index in range(len(words) - own, len(words)):
+        before, word, after = ["", *words, ""][index : index + 3]
+        weak = word in _WEAK_WORDS
+        if (weak or _STRONG_WORD.fullmatch(word)) and not (after and number):
+            ambiguous = weak or word.endswith("token")
+            if not (after in _HARMLESS_AFTER or (ambiguous and before in _HARMLESS_BEFORE)):
+                return True
+    return False
 
 
 def safe_settings(settings: Mapping[str, object]) -> dict[str, Setting]:
@@ -51,10 +211,16 @@ def safe_settings(settings: Mapping[str, object]) -> dict[str, Setting]:
     return {name: _safe(name, value) for name, value in islice(_flatten(settings, "", 0), MAX_SETTINGS)}
 
 
+def safe_tag(tag: str) -> str:
+    """A run's tag such as `token=X` is a setting by another way."""
+    name, is_setting, value = tag.partition("=")
+    return f"{name}={MASK}" if is_setting and _safe(name, value) != value else tag
+
+
 def _flatten(settings: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
     for key, value in settings.items():
         name = f"{prefix}{key}"[:200]
-        if isinstance(value, Mapping) and depth < 5 and not _SECRET_NAME.search(name):
+        if isinstance(value, Mapping) and depth < 5 and not _is_secret(name, number=True):
             yield from _flatten(value, name + ".", depth + 1)
         else:
             yield name, value
@@ -63,7 +229,7 @@ def _flatten(settings: Mapping[str, object], prefix: str, depth: int) -> Iterato
 def _safe(name: str, value: object) -> Setting:
     if value is None or isinstance(value, bool):
         return value
-    if _SECRET_NAME.search(name):
+    if _is_secret(name, number=isinstance(value, int | float)):
         return MASK
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
         return value

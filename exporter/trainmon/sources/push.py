@@ -18,7 +18,7 @@ from trainmon.model.push_protocol import (
     RunMetadata,
 )
 from trainmon.model.run import MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS, run_name
-from trainmon.model.secrets import MAX_SETTINGS, mask, safe_settings
+from trainmon.model.secrets import MAX_SETTINGS, safe_settings, safe_tag
 
 MAX_RANK = 1_000_000
 MAX_PATH_LENGTH = 4096
@@ -82,7 +82,9 @@ def parse_push(body: bytes) -> Push:
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:
         _require(0 < len(tag) <= MAX_TAG_LENGTH, f"a tag must have 1 to {MAX_TAG_LENGTH} characters")
-    return replace(push, run=run_name(push.run), about=push.about and checked_about(push.about))
+    about = push.about and checked_about(push.about)
+    about = about and replace(about, tags=[*dict.fromkeys(map(safe_tag, about.tags))])
+    return replace(push, run=run_name(push.run), about=about)
 
 
 def checked_about(about: RunMetadata) -> RunMetadata:
@@ -95,7 +97,7 @@ def checked_about(about: RunMetadata) -> RunMetadata:
     _require(
         len(about.description) <= MAX_TEXT_LENGTH, f"a description may have {MAX_TEXT_LENGTH} characters"
     )
-    return RunMetadata(safe_settings(about.config), list(dict.fromkeys(about.tags)), mask(about.description))
+    return RunMetadata(safe_settings(about.config), list(dict.fromkeys(about.tags)), about.description)
 
 
 def _require(holds: bool, fault: str) -> None:
