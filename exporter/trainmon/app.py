@@ -23,6 +23,7 @@ from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.tags import TagRules
 from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
 from trainmon.monitor.options import Options
+from trainmon.notify.deliveries import Deliveries
 from trainmon.notify.outbox import Outbox, outbox_samples
 from trainmon.notify.service import notifying, usable_chats
 from trainmon.settings.options import Settings
@@ -41,6 +42,7 @@ from trainmon.sources.threads import in_thread
 from trainmon.storage.recorder import Recorder, Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.runs import Api
+from trainmon.web.api.status import status_routes
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
 
@@ -186,6 +188,9 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     direct = settings.notify == "direct"
     outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
     api = Api(monitor, settings.hostname, sends_directly=bool(outboxes))
+    deliveries = Deliveries(
+        settings.hostname, outboxes if direct else None, settings.relay_url, settings.token
+    )
     access = Access(settings.token, settings.widened, names)
     retention = Retention(settings.history_days, settings.history_mib * 2**20)
     chat_samples = partial(outbox_samples, outboxes) if direct else tuple
@@ -194,8 +199,11 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         exporter = Exporter(settings, monitor, recorder)
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
+        app.add_routes(status_routes(api, recorder, deliveries.of))
         address = await stack.enter_async_context(serving(app, settings.listen))
-        await stack.enter_async_context(notifying(settings, monitor, address, outboxes, recorder))
+        await stack.enter_async_context(
+            notifying(settings, monitor, address, outboxes, deliveries.announced, recorder)
+        )
         exporter.start(GpuSource(layout.quantities), address)
         stack.callback(exporter.stop)
         for work in (_tick(monitor, recorder), _watch_outcomes(exporter)):

@@ -291,6 +291,15 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#trainingsharedlogdir
           instance: *first-to-see
 
+      - alert: TrainingCustomAlert
+        expr: run:finding:episode{kind="custom"}
+        labels: *episode
+        annotations:
+          summary: A message from your training code
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#trainingcustomalert
+          instance: *first-to-see
+
       - alert: TrainingMemoryGuard
         expr: run:finding:episode{kind="guard"}
         labels: *episode
@@ -355,9 +364,9 @@ groups:
         expr: max_over_time(run:stop_timestamp_seconds:max[10m]) > time() - 600
         labels: *end
         annotations:
-          summary: Training was stopped by hand
+          summary: Training was stopped
           description: >-
-            {{ $labels.run }} was stopped by hand.
+            {{ $labels.run }} was stopped.
             {{ with printf `max(training_step{run=%q} and on (run) training_stop_info)`
             $labels.run | query }}Step {{ . | first | value | printf "%.0f" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#trainingstopped

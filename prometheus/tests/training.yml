@@ -48,6 +48,8 @@ tests:
       - { series: 'training_findings_total{instance="a",run="job",kind="data_wait"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="straggler",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="straggler"}', values: 1x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="custom",severity="critical"}', values: 0x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="custom"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="guard",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="guard"}', values: 1x100 }
     promql_expr_test:
@@ -74,6 +76,7 @@ tests:
           - { labels: '{alertname="TrainingKlExplosion",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingWaitsForData",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingStraggler",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingCustomAlert",severity="critical"}', value: 1 }
           - { labels: '{alertname="TrainingMemoryGuard",severity="warning"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertname=~"Training.+",alertstate="firing"})
         eval_time: 10m30s

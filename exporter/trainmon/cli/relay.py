@@ -17,12 +17,15 @@ from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats
 from trainmon.notify.details import Exporters, exporter_choice
+from trainmon.notify.digest import send_digests
 from trainmon.notify.links import Links
 from trainmon.notify.message import Item, Message
 from trainmon.notify.outbox import close_all
+from trainmon.notify.own_rules import OwnRules
 from trainmon.notify.relay import Relay
 from trainmon.notify.service import usable_chats
 from trainmon.settings.options import DIGEST_OPTION, LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
+from trainmon.sources.prometheus_api import Prometheus
 from trainmon.web.access import Access
 from trainmon.web.metrics.exposition import CONTENT_TYPE, render
 from trainmon.web.server import ListenError, serving
@@ -65,6 +68,9 @@ SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发�
 @DIGEST_OPTION
 @PUBLIC_URL_OPTION
 @option("--grafana-url", type=url, metavar="URL", help="Link to this Grafana, not to the page.")
+@option(
+    "--prometheus-url", type=url, metavar="URL", help="Asked for the value when a rule of your own fires."
+)
 @option("--heartbeat-url", type=url, metavar="URL", help="Fetched every minute while alerting works.")
 @option(
     "--state-file",
@@ -94,8 +100,16 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
 
     async def run() -> None:
         exporters, state = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
-        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], state)
-        await _serve(relay, listen, Access(options["token"], widened))
+        rules = OwnRules(Prometheus(options["prometheus_url"]) if options["prometheus_url"] else None)
+        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], state, rules)
+        serving_alerts = asyncio.create_task(_serve(relay, listen, Access(options["token"], widened)))
+        if options["digest"]:
+            digests = send_digests(
+                options["digest"], exporters.live_runs, relay.outboxes, options["language"], links
+            )
+            sending = asyncio.create_task(digests)
+            serving_alerts.add_done_callback(lambda _: sending.cancel())
+        await serving_alerts
 
     try:
         asyncio.run(run())

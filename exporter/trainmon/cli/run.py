@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,27 +23,69 @@ from trainmon.client.run import disabled
 from trainmon.client.sender import Sender
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.model.finding import Kind, Localized
+from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.model.secrets import mask
 from trainmon.notify.chat_settings import read_chats
+from trainmon.notify.job_messages import JobMessages
+from trainmon.notify.links import Links
 from trainmon.settings.options import Settings, option, serve_options
-from trainmon.storage.lone_runs import new_folder
+from trainmon.storage.lone_runs import leave_address, new_folder
 from trainmon.terminal.finding_text import print_failure
 from trainmon.web.server import ListenError
 from trainmon.wrapper.attempts import Attempts, Result
 from trainmon.wrapper.front import fork_watcher
+from trainmon.wrapper.stop_on import STOPPABLE, StopOn
 
 log = logging.getLogger(__name__)
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # A shell has the same statuses.
+FIRST_OPTIONS = ("name", "restarts", "stop_on", "stall_after", "language", "digest", "tags", "notify")
+FINDING_MESSAGE_SECONDS = 120.0
+END_MESSAGE_SECONDS = 400.0  # An end may have to wait out the quiet time of another run's end.
+REPORTS_TO = Localized("{name} reports to {url}/monitor", "{name} 上报到 {url}/monitor")
+WATCHES_ALONE = Localized(
+    "{fault}, so this command watches {name} itself: {url}/monitor",
+    "没有可用的 exporter（{fault}），由本命令自行监控 {name}：{url}/monitor",
+)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+class RunCommand(click.Command):
+    """Most of its options are the exporter's, and matter only when it watches alone."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {
+            each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))
+        }
+        with formatter.section("Options"):
+            formatter.write_dl([records.pop(name) for name in (*FIRST_OPTIONS, "help")])
+        with formatter.section("Options of `trainmon serve`, for when no exporter answers"):
+            formatter.write_dl([*records.values()])
+
+
+def kinds(text: str) -> tuple[Kind, ...]:
+    given = [word.replace("-", "_") for word in re.split(r"[\s,，]+", text.lower()) if word]
+    for word in given:
+        if word not in STOPPABLE:
+            raise click.BadParameter(f"{word!r} is no kind of finding. The kinds are {', '.join(STOPPABLE)}")
+    return tuple(kind for kind in STOPPABLE if kind in given)
+
+
+@click.command(cls=RunCommand, context_settings={"allow_interspersed_args": False})
 @option("--name", envvar="TRAINMON_RUN", metavar="RUN", help="The run's name, whatever the job calls it.")
 @option("--restarts", type=click.IntRange(min=0), default=0, metavar="N",
         help="Restart a crashed or hung job up to N times, where that can cure it.")  # fmt: skip
+@option("--stop-on", type=kinds, multiple=True, metavar="KIND,...",
+        help="End the job on these findings, such as non_finite,divergence,stall, once the message has left.")  # fmt: skip
 @serve_options
 @click.argument("command", nargs=-1, required=True)
-def run(name: str | None, restarts: int, command: tuple[str, ...], **options: Any) -> None:
+def run(
+    name: str | None,
+    restarts: int,
+    stop_on: tuple[tuple[Kind, ...], ...],
+    command: tuple[str, ...],
+    **options: Any,
+) -> None:
     """Run a training command and watch it. With no exporter to report to, watch it alone."""
     settings = Settings(**options)
     if click.get_current_context().get_parameter_source("listen") is ParameterSource.DEFAULT:
@@ -54,7 +98,7 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
         front = fork_watcher()
         attempts = Attempts(command, name, restarts, front, announces=announces, language=settings.language)
         front.listen(attempts.on_signal)
-        front.ended(asyncio.run(_run(attempts, settings)))
+        front.ended(asyncio.run(_run(attempts, settings, sum(stop_on, ()))))
     except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -62,22 +106,45 @@ def run(name: str | None, restarts: int, command: tuple[str, ...], **options: An
         sys.exit(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)
 
 
-async def _run(attempts: Attempts, settings: Settings) -> int:
-    loop = asyncio.get_running_loop()
+async def _run(attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...]) -> int:
+    loop, language = asyncio.get_running_loop(), settings.language
     client = ExporterClient(token=settings.token)
-    if not (fault := await asyncio.to_thread(client.fault)):
-        log.info("%s reports to %s/monitor", attempts.name, mask(client.url))
-        ended = partial(_print_and_report, loop, settings)
-        return await asyncio.to_thread(attempts.run, client, lambda _: None, ended)
-    folder = new_folder(settings.data_dir, settings.history_days)
-    async with exporting(replace(settings, data_dir=folder, transient=True)) as exporter:
-        client = ExporterClient(f"http://{exporter.address.local}", settings.token)
-        log.info("%s, so this command watches %s itself: %s/monitor", fault, attempts.name, client.url)
+    async with contextlib.AsyncExitStack() as stack:
+        exporter, chats = None, []
+        if fault := await asyncio.to_thread(client.fault):
+            folder = new_folder(settings.data_dir, settings.history_days)
+            exporter = await stack.enter_async_context(
+                exporting(replace(settings, data_dir=folder, transient=True))
+            )
+            client = ExporterClient(f"http://{exporter.address.local}", settings.token)
+            leave_address(folder, client.url)
+            log.info(
+                "%s",
+                WATCHES_ALONE.in_language(language).format(fault=fault, name=attempts.name, url=client.url),
+            )
+        else:
+            chats = read_chats(os.environ).chats if settings.notify == "direct" else []
+            log.info("%s", REPORTS_TO.in_language(language).format(name=attempts.name, url=mask(client.url)))
+        links = Links(settings.public_url or mask(client.url))
+        messages = JobMessages(client.url, client.token, lambda: attempts.name, chats, language, links)
+        stack.push_async_callback(messages.close)
+        stack.callback(asyncio.create_task(messages.follow(settings.digest)).cancel)
 
         def watch(directory: str) -> None:
-            loop.call_soon_threadsafe(exporter.watch, Path(directory))
+            if exporter:
+                loop.call_soon_threadsafe(exporter.watch, Path(directory))
 
-        return await asyncio.to_thread(attempts.run, client, watch, partial(_print_end, settings))
+        def announce(kind: Kind) -> Future[None]:
+            sent = messages.wait_until_sent([FOR_KIND[kind]], FINDING_MESSAGE_SECONDS)
+            return asyncio.run_coroutine_threadsafe(sent, loop)
+
+        ended = partial(_print_end, settings) if exporter else partial(_print_and_report, loop, settings)
+        status = await asyncio.to_thread(attempts.run, client, watch, ended, StopOn(stop_on, announce))
+        # The next command may shut the machine down. An exporter of our own sends what is left as it stops.
+        if stop_on and not exporter:
+            ends = [*FOR_END.values(), FOR_KIND["failure"]]
+            await messages.wait_until_sent(ends, END_MESSAGE_SECONDS, lambda: attempts.interrupted)
+        return status
 
 
 @contextlib.asynccontextmanager

@@ -23,7 +23,7 @@ from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import never_raise, reraise_if_users, warn_once
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding
+from trainmon.model.finding import Finding, Localized
 from trainmon.model.push_protocol import (
     MAX_LOG_DIRS,
     MAX_PHASE_LENGTH,
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 INSTALL_TENSORBOARD = 'pip install "trainmon[tensorboard]"'
 ALLOCATOR_SECONDS = 5.0
+MAX_ALERT_LENGTH = 900
 EXCEPTION_GRACE_SECONDS = 5.0
 EVENT_FILES_EXIT_SECONDS = 0.15
 _new_call = tuple.__new__  # `Call(...)` would be a third of what `log` costs.
@@ -211,6 +212,15 @@ class Run:
                         self._step, steady_time(), {}, self._phase, (self._samples, self._tokens), None, event
                     )
                 )
+
+    @never_raise
+    def alert(self, text: object, critical: bool = True) -> None:
+        """Send a message of your own to the chats. One that is not `critical` is only recorded."""
+        said = str(text).strip()[:MAX_ALERT_LENGTH].encode(errors="replace").decode()
+        if said:
+            self.mark(
+                Finding("custom", "critical" if critical else "warning", self._step, Localized(said, said))
+            )
 
     @never_raise
     def update(

@@ -24,6 +24,7 @@ Kind = Literal[
     "disk_filling",
     "shared_logdir",
     "guard",
+    "custom",
     "failure",
 ]
 Severity = Literal["warning", "critical"]
@@ -66,6 +67,7 @@ KINDS: dict[Kind, KindInfo] = {
     "disk_filling": KindInfo(Localized("Disk filling", "磁盘将满"), lasting=False),
     "shared_logdir": KindInfo(Localized("Shared directory", "目录冲突"), lasting=False),
     "guard": KindInfo(Localized("Memory guard", "显存保护"), lasting=False),
+    "custom": KindInfo(Localized("Message from the trainer", "训练代码的消息"), lasting=False),
     "failure": KindInfo(Localized("Failure", "训练失败")),
 }
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding, Localized
+from trainmon.model.finding import Finding, Kind, Localized, Severity
 from trainmon.model.host import Activity, ProcessRef
 from trainmon.model.run import Mode, Outcome, Setting, State, StepUnit, StopSignal
 
@@ -36,6 +36,8 @@ class End:
     diagnosis: Diagnosis | None = None  # The sender may know the cause better than a traceback shows it.
     action: Localized | None = None  # This says what the launcher does about it.
     stopped_by: StopSignal | None = None  # With `ended`, the user has stopped the job by this signal.
+    stopped_for: Kind | None = None  # The launcher has sent that signal, as it was asked to on this finding.
+    restarts: bool = False  # The launcher is about to start the job again.
 
 
 @dataclass(frozen=True)
@@ -132,3 +134,4 @@ class PushResponse:
     step: int | None = None
     stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
     has_loss: bool = True
+    findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.

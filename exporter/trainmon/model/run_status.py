@@ -4,10 +4,13 @@ A relay may ask an older exporter, so every field that a release adds has a defa
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from trainmon.model.finding import Severity
+from trainmon.model.finding import Localized, Severity
 from trainmon.model.origin import Origin
 from trainmon.model.run import Health, Mode, State, StopSignal
+
+RECENT_RUNS = 20  # Beside the live runs, the status lists this many that are over.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,17 @@ class FindingStatus(Wording):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Report:
+    """What the message at a run's end tells beyond its last numbers."""
+
+    duration: float | None
+    outlines: dict[str, list[float | None]]  # The loss and the score have their means over equal stretches.
+    lost: dict[str, float]  # So many seconds went to each activity that brought no progress.
+    lost_gpu_hours: float | None
+    advice: list[Localized]
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunStatus:
     name: str
     state: State
@@ -55,6 +69,19 @@ class RunStatus:
     score_mode: Mode | None = None
     loss_source: Origin | None = None
     findings: list[FindingStatus] = field(default_factory=list)
+    stopped_for: str | None = None  # `trainmon run --stop-on` ended it for this kind of finding.
+    may_restart: bool = False  # It is over, but its launcher may yet start it again.
+    report: Report | None = None
+    watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
+
+
+@dataclass(frozen=True)
+class Status:
+    """What `trainmon status` shows."""
+
+    host: str
+    runs: list[RunStatus]
+    gpus: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -255,13 +255,20 @@ RUNBOOKS: dict[str, Runbook] = {
         kind="guard",
         clears=False,
     ),
+    "TrainingCustomAlert": _runbook(
+        Localized("A message from your training code", "来自训练代码的消息"),
+        Localized("Read the text that the trainer gave to `run.alert()`, on the run's page.",
+             "在任务页面查看训练代码传给 `run.alert()` 的内容。"),
+        kind="custom",
+        clears=False,
+    ),
     "TrainingFinished": _runbook(
         Localized("Training finished", "训练完成"),
         Localized("Check the last evaluation, and release the GPUs.", "查看最后一次评估结果，并释放 GPU。"),
         clears=False,
     ),
     "TrainingStopped": _runbook(
-        Localized("Training was stopped by hand", "训练已被手动停止"),
+        Localized("Training was stopped", "训练已被停止"),
         Localized("Nothing, if you stopped it. To go on, resume from its last checkpoint.",
              "若是你停止的则无需处理；如需继续，请从最近的检查点恢复。"),
         clears=False,

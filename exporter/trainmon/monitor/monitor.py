@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import Container, GpuSnapshot
@@ -217,10 +218,18 @@ class Monitor:
             self._twins.join(run)
         pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
         has_about = bool(not pusher or pusher.details.about)
-        state, stuck = run.lifecycle.state, how_stuck(run) if push.launcher else 0.0
-        return PushResponse(
-            run.name, state, run.quiet, has_about, self.options.beat, run.step, stuck, bool(run.origin)
-        ), ingested
+        response = PushResponse(
+            run.name,
+            run.lifecycle.state,
+            run.quiet,
+            has_about,
+            self.options.beat,
+            run.step,
+            has_loss=bool(run.origin),
+        )
+        if push.launcher:
+            response = replace(response, stuck=how_stuck(run), findings=run.lifecycle.standing)
+        return response, ingested
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

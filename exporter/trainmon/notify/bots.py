@@ -16,6 +16,7 @@ from trainmon.notify.message import Message
 
 WRONG_SIGNATURE = "check the secret and this host's clock"
 COPY_AGAIN = "copy the bot's whole address again"
+THROTTLED = re.compile(r"(?i)too many|too fast|frequen")
 
 
 def feishu_signature(secret: str, seconds: int) -> str:
@@ -33,7 +34,7 @@ class Bot:
     max_tries: int | None = None
     url_path: ClassVar[str]  # Only the path is checked, since people put proxies in front.
     retry_codes: ClassVar[tuple[int, ...]]
-    fixes: ClassVar[Mapping[int, str]]
+    fixes: ClassVar[Mapping[int, str]]  # These refusals last until someone changes a setting.
 
     def __init__(self, url: str, secret: str) -> None:
         self._url, self._secret = url, secret
@@ -54,7 +55,9 @@ class Bot:
             return answer
         detail = self._redact(str(reply.get("msg") or reply.get("errmsg") or ""))
         fix = f"; {self.fixes[code]}" if code in self.fixes else ""
-        return Answer(False, f"code {code}: {detail}{fix}", answer.retry or code in self.retry_codes)
+        # Feishu has one code for a bad request and for throttling, so the words count too.
+        passing = answer.retry or code in self.retry_codes or bool(THROTTLED.search(detail))
+        return Answer(False, f"code {code}: {detail}{fix}", passing or not fix, doubtful=not passing)
 
     def _redact(self, detail: str) -> str:
         token = re.split(r"[/=]", self._url.rstrip("/"))[-1]
@@ -97,7 +100,7 @@ class Feishu(Bot):
 class DingTalk(Bot):
     name = "dingtalk"
     url_path = "/robot/send?access_token="
-    retry_codes = (-1, 130101, 410100)
+    retry_codes = (-1, 130101, 410100, 660026)
     fixes: ClassVar = {
         300001: COPY_AGAIN,
         300005: COPY_AGAIN,

@@ -19,6 +19,7 @@ class Answer(NamedTuple):
     delivered: bool
     text: str  # It is safe to log, since it never holds the chat's address.
     retry: bool = False
+    doubtful: bool = False  # Nobody knows whether this refusal will pass, so it gets only a few more tries.
 
 
 class Rate(NamedTuple):

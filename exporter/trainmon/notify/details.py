@@ -23,12 +23,14 @@ from trainmon.notify.targets import targets_in
 log = logging.getLogger(__name__)
 
 TIMEOUT = aiohttp.ClientTimeout(total=3)
+FAULTS = (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError)
 KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
 
 
 class ExporterInfo(msgspec.Struct):
     host: str
     sends_directly: bool
+    runs: list[RunStatus] = []
 
 
 class RunDetails(NamedTuple):
@@ -37,6 +39,7 @@ class RunDetails(NamedTuple):
     host: str
     sends_directly: bool = False
     run: RunStatus | None = None
+    told_until: float = 0.0  # The trainer's own messages up to this time have been sent.
 
     @property
     def findings(self) -> list[FindingStatus]:
@@ -63,6 +66,21 @@ class RunDetails(NamedTuple):
         return count >= (alert.number("episode") or math.inf)
 
 
+class OwnMessages:
+    """Remembers how far the messages that each run gave to `run.alert()` have been sent."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, float] = {}
+
+    def untold(self, alert: Alert, details: RunDetails | None) -> RunDetails | None:
+        if not (details and alert.firing and KIND_OF.get(alert.name) == "custom"):
+            return details
+        run, latest = alert.get("run"), details.behind(alert)
+        told = self._told.get(run, alert.began - EVENT_SECONDS)
+        self._told[run] = latest.time if latest else told
+        return details._replace(told_until=told)
+
+
 def exporter_choice(text: str) -> Address:
     """Parse `HOST:PORT`, where the host may be a network such as 10.0.0.0/24."""
     choice = Address.parse(text)
@@ -86,6 +104,27 @@ class Exporters:
                 return address
         return None
 
+    def listed(self) -> list[str]:
+        """Return those that are named one by one. A network does not say who is in it."""
+        named = {str(choice) for choice in self._choices if "/" not in choice.host}
+        return sorted(named | (targets_in(self._targets) if self._targets else set()))
+
+    async def live_runs(self) -> list[RunStatus]:
+        """An exporter that sends by itself also sends its own digest."""
+        found = await asyncio.gather(*(self._runs_at(instance) for instance in self.listed()))
+        return [run for each in found if each and not each.sends_directly for run in each.runs]
+
+    async def _runs_at(self, instance: str) -> ExporterInfo | None:
+        if (address := self.find(instance)) is None:
+            return None
+        with suppress(*FAULTS):
+            async with (
+                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
+                session.get(f"http://{address}/api/runs", allow_redirects=False) as answer,
+            ):
+                return msgspec.json.decode(await answer.read(), type=ExporterInfo)
+        return None
+
     async def ask(self, instance: str, run: str) -> RunDetails | None:
         if (address := self.find(instance)) is None:
             return None
@@ -104,7 +143,7 @@ class Exporters:
                 if answer.status == 404 and base_name(run) != run:
                     return await self.ask(instance, base_name(run))
                 fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
-        except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError) as error:
+        except FAULTS as error:
             fault = type(error).__name__
         log.warning("%s gave no details (%s), so the message has only the alert's own", address, fault)
         return None

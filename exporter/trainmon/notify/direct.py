@@ -1,15 +1,14 @@
-"""Sends from inside the exporter, merged and quiet as Alertmanager would have it."""
+"""Sends without Alertmanager, merged and quiet as Alertmanager would have it."""
 
-import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 
 from trainmon.model.run import base_name
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
 from trainmon.notify.conditions import GpuAlerts, run_alerts
-from trainmon.notify.deduplicator import Deduplicator
-from trainmon.notify.details import RunDetails
+from trainmon.notify.deduplicator import MAX_REMEMBERED, Deduplicator
+from trainmon.notify.details import OwnMessages, RunDetails
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
 from trainmon.notify.render import render
@@ -18,58 +17,86 @@ GATHER_SECONDS = 10.0  # This is Alertmanager's `group_wait`.
 QUIET_SECONDS = 300.0  # This is its `group_interval`.
 
 
-class DirectNotifier:
-    def __init__(
-        self,
-        monitor: Monitor,
-        gpus: GpuAlerts,
-        hostname: str,
-        language: str,
-        announced: Deduplicator,
-    ) -> None:
-        self._monitor, self._gpus, self._hostname, self._language = monitor, gpus, hostname, language
-        self._announced = announced
-        self._gathering: dict[str, float] = {}  # Each alert's name has the time of its first news.
-        self._last_sent: dict[str, float] = {}
+class Announcer:
+    """Decides when news goes out. It waits by a clock that nobody can set."""
 
-    def due(self, now: float, links: Links, *, last_chance: bool = False) -> list[Message]:
-        news = self._news(now)
-        self._gathering = {name: self._gathering.get(name, now) for name in news}
+    def __init__(self, announced: Deduplicator, language: str) -> None:
+        self.announced, self._language = announced, language
+        self._gathering: dict[tuple[str, str], float] = {}  # Each group has the time of its first news.
+        self._quiet_until: dict[tuple[str, str], float] = {}
+        self._own_messages = OwnMessages()
+        # A clock that is set back makes past events look recent again.
+        self._past: deque[str] = deque(maxlen=MAX_REMEMBERED)
+
+    def due(
+        self,
+        firing: Iterable[Alert],
+        details: Callable[[Alert], RunDetails | None],
+        links: Links,
+        now: float,
+        clock: float,
+        *,
+        last_chance: bool = False,
+    ) -> list[Message]:
+        news = self._news({alert.key: alert for alert in firing}, now)
+        self._quiet_until = {group: until for group, until in self._quiet_until.items() if until > clock}
+        self._gathering = {group: self._gathering.get(group, clock) for group in map(_group, news)}
+        free = [alert for alert in news if last_chance or _group(alert) not in self._quiet_until]
+        by_name = defaultdict(list)
+        for alert in free:
+            by_name[alert.name].append(alert)
         messages = []
-        for name, alerts in news.items():
-            quiet_until = self._last_sent.get(name, -math.inf) + QUIET_SECONDS
-            if last_chance or now >= max(self._gathering[name] + GATHER_SECONDS, quiet_until):
-                self._announced.note(alerts)
-                del self._gathering[name]
-                if message := render(self._with_details(alerts), self._language, links):
-                    self._last_sent[name] = now
+        for alerts in by_name.values():
+            if last_chance or clock >= min(self._gathering[_group(each)] for each in alerts) + GATHER_SECONDS:
+                self.announced.note(alerts)
+                self._past.extend(each.key for each in alerts if not each.firing and each.get("episode"))
+                known = [(alert, self._own_messages.untold(alert, details(alert))) for alert in alerts]
+                if message := render(known, self._language, links):
+                    self._quiet_until |= dict.fromkeys(map(_group, alerts), clock + QUIET_SECONDS)
                     messages.append(message)
         return messages
 
-    def _news(self, now: float) -> dict[str, list[Alert]]:
-        announced = self._announced.firing
-        current = {alert.key: alert for run in self._monitor.views() for alert in run_alerts(run, now)}
+    def _news(self, current: Mapping[str, Alert], now: float) -> list[Alert]:
+        announced = self.announced.firing
+        self.announced.since = self.announced.since and min(self.announced.since, now)
         # A run that was set aside keeps the alerts that were sent under its former name.
-        former = {_event(alert): alert for key, alert in announced.items() if key not in current}
+        former = {
+            _event(alert): alert
+            for key, alert in announced.items()
+            if key not in current and alert.get("episode")
+        }
         kept = (each if key in announced else former.get(_event(each), each) for key, each in current.items())
         firing = {alert.key: alert for alert in kept}
-        firing |= {alert.key: alert for alert in self._gpus.firing(now)}
-        over = [
-            alert.resolved(now)
-            for key, alert in announced.items()
-            if key not in firing and not self._monitor.is_being_read(alert.labels.get("run", ""))
-        ]
-        news = defaultdict(list)
-        for alert in filter(self._announced.is_news, (*firing.values(), *over)):
-            news[alert.name].append(alert)
-        return news
-
-    def _with_details(self, alerts: Sequence[Alert]) -> list[tuple[Alert, RunDetails | None]]:
-        runs = (self._monitor.view(alert.labels.get("run", "")) for alert in alerts)
+        over = [alert.resolved(now) for key, alert in announced.items() if key not in firing]
         return [
-            (alert, RunDetails(self._hostname, run=run.status()) if run else None)
-            for alert, run in zip(alerts, runs, strict=True)
+            alert
+            for alert in (*firing.values(), *over)
+            if self.announced.is_news(alert) and not (alert.firing and alert.key in self._past)
         ]
+
+
+class DirectNotifier:
+    """Sends the exporter's own alerts."""
+
+    def __init__(self, monitor: Monitor, gpus: GpuAlerts, hostname: str, announcer: Announcer) -> None:
+        self._monitor, self._gpus, self._hostname, self._announcer = monitor, gpus, hostname, announcer
+
+    def due(self, links: Links, now: float, clock: float, *, last_chance: bool = False) -> list[Message]:
+        monitor, announced = self._monitor, self._announcer.announced.firing.values()
+        firing = [alert for run in monitor.views() for alert in run_alerts(run, now)]
+        # Until a run's files have been read again, what was said of it stands.
+        firing += [alert for alert in announced if monitor.is_being_read(alert.labels.get("run", ""))]
+        firing += self._gpus.firing(now)
+        return self._announcer.due(firing, self._details, links, now, clock, last_chance=last_chance)
+
+    def _details(self, alert: Alert) -> RunDetails | None:
+        run = self._monitor.view(alert.labels.get("run", ""))
+        return RunDetails(self._hostname, run=run.status()) if run else None
+
+
+def _group(alert: Alert) -> tuple[str, str]:
+    """Each run's trouble has a quiet time of its own. Ends share one, since a sweep has many and none is urgent."""
+    return alert.name, "" if alert.get("severity") == "info" else alert.labels.get("run", "")
 
 
 def _event(alert: Alert) -> tuple[str, str, str]:

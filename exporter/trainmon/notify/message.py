@@ -7,6 +7,7 @@ import msgspec
 from trainmon.notify.alert import Alert
 
 Tone = Literal["bad", "good", "neutral"]
+DIGEST = "Digest"  # A plain webhook knows the progress message by this alert name.
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -20,6 +21,8 @@ class Item(msgspec.Struct, frozen=True):
     evidence: str = ""
     advice: tuple[str, ...] = ()
     action: str = ""
+    report: tuple[str, ...] = ()  # These lines follow the problem.
+    cause: str = ""  # Crashes that share this are told as one.
 
 
 class Message(msgspec.Struct, frozen=True):

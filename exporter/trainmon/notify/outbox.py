@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 MAX_WAITING = 200
 FIRST_BACKOFF, MAX_BACKOFF = 1.0, 120.0
 GIVE_UP_SECONDS = 24 * 3600.0
+MAX_DOUBTFUL_TRIES = 8  # These span two minutes, and the bots count by the minute.
 SHUTDOWN_TIMEOUT = 15.0
 
 
@@ -56,13 +57,15 @@ class Outbox:
             self._on_change()
 
     async def _deliver(self, message: Message) -> bool:
-        began, backoff, tries = time.monotonic(), FIRST_BACKOFF, 0
+        began, backoff, tries, doubts = time.monotonic(), FIRST_BACKOFF, 0, 0
         while True:
             answer, tries = await self._try(message), tries + 1
             self.failing = not answer.delivered
             if answer.delivered:
                 return True
-            if not answer.retry or tries == self.chat.max_tries or time.monotonic() - began > GIVE_UP_SECONDS:
+            doubts += answer.doubtful
+            spent = tries == self.chat.max_tries or doubts == MAX_DOUBTFUL_TRIES
+            if not answer.retry or spent or time.monotonic() - began > GIVE_UP_SECONDS:
                 log.error("%s did not take a message: %s", self.chat.name, answer.text)
                 return False
             if tries == 1:
@@ -90,6 +93,12 @@ class Outbox:
             return Answer(False, f"sending failed with {type(error).__name__}")
         finally:
             self._tries.append(time.monotonic())
+
+
+def send_to_all(outboxes: Iterable[Outbox], message: Message | None) -> None:
+    if message:
+        for outbox in outboxes:
+            outbox.add(message)
 
 
 async def close_all(outboxes: Iterable[Outbox], timeout: float = SHUTDOWN_TIMEOUT) -> None:

@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -19,17 +20,22 @@ from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat, call
 from trainmon.notify.conditions import SENT_DIRECTLY
 from trainmon.notify.deduplicator import MAX_REMEMBERED, Deduplicator
-from trainmon.notify.details import Exporters, RunDetails
+from trainmon.notify.deliveries import sent_of
+from trainmon.notify.details import Exporters, OwnMessages, RunDetails
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
-from trainmon.notify.outbox import Outbox, outbox_samples
+from trainmon.notify.outbox import Outbox, outbox_samples, send_to_all
+from trainmon.notify.own_rules import OwnRules
 from trainmon.notify.prometheus_liveness import PrometheusLiveness
 from trainmon.notify.render import render
 from trainmon.notify.webhook_payload import posted_alerts
 
 log = logging.getLogger(__name__)
 
-MAX_QUESTIONS = 100  # One webhook leads to no more requests to exporters than this.
+# Alertmanager posts each run's alerts apart, so those that fired together arrive within this many seconds.
+MERGE_SECONDS = 0.3
+MAX_OPEN_QUESTIONS = 16
+ASKING_SECONDS = 5.0  # After this, a message goes out with the details that there are.
 
 
 class State(msgspec.Struct):
@@ -49,10 +55,14 @@ class Relay:
         links: Links,
         heartbeat_url: str | None = None,
         state_file: Path | None = None,
+        rules: OwnRules | None = None,
     ) -> None:
         self._exporters, self._language, self._links = exporters, language, links
         self._heartbeat_url, self._state_file = heartbeat_url, state_file
         self._heartbeat_failing = False
+        self._arrived: list[Alert] = []
+        self._merging: asyncio.Task[None] | None = None
+        self._own_messages, self._rules = OwnMessages(), rules or OwnRules(None)
         self.outboxes = [Outbox(chat, self._save) for chat in chats]
         self.scrapes = PrometheusLiveness()
         kept = self._load()
@@ -65,7 +75,11 @@ class Relay:
                 outbox.add(message)
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/alerts", self._receive_alerts), web.post("/heartbeat", self._pass_heartbeat)]
+        return [
+            web.post("/alerts", self._receive_alerts),
+            web.post("/heartbeat", self._pass_heartbeat),
+            web.get("/sent", self._tell_sent),
+        ]
 
     def samples(self) -> Iterator[Sample]:
         yield from outbox_samples(self.outboxes)
@@ -79,26 +93,36 @@ class Relay:
             raise web.HTTPBadRequest(text=f"This is not Alertmanager's webhook: {error}\n") from None
         # With no chat nothing counts as announced, so one that is added later hears of what still stands.
         if self.outboxes:
-            await self._announce([*filter(_is_for_chats, alerts)])
+            self._arrived += filter(_is_for_chats, alerts)
+            self._merging = self._merging or asyncio.create_task(self._merge())
+            await asyncio.shield(self._merging)  # Alertmanager hears OK only once the message is kept.
         return web.Response(text="OK")
+
+    async def _merge(self) -> None:
+        await asyncio.sleep(MERGE_SECONDS)
+        alerts, self._arrived, self._merging = self._arrived, [], None
+        await self._announce([*{alert.key: alert for alert in alerts}.values()])
+
+    async def _tell_sent(self, request: web.Request) -> web.Response:
+        sent = sent_of(request.query.get("run", ""), self._announced, self.outboxes)
+        return web.Response(body=msgspec.json.encode(sent), content_type="application/json")
 
     async def _announce(self, alerts: Sequence[Alert]) -> None:
         self._inherit(alerts)
         alerts = [alert for alert in alerts if not self._only_lapsed(alert)]
-        details = await self._ask([alert for alert in alerts if self._announced.is_news(alert)])
-        # A second copy may have come in meanwhile, so they are judged again, with no wait from here on.
         news = [alert for alert in alerts if self._announced.is_news(alert)]
+        details, news = await asyncio.gather(self._ask(news), self._rules.with_values(news))
+        # A second copy may have come in meanwhile, so they are judged again, with no wait from here on.
+        news = [alert for alert in news if self._announced.is_news(alert)]
         by_name = defaultdict(list)
         for alert in news:
             known = details.get(_question(alert))
             if known and (known.sends_directly or known.is_of_predecessor(alert)):
                 continue
             if not self._sent_before(alert, known):
-                by_name[alert.name].append((alert, known))
+                by_name[alert.name].append((alert, self._own_messages.untold(alert, known)))
         for group in by_name.values():
-            if message := render(group, self._language, self._links):
-                for outbox in self.outboxes:
-                    outbox.add(message)
+            send_to_all(self.outboxes, render(group, self._language, self._links))
         self._announced.note(news)
         self._save()
 
@@ -132,9 +156,17 @@ class Relay:
         return False
 
     async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, RunDetails | None]:
-        questions = list(dict.fromkeys(filter(None, map(_question, alerts))))[:MAX_QUESTIONS]
-        answers = await asyncio.gather(*(self._exporters.ask(*question) for question in questions))
-        return dict(zip(questions, answers, strict=True))
+        answers: dict[tuple[str, str] | None, RunDetails | None] = {}
+        questions = iter(dict.fromkeys(filter(None, map(_question, alerts))))
+
+        async def ask_in_turn() -> None:
+            for question in questions:
+                answers[question] = await self._exporters.ask(*question)
+
+        with suppress(asyncio.TimeoutError):
+            asking = asyncio.gather(*(ask_in_turn() for _ in range(MAX_OPEN_QUESTIONS)))
+            await asyncio.wait_for(asking, ASKING_SECONDS)
+        return answers
 
     async def _pass_heartbeat(self, _: web.Request) -> web.Response:
         if self._heartbeat_url:

@@ -1,6 +1,7 @@
 """Alerts of one kind, and what is known of them, made into one message."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from trainmon.model.run import base_name
 from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
 from trainmon.model.xids import xid_kind
+from trainmon.notify import report
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.details import RunDetails
 from trainmon.notify.links import Links
@@ -22,6 +24,7 @@ ALL_CLEAR = Localized("All clear: ", "已恢复：")
 # This is for someone's own rule, whose series may only have gone.
 NOT_FIRING = Localized("No longer firing: ", "不再触发：")
 FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已结束，但存在问题")
+COLON = Localized(": ", "：")
 NO_LOSS = Localized(
     "trainmon saw no loss, so it cannot say whether training went well.",
     "trainmon 未看到损失值，因此无法判断训练是否正常。",
@@ -34,14 +37,14 @@ NO_LONGER = Localized("This is no longer seen.", "该问题已不再出现。")
 CLEARED_SINCE = Localized(" This has cleared since.", "该问题此后已消失。")
 STARTED_AGAIN = Localized("It has been started again since.", "此后该任务已再次启动。")
 ALSO_BEFORE = Localized("Shortly before that: ", "在此之前不久：")
+STOPPED_FOR = Localized("trainmon has stopped the job", "trainmon 已停止任务")
+AS_ASKED = Localized("Stopped the job, as `--stop-on {}` asks.", "已按 `--stop-on {}` 停止任务。")
+VALUE, RULE = Localized("Value: ", "当前值："), Localized("Rule: ", "规则：")
+VAGUE_CAUSES = ("python_exception", "none")  # Crashes of these are alike only if their errors are.
+MAX_OWN_MESSAGES = 10
+MAX_END_ADVICE = 3
 LASTING = {kind for kind, info in KINDS.items() if info.lasting}
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
-RESULTS = {
-    "reward": Localized("Reward", "奖励"),
-    "loss": Localized("Loss", "损失"),
-    "eval_loss": Localized("Evaluation loss", "评估损失"),
-    "eval_accuracy": Localized("Evaluation accuracy", "评估准确率"),
-}
 
 
 def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links: Links) -> Message | None:
@@ -57,7 +60,8 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
     chosen.sort(key=lambda each: not _finished_badly(*each))  # Bad news must not be cut off behind good.
     alerts, bad = [alert for alert, _ in chosen], _finished_badly(*chosen[0])
     items = [_ItemBuilder(alert, details, language).item() for alert, details in chosen]
-    tone: Tone = "bad" if bad else _tone(alerts[0])
+    stopped_for = chosen[0][1] and chosen[0][1].run and chosen[0][1].run.stopped_for
+    tone: Tone = "bad" if bad or stopped_for else _tone(alerts[0])
     return Message(_title(chosen, language), tone, language, items, links.to(alerts), alerts)
 
 
@@ -114,12 +118,23 @@ def _deserves_all_clear(alert: Alert, details: RunDetails | None) -> bool:
 
 def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> str:
     first, runbook, bad = news[0][0], RUNBOOKS.get(news[0][0].name), _finished_badly(*news[0])
-    title = (FINISHED_BADLY if bad else runbook.title).in_language(language) if runbook else first.name
+    title = runbook.title.in_language(language) if runbook else first.name
+    run = news[0][1].run if news[0][1] else None
+    stopped = run and run.stopped_for and first.name == FOR_END["stopped"] and len(news) == 1
+    if bad or stopped:
+        title = (FINISHED_BADLY if bad else STOPPED_FOR).in_language(language)
     if not first.firing:
         title = (ALL_CLEAR if runbook else NOT_FIRING).in_language(language) + title
     alike = sum(each[0].firing == first.firing and _finished_badly(*each) == bad for each in news)
     if alike > 1:
         return f"{title} ({alike})"
+    if run and (bad or stopped):
+        found = (
+            _open_at_end(run, first)
+            if bad
+            else [each for each in run.findings if each.kind == run.stopped_for]
+        )
+        title += "".join(COLON.in_language(language) + each.in_language(language).title for each in found[:1])
     return f"{title} · {first.labels['run']}" if first.labels.get("run") else title
 
 
@@ -133,6 +148,7 @@ class _ItemBuilder:
     def __init__(self, alert: Alert, details: RunDetails | None, language: str) -> None:
         self._alert, self._details, self._language = alert, details, language
         self._run = details.run if details else None
+        self._told_until = details.told_until if details else 0.0
 
     def item(self) -> Item:
         alert, details, runbook = self._alert, self._details, RUNBOOKS.get(self._alert.name)
@@ -144,7 +160,10 @@ class _ItemBuilder:
             which = "" if runbook else self._labels()
             return replace(item, time=alert.ended, problem=self._all_clear(), evidence=which)
         if runbook is None:
-            return replace(item, problem=self._annotations(), evidence=self._labels())
+            facts = ((VALUE, alert.annotations.get("value")), (RULE, alert.annotations.get("expression")))
+            lines = [self._say(label) + text for label, text in facts if text]
+            problem = self._annotations() if self._annotations() != alert.name or not lines else lines.pop(0)
+            return replace(item, problem=problem, report=tuple(lines), evidence=self._labels())
         if details and (finding := details.behind(alert)):
             words = finding.in_language(self._language)
             running = self._run and self._run.state == "running"
@@ -153,6 +172,10 @@ class _ItemBuilder:
             said = words.message.removesuffix(words.local_note).rstrip() if item.rank else words.message
             if runbook.kind == "failure" and not words.action:
                 said = "\n".join([said, *self._around(finding)])
+            if runbook.kind == "custom":
+                said = self._own_messages(finding)
+            if runbook.kind == "failure" and self._run:
+                item = self._with_crash(item, self._run, finding)
             return replace(
                 item,
                 time=finding.time,
@@ -166,7 +189,9 @@ class _ItemBuilder:
         if cause and runbook.kind == "failure":
             known = failure_finding(Diagnosis(cause), None, {}, 0)
             advice = tuple(map(self._say, known.advice))
-            return replace(item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice)
+            return replace(
+                item, problem=f"{self._say(known.message)}\n{self._annotations()}", advice=advice, cause=cause
+            )
         if self._run and alert.name in FOR_END.values():
             return self._end(item, self._run, runbook)
         xid = alert.number("xid")
@@ -178,6 +203,18 @@ class _ItemBuilder:
             if alert.name in (FOR_END["finished"], FOR_END["stopped"])
             else tuple(map(self._say, runbook.checks)),
         )
+
+    def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:
+        vague = run.cause in (*VAGUE_CAUSES, None)
+        cause = re.sub(r"\d+", "", failure.evidence or failure.message) if vague else run.cause
+        lines = filter(None, (report.time_taken(run), report.best(run)) if failure.active else ())
+        return replace(item, cause=cause or "", report=tuple(map(self._say, lines)))
+
+    def _own_messages(self, latest: FindingStatus) -> str:
+        """A trainer may have said several things in one quiet time, and none of them speaks for another."""
+        said = [each for each in self._run.findings if each.kind == "custom"] if self._run else []
+        recent = [each for each in said if each.severity == "critical" and each.time > self._told_until]
+        return "\n".join([*dict.fromkeys(each.message for each in recent or [latest])][-MAX_OWN_MESSAGES:])
 
     def _around(self, failure: FindingStatus) -> Iterator[str]:
         """One message speaks for all the crashes of the quiet time, and may come after the next launch."""
@@ -193,7 +230,10 @@ class _ItemBuilder:
 
     def _end(self, item: Item, run: RunStatus, runbook: Runbook) -> Item:
         item = replace(item, time=self._alert.event_time)
-        problems = [each.in_language(self._language) for each in _open_at_end(run, self._alert)]
+        told = [each for each in _open_at_end(run, self._alert) if each.severity == "critical"]
+        if run.stopped_for and not any(each.kind == run.stopped_for for each in told):
+            told += [each for each in run.findings if each.kind == run.stopped_for][-1:]
+        problems = [each.in_language(self._language) for each in told]
         if FOR_END.get("stopped" if run.stopped_by else run.state) != self._alert.name:
             # Its numbers are the next attempt's.
             return replace(
@@ -204,12 +244,18 @@ class _ItemBuilder:
             and run.metrics.keys().isdisjoint(("loss", "reward"))
             and "loss" not in run.ambiguous
         )
-        results = join(STOPPED_BY.get(run.stopped_by or ""), *_results(run), NO_LOSS if no_loss else None)
-        lines = [*(each.message for each in problems), self._say(results)]
-        checks = map(self._say, runbook.checks if self._alert.name == FOR_END["ended"] else ())
-        advice = (*(problems[0].advice if problems else ()), *checks)
+        by_hand = None if run.stopped_for else STOPPED_BY.get(run.stopped_by or "")
+        results = join(by_hand, report.best(run), report.last_numbers(run))
+        lines = [*(each.message for each in problems), self._say(results), self._say(NO_LOSS) * no_loss]
+        checks = runbook.checks if self._alert.name == FOR_END["ended"] else ()
+        tips = map(self._say, (*checks, *(run.report.advice if run.report else ())))
+        lead, *more = [*filter(None, lines)] or [self._say(runbook.title)]
         return replace(
-            item, problem="\n".join(filter(None, lines)) or self._say(runbook.title), advice=advice
+            item,
+            problem=lead,
+            report=(*more, *map(self._say, report.report_lines(run, told))),
+            action=self._say(AS_ASKED).format(run.stopped_for) if run.stopped_for else "",
+            advice=tuple(dict.fromkeys((*(problems[0].advice if problems else ()), *tips)))[:MAX_END_ADVICE],
         )
 
     def _problem(self, runbook: Runbook) -> str:
@@ -220,7 +266,7 @@ class _ItemBuilder:
 
     def _all_clear(self) -> str:
         if self._run and self._run.step is not None:
-            return self._say(join(NO_LONGER, *_results(self._run)))
+            return self._say(join(NO_LONGER, report.last_numbers(self._run)))
         which = [
             f"{name} {self._alert.labels[name]}"
             for name in ("gpu", "source", "chat")
@@ -237,12 +283,3 @@ class _ItemBuilder:
     def _labels(self) -> str:
         labels = sorted(self._alert.labels.items())
         return ", ".join(f"{name}={value}" for name, value in labels if name not in SHOWN_ELSEWHERE)
-
-
-def _results(run: RunStatus) -> list[Localized]:
-    results = [] if run.step is None else [Localized(f"Step {run.step}.", f"第 {run.step} 步。")]
-    for metric, name in RESULTS.items():
-        if (value := run.metrics.get(metric)) is not None:
-            shown = value if isinstance(value, str) else f"{value:.4g}"
-            results.append(Localized(f"{name.en} {shown}.", f"{name.zh} {shown}。"))
-    return results

@@ -8,16 +8,18 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from trainmon.model.address import Address
+from trainmon.model.run_status import RunStatus
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Chat
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.conditions import GpuAlerts
 from trainmon.notify.deduplicator import Deduplicator
-from trainmon.notify.direct import DirectNotifier
+from trainmon.notify.digest import send_digests
+from trainmon.notify.direct import Announcer, DirectNotifier
 from trainmon.notify.links import Links
 from trainmon.notify.message import Message
-from trainmon.notify.outbox import Outbox, close_all
+from trainmon.notify.outbox import Outbox, close_all, send_to_all
 from trainmon.settings.options import Settings
 from trainmon.storage.lone_runs import ANNOUNCED
 from trainmon.storage.recorder import Recorder
@@ -37,7 +39,12 @@ def usable_chats() -> list[Chat]:
 
 @contextlib.asynccontextmanager
 async def notifying(
-    settings: Settings, monitor: Monitor, address: Address, outboxes: Sequence[Outbox], recorder: Recorder
+    settings: Settings,
+    monitor: Monitor,
+    address: Address,
+    outboxes: Sequence[Outbox],
+    announced: Deduplicator,
+    recorder: Recorder,
 ) -> AsyncIterator[None]:
     """What is still unsent at the end goes out at once, and gets a bounded wait."""
     if not outboxes:
@@ -45,13 +52,14 @@ async def notifying(
         return
     # With no record of what was announced, nothing from before this start is news.
     before = await recorder.recall(ANNOUNCED, list[Alert])
-    announced = Deduplicator(since=time.time()) if before is None else Deduplicator(before)
+    announced.note(before or ())
+    announced.since = time.time() if before is None else None
     waiting = await recorder.recall(WAITING, dict[str, list[Message]]) or {}
     for outbox in outboxes:
         for message in waiting.get(outbox.chat.name, ()):
             outbox.add(message)
     gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or ())
-    notifier = DirectNotifier(monitor, gpus, settings.hostname, settings.language, announced)
+    notifier = DirectNotifier(monitor, gpus, settings.hostname, Announcer(announced, settings.language))
     # The page of a `trainmon run` is gone by the time that someone follows the link.
     links = Links(
         settings.public_url
@@ -70,9 +78,8 @@ async def notifying(
 
     def send(*, last_chance: bool = False) -> None:
         try:
-            for message in notifier.due(time.time(), links, last_chance=last_chance):
-                for outbox in outboxes:
-                    outbox.add(message)
+            for message in notifier.due(links, time.time(), time.monotonic(), last_chance=last_chance):
+                send_to_all(outboxes, message)
         except Exception:
             log.exception("making a message failed")
 
@@ -81,12 +88,20 @@ async def notifying(
             await asyncio.sleep(1)
             action()
 
+    async def live_runs() -> list[RunStatus]:
+        return [run.status(only_active=True) for run in monitor.views() if not run.over]
+
     keep()
-    sending, keeping = (asyncio.create_task(each_second(each)) for each in (send, keep))
+    keeping, sending = asyncio.create_task(each_second(keep)), [asyncio.create_task(each_second(send))]
+    if settings.digest:
+        sending.append(
+            asyncio.create_task(send_digests(settings.digest, live_runs, outboxes, settings.language, links))
+        )
     try:
         yield
     finally:
-        sending.cancel()
+        for task in sending:
+            task.cancel()
         send(last_chance=True)
         await close_all(outboxes)
         keeping.cancel()

@@ -2,9 +2,11 @@
 
 from datetime import datetime, timezone
 from typing import Literal
+from urllib.parse import parse_qs
 
 import msgspec
 
+from trainmon.model.runbooks import RUNBOOKS
 from trainmon.notify.alert import Alert
 
 Status = Literal["firing", "resolved"]
@@ -17,6 +19,7 @@ class _PostedAlert(msgspec.Struct, rename="camel"):
     starts_at: datetime | None = None
     ends_at: datetime | None = None
     fingerprint: str = ""
+    generator_url: str = msgspec.field(default="", name="generatorURL")
 
 
 class _Posted(msgspec.Struct, rename="camel"):
@@ -32,7 +35,7 @@ def posted_alerts(body: bytes) -> list[Alert]:
     return [
         Alert(
             group.common_labels | each.labels,
-            group.common_annotations | (each.annotations or {}),
+            _expression(each) | group.common_annotations | (each.annotations or {}),
             each.status or group.status,
             _known(each.starts_at) or datetime.now(timezone.utc),
             _known(each.ends_at),
@@ -40,6 +43,12 @@ def posted_alerts(body: bytes) -> list[Alert]:
         )
         for each in group.alerts
     ]
+
+
+def _expression(alert: _PostedAlert) -> dict[str, str]:
+    """Prometheus links each alert to a graph of its rule's expression."""
+    found = parse_qs(alert.generator_url.partition("?")[2]).get("g0.expr")
+    return {"expression": found[0]} if found and alert.labels.get("alertname") not in RUNBOOKS else {}
 
 
 def _known(time: datetime | None) -> datetime | None:

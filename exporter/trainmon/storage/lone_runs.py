@@ -18,6 +18,7 @@ from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading
 from trainmon.storage.writes import DAY, save_gpus
 
 FOLDER = "lone-runs"
+ADDRESS = "address"
 ANNOUNCED = "announced"  # An exporter that sends to chats keeps what it has told them under this name.
 
 
@@ -34,6 +35,18 @@ def new_folder(data_dir: Path, days: float) -> Path:
             if path.stat().st_mtime < time.time() - days * DAY:
                 discard(path)
     return data_dir / FOLDER / f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
+
+
+def leave_address(folder: Path, url: str) -> None:
+    """Tell `trainmon status` where to ask, since a run that is watched alone has a port of its own."""
+    with suppress(OSError):
+        (folder / ADDRESS).write_text(url)
+
+
+def address_of(history: Path) -> str | None:
+    with suppress(OSError):
+        return (history.parent / ADDRESS).read_text()
+    return None
 
 
 def histories(data_dir: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Localized
+from trainmon.model.finding import Kind, Localized
 from trainmon.model.host import ProcessRef
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
@@ -33,6 +33,7 @@ from trainmon.wrapper.job_logs import JobLogs
 from trainmon.wrapper.outcome import end_of, is_curable, users_stop
 from trainmon.wrapper.progress import Progress
 from trainmon.wrapper.reader import Reader
+from trainmon.wrapper.stop_on import StopOn
 from trainmon.wrapper.stop_request import StopRequest
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
 SHORT_JOB_SECONDS = 10.0
+STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --stop-on {} 停止任务")
 
 
 class Result(NamedTuple):
@@ -70,6 +72,8 @@ class Attempts:
         self._name = self._first_name  # The job or the exporter may change it.
         self._sender: Sender | None = None
         self._progress: Progress
+        self._stop_on: StopOn
+        self._stopped_for: Kind | None = None
         self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
@@ -90,6 +94,10 @@ class Attempts:
     def name(self) -> str:
         return self._name
 
+    @property
+    def interrupted(self) -> bool:
+        return self._stopping.is_set()
+
     def on_signal(self, number: int) -> None:
         if number in STOPPING:
             self._stop_request = StopRequest(number, steady_time())
@@ -102,15 +110,20 @@ class Attempts:
             self._job.pass_signal(number)
 
     def run(
-        self, exporter: ExporterClient, on_log_dir: Callable[[str], None], on_end: Callable[[Result], None]
+        self,
+        exporter: ExporterClient,
+        on_log_dir: Callable[[str], None],
+        on_end: Callable[[Result], None],
+        stop_on: StopOn,
     ) -> int:
         """Return the last exit status. Raise OSError if the command cannot be started."""
+        self._stop_on = stop_on
         for restart in range(1, self._restarts + 2):
             last = restart > self._restarts
             result = self._attempt(exporter, on_log_dir, _action(restart, self._restarts), last=last)
             on_end(result)
             pause = min(2 ** (restart - 1), MAX_RESTART_PAUSE)
-            if last or not result.end.action or self._stopping.wait(pause):
+            if not result.end.restarts or self._stopping.wait(pause):
                 break
         return result.status
 
@@ -151,19 +164,29 @@ class Attempts:
             self._front.ended(status)
         if status == 0 and not self._received:
             status = self._follow_background(job, console, sender)
-        if status is None:
-            end = End("ended", action=action)
+        if kind := self._stopped_for:
+            log.warning("%s", STOPPING_FOR.in_language(self._language).format(kind))
+            sender.details["stopping"] = True
+            sender.send_now(POLL_SECONDS)
+            if kind != "stall":  # A job that hangs saves nothing.
+                job.end_gently()
+            job.end_all()
+            job.drain()
+            end = End("ended", stopped_by="SIGTERM", stopped_for=kind)
+        elif status is None:
+            end = End("ended", action=action, restarts=True)
         else:
             job.drain()
             self._progress.report(last=True)
             end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
             if is_curable(end, status, console.recent()) and self._may_restart:
-                end = replace(end, action=action)
+                end = replace(end, action=action, restarts=not last)
         over.set()
         search.join(PUSH_TIMEOUT)
         sender.about = RunMetadata(console.diagnoser.settings | config)
         sender.close(end)
         sender.wait()
+        self._name = sender.receipt.run if sender.receipt else self._name
         reader.close()
         if (
             status == 0
@@ -188,7 +211,7 @@ class Attempts:
         # Python would hold its lines back for as long as it takes to print 8 KiB.
         return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}
 
-    def _follow_background(self, job: Job, console: Console, sender: Sender) -> int:
+    def _follow_background(self, job: Job, console: Console, sender: Sender) -> int | None:
         """Return the exit status of the trainer that the command has left, or 0 if there is none."""
         background = Background(job, console)
         while trainer := background.find_trainer():
@@ -196,7 +219,7 @@ class Attempts:
             if self._front.present:
                 job.drain()
                 self._front.leave(0)
-            if status := self._follow(job, background.wait, console, sender, end_a_hang=False):
+            if (status := self._follow(job, background.wait, console, sender, end_a_hang=False)) != 0:
                 return status
         return 0
 
@@ -209,7 +232,7 @@ class Attempts:
         *,
         end_a_hang: bool,
     ) -> int | None:
-        """Return the exit status, or None for a hang that is to be ended."""
+        """Return the exit status, or None for a job that is to be ended."""
         seen = None
         while (status := wait(POLL_SECONDS)) is None:
             self._progress.report()
@@ -225,6 +248,12 @@ class Attempts:
             self._hangs.report(job, console, sender)
             if end_a_hang and self._may_restart and self._hangs.gives_up(sender):
                 return None
+            if sender.is_in_touch() and not self._received:
+                self._stopped_for = self._stop_on.reason(
+                    sender.receipt, hangs_for_good=lambda: self._hangs.gives_up(sender)
+                )
+                if self._stopped_for:
+                    return None
             if time.monotonic() > self._missing_loss_at:
                 self._mention_missing_loss(sender)
         return status

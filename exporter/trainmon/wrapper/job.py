@@ -15,6 +15,7 @@ from trainmon.wrapper.output import Output
 from trainmon.wrapper.reader import Reader
 
 GRACE_SECONDS = 10.0
+SAVING_SECONDS = 120.0
 POLL_SECONDS = 0.05
 
 
@@ -77,9 +78,18 @@ class Job:
         forwarders = self._output.forwarders()
         return [each for each in psutil.Process().children(recursive=True) if each.pid not in forwarders]
 
-    def end_all(self) -> None:
+    def end_gently(self) -> None:
+        """Ask the command alone first, since a trainer that saves on SIGTERM needs its workers for that."""
+        deadline = time.monotonic() + SAVING_SECONDS
+        if not self.exit:
+            os.kill(self.pid, signal.SIGTERM)
+            self.wait(SAVING_SECONDS)
+        # A shell script dies at once, and passes nothing on to its trainer.
+        self.end_all(max(GRACE_SECONDS, deadline - time.monotonic()))
+
+    def end_all(self, grace: float = GRACE_SECONDS) -> None:
         """Send SIGTERM, and SIGKILL for what is left after the grace."""
-        deadline, terminated = time.monotonic() + GRACE_SECONDS, set()
+        deadline, terminated = time.monotonic() + grace, set()
         while (left := self.processes()) and time.monotonic() < deadline + GRACE_SECONDS:
             for process in left:
                 with contextlib.suppress(psutil.Error):

@@ -19,7 +19,7 @@ from typing import Literal
 
 from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import KINDS, Kind
+from trainmon.model.finding import KINDS, Kind, Severity
 from trainmon.model.run import Health, State, StopSignal
 from trainmon.monitor.run.events import (
     Ended,
@@ -105,6 +105,14 @@ class RunLifecycle:
         found = {each.finding.severity for each in self.findings.open.values() if self.is_unresolved(each)}
         return "critical" if "critical" in found else "warning" if found else "ok"
 
+    @property
+    def standing(self) -> dict[Kind, Severity]:
+        """The findings that are open, and the trainer's own critical message if this attempt has sent one."""
+        found = {kind: each.finding.severity for kind, each in self.findings.open.items()}
+        if self.findings.last_raised.get(("custom", "critical"), 0) > max(self.relaunches, default=0):
+            found["custom"] = "critical"
+        return found
+
     def apply(self, event: Event) -> bool:
         """Make the transition. Return False if the table has none."""
         target = TRANSITIONS[self.status].get(type(event))
@@ -183,6 +191,7 @@ class RunLifecycle:
     def wait(self, seconds: float, now: float) -> None:
         """Count seconds in which progress would have been seen."""
         self.seconds_since_progress += seconds
+        self.watching_since = min(self.watching_since, now)
         spent = self.time_spent
         spent.until = spent.until and min(spent.until, now)  # The clock may have been set back.
         if self.state in ("stalled", "paused"):

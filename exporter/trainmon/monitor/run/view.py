@@ -1,5 +1,6 @@
 """The one view of a run that the web and the notifiers read. It changes nothing."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from trainmon.model.media import MediaKind
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import Push
-from trainmon.model.run_status import FindingStatus, RunListItem, RunStatus, Wording
+from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunStatus, Wording
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
 from trainmon.monitor.ingest.pace import rank_paces
@@ -21,6 +22,7 @@ from trainmon.monitor.run.media_index import TagIndex
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.scalars import Scalar
 from trainmon.monitor.run.summary import Summary, summarize
+from trainmon.monitor.run.time_breakdown import LOST
 from trainmon.monitor.run.watchdog import rank_signs
 
 __all__ = ["Alerting", "LogFile", "RunView"]
@@ -145,6 +147,7 @@ class RunView:
         contenders = {role: run.primary.scalars.contenders(role) for role in ROLES} if run.primary else {}
         # Pushes outrank files, as in /metrics.
         tags = ((role, writer.scalars.tag_of(role)) for writer in reversed(run.writers) for role in ROLES)
+        end = run.launcher.end if run.launcher else None
         return RunStatus(
             name=self.name,
             state=self.state,
@@ -164,6 +167,27 @@ class RunView:
             loss_source=run.origin,
             score_mode=score.mode if (score := self.score) else None,
             findings=self.findings(only_active=only_active),
+            stopped_for=end.stopped_for if end else None,
+            may_restart=self.over
+            and (end.restarts if end else bool(run.launcher and run.launcher.reporting)),
+            report=None if only_active else self._report(),
+        )
+
+    def _report(self) -> Report | None:
+        if (summary := self.summary) is None:
+            return None
+        outlines = {
+            role: each for writer in reversed(self._run.writers) for role, each in writer.outlines.items()
+        }
+        return Report(
+            duration=summary.duration,
+            outlines={
+                role: [mean if math.isfinite(mean) else None for mean in each.means()]
+                for role, each in outlines.items()
+            },
+            lost={name: summary.account[name] for name in LOST if name in summary.account},
+            lost_gpu_hours=summary.lost_gpu_hours,
+            advice=summary.advice,
         )
 
     def list_item(self) -> RunListItem:

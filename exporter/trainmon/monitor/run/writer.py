@@ -11,6 +11,7 @@ from trainmon.model.tags import TIMING_TAGS
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
 from trainmon.monitor.run.fingerprint import Fingerprint
+from trainmon.monitor.run.outline import Outline
 from trainmon.monitor.run.pace import LoggedWait
 from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
@@ -31,6 +32,7 @@ AS_LOGGED = (
 )
 BEST_MODES: dict[str, Mode] = {"eval_loss": "min", "eval_accuracy": "max"}
 MAX_BESTS = 200
+OUTLINED = ("loss", "score")
 RUNTIME = "train/train_runtime"  # Hugging Face logs this when training is over.
 
 
@@ -45,6 +47,7 @@ class WriterSnapshot:
     tallies: dict[str, tuple[float | None, float]] | None = None
     bests: dict[str, tuple[str, Point]] | None = None
     counted: list[str] | None = None
+    outlines: dict[str, Outline] | None = None
 
 
 class WriterMetrics:
@@ -58,6 +61,7 @@ class WriterMetrics:
         self.stride = 1  # This many steps lay between the last two logged.
         self.counters = {unit: MonotonicCounter() for unit in UNITS}
         self.bests: dict[str, Best] = {}  # Keyed by tag.
+        self.outlines: dict[str, Outline] = {}  # Keyed by role.
         self.logged_wait = LoggedWait()
         self._last_losses: Series | None = None
         self.fingerprint = Fingerprint()
@@ -69,7 +73,7 @@ class WriterMetrics:
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
         if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
             if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
-                self.bests = {}
+                self.bests, self.outlines = {}, {}
             self.first_step = steps[0]
         self._restarted = False
         if len(self.opening_steps) < 2:
@@ -109,6 +113,11 @@ class WriterMetrics:
             self._loss_range.add(losses)
             self.fingerprint.add(losses)
         self._follow_evaluations(batch, losses)
+        for role in OUTLINED:
+            if series := batch.get(self.scalars.tag_of(role) or ""):
+                if role not in self.outlines or self.outlines[role].tag != series.tag:
+                    self.outlines[role] = Outline(series.tag)
+                self.outlines[role].add(series)
         self.logged_wait.add(
             {role: batch[tag] for role in TIMING_TAGS if (tag := self.scalars.tag_of(role) or "") in batch}
         )
@@ -157,6 +166,9 @@ class WriterMetrics:
             self.first_step = self.first_step if earlier.first_step is None else earlier.first_step
             for tag, best in earlier.bests.items():
                 self.bests.setdefault(tag, Best()).keep(best.extremes)
+            for role, outline in earlier.outlines.items():
+                if self.outlines.setdefault(role, Outline(outline.tag)).tag == outline.tag:
+                    self.outlines[role].continue_from(outline)
         for unit in UNITS if counters else ():
             self.counters[unit].continue_from(earlier.counters[unit], from_zero=unit in self._counted)
 
@@ -173,6 +185,7 @@ class WriterMetrics:
                 if (tag := self.scalars.tag_of(role)) and (point := self.best(role))
             },
             counted=sorted(self._counted),
+            outlines=self.outlines,
         )
 
     def restore(self, saved: WriterSnapshot) -> None:
@@ -183,6 +196,7 @@ class WriterMetrics:
         for series in last.values():
             self.scalars.add(series)
         self.follow_roles(last)
+        self.outlines = saved.outlines or {}
         for unit, (total, count) in (saved.tallies or {}).items():
             self.counters[unit].total, self.counters[unit].count = total, count
             if (
@@ -201,7 +215,7 @@ class WriterMetrics:
 
     def change_source(self) -> None:
         """Another log tells the run from its start."""
-        self.step, self.first_step, self.opening_steps = None, None, []
+        self.step, self.first_step, self.opening_steps, self.outlines = None, None, [], {}
         self.bests, self._loss_range, self.fingerprint = {}, WindowMinMax(), Fingerprint()
         self.restart(relaunched=False)
 

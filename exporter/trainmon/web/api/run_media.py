@@ -1,5 +1,6 @@
 """A run's histograms, text and images, read from its files. Each reader blocks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from trainmon.sources.logs.media import read_media
 QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 BINS = 40
 MAX_TEXT = 20_000
+# Trainers also log their settings as text. Any other text is a sample, and is shown as it is.
+SETTINGS_TAG = re.compile(
+    r"(?i)(?<![a-z])(?:args|arguments|c(?:on)?fi?g|configuration|h(?:yper)?_?param(?:eter)?s|params|settings|command|cmd|env)(?![a-z])"
+)
 # An image is typed by its first bytes. SVG is never served, since it can hold a script.
 IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif"}
 
@@ -57,8 +62,9 @@ def _shares_in(bins: numpy.ndarray, edges: Sequence[float], shares: numpy.ndarra
     return list(numpy.diff(below, prepend=0, append=1).round(5).tolist())
 
 
-def texts(locations: Sequence[Location]) -> dict[str, Any]:
-    found = [(step, mask(item[:MAX_TEXT])) for step, item in _items(locations) if isinstance(item, str)]
+def texts(locations: Sequence[Location], tag: str) -> dict[str, Any]:
+    shown = mask if SETTINGS_TAG.search(tag) else str
+    found = [(step, shown(item[:MAX_TEXT])) for step, item in _items(locations) if isinstance(item, str)]
     return {"steps": [step for step, _ in found], "texts": [text for _, text in found]}
 
 

@@ -1,0 +1,41 @@
+"""The JSON that `trainmon status`, `wait` and `run` read."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from aiohttp import web
+
+from trainmon.model.run_status import RECENT_RUNS, Status
+from trainmon.monitor.run.view import RunView
+from trainmon.storage import reads
+from trainmon.storage.recorder import Recorder
+from trainmon.web.api.overview_json import gpus_json
+from trainmon.web.api.runs import Api
+
+
+def status_routes(
+    api: Api, recorder: Recorder, alerts_of: Callable[[RunView], Awaitable[object]]
+) -> list[web.RouteDef]:
+    monitor = api.monitor
+
+    async def status(request: web.Request) -> web.Response:
+        if name := request.query.get("name"):
+            names = [name]
+        else:
+            views = sorted(monitor.views(), key=lambda run: -(run.last_alive or 0))
+            stored = await recorder.history.read(reads.list_items, RECENT_RUNS) or ()
+            names = [run.name for run in views if not run.over]
+            names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [each.name for each in stored]
+        runs = [run.status() for name in dict.fromkeys(names) if (run := await recorder.find(name))]
+        return _json(Status(api.hostname, runs, gpus_json(monitor)))
+
+    async def alerts(request: web.Request) -> web.Response:
+        if (run := monitor.view(request.query.get("name", ""))) is None:
+            raise web.HTTPNotFound(text="No run of that name is being watched.\n")
+        return _json(await alerts_of(run))
+
+    return [web.get("/api/status", status), web.get("/api/run/alerts", alerts)]
+
+
+def _json(content: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(content), content_type="application/json")
