@@ -63,7 +63,10 @@ def test_a_burst_keeps_to_each_bots_rate_and_arrives_in_order():
     ("chat", "answer"),
     [
         ("feishu", (200, {"code": 11232})),
+        ("feishu", (400, {"code": 9499, "msg": "too many request"})),
         ("dingtalk", (200, {"errcode": 410100})),
+        ("dingtalk", (200, {"errcode": 660026, "errmsg": "sending too many messages per minute"})),
+        ("wecom", (200, {"errcode": 123456, "errmsg": "something new"})),
         ("wecom", (200, {"errcode": 45009})),
         ("wecom", (200, "<html>Log in to this network</html>")),
         ("feishu", (502, "Bad gateway")),
@@ -76,6 +79,16 @@ def test_a_passing_failure_is_tried_again_in_that_chat_alone(bots, chat, answer)
     deliver(read_chats(bots.env(*EVERY_CHAT)).chats, message())
     assert {name: len(bots.texts[name]) for name in EVERY_CHAT} == dict.fromkeys(EVERY_CHAT, 1)
     assert len(bots.times[chat]) == 3
+
+
+def test_throttling_outlasts_the_few_tries_that_an_unknown_code_gets(bots):
+    bots.script["feishu"] += [(400, {"code": 9499, "msg": "too many request"})] * 12
+    bots.script["wecom"] += [(200, {"errcode": 123456})] * outbox.MAX_DOUBTFUL_TRIES
+    chats, bots.minute = read_chats(bots.env("feishu", "wecom")).chats, 0
+    for chat in chats:
+        chat.rates = ()
+    feishu, wecom = deliver(chats, message(), message())
+    assert (feishu.outcomes, wecom.outcomes) == ({"sent": 2, "dropped": 0}, {"sent": 1, "dropped": 1})
 
 
 def test_a_refusal_is_logged_without_the_address_and_holds_nothing_up(bots, caplog):

@@ -1,57 +1,20 @@
 """Notifications from inside the exporter, on a clock that the test moves."""
 
-import time
-
 import pytest
 
-from support.cluster import START, Job
+from support.chat import Chat
+from support.cluster import Job
 from support.exporter import wait_for
 from support.scripts import python, script
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
-from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
-from trainmon.model.gpu_layout import Devices
 from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
 from trainmon.model.push_protocol import Allocator, End, Entry
 from trainmon.monitor.monitor import GPU
-from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.deduplicator import Deduplicator
-from trainmon.notify.direct import DirectNotifier
 from trainmon.notify.links import Links
-from trainmon.notify.text import whole_text
-from trainmon.sources.health import SourceHealth
 from trainmon.web.metrics.run_samples import run_samples
 
 OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))
-
-
-class Chat:
-    def __init__(self, job, since=START, before=()):
-        self.job, self.texts, self.times = job, [], []
-        gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box", before)
-        self.announced = Deduplicator(before, since)
-        self.notifier = DirectNotifier(job.monitor, gpus, "box", "en", self.announced)
-
-    def look(self, **options):
-        for message in self.notifier.due(self.job.now, Links(None), **options):
-            self.texts.append(whole_text(message, 8000))
-            self.times.append(self.job.now)
-
-    def during(self, seconds, train=False):
-        for _ in range(0, seconds, 2):
-            self.job.train(1, seconds=2) if train else self.job.wait(2)
-            self.look()
-
-    @property
-    def titles(self):
-        return [text.split("\n")[0].removeprefix("[trainmon] ") for text in self.texts]
-
-    def gpu(self, temperature=50, used=10):
-        reading = GpuReading(
-            temperature_celsius=temperature, memory_used_bytes=used, memory_free_bytes=100 - used
-        )
-        self.job.monitor.sources[GPU] = SourceHealth(1000, time.monotonic())
-        self.job.monitor.ingest_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}))
 
 
 @pytest.fixture
@@ -106,7 +69,7 @@ def test_a_nan_finish_is_bad_news_under_its_own_name_although_the_run_is_resumed
     chat.during(1000, train=True)
     assert sorted(title for title in chat.titles if "All clear" not in title) == [
         "The loss is NaN or infinite · job",
-        "Training finished, but with a problem · job",
+        "Training finished, but with a problem: NaN or Inf · job",
     ]
 
 
@@ -118,7 +81,7 @@ def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated
     del chat.job.monitor.sources[GPU]
     chat.job.run.caught_up = False
     for seconds in range(30):
-        assert not restarted.notifier.due(chat.job.now + seconds, Links(None))
+        assert not restarted.notifier.due(Links(None), chat.job.now + seconds, seconds)
     chat.job.run.caught_up = True
     chat.gpu(temperature=90)
     restarted.during(400)

@@ -50,7 +50,8 @@ class Relay:
         return request(f"http://127.0.0.1:{self.port}{path}", body, headers=headers)
 
     def post(self, *alerts, wait=True):
-        assert self.request("/alerts", json.dumps({"version": "4", "alerts": alerts}).encode())[0] == 200
+        body, token = json.dumps({"version": "4", "alerts": alerts}).encode(), self._env.get("TRAINMON_TOKEN")
+        assert self.request("/alerts", body, Authorization=f"Bearer {token}")[0] == 200
         wait_for(lambda: not wait or 'waiting_messages{chat="wecom"} 0' in self.request("/metrics")[1])
 
 
@@ -106,7 +107,7 @@ def test_only_news_is_told_and_a_standing_condition_gets_one_all_clear(relay, bo
     assert "GPU 1" in again
 
     relay.post(*map(hot, range(10, 210)))
-    assert "(200)" in bots.texts["wecom"][4] and "179 more" in bots.texts["wecom"][4]
+    assert "(200)" in bots.texts["wecom"][4] and "177 more" in bots.texts["wecom"][4]
     assert len(bots.texts["wecom"]) == 5
 
     for body in (b"", b"[]", b'{"alerts": [{"labels": {"a": 1}}]}', b"\xff"):

@@ -89,6 +89,27 @@ def test_the_python_snippets_run(exporter):
     assert model.weight.grad is None
 
 
+def test_the_example_rule_fires_only_for_live_runs(tmp_path):
+    (tmp_path / "mine.yml").write_text(*blocks("yaml", "alerts"))
+    series = [
+        {"series": name, "values": f"{value}x10"}
+        for run, running in (("live", 1), ("over", 0))
+        for name, value in (
+            (f'training_eval_loss{{run="{run}"}}', 3),
+            (f'training_run_state{{run="{run}",state="running"}}', running),
+        )
+    ]
+    check = {
+        "eval_time": "6m",
+        "alertname": "EvalLossTooHigh",
+        "exp_alerts": [{"exp_labels": {"run": "live"}}],
+    }
+    case = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"rule_files": ["mine.yml"], "tests": [case]}))
+    done = subprocess.run([need("promtool"), "test", "rules", "test.yml"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_the_yaml_snippets_are_taken_by_what_they_are_for(tmp_path, text):
     path, content = tmp_path / "snippet.yml", yaml.safe_load(text)

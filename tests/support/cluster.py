@@ -17,8 +17,8 @@ START = 1_800_000_000.0
 class Job:
     """`details[rank]` holds further fields of that rank's pushes."""
 
-    def __init__(self, ranks=1, total=None, name="job", monitor=None, **options):
-        self.now = START
+    def __init__(self, ranks=1, total=None, name="job", monitor=None, now=START, **options):
+        self.now = now
         self.jumped = 0  # how far the exporter's clock has been set; a client's never is
         self.monitor = monitor or Monitor(Options(**options), START)
         self.name, self.total, self.step, self.attempt = name, total, 0, 0

@@ -1,18 +1,35 @@
 """`trainmon inspect`: what trainmon makes of a log directory or file."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from trainmon.backfill.replay import replay
+from trainmon.model.finding import Localized
+from trainmon.model.run_status import RunStatus
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
 from trainmon.settings.options import LANGUAGE_OPTION, reading_options
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.logs.single_file import SingleFile
+from trainmon.terminal.layout import plain
+from trainmon.terminal.run_table import run_notes, runs_table
 from trainmon.web.api.run_json import loss_note, raw_scalars, run_json, summary_json
+
+NO_RUNS = Localized(
+    "No runs in {}: it has no log with a loss or other metrics.",
+    "{} 中没有任务：没有日志包含损失或其他指标。",
+)
+UNREADABLE = Localized("Cannot read {}: {}", "无法读取 {}：{}")
+DROPS = {
+    "damaged": Localized("{:,} damaged records were skipped.", "已跳过 {:,} 条损坏的记录。"),
+    "tag_cap": Localized(
+        "{:,} points were over the cap on tags (--max-tags).", "有 {:,} 个点超出了标签数上限（--max-tags）。"
+    ),
+}
 
 
 @click.command()
@@ -41,6 +58,17 @@ def inspect(
     if as_json:
         click.echo(json.dumps(report, ensure_ascii=False).encode(errors="replace"))
     else:
-        from trainmon.terminal.run_table import print_report  # rich is slow to load, so only the table does.
+        for line in _lines(report, [run.status() for run in runs], path, language):
+            click.echo(line)
 
-        print_report(report, path, language)
+
+def _lines(report: dict[str, Any], runs: list[RunStatus], path: Path, language: str) -> Iterator[str]:
+    yield from runs_table(runs, language) if runs else [plain(NO_RUNS.in_language(language).format(path))]
+    for run, more in zip(runs, report["runs"], strict=True):
+        source = [plain(f"  {more['loss_note'][language]}")] if more["loss_note"] else []
+        if notes := [*source, *run_notes(run, language, more["summary"])]:
+            yield from ("", click.style(plain(run.name), bold=True), *notes)
+    for reason, count in report["dropped"].items():
+        yield plain("\n" + DROPS[reason].in_language(language).format(count), "yellow")
+    for file, reason in report["unreadable"].items():
+        yield plain(UNREADABLE.in_language(language).format(file, reason), "red")

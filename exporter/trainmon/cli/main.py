@@ -9,7 +9,20 @@ import click
 
 from trainmon.client import warn
 
-COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor", "demo")
+COMMANDS = (
+    "serve",
+    "up",
+    "run",
+    "status",
+    "wait",
+    "inspect",
+    "diagnose",
+    "relay",
+    "reload",
+    "backfill",
+    "doctor",
+    "demo",
+)
 
 
 class LazyCommands(click.Group):

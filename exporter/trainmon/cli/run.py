@@ -58,7 +58,7 @@ class RunCommand(click.Command):
             each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))
         }
         with formatter.section("Options"):
-            formatter.write_dl([records.pop(name) for name in (*FIRST_OPTIONS, "help")])
+            formatter.write_dl([records.pop(name) for name in FIRST_OPTIONS])
         with formatter.section("Options of `trainmon serve`, for when no exporter answers"):
             formatter.write_dl([*records.values()])
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from trainmon.model.run import run_name
-from trainmon.model.secrets import MASK, safe_settings
+from trainmon.model.secrets import MASK, is_secret, safe_settings
 
 MAX_SHOWN_OPTIONS = 3
 OPTION = re.compile(r"(?:--)?([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
@@ -38,11 +38,14 @@ def default_name(script: str, arguments: Sequence[str], launch: object) -> str:
 
 def options_of(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield the keys and values of `--batch-size 32` and `batch_size=32`."""
-    for word, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+    words = iter(zip(arguments, [*arguments[1:], "--"], strict=False))
+    for word, following in words:
         if option := OPTION.fullmatch(word):
             takes_next = word.startswith("--") and not following.startswith("-")
             if value := option[2] or (following if takes_next else None):
                 yield option[1].replace("-", "_"), value
+            if takes_next and not option[2] and is_secret(option[1]):
+                next(words)  # A password such as `a=1` would pass for an option of its own.
 
 
 def short_hash(value: object) -> str:

@@ -176,7 +176,8 @@ def _mask_named(text: str) -> str:
     pieces, done = [], 0
     for named in _NAMED.finditer(text):
         # In a command only a space ends a value, whatever it holds.
-        in_command = named["flag"] or (named[0].endswith("=") and text[max(0, named.start() - 1)] != "(")
+        in_call = text.endswith(("(", ", "), 0, named.start())
+        in_command = named["flag"] or (named[0].endswith("=") and not in_call)
         in_address = named.start() and text[named.start() - 1] in "?&;"
         value = (_ARGUMENT if in_command and not in_address else _VALUE).match(text, named.end())
         if named.start() < done or not value or _NO_SECRET.fullmatch(value[0].rstrip(",)")):
@@ -184,19 +185,21 @@ def _mask_named(text: str) -> str:
         name, before = named["flag"] or named["name"], ""
         if named["name"] and name.isalpha():  # It may be prose, such as "Loss per token: 3".
             before = "".join(re.findall(r"[A-Za-z]+ $", text[max(0, named.start() - 20) : named.start()]))
-            if name.lower() in _WEAK_WORDS and not re.fullmatch(r"[^.(]{8,}", value[0]):
+            is_code = len(value[0]) < 8 or (in_call and re.match(r"[A-Za-z_]", value[0]))
+            if name.lower() in _WEAK_WORDS and is_code:
                 continue
-        if _is_secret(before + name, number=value[0].rstrip(",)").isdecimal()):
+        if is_secret(before + name, number=value[0].rstrip(",)").isdecimal()):
             pieces += [text[done : value.start()], MASK]
             done = value.end()
     return "".join([*pieces, text[done:]])
 
 
-def _is_secret(name: str, *, number: bool = False) -> bool:
+def is_secret(name: str, *, number: bool = False) -> bool:
     """A number is secret only if the name ends with the telling word: `db_pass`, but not `token_limit`."""
-    words = [word.lower() for word in _WORD.findall(name)]
-    own = len(_WORD.findall(name.rpartition(".")[2]))  # The groups around a setting only qualify it.
-    for index in range(len(words) - own, len(words)):
+    words = [word.lower() for word in _WORD.findall(name.rpartition(".")[2])]
+    if name.endswith(("Error", "Exception", "Warning")):
+        return False
+    for index in range(len(words)):
         before, word, after = ["", *words, ""][index : index + 3]
         weak = word in _WEAK_WORDS
         if (weak or _STRONG_WORD.fullmatch(word)) and not (after and number):
@@ -220,7 +223,7 @@ def safe_tag(tag: str) -> str:
 def _flatten(settings: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
     for key, value in settings.items():
         name = f"{prefix}{key}"[:200]
-        if isinstance(value, Mapping) and depth < 5 and not _is_secret(name, number=True):
+        if isinstance(value, Mapping) and depth < 5 and not is_secret(name, number=True):
             yield from _flatten(value, name + ".", depth + 1)
         else:
             yield name, value
@@ -229,7 +232,7 @@ def _flatten(settings: Mapping[str, object], prefix: str, depth: int) -> Iterato
 def _safe(name: str, value: object) -> Setting:
     if value is None or isinstance(value, bool):
         return value
-    if _is_secret(name, number=isinstance(value, int | float)):
+    if is_secret(name, number=isinstance(value, int | float)):
         return MASK
     if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
         return value

@@ -24,6 +24,7 @@ class Announcer:
         self.announced, self._language = announced, language
         self._gathering: dict[tuple[str, str], float] = {}  # Each group has the time of its first news.
         self._quiet_until: dict[tuple[str, str], float] = {}
+        self._epoch: float | None = None
         self._own_messages = OwnMessages()
         # A clock that is set back makes past events look recent again.
         self._past: deque[str] = deque(maxlen=MAX_REMEMBERED)
@@ -38,6 +39,7 @@ class Announcer:
         *,
         last_chance: bool = False,
     ) -> list[Message]:
+        self._follow_clock(now - clock)
         news = self._news({alert.key: alert for alert in firing}, now)
         self._quiet_until = {group: until for group, until in self._quiet_until.items() if until > clock}
         self._gathering = {group: self._gathering.get(group, clock) for group in map(_group, news)}
@@ -56,9 +58,14 @@ class Announcer:
                     messages.append(message)
         return messages
 
+    def _follow_clock(self, epoch: float) -> None:
+        """When the time of day is set, the moment of our start moves with it."""
+        if self.announced.since is not None and self._epoch is not None:
+            self.announced.since += epoch - self._epoch
+        self._epoch = epoch
+
     def _news(self, current: Mapping[str, Alert], now: float) -> list[Alert]:
         announced = self.announced.firing
-        self.announced.since = self.announced.since and min(self.announced.since, now)
         # A run that was set aside keeps the alerts that were sent under its former name.
         former = {
             _event(alert): alert

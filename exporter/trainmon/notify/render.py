@@ -173,7 +173,7 @@ class _ItemBuilder:
             if runbook.kind == "failure" and not words.action:
                 said = "\n".join([said, *self._around(finding)])
             if runbook.kind == "custom":
-                said = self._own_messages(finding)
+                said, item = self._own_messages(finding), replace(item, own_words=True)
             if runbook.kind == "failure" and self._run:
                 item = self._with_crash(item, self._run, finding)
             return replace(

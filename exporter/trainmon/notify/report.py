@@ -67,9 +67,11 @@ def last_numbers(run: RunStatus) -> Localized | None:
 
 def best(run: RunStatus) -> Localized | None:
     value, step = run.metrics.get("best_score"), run.metrics.get("best_score_step")
-    if value is None or step is None:
-        return None
-    name, shown, where = score_name(run), number(value), f"{int(step):,}"
+    return None if value is None or step is None else best_of(score_name(run), value, int(step))
+
+
+def best_of(name: Localized, value: float | str, step: int) -> Localized:
+    shown, where = number(value), f"{step:,}"
     english = name.en.lower() if name in NAMES.values() else name.en
     return Localized(
         f"Best {english}: {shown}, at step {where}.", f"最佳{_spaced(name.zh)}：{shown}（第 {where} 步）。"

@@ -41,9 +41,11 @@ LIMITS = (
 )
 
 
-def sanitize(text: str, length: int) -> str:
+def sanitize(text: str, length: int, *, own_words: bool = False) -> str:
     # Mask before truncating, since half a secret is not recognised.
-    text = mask_known_shapes(text[: length + 1000]).replace(" in <module>", "").strip()
+    text = (
+        (mask_known_shapes if own_words else mask)(text[: length + 1000]).replace(" in <module>", "").strip()
+    )
     text = text if len(text) <= length else text[: length - 1] + "…"
     text = "".join(char if char.isprintable() or char == "\n" else " " for char in text)
     return _ACTIVE.sub(lambda found: _LOOKALIKES[found[0]], text).replace("\n", "\n  ")
@@ -129,8 +131,8 @@ def _lines(group: Sequence[Item], language: str, limits: Limits) -> Iterator[str
     run = FOR_EXAMPLE if len(group) > 1 else RUN
     yield from labelled([(run, item.run), (HOST, item.host), (RANK, item.rank)], limits.line)
     yield _time_line(item, language)
-    yield sanitize(item.problem, limits.line)
-    yield from labelled([(EVIDENCE, mask(item.evidence[: limits.evidence + 1000]))], limits.evidence)
+    yield sanitize(item.problem, limits.line, own_words=item.own_words)
+    yield from labelled([(EVIDENCE, item.evidence)], limits.evidence)
     yield from (sanitize(line, limits.line) for line in item.report if len(group) == 1)
     yield from labelled([(ACTION, item.action)], limits.line)
     yield from _advice(item, language, limits)
@@ -141,5 +143,5 @@ def _summary_line(group: Sequence[Item], language: str) -> str:
     where = " · ".join(filter(None, (_names(group, language, 2), sanitize(item.host, 60))))
     prefix = f"{where}: " if where else ""
     return " ".join(
-        f"- {prefix}{sanitize(item.problem, 140)} {sanitize(mask(item.evidence[:1000]), 80)}".split()
+        f"- {prefix}{sanitize(item.problem, 140, own_words=item.own_words)} {sanitize(item.evidence, 80)}".split()
     )

@@ -54,13 +54,17 @@ def histories(data_dir: Path) -> list[Path]:
     return sorted((data_dir / FOLDER).glob(f"*/{FILE_NAME}"))
 
 
-def released(data_dir: Path) -> list[Path]:
-    found = []
-    for path in histories(data_dir):
-        with suppress(OSError), path.with_suffix(".lock").open("a") as lock:
+def is_in_use(history: Path) -> bool:
+    try:
+        with history.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            found.append(path)
-    return [*filter(is_readable, found)]
+    except OSError:
+        return True
+    return False
+
+
+def released(data_dir: Path) -> list[Path]:
+    return [path for path in histories(data_dir) if not is_in_use(path) and is_readable(path)]
 
 
 def runs_in(path: Path) -> list[LoneRun]:

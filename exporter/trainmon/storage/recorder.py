@@ -19,6 +19,7 @@ from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push, RunMetadata
 from trainmon.model.run import base_name
 from trainmon.monitor.monitor import HISTORY, Monitor
+from trainmon.monitor.options import Options
 from trainmon.monitor.registry import Moved, client_key
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
@@ -220,9 +221,7 @@ class Recorder:
             yield _pusher_write(run, pusher, now, with_about=True)
 
     def _build(self, stored: reads.Stored) -> Run:
-        run = Run(stored.name, self._monitor.options, time.time())
-        restore(run, stored.record, stored.pushers)
-        return run
+        return build_run(stored, self._monitor.options)
 
     async def _warm_up(self, run: Run) -> None:
         """Replay the latest points, so that the detectors know the run's level and what is wrong with it."""
@@ -235,6 +234,12 @@ class Recorder:
                 reads.latest_points, run.name, tags, since, min(onsets, default=None)
             )
             run.detectors.add_points(scalars, batch or {}, None)
+
+
+def build_run(stored: reads.Stored, options: Options) -> Run:
+    run = Run(stored.name, options, time.time())
+    restore(run, stored.record, stored.pushers)
+    return run
 
 
 @contextlib.asynccontextmanager

@@ -1,119 +1,172 @@
-"""`inspect`'s report for a terminal."""
+"""Runs and GPUs for a terminal: what `inspect` and `status` print."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from trainmon.detect.amounts import duration
+from trainmon.detect.console.causes import DECLARATIONS
+from trainmon.model.diagnosis import CAUSES
+from trainmon.model.finding import Localized
+from trainmon.model.run import OUTCOMES
+from trainmon.model.run_status import RunStatus
+from trainmon.notify import report
+from trainmon.terminal.layout import Cell, plain, table
 
-STATE_STYLES = {"running": "green", "paused": "yellow", "stalled": "red", "failed": "red", "finished": "blue"}
-NUMBERS = {"Loss": "loss", "Eval loss": "eval_loss", "LR": "learning_rate", "Steps/s": "steps_per_second"}
-DROPS = {
-    "damaged": "damaged records were skipped",
-    "tag_cap": "points were over the cap on tags (--max-tags)",
+STATES = {
+    "running": Localized("running", "运行中"),
+    "paused": Localized("paused", "已暂停"),
+    "stalled": Localized("stalled", "已卡住"),
+    "finished": Localized("finished", "已完成"),
+    "failed": Localized("failed", "已失败"),
+    "ended": Localized("ended", "已结束"),
 }
+STOPPED, UNWATCHED = Localized("stopped", "已停止"), Localized("not watched", "无人监控")
+HEALTHS = {
+    "ok": (Localized("ok", "正常"), "green"),
+    "warning": (Localized("warning", "警告"), "yellow"),
+    "critical": (Localized("critical", "严重"), "red"),
+}
+RUN_TITLES = (
+    *(
+        Localized("Run", "任务"),
+        Localized("State", "状态"),
+        Localized("Health", "健康"),
+        Localized("Step", "步数"),
+    ),
+    *(Localized("Time left", "剩余时间"), Localized("Loss", "损失"), Localized("Score", "得分")),
+    Localized("Finding", "发现"),
+)
+GPU_TITLES = (
+    *(
+        Localized("GPU", "GPU"),
+        Localized("Name", "型号"),
+        Localized("Use", "利用率"),
+        Localized("Memory", "显存"),
+    ),
+    *(Localized("Temperature", "温度"), Localized("Power", "功耗"), Localized("Runs", "任务")),
+)
+GPU_FORMATS = {"utilization": "{:.0f}%", "memory": "{:.0f}%", "temperature": "{:.0f} °C", "power": "{:.0f} W"}
+NO_ANSWER = Localized("no answer", "无响应")
+ACTIVITIES = {
+    "starting": "启动",
+    "training": "训练",
+    "data_wait": "等待数据",
+    "eval": "评估",
+    "checkpoint": "保存检查点",
+    "stalled": "卡住",
+    "paused": "暂停",
+    "redone": "重复训练",
+    "between_attempts": "两次启动之间",
+    "unseen": "未观察到",
+}
+MAX_RIVALS = 8
 
 
-def print_report(report: dict[str, Any], directory: Path, language: str) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    runs = report["runs"]
-    if runs:
-        console.print(_table(runs))
-    else:
-        console.print(f"No runs in {directory}: it has no log with a loss or other metrics.")
-    for run in runs:
-        if notes := _notes(run, language):
-            console.print(_plain(f"\n{run['name']}", "bold"), *notes, sep="\n")
-    for reason, count in report["dropped"].items():
-        console.print(f"\n{count:,} {DROPS[reason]}.", style="yellow")
-    for path, reason in report["unreadable"].items():
-        console.print(_plain(f"Cannot read {path}: {reason}", "red"))
+def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
+    return table(RUN_TITLES, [_row(run, language) for run in runs], language)
 
 
-def _table(runs: list[dict[str, Any]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("Run", overflow="fold")
-    table.add_column("State", no_wrap=True)
-    is_rl = any("reward" in run["metrics"] for run in runs)
-    numbers = {"Reward": "reward"} | NUMBERS if is_rl else NUMBERS
-    for title in ("Step", *numbers, "Time left"):
-        table.add_column(title, justify="right", no_wrap=True)
-    for run in runs:
-        metrics = run["metrics"]
-        step = "-" if run["step"] is None else f"{run['step']:,}"
-        table.add_row(
-            _plain(run["name"]),
-            _state(run),
-            f"{step}/{metrics['planned_steps']:,}" if "planned_steps" in metrics else step,
-            *(_number(metrics.get(name, "-")) for name in numbers.values()),
-            str(timedelta(seconds=round(min(metrics["eta_seconds"], 1e12))))
-            if "eta_seconds" in metrics
-            else "-",
-        )
-    return table
-
-
-def _state(run: dict[str, Any]) -> Text:
-    if run["health"] == "critical" and run["state"] not in ("stalled", "failed"):
-        return Text(f"{run['state']}, critical", "red")
-    return Text(run["state"], STATE_STYLES.get(run["state"], ""))
-
-
-def _notes(run: dict[str, Any], language: str) -> list[Text]:
-    notes = [_plain(f"  {run['loss_note'][language]}")] if run["loss_note"] else []
-    for role, tags in run["ambiguous"].items():
-        listed = ", ".join(tags[:8]) + (f" and {len(tags) - 8} more" if len(tags) > 8 else "")
-        notes.append(
-            _plain(f"  No {role}: {listed} compete. Choose one with `tags: {{{role}: TAG}}` in --config.")
-        )
-    findings = [each | each.get(language, {}) for each in run["findings"]]
-    for finding in findings:
-        where = "" if finding["step"] is None else f" at step {finding['step']:,}"
-        style = "red" if finding["severity"] == "critical" else "yellow"
-        notes.append(_plain(f"  {finding['kind']}{where}: ", style) + _plain(finding["message"], "default"))
-        if finding["evidence"]:
-            notes.append(_plain(f"    > {finding['evidence']}", "dim"))
-        notes.extend(_plain(f"    - {advice}") for advice in finding["advice"])
-    if summary := run["summary"]:
-        given = {advice for each in findings for advice in each["advice"]}
-        notes.extend(map(_plain, _summary(summary | summary.get(language, {}), given, run["roles"])))
-    return notes
-
-
-def _summary(summary: dict[str, Any], given: set[str], roles: dict[str, str]) -> Iterator[str]:
-    lasted = (
-        f" after {timedelta(seconds=round(min(summary['duration'], 1e12)))}" if summary["duration"] else ""
+def state_of(run: RunStatus) -> Localized:
+    return (
+        STOPPED
+        if run.stopped_by
+        else STATES[run.state]
+        if run.watched or run.state in OUTCOMES
+        else UNWATCHED
     )
-    yield f"  {summary['outcome'].capitalize()}{lasted}."
-    if (best := summary["best_score"]) and roles["score"] not in (
-        roles.get("eval_loss"),
-        roles.get("eval_accuracy"),
-    ):
-        yield f"  Best {roles['score']}: {best['value']:.4g}, at step {best['step']:,}."
-    for key, name in (("best_eval_loss", "loss"), ("best_eval_accuracy", "accuracy")):
-        if best := summary[key]:
-            yield f"  Best evaluation {name}: {best['value']:.4g}, at step {best['step']:,}."
-    if spent := summary["account"]:
-        yield (
-            "  Time: "
-            + ", ".join(f"{name} {timedelta(seconds=round(each))}" for name, each in spent.items())
-            + "."
+
+
+def _row(run: RunStatus, language: str) -> list[Cell]:
+    metrics = run.metrics
+    step = "" if run.step is None else f"{run.step:,}"
+    if run.step is not None and isinstance(total := metrics.get("planned_steps"), int | float) and total:
+        step += f"/{total:,.0f} ({min(100, run.step * 100 // total):.0f}%)"
+    left, score = metrics.get("eta_seconds"), metrics.get("score")
+    loss = None if "reward" in metrics else metrics.get("loss")  # An RL run's loss means nothing.
+    unresolved = sorted((each for each in run.findings if each.unresolved), key=lambda each: each.severity)
+    titles = [
+        DECLARATIONS[run.cause].summary.in_language(language)
+        if each.kind == "failure" and run.cause in CAUSES and run.cause != "none"
+        else each.in_language(language).title
+        for each in unresolved
+    ]
+    health, colour = HEALTHS[run.health or "ok"]
+    # Where nothing was seen, nothing can be called well.
+    known = run.health != "ok" or (state_of(run) != UNWATCHED and (loss is not None or score is not None))
+    return [
+        Cell(run.name),
+        Cell(state_of(run).in_language(language)),
+        Cell(health.in_language(language), colour) if known else Cell(""),
+        Cell(step),
+        Cell(duration(left).in_language(language) if isinstance(left, int | float) and run.watched else ""),
+        Cell("" if loss is None else report.number(loss)),
+        Cell("" if score is None else f"{report.number(score)} ({run.roles.get('score', '')})"),
+        Cell(", ".join(titles), colour if titles else None),
+    ]
+
+
+def gpus_table(gpus: Sequence[Mapping[str, Any]], language: str) -> Iterator[str]:
+    rows = [
+        [
+            Cell(str(gpu["index"])),
+            Cell(gpu["name"] or "") if gpu["up"] else Cell(NO_ANSWER.in_language(language), "red"),
+            *(
+                Cell("" if gpu[name] is None else form.format(gpu[name]))
+                for name, form in GPU_FORMATS.items()
+            ),
+            Cell(", ".join(gpu["runs"])),
+        ]
+        for gpu in gpus
+    ]
+    return table(GPU_TITLES, rows, language)
+
+
+def run_notes(run: RunStatus, language: str, summary: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """Yield a run's findings with their advice, and its report if it is over."""
+
+    def say(text: Localized) -> str:
+        return plain(f"  {text.in_language(language)}")
+
+    for role, tags in run.ambiguous.items():
+        listed = ", ".join(tags[:MAX_RIVALS]) + (", …" if len(tags) > MAX_RIVALS else "")
+        yield say(
+            Localized(
+                f"No {role}: {listed} compete. Choose one with `--tags {role}=TAG`.",
+                f"无法确定 {role}：候选有 {listed}。请用 `--tags {role}=TAG` 指定一个。",
+            )
         )
+    given = set()
+    for finding in run.findings:
+        words = finding.in_language(language)
+        where = (
+            ""
+            if finding.step is None
+            else Localized(" at step {:,}", "（第 {:,} 步）").in_language(language).format(finding.step)
+        )
+        over = Localized(" (over)", "（已消失）").in_language(language) if finding.cleared is not None else ""
+        colour = "red" if finding.severity == "critical" else "yellow"
+        yield plain(f"  {finding.kind}{where}{over}: ", colour) + plain(words.message)
+        yield from (plain(f"    > {line}") for line in finding.evidence.splitlines())
+        yield from (plain(f"    - {advice}") for advice in words.advice if advice not in given)
+        given.update(words.advice)
+    yield from map(say, filter(None, [report.best(run)]))
+    yield from map(say, report.report_lines(run, run.findings))
+    yield from map(say, _summary(run, summary) if summary else ())
+    tips = (advice.in_language(language) for advice in (run.report.advice if run.report else ()))
+    yield from (plain(f"    - {tip}") for tip in tips if tip not in given)
+
+
+def _summary(run: RunStatus, summary: Mapping[str, Any]) -> Iterator[Localized]:
+    for role in ("eval_loss", "eval_accuracy"):
+        if (best := summary[f"best_{role}"]) and run.roles.get(role) != run.roles.get("score"):
+            yield report.best_of(report.NAMES[role], best["value"], best["step"])
+    if spent := {
+        name: timedelta(seconds=round(min(each, 1e12))) for name, each in summary["account"].items()
+    }:
+        en = ", ".join(f"{name} {each}" for name, each in spent.items())
+        zh = "，".join(f"{ACTIVITIES.get(name, name)} {each}" for name, each in spent.items())
+        yield Localized(f"Time: {en}.", f"时间分布：{zh}。")
     if summary["joules"]:
-        yield f"  GPU energy: {summary['joules'] / 3.6e6:.3g} kWh."
-    yield from (f"    - {advice}" for advice in summary["advice"] if advice not in given)
-
-
-def _number(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.4g}"
-
-
-def _plain(text: str, style: str = "") -> Text:
-    """A tag or a file name must not be able to steer the terminal."""
-    return Text("".join(char if char.isprintable() or char == "\n" else "?" for char in text), style)
+        energy = f"{summary['joules'] / 3.6e6:.3g} kWh"
+        yield Localized(f"GPU energy: {energy}.", f"GPU 能耗：{energy}。")

@@ -11,7 +11,7 @@ import yaml
 from trainmon.client import identity
 from trainmon.client.default_names import default_name, options_of
 from trainmon.model.run import Setting
-from trainmon.model.secrets import mask, safe_settings
+from trainmon.model.secrets import safe_settings
 
 CONFIG_BYTES = 2**20
 
@@ -38,13 +38,9 @@ def settings_of(command: Sequence[str]) -> dict[str, Setting]:
     for word in command[1:]:
         if word.endswith((".yaml", ".yml")):
             found |= _yaml_settings(word)
-    whole = mask(shlex.join(command))
     for key, value in options_of(command[1:]):
-        # A password such as `a=b` looks like a setting of its own, so nothing that is masked there may come back.
-        if key in whole.replace("-", "_"):
-            number = value.isdecimal() and len(value) < 19
-            found[key] = int(value) if number else value
-    return safe_settings({"command": whole, **found})
+        found[key] = int(value) if value.isdecimal() and len(value) < 19 else value
+    return safe_settings({"command": shlex.join(command), **found})
 
 
 def _yaml_settings(path: str) -> dict[str, object]:

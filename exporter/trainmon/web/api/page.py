@@ -129,8 +129,10 @@ class PageApi:
 
     async def _samples(self, request: web.Request) -> web.Response:
         kind = request.match_info["kind"]
-        read = run_media.histograms if kind == "histogram" else run_media.texts
-        return _json(await in_thread(read, await self._locations(request, kind)))
+        locations = await self._locations(request, kind)
+        if kind == "histogram":
+            return _json(await in_thread(run_media.histograms, locations))
+        return _json(await in_thread(run_media.texts, locations, _required(request, "tag")))
 
     async def _image(self, request: web.Request) -> web.Response:
         step = _number(request, "step", math.inf)

@@ -1,0 +1,95 @@
+"""Finds runs for `status` and `wait`: at the exporter, at each `trainmon run` that watches alone, or on disk."""
+
+import sqlite3
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from http.client import HTTPException
+from pathlib import Path
+from urllib.parse import urlencode
+
+import msgspec
+
+from trainmon.model.errors import SourceError
+from trainmon.model.run import OUTCOMES
+from trainmon.model.run_status import RECENT_RUNS, RunStatus, Status
+from trainmon.model.secrets import mask
+from trainmon.monitor.monitor import GPU, Monitor
+from trainmon.monitor.options import Options
+from trainmon.monitor.run.view import RunView
+from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.health import SourceHealth
+from trainmon.storage import lone_runs, reads
+from trainmon.storage.database import FILE_NAME, FORMAT, is_readable, open_for_reading
+from trainmon.storage.recorder import build_run
+from trainmon.web.api.overview_json import gpus_json
+
+TIMEOUT = 10.0
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Lookup:
+    def __init__(self, url: str, token: str | None, data_dir: Path) -> None:
+        self._url, self._data_dir = url, data_dir
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def find(self, name: str | None) -> tuple[list[RunStatus], Status | None]:
+        """Return the runs with the live ones first, and the exporter's answer if there was one."""
+        answer = self._ask(self._url, name)
+        runs = [*answer.runs] if answer else [*_stored(self._data_dir / FILE_NAME, name)]
+        for history in lone_runs.histories(self._data_dir):
+            address = lone_runs.address_of(history) if lone_runs.is_in_use(history) else None
+            alone = self._ask(address, name) if address else None
+            # Its writer may be just starting, or an exporter may be taking it over.
+            with suppress(SourceError):
+                runs += alone.runs if alone else _stored(history, name)
+        runs.sort(key=lambda run: (not is_live(run), -(run.ended or run.last_progress or run.began or 0)))
+        live = sorted(filter(is_live, runs), key=lambda run: run.name)
+        return live + runs[len(live) :][:RECENT_RUNS], answer
+
+    def _ask(self, url: str, name: str | None) -> Status | None:
+        try:
+            request = urllib.request.Request(
+                f"{url}/api/status?{urlencode({'name': name or ''})}", None, self._headers
+            )
+            with _direct.open(request, timeout=TIMEOUT) as answer:
+                return msgspec.json.decode(answer.read(), type=Status)
+        except urllib.error.HTTPError as error:
+            # The history would hide that there is an exporter with newer news.
+            if error.code == 401:
+                raise SourceError(f"{mask(url)} wants its token in TRAINMON_TOKEN") from None
+        except (OSError, ValueError, HTTPException, msgspec.DecodeError):
+            pass
+        return None
+
+
+def is_live(run: RunStatus) -> bool:
+    return run.watched and run.state not in OUTCOMES
+
+
+def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
+    if not path.exists():
+        return
+    try:
+        if not is_readable(path):
+            raise SourceError(f"{path} is damaged, or is not a history of format {FORMAT}")
+        with open_for_reading(path) as db:
+            found = reads.stored_runs(
+                db, [name] if name else [each.name for each in reads.list_items(db, RECENT_RUNS)]
+            )
+    except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
+        raise SourceError(f"cannot read {path}: {error}") from None
+    for stored in found:
+        yield replace(RunView(build_run(stored, Options())).status(), watched=False, may_restart=False)
+
+
+def local_gpus() -> list[dict[str, object]]:
+    monitor = Monitor(Options(), time.time())
+    monitor.sources[GPU] = SourceHealth(TIMEOUT, time.monotonic())
+    with suppress(SourceError):
+        for snapshot in GpuSource().poll():
+            monitor.ingest_gpus(snapshot)
+    return gpus_json(monitor)
