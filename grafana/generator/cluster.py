@@ -28,17 +28,17 @@ def outliers() -> list[Panel]:
     return [
         heat_map("Hosts by utilisation", f"The mean of each host's GPUs. The {HEAT_MAP_ROWS} least busy, in that order.",
                  f"avg by (Hostname) ({gpu('DEV_GPU_UTIL')})", "percent", style.UTILISATION,
-                 row="Hostname", highest_first=False, empty=NO_GPU),
+                 row="Hostname", highest_first=False, empty=NO_GPU, height=7),
         heat_map("Hosts by temperature", f"Each host's hottest GPU. The {HEAT_MAP_ROWS} hottest, in that order.",
                  "max by (Hostname) (DCGM_FI_DEV_GPU_TEMP)", "celsius", style.TEMPERATURE,
-                 row="Hostname", highest_first=True, empty=NO_GPU),
+                 row="Hostname", highest_first=True, empty=NO_GPU, height=7),
         heat_map("Ranks by utilisation",
                  f"The {HEAT_MAP_ROWS} least busy, in that order. In a hang, the idle rank is the suspect.",
                  f"avg by (row) ({of_ranks('DCGM_FI_DEV_GPU_UTIL')})", "percent", style.UTILISATION,
                  row="row", highest_first=False, empty=NO_RANKS),
         heat_map("Ranks by clock",
                  f"A busy GPU's clock against its run's median. The {HEAT_MAP_ROWS} slowest, for which the others wait.",
-                 relative, "percentunit", ((None, style.WARNING), (0.8, "light-green"), (0.95, style.GOOD)),
+                 relative, "percentunit", ((None, style.NEUTRAL), (0, style.WARNING), (0.8, "light-green"), (0.95, style.GOOD)),
                  row="row", highest_first=False, empty=NO_RANKS),
     ]
     # fmt: on
@@ -113,7 +113,7 @@ def exporters() -> list[Panel]:
         listing(
             "Exporters", "Each target of the scrape job `trainmon`, those that are down first.",
             {
-                "Exporter": Column("instance"),
+                "Exporter": Column("instance", width=180),
                 "Host": HOST_COLUMN,
                 "Version": Column("version"),
                 "Status": Column(of_target("up"), "none", words=style.UP_WORDS),

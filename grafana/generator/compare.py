@@ -4,7 +4,17 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from . import promql, style
 from .board import board, choice, choices
-from .panels import RUN_COLUMN, RUN_CURVE_LINK, Column, Panel, chart, listing, runs_by_step
+from .panels import (
+    HEALTH_COLUMN,
+    METRIC,
+    RUN_COLUMN,
+    RUN_CURVE_LINK,
+    Column,
+    Panel,
+    chart,
+    listing,
+    runs_by_step,
+)
 from .promql import last_seen, unclaimed
 
 RUNS = 'run=~"$run"'
@@ -13,6 +23,10 @@ NOT_LOGGED = "The chosen runs have not logged it in this time range"
 
 def per_run(metric: str, how: str = "avg") -> str:
     return unclaimed(promql.per_run(metric, RUNS, how))
+
+
+def smoothed(metric: str, how: str = "avg") -> str:
+    return unclaimed(promql.smoothed(metric, RUNS, how))
 
 
 def latest(metric: str, how: str = "avg") -> str:
@@ -32,36 +46,44 @@ def settings() -> str:
     return " or on (run) ".join(f"topk by (run) (1, {each})" for each in [*known, *map(last_seen, known)])
 
 
-def overlay(title: str, description: str, query: str, unit: str = "none") -> Panel:
-    return runs_by_step(title, description, per_run("step", "max"), query, unit, empty=NOT_LOGGED)
+def overlay(title: str, description: str, query: str, unit: str = METRIC) -> Panel:
+    about = f"{description} A point is a minute of a week's range; the page has every step."
+    return runs_by_step(title, about, smoothed("step", "max"), query, unit, empty=NOT_LOGGED)
 
 
 def build() -> Dashboard:
+    every_run = f"group by (run) ({unclaimed(settings())} or {latest('step')})"
+    best_loss = f"({best('eval_loss', 'min')}) < Inf or {every_run} * Inf"
     # fmt: off
     results = listing(
         "Settings and best results", "Every chosen run that was seen in this time range, the lowest eval loss first.",
         {
             "Run": RUN_COLUMN,
-            "State": Column(promql.state(RUNS), "none", words=style.STATE_WORDS),
-            "Model": Column("model"),
+            "Health": HEALTH_COLUMN,
+            "Best eval loss": Column(best_loss, METRIC, words=style.INFINITE_IS_UNKNOWN),
+            "At step": Column(latest("best_eval_step", "max"), "locale"),
+            "Best score": Column(latest("best_score"), METRIC),
+            "Score is": Column("tag", width=120),
+            "Best eval accuracy": Column(best("eval_accuracy", "max"), METRIC),
+            "Last loss": Column(latest("loss"), METRIC, words=style.NOT_FINITE),
+            "Step": Column(latest("step", "max"), "locale"),
+            "Learning rate": Column("learning_rate"),
             "Batch size": Column("batch_size"),
             "Accumulation": Column("accumulation"),
-            "Learning rate": Column("learning_rate"),
-            "Optimizer": Column("optimizer"),
-            "Step": Column(latest("step", "max"), "locale"),
-            "Last loss": Column(latest("loss"), "none"),
-            "Best eval loss": Column(best("eval_loss", "min"), "none"),
-            "At step": Column(latest("best_eval_step", "max"), "locale"),
-            "Best eval accuracy": Column(best("eval_accuracy", "max"), "none"),
+            "Optimizer": Column("optimizer", width=110),
+            "Model": Column("model", width=200),
         },
-        labels_from=[unclaimed(settings())], sort="Best eval loss", empty="No run was seen in this time range",
+        labels_from=[unclaimed(settings()), promql.verdict(RUNS, past=True), unclaimed(promql.score(RUNS))],
+        sort="Best eval loss", height=10, empty="No run was seen in this time range",
     )
     curves = [
-        overlay("Loss", "The mean of each run's ranks.", per_run("loss")),
+        overlay("Loss", "The mean of each run's ranks.", smoothed("loss")),
+        overlay("Score", "Each run's headline metric.", unclaimed(f"avg by (run) (training_score{{{RUNS}}})")),
         overlay("Eval loss", "Each run's last evaluation, as of each step.", per_run("eval_loss")),
         overlay("Eval accuracy", "On the scale that each run logged it in.", per_run("eval_accuracy")),
         overlay("Learning rate", "As last logged.", per_run("learning_rate", "max"), "sci"),
-        overlay("Gradient norm", "The highest of each run's ranks.", per_run("grad_norm", "max")),
+        overlay("Gradient norm", "The highest of each run's ranks.", smoothed("grad_norm", "max")),
+        overlay("Reward", "An RL run's mean reward.", smoothed("reward")),
         overlay("Scalar: $tag", "The tag chosen at the top.", unclaimed(promql.scalar(RUNS, promql.chosen("tag")))),
     ]
     speeds: list[Panel] = [
@@ -76,4 +98,6 @@ def build() -> Dashboard:
         choice("tag", "Scalar", f"training_scalar{{{RUNS}}}, tag"),
     ]
     rows: dict[str, list[Panel]] = {"": [results], "By step": curves, "Throughput": speeds}
-    return board("Compare", "Which run did better, and what differed?", rows, variables, since="now-6h")
+    return board(
+        "Compare", "Which run did better, and what differed?", rows, variables, since="now-7d", refresh="5m"
+    )

@@ -67,11 +67,25 @@ def build() -> Dashboard:
     ]
     errors: list[Panel] = [
         listing(
+            "XIDs", "The faults that the driver has reported since the exporter started, the latest first.",
+            {
+                "Last heard": Column(heard, "dateTimeAsIso"),
+                "Host": HOST_COLUMN,
+                "GPU": GPU_COLUMN,
+                "XID": Column("xid"),
+                "Times": Column(f"max by (Hostname, gpu, UUID, xid) ({xid_counts})", "none"),
+                "Severity": Column("severity", words=severities),
+                "Meaning": Column("meaning", width=250),
+                "Advice": Column("advice", width=320),
+            },
+            sort="-Last heard", height=5, empty="No XID was heard",
+        ),
+        listing(
             "Errors and links", "ECC and link errors since the driver was loaded. A dash is what this card does not report.",
             {
                 "Host": HOST_COLUMN,
                 "GPU": GPU_COLUMN,
-                "Model": Column("modelName"),
+                "Model": Column("modelName", width=170),
                 "Status": Column(f"max {BY_GPU} ({answering})", "none", words=style.UP_WORDS),
                 "ECC uncorrected": count("ECC_DBE_VOL_TOTAL", style.ANY_IS_CRITICAL),
                 "ECC corrected": count("ECC_SBE_VOL_TOTAL", style.ANY_IS_WARNING),
@@ -85,25 +99,11 @@ def build() -> Dashboard:
             labels_from=[f"group by (Hostname, gpu, UUID, modelName) (DCGM_FI_DEV_FB_USED{{{GPUS}}})"],
             sort="-ECC uncorrected", height=11, empty=NO_GPU,
         ),
-        listing(
-            "XIDs", "The faults that the driver has reported since the exporter started, the latest first.",
-            {
-                "Last heard": Column(heard, "dateTimeAsIso"),
-                "Host": HOST_COLUMN,
-                "GPU": GPU_COLUMN,
-                "XID": Column("xid"),
-                "Times": Column(f"max by (Hostname, gpu, UUID, xid) ({xid_counts})", "none"),
-                "Severity": Column("severity", words=severities),
-                "Meaning": Column("meaning"),
-                "Advice": Column("advice"),
-            },
-            sort="-Last heard", height=6, empty="No XID was heard",
-        ),
     ]
     # fmt: on
     variables = [
         choices("host", "Host", "DCGM_FI_DEV_FB_USED, Hostname", everything=".*"),  # also with no host label
         choices("gpu", "GPU", f"DCGM_FI_DEV_FB_USED{{{HOSTS}}}, gpu", everything=".+"),
     ]
-    rows = {"": load, "Power and clocks": power, "Links": links, "Errors": errors}
-    return board("GPUs", "Is the hardware at fault?", rows, variables)
+    rows = {"": errors, "Load": load, "Power and clocks": power, "Links": links}
+    return board("GPUs", "Is the hardware at fault?", rows, variables, collapsed=["Links"])

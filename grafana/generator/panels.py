@@ -16,7 +16,13 @@ from .style import Levels
 
 DATASOURCE = common.DataSourceRef("prometheus", "${datasource}")
 GPU_LEGEND = "{{Hostname}} GPU {{gpu}}"
-MAX_POINTS = 500  # of a curve; Grafana would ask for one a pixel
+MAX_POINTS = 500  # A curve against time has this many. Grafana would ask for one a pixel.
+# A run may fill only a little of the time range. Grafana rounds this up, and Prometheus allows 11,000.
+MAX_STEP_POINTS = 7000
+# A metric is shown as `locale`, which drops trailing zeros. Grafana's default would make 1.23 of 1.2341 and 1.2262.
+METRIC = "metric"
+DECIMALS = {METRIC: 6, "sci": 2, "dtdurations": 1}
+NARROWEST: dict[str | None, int] = {METRIC: 100, "dtdurations": 175, "dateTimeAsIso": 165, "locale": 90}
 HEAT_MAP_COLUMNS, HEAT_MAP_ROWS = 120, 32
 
 Panel = timeseries.Panel | trend.Panel | stat.Panel | table.Panel | statetimeline.Panel
@@ -32,6 +38,7 @@ class Column(NamedTuple):
     words: model.ValueMap | None = None
     link: Mapping[str, str] | None = None
     bar: bool = False
+    width: int | None = None  # A text of any length has this many pixels at least, and wraps.
 
 
 def link(title: str, dashboard: str, **variables: str) -> dict[str, str]:
@@ -40,8 +47,9 @@ def link(title: str, dashboard: str, **variables: str) -> dict[str, str]:
     return {"title": title, "url": url}
 
 
-RUN_COLUMN = Column("run", link=link("This run", "run", run="__value.raw"))
-HOST_COLUMN = Column("Hostname", link=link("This host's GPUs", "gpus", host="__value.raw"))
+RUN_COLUMN = Column("run", link=link("This run", "run", run="__value.raw"), width=260)
+HEALTH_COLUMN = Column("verdict", words=style.VERDICT_WORDS, width=170)
+HOST_COLUMN = Column("Hostname", link=link("This host's GPUs", "gpus", host="__value.raw"), width=130)
 GPU_COLUMN = Column("gpu", link=link("This GPU", "gpus", host="__data.fields.Hostname", gpu="__value.raw"))
 RUN_CURVE_LINK = link("This run", "run", run="__field.labels.run")
 GPU_CURVE_LINK = link("This GPU", "gpus", host="__field.labels.Hostname", gpu="__field.labels.gpu")
@@ -56,16 +64,19 @@ def figure(
     empty: str,
     width: int = 4,
     label: str | None = None,
+    name: str | None = None,
     levels: Levels = style.UNJUDGED,
     words: model.ValueMap | None = None,
+    links: Sequence[build.DashboardLink] = (),
 ) -> stat.Panel:
-    """One number as of the end of the time range, or the text of one of its labels."""
-    shown = options.ReduceDataOptions().calcs(["lastNotNull"]).fields(f"/^{label or 'Value'}$/")
-    panel = _described(stat.Panel(), title, description, empty, width, 4).unit(unit)
-    panel.with_target(_table_query(0, query).instant()).reduce_options(shown).graph_mode(
-        common.BigValueGraphMode.NONE
-    )
-    panel.text_mode(common.BigValueTextMode.VALUE).mappings([words] if words else [])
+    """One number as of the end of the time range, or the text of one of its labels. `name` is a legend above it."""
+    # `lastNotNull` would pass over a NaN.
+    shown = options.ReduceDataOptions().calcs(["last"]).fields("" if name else f"/^{label or 'Value'}$/")
+    panel = _with_unit(_described(stat.Panel(), title, description, empty, width, 4), unit)
+    target = _query(0, query).legend_format(name) if name else _table_query(0, query)
+    panel.with_target(target.instant()).reduce_options(shown).graph_mode(common.BigValueGraphMode.NONE)
+    panel.text_mode(common.BigValueTextMode.VALUE_AND_NAME if name else common.BigValueTextMode.VALUE)
+    panel.mappings([words] if words else []).data_links(list(links)).wide_layout(False)
     return panel.thresholds(_thresholds(levels)).color_scheme(_colours(model.FieldColorModeId.THRESHOLDS))
 
 
@@ -85,11 +96,16 @@ def chart(
     """Curves against time. `curves` holds a query for each legend."""
     panel = _lines(_described(timeseries.Panel(), title, description, empty, width, 8), unit, colours or {})
     panel.targets(_curve_queries(curves))
+    if GPU_LEGEND in curves:
+        for index, colour in enumerate(style.GPU_COLOURS):
+            panel.override_by_regexp(f"/.*GPU ({index}|{index + 8})$/", properties({"color": _fixed(colour)}))
     if top:
         panel.min(0).axis_soft_max(top)
     if marks:
         dashed = options.GraphThresholdsStyleConfig().mode(common.GraphThresholdsStyleMode.DASHED)
-        panel.thresholds(_thresholds(marks)).thresholds_style(dashed)
+        panel.thresholds(
+            _thresholds(tuple(each for each in marks if each[1] != style.GOOD))
+        ).thresholds_style(dashed)
     if link:
         panel.override_by_query("A", properties({"links": [link]}))
     return panel
@@ -105,7 +121,7 @@ def by_step(
     colours: Mapping[str, str],
 ) -> trend.Panel:
     """One run's curves against its step."""
-    panel = _against_step(title, description, step, curves, "none", empty, colours)
+    panel = _against_step(title, description, step, curves, METRIC, empty, colours)
     return panel.with_transformation(_transformation("organize", excludeByName={"run": True}))
 
 
@@ -134,6 +150,7 @@ def _against_step(
     panel = _lines(_described(trend.Panel(), title, description, empty, 12, 9), unit, colours).span_nulls(
         True
     )
+    panel.max_data_points(MAX_STEP_POINTS)
     panel.targets([_table_query(index, query).range() for index, query in enumerate(queries.values())])
     panel.override_by_name("step", properties({"unit": "locale", "decimals": 0, "custom.axisLabel": "step"}))
     return panel.transformations(
@@ -181,14 +198,24 @@ def listing(
         ]
     )
     for name, column in columns.items():
-        panel.override_by_name(name, properties(_column_settings(column)))
+        panel.override_by_name(
+            name, properties(_column_settings(name, column) | {"custom.wrapHeaderText": True})
+        )
     panel.build().options.footer = None  # type: ignore[attr-defined]  # the SDK's default, which Grafana has dropped
     return panel
 
 
-def _column_settings(column: Column) -> dict[str, Any]:
+def _column_settings(title: str, column: Column) -> dict[str, Any]:
     # Without a `noValue` of its own, each blank cell would hold the reason for an empty table.
-    settings: dict[str, Any] = {"unit": column.unit or "string", "noValue": "-"}
+    settings: dict[str, Any] = {"unit": _unit_id(column.unit or "string"), "noValue": "-"}
+    if column.unit in DECIMALS:
+        settings["decimals"] = DECIMALS[column.unit]
+    if width := column.width:
+        settings |= {"custom.minWidth": width, "custom.wrapText": True}
+    else:
+        settings["custom.minWidth"] = max(
+            NARROWEST.get(column.unit, 70), 8 * len(max(title.split(), key=len)) + 40
+        )
     if column.levels:
         settings |= {
             "thresholds": _thresholds(column.levels).build(),
@@ -226,9 +253,7 @@ def timeline(
     if height < 8:
         panel.build().options.per_page = 0  # type: ignore[attr-defined]  # page buttons would take the room
     for pattern, colour in (colours or {}).items():
-        panel.override_by_regexp(
-            f"/{pattern}/", properties({"color": {"mode": "fixed", "fixedColor": colour}})
-        )
+        panel.override_by_regexp(f"/{pattern}/", properties({"color": _fixed(colour)}))
     return panel
 
 
@@ -242,6 +267,7 @@ def heat_map(
     row: str,
     highest_first: bool,
     empty: str,
+    height: int = 11,
 ) -> statetimeline.Panel:
     """The rows whose means are the most extreme, in that order. `query` has one series for each `row` label.
 
@@ -252,7 +278,8 @@ def heat_map(
     chosen = (
         f'count_values by ({row}) ("mean", {"topk" if highest_first else "bottomk"}({HEAT_MAP_ROWS}, {mean}))'
     )
-    panel = _bars(title, description, empty, 12, 11).unit(unit).max_data_points(HEAT_MAP_COLUMNS).per_page(16)
+    panel = _bars(title, description, empty, 12, height).unit(unit).max_data_points(HEAT_MAP_COLUMNS)
+    panel.per_page(2 * height - 6)
     panel.with_target(_table_query(0, f"({query}) * on ({row}) group_left (mean) {chosen}").range())
     panel.thresholds(_thresholds(levels)).color_scheme(_colours(model.FieldColorModeId.THRESHOLDS))
     panel.merge_values(False).show_value(common.VisibilityMode.NEVER).legend(
@@ -285,18 +312,30 @@ def _described(panel: P, title: str, description: str, empty: str, width: int, h
     )
 
 
+def _unit_id(unit: str) -> str:
+    return "locale" if unit == METRIC else unit
+
+
+def _with_unit(panel: P, unit: str) -> P:
+    return panel.unit(unit) if unit not in DECIMALS else panel.unit(_unit_id(unit)).decimals(DECIMALS[unit])
+
+
+def _fixed(colour: str) -> dict[str, str]:
+    return {"mode": "fixed", "fixedColor": colour}
+
+
 L = TypeVar("L", timeseries.Panel, trend.Panel)
 
 
 def _lines(panel: L, unit: str, colours: Mapping[str, str]) -> L:
     # By name, so that a run or a GPU has one colour in every panel.
-    panel.unit(unit).color_scheme(_colours(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
+    _with_unit(panel, unit).color_scheme(_colours(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
     panel.legend(options.VizLegendOptions().show_legend(True)).max_data_points(MAX_POINTS)
     panel.tooltip(
         options.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI).sort(common.SortOrder.DESCENDING)
     )
     for name, colour in colours.items():
-        panel.override_by_name(name, properties({"color": {"mode": "fixed", "fixedColor": colour}}))
+        panel.override_by_name(name, properties({"color": _fixed(colour)}))
     return panel
 
 

@@ -5,7 +5,9 @@ without one from every exporter that reads its log directory. Pushed series outr
 `runs` is always a matcher on the label `run`.
 """
 
-from .style import STATES
+from collections.abc import Callable
+
+from .style import GRAVITY, STATES
 
 ANY_RUN = 'run!=""'
 BY_GPU = "by (Hostname, gpu, UUID)"  # MIG and job labels repeat a GPU's series
@@ -59,29 +61,93 @@ def extreme_loss(which: str, runs: str) -> str:
     )
 
 
-def bystanders(runs: str) -> str:
+def smoothed(metric: str, runs: str, how: str = "avg") -> str:
+    """Each point is the mean of the scrapes that it stands for, so a long range shows the trend."""
+    return _over_ranks(how, *(f"avg_over_time({each}[$__interval])" for each in _selectors(metric, runs)))
+
+
+def reward_or_loss(runs: str, value: Callable[[str, str], str] = per_run) -> str:
+    """An RL run's loss means nothing. The label `what` says which of the two it is."""
+    return " or on (run) ".join(
+        f'label_replace({value(each, runs)}, "what", "{each.capitalize()}", "", "")'
+        for each in ("reward", "loss")
+    )
+
+
+def score(runs: str) -> str:
+    selector = f"training_score{{{runs}}}"
+    found = (f"topk by (run) (1, avg by (run, tag) ({each}))" for each in (selector, last_seen(selector)))
+    return " or on (run) ".join(found)
+
+
+# `seen` is `str` for now, or `last_seen` for the last word in the time range.
+Seen = Callable[[str], str]
+
+
+def bystanders(runs: str, seen: Seen = str) -> str:
     """Exporters that only read the files of a run which pushes elsewhere. They guess at its state."""
-    ranks = f'training_step{{{runs},rank!=""}}'
-    return f'(training_run_state{{{runs},state="running"}} and on (run) {ranks} unless on (instance, run) {ranks})'
+    ranks = seen(f'training_step{{{runs},rank!=""}}')
+    watching = seen(f'training_run_state{{{runs},state="running"}}')
+    return f"({watching} and on (run) {ranks} unless on (instance, run) {ranks})"
+
+
+def _heard(expression: str, runs: str, seen: Seen) -> str:
+    """Leaves out the bystanders, and the nodes that the run has outlived."""
+    ends, progress = (
+        seen(f"training_{each}_timestamp_seconds{{{runs}}}") for each in ("end", "last_progress")
+    )
+    outlived = f"({ends} + 60 < on (run) group_left () max by (run) ({progress}))"
+    return f"({expression}) unless on (instance, run) {bystanders(runs, seen)} unless on (instance, run) {outlived}"
 
 
 def state(runs: str) -> str:
-    """The gravest state of any node, as its number in STATES. A node that the run has outlived has no say."""
+    """The gravest state of any node, as its number in STATES."""
     numbered = " or ".join(
         f'{number} * training_run_state{{{runs},state="{name}"}}' for number, name in enumerate(STATES, 1)
     )
-    outlived = (
-        f"(training_end_timestamp_seconds{{{runs}}} + 60 < on (run) group_left ()"
-        f" max by (run) (training_last_progress_timestamp_seconds{{{runs}}}))"
+    return unclaimed(f"max by (run) ({_heard(numbered, runs, str)})")
+
+
+def cause(runs: str, seen: Seen = str) -> str:
+    selectors = (
+        seen(f'training_failure_info{{{runs},cause!~"{each}"}}') for each in (KNOCK_ON_CAUSES, "none", "")
     )
-    heard = f"({numbered}) unless on (instance, run) {bystanders(runs)} unless on (instance, run) {outlived}"
-    return unclaimed(f"max by (run) ({heard})")
-
-
-def cause(runs: str, *, past: bool = False) -> str:
-    selectors = [f'training_failure_info{{{runs},cause!~"{each}"}}' for each in (KNOCK_ON_CAUSES, "none", "")]
-    selectors += map(last_seen, selectors.copy()) if past else ()
     return " or on (run) ".join(f"topk by (run) (1, group by (run, cause) ({each}))" for each in selectors)
+
+
+def verdict(runs: str, *, past: bool = False) -> str:
+    """One series a run. Its value is in GRAVITY, and its label `verdict` names the worst that is known.
+
+    With `past`, a run that has ended and left /metrics keeps its verdict. One that has only gone silent has none.
+    """
+    ended = _verdict(runs, last_seen)
+    over = last_seen(f'training_run_state{{{runs},state=~"finished|ended|failed"}}')
+    return unclaimed(
+        _verdict(runs, str) + (f" or on (run) ({ended} and on (run) {over} == 1)" if past else "")
+    )
+
+
+def _verdict(runs: str, seen: Seen) -> str:
+    def named(gravity: str, series: str, text: str = "", label: str = "run") -> str:
+        words = f'"verdict", "{text or gravity}", "{label}", "(.*)"'
+        return f"label_replace({GRAVITY[gravity]} * ({series}), {words})"
+
+    def having(state: str) -> str:
+        return seen(f'training_run_state{{{runs},state="{state}"}}') + " == 1"
+
+    findings = seen(f'training_finding_health{{{runs},kind!="failure"}}')
+    has_loss = " or ".join(seen(f"training_{each}{{{runs}}}") for each in ("loss", "reward"))
+    failed = f"({having('failed')}) * on (run) group_left (cause) ({cause(runs, seen)})"
+    parts = [
+        f"{named('failed', failed, 'failed $1', 'cause')} or on (instance, run) {named('failed', having('failed'))}",
+        *(named(each, having(each)) for each in ("stalled", "paused", "ended", "finished")),
+        named("critical", f"({findings} == 2) / 2", "critical $1", "kind"),
+        named("warning", f"{findings} == 1", "warning $1", "kind"),
+        named("well", f"{having('running')} and on (run) ({has_loss})"),
+        named("unseen", f"{having('running')} unless on (run) ({has_loss})"),
+    ]
+    heard = _heard(" or ".join(f"({each})" for each in parts), runs, seen)
+    return f"topk by (run) (1, max by (run, verdict) ({heard}))"
 
 
 def gpu_count(runs: str) -> str:

@@ -8,6 +8,8 @@ import yaml
 
 from support import dashboard_checks as checks
 from support.dashboards import DIRECTORY, NAMES, load, panels
+from trainmon.model.diagnosis import CAUSES
+from trainmon.model.finding import KINDS
 from trainmon.model.run import STATES
 from trainmon.up.bundle import BUNDLE
 
@@ -38,9 +40,29 @@ def test_no_check_finds_a_fault(name):
     assert checks.variables(dashboard)["datasource"]["current"]["value"] == source["uid"]
 
 
-def test_every_state_has_a_word_and_a_colour():
+def test_every_state_finding_and_cause_has_a_word_and_a_colour():
     (mapping,) = panels(load("run"))[0]["fieldConfig"]["defaults"]["mappings"]
-    assert {each["text"] for each in mapping["options"].values() if each["color"]} == set(STATES)
+    known = {value for value, each in mapping["options"].items() if each["color"] and each["text"]}
+    assert known >= {
+        *STATES,
+        *(f"critical {kind}" for kind in KINDS),
+        *(f"failed {each}" for each in CAUSES),
+    } - {"running"}
+
+
+def test_the_first_screen_of_run_holds_the_verdict_and_the_curves():
+    dashboard = load("run")
+    # A laptop shows about 16 rows of the grid.
+    above = [
+        each["title"] for each in dashboard["panels"] if each["gridPos"]["y"] + each["gridPos"]["h"] <= 16
+    ]
+    assert above == [
+        *("Health", "Loss or reward", "Score", "Progress", "Time left"),
+        *("Loss or reward against step", "Score against step"),
+    ]
+    assert "/monitor#/run/" in dashboard["links"][0]["url"]
+    assert "Weights and gradients" in [each["title"] for each in dashboard["panels"] if each.get("collapsed")]
+    assert [each["title"] for each in panels(load("gpus"))[:2]] == ["XIDs", "Errors and links"]
 
 
 # A check, where in the Run dashboard to break it (from a panel's title, or from the top), and with what.
@@ -48,17 +70,17 @@ BREAKS = [
     (checks.units, "Progress/fieldConfig/defaults/unit", "percentage"),
     (checks.units, "Accuracy/fieldConfig/defaults/unit", None),
     (checks.units, "This run's GPUs/fieldConfig/overrides/0/properties/0/value", "degC"),
-    (checks.transformations, "Loss against step/transformations/0/id", "Merge"),
+    (checks.transformations, "Score against step/transformations/0/id", "Merge"),
     (checks.panel_types, "Findings/type", "statetimeline"),
-    (checks.datasources, "State/datasource/uid", "${DS_PROMETHEUS}"),
-    (checks.datasources, "State/targets/0/datasource/uid", "trainmon-prometheus"),
+    (checks.datasources, "Health/datasource/uid", "${DS_PROMETHEUS}"),
+    (checks.datasources, "Health/targets/0/datasource/uid", "trainmon-prometheus"),
     (checks.datasources, "annotations/list/0/datasource", None),
     (checks.datasources, "templating/list/0/query", "loki"),
-    (checks.ids, "Step/id", 1),
+    (checks.ids, "Step/id", 2),
     (checks.ids, "Step/id", None),
     (checks.ids, "Accuracy/targets/1/refId", "A"),
     (checks.ids, "version", None),
-    (checks.layout, "Step/gridPos/x", 3),
+    (checks.layout, "Step/gridPos/x", 2),
     (checks.layout, "Time left/gridPos/w", 5),
     (checks.wording, "Step/description", ""),
     (checks.wording, "Step/fieldConfig/defaults/noValue", None),

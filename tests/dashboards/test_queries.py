@@ -1,19 +1,25 @@
 """Every query on a real Prometheus: fed by the demo, and by series written for a day when nothing else ran."""
 
+import math
 import time
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from pytest import approx
 
-from support.dashboards import Prometheus, Span, load, panels, queries, unanswered
+from support.dashboards import NAMES, Prometheus, Span, load, panels, queries, unanswered
 from support.demo_views import push_a_loss_without_a_run, wait_until_all_answer
-from support.exporter import TRAINMON
+from support.exporter import TRAINMON, wait_for
+from support.grafana_reader import need_grafana_code, read
 from support.programs import need_stack
 from support.stack import Up
 from trainmon.model.run import STATES
+from trainmon.notify.alert import Alert
+from trainmon.notify.links import Links
 from trainmon.sources import prometheus_api
 
 END = (time.time() - 86400) // 60 * 60
+OLD = END - 4 * 86400
 PAST = Span(END - 3600, END)
 WIDE = "llm/qwen2.5 (微调) a+b's \\d"
 NODES = ("a:9400", "b:9400", "reader:9400")
@@ -22,6 +28,7 @@ NODES = ("a:9400", "b:9400", "reader:9400")
 def test_the_dashboards_on_the_real_stack(tmp_path):
     """One test, so that the workers of a parallel run do not each start a stack."""
     need_stack()
+    need_grafana_code()
     # `Up` names the command `up`; the demo takes the same options.
     as_demo = ["sh", "-c", 'python=$1; shift 4; exec "$python" -m trainmon demo "$@"', "sh", *TRAINMON]
     with Up(tmp_path, "--stall-after=5", "--interval=0.5", trainmon=as_demo) as stack:
@@ -31,13 +38,18 @@ def test_the_dashboards_on_the_real_stack(tmp_path):
         prometheus_api.Prometheus(stack.url("prometheus")).write(list(yesterday()))
 
         check_a_run_on_many_nodes(prometheus)
-        check_states(prometheus)
+        check_health(prometheus)
+        check_an_rl_run_and_its_waits(prometheus)
+        check_a_link_the_next_morning(prometheus)
+        check_last_weeks_runs(prometheus)
+        check_that_nothing_unknown_is_green(prometheus)
         check_a_backfilled_run(prometheus)
         check_claimed_files(prometheus)
         check_names_in_variables(prometheus)
         check_gpus_and_time(prometheus)
         check_that_a_broken_query_is_noticed(prometheus)
         wait_until_all_answer(prometheus, timeout=120)
+        check_the_demo(prometheus)
 
 
 def series(name, value, *, until=END, **labels):
@@ -112,6 +124,50 @@ def yesterday():
     yield from state("moved", NODES[1], "running")
     yield series("training_last_progress_timestamp_seconds", END - 1, run="moved", instance=NODES[1])
 
+    # One trains on with a NaN loss, one is well, and of one no loss is seen.
+    for name, loss in (("nan", math.nan), ("well", 1.2341), ("blind", None)):
+        own = {"run": name, "instance": NODES[0]}
+        yield from state(name, NODES[0], "running")
+        yield series("training_step", 60, **own)
+        yield series("training_finding_health", 2 * (name == "nan"), kind="non_finite", **own)
+        if loss:
+            yield series("training_loss", loss, **own)
+    for name, value in {"eta_seconds": 47 * 3600, "learning_rate": 1.9999999494757503e-5}.items():
+        yield series(f"training_{name}", value, run="well", instance=NODES[0])
+
+    own = {"run": "grpo", "instance": NODES[0]}
+    yield from state("grpo", NODES[0], "running")
+    yield series("training_finding_health", 1, kind="straggler", **own)
+    yield series("training_finding_active", 1, kind="straggler", **own)
+    for rank, waits in (("0", (0.02, 0.6)), ("1", (0.5, 0.1))):
+        values = {
+            "step": 7,
+            "loss": 0,
+            "reward": 0.41,
+            "mfu": 0.3,
+            "data_wait_ratio": waits[0],
+            "peer_wait_ratio": waits[1],
+        }
+        yield from (series(f"training_{name}", value, rank=rank, **own) for name, value in values.items())
+
+    # These ended five days ago, and have left /metrics. The first trained for half an hour.
+    for name, end, best in (
+        ("old a", "finished", 1.2341),
+        ("old b", "finished", 1.2262),
+        ("old crash", "failed", None),
+    ):
+        own = {"run": name, "instance": NODES[0], "until": OLD}
+        yield from (series("training_run_state", each == end, state=each, **own) for each in STATES)
+        yield series("training_run_info", 1, **own)
+        yield (
+            series("training_best_eval_loss", best, **own)
+            if best
+            else series("training_failure_info", 1, cause="cuda_oom", **own)
+        )
+    for name, value in (("step", lambda second: second), ("loss", lambda second: 2 - second / 1800)):
+        points = [(int(1000 * (OLD - 1800 + second)), value(second)) for second in range(0, 1801, 5)]
+        yield {"__name__": f"training_{name}", "run": "old a", "instance": NODES[0]}, points
+
     # Backfilled and long over, under a name that the wide run's would match if it were not escaped.
     for name, value in {"loss": 0.5, "step": 80, "eval_loss": 0.7}.items():
         yield series(
@@ -146,9 +202,9 @@ def column(name, title, heading):
 
 def check_a_run_on_many_nodes(prometheus):
     run = view(prometheus, "run", run=WIDE)
-    assert run("Loss against time A") == run("Loss against step B") == {WIDE: 2.5}
+    assert run("Loss against time A") == run("Loss or reward against step B") == {WIDE: 2.5}
     assert run("Loss against time C") == {WIDE: 8}
-    assert run("Step A") == run("Loss against step A") == {WIDE: 500}
+    assert run("Step A") == run("Loss or reward against step A") == {WIDE: 500}
     assert run("Samples a second A") == run("Throughput A") == {WIDE: 400}
     assert run("Tokens a second A") == {WIDE: 7000}  # from the files, which three nodes read
     assert run("Findings A") == run("annotation Critical findings") == {}
@@ -157,27 +213,125 @@ def check_a_run_on_many_nodes(prometheus):
     assert view(prometheus, "compare")("Settings and best results A", by="batch_size") == {"32": 1}
 
 
-def check_states(prometheus):
-    overview = view(prometheus, "overview")
-    words = panels(load("run"))[0]["fieldConfig"]["defaults"]["mappings"][0]["options"]
-    states = {
-        run: words[f"{number:.0f}"]["text"]
-        for run, number in overview(column("overview", "Runs", "State")).items()
-    }
-    assert states == {WIDE: "running", "broken": "failed", "moved": "running"}
-    assert (overview("Runs in trouble A"), overview("Running A")) == ({None: 1}, {None: 2})
-    assert overview("Runs A", by="cause") == {"cuda_oom": 1}
-    # and no row for the loss without a run
-    assert overview(column("overview", "Runs", "Loss")) == {WIDE: 2.5}
-    assert overview("Loss B", by="job") == {"nameless": 3}
-    assert overview("Firing alerts A", by="alertname") == {"Mine": 3}
+def tile(content):
+    (only,) = content
+    return only["text"], only["colour"]
+
+
+def cells(table, *columns):
+    return [tuple(row[name]["text"] for name in columns) for row in table["rows"]]
+
+
+def check_health(prometheus):
+    overview = read("overview", prometheus, PAST)
+    assert tile(overview["Worst run"]) == ("GPU memory ran out", "dark-red")
+    assert (tile(overview["Runs in trouble"]), tile(overview["Running"])[0]) == (("2", "red"), "6")
+    rows = cells(overview["Runs"], "Run", "Health", "Finding", "Loss")
+    assert rows[:3] == [
+        ("broken", "Failed", "GPU memory ran out", "-"),
+        ("nan", "Critical", "NaN or Inf", "NaN"),
+        ("grpo", "Warning", "Slow rank", "0"),
+    ]
+    assert set(rows[3:5]) == {(name, "Running, no loss seen", "-", "-") for name in ("blind", "moved")}
+    assert set(rows[5:]) == {("well", "Healthy", "-", "1.2341"), (WIDE, "Healthy", "-", "2.5")}
+    green = {row["Run"]["text"] for row in overview["Runs"]["rows"] if "green" in str(row)}
+    assert green == {"well", WIDE}
+    widths = overview["Runs"]["widths"]
+    assert widths["Run"] == {"pixels": 260, "wraps": True}
+    assert sum(each["pixels"] for each in widths.values()) <= 1450
+    assert "job nameless" in [curve["name"] for curve in overview["Loss"]]
+    assert cells(overview["Firing alerts"], "Severity", "Problem") == [("critical", "Mine")]
+
+    nan, well = (read("run", prometheus, PAST, run=name) for name in ("nan", "well"))
+    assert (tile(nan["Health"]), tile(nan["Loss or reward"])) == (("NaN or Inf", "red"), ("NaN", "red"))
+    assert (tile(well["Health"]), tile(well["Loss or reward"])[0]) == (("Healthy", "green"), "1.2341")
+    assert tile(well["Time left"])[0] == "1 day, 23 hours"
+    assert set(well["Learning rate"][1]["texts"]) == {"2.00e-5"}
+    assert view(prometheus, "run")("Health A") == {"broken": 9}  # It opens on the run that is worst off.
+
+
+def check_an_rl_run_and_its_waits(prometheus):
+    run = read("run", prometheus, PAST, run="grpo")
+    assert (run["Loss or reward"][0]["name"], tile(run["Loss or reward"])[0]) == ("Reward", "0.41")
+    assert (tile(run["Data wait"])[0], tile(run["Suspect rank"])[0]) == ("50%", "1: slow")
+    assert {text for curve in run["Loss or reward against step"][1:] for text in curve["texts"]} == {"0.41"}
+    assert all(run[title] for title in ("Reward", "MFU", "Waiting for data", "Waiting for peers"))
+
+
+def check_a_link_the_next_morning(prometheus):
+    link = Links(None, "http://grafana").to([Alert({"run": "old crash"})], (OLD - 600, OLD - 300))
+    asked = {name: values[0] for name, values in parse_qs(urlsplit(link).query).items()}
+    for span in (Span(int(asked["from"]) / 1000, int(asked["to"]) / 1000), Span(END - 7 * 86400, END)):
+        assert tile(read("run", prometheus, span, run=asked["var-run"])["Health"]) == (
+            "GPU memory ran out",
+            "dark-red",
+        )
+    # A run that only fell silent is not called healthy on old evidence.
+    assert (
+        tile(read("run", prometheus, Span(END - 3600, END + 3600), run="well")["Health"])[0]
+        == "Not watched now"
+    )
+
+
+def check_last_weeks_runs(prometheus):
+    assert load("compare")["time"]["from"] == "now-7d"
+    compare = read("compare", prometheus, Span(END - 7 * 86400, END))
+    rows = cells(compare["Settings and best results"], "Run", "Health", "Best eval loss")
+    assert rows[1:3] == [("old b", "Finished", "1.2262"), ("old a", "Finished", "1.2341")]
+    assert ("old crash", "GPU memory ran out", "-") in rows[3:] and len({row[0] for row in rows}) == len(rows)
+    assert len(next(curve["texts"] for curve in compare["Loss"] if curve["name"] == "old a")) >= 30
+
+
+def check_that_nothing_unknown_is_green(prometheus):
+    for name in NAMES:
+        content = read(name, prometheus, Span(END - 20 * 86400, END - 20 * 86400 + 3600))
+        assert [title for title, each in content.items() if "green" in str(each)] == []
+        if name == "overview":
+            assert tile(content["Critical alerts"])[0] == "No exporter is reporting"
+
+
+def check_the_demo(prometheus):
+    def runs():
+        content = read("overview", prometheus, Span(time.time() - 900, time.time()))
+        return content if cells(content["Runs"], "Health")[:2] == [("Failed",), ("Stalled",)] else None
+
+    overview, span = wait_for(runs, timeout=120), Span(time.time() - 900, time.time())
+    assert cells(overview["Runs"], "Run", "Finding")[:2] == [
+        ("demo/crash", "GPU memory ran out"),
+        ("demo/hang", "-"),
+    ]
+    assert ("demo/healthy", "Healthy") in cells(overview["Runs"], "Run", "Health")
+    assert ("Training failed", "demo/crash") in cells(overview["Firing alerts"], "Problem", "Run")
+    assert all(text.endswith("ago") for (text,) in cells(overview["Firing alerts"], "Since"))
+    colours = {curve["colour"] for curve in overview["GPU memory"] if curve["name"] != "Time"}
+    assert len(colours) == 8 and colours.isdisjoint({"green", "orange", "red"})
+    assert len(overview["Every GPU"]["rows"]) == 8
+    xids = read("gpus", prometheus, span)["XIDs"]
+    assert (cells(xids, "GPU")[0], xids["widths"]["Advice"]["wraps"]) == (("7",), True)
+    run = read("run", prometheus, span, run="demo/healthy")
+    assert run["Score"][0]["name"] == "eval_loss" and tile(run["Goodput"])[0].endswith("%")
+    assert [curve["name"] for curve in run["Loss or reward against step"]] == [
+        "step",
+        "train",
+        "eval",
+        "highest",
+        "lowest",
+    ]
+    assert "demo/healthy" in dict(
+        cells(read("cluster", prometheus, span)["Where each run's time went"], "Run", "Training")
+    )
 
 
 def check_a_backfilled_run(prometheus):
     name = "llm/qwen2x5 微调 aab's 1"
     run, compare = view(prometheus, "run", run=name), view(prometheus, "compare", run=name)
-    assert run("Step A") == run("Loss against step A") == {name: 80}
-    assert run("Loss against step B") == run("Loss against step D") == compare("Loss B") == {name: 0.5}
+    assert run("Step A") == run("Loss or reward against step A") == {name: 80}
+    assert (
+        run("Loss or reward against step B")
+        == run("Loss or reward against step D")
+        == compare("Loss B")
+        == {name: 0.5}
+    )
     assert compare(column("compare", "Settings and best results", "Best eval loss")) == {name: 0.7}
 
 

@@ -10,6 +10,7 @@ import pytest
 from support.exporter import wait_for
 from trainmon.model.gpu import Holder
 from trainmon.sources.gpu import holders
+from trainmon.sources.host.namespace import sees_host_pids
 
 MEMORY, PROCESSES = "trainmon_gpu_process_memory_bytes", "trainmon_gpu_processes"
 TRAINER = "import sys, trainmon; trainmon.init(run='sft').log({'loss': 1}); sys.stdin.read()"
@@ -27,7 +28,7 @@ def test_memory_is_summed_without_pids_and_an_unknown_amount_is_absent(serve, gp
     ]
 
 
-@pytest.mark.skipif(not holders.sees_host_pids(), reason="in a container, the driver's PIDs are not trusted")
+@pytest.mark.skipif(not sees_host_pids(), reason="in a container, the driver's PIDs are not trusted")
 def test_a_run_is_joined_to_the_gpu_that_its_process_holds(serve, gpus):
     exporter = serve(env=gpus.env)
     command = [sys.executable, "-c", TRAINER, "--api-key=hush"]

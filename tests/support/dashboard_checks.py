@@ -18,6 +18,7 @@ UNITS = {
         "s",
         "dtdurations",
         "dateTimeAsIso",
+        "dateTimeFromNow",
     ),
     *("bytes", "mbytes", "binBps", "celsius", "watt", "watth", "hertz"),
 }
@@ -76,7 +77,8 @@ def datasources(dashboard):
 
 
 def ids(dashboard):
-    numbers = [panel.get("id") for panel in dashboard["panels"]]
+    rows = [each for each in dashboard["panels"] if each["type"] == "row"]
+    numbers = [each.get("id") for each in (*rows, *panels(dashboard))]
     if not all(numbers) or len(set(numbers)) < len(numbers):
         yield f"panel ids {numbers}"
     for panel in panels(dashboard):
@@ -94,9 +96,10 @@ def layout(dashboard):
     for panel in dashboard["panels"]:
         if any(x >= 24 for x, _y in cells(panel)):
             yield f"{panel['title']} is off the grid"
-    for one, other in combinations(dashboard["panels"], 2):
-        if cells(one) & cells(other):
-            yield f"{one['title']} overlaps {other['title']}"
+    for group in (dashboard["panels"], *(each.get("panels", ()) for each in dashboard["panels"])):
+        for one, other in combinations(group, 2):
+            if cells(one) & cells(other):
+                yield f"{one['title']} overlaps {other['title']}"
 
 
 def wording(dashboard):
@@ -118,7 +121,9 @@ def matchers(dashboard):
     known = variables(dashboard)
     for query in [*nested(dashboard, "expr"), *(each["query"] for each in known.values())]:
         names = {plain or braced.removesuffix(":raw") for plain, braced in VARIABLE.findall(query)}
-        yield from (f"unknown variable {name}" for name in names - known.keys() - BUILT_IN)
+        yield from (
+            f"unknown variable {name}" for name in names - known.keys() - BUILT_IN - {"1"}
+        )  # `$1` is label_replace's.
         for name in names & known.keys():
             several = known[name]["multi"] or known[name]["includeAll"]
             rest = query.replace(f'=~"${name}"' if several else f"=`${{{name}:raw}}`", "")
@@ -129,6 +134,8 @@ def matchers(dashboard):
 def links(dashboard):
     targets = {each["uid"]: variables(each) for each in map(load, NAMES)}
     for url in nested(dashboard, "url"):
+        if url == "${page:raw}/monitor#/run/${run:percentencode}" and "page" in variables(dashboard):
+            continue
         path, _, query = url.partition("?")
         given = dict(re.findall(r"var-(\w+)=([^&]*)", query))
         if "datasource" not in given or not given.keys() <= targets.get(path.removeprefix("/d/"), {}).keys():

@@ -56,7 +56,12 @@ def load(name):
 
 
 def panels(dashboard):
-    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+    """A collapsed row holds its panels."""
+    return [
+        panel
+        for each in dashboard["panels"]
+        for panel in (each["panels"] if each["type"] == "row" else [each])
+    ]
 
 
 def queries(dashboard, prometheus, span, **chosen):
@@ -65,22 +70,30 @@ def queries(dashboard, prometheus, span, **chosen):
     for variable in dashboard["templating"]["list"]:
         if variable["type"] == "query":
             name = variable["name"]
-            selector, label = re.fullmatch(
-                r"label_values\((.+),\s*(.+)\)", fill(variable["query"], values)
-            ).groups()
-            query = Query(
-                f"variable {name}", f"label/{label}/values", {"match[]": selector, **span._asdict()}
-            )
+            query, options = _options(variable, fill(variable["query"], values), prometheus, span)
             yield query
-            options = prometheus.answer(query)
             values[name] = _text_of(variable, chosen.get(name), options)
-            values[f"{name}:raw"] = chosen.get(name) or min(options, default="")
+            values[f"{name}:raw"] = chosen.get(name) or next(iter(options), "")
     for annotation in dashboard["annotations"].get("list", ()):
         yield _query(f"annotation {annotation['name']}", annotation["target"], values, span, PIXELS)
     for panel in panels(dashboard):
         for target in panel["targets"]:
             place = f"{panel['title']} {target['refId']}"
             yield _query(place, target, values, span, panel.get("maxDataPoints", PIXELS))
+
+
+def _options(variable, text, prometheus, span):
+    """A variable's query, and its values in the order of its menu."""
+    place = f"variable {variable['name']}"
+    if ranked := re.fullmatch(r"query_result\((.+)\)", text):
+        query = _query(place, {"expr": ranked[1], "instant": True}, {}, span, PIXELS)
+        lines = (
+            ", ".join(f'{k}="{v}"' for k, v in each["metric"].items()) for each in prometheus.answer(query)
+        )
+        return query, [re.search(variable["regex"].strip("/"), f"{{{line}}} 1 0")[1] for line in lines]
+    selector, label = re.fullmatch(r"label_values\((.+),\s*(.+)\)", text).groups()
+    query = Query(place, f"label/{label}/values", {"match[]": selector, **span._asdict()})
+    return query, sorted(prometheus.answer(query))
 
 
 def unanswered(dashboard, prometheus, span, views):
@@ -101,7 +114,7 @@ def fill(text, values):
 def _text_of(variable, chosen, options):
     if chosen is None and variable["includeAll"]:
         return variable["allValue"]  # which is not escaped
-    chosen = [chosen] if isinstance(chosen, str) else chosen or sorted(options)[:1] or [""]
+    chosen = [chosen] if isinstance(chosen, str) else chosen or options[:1] or [""]
     if not (variable["multi"] or variable["includeAll"]):
         return chosen[0].replace("\\", "\\\\").replace("'", "\\\\'")
     patterns = [re.sub(r"[$^*{}\[\]'+?.()|]", r"\\\\\g<0>", each.replace("\\", "\\" * 4)) for each in chosen]

@@ -10,10 +10,10 @@ from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot, recovery_name
 from trainmon.model.gpu_fields import LAST_XID
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.settings.options import Settings
-from trainmon.sources.gpu.holders import sees_host_pids
 from trainmon.sources.gpu.profiling import MIN_GAP_SECONDS
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
+from trainmon.sources.host.namespace import sees_host_pids
 
 RESET = "stop its jobs and trainmon, and run nvidia-smi -r"
 FAULTS = {

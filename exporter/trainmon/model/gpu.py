@@ -97,3 +97,4 @@ class GpuSnapshot:
     instances: dict[Gpu, dict[MigInstance, GpuReading]] = field(default_factory=dict)
     lost: dict[Gpu, GpuFailure] = field(default_factory=dict)
     expected: bool = True  # This is False on a host with no evidence of ever having had a GPU.
+    out_of_reach: bool = False  # The host has a GPU, but we have no driver library.

@@ -62,7 +62,10 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
     items = [_ItemBuilder(alert, details, language).item() for alert, details in chosen]
     stopped_for = chosen[0][1] and chosen[0][1].run and chosen[0][1].run.stopped_for
     tone: Tone = "bad" if bad or stopped_for else _tone(alerts[0])
-    return Message(_title(chosen, language), tone, language, items, links.to(alerts), alerts)
+    starts = [details.run.began for _, details in chosen if details and details.run and details.run.began]
+    last = max(max(item.time, alert.began) for item, alert in zip(items, alerts, strict=True))
+    link = links.to(alerts, (min(starts, default=last), last))
+    return Message(_title(chosen, language), tone, language, items, link, alerts)
 
 
 def _finished_badly(alert: Alert, details: RunDetails | None) -> bool:

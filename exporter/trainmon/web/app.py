@@ -68,7 +68,7 @@ def create_app(
         return web.Response(text="OK")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = render([*scrape(monitor, api.hostname, gpu_layout), *chat_samples()])
+        body = render([*scrape(monitor, api.hostname, gpu_layout, api.page), *chat_samples()])
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def post_push(request: web.Request) -> web.Response:

@@ -81,6 +81,13 @@ class RunView:
         return Alerting(active, findings.last_raised, lifecycle.ended, lifecycle.earlier_finish, cause)
 
     @property
+    def unresolved(self) -> dict[Kind, Severity]:
+        """These findings make up its health."""
+        lifecycle = self._run.lifecycle
+        episodes = lifecycle.findings.open.items()
+        return {kind: each.finding.severity for kind, each in episodes if lifecycle.is_unresolved(each)}
+
+    @property
     def loss_note(self) -> Localized | None:
         """Say where the loss comes from, or that a run which is past its start has none."""
         run = self._run

@@ -9,10 +9,11 @@ import pynvml
 
 from trainmon.model.gpu import Gpu, GpuReading, Holder, MigInstance
 from trainmon.sources.gpu.answers import Answers, optional
-from trainmon.sources.gpu.holders import read_holders, sees_host_pids
+from trainmon.sources.gpu.holders import read_holders
 from trainmon.sources.gpu.mig import Instances, mig_devices
 from trainmon.sources.gpu.profiling import Profiler
 from trainmon.sources.gpu.queries import CALLS, ask_fields
+from trainmon.sources.host.namespace import sees_host_pids
 
 NVLINK_RATE = "nvlink_kib_per_second"
 NVLINK_TOTALS = ("nvlink_tx_kib", "nvlink_rx_kib")

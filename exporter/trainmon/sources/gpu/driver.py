@@ -14,6 +14,7 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 class Outage(NamedTuple):
     reason: str
     expected: bool  # This outage alone shows that the host should have a working GPU.
+    out_of_reach: bool = False  # The host has a GPU, but we have no library for it, as in a plain container.
 
 
 NO_GPU = Outage("the NVIDIA driver reports no GPU that this process may open", expected=False)
@@ -23,7 +24,7 @@ def outage_of(error: pynvml.NVMLError) -> Outage:
     match error.value:
         case pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
             advice = "install one, or give the container the GPUs"
-            return Outage(f"no NVIDIA driver was found (libnvidia-ml.so.1); {advice}", expected=False)
+            return Outage(f"no NVIDIA driver was found (libnvidia-ml.so.1); {advice}", False, card_present())
         case pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
             # Clusters put one image, driver included, on their CPU nodes too.
             return Outage("the NVIDIA driver is not loaded; see what nvidia-smi says", card_present())

@@ -1,24 +1,14 @@
 """The processes that hold a GPU's memory."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
 from trainmon.model.gpu import Holder
 from trainmon.sources.gpu.answers import nvml, optional
 
-HOST_PID_NAMESPACE = 0xEFFFFFFC  # This is the kernel's PROC_PID_INIT_INO.
 # Use the versioned names: on an old driver the plain ones raise something other than NVMLError.
 _compute_processes = nvml("nvmlDeviceGetComputeRunningProcesses_v3")
 _graphics_processes = nvml("nvmlDeviceGetGraphicsRunningProcesses_v3")
-
-
-def sees_host_pids() -> bool:
-    """Detect the host's PID namespace. Outside it, drivers differ in which namespace's PIDs they give."""
-    try:
-        return os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE
-    except OSError:
-        return False
 
 
 def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] | None:

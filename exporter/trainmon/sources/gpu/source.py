@@ -113,7 +113,13 @@ class GpuSource:
 
     def _outage_snapshot(self, outage: Outage, lost: dict[Gpu, GpuFailure]) -> tuple[GpuSnapshot, Outage]:
         lost = lost or dict.fromkeys(self._known.values(), GpuFailure(outage.reason))
-        return GpuSnapshot(self._driver, {}, lost=lost, expected=outage.expected or bool(lost)), outage
+        return GpuSnapshot(
+            self._driver,
+            {},
+            lost=lost,
+            expected=outage.expected or bool(lost),
+            out_of_reach=outage.out_of_reach,
+        ), outage
 
     def _close(self) -> None:
         session, self.session = self.session, None

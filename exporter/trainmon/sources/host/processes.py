@@ -22,7 +22,7 @@ from trainmon.model.host import (
 )
 from trainmon.sources.host.disks import space_at
 from trainmon.sources.host.memory import cgroup_of, host_memory, within_cgroup
-from trainmon.sources.host.namespace import pid_space
+from trainmon.sources.host.namespace import pid_space, sees_host_pids
 
 # Counting a process's pages holds a lock that the process needs to allocate, so the longer a count
 # takes, the rarer it is made.
@@ -120,8 +120,8 @@ class ProcessSource:
                 return process
             # This PID comes only from a file's name, and its writer may have been in another namespace.
             old_enough = process.create_time() <= ref.alive_at + START_TIME_SLACK
-            is_python = "python" in os.path.basename(process.exe())
-            if old_enough and is_python and ref.pid != os.getpid() and not self._own_container:
+            same_pids = sees_host_pids() or not self._own_container
+            if old_enough and same_pids and ref.pid != os.getpid() and _is_python(process):
                 return process
         return None
 
@@ -163,6 +163,13 @@ def _estimate(counted: TreeUsage, then: Mapping[int, int]) -> TreeUsage:
     return counted._replace(
         time=time.time(), memory_bytes=memory, available_bytes=max(0, counted.available_bytes - growth)
     )
+
+
+def _is_python(process: psutil.Process) -> bool:
+    try:
+        return "python" in os.path.basename(process.exe())
+    except psutil.AccessDenied:  # It is another user's, whose command line is all that shows.
+        return "python" in os.path.basename("".join(process.cmdline()[:1]))
 
 
 def _state(process: psutil.Process) -> ProcessState:

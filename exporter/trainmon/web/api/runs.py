@@ -14,6 +14,7 @@ class Api:
     monitor: Monitor
     hostname: str
     sends_directly: bool = False  # A relay then does not send the same again.
+    page: str = ""  # People reach the exporter at this address.
 
     def runs(self) -> dict[str, Any]:
         """Each run has only its active findings."""

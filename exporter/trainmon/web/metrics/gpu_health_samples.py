@@ -15,6 +15,8 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
     last, fresh = monitor.last_gpus, monitor.gpus
     # With no driver the first poll ends at once, so one that has not ended is waiting on a driver.
     yield Sample(metrics.GPU_EXPECTED, {}, int(last is None or last.expected))
+    if last and last.out_of_reach:
+        yield Sample(metrics.GPU_OUT_OF_REACH, {}, 1)
     runs = monitor.runs_by_pid()
     gpus = [*last.readings, *last.lost] if last else []
     for gpu in gpus:

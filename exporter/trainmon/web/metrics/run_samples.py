@@ -12,13 +12,15 @@ from trainmon.monitor.run.time_breakdown import LOST, goodput
 from trainmon.monitor.run.view import RunView
 
 
-def run_samples(runs: Iterable[RunView], max_series: int) -> list[Sample]:
+def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> list[Sample]:
     """State and canonical metrics come before other scalars, should the cap cut any."""
     canonical: list[Sample] = []
     others: list[Sample] = []
     unbuilt = 0
     for run in runs:
         canonical.extend(_state_samples(run))
+        if page:
+            canonical.append(Sample(metrics.RUN_PAGE, {"run": run.name, "url": page}, 1))
         canonical.extend(_sign_samples(run))
         canonical.extend(_pace_samples(run))
         for rank, values, scalars in run.measurements():
@@ -77,7 +79,7 @@ def _sign_samples(run: RunView) -> Iterator[Sample]:
 
 
 def _state_samples(run: RunView) -> Iterator[Sample]:
-    labels, alerting = {"run": run.name}, run.alerting
+    labels, alerting, unresolved = {"run": run.name}, run.alerting, run.unresolved
     for state in STATES:
         yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.state == state))
     yield Sample(metrics.RUN_HEALTH, labels, HEALTH_LEVELS.index(run.health))
@@ -93,6 +95,9 @@ def _state_samples(run: RunView) -> Iterator[Sample]:
         if count or not run.over:  # A live run has its zeros, so that `increase()` sees the first finding.
             yield Sample(metrics.FINDINGS, labels | {"kind": kind}, count)
             yield Sample(metrics.FINDING_ACTIVE, labels | {"kind": kind}, int(kind in alerting.active))
+        if count or earlier:  # A 0 says that the trouble is over, even when it was an earlier run's.
+            level = HEALTH_LEVELS.index(unresolved.get(kind, "ok"))
+            yield Sample(metrics.FINDING_HEALTH, labels | {"kind": kind}, level)
         if count and earlier:
             yield Sample(metrics.FINDING_EPISODE, labels | {"kind": kind}, earlier + count)
     for (kind, severity), time in alerting.last_raised.items():

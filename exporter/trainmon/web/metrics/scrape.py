@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 VERSION = version("trainmon")
 
 
-def scrape(monitor: Monitor, hostname: str, gpu_layout: GpuLayout) -> list[Sample]:
+def scrape(monitor: Monitor, hostname: str, gpu_layout: GpuLayout, page: str = "") -> list[Sample]:
     parts: list[Callable[[], Iterable[Sample]]] = [
         lambda: gpu_samples(monitor, gpu_layout),
         lambda: gpu_health_samples(monitor, gpu_layout.devices),
-        lambda: run_samples(monitor.exported_runs(time.time()), monitor.options.max_series),
+        lambda: run_samples(monitor.exported_runs(time.time()), monitor.options.max_series, page),
         lambda: host_samples(monitor),
         monitor.groups.samples,
         lambda: _own_samples(monitor, hostname),
