@@ -15,12 +15,28 @@ x-health: &health
   retries: 3
   start_period: 60s
 
+x-after-login: &after-login
+  login: { condition: service_completed_successfully }
+
 services:
-  exporter:
+  # Makes the password of Prometheus and Alertmanager, once, and exits.
+  login:
     <<: *service
+    restart: "no"
     build: &image
       context: .
       dockerfile: exporter/Dockerfile
+    command: [python, -m, trainmon.up.login, /login]
+    user: "0:0" # a new volume is root's
+    network_mode: none
+    environment:
+      TRAINMON_TOKEN: # Alertmanager sends it to the relay
+    volumes: [login:/login]
+
+  exporter:
+    <<: *service
+    build: *image
+    depends_on: *after-login
     user: "${TRAINMON_USER:-1000:1000}"
     uts: host # labels and messages name the host, not the container's id
     environment:
@@ -30,7 +46,7 @@ services:
       TRAINMON_NOTIFY: "off" # Alertmanager sends
       TRAINMON_ALERTMANAGER_URL: http://alertmanager:9093 # for the page
       TRAINMON_RELAY_URL: http://relay:9401 # `trainmon run` asks whether its messages have left
-      TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for `trainmon backfill`
+      TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for `trainmon backfill` and `trainmon query`
       # These are passed on only when they are set.
       TRAINMON_TOKEN:
       TRAINMON_HOSTNAME:
@@ -55,6 +71,7 @@ services:
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_PORT:-9400}:9400"]
     volumes:
       - exporter-data:/data
+      - login:/data/login:ro
       - type: bind
         source: ${TRAINMON_LOGDIR:-./logs}
         target: /logs
@@ -104,14 +121,16 @@ services:
         - -c
         - from urllib.request import *; build_opener(ProxyHandler({})).open("http://127.0.0.1:9401/health")
 
-  # Prometheus and Alertmanager have no login, so they stay on loopback whatever TRAINMON_BIND says.
+  # Prometheus and Alertmanager need the login, and stay on loopback whatever TRAINMON_BIND says.
   prometheus:
     <<: *service
     image: &prometheus-image prom/prometheus:v3.16.0
+    depends_on: *after-login
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
+      - --web.config.file=/data/login/web.yml
       - --web.enable-remote-write-receiver # for `trainmon backfill`
       - --web.cors.origin=none # by default any site's page may read it
       - --web.external-url=http://127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}
@@ -119,39 +138,48 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus-data:/prometheus
-    healthcheck: &prometheus-health
+      - login:/data/login:ro
+    healthcheck: # it must answer, and refuse; a password on this command line would show in the host's `ps`
       <<: *health
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      test: wget -q -Y off -O /dev/null http://127.0.0.1:9090/-/ready 2>&1 | grep -q ' 401 '
 
   alertmanager:
     <<: *service
     image: prom/alertmanager:v0.35.0
+    depends_on: *after-login
     command:
       - --config.file=/etc/alertmanager/alertmanager.yml
       - --storage.path=/alertmanager
       - --cluster.listen-address=
+      - --web.config.file=/data/login/web.yml
       - --web.external-url=http://127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}
     ports: ["127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}:9093"]
     volumes:
       - ./alertmanager:/etc/alertmanager:ro
       - alertmanager-data:/alertmanager
+      - login:/data/login:ro
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
+      test: wget -q -Y off -O /dev/null http://127.0.0.1:9093/-/ready 2>&1 | grep -q ' 401 '
 
   grafana:
     <<: *service
     # From 13.2 the Prometheus data source is a plugin, and if that fails to load, every panel is empty.
     image: grafana/grafana:13.1.10
+    depends_on: *after-login
     entrypoint: [sh, /etc/grafana/start.sh, /run.sh]
     environment:
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
+      TRAINMON_GRAFANA_PORT: ${TRAINMON_GRAFANA_PORT:-3000}
+      TRAINMON_HAS_TOKEN: ${TRAINMON_TOKEN:+1}
+      TRAINMON_GRAFANA_URL:
       TRAINMON_GRAFANA_PASSWORD:
       NO_PROXY: prometheus,demo-prometheus,alertmanager # Docker hands the host's proxy to every container
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./grafana:/etc/grafana:ro
       - grafana-data:/var/lib/grafana
+      - login:/data/login:ro
     configs:
       - source: demo-datasource
         target: /etc/grafana/provisioning/datasources/demo.yml
@@ -189,13 +217,16 @@ services:
       - ./grafana/demo:/etc/prometheus:ro
       - ./prometheus/rules:/etc/rules:ro
     tmpfs: ["/prometheus:mode=1777"]
-    healthcheck: *prometheus-health
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
 configs:
   demo-datasource:
     file: ./grafana/demo/datasource.yml
 
 volumes:
+  login:
   exporter-data:
   relay-data:
   prometheus-data:

@@ -46,7 +46,10 @@ receivers:
   - name: chat
     webhook_configs:
       - url: http://relay:9401/alerts
+        http_config: &token # compose and `trainmon up` write TRAINMON_TOKEN to this file
+          authorization: { credentials_file: /data/login/relay-token }
   - name: heartbeat
     webhook_configs:
       - url: http://relay:9401/heartbeat
+        http_config: *token
         send_resolved: false

@@ -2,11 +2,29 @@
 # Decides who may use Grafana, then runs the command in its arguments. Compose and `trainmon up` both use it.
 set -eu
 
-# Viewing needs no login only while no other host can reach Grafana.
-case "$TRAINMON_BIND" in
-    127.* | localhost | ::1 | "[::1]") export GF_AUTH_ANONYMOUS_ENABLED=true ;;
-    *) export GF_AUTH_ANONYMOUS_ENABLED=false ;;
-esac
+# Grafana cannot check a request's host against an IPv6 address, so ::1 does not count.
+is_local() {
+    case "$1" in
+        localhost) return 0 ;;
+        *[!0-9.]*) return 1 ;;
+        127.*) return 0 ;;
+    esac
+    return 1
+}
+
+url="${TRAINMON_GRAFANA_URL:-http://$TRAINMON_BIND:${TRAINMON_GRAFANA_PORT:-3000}}"
+host="${url#*://}"
+host="${host%%[:/]*}"
+
+# Viewing needs no login only with no token, and while no other host can reach Grafana. It then answers to
+# one name and redirects the others, since a site could point its own name at 127.0.0.1 and read it.
+export GF_AUTH_ANONYMOUS_ENABLED=false
+if [ -z "${TRAINMON_HAS_TOKEN:-}" ] && is_local "$TRAINMON_BIND" && is_local "$host"; then
+    export GF_AUTH_ANONYMOUS_ENABLED=true GF_SERVER_ENFORCE_DOMAIN=true GF_SERVER_DOMAIN="$host" GF_SERVER_ROOT_URL="$url"
+fi
+
+PROMETHEUS_PASSWORD="$(cat "${TRAINMON_LOGIN_DIR:-/data/login}/password")"
+export PROMETHEUS_PASSWORD
 
 # Grafana takes the password on its first start only, and would fall back on `admin`.
 saved="$GF_PATHS_DATA/admin-password"

@@ -19,6 +19,9 @@ alerting:
   alertmanagers:
     - static_configs:
         - targets: ["alertmanager:9093"]
+      basic_auth: &login # compose and `trainmon up` write this file
+        username: trainmon
+        password_file: /data/login/password
 
 scrape_configs:
   - job_name: trainmon
@@ -34,6 +37,7 @@ scrape_configs:
       - targets: ["relay:9401"]
 
   - job_name: trainmon-alertmanager
+    basic_auth: *login
     static_configs:
       - targets: ["alertmanager:9093"]
     metric_relabel_configs: # of its hundreds of series, only whether it gets through

@@ -1,6 +1,7 @@
 """`trainmon doctor`, against stand-in GPUs and servers that the tests start."""
 
 import os
+import re
 import signal
 import socket
 import time
@@ -16,6 +17,10 @@ from support.stack import TIMEOUT, Up
 from trainmon.doctor import files
 from trainmon.doctor.chats import check_chats
 from trainmon.doctor.servers import check_prometheus
+from trainmon.model.translations import translated
+from trainmon.sources.gpu.driver import NO_GPU, outage_of
+
+ENGLISH = re.compile(r"\b(?:the|is|it|no|not|and|with|for)\s")
 
 
 @pytest.fixture
@@ -109,12 +114,13 @@ def test_a_running_stack_is_recognised_and_its_faults_are_found(doctor, gpus, tm
         wait_for(lambda: stack.query("trainmon_build_info"), timeout=TIMEOUT)
 
         status, report = doctor(env={"TRAINMON_TOKEN": "wrong"}, **stack.ports)
+        assert "needs a login that --data-dir does not have" in report and "note Prometheus at" in report
         assert (status, "set the same TRAINMON_TOKEN" in report) == (1, True), report
         assert "cannot read its source logdir" in report
 
         (tmp_path / "later").mkdir()
         wait_for(lambda: 'later"} 0' not in "".join(up_lines(stack)))
-        status, report = doctor(env=token, **stack.ports)
+        status, report = doctor("--data-dir", stack.data_dir, env=token, **stack.ports)
         assert (status, "hush" in report) == (0, False), report
         assert f"ok it scrapes trainmon at 127.0.0.1:{stack.ports['exporter']}" in report
         assert all(f"ok {name} is on" in report for name in ("the exporter", "Prometheus", "Alertmanager"))
@@ -125,11 +131,11 @@ def test_a_running_stack_is_recognised_and_its_faults_are_found(doctor, gpus, tm
 
         def down():
             return [
-                each for each in check_prometheus(stack.url("prometheus"), True) if "is down" in each.text
+                each for each in check_prometheus(stack.url("prometheus"), True) if "is down" in each.text.en
             ]
 
         (verdict,) = wait_for(down, timeout=TIMEOUT)
-        assert (verdict.level, "refused" in verdict.details[0]) == ("problem", True)
+        assert (verdict.level, "refused" in verdict.details[0].en) == ("problem", True)
 
 
 def up_lines(stack):
@@ -145,7 +151,7 @@ def test_a_log_that_may_not_be_read_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, _mode: path != closed)  # root may read anything
 
     problem, *_ = files._log_directory(tmp_path)
-    assert (problem.level, problem.details) == ("problem", (f"a/{closed.name}",))
+    assert (problem.level, problem.details) == ("problem", ((f"a/{closed.name}",) * 2,))
 
 
 @pytest.mark.parametrize(
@@ -173,3 +179,25 @@ def test_a_log_that_may_not_be_read_is_named(tmp_path, monkeypatch):
 def test_chat_settings_are_judged_by_shape_and_never_shown(name, value, level):
     verdicts = list(check_chats({f"TRAINMON_{name}": value}))
     assert (verdicts[0].level, "hush" in repr(verdicts)) == (level, False)
+    assert all(each.text.zh != each.text.en for each in verdicts)
+
+
+def test_every_fault_of_the_driver_has_its_chinese():
+    outages = [outage_of(pynvml.NVMLError(code)).reason for code in range(1, 30)]
+    unknown = outage_of(pynvml.NVMLError(pynvml.NVML_ERROR_UNKNOWN)).reason
+    for text in (*outages, unknown, NO_GPU.reason):
+        assert not ENGLISH.search(translated(text).zh), text
+
+
+def test_the_report_in_chinese_has_no_english_sentence(doctor, gpus, tmp_path):
+    EventFile(tmp_path / "runs/a", time.time()).log(1, time.time(), {"loss": 1})
+    gpus.set(0, error=pynvml.NVML_ERROR_GPU_IS_LOST)
+    gpus.set(1, events=None, GET_GPU_RECOVERY_ACTION=1, REMAPPED_FAILURE=1)
+    arguments = [f"--logdir={tmp_path / name}" for name in ("runs", "typo")]
+    status, report = doctor(*arguments, env={"TRAINMON_LANGUAGE": "zh", "TRAINMON_BIND": "10.0.0.5"})
+    assert (status, "GPU 0 无法读取：已掉卡" in report, report.endswith("发现 5 个问题")) == (
+        1,
+        True,
+        True,
+    ), report
+    assert ENGLISH.findall(report) == []

@@ -30,7 +30,9 @@ def test_whole_curves_reach_real_prometheus_and_a_second_run_changes_nothing(tmp
             return {series["metric"]["run"]: [value for _, value in series["values"]] for series in found}
 
         for _ in range(2):
-            result = trainmon("backfill", logs, "--prometheus-url", up.url("prometheus"))
+            result = trainmon(
+                "backfill", logs, "--prometheus-url", up.bare_url("prometheus"), "--data-dir", up.data_dir
+            )
             assert "Loaded 200 points of 2 of 3 runs" in result.stdout, result.stderr
             assert "100 points were left out as older" in result.stdout
             losses = ["NaN" if step == 7 else f"{step / 4:g}" for step in range(1, 51)]

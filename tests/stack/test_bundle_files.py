@@ -10,6 +10,7 @@ import yaml
 
 from support.programs import need
 from trainmon.up.bundle import BUNDLE
+from trainmon.up.login import write_login
 
 
 def output_of(*command, **options):
@@ -59,7 +60,10 @@ def test_grafana_files_refer_to_each_other():
 
 
 def grafana_environment(data, bind="127.0.0.1", **variables):
-    env = {"PATH": os.defpath, "GF_PATHS_DATA": str(data), "TRAINMON_BIND": bind, **variables}
+    data.mkdir(exist_ok=True)
+    write_login(data / "login", None)
+    env = {"PATH": os.defpath, "GF_PATHS_DATA": str(data), "TRAINMON_LOGIN_DIR": str(data / "login")}
+    env |= {"TRAINMON_BIND": bind, **variables}
     lines = output_of("sh", BUNDLE / "grafana/start.sh", "env", env=env).splitlines()
     return dict(line.split("=", 1) for line in lines)
 
@@ -79,11 +83,32 @@ def test_grafana_takes_the_users_password_as_typed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("bind", "anonymous"),
-    [("127.0.0.1", "true"), ("::1", "true"), ("0.0.0.0", "false"), ("10.0.0.5", "false")],
+    ("bind", "variables"),
+    [
+        ("0.0.0.0", {}),
+        ("10.0.0.5", {"TRAINMON_GRAFANA_URL": "http://localhost:3000"}),
+        ("::1", {}),
+        ("127.0.0.1", {"TRAINMON_HAS_TOKEN": "1"}),
+        ("127.0.0.1", {"TRAINMON_GRAFANA_URL": "https://gpu-box/grafana"}),
+        ("127.0.0.1", {"TRAINMON_GRAFANA_URL": "http://127.0.0.1.example"}),
+    ],
 )
-def test_grafana_needs_a_login_once_widened(tmp_path, bind, anonymous):
-    assert grafana_environment(tmp_path, bind)["GF_AUTH_ANONYMOUS_ENABLED"] == anonymous
+def test_grafana_needs_a_login_once_others_may_reach_it(tmp_path, bind, variables):
+    env = grafana_environment(tmp_path, bind, **variables)
+    assert (env["GF_AUTH_ANONYMOUS_ENABLED"], "GF_SERVER_ENFORCE_DOMAIN" in env) == ("false", False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "domain", "root"),
+    [
+        ({"TRAINMON_GRAFANA_PORT": "3300"}, "127.0.0.1", "http://127.0.0.1:3300"),
+        ({"TRAINMON_GRAFANA_URL": "http://localhost:3001/"}, "localhost", "http://localhost:3001/"),
+    ],
+)
+def test_grafana_with_no_login_answers_to_one_name(tmp_path, variables, domain, root):
+    env = grafana_environment(tmp_path, **variables)
+    assert env["GF_AUTH_ANONYMOUS_ENABLED"] == env["GF_SERVER_ENFORCE_DOMAIN"] == "true"
+    assert (env["GF_SERVER_DOMAIN"], env["GF_SERVER_ROOT_URL"]) == (domain, root)
 
 
 @pytest.mark.parametrize("kind", ["alerting", "dashboards", "datasources", "plugins"])

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,7 @@ def logs_mount(services):
 def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
     plain = services()
     assert plain == services(example())
+    assert plain.pop("login")["restart"] == "no"
     for name, service in plain.items():
         assert published(plain)[name] == (set() if name == "relay" else {"127.0.0.1"})
         assert not {"deploy", "gpus", "runtime"} & service.keys()
@@ -68,6 +70,26 @@ def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
             assert (BUNDLE / Path(mount["source"]).relative_to(tmp_path)).is_dir()
     assert not any(value for name, value in plain["grafana"]["environment"].items() if "PASSWORD" in name)
     assert f"--storage.tsdb.retention.time={RETENTION}" in plain["prometheus"]["command"]
+
+
+def test_the_login_is_written_before_the_servers_that_read_it(services, tmp_path):
+    resolved = services("TRAINMON_TOKEN=hush\n")
+    writer, (volume,) = resolved["login"], resolved["login"]["volumes"]
+    *_, target = command = [sys.executable, *writer["command"][1:]]
+    assert target == volume["target"]
+    subprocess.run([*command[:-1], tmp_path / "login"], env=os.environ | writer["environment"], check=True)
+    assert (tmp_path / "login/relay-token").read_text() == "hush\n"
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "login").iterdir()} == {0o644}
+
+    for name in ("exporter", "prometheus", "alertmanager", "grafana"):
+        (mount,) = (each for each in resolved[name]["volumes"] if each["source"] == volume["source"])
+        assert (mount["target"], mount["read_only"]) == ("/data/login", True)
+        assert resolved[name]["depends_on"]["login"]["condition"] == "service_completed_successfully"
+    for name in ("prometheus", "alertmanager"):
+        assert "--web.config.file=/data/login/web.yml" in resolved[name]["command"]
+    assert "hush" not in str(resolved["grafana"])
+    assert resolved["grafana"]["environment"]["TRAINMON_HAS_TOKEN"] == "1"
+    assert services("")["grafana"]["environment"]["TRAINMON_HAS_TOKEN"] == ""
 
 
 def test_exporter_is_not_root_and_knows_its_host(services):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
-from support.exporter import free_port, wait_for
+from support.exporter import free_port, trainmon, wait_for
 from support.programs import need, need_stack
 from support.stack import TIMEOUT, Up, listening
 from trainmon.cli.serve import serve
@@ -74,7 +75,8 @@ def test_children_stay_on_loopback_and_show_no_secret(tmp_path):
     secrets = {"TRAINMON_TOKEN": "hush-1", "TRAINMON_WEBHOOK_URL": "http://127.0.0.1:1/hush-2"}
     with Up(tmp_path, env=secrets) as stack:
         stack.wait_until_ready()
-        assert "hush" not in stack.output + str([child.cmdline() for child in stack.children()])
+        shown = stack.output + str([child.cmdline() for child in stack.children()])
+        assert "hush" not in shown and stack.password not in shown
         for name in ("prometheus", "alertmanager"):
             assert listening(stack.listener(name)) == {("127.0.0.1", stack.ports[name])}
             assert "hush" not in str(stack.listener(name).environ())
@@ -101,13 +103,15 @@ def test_the_exporter_gets_the_same_settings(tmp_path, monkeypatch):
         "9",
     ]
     given = up.make_context("up", args).params
-    settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
+    settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__.keys() & given})
     assert (settings.interval, settings.stall_after, len(settings.logdir)) == (0.25, 9, 2)
 
     exporter = exporter_for(settings, up.params)
     monkeypatch.setattr("os.environ", exporter.env)
     passed = serve.make_context("serve", exporter.command[3:]).params
-    assert Settings(**{name: passed[name] for name in Settings.__dataclass_fields__}) == settings
+    assert (
+        Settings(**{name: passed[name] for name in Settings.__dataclass_fields__.keys() & passed}) == settings
+    )
 
 
 def test_own_rules_survive_a_restart_and_a_broken_one_is_named(tmp_path):
@@ -137,6 +141,18 @@ def test_a_taken_port_is_one_clear_line(tmp_path, option):
     assert f"127.0.0.1:{port}: the port is taken" in line
     assert line.endswith(option)
     assert stack.output == line + "\n"
+
+
+def test_it_speaks_chinese(tmp_path):
+    env = path_with(tmp_path) | {"TRAINMON_LANGUAGE": "zh"}
+    with Up(tmp_path, env=env) as stack:
+        wait_for(lambda: f"Exporter 已就绪：{stack.url('exporter')}" in stack.output, timeout=TIMEOUT)
+        assert "PATH 中没有 Prometheus" in stack.output
+        wait_for(lambda: "监控页面" in stack.output, timeout=TIMEOUT)
+        assert "另一个 `trainmon up` 正在使用" in failure_of(Up(tmp_path, env=env))
+        assert "请先启动" in trainmon("reload", "--data-dir", stack.data_dir, env=env).stderr
+        refused = trainmon("backfill", tmp_path, "--prometheus-url", stack.url("grafana"), env=env)
+        assert "上没有 Prometheus" in refused.stderr
 
 
 def test_a_bad_webhook_address_is_refused_without_showing_it(tmp_path):
@@ -186,7 +202,10 @@ def test_grafana_is_given_the_bundle_and_its_failure_stops_nothing(tmp_path):
     )
     assert len(seen["GF_SECURITY_ADMIN_PASSWORD"]) == 32
     provisioning = Path(seen["GF_PATHS_PROVISIONING"])
-    assert f"url: {stack.url('prometheus')}\n" in (provisioning / "datasources/prometheus.yml").read_text()
+    (source,) = yaml.safe_load((provisioning / "datasources/prometheus.yml").read_text())["datasources"]
+    assert (source["url"], source["basicAuthUser"]) == (stack.bare_url("prometheus"), "trainmon")
+    assert seen[source["secureJsonData"]["basicAuthPassword"].removeprefix("$")] == stack.password
+    assert seen["GF_SERVER_ROOT_URL"] == stack.url("grafana")
     assert (
         "path: ${TRAINMON_GRAFANA_CONFIG}/dashboards\n"
         in (provisioning / "dashboards/trainmon.yml").read_text()

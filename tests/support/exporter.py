@@ -8,8 +8,11 @@ import time
 import urllib.error
 import urllib.request
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
+
+from trainmon.sources.login import basic_auth
 
 TRAINMON = [sys.executable, "-m", "trainmon"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -36,7 +39,10 @@ def wait_for(condition, timeout=30, what=None):
 
 
 def request(url, data=None, method=None, headers=None):
-    """The status and the text of the answer."""
+    """The status and the text of the answer. The address may hold a login."""
+    if (parts := urlsplit(url)).username:
+        headers = {"Authorization": basic_auth(parts.username, parts.password)} | (headers or {})
+        url = url.replace(f"{parts.username}:{parts.password}@", "")
     try:
         with _direct.open(
             urllib.request.Request(url, data, headers or {}, method=method), timeout=30

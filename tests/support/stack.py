@@ -62,8 +62,17 @@ class Up:
 
         wait_for(ready, timeout=TIMEOUT)
 
-    def url(self, name):
+    @property
+    def password(self):
+        return (self.data_dir / "login/password").read_text().strip()
+
+    def bare_url(self, name):
         return f"http://127.0.0.1:{self.ports[name]}"
+
+    def url(self, name):
+        """With the login, for a server that needs it."""
+        login = f"trainmon:{self.password}@" if name in ("prometheus", "alertmanager") else ""
+        return f"http://{login}127.0.0.1:{self.ports[name]}"
 
     def request(self, path, data=None):
         """To the exporter."""

@@ -8,26 +8,45 @@ import click
 
 from trainmon.backfill.past_series import PastSeries
 from trainmon.backfill.replay import read_all, replay
+from trainmon.model.finding import Localized
 from trainmon.model.logs import LogChunk
 from trainmon.model.metrics import LAST_PROGRESS
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
-from trainmon.settings.options import option, reading_options
+from trainmon.settings.options import (
+    DATA_DIR_OPTION,
+    LANGUAGE_OPTION,
+    PROMETHEUS_URL_OPTION,
+    option,
+    reading_options,
+)
 from trainmon.sources.logs.directory import watch_directories
 from trainmon.sources.prometheus_api import Prometheus, PrometheusError
 
 JOB = "trainmon"
 WINDOW_MARGIN = 3600  # Prometheus's time window advances during the upload.
+LOADED = Localized(
+    "Loaded {:,} points of {} of {} runs into {}.",
+    "已把 {0:,} 个数据点写入 {3}，来自 {2} 个训练任务中的 {1} 个。",
+)
 LEFT_OUT = {
-    "later": "were left out because Prometheus was scraping their run by then, or they lie in the future",
-    "too_old": "were left out as older than --days",
-    "untimed": "were left out because their file gives no usable time",
+    "later": Localized(
+        "{:,} points were left out because Prometheus was scraping their run by then, or they lie in the future.",
+        "跳过了 {:,} 个数据点：当时 Prometheus 已在抓取该任务，或者它们的时间在未来。",
+    ),
+    "too_old": Localized(
+        "{:,} points were left out as older than --days.", "跳过了 {:,} 个早于 --days 的数据点。"
+    ),
+    "untimed": Localized(
+        "{:,} points were left out because their file gives no usable time.",
+        "跳过了 {:,} 个数据点：文件中没有可用的时间。",
+    ),
 }
 
 
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@option("--prometheus-url", default="http://127.0.0.1:9090", metavar="URL", help="Prometheus's address.")
+@PROMETHEUS_URL_OPTION
 @option("--instance", help="The exporter's `instance` label, if Prometheus scrapes more than one.")
 @option(
     "--days",
@@ -37,6 +56,8 @@ LEFT_OUT = {
     help="How far back Prometheus takes points.",
 )
 @option("--host-logdir", hidden=True)
+@DATA_DIR_OPTION
+@LANGUAGE_OPTION
 @reading_options
 def backfill(
     directory: Path,
@@ -44,13 +65,15 @@ def backfill(
     instance: str | None,
     days: int,
     host_logdir: str | None,
+    data_dir: Path,
+    language: str,
     stall_after: float,
     max_tags: int,
     tags: tuple[str, ...],
 ) -> None:
     """Load the runs in DIR into Prometheus. Give the directory that the exporter has as --logdir."""
     options = Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags))
-    prometheus = Prometheus(prometheus_url)
+    prometheus = Prometheus(prometheus_url, data_dir)
     first_pass, second_pass = (watch_directories([directory], host_logdir)[0] for _ in range(2))
     try:
         labels = {"job": JOB, "instance": instance or _only_instance(prometheus)}
@@ -68,13 +91,13 @@ def backfill(
             if isinstance(update, LogChunk) and (name := monitor.owner_of(update)) in runs:
                 prometheus.write(list(runs[name].of(update)))
     except PrometheusError as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(error.words.in_language(language)) from None
     counts = sum((run.counts for run in runs.values()), Counter[str]())
     loaded = sum(run.counts["sent"] > 0 for run in runs.values())
-    click.echo(f"Loaded {counts['sent']:,} points of {loaded} of {len(runs)} runs into {prometheus.url}.")
+    click.echo(LOADED.in_language(language).format(counts["sent"], loaded, len(runs), prometheus.url))
     for reason, words in LEFT_OUT.items():
         if counts[reason]:
-            click.echo(f"{counts[reason]:,} points {words}.")
+            click.echo(words.in_language(language).format(counts[reason]))
 
 
 def _only_instance(prometheus: Prometheus) -> str:
@@ -82,8 +105,11 @@ def _only_instance(prometheus: Prometheus) -> str:
     targets = prometheus.get("targets")["activeTargets"]
     instances = sorted({each["labels"]["instance"] for each in targets if each["labels"]["job"] == JOB})
     if len(instances) != 1:
-        found = ", ".join(instances) or "none yet"
-        raise PrometheusError(f"say with --instance which exporter reads these logs (Prometheus has {found})")
+        found = ", ".join(instances)
+        raise PrometheusError(
+            f"say with --instance which exporter reads these logs (Prometheus has {found or 'none yet'})",
+            f"请用 --instance 指明读取这些日志的 exporter（Prometheus 现有：{found or '无'}）",
+        )
     return str(instances[0])
 
 

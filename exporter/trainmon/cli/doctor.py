@@ -9,29 +9,40 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+from rich.cells import set_cell_size
 
 from trainmon.cli.up import up
 from trainmon.doctor.chats import check_chats
 from trainmon.doctor.files import check_files
 from trainmon.doctor.gpus import check_gpus
 from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus
-from trainmon.doctor.verdict import Verdict
+from trainmon.doctor.verdict import Verdict, problem
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
+from trainmon.model.finding import Localized
+from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import WEBHOOK
 from trainmon.settings.dcgm import resolve_aliases
 from trainmon.settings.options import SECONDS, Settings, option
 
-COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+LEVELS = {
+    "ok": (Localized("ok", "正常"), "green"),
+    "note": (Localized("note", "提示"), "yellow"),
+    "problem": (Localized("problem", "问题"), "red"),
+}
 MARGIN = 11
+HUNG_DRIVER = Localized("the driver hangs: see dmesg, and reboot", "驱动卡住了：请查看 dmesg 并重启主机")
+HUNG_MOUNT = Localized("check the mounts, or raise --patience", "请检查挂载，或调大 --patience")
+HUNG_SERVER = Localized("restart the server, or raise --patience", "请重启该服务，或调大 --patience")
+SLOW = Localized("raise --patience", "请调大 --patience")
 
 
 class Section(threading.Thread):
     """One group of checks. It is a daemon thread, since a driver or a mount may hang it."""
 
-    def __init__(self, title: str, check: Callable[[], Iterable[Verdict]], if_hung: str) -> None:
-        super().__init__(name=title, daemon=True)
-        self._check, self._if_hung = check, if_hung
+    def __init__(self, title: Localized, check: Callable[[], Iterable[Verdict]], if_hung: Localized) -> None:
+        super().__init__(name=title.en, daemon=True)
+        self.title, self._check, self._if_hung = title, check, if_hung
         self._verdicts: list[Verdict] = []
 
     def run(self) -> None:
@@ -39,14 +50,15 @@ class Section(threading.Thread):
             for verdict in self._check():
                 self._verdicts.append(verdict)
         except SourceError as error:
-            self._verdicts.append(Verdict("problem", str(error)))
+            self._verdicts.append(problem(*translated(str(error))))
         except Exception as error:
-            self._verdicts.append(Verdict("problem", f"this check failed with {type(error).__name__}"))
+            name = type(error).__name__
+            self._verdicts.append(problem(f"this check failed with {name}", f"这项检查出错：{name}"))
 
     def verdicts(self, deadline: float) -> list[Verdict]:
         self.join(max(0, deadline - time.monotonic()))
-        hung = [Verdict("problem", f"no answer in time; {self._if_hung}")] if self.is_alive() else []
-        return self._verdicts + hung
+        hung = problem(f"no answer in time; {self._if_hung.en}", f"等待超时；{self._if_hung.zh}")
+        return self._verdicts + ([hung] if self.is_alive() else [])
 
 
 @click.command(params=[*up.params])
@@ -73,36 +85,48 @@ def doctor(
     prometheus = Address("127.0.0.1", prometheus_port)
     ports = [
         Port("the exporter", settings.listen, "--listen"),
-        Port("Prometheus", prometheus, "--prometheus-port"),
-        Port("Alertmanager", Address("127.0.0.1", alertmanager_port), "--alertmanager-port"),
+        Port("Prometheus", prometheus, "--prometheus-port", settings.data_dir),
+        Port(
+            "Alertmanager", Address("127.0.0.1", alertmanager_port), "--alertmanager-port", settings.data_dir
+        ),
         Port("Grafana", Address(settings.listen.host, grafana_port), "--grafana-port"),
     ]
-    url, slow = prometheus_url or f"http://{prometheus}", "restart the server, or raise --patience"
+    url = prometheus_url or f"http://{prometheus}"
     chats = os.environ | ({WEBHOOK: webhook_url} if webhook_url else {})
     sections = [
-        Section("GPUs", lambda: check_gpus(settings), "the driver hangs: see dmesg, and reboot"),
-        Section("Files", lambda: check_files(settings), "check the mounts, or raise --patience"),
-        Section("Ports", lambda: check_ports(ports), slow),
-        Section("Exporter", lambda: check_exporter(settings), slow),
-        Section("Prometheus", lambda: check_prometheus(url, chosen=bool(prometheus_url)), slow),
-        Section("Chats", lambda: check_chats(chats), "raise --patience"),
+        Section(Localized("GPUs", "GPU"), lambda: check_gpus(settings), HUNG_DRIVER),
+        Section(Localized("Files", "文件"), lambda: check_files(settings), HUNG_MOUNT),
+        Section(Localized("Ports", "端口"), lambda: check_ports(ports), HUNG_SERVER),
+        Section(Localized("Exporter", "Exporter"), lambda: check_exporter(settings), HUNG_SERVER),
+        Section(
+            Localized("Prometheus", "Prometheus"),
+            lambda: check_prometheus(url, bool(prometheus_url), settings.data_dir),
+            HUNG_SERVER,
+        ),
+        Section(Localized("Chats", "通知渠道"), lambda: check_chats(chats), SLOW),
     ]
     deadline, problems = time.monotonic() + patience, 0
     for section in sections:
         section.start()
     for section in sections:
-        click.secho(section.name, bold=True)
+        click.secho(section.title.in_language(settings.language), bold=True)
         for verdict in section.verdicts(deadline):
-            _show(verdict)
+            _show(verdict, settings.language)
             if verdict.level == "problem":
                 problems += 1
-    click.echo(f"\nProblems: {problems or 'none'}")
+    total = Localized(
+        f"Problems: {problems or 'none'}", f"发现 {problems} 个问题" if problems else "没有发现问题"
+    )
+    click.echo(f"\n{total.in_language(settings.language)}")
     raise SystemExit(int(problems > 0))
 
 
-def _show(verdict: Verdict) -> None:
-    click.echo(click.style(f"  {verdict.level}".ljust(MARGIN), COLOURS[verdict.level]) + verdict.text)
+def _show(verdict: Verdict, language: str) -> None:
+    level, colour = LEVELS[verdict.level]
+    label = set_cell_size(f"  {level.in_language(language)}", MARGIN)
+    click.echo(click.style(label, colour) + verdict.text.in_language(language))
     for detail in verdict.details:
+        text = detail.in_language(language)
         click.echo(
-            textwrap.fill(detail, 110, initial_indent=" " * MARGIN, subsequent_indent=" " * (MARGIN + 2))
+            textwrap.fill(text, 110, initial_indent=" " * MARGIN, subsequent_indent=" " * (MARGIN + 2))
         )

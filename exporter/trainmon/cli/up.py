@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from trainmon.model.address import Address
+from trainmon.model.finding import Localized
+from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import WEBHOOK, read_chats
 from trainmon.settings.options import Settings, option, serve_options, url
 from trainmon.up.bundle import PACKAGE
@@ -17,6 +19,7 @@ from trainmon.up.services import Stack
 from trainmon.up.supervisor import LaunchError, Server
 
 PORT = click.IntRange(1, 65535)
+EXPORTER, RELAY = Localized("The exporter", "Exporter"), Localized("The relay", "Relay")
 
 
 # The script is run by path: under `-m`, a file in the working directory could shadow a library.
@@ -49,7 +52,7 @@ def up(
         os.environ[WEBHOOK] = webhook_url
     found = read_chats(os.environ)
     if found.faults:
-        raise click.UsageError(found.faults[0])
+        raise click.UsageError(translated(found.faults[0]).in_language(settings.language))
     programs = find_programs()
     grafana = Address(settings.listen.host, grafana_port)
     page = settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}"
@@ -71,10 +74,14 @@ def up(
         grafana=grafana,
         page=page,
         remote_write_url=remote_write_url,
+        language=settings.language,
+        token=settings.token,
     )
     try:
         stack.run()
-    except (LaunchError, OSError) as error:
+    except LaunchError as error:
+        raise click.ClickException(error.words.in_language(settings.language)) from None
+    except OSError as error:
         raise click.ClickException(str(error)) from None
 
 
@@ -91,7 +98,7 @@ def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
             command += [f"{param.opts[0]}={item}" for item in value or ()]
         elif value is not None:
             env[variable] = str(value)
-    return Server("The exporter", command, env, settings.listen, "--listen", "/health")
+    return Server(EXPORTER, command, env, settings.listen, "--listen", "/health")
 
 
 def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
@@ -111,4 +118,4 @@ def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
         "STATE_FILE": settings.data_dir.absolute() / "relay.json",
     }
     env = os.environ | {f"TRAINMON_{name}": str(value or "") for name, value in given.items()}
-    return Server("The relay", [*TRAINMON, "relay"], env, address, "another start", "/health")
+    return Server(RELAY, [*TRAINMON, "relay"], env, address, "another start", "/health")

@@ -7,16 +7,21 @@ import socket
 import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from trainmon.doctor.verdict import Verdict
+from trainmon.doctor.verdict import Verdict, note, ok, problem
 from trainmon.model import metrics
 from trainmon.model.address import Address
+from trainmon.model.finding import Localized
 from trainmon.model.secrets import mask
+from trainmon.model.translations import translated
 from trainmon.settings.options import Settings
-from trainmon.sources.prometheus_api import Prometheus, PrometheusError
+from trainmon.sources.login import Endpoint
+from trainmon.sources.prometheus_api import LoginError, Prometheus, PrometheusError
+from trainmon.up.services import NOTIFIER_JOBS
 from trainmon.web.metrics.scrape import VERSION
 
 TIMEOUT = 3
@@ -34,14 +39,26 @@ class Port(NamedTuple):
     server: str
     address: Address
     option: str
+    login_in: Path | None = None  # This data directory has the server's login.
+
+    @property
+    def name(self) -> Localized:
+        return Localized(self.server, self.server.removeprefix("the "))
+
+    @property
+    def fix(self) -> Localized:
+        return Localized(f"choose another with {self.option}", f"用 {self.option} 另选一个")
 
 
 def check_ports(ports: Sequence[Port]) -> Iterator[Verdict]:
-    first_user: dict[int, str] = {}
-    for server, address, option in ports:
-        fix = f"choose another with {option}"
+    first_user: dict[int, Localized] = {}
+    for port in ports:
+        server, address, fix = port.name, port.address, port.fix
         if (other := first_user.setdefault(address.port, server)) != server:
-            yield Verdict("problem", f"{server} and {other} are both given port {address.port}; {fix}")
+            yield problem(
+                f"{server.en} and {other.en} are both given port {address.port}; {fix.en}",
+                f"{server.zh} 和 {other.zh} 都被分配了端口 {address.port}；请{fix.zh}",
+            )
             continue
         try:
             socket.create_server(
@@ -49,20 +66,42 @@ def check_ports(ports: Sequence[Port]) -> Iterator[Verdict]:
             ).close()
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                yield _occupant(server, address, fix)
+                yield _occupant(port)
             else:
-                yield Verdict("problem", f"{server} cannot listen on {address}: {error.strerror}; {fix}")
+                reason = translated(str(error.strerror))
+                yield problem(
+                    f"{server.en} cannot listen on {address}: {reason.en}; {fix.en}",
+                    f"{server.zh} 无法监听 {address}：{reason.zh}；请{fix.zh}",
+                )
         else:
-            yield Verdict("ok", f"{address} is free for {server}")
+            yield ok(f"{address} is free for {server.en}", f"{address} 空闲，可供 {server.zh} 使用")
 
 
-def _occupant(server: str, address: Address, fix: str) -> Verdict:
-    path, marker = PROBES[server]
-    _, answer = _fetch(f"http://{address.local}{path}")
+def _occupant(port: Port) -> Verdict:
+    server, address, fix = port.name, port.address, port.fix
+    path, marker = PROBES[port.server]
+    status, answer = _fetch(f"http://{address.local}{path}")
+    if status == http.HTTPStatus.UNAUTHORIZED and port.login_in:
+        try:
+            answer = Endpoint(f"http://{address.local}", port.login_in).call(path, timeout=TIMEOUT).decode()
+        except (OSError, ValueError, http.client.HTTPException):
+            return note(
+                f"what holds {address} needs a login that --data-dir does not have; it may be {server.en} "
+                "under compose, or of another `trainmon up`",
+                f"占用 {address} 的程序需要登录，而 --data-dir 中没有它的密码；"
+                f"它可能是 compose 或另一个 `trainmon up` 的 {server.zh}",
+            )
     if marker in answer:
-        return Verdict("ok", f"{server} is on {address}")
-    other = "dcgm-exporter" if "DCGM_FI_" in answer else "another program"
-    return Verdict("problem", f"{other} holds {address}, which is meant for {server}; stop it, or {fix}")
+        return ok(f"{server.en} is on {address}", f"{server.zh} 正在 {address} 上运行")
+    other = (
+        Localized("dcgm-exporter", " dcgm-exporter ")
+        if "DCGM_FI_" in answer
+        else Localized("another program", "其他程序")
+    )
+    return problem(
+        f"{other.en} holds {address}, which is meant for {server.en}; stop it, or {fix.en}",
+        f"{server.zh} 要用的 {address} 已被{other.zh}占用；请停止它，或{fix.zh}",
+    )
 
 
 def check_exporter(settings: Settings) -> Iterator[Verdict]:
@@ -70,54 +109,79 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
     chosen = os.environ.get("TRAINMON_URL")
     url = (chosen or f"http://{settings.listen.local}").rstrip("/")
     if settings.refusal:
-        yield Verdict("problem", settings.refusal)
+        yield problem(*translated(settings.refusal))
     _, scrape = _fetch(f"{url}/metrics")
     builds = _series(scrape, metrics.BUILD_INFO.name)
     if not builds:
-        fix = "start it with `trainmon up` or `trainmon serve`" + (
-            ", or correct TRAINMON_URL" if chosen else ""
+        en = f"no trainmon answers at {mask(url)}; start it with `trainmon up` or `trainmon serve`"
+        zh = f"{mask(url)} 上没有 trainmon 应答；请用 `trainmon up` 或 `trainmon serve` 启动"
+        yield (
+            problem(f"{en}, or correct TRAINMON_URL", f"{zh}，或改正 TRAINMON_URL")
+            if chosen
+            else note(en, zh)
         )
-        yield Verdict("problem" if chosen else "note", f"no trainmon answers at {mask(url)}; {fix}")
         return
     version = builds[0][0].get("version")
-    yield Verdict("ok", f"trainmon {version} answers at {mask(url)}")
+    yield ok(f"trainmon {version} answers at {mask(url)}", f"trainmon {version} 正在 {mask(url)} 上运行")
     if version != VERSION:
-        yield Verdict("note", f"this command is version {VERSION}; restart the exporter after an upgrade")
+        yield note(
+            f"this command is version {VERSION}; restart the exporter after an upgrade",
+            f"本命令的版本是 {VERSION}；升级后请重启 exporter",
+        )
     gpu_expected = any(value for _, value in _series(scrape, metrics.GPU_EXPECTED.name))
     for labels, up in _series(scrape, metrics.SOURCE_UP.name):
         if not up and (gpu_expected or labels["source"] != "gpu"):
-            yield Verdict(
-                "problem", f"it cannot read its source {' '.join(labels.values())}; its log gives the fix"
+            source = " ".join(labels.values())
+            yield problem(
+                f"it cannot read its source {source}; its log gives the fix",
+                f"它无法读取数据源 {source}；解决办法见它的日志",
             )
     # An empty push is refused whole, after its token has been checked.
     if _fetch(f"{url}/api/push", b"", settings.token)[0] == http.HTTPStatus.UNAUTHORIZED:
-        yield Verdict(
-            "problem", "it refuses pushes from here; set the same TRAINMON_TOKEN for it and for trainers"
+        yield problem(
+            "it refuses pushes from here; set the same TRAINMON_TOKEN for it and for trainers",
+            "它拒绝来自这里的推送；请为它和训练程序设置相同的 TRAINMON_TOKEN",
         )
 
 
-def check_prometheus(url: str, chosen: bool) -> Iterator[Verdict]:
-    prometheus = Prometheus(url)
+def check_prometheus(url: str, chosen: bool, data_dir: Path | None = None) -> Iterator[Verdict]:
+    prometheus = Prometheus(url, data_dir)
     try:
         targets = prometheus.get("targets", state="active")["activeTargets"]
         exporters = prometheus.get("query", query=metrics.BUILD_INFO.name)["result"]
         alertmanagers = prometheus.get("alertmanagers")["activeAlertmanagers"]
+    except LoginError as error:
+        yield Verdict("problem" if chosen else "note", error.words)
+        return
     except PrometheusError as error:
-        yield Verdict("problem" if chosen else "note", f"{mask(str(error))}, or start it with `trainmon up`")
+        en, zh = map(mask, error.words)
+        yield (problem if chosen else note)(
+            f"{en}, or start it with `trainmon up`", f"{zh}，或用 `trainmon up` 启动"
+        )
         return
     ours = {each["metric"].get("instance") for each in exporters}
     for target in targets:
         job, instance = target["labels"].get("job"), target["labels"].get("instance")
-        is_ours = instance in ours or job == "trainmon"
+        is_ours = instance in ours or job in ("trainmon", *NOTIFIER_JOBS)
         if target["health"] == "down":
-            text = f"target {instance} of job {job} is down; start it, or correct prometheus.yml"
-            yield Verdict("problem" if is_ours else "note", text, (mask(target["lastError"]),))
+            reason = mask(target["lastError"])
+            yield (problem if is_ours else note)(
+                f"target {instance} of job {job} is down; start it, or correct prometheus.yml",
+                f"job {job} 的目标 {instance} 无法抓取；请启动它，或改正 prometheus.yml",
+                Localized(reason, reason),
+            )
         elif instance in ours:
-            yield Verdict("ok", f"it scrapes trainmon at {instance}")
+            yield ok(f"it scrapes trainmon at {instance}", f"它正在抓取 {instance} 上的 trainmon")
     if not ours:
-        yield Verdict("problem", "it has no series from trainmon; list the exporter under its scrape_configs")
+        yield problem(
+            "it has no series from trainmon; list the exporter under its scrape_configs",
+            "它没有来自 trainmon 的数据；请把 exporter 加入它的 scrape_configs",
+        )
     if not alertmanagers:
-        yield Verdict("note", "it has no Alertmanager, so its alerts are shown but not sent")
+        yield note(
+            "it has no Alertmanager, so its alerts are shown but not sent",
+            "它没有连接 Alertmanager，因此告警只显示、不发送",
+        )
 
 
 def _series(scrape: str, name: str) -> list[tuple[dict[str, str], float]]:

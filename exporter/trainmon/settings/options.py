@@ -140,6 +140,8 @@ LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sens
                          help="Language of messages and advice.")
 PUBLIC_URL_OPTION = option("--public-url", type=url, metavar="URL",
                            help="The address at which people reach this host's pages.")
+PROMETHEUS_URL_OPTION = option("--prometheus-url", default="http://127.0.0.1:9090", metavar="URL",
+                               help="Prometheus's address. The stack's own login is found in --data-dir.")
 DIGEST_OPTION = option("--digest", type=Duration(), help="Send one progress message for all live runs this often, such as 2h.")
 READING_OPTIONS: list[Callable[[Any], Any]] = [
     CONFIG_OPTION,

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from trainmon.model.translations import translated
 from trainmon.model.yaml_fault import yaml_fault
 from trainmon.up.supervisor import LaunchError
 
@@ -38,7 +39,9 @@ def _read(source: Path) -> str:
     try:
         return source.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise LaunchError(f"{source} is not UTF-8 text; save it as UTF-8") from None
+        raise LaunchError(
+            f"{source} is not UTF-8 text; save it as UTF-8", f"{source} 不是 UTF-8 文本；请另存为 UTF-8"
+        ) from None
 
 
 @contextmanager
@@ -48,8 +51,8 @@ def editing(copy: Path) -> Iterator[Any]:
     try:
         content = yaml.safe_load(copy.read_bytes())
     except yaml.YAMLError as error:
-        raise LaunchError(yaml_fault(original, error)) from None
+        raise LaunchError(*translated(yaml_fault(original, error))) from None
     if not isinstance(content, dict):
-        raise LaunchError(yaml_fault(original))
+        raise LaunchError(*translated(yaml_fault(original)))
     yield content
     copy.write_bytes(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, encoding="utf-8"))

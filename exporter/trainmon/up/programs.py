@@ -6,11 +6,29 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainmon.model.finding import Localized
+
 log = logging.getLogger(__name__)
 
-HOW_TO_INSTALL = (
+HOW_TO_INSTALL = Localized(
     "on Debian or Ubuntu, `sudo apt-get install --no-install-recommends {}`; "
-    "elsewhere, unpack it from https://prometheus.io/download/ into PATH"
+    "elsewhere, unpack it from https://prometheus.io/download/ into PATH",
+    "在 Debian 或 Ubuntu 上运行 `sudo apt-get install --no-install-recommends {}`；"
+    "其他系统请从 https://prometheus.io/download/ 下载，解压到 PATH 中",
+)
+NO_PROMETHEUS = Localized(
+    "Prometheus is not on PATH, so the exporter runs embedded, with no alert rules or dashboards. "
+    "To get it and Alertmanager: %s",
+    "PATH 中没有 Prometheus，因此 exporter 单独运行，没有告警规则和仪表盘。安装它和 Alertmanager：%s",
+)
+NO_ALERTMANAGER = Localized(
+    "Alertmanager is not on PATH, so Prometheus's alerts are only shown, and the exporter sends "
+    "the main ones itself. To get it: %s",
+    "PATH 中没有 Alertmanager，因此 Prometheus 的告警只显示、不发送，主要的告警由 exporter 自己发送。安装方法：%s",
+)
+NO_GRAFANA = Localized(
+    "Grafana is not on PATH, so it is left out. To get it: %s",
+    "PATH 中没有 Grafana，因此不启动它。下载地址：%s",
 )
 
 
@@ -31,22 +49,15 @@ def find_programs() -> Programs:
     return Programs(prometheus, alertmanager, _which("grafana") or _which("/usr/sbin/grafana"))
 
 
-def report_missing(programs: Programs) -> None:
+def report_missing(programs: Programs, language: str) -> None:
+    install = HOW_TO_INSTALL.in_language(language)
     if not programs.prometheus:
-        log.warning(
-            "Prometheus is not on PATH, so the exporter runs embedded, with no alert rules or dashboards. "
-            "To get it and Alertmanager: %s",
-            HOW_TO_INSTALL.format("prometheus prometheus-alertmanager"),
-        )
+        log.warning(NO_PROMETHEUS.in_language(language), install.format("prometheus prometheus-alertmanager"))
         return
     if not programs.alertmanager:
-        log.warning(
-            "Alertmanager is not on PATH, so Prometheus's alerts are only shown, and the exporter sends "
-            "the main ones itself. To get it: %s",
-            HOW_TO_INSTALL.format("prometheus-alertmanager"),
-        )
+        log.warning(NO_ALERTMANAGER.in_language(language), install.format("prometheus-alertmanager"))
     if not programs.grafana:
-        log.info("Grafana is not on PATH, so it is left out. To get it: https://grafana.com/grafana/download")
+        log.info(NO_GRAFANA.in_language(language), "https://grafana.com/grafana/download")
 
 
 def grafana_command(program: Path, config: Path) -> list[str]:

@@ -7,11 +7,15 @@ import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trainmon.model.address import Address
+from trainmon.model.finding import Localized
+from trainmon.model.translations import translated
+from trainmon.sources.login import LOGIN, PASSWORD, USER, basic_auth
 from trainmon.up.bundle import copy_bundle, editing
+from trainmon.up.login import WEB_CONFIG, write_login
 from trainmon.up.programs import Programs, grafana_command, report_missing
 from trainmon.up.supervisor import LaunchError, Server, supervise
 
@@ -20,6 +24,17 @@ log = logging.getLogger(__name__)
 RETENTION = "90d"
 GENERATED = "generated"
 NOTIFIER_JOBS = ("trainmon-relay", "trainmon-alertmanager")
+PROMETHEUS, ALERTMANAGER, GRAFANA = (
+    Localized(name, name) for name in ("Prometheus", "Alertmanager", "Grafana")
+)
+OWN_RULES = Localized(
+    "rule files of your own go in %s; `trainmon reload` loads them",
+    "自定义的规则文件请放在 %s，用 `trainmon reload` 加载",
+)
+HOW_TO_LOG_IN = Localized(
+    "for PromQL, run `trainmon query EXPR`. To log in to Prometheus or Alertmanager, the user is %s and the password is in %s",
+    "执行 PromQL 请用 `trainmon query EXPR`。登录 Prometheus 或 Alertmanager 的用户名是 %s，密码在 %s",
+)
 
 
 @dataclass(frozen=True)
@@ -33,15 +48,27 @@ class Stack:
     grafana: Address
     page: str  # Users reach the exporter at this address.
     remote_write_url: str | None
+    language: str
+    token: str | None = field(repr=False)
 
     def run(self) -> None:
         servers = self._servers()
         _check_ports(servers)
         with _locked(self.data_dir):
-            report_missing(self.programs)
+            report_missing(self.programs, self.language)
             if self.programs.prometheus:
                 self._configure()
-            supervise(servers)
+                servers = self._with_login(servers)
+            supervise(servers, self.language)
+
+    def _with_login(self, servers: Sequence[Server]) -> list[Server]:
+        """Write the login, which even the readiness checks of Prometheus and Alertmanager need."""
+        headers = {"Authorization": basic_auth(USER, write_login(self.data_dir / LOGIN, self.token))}
+        log.info(HOW_TO_LOG_IN.in_language(self.language), USER, self.data_dir / LOGIN / PASSWORD)
+        return [
+            replace(server, ready_headers=headers) if server.name in (PROMETHEUS, ALERTMANAGER) else server
+            for server in servers
+        ]
 
     @property
     def _config(self) -> Path:
@@ -64,13 +91,14 @@ class Stack:
             "http://127.0.0.1:9400/runbooks": f"{self.page.rstrip('/')}/runbooks",
             "prometheus:9090": str(self.prometheus),
             "alertmanager:9093": str(self.alertmanager),
+            "/data/login": f"../../{LOGIN}",
             # Grafana expands variables itself, which avoids quoting a path for YAML and for INI.
             "/etc/grafana": "${TRAINMON_GRAFANA_CONFIG}",
         }
         copy_bundle(self._config, replacements)
         for own in ("rules", "targets"):
             (self.data_dir / own).mkdir(exist_ok=True)
-        log.info("rule files of your own go in %s; `trainmon reload` loads them", self.data_dir / "rules")
+        log.info(OWN_RULES.in_language(self.language), self.data_dir / "rules")
         with editing(self._config / "prometheus/prometheus.yml") as config:
             # Use relative paths: Prometheus would read a `[` or `*` in the data directory as a pattern.
             config["rule_files"] = [
@@ -98,10 +126,10 @@ class Stack:
             f"--storage.tsdb.retention.time={RETENTION}",
             "--web.enable-remote-write-receiver",  # `trainmon backfill` needs this.
             "--web.cors.origin=none",  # By default any site's page may read it.
-            *_web_flags(self.prometheus),
+            *self._web_flags(self.prometheus),
         ]
         cwd = self._config / "prometheus"
-        return Server("Prometheus", command, _env(), self.prometheus, "--prometheus-port", "/-/ready", cwd)
+        return Server(PROMETHEUS, command, _env(), self.prometheus, "--prometheus-port", "/-/ready", cwd)
 
     def _alertmanager(self, program: Path) -> Server:
         command = [
@@ -109,11 +137,11 @@ class Stack:
             "--config.file=alertmanager.yml",
             f"--storage.path={self.data_dir / 'alertmanager'}",
             "--cluster.listen-address=",  # Otherwise it also listens on every interface.
-            *_web_flags(self.alertmanager),
+            *self._web_flags(self.alertmanager),
         ]
         cwd = self._config / "alertmanager"
         return Server(
-            "Alertmanager", command, _env(), self.alertmanager, "--alertmanager-port", "/-/ready", cwd
+            ALERTMANAGER, command, _env(), self.alertmanager, "--alertmanager-port", "/-/ready", cwd
         )
 
     def _grafana(self, program: Path) -> Server:
@@ -123,6 +151,10 @@ class Stack:
             "TRAINMON_BIND": self.grafana.host,
             "TRAINMON_GRAFANA_CONFIG": str(config),
             "TRAINMON_GRAFANA_PASSWORD": os.environ.get("TRAINMON_GRAFANA_PASSWORD", ""),
+            "TRAINMON_GRAFANA_PORT": str(self.grafana.port),
+            "TRAINMON_GRAFANA_URL": os.environ.get("TRAINMON_GRAFANA_URL", ""),
+            "TRAINMON_HAS_TOKEN": "1" if self.token else "",
+            "TRAINMON_LOGIN_DIR": str(self.data_dir / LOGIN),
             "GF_SERVER_HTTP_ADDR": self.grafana.host,
             "GF_SERVER_HTTP_PORT": str(self.grafana.port),
             "GF_PATHS_PROVISIONING": str(config / "provisioning"),
@@ -131,12 +163,16 @@ class Stack:
             "GF_PATHS_PLUGINS": str(data / "plugins"),
         }
         return Server(
-            "Grafana", command, env, self.grafana, "--grafana-port", "/api/health", config, essential=False
+            GRAFANA, command, env, self.grafana, "--grafana-port", "/api/health", config, essential=False
         )
 
-
-def _web_flags(address: Address) -> list[str]:
-    return [f"--web.listen-address={address}", f"--web.external-url=http://{address}", "--log.level=warn"]
+    def _web_flags(self, address: Address) -> list[str]:
+        return [
+            f"--web.listen-address={address}",
+            f"--web.external-url=http://{address}",
+            f"--web.config.file={self.data_dir / LOGIN / WEB_CONFIG}",
+            "--log.level=warn",
+        ]
 
 
 def _env() -> dict[str, str]:
@@ -154,9 +190,15 @@ def _check_ports(servers: Sequence[Server]) -> None:
             except OSError as error:
                 taken = error.errno == errno.EADDRINUSE
                 cause = "the port is taken. Stop what uses it, or" if taken else f"{error.strerror}. Please"
+                zh = (
+                    "端口已被占用。请停止占用它的程序，或"
+                    if taken
+                    else f"{translated(str(error.strerror)).zh}。请"
+                )
                 raise LaunchError(
-                    f"{server.name} cannot listen on {server.address}: "
-                    f"{cause} choose another with {server.address_option}"
+                    f"{server.name.en} cannot listen on {server.address}: "
+                    f"{cause} choose another with {server.address_option}",
+                    f"{server.name.zh} 无法监听 {server.address}：{zh}用 {server.address_option} 另选一个",
                 ) from None
 
 
@@ -167,11 +209,15 @@ def _locked(data_dir: Path) -> Iterator[None]:
         lock = (data_dir / "up.lock").open("w")
     except OSError as error:
         raise LaunchError(
-            f"cannot write in {data_dir}: {error.strerror}. Choose another directory with --data-dir"
+            f"cannot write in {data_dir}: {error.strerror}. Choose another directory with --data-dir",
+            f"无法写入 {data_dir}：{translated(str(error.strerror)).zh}。请用 --data-dir 另选一个目录",
         ) from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise LaunchError(f"another `trainmon up` uses {data_dir}. Stop it, or give --data-dir") from None
+            raise LaunchError(
+                f"another `trainmon up` uses {data_dir}. Stop it, or give --data-dir",
+                f"另一个 `trainmon up` 正在使用 {data_dir}。请停止它，或用 --data-dir 另选一个目录",
+            ) from None
         yield

@@ -9,10 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainmon.model.address import Address
+from trainmon.model.errors import LocalizedError
+from trainmon.model.finding import Localized
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +25,13 @@ STOP_TIMEOUT = 20.0
 PR_SET_PDEATHSIG = 1
 
 
-class LaunchError(Exception):
+class LaunchError(LocalizedError):
     """The stack cannot start. The text is shown as it is."""
 
 
 @dataclass(frozen=True)
 class Server:
-    name: str
+    name: Localized
     command: Sequence[str]
     env: Mapping[str, str]
     address: Address
@@ -37,13 +39,14 @@ class Server:
     ready_path: str
     cwd: Path | None = None
     essential: bool = True  # If an essential server fails to start, the whole stack stops.
+    ready_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 class Child:
     """A server's process, started again whenever it dies."""
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    def __init__(self, server: Server, language: str) -> None:
+        self.server, self._language = server, language
         self.was_ready = False
         self._backoff = FIRST_BACKOFF
         self._start()
@@ -61,29 +64,40 @@ class Child:
                 preexec_fn=_stop_with_parent(),
             )
         except OSError as error:
-            raise LaunchError(f"cannot start {self.server.name}: {error}") from None
+            name = self.server.name
+            raise LaunchError(f"cannot start {name.en}: {error}", f"无法启动 {name.zh}：{error}") from None
         except UnicodeEncodeError:
-            raise LaunchError("this locale cannot spell one of the settings; set PYTHONUTF8=1") from None
+            raise LaunchError(
+                "this locale cannot spell one of the settings; set PYTHONUTF8=1",
+                "当前的 locale 无法表示某项设置；请设置 PYTHONUTF8=1",
+            ) from None
 
     def check(self) -> None:
         name, now = self.server.name, time.monotonic()
         if self.process.poll() is None:
             if not self.was_ready and _is_ready(self.server):
                 self.was_ready = True
-                log.info("%s is at http://%s", name, self.server.address.local)
+                url = f"http://{self.server.address.local}"
+                self._log(logging.INFO, Localized(f"{name.en} is at {url}", f"{name.zh} 已就绪：{url}"))
         elif self.server.essential and not self.was_ready:
-            raise LaunchError(f"{name} {self._exit_reason()} while starting; its own message is above")
+            ended = self._exit_words()
+            raise LaunchError(
+                f"{ended.en} while starting; its own message is above",
+                f"启动时 {ended.zh}；原因见上方它自己的输出",
+            )
         elif self._restart_at is None:
             if now - self._started_at > MAX_BACKOFF:
                 self._backoff = FIRST_BACKOFF
-            log.warning("%s %s; starting it again in %g s", name, self._exit_reason(), self._backoff)
+            ended, pause = self._exit_words(), f"{self._backoff:g}"
+            words = Localized(f"{ended.en}; starting it again in {pause} s", f"{ended.zh}；{pause} 秒后重启")
+            self._log(logging.WARNING, words)
             self._restart_at = now + self._backoff
             self._backoff = min(2 * self._backoff, MAX_BACKOFF)
         elif now >= self._restart_at:
             try:
                 self._start()
             except LaunchError as error:  # An upgrade may be replacing the program.
-                log.warning("%s", error)
+                self._log(logging.WARNING, error.words)
 
     def stop(self) -> None:
         self.process.terminate()
@@ -93,12 +107,17 @@ class Child:
             self.process.kill()
             self.process.wait()
 
-    def _exit_reason(self) -> str:
-        status = self.process.returncode
-        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    def _exit_words(self) -> Localized:
+        name, status = self.server.name, self.process.returncode
+        if status < 0:
+            return Localized(f"{name.en} was killed by signal {-status}", f"{name.zh} 被信号 {-status} 终止")
+        return Localized(f"{name.en} exited with status {status}", f"{name.zh} 退出，状态码为 {status}")
+
+    def _log(self, level: int, words: Localized) -> None:
+        log.log(level, "%s", words.in_language(self._language))
 
 
-def supervise(servers: Sequence[Server]) -> None:
+def supervise(servers: Sequence[Server], language: str) -> None:
     """Run the servers until Ctrl-C or SIGTERM."""
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -106,7 +125,7 @@ def supervise(servers: Sequence[Server]) -> None:
     children: list[Child] = []
     try:
         for server in servers:
-            children.append(Child(server))
+            children.append(Child(server, language))
         while not signals:
             for child in children:
                 child.check()
@@ -120,7 +139,7 @@ def supervise(servers: Sequence[Server]) -> None:
 def _is_ready(server: Server) -> bool:
     connection = http.client.HTTPConnection(*server.address.local, timeout=1)
     try:
-        connection.request("GET", server.ready_path)
+        connection.request("GET", server.ready_path, headers=server.ready_headers)
         return connection.getresponse().status == 200
     except (OSError, http.client.HTTPException):
         return False

@@ -59,7 +59,7 @@ class Access:
                 "This exporter's --listen or TRAINMON_BIND lets other hosts reach it, "
                 "so set TRAINMON_TOKEN for it and for your trainer."
             )
-        elif hmac.compare_digest(_offered(request).encode(errors="replace"), self.token.encode()):
+        elif _is_token(_offered(request), self.token):
             return
         else:
             fix = (
@@ -70,13 +70,25 @@ class Access:
         raise web.HTTPUnauthorized(text=f"The token is missing or wrong. {fix}\n", headers=challenge)
 
 
+def _is_token(offered: str, token: str) -> bool:
+    """Spaces around a token do not count, since Alertmanager drops them when it reads its file."""
+    expected = token.strip().encode()
+    return bool(expected) and hmac.compare_digest(offered.strip().encode(errors="replace"), expected)
+
+
 def _offered(request: web.Request) -> str:
-    scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    if scheme.lower() == "bearer":
-        return credentials.strip()
-    with contextlib.suppress(ValueError):
-        return base64.b64decode(credentials).decode().partition(":")[2]
-    return ""
+    header = request.headers.get(hdrs.AUTHORIZATION, "")
+    scheme, _, credentials = header.partition(" ")
+    return credentials.strip() if scheme.lower() == "bearer" else basic_login(header)[1]
+
+
+def basic_login(header: str) -> tuple[str, str]:
+    """Return the user and the password of an Authorization header. Both are empty unless it is a Basic one."""
+    scheme, _, credentials = header.partition(" ")
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[::2]
+    return "", ""
 
 
 def _host_name(url: str) -> str:

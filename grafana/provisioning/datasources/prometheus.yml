@@ -5,6 +5,10 @@ datasources:
     type: prometheus
     access: proxy
     url: http://prometheus:9090
+    basicAuth: true
+    basicAuthUser: trainmon
+    secureJsonData:
+      basicAuthPassword: $PROMETHEUS_PASSWORD # start.sh sets it
     isDefault: true
     editable: false
     jsonData:

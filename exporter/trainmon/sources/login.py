@@ -1,0 +1,55 @@
+"""Requests to Prometheus and Alertmanager, with the login that they ask for."""
+
+import base64
+import contextlib
+import urllib.request
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from trainmon.model.address import is_loopback
+
+USER = "trainmon"
+LOGIN = "login"  # This directory lies in the data directory.
+PASSWORD = "password"
+COMPOSE_HOSTS = ("prometheus", "alertmanager")
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def basic_auth(user: str, password: str) -> str:
+    """Return the value of an Authorization header."""
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+class Endpoint:
+    """A server that gets the login in its address, or else the stack's password if it may be the stack's."""
+
+    def __init__(self, url: str, data_dir: Path | None = None) -> None:
+        self._given, self._data_dir = url, data_dir
+        scheme, slashes, rest = url.rstrip("/").rpartition("://")
+        self.url = scheme + slashes + rest.rpartition("@")[2]  # This has no login, so it may be shown.
+
+    def call(
+        self,
+        path: str,
+        body: bytes | None = None,
+        *,
+        timeout: float,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        request = urllib.request.Request(self.url + path, body, dict(headers or {}), method=method)
+        if login := self._login():
+            request.add_unredirected_header("Authorization", login)
+        with _direct.open(request, timeout=timeout) as answer:
+            return bytes(answer.read())
+
+    def _login(self) -> str | None:
+        parts = urlsplit(self._given)
+        if parts.username is not None:
+            return basic_auth(unquote(parts.username), unquote(parts.password or ""))
+        host = parts.hostname or ""
+        if self._data_dir and (is_loopback(host) or host in COMPOSE_HOSTS):
+            with contextlib.suppress(OSError):
+                return basic_auth(USER, (self._data_dir / LOGIN / PASSWORD).read_text("utf-8").strip())
+        return None
