@@ -15,7 +15,10 @@ def merged(
     known: Iterable[AlertmanagerAlert], firing: Iterable[AlertmanagerAlert]
 ) -> list[AlertmanagerAlert]:
     alerts = {alert.id: replace(alert, active=False) for alert in known}
-    alerts |= {
-        alert.id: alert for alert in firing if alert.name not in DUPLICATES and alert.severity != "none"
-    }
+    for alert in firing:
+        # A silenced duplicate is kept, since nothing else records that no message was sent.
+        if alert.severity != "none" and (alert.silence or alert.name not in DUPLICATES):
+            alerts[alert.id] = alert
+        else:
+            alerts.pop(alert.id, None)
     return sorted(alerts.values(), key=lambda alert: (alert.active, alert.time))[-MAX_ALERTS:]

@@ -4,13 +4,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.runbooks import RUNBOOKS
 from trainmon.monitor.run.view import RunView
 
 
 def alert_json(alert: AlertmanagerAlert) -> dict[str, Any]:
-    found: dict[str, Any] = vars(alert) | {"title": alert.name, "advice": []}
+    found: dict[str, Any] = msgspec.to_builtins(alert) | {"title": alert.name, "advice": []}
+    # Without its episode, a silence also holds when the same trouble comes back.
+    found["labels"] = {name: value for name, value in alert.labels.items() if name != "episode"}
     if runbook := RUNBOOKS.get(alert.name):
         found |= {"title": runbook.title.en, "advice": [check.en for check in runbook.checks]}
         found["zh"] = {"title": runbook.title.zh, "advice": [check.zh for check in runbook.checks]}

@@ -6,12 +6,15 @@ from typing import Any
 
 import msgspec
 
+from trainmon.model.alertmanager_alert import Matcher
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunListItem
-from trainmon.monitor.monitor import GPU, HISTORY, XID, Monitor
+from trainmon.model.runbooks import FOR_KIND
+from trainmon.monitor.monitor import ALERTMANAGER, GPU, HISTORY, XID, Monitor
 from trainmon.storage.gpu_rows import figures_of
+from trainmon.web.api.alert_json import alert_json
 
 
 def runs_json(
@@ -48,7 +51,31 @@ def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
     return found
 
 
-def active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
+def notices(monitor: Monitor) -> dict[str, Any]:
+    """Return the active findings, alerts and silences. The silences are None unless Alertmanager answers."""
+    silences = monitor.silences if monitor.fresh(ALERTMANAGER) else None
+    firing = [alert for alert in monitor.current_alerts if alert.active]
+    # A finding that Prometheus does not hold as an alert at present still shows the silence that was set for it.
+    silenced = {frozenset(silence.matchers): silence for silence in silences or ()}
+    silenced |= {_matchers(alert.name, alert.run): alert.silence for alert in firing if alert.silence}
+    findings, shown = list(_active_findings(monitor)), set()
+    for finding in findings:
+        if name := FOR_KIND.get(finding["kind"]):
+            finding["labels"] = {"alertname": name, "run": finding["run"]}
+            finding["silence"] = msgspec.to_builtins(silenced.get(_matchers(name, finding["run"])))
+            shown.add((name, finding["run"]))
+    return {
+        "findings": findings,
+        "alerts": [alert_json(alert) for alert in firing if (alert.name, alert.run) not in shown],
+        "silences": msgspec.to_builtins(silences),
+    }
+
+
+def _matchers(alert: str, run: str) -> frozenset[Matcher]:
+    return frozenset({Matcher("alertname", "=", alert), Matcher("run", "=", run)})
+
+
+def _active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
     for run in monitor.exported_runs(time.time()):
         if run.alerting.active:
             yield from (

@@ -61,8 +61,7 @@ class PageApi:
                 "interval": monitor.options.interval,
                 "runs": overview_json.runs_json(monitor, stored or (), self._recorder.notes),
                 "gpus": overview_json.gpus_json(monitor),
-                "findings": list(overview_json.active_findings(monitor)),
-                "alerts": [alert_json(alert) for alert in monitor.current_alerts if alert.active],
+                **overview_json.notices(monitor),
                 "problems": overview_json.problems(monitor, self._history.notice),
             }
         )

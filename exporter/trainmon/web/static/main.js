@@ -80,5 +80,6 @@ async function poll() {
 }
 
 addEventListener("hashchange", show);
+addEventListener("changed", poll);
 document.addEventListener("visibilitychange", poll);
 poll();

@@ -18,6 +18,8 @@ const CHINESE = {
   "No run matches.": "没有符合条件的任务。", "{} more; narrow the filter.": "另有 {} 个，请缩小筛选范围。",
   "Alerts": "告警", "All is quiet.": "一切正常。", "Evidence and advice": "依据与建议", "step {}": "第 {} 步",
   "The exporter: {}": "Exporter：{}", "GPU {} does not answer": "GPU {} 无响应", "GPU {} is at {} °C": "GPU {} 温度达 {} °C",
+  "Silences": "静默", "Silence for": "静默此告警", "2 hours": "2 小时", "1 day": "1 天", "1 week": "1 周", "End the silence": "取消静默",
+  "Silenced by {} until {}": "已被 {} 静默，到 {} 为止", "It starts at {}.": "从 {} 开始生效。",
   "No runs yet": "还没有训练任务", "Any of these sends the first:": "任选一种方式接入第一个任务：",
   "Watch a command, with no change to its code": "监控一条命令，无需改动代码",
   "Read the TensorBoard or VisualDL logs that you have": "读取已有的 TensorBoard 或 VisualDL 日志",
