@@ -26,7 +26,7 @@ from trainmon.monitor.options import Options
 from trainmon.notify.outbox import Outbox, outbox_samples
 from trainmon.notify.service import notifying, usable_chats
 from trainmon.settings.options import Settings
-from trainmon.sources.alertmanager import poll_alerts
+from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
@@ -41,6 +41,7 @@ from trainmon.sources.threads import in_thread
 from trainmon.storage.recorder import Recorder, Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.runs import Api
+from trainmon.web.api.silences import silence_routes
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
 
@@ -57,6 +58,8 @@ class Exporter:
         self._log_pollers: list[Poller[Any]] = []
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
+        url = settings.alertmanager_url
+        self.alertmanager = Alertmanager(url, settings.data_dir) if url else None
 
     def start(self, gpus: GpuSource, address: Address) -> None:
         self.address = address
@@ -77,8 +80,8 @@ class Exporter:
             from trainmon.sources.gpu.pods import PodSource  # gRPC is an extra, and takes 20 MiB.
 
             self._poll(PODS, PodSource(settings.pod_resources_kubelet_socket).poll, monitor.ingest_containers)
-        if settings.alertmanager_url:
-            self._poll(ALERTMANAGER, partial(poll_alerts, settings.alertmanager_url), monitor.ingest_alerts)
+        if self.alertmanager:
+            self._poll(ALERTMANAGER, self.alertmanager.poll, monitor.ingest_alerts)
         if settings.log:
             self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
@@ -194,6 +197,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         exporter = Exporter(settings, monitor, recorder)
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
+        app.add_routes(silence_routes(exporter.alertmanager, monitor))
         address = await stack.enter_async_context(serving(app, settings.listen))
         await stack.enter_async_context(notifying(settings, monitor, address, outboxes, recorder))
         exporter.start(GpuSource(layout.quantities), address)

@@ -8,8 +8,21 @@ import sys
 import click
 
 from trainmon.client import warn
+from trainmon.model.translations import translated
 
-COMMANDS = ("serve", "up", "run", "inspect", "diagnose", "relay", "reload", "backfill", "doctor", "demo")
+COMMANDS = (
+    "serve",
+    "up",
+    "run",
+    "inspect",
+    "diagnose",
+    "relay",
+    "reload",
+    "backfill",
+    "query",
+    "doctor",
+    "demo",
+)
 
 
 class LazyCommands(click.Group):
@@ -39,6 +52,17 @@ def trainmon(ctx: click.Context) -> None:
     """Tells you that a training run is in trouble, and why."""
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
+    elif (
+        ctx.invoked_subcommand in ("serve", "relay")
+        and os.environ.get("TRAINMON_LANGUAGE", "").lower() == "zh"
+    ):
+        for handler in logging.getLogger().handlers:  # `trainmon up` shows these two logs.
+            handler.addFilter(_in_chinese)
+
+
+def _in_chinese(record: logging.LogRecord) -> bool:
+    record.msg, record.args = translated(record.getMessage()).zh, ()
+    return True
 
 
 def _unsuggest_hidden(error: click.NoSuchOption) -> None:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from trainmon.model.alertmanager_alert import AlertmanagerAlert
+from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
 from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
 from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
@@ -59,6 +59,7 @@ class Monitor:
         self.containers: dict[str, Container] = {}  # Keyed by the id of the device that each holds.
         self.host: HostReading | None = None
         self.alerts: list[AlertmanagerAlert] = []
+        self.silences: list[Silence] = []
         # Other threads read this, so it is replaced and never changed.
         self.probe_targets: dict[str, ProbeTargets] = {}
         self.speeds = Speeds()
@@ -153,8 +154,8 @@ class Monitor:
         """While Alertmanager cannot be asked, none is known to be firing."""
         return self.alerts if self.fresh(ALERTMANAGER) else merged(self.alerts, ())
 
-    def ingest_alerts(self, firing: list[AlertmanagerAlert]) -> None:
-        self.alerts = merged(self.alerts, firing)
+    def ingest_alerts(self, reading: AlertmanagerReading) -> None:
+        self.alerts, self.silences = merged(self.alerts, reading.alerts), reading.silences
 
     def ingest_hpc_jobs(self, jobs: dict[str, list[str]]) -> None:
         self.hpc_jobs = jobs
