@@ -121,9 +121,8 @@ def matchers(dashboard):
     known = variables(dashboard)
     for query in [*nested(dashboard, "expr"), *(each["query"] for each in known.values())]:
         names = {plain or braced.removesuffix(":raw") for plain, braced in VARIABLE.findall(query)}
-        yield from (
-            f"unknown variable {name}" for name in names - known.keys() - BUILT_IN - {"1"}
-        )  # `$1` is label_replace's.
+        # `$1` is label_replace's.
+        yield from (f"unknown variable {name}" for name in names - known.keys() - BUILT_IN - {"1"})
         for name in names & known.keys():
             several = known[name]["multi"] or known[name]["includeAll"]
             rest = query.replace(f'=~"${name}"' if several else f"=`${{{name}:raw}}`", "")

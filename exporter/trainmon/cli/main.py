@@ -8,6 +8,7 @@ import sys
 import click
 
 from trainmon.client import warn
+from trainmon.model.translations import translated
 
 COMMANDS = (
     "serve",
@@ -20,6 +21,7 @@ COMMANDS = (
     "relay",
     "reload",
     "backfill",
+    "query",
     "doctor",
     "demo",
 )
@@ -52,6 +54,17 @@ def trainmon(ctx: click.Context) -> None:
     """Tells you that a training run is in trouble, and why."""
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
+    elif (
+        ctx.invoked_subcommand in ("serve", "relay")
+        and os.environ.get("TRAINMON_LANGUAGE", "").lower() == "zh"
+    ):
+        for handler in logging.getLogger().handlers:  # `trainmon up` shows these two logs.
+            handler.addFilter(_in_chinese)
+
+
+def _in_chinese(record: logging.LogRecord) -> bool:
+    record.msg, record.args = translated(record.getMessage()).zh, ()
+    return True
 
 
 def _unsuggest_hidden(error: click.NoSuchOption) -> None:
