@@ -1,4 +1,4 @@
-# Works as it is, with no GPU and no .env. The settings are in .env.example.
+# Works as it is, with no GPU and no .env. The settings are in .env.example. It needs Compose 2.20 or newer.
 name: trainmon
 
 x-service: &service
@@ -15,34 +15,46 @@ x-health: &health
   retries: 3
   start_period: 60s
 
-x-after-login: &after-login
-  login: { condition: service_completed_successfully }
+x-built: &built
+  <<: *service
+  build:
+    context: .
+    dockerfile: exporter/Dockerfile
+    args:
+      BASE: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/library/}python:3.12-slim-bookworm
+      PIP_INDEX_URL:
+  pull_policy: build # so that `up` runs the new code after `git pull`
+
+x-after-setup: &after-setup
+  setup: { condition: service_completed_successfully }
 
 services:
-  # Makes the password of Prometheus and Alertmanager, once, and exits.
-  login:
-    <<: *service
+  # Makes the password of Prometheus and Alertmanager, gives the history to TRAINMON_USER, and exits.
+  setup:
+    <<: *built
     restart: "no"
-    build: &image
-      context: .
-      dockerfile: exporter/Dockerfile
-    command: [python, -m, trainmon.up.login, /login]
+    command: [sh, -c, 'python -m trainmon.up.login /login && chown -R "$$0" /data', "${TRAINMON_USER:-1000:1000}"]
     user: "0:0" # a new volume is root's
+    cap_add: [CHOWN, DAC_OVERRIDE]
     network_mode: none
     environment:
       TRAINMON_TOKEN: # Alertmanager sends it to the relay
-    volumes: [login:/login]
+    volumes: [login:/login, exporter-data:/data]
 
   exporter:
-    <<: *service
-    build: *image
-    depends_on: *after-login
+    <<: *built
+    depends_on: *after-setup
     user: "${TRAINMON_USER:-1000:1000}"
     uts: host # labels and messages name the host, not the container's id
+    pid: host # it sees at once that a trainer was killed, and which GPUs are whose
+    # Under SELinux it could not read the logs, and those are never relabelled.
+    security_opt: ["no-new-privileges:true", "label:disable"]
     environment:
       TRAINMON_LOGDIR: /logs
       TRAINMON_HOST_LOGDIR: ${TRAINMON_LOGDIR:-./logs}
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
+      TRAINMON_LOCAL_PAGE: http://127.0.0.1:${TRAINMON_PORT:-9400}
+      TRAINMON_LOGIN_DIR: /login
       TRAINMON_NOTIFY: "off" # Alertmanager sends
       TRAINMON_ALERTMANAGER_URL: http://alertmanager:9093 # for the page
       TRAINMON_RELAY_URL: http://relay:9401 # `trainmon run` asks whether its messages have left
@@ -71,7 +83,7 @@ services:
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_PORT:-9400}:9400"]
     volumes:
       - exporter-data:/data
-      - login:/data/login:ro
+      - login:/login:ro
       - type: bind
         source: ${TRAINMON_LOGDIR:-./logs}
         target: /logs
@@ -87,14 +99,16 @@ services:
 
   # A process of its own, so that it can say that the exporter is down. Its port is not published.
   relay:
-    <<: *service
-    build: *image
+    <<: *built
+    depends_on: *after-setup
     command: [trainmon, relay]
     environment:
       TRAINMON_RELAY_LISTEN: 0.0.0.0:9401
       TRAINMON_UNPUBLISHED: "1"
       TRAINMON_EXPORTERS: ${TRAINMON_EXPORTERS:-exporter:9400}
       TRAINMON_TARGETS: /targets
+      TRAINMON_PROMETHEUS_URL: http://prometheus:9090 # for the value of a rule of your own
+      TRAINMON_LOGIN_DIR: /login
       TRAINMON_STATE_FILE: /data/relay.json
       TRAINMON_LOCAL_GRAFANA: http://127.0.0.1:${TRAINMON_GRAFANA_PORT:-3000}
       # These are passed on only when they are set.
@@ -112,7 +126,10 @@ services:
       TRAINMON_GRAFANA_URL:
       TRAINMON_TOKEN:
       TZ:
-    volumes: [relay-data:/data, ./prometheus/targets:/targets:ro]
+    volumes:
+      - relay-data:/data
+      - login:/login:ro
+      - ./prometheus/targets:/targets:ro,z
     healthcheck:
       <<: *health
       test:
@@ -124,40 +141,40 @@ services:
   # Prometheus and Alertmanager need the login, and stay on loopback whatever TRAINMON_BIND says.
   prometheus:
     <<: *service
-    image: &prometheus-image prom/prometheus:v3.16.0
-    depends_on: *after-login
+    image: &prometheus-image ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}prom/prometheus:v3.16.0
+    depends_on: *after-setup
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
-      - --web.config.file=/data/login/web.yml
+      - --web.config.file=/login/web.yml
       - --web.enable-remote-write-receiver # for `trainmon backfill`
       - --web.cors.origin=none # by default any site's page may read it
       - --web.external-url=http://127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}
     ports: ["127.0.0.1:${TRAINMON_PROMETHEUS_PORT:-9090}:9090"]
     volumes:
-      - ./prometheus:/etc/prometheus:ro
+      - ./prometheus:/etc/prometheus:ro,z
       - prometheus-data:/prometheus
-      - login:/data/login:ro
+      - login:/login:ro
     healthcheck: # it must answer, and refuse; a password on this command line would show in the host's `ps`
       <<: *health
       test: wget -q -Y off -O /dev/null http://127.0.0.1:9090/-/ready 2>&1 | grep -q ' 401 '
 
   alertmanager:
     <<: *service
-    image: prom/alertmanager:v0.35.0
-    depends_on: *after-login
+    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}prom/alertmanager:v0.35.0
+    depends_on: *after-setup
     command:
       - --config.file=/etc/alertmanager/alertmanager.yml
       - --storage.path=/alertmanager
       - --cluster.listen-address=
-      - --web.config.file=/data/login/web.yml
+      - --web.config.file=/login/web.yml
       - --web.external-url=http://127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}
     ports: ["127.0.0.1:${TRAINMON_ALERTMANAGER_PORT:-9093}:9093"]
     volumes:
-      - ./alertmanager:/etc/alertmanager:ro
+      - ./alertmanager:/etc/alertmanager:ro,z
       - alertmanager-data:/alertmanager
-      - login:/data/login:ro
+      - login:/login:ro
     healthcheck:
       <<: *health
       test: wget -q -Y off -O /dev/null http://127.0.0.1:9093/-/ready 2>&1 | grep -q ' 401 '
@@ -165,8 +182,8 @@ services:
   grafana:
     <<: *service
     # From 13.2 the Prometheus data source is a plugin, and if that fails to load, every panel is empty.
-    image: grafana/grafana:13.1.10
-    depends_on: *after-login
+    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}grafana/grafana:13.1.10
+    depends_on: *after-setup
     entrypoint: [sh, /etc/grafana/start.sh, /run.sh]
     environment:
       TRAINMON_BIND: ${TRAINMON_BIND:-127.0.0.1}
@@ -177,12 +194,9 @@ services:
       NO_PROXY: prometheus,demo-prometheus,alertmanager # Docker hands the host's proxy to every container
     ports: ["${TRAINMON_BIND:-127.0.0.1}:${TRAINMON_GRAFANA_PORT:-3000}:3000"]
     volumes:
-      - ./grafana:/etc/grafana:ro
+      - ./grafana:/etc/grafana:ro,z
       - grafana-data:/var/lib/grafana
-      - login:/data/login:ro
-    configs:
-      - source: demo-datasource
-        target: /etc/grafana/provisioning/datasources/demo.yml
+      - login:/login:ro
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
@@ -190,13 +204,13 @@ services:
   # `docker compose --profile demo up` adds simulated runs and GPUs. They have a Prometheus of their own and
   # keep nothing. In Grafana, choose the data source "Simulated demo".
   demo:
-    <<: *service
+    <<: *built
     profiles: [demo]
     restart: "no"
-    build: *image
     environment:
       TRAINMON_DEMO: "1"
       TRAINMON_BIND: 127.0.0.1
+      TRAINMON_LOCAL_PAGE: http://127.0.0.1:${TRAINMON_DEMO_PORT:-9410}
       TRAINMON_HOSTNAME: demo
       TRAINMON_STALL_AFTER: "20"
       TRAINMON_INTERVAL: "1"
@@ -214,16 +228,12 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=1d
     volumes:
-      - ./grafana/demo:/etc/prometheus:ro
-      - ./prometheus/rules:/etc/rules:ro
+      - ./grafana/demo:/etc/prometheus:ro,z
+      - ./prometheus/rules:/etc/rules:ro,z
     tmpfs: ["/prometheus:mode=1777"]
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
-
-configs:
-  demo-datasource:
-    file: ./grafana/demo/datasource.yml
 
 volumes:
   login:

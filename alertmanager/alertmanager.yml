@@ -10,7 +10,7 @@ route:
       receiver: nobody # recorded and shown, never sent
     - matchers: ['alertname="Heartbeat"']
       receiver: heartbeat
-      group_interval: 1m
+      group_interval: 30s
       repeat_interval: 50s
     # Each run's trouble has a quiet time of its own. The relay merges what arrives together.
     - matchers: ['severity!="info"', 'run!=""']
@@ -47,7 +47,7 @@ receivers:
     webhook_configs:
       - url: http://relay:9401/alerts
         http_config: &token # compose and `trainmon up` write TRAINMON_TOKEN to this file
-          authorization: { credentials_file: /data/login/relay-token }
+          authorization: { credentials_file: /login/relay-token }
   - name: heartbeat
     webhook_configs:
       - url: http://relay:9401/heartbeat

@@ -1,12 +1,16 @@
 # Built from the repository's root: docker build -f exporter/Dockerfile .
-FROM python:3.12-slim-bookworm
+ARG BASE=python:3.12-slim-bookworm
+FROM $BASE
 
+# The dependencies have a layer of their own, so that a change of the code downloads nothing.
+ARG PIP_INDEX_URL
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml exporter/requirements.py ./
+RUN python requirements.py >requirements.txt && pip install --no-cache-dir -r requirements.txt
+COPY README.md ./
 COPY exporter/trainmon exporter/trainmon
-RUN pip install --no-cache-dir ".[tensorboard,kubernetes]"
+RUN pip install --no-cache-dir --no-index --no-build-isolation --no-deps .
 
-# Any user may write here, because compose runs the exporter as whoever can read the logs.
 RUN mkdir -m 1777 /data
 WORKDIR /data
 USER 1000:1000

@@ -23,7 +23,7 @@ if [ -z "${TRAINMON_HAS_TOKEN:-}" ] && is_local "$TRAINMON_BIND" && is_local "$h
     export GF_AUTH_ANONYMOUS_ENABLED=true GF_SERVER_ENFORCE_DOMAIN=true GF_SERVER_DOMAIN="$host" GF_SERVER_ROOT_URL="$url"
 fi
 
-PROMETHEUS_PASSWORD="$(cat "${TRAINMON_LOGIN_DIR:-/data/login}/password")"
+PROMETHEUS_PASSWORD="$(cat "${TRAINMON_LOGIN_DIR:-/login}/password")"
 export PROMETHEUS_PASSWORD
 
 # Grafana takes the password on its first start only, and would fall back on `admin`.

@@ -21,7 +21,7 @@ alerting:
         - targets: ["alertmanager:9093"]
       basic_auth: &login # compose and `trainmon up` write this file
         username: trainmon
-        password_file: /data/login/password
+        password_file: /login/password
 
 scrape_configs:
   - job_name: trainmon

@@ -190,8 +190,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         log.warning("%s", warning)
     direct = settings.notify == "direct"
     outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
-    page = (settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}").rstrip("/")
-    api = Api(monitor, settings.hostname, sends_directly=bool(outboxes), page=page)
+    api = Api(monitor, settings.hostname, sends_directly=bool(outboxes), page=settings.page)
     deliveries = Deliveries(
         settings.hostname, outboxes if direct else None, settings.relay_url, settings.token
     )

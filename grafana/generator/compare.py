@@ -52,8 +52,10 @@ def overlay(title: str, description: str, query: str, unit: str = METRIC) -> Pan
 
 
 def build() -> Dashboard:
-    every_run = f"group by (run) ({unclaimed(settings())} or {latest('step')})"
-    best_loss = f"({best('eval_loss', 'min')}) < Inf or {every_run} * Inf"
+    every_run = (
+        f"group by (run) ({settings()} or {latest('step')} or {last_seen(f'training_run_state{{{RUNS}}}')})"
+    )
+    best_loss = f"({best('eval_loss', 'min')}) < Inf or {unclaimed(every_run)} * Inf"
     # fmt: off
     results = listing(
         "Settings and best results", "Every chosen run that was seen in this time range, the lowest eval loss first.",

@@ -95,7 +95,7 @@ def build() -> Dashboard:
             "Runs", "Live and lately ended runs, the gravest first. The loss is the mean of the ranks.",
             {
                 "Run": RUN_COLUMN,
-                "Health": Column(verdict, "none", words=style.GRAVITY_WORDS, width=100),
+                "Health": Column(verdict, "none", words=style.GRAVITY_WORDS, width=120),
                 "Finding": Column("verdict", words=FINDINGS, width=150),
                 "State": Column(state, "none", words=style.STATE_WORDS),
                 "Progress": Column(per_run("progress_ratio", "max"), "percentunit", ((None, style.TRAIN),), bar=True),

@@ -22,7 +22,13 @@ MAX_STEP_POINTS = 7000
 # A metric is shown as `locale`, which drops trailing zeros. Grafana's default would make 1.23 of 1.2341 and 1.2262.
 METRIC = "metric"
 DECIMALS = {METRIC: 6, "sci": 2, "dtdurations": 1}
-NARROWEST: dict[str | None, int] = {METRIC: 100, "dtdurations": 175, "dateTimeAsIso": 165, "locale": 90}
+WIDTHS: dict[str | None, int] = {
+    "dateTimeFromNow": 150,
+    METRIC: 100,
+    "dtdurations": 175,
+    "dateTimeAsIso": 165,
+    "locale": 90,
+}
 HEAT_MAP_COLUMNS, HEAT_MAP_ROWS = 120, 32
 
 Panel = timeseries.Panel | trend.Panel | stat.Panel | table.Panel | statetimeline.Panel
@@ -213,9 +219,11 @@ def _column_settings(title: str, column: Column) -> dict[str, Any]:
     if width := column.width:
         settings |= {"custom.minWidth": width, "custom.wrapText": True}
     else:
-        settings["custom.minWidth"] = max(
-            NARROWEST.get(column.unit, 70), 8 * len(max(title.split(), key=len)) + 40
+        # Grafana shares the rest of the width equally, which would waste it on numbers.
+        fitting = max(
+            8 * len(max(title.split(), key=len)) + 40, 140 if column.bar else WIDTHS.get(column.unit, 80)
         )
+        settings["custom.width"] = fitting
     if column.levels:
         settings |= {
             "thresholds": _thresholds(column.levels).build(),

@@ -8,8 +8,13 @@ import pytest
 from support.exporter import wait_for
 from support.gpus import HANG, StandInGpus, dcgm_values, failing
 from trainmon.model.errors import SourceError
+from trainmon.model.gpu_layout import Devices
+from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.options import Options
 from trainmon.sources.gpu import driver
 from trainmon.sources.gpu.source import GpuSource
+from trainmon.web.api.overview_json import problems
+from trainmon.web.metrics.gpu_health_samples import gpu_health_samples
 
 TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
 UP, EXPECTED, XIDS = "trainmon_gpu_up", "trainmon_gpu_expected", "trainmon_gpu_xid_errors_total"
@@ -244,3 +249,19 @@ def test_with_no_driver_it_keeps_serving_and_says_why(serve, tmp_path):
     wait_for(lambda: "no NVIDIA driver was found" in exporter.output)
     assert exporter.value("trainmon_source_up", source="gpu") == exporter.value(EXPECTED) == 0
     assert not exporter.samples(TEMPERATURE) + exporter.samples(UP)
+
+
+@pytest.mark.parametrize("has_card", [True, False])
+def test_a_card_with_no_library_is_pointed_out(monkeypatch, has_card):
+    def no_library():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", no_library)
+    monkeypatch.setattr(driver, "card_present", lambda: has_card)
+    monitor = Monitor(Options(), 0)
+    monitor.ingest_gpus(next(GpuSource().poll()))
+    names = [sample.metric.name for sample in gpu_health_samples(monitor, Devices.parse("f"))]
+    assert ("trainmon_gpu_out_of_reach" in names, "COMPOSE_FILE" in str(problems(monitor, ""))) == (
+        has_card,
+        has_card,
+    )

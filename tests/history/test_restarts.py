@@ -11,6 +11,7 @@ from pytest import approx
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
+from trainmon.model.logs import ConsoleText
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
 from trainmon.sources.logs.console import ConsoleTail
@@ -133,18 +134,22 @@ def test_a_console_log_that_is_read_again_is_no_new_failure(serve, tmp_path):
         assert (api(exporter, "run", name="job")["attempt"], for_rules(exporter)) == (attempt, once)
 
 
+def texts(tail):
+    return [each for each in tail.read() if isinstance(each, ConsoleText)]
+
+
 def test_an_error_that_a_run_outlived_is_not_found_again(tmp_path):
     log = tmp_path / "job.log"
     log.write_text(CRASH)
-    first, tail = Run("job", Options(), 0), ConsoleTail(log, "job.log")
-    first.consoles.add(*tail.read())
+    first, tail = Run("job", Options(), 0), ConsoleTail(log, "job.log", "job")
+    first.consoles.add(*texts(tail))
     first.relaunch(time.time() + 1)
     stored = decode(encode(run_record(first)), type=RunRecord)
     for text, failed in [(CRASH + "working\n", False), (CRASH * 2, True), (CRASH.replace("no", "so"), True)]:
         log.write_text(text)
         again = Run("job", Options(), 0)
         restore(again, stored, [])
-        again.consoles.add(*ConsoleTail(log, "job.log").read())
+        again.consoles.add(*texts(ConsoleTail(log, "job.log", "job")))
         assert bool(again.consoles.error) == failed
 
 

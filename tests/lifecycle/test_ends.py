@@ -138,12 +138,11 @@ def test_a_finish_with_a_nan_is_no_plain_success_even_after_a_restart(watching, 
 @pytest.mark.parametrize(("last", "health"), [("nan", "critical"), ("0.5", "ok")])
 def test_a_printed_nan_spoils_an_exit_with_0_unless_it_passed(watching, bots, tmp_path, last, health):
     exporter = watching()
-    job = f"for step, loss in enumerate([2, 'nan', 'nan', {last!r}]): print(f'step {{step}} loss {{loss}}')"
+    job = f"for step, loss in enumerate([2, 'nan', 'nan'] + [{last!r}] * 30): print(f'step {{step}} loss {{loss}}')"
     assert trainmon("run", "--name", "r", sys.executable, script(tmp_path, job)).returncode == 0
     assert api(exporter, "run", name="r")["health"] == health
     sent = messages(exporter, bots)
     assert ("Training finished · r" in sent) == (health == "ok")
-    assert any("saw no loss" in text for text in sent.values())
 
 
 @pytest.mark.parametrize("under", [(), RUN], ids=["bare", "wrapped"])

@@ -1,41 +1,18 @@
 """The compose files as `docker-compose config` resolves them. No container is started."""
 
-import json
 import os
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support.programs import need_compose
+from support.compose_stack import set_up
 from trainmon.cli.backfill import backfill
 from trainmon.cli.relay import relay
 from trainmon.cli.serve import serve
 from trainmon.notify.chat_settings import ADDRESSES
 from trainmon.up.bundle import BUNDLE
 from trainmon.up.services import RETENTION
-
-
-@pytest.fixture
-def services(tmp_path):
-    """Resolves a copy of the files, so that the developer's own .env plays no part."""
-    compose = need_compose()
-    for path in BUNDLE.glob("docker-compose*.yml"):
-        shutil.copy(path, tmp_path)
-
-    def resolve(dotenv=None):
-        if dotenv is not None:
-            (tmp_path / ".env").write_text(dotenv)
-        env = {name: os.environ[name] for name in ("PATH", "HOME")}
-        command = [*compose, "config", "--format", "json"]
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
-        return json.loads(done.stdout)["services"]
-
-    return resolve
 
 
 def example(*uncommented):
@@ -57,7 +34,7 @@ def logs_mount(services):
 def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
     plain = services()
     assert plain == services(example())
-    assert plain.pop("login")["restart"] == "no"
+    assert plain.pop("setup")["restart"] == "no"
     for name, service in plain.items():
         assert published(plain)[name] == (set() if name == "relay" else {"127.0.0.1"})
         assert not {"deploy", "gpus", "runtime"} & service.keys()
@@ -74,19 +51,17 @@ def test_plain_up_needs_no_gpu_and_no_env_file(services, tmp_path):
 
 def test_the_login_is_written_before_the_servers_that_read_it(services, tmp_path):
     resolved = services("TRAINMON_TOKEN=hush\n")
-    writer, (volume,) = resolved["login"], resolved["login"]["volumes"]
-    *_, target = command = [sys.executable, *writer["command"][1:]]
-    assert target == volume["target"]
-    subprocess.run([*command[:-1], tmp_path / "login"], env=os.environ | writer["environment"], check=True)
+    volume = resolved["setup"]["volumes"][0]
+    set_up(resolved["setup"], tmp_path, user=f"{os.getuid()}:{os.getgid()}")
     assert (tmp_path / "login/relay-token").read_text() == "hush\n"
     assert {path.stat().st_mode & 0o777 for path in (tmp_path / "login").iterdir()} == {0o644}
 
-    for name in ("exporter", "prometheus", "alertmanager", "grafana"):
+    for name in ("exporter", "relay", "prometheus", "alertmanager", "grafana"):
         (mount,) = (each for each in resolved[name]["volumes"] if each["source"] == volume["source"])
-        assert (mount["target"], mount["read_only"]) == ("/data/login", True)
-        assert resolved[name]["depends_on"]["login"]["condition"] == "service_completed_successfully"
+        assert (mount["target"], mount["read_only"]) == ("/login", True)
+        assert resolved[name]["depends_on"]["setup"]["condition"] == "service_completed_successfully"
     for name in ("prometheus", "alertmanager"):
-        assert "--web.config.file=/data/login/web.yml" in resolved[name]["command"]
+        assert "--web.config.file=/login/web.yml" in resolved[name]["command"]
     assert "hush" not in str(resolved["grafana"])
     assert resolved["grafana"]["environment"]["TRAINMON_HAS_TOKEN"] == "1"
     assert services("")["grafana"]["environment"]["TRAINMON_HAS_TOKEN"] == ""
@@ -97,7 +72,10 @@ def test_exporter_is_not_root_and_knows_its_host(services):
     assert (exporter["user"], exporter["uts"]) == ("1000:1000", "host")
     assert exporter["environment"]["TRAINMON_NOTIFY"] == "off"
     read = {param.name for command in (serve, backfill) for param in command.params}
-    assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= read
+    assert {name.removeprefix("TRAINMON_").lower() for name in exporter["environment"]} <= {
+        *read,
+        "login_dir",
+    }
 
 
 def test_only_the_relay_is_given_the_chats(services):
@@ -105,7 +83,43 @@ def test_only_the_relay_is_given_the_chats(services):
     assert [name for name, service in resolved.items() if "hush" in str(service)] == ["relay"]
     given = resolved["relay"]["environment"].keys()
     secrets = {"TRAINMON_FEISHU_SECRET", "TRAINMON_DINGTALK_SECRET"}
-    assert given - {param.envvar for param in relay.params} == {*ADDRESSES, *secrets, "TZ"}
+    assert given - {param.envvar for param in relay.params} == {
+        *ADDRESSES,
+        *secrets,
+        "TZ",
+        "TRAINMON_LOGIN_DIR",
+    }
+
+
+def test_two_lines_name_the_mirrors(services):
+    plain, mirrored = (
+        services(f"COMPOSE_PROFILES=demo\n{more}")
+        for more in ("", example("TRAINMON_REGISTRY", "PIP_INDEX_URL"))
+    )
+    for name, service in mirrored.items():
+        if "build" in service:
+            assert service["build"]["args"] == {
+                "BASE": f"mirror.example/library/{plain[name]['build']['args']['BASE']}",
+                "PIP_INDEX_URL": "https://mirror.example/pypi/simple",
+            }
+            assert service["pull_policy"] == "build"
+        else:
+            assert service["image"] == f"mirror.example/{plain[name]['image']}"
+
+
+def test_no_mount_is_nested_and_selinux_relabels_only_the_projects_own(services):
+    resolved = services("COMPOSE_PROFILES=demo\n")
+    for service in resolved.values():
+        targets = [
+            Path(each["target"]) for each in (*service.get("volumes", ()), *service.get("configs", ()))
+        ]
+        assert not [each for each in targets if set(each.parents) & set(targets)]
+        for mount in (each for each in service.get("volumes", ()) if each["type"] == "bind"):
+            assert mount["bind"].get("selinux") == (None if mount["target"] == "/logs" else "z")
+    assert (resolved["exporter"]["pid"], "label:disable" in resolved["exporter"]["security_opt"]) == (
+        "host",
+        True,
+    )
 
 
 def test_one_line_turns_the_gpus_on(services):

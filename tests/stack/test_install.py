@@ -83,6 +83,7 @@ def install_and_run(tmp_path, env, publish, command):
         assert all(stack.get("exporter", path) for path in ("/monitor", "/monitor/main.js", "/runbooks"))
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="the image reads pyproject.toml with tomllib")
 def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_path, env):
     """Follows the Dockerfile's COPY, pip and CMD lines by hand, with a loopback port for its own."""
     dockerfile = (BUNDLE / "exporter/Dockerfile").read_text()
@@ -90,12 +91,15 @@ def test_the_dockerfiles_install_and_command_pass_the_compose_health_check(tmp_p
     def lines(keyword):
         return re.findall(rf"^{keyword} (.*)", dockerfile, flags=re.MULTILINE)
 
-    for *names, target in map(str.split, lines("COPY")):
-        for name in names:
+    for keyword, line in re.findall(r"^(COPY|RUN) (.*)", dockerfile, flags=re.MULTILINE):
+        *names, target = line.split()
+        for name in names if keyword == "COPY" else ():
             assert f"!{name}" in (BUNDLE / ".dockerignore").read_text().splitlines()
             copy(name, tmp_path / "src" / target)
-    (install,) = (line for line in lines("RUN") if line.startswith("pip "))
-    subprocess.run(install, shell=True, cwd=tmp_path / "src", env=env, check=True)
+        if "pip " in line:
+            # Once the code is there, nothing is downloaded.
+            assert ("--no-index" in line) == (tmp_path / "src/exporter").exists()
+            subprocess.run(line, shell=True, cwd=tmp_path / "src", env=env, check=True)
     assert lines("USER") == ["1000:1000"]
 
     address = f"127.0.0.1:{free_port()}"

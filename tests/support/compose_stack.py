@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 from support.dashboards import Prometheus
 from support.exporter import free_port, request
@@ -13,6 +14,16 @@ from trainmon.up.bundle import BUNDLE
 HEADER = "data-testid Panel header "
 ERROR = "data-testid Panel status error"
 MESSAGE = "data-testid Panel data error message"
+
+
+def set_up(service, directory, user=None, prefix=()):
+    """Run the command of the service `setup`, with its volumes as folders of `directory`."""
+    *shell, line, own_user = service["command"]
+    (directory / "data").mkdir(exist_ok=True)
+    for old, new in {" /": f" {directory}/", "$$": "$", "python ": f"{sys.executable} "}.items():
+        line = line.replace(old, new)
+    env = os.environ | {name: value for name, value in service["environment"].items() if value}
+    subprocess.run([*prefix, *shell, line, user or own_user], env=env, check=True)
 
 
 class ComposeStack:

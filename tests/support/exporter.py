@@ -62,13 +62,14 @@ def trainmon(*arguments, env=None, **options):
 
 
 class Exporter:
-    def __init__(self, directory, *arguments, env=None):
+    def __init__(self, directory, *arguments, env=None, prefix=()):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = env or {}
         self._command = [
+            *prefix,
             *TRAINMON,
             *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.1"),
             *("--data-dir", str(self.directory / "data"), *map(str, arguments)),

@@ -13,6 +13,7 @@ from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import WEBHOOK, read_chats
 from trainmon.settings.options import Settings, option, serve_options, url
+from trainmon.sources.login import LOGIN
 from trainmon.up.bundle import PACKAGE
 from trainmon.up.programs import find_programs
 from trainmon.up.services import Stack
@@ -54,9 +55,8 @@ def up(
     if found.faults:
         raise click.UsageError(translated(found.faults[0]).in_language(settings.language))
     programs = find_programs()
-    grafana = Address(settings.listen.host, grafana_port)
-    page = settings.public_url or f"http://{settings.listen.as_seen(settings.hostname)}"
-    relay = relay_for(settings, page, grafana if programs.grafana else None)
+    prometheus, grafana = Address("127.0.0.1", prometheus_port), Address(settings.listen.host, grafana_port)
+    relay = relay_for(settings, prometheus, grafana if programs.grafana else None)
     if programs.alertmanager:
         settings = dataclasses.replace(
             settings,
@@ -69,10 +69,10 @@ def up(
         exporter_for(settings, up.params),
         relay,
         data_dir=settings.data_dir.absolute(),
-        prometheus=Address("127.0.0.1", prometheus_port),
+        prometheus=prometheus,
         alertmanager=Address("127.0.0.1", alertmanager_port),
         grafana=grafana,
-        page=page,
+        page=settings.page,
         remote_write_url=remote_write_url,
         language=settings.language,
         token=settings.token,
@@ -101,7 +101,7 @@ def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
     return Server(EXPORTER, command, env, settings.listen, "--listen", "/health")
 
 
-def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
+def relay_for(settings: Settings, prometheus: Address, grafana: Address | None) -> Server:
     """Build the relay's process. Only Alertmanager and Prometheus call it, so any free port will do."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = Address(*probe.getsockname())
@@ -113,7 +113,9 @@ def relay_for(settings: Settings, page: str, grafana: Address | None) -> Server:
         "LANGUAGE": settings.language,
         "DIGEST": settings.digest,
         "PUBLIC_URL": settings.public_url,
-        "LOCAL_PAGE": page,
+        "LOCAL_PAGE": settings.page,
+        "PROMETHEUS_URL": f"http://{prometheus}",
+        "LOGIN_DIR": settings.data_dir.absolute() / LOGIN,
         "LOCAL_GRAFANA": grafana and f"http://{grafana.as_seen(settings.hostname)}",
         "STATE_FILE": settings.data_dir.absolute() / "relay.json",
     }

@@ -105,8 +105,9 @@ RUNBOOKS: dict[str, Runbook] = {
     "GpuLost": _runbook(
         Localized("A GPU has stopped answering", "GPU 失去响应"),
         _DMESG,
-        Localized("If `nvidia-smi` works on the host and not in the container, restart the container.",
-             "若 `nvidia-smi` 在宿主机上正常而在容器内失败，请重启容器。"),
+        Localized("If `nvidia-smi` works on the host and not in the container, restart the container. "
+                  "`systemctl daemon-reload` can cause this.",
+             "若 `nvidia-smi` 在宿主机上正常而在容器内失败，请重启容器。`systemctl daemon-reload` 可能导致此问题。"),
         Localized("Otherwise reboot, and check the card's power and seating.", "否则请重启主机，并检查该卡的供电和插槽。"),
         problem=Localized("GPU {gpu} does not answer.", "GPU {gpu} 没有响应。"),
     ),

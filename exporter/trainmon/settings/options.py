@@ -45,6 +45,7 @@ class Settings(DcgmSettings):
     public_url: str | None
     bind: str | None
     host_logdir: str | None
+    local_page: str | None
     own_container: bool
     demo: bool
     transient: bool = False  # The exporter lasts only as long as one job.
@@ -55,6 +56,13 @@ class Settings(DcgmSettings):
         under_compose = self.bind and (self.own_container or self.host_logdir)
         hosts = [self.bind] if under_compose else [self.bind, self.listen.host]
         return not all(is_loopback(host) for host in hosts if host)
+
+    @property
+    def page(self) -> str:
+        """The address at which people reach the exporter."""
+        return (self.public_url or self.local_page or f"http://{self.listen.as_seen(self.hostname)}").rstrip(
+            "/"
+        )
 
     @property
     def refusal(self) -> str | None:
@@ -179,9 +187,10 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
            show_default=False, help="This host's name in labels and messages."),
     PUBLIC_URL_OPTION,
     *DCGM_OPTIONS,
-    # Compose sets these two, to say what the container looks like from its host.
+    # Compose sets these three, to say what the container looks like from its host.
     option("--bind", hidden=True),
     option("--host-logdir", hidden=True),
+    option("--local-page", hidden=True),
     option("--demo", type=bool, default=False, hidden=True),  # `trainmon demo` sets it.
     option("--own-container", type=bool, default=False, hidden=True),  # The image sets it.
 ]

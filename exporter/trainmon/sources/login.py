@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +26,9 @@ class Endpoint:
     """A server that gets the login in its address, or else the stack's password if it may be the stack's."""
 
     def __init__(self, url: str, data_dir: Path | None = None) -> None:
-        self._given, self._data_dir = url, data_dir
+        self._given = url
+        # The stack sets the variable for a server whose own data lies elsewhere.
+        self._login_dir = os.environ.get("TRAINMON_LOGIN_DIR") or (data_dir and data_dir / LOGIN)
         scheme, slashes, rest = url.rstrip("/").rpartition("://")
         self.url = scheme + slashes + rest.rpartition("@")[2]  # This has no login, so it may be shown.
 
@@ -49,7 +52,7 @@ class Endpoint:
         if parts.username is not None:
             return basic_auth(unquote(parts.username), unquote(parts.password or ""))
         host = parts.hostname or ""
-        if self._data_dir and (is_loopback(host) or host in COMPOSE_HOSTS):
+        if self._login_dir and (is_loopback(host) or host in COMPOSE_HOSTS):
             with contextlib.suppress(OSError):
-                return basic_auth(USER, (self._data_dir / LOGIN / PASSWORD).read_text("utf-8").strip())
+                return basic_auth(USER, Path(self._login_dir, PASSWORD).read_text("utf-8").strip())
         return None

@@ -14,6 +14,7 @@ from trainmon.model.yaml_fault import yaml_fault
 from trainmon.up.supervisor import LaunchError
 
 PARTS = ("prometheus", "alertmanager", "grafana")
+ONLY_FOR_COMPOSE = "grafana/provisioning/datasources/demo.yml"
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the bundle inside the package. In a checkout it lies at the root, where users edit it.
 BUNDLE = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parents[1]
@@ -26,7 +27,7 @@ def copy_bundle(target: Path, replacements: Mapping[str, str]) -> None:
     # Match whole words only: `dcgm-exporter:9400` is someone else's address.
     pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, replacements))})(?!\w)")
     for part in PARTS:
-        for source in filter(Path.is_file, (BUNDLE / part).rglob("*")):
+        for source in set(filter(Path.is_file, (BUNDLE / part).rglob("*"))) - {BUNDLE / ONLY_FOR_COMPOSE}:
             copy = target / source.relative_to(BUNDLE)
             copy.parent.mkdir(parents=True, exist_ok=True)
             if source.suffix in (".yml", ".yaml", ".ini"):

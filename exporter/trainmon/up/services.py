@@ -91,7 +91,7 @@ class Stack:
             "http://127.0.0.1:9400/runbooks": f"{self.page.rstrip('/')}/runbooks",
             "prometheus:9090": str(self.prometheus),
             "alertmanager:9093": str(self.alertmanager),
-            "/data/login": f"../../{LOGIN}",
+            "/login": f"../../{LOGIN}",
             # Grafana expands variables itself, which avoids quoting a path for YAML and for INI.
             "/etc/grafana": "${TRAINMON_GRAFANA_CONFIG}",
         }

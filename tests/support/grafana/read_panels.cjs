@@ -69,7 +69,7 @@ const READERS = {
       frame.fields.map((field) => ({
         name: grafana.getFieldDisplayName(field, frame, data),
         colour: colourName(grafana.getFieldSeriesColor(field, theme).color),
-        texts: field.values.filter((value) => value !== null).map((value) => shown(field.display(value)).text),
+        texts: field.values.filter((value) => value != null).map((value) => shown(field.display(value)).text),
       })),
     );
   },
@@ -78,6 +78,7 @@ const READERS = {
 async function read({ panel, frames }) {
   const transformed = await lastValueFrom(grafana.transformDataFrame(panel.transformations ?? [], frames));
   const data = grafana.applyFieldOverrides({ data: transformed, fieldConfig: panel.fieldConfig, fieldConfigRegistry, replaceVariables, theme });
+  grafana.cacheFieldDisplayNames(data);
   return (READERS[panel.type] ?? READERS.curves)(panel, data);
 }
 

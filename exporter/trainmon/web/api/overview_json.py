@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from trainmon.model.alertmanager_alert import Matcher
+from trainmon.model.finding import Localized
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import OUTCOMES
@@ -15,6 +16,13 @@ from trainmon.model.runbooks import FOR_KIND
 from trainmon.monitor.monitor import ALERTMANAGER, GPU, HISTORY, XID, Monitor
 from trainmon.storage.gpu_rows import figures_of
 from trainmon.web.api.alert_json import alert_json
+
+GPUS_OFF = Localized(
+    "This host has an NVIDIA GPU that trainmon cannot see. Under compose, uncomment the COMPOSE_FILE line in .env "
+    "and run `docker compose up -d`. Otherwise install the NVIDIA driver.",
+    "本机有 NVIDIA GPU，但 trainmon 看不到它。使用 compose 时，请取消 .env 中 COMPOSE_FILE 一行的注释，再运行 "
+    "`docker compose up -d`；否则请安装 NVIDIA 驱动。",
+)
 
 
 def runs_json(
@@ -87,6 +95,8 @@ def problems(monitor: Monitor, of_history: str) -> list[dict[str, str]]:
     """Return the exporter's own problems. Having no GPU is none, for a host that never had one."""
     had_gpu = bool(monitor.last_gpus and monitor.last_gpus.expected)
     found = [{"source": HISTORY.kind, "message": of_history}] if of_history else []
+    if monitor.last_gpus and monitor.last_gpus.out_of_reach:
+        found.append({"source": GPU.kind, "message": GPUS_OFF.en, "zh": GPUS_OFF.zh})
     for source, health in monitor.sources.items():
         stuck = health.last_read is not None and not health.fresh(time.monotonic())
         if (health.error or stuck) and (source not in (GPU, XID) or (source == GPU and had_gpu)):
