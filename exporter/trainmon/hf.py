@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
+from trainmon.client.adapters import peft_settings
 from trainmon.client.batches import TimedBatches
 from trainmon.client.guard.escalation import Action
 from trainmon.client.hf_steps import Steps, split_step, why_no_cut
@@ -31,6 +32,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         named = args.run_name if args.run_name != args.output_dir else None
         config = {"model": getattr(getattr(model, "config", None), "name_or_path", ""), **args.to_dict()}
+        config |= peft_settings(model)
         name = named or os.path.basename(os.path.abspath(args.output_dir))
         # An exporter may lengthen the name by this path, which the exporters of several nodes could not agree on.
         one_node = args.world_size <= int(os.environ.get("LOCAL_WORLD_SIZE") or 1)

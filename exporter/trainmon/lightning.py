@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
 
+from trainmon.client.adapters import peft_settings
 from trainmon.client.exit_hooks import end_of
 from trainmon.client.reporter import Reporter, tokens_in
 from trainmon.client.warn import never_raise
@@ -46,6 +47,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             "precision": trainer.precision,
             **module.hparams,
+            **peft_settings(module),
         }
         # `global_step` counts each optimizer's steps, which the estimate does not.
         several = len(trainer.optimizers) > 1

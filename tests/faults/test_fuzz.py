@@ -15,6 +15,7 @@ from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import CAUSES
 from trainmon.model.errors import PushError
+from trainmon.model.notes import NO_NOTES
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
@@ -94,12 +95,12 @@ def everything_can_be_shown_and_stored(monitor, now):
     ]
     assert len(series) == len(set(series))
     for run in monitor.runs.values():
-        json.dumps(run_json(RunView(run)) | details_json(RunView(run), None), allow_nan=False)
+        json.dumps(run_json(RunView(run)) | details_json(RunView(run), NO_NOTES), allow_nan=False)
         stored = msgspec.msgpack.encode(
             (
                 records.run_record(run),
                 [records.pusher_record(run, each) for each in run.pushers],
-                RunView(run).list_item(),
+                RunView(run).row(),
             )
         )
         record, pushers, _ = msgspec.msgpack.decode(

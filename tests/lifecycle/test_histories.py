@@ -20,7 +20,8 @@ import pytest
 
 from support.events import EventFile
 from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space
-from trainmon.model.push_protocol import End, Entry, Push, RunMetadata
+from trainmon.model.notes import Notes
+from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.sources.logs.directory import LogDirectory
@@ -176,9 +177,7 @@ class World:
             runs := [each for each in self.monitor.views() if each.name not in self.recorder.notes]
         ):
             self.notes.append(f"note {len(self.story)}.")
-            assert await self.recorder.set_notes(
-                rng.choice(runs).name, RunMetadata(description=self.notes[-1])
-            )
+            assert await self.recorder.set_notes({rng.choice(runs).name: Notes(description=self.notes[-1])})
         elif action == "away" and (self.logs / "dir").exists():
             (self.logs / "dir").rename(self.directory / "away")
             await self.poll()

@@ -9,7 +9,8 @@ import pytest
 from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.model.push_protocol import End, Entry, Push, RunMetadata
+from trainmon.model.notes import Notes
+from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.storage import reads, writes
@@ -137,7 +138,7 @@ def test_one_fault_of_the_history_costs_no_earlier_result(tmp_path, monkeypatch,
         nonlocal recorder
         async with recording(monitor, tmp_path, Retention(90, 2**30)) as recorder:
             await push("a", [1, 2, 3], end=End("finished"))
-            await recorder.set_notes("x", RunMetadata(description="good"))
+            await recorder.set_notes({"x": Notes(description="good")})
             monitor.registry.evict([monitor.runs["x"]], time.time())
             with monkeypatch.context() as patch:
                 patch.setattr(module, query, fail)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from trainmon.client.default_names import default_name, options_of, short_hash
-from trainmon.model.run import is_passing, run_name
+from trainmon.client.git import commit_of
+from trainmon.model.run import GIT_COMMIT, is_passing, run_name
 
 # The launcher nearest to the process comes first: torchrun under srun overrules Slurm.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PADDLE_TRAINER_ID", "SLURM_PROCID")
@@ -66,12 +67,13 @@ def script_key(command: Sequence[str]) -> str:
     return short_hash([os.path.basename(word) if word.endswith(".py") else word for word in words])
 
 
-def setup() -> dict[str, str]:
-    """Return what may make one launch of a script slower than another."""
+def setup(command: Sequence[str]) -> dict[str, str]:
+    """Return what may differ between two launches of a script, beside their settings."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
     variables = {name: os.environ.get(name) for name in SPEED_VARIABLES}
     found = {"cores": cores, "Python": ".".join(map(str, sys.version_info[:3])), **versions, **variables}
+    found[GIT_COMMIT] = commit_of(command)
     return {name: str(value)[:80] for name, value in found.items() if value}
 
 

@@ -49,6 +49,7 @@ class Sender:
             **details,
         }
         self.about = RunMetadata()
+        self.console: Callable[[], str] = str  # It returns the end of the job's output.
         self.listener: Listener | None = None
         self.training_thread: int | None = None
         self.receipt: PushResponse | None = None
@@ -60,6 +61,7 @@ class Sender:
         self._furthest = 0
         self._stack: StackWatch | None = None
         self._sent_about: RunMetadata | None = None
+        self._sent_console = ""
         self._end: End | None = None
         self._closing, self._woken = threading.Event(), threading.Event()
         self._closed_at = 0.0
@@ -153,7 +155,8 @@ class Sender:
         if not (self._outcome or self._refused or self.delivered):
             entries = self._outbox.newest(OUTCOME_BYTES)
             first = self._outbox.first + len(self._outbox) - len(entries)
-            body = self._body(entries, about=self.about, end=self._end, first=first, announced=self.announces)
+            whole = {"about": self.about, "console": self.console(), "announced": self.announces}
+            body = self._body(entries, end=self._end, first=first, **whole)
             self._outcome = leave_outcome(self._exporter.url, self.details["client"], body)
 
     def _take_calls(self) -> None:
@@ -165,10 +168,13 @@ class Sender:
 
     def _send(self, end: End | None) -> bool:
         batch, about, self._refused = self._outbox.batch(), self.about, False
+        console = self.console()
+        changed = {
+            "about": None if about is self._sent_about else about,
+            "console": console if end or console != self._sent_console else "",
+        }
         try:
-            self.receipt = self._exporter.push(
-                self._body(batch, about=None if about is self._sent_about else about, end=end)
-            )
+            self.receipt = self._exporter.push(self._body(batch, end=end, **changed))
         except Refused as refusal:
             warn_once("refused", f"{mask(self._exporter.url)} {refusal}")
             self._refused = True
@@ -180,8 +186,10 @@ class Sender:
                 "unreachable",
                 f"no exporter at {mask(self._exporter.url)} ({mask(str(error))}); training goes on",
             )
+            self._sent_console = ""  # An exporter that starts again has lost it.
             return False
         self._outbox.remove(len(batch))
+        self._sent_console = console
         self._sent_about = about if self.receipt.has_about else None
         return True
 

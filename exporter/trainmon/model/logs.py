@@ -1,6 +1,7 @@
 """What a log directory reports."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Literal, get_args
 
 from trainmon.model.host import ProcessRef
@@ -10,6 +11,7 @@ from trainmon.model.run import Plan, StepUnit
 
 COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
+SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
 
@@ -93,6 +95,11 @@ class LogChunk:
         """When its last record was written, on the writer's clock."""
         return self.content.time or self.modified
 
+    @property
+    def job_time(self) -> float:
+        """The chunk belongs to the last job that had begun in its directory by this time."""
+        return self.time + (0 if self.content.series else SETUP_SECONDS)
+
     def our_time(self, writers_time: float) -> float:
         """A plausible clock is taken as it is, so that reading the file again gives the same times."""
         skew = self.written - (self.content.time or self.written)
@@ -139,6 +146,12 @@ class ConsoleText:
     points: LogChunk | None = None  # These were read from the same lines.
     at_end: bool = True
     named: bool = False  # The user has named it, so it is a run even if it holds no metrics.
+
+    @property
+    def homes(self) -> list[str]:
+        """The run of `x/train.log` is that file's own, or lives in `x/train/` or in `x/`."""
+        path = PurePosixPath(self.path)
+        return [self.path, str(path.with_suffix("")), str(path.parent)]
 
 
 LogUpdate = ConsoleText | LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable

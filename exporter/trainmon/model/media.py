@@ -26,6 +26,7 @@ class Media(NamedTuple):
     time: float
     offset: int  # This is its record's offset in the file.
     spread: Spread | None = None
+    part: int = 0  # A record may hold a batch of images.
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,4 @@ class Histogram:
 @dataclass(frozen=True)
 class Image:
     encoded: bytes  # This is PNG, JPEG or GIF, as the writer stored it.
+    others: tuple[bytes, ...] = ()  # These follow it in its batch.

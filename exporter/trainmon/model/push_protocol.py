@@ -12,7 +12,7 @@ MAX_STEP = 2**63 - 1
 MAX_LOG_DIRS = 8
 MAX_COLLECTIVES = 64
 MAX_PHASE_LENGTH = 64
-MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback and stacks.
+MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback, stacks and the end of the output.
 PAUSED = "paused"  # No progress is expected in this phase.
 
 
@@ -95,6 +95,7 @@ class Push:
     unit: StepUnit = "step"  # The steps that a launcher has read from the job's output count these.
     trained: bool = False  # That output has said that training is over.
     stacks: str = ""  # A launcher sends the stacks of a hung job.
+    console: str = ""  # A launcher sends the masked end of the job's output when that has changed.
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
     waiting: bool = False  # That line is inside a collective.

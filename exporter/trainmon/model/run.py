@@ -20,6 +20,7 @@ _PASSING = re.compile(
     r"(?i)^(?!.*\.py$).*(?<![a-z])(?:out(?:put)?|dir|(?<!model_)name|id|seed|port|(?<!lora_)rank|resume|lr|learning_rate|project|tags?)(?![a-z])"
 )
 
+GIT_COMMIT = "git commit"  # This is its key in a launch's setup.
 MAX_NAME_LENGTH = 512
 MAX_RUN_TAGS = 32
 MAX_RUN_TAG_LENGTH = 100
@@ -35,6 +36,7 @@ class Plan:
     config: dict[str, Setting] = field(default_factory=dict)
     score: str = ""  # This tag is its headline metric.
     mode: Mode | None = None
+    saved: dict[str, Setting] = field(default_factory=dict)  # A checkpoint shows these settings.
 
 
 def run_name(text: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from trainmon.model.finding import Localized, Severity
 from trainmon.model.origin import Origin
-from trainmon.model.run import Health, Mode, State, StopSignal
+from trainmon.model.run import Health, Mode, Setting, State, StopSignal
+from trainmon.model.score import Score
 
 RECENT_RUNS = 20  # Beside the live runs, the status lists this many that are over.
 
@@ -85,8 +86,18 @@ class Status:
 
 
 @dataclass(frozen=True)
+class Trouble:
+    """A finding that the page shows until someone dismisses it."""
+
+    finding: FindingStatus
+    raised: float
+    headline: Localized
+    likeness: str  # Troubles that have the same one share a card.
+
+
+@dataclass(frozen=True)
 class RunListItem:
-    """A run in one line of a list. The history stores it."""
+    """A run in one line of a list."""
 
     name: str
     state: State
@@ -96,3 +107,15 @@ class RunListItem:
     updated: float | None
     tags: list[str]
     health: Health | None = None
+    problem: Localized | None = None  # It names the worst finding that counts for the health.
+    troubles: list[Trouble] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunRow(RunListItem):
+    """A run in a table. The history stores it, and the part that a list needs can be read alone."""
+
+    score: Score | None = None
+    best_score: float | None = None
+    scalars: dict[str, float] = field(default_factory=dict)  # Each tag has its last value.
+    settings: dict[str, Setting] = field(default_factory=dict)

@@ -28,6 +28,12 @@ class Claims:
     def holds(self, home: str, run: Run) -> bool:
         return any(claim.run is run for claim in self.on(home))
 
+    def of(self, run: Run) -> dict[str, float]:
+        """Return each directory of a run, and since when it has had it."""
+        directories = self._by_directory.items()
+        own = ((each.since, path) for path, claims in directories for each in claims if each.run is run)
+        return {path: since for since, path in sorted(own, reverse=True)}
+
     def add(self, directory: str, run: Run, since: float) -> bool:
         """Return whether the directory has changed hands."""
         if directory not in self._by_directory:

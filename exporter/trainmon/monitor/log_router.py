@@ -1,16 +1,15 @@
 """Which run a piece of a log belongs to: the last that had begun in its directory when it was written."""
 
 import math
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from trainmon.model.logs import ConsoleText, LogChunk, RunLocation
+from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, RunLocation
 from trainmon.model.push_protocol import Push
 from trainmon.monitor.claims import Claim, is_home
 from trainmon.monitor.registry import Registry
 from trainmon.monitor.run.identity import has_result, is_launch_in_console, opening_steps, relation
 from trainmon.monitor.run.run import Run
-
-SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
 
 
 class LogRouter:
@@ -24,8 +23,7 @@ class LogRouter:
     def run_for(self, chunk: LogChunk) -> Run:
         registry, place = self._registry, chunk.place
         self._note_place(place)
-        time = chunk.time + (0 if chunk.content.series else SETUP_SECONDS)
-        run, name = self.owner(place.home, time), self._name_of(place)
+        run, name = self.owner(place.home, chunk.job_time), self._name_of(place)
         if run is None and name in registry.runs:  # An earlier job wrote it, whose name another run has now.
             run = registry.get_or_create(registry.free_name(name))
             registry.claims.add(place.home, run, 0.0)
@@ -57,10 +55,9 @@ class LogRouter:
         return found if place.source else [run for run in found if run.has_only(place.home)]
 
     def run_for_console(self, text: ConsoleText) -> Run | None:
-        """The run of `x/train.log` is in `x/train/` or in `x/`. With metrics, it may be a run of its own."""
+        """With metrics, a log that lies beside no run is a run of its own."""
         registry, path = self._registry, PurePosixPath(text.path)
-        homes = (text.path, str(path.with_suffix("")), str(path.parent))
-        if claimed := next(filter(self._claims_on, homes), None):
+        if claimed := next(filter(self._claims_on, text.homes), None):
             run = self.owner(claimed, text.written)
         elif text.points or text.run in registry.runs:
             run = registry.get_or_create(text.run)
@@ -99,6 +96,17 @@ class LogRouter:
                         registry.claims.add(directory, run, other.files_since)
                         run.adopt_files(other, same_launch=same_launch)
                         registry.absorb(other, run)
+
+    def periods_of(self, run: Run) -> Iterator[tuple[str, float, float]]:
+        """Yield each home of a run, with the times from which and until which what was written there is its own."""
+        starts = dict.fromkeys(run.consoles.paths, run.files_since) | self._registry.claims.of(run)
+        if run.files and run.files.place.home != OUTPUT:
+            starts.setdefault(run.files.place.home, run.files_since)
+        for home, since in starts.items():
+            later = (
+                each.since for each in self._claims_on(home) if each.run is not run and each.since > since
+            )
+            yield home, since, min(later, default=math.inf)
 
     def _claims_on(self, home: str) -> list[Claim]:
         """A directory's own name is a claim too, and the weakest."""

@@ -12,6 +12,7 @@ from trainmon.model.host import DiskReading, HostReading, ProbeTargets
 from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.monitor.alert_log import merged
+from trainmon.monitor.deleted import Deleted, Deletion
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.console import ingest_console
 from trainmon.monitor.ingest.files import ingest_chunk, on_caught_up, on_files_gone
@@ -43,6 +44,10 @@ ALERTMANAGER = SourceId("alertmanager")
 PACE_CHECKS = 8  # Waiting and speed are judged so many times in --stall-after.
 
 
+class StillRunningError(Exception):
+    """It holds the run's name."""
+
+
 class Monitor:
     def __init__(self, options: Options, now: float) -> None:
         self.options = options
@@ -50,6 +55,7 @@ class Monitor:
         self.runs = self.registry.runs
         self._pushes, self._logs = PushRouter(self.registry), LogRouter(self.registry)
         self._twins = Twins(self.registry)
+        self.deleted = Deleted()
         self.groups = PushedGroups()
         self.sources: dict[SourceId, SourceHealth] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
@@ -178,6 +184,8 @@ class Monitor:
                 readings.ingest_disk(run, run.resources.disk, time.time())
 
     def ingest_logs(self, update: LogUpdate, now: float) -> None:
+        if self.deleted.covers(update):
+            return
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
         elif isinstance(update, ConsoleText):
@@ -231,6 +239,19 @@ class Monitor:
         if push.launcher:
             response = replace(response, stuck=how_stuck(run), findings=run.lifecycle.standing)
         return response, ingested
+
+    def delete(self, names: Sequence[str], now: float) -> None:
+        """Forget runs that are in memory. Raise StillRunningError, and change nothing, if one would come back."""
+        runs = [self.runs[name] for name in dict.fromkeys(names) if name in self.runs]
+        for run in runs:
+            abandoned = run.lifecycle.state == "stalled" and not any(each.reporting for each in run.pushers)
+            if run.caught_up and not (run.lifecycle.over or abandoned):
+                raise StillRunningError(run.name)
+        for run in runs:
+            for home, since, until in self._logs.periods_of(run):
+                # A file server's clock may be ahead of ours.
+                self.deleted.add(home, Deletion(since, until, max(now, run.files_read_until)))
+        self.registry.forget(runs)
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

@@ -25,6 +25,13 @@ class Moved(NamedTuple):
     new: str
 
 
+class Forgotten(NamedTuple):
+    name: str
+
+
+Entry = Moved | Forgotten | Run
+
+
 def client_key(push: Push) -> str:
     """A launcher follows its run's name. A rank keeps its own, and a hand-made push may reuse an id under another."""
     return push.client if push.launcher else f"{push.client} {push.run}"
@@ -38,7 +45,7 @@ class Registry:
         self.archived_homes: dict[str, set[str]] = {}
         self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
         self.claims = Claims()
-        self.journal: list[Moved | Run] | None = None  # The history drains it, where there is one.
+        self.journal: list[Entry] | None = None  # The history drains it, where there is one.
         self.options, self._started = options, started
         self._undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
 
@@ -94,7 +101,10 @@ class Registry:
         name = earlier.name
         if earlier.files and not self.claims.holds(earlier.files.place.home, earlier):
             self.claims.add(earlier.files.place.home, earlier, earlier.files_since)
-        self.rename(earlier, self.free_name(name))
+        if base_name(name) in self.runs or base_name(name) in self.archived:
+            self.rename(earlier, self.free_name(name))
+        else:  # The run that had set it aside was deleted.
+            name = base_name(name)
         earlier.caught_up |= earlier.lifecycle.over  # Its result is shown, even if its files are gone.
         run = self.get_or_create(name)
         earlier.provisional = undecided
@@ -155,7 +165,24 @@ class Registry:
                 self.archived_homes.setdefault(run.files.place.home, set()).add(run.name)
             self.archived.add(run.name)
             self.record(run)
-        if gone := set(runs):
+        self._release(set(runs))
+
+    def forget(self, runs: list[Run]) -> None:
+        """Remove these runs for good."""
+        for run in runs:
+            self.keep_apart(run)
+            if run.undecided and (earlier := self.runs.get(run.previous or "")):
+                self.keep_apart(earlier)
+            self._remove(run)
+            self.record(Forgotten(run.name))
+        self._release(set(runs))
+        names = {run.name for run in runs}
+        for run in self.runs.values():
+            if run.previous in names:
+                run.previous = None
+
+    def _release(self, gone: set[Run]) -> None:
+        if gone:
             self.clients = {client: run for client, run in self.clients.items() if run not in gone}
             self.claims.release(gone)
 
@@ -182,7 +209,7 @@ class Registry:
         if self._undecided.get(run.previous or "") is run:
             del self._undecided[run.previous or ""]
 
-    def record(self, entry: Moved | Run) -> None:
-        """Note a move, or a run that must be saved with it."""
+    def record(self, entry: Entry) -> None:
+        """Note a move, a deletion, or a run that must be saved with it."""
         if self.journal is not None:
             self.journal.append(entry)

@@ -1,13 +1,13 @@
 """Alerts of one kind, and what is known of them, made into one message."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.console.headlines import crash_likeness
 from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import KINDS, Localized, join
 from trainmon.model.run import base_name
@@ -40,7 +40,6 @@ ALSO_BEFORE = Localized("Shortly before that: ", "在此之前不久：")
 STOPPED_FOR = Localized("trainmon has stopped the job", "trainmon 已停止任务")
 AS_ASKED = Localized("Stopped the job, as `--stop-on {}` asks.", "已按 `--stop-on {}` 停止任务。")
 VALUE, RULE = Localized("Value: ", "当前值："), Localized("Rule: ", "规则：")
-VAGUE_CAUSES = ("python_exception", "none")  # Crashes of these are alike only if their errors are.
 MAX_OWN_MESSAGES = 10
 MAX_END_ADVICE = 3
 LASTING = {kind for kind, info in KINDS.items() if info.lasting}
@@ -208,10 +207,8 @@ class _ItemBuilder:
         )
 
     def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:
-        vague = run.cause in (*VAGUE_CAUSES, None)
-        cause = re.sub(r"\d+", "", failure.evidence or failure.message) if vague else run.cause
         lines = filter(None, (report.time_taken(run), report.best(run)) if failure.active else ())
-        return replace(item, cause=cause or "", report=tuple(map(self._say, lines)))
+        return replace(item, cause=crash_likeness(failure, run.cause), report=tuple(map(self._say, lines)))
 
     def _own_messages(self, latest: FindingStatus) -> str:
         """A trainer may have said several things in one quiet time, and none of them speaks for another."""

@@ -48,8 +48,11 @@ def parse_push(body: bytes) -> Push:
         _require(
             len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
         )
-    for text in (push.stacks, push.end.error if push.end else ""):
-        _require(len(text) <= MAX_TEXT_LENGTH, f"`stacks` and `error` may have {MAX_TEXT_LENGTH} characters")
+    for text in (push.stacks, push.console, push.end.error if push.end else ""):
+        _require(
+            len(text) <= MAX_TEXT_LENGTH,
+            f"`stacks`, `console` and `error` may have {MAX_TEXT_LENGTH} characters",
+        )
     for phase in {push.phase, *(entry.phase for entry in push.entries)}:
         _require(len(phase) <= MAX_PHASE_LENGTH, f"a phase may have {MAX_PHASE_LENGTH} characters")
     _require(

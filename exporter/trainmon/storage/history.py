@@ -25,7 +25,7 @@ from trainmon.storage.database import (
     open_for_writing,
     quarantine,
 )
-from trainmon.storage.writes import move_run
+from trainmon.storage.writes import delete_run, move_run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -182,5 +182,5 @@ class History:
 
 
 def _moves(batch: Sequence[Write]) -> list[Write]:
-    """A move is never given up, or the run that has taken a name would be written over the one that had it."""
-    return [write for write in batch if write[0] is move_run]
+    """A move or a deletion is never given up, or the next run of a name would be written over the last."""
+    return [write for write in batch if write[0] in (move_run, delete_run)]

@@ -1,16 +1,17 @@
 """What is read from the history. Each of these blocks."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy
 from msgspec.msgpack import decode
 
+from trainmon.model.notes import Notes
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import RunMetadata
-from trainmon.model.run_status import RunListItem
+from trainmon.monitor.run.resources import Span
 from trainmon.storage.records import PusherRecord, RunRecord
 from trainmon.storage.writes import POINT
 
@@ -51,16 +52,20 @@ def current_names(db: sqlite3.Connection, since: float) -> list[str]:
     ]
 
 
-def list_items(db: sqlite3.Connection, limit: int) -> list[RunListItem]:
-    rows = db.execute(
-        "SELECT brief FROM runs WHERE brief IS NOT NULL ORDER BY updated DESC LIMIT ?", (limit,)
-    )
-    return [decode(brief, type=RunListItem) for (brief,) in rows]
+def latest_runs(db: sqlite3.Connection, limit: int) -> list[tuple[str, float]]:
+    """Return the names of the runs that changed last, and when they did."""
+    query = "SELECT name, updated FROM runs WHERE length(record) ORDER BY updated DESC LIMIT ?"
+    return db.execute(query, (limit,)).fetchall()
 
 
-def notes(db: sqlite3.Connection) -> dict[str, RunMetadata]:
+def brief(db: sqlite3.Connection, name: str) -> bytes | None:
+    row = db.execute("SELECT brief FROM runs WHERE name = ?", (name,)).fetchone()
+    return row[0] if row else None
+
+
+def notes(db: sqlite3.Connection) -> dict[str, Notes]:
     rows = db.execute("SELECT name, notes FROM runs WHERE notes IS NOT NULL")
-    return {name: decode(each, type=RunMetadata) for name, each in rows}
+    return {name: decode(each, type=Notes) for name, each in rows}
 
 
 def extra(db: sqlite3.Connection, name: str, kind: Any) -> Any:
@@ -100,11 +105,14 @@ def latest_points(
     return batch
 
 
-def gpu_readings(db: sqlite3.Connection, start: float, end: float) -> list[tuple[Any, ...]]:
-    """Return UUID, time, temperature, utilisation, memory and power. Thinning keeps the highs of heat and memory."""
-    width = max(1.0, (end - start) / MAX_GPU_POINTS)
+def gpu_readings(db: sqlite3.Connection, spans: Sequence[Span]) -> list[tuple[Any, ...]]:
+    """Return UUID, time, temperature, utilisation, memory and power. A span with no UUID is of all GPUs."""
+    width = max(1.0, (max(each.end for each in spans) - min(each.start for each in spans)) / MAX_GPU_POINTS)
     query = (
         "SELECT uuid, max(time), max(temperature), avg(utilization), max(memory_percent), avg(power) FROM gpu_readings "
-        "WHERE time BETWEEN ? AND ? GROUP BY CAST(time / ? AS INTEGER), uuid ORDER BY 2"
+        "WHERE ? IN (uuid, '') AND time BETWEEN ? AND ? GROUP BY CAST(time / ? AS INTEGER), uuid"
     )
-    return db.execute(query, (start, end, width)).fetchall()
+    rows = {
+        row[:2]: row for each in spans for row in db.execute(query, (each.uuid, each.start, each.end, width))
+    }
+    return sorted(rows.values(), key=lambda row: row[1])

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,12 +15,14 @@ from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.point import Series
-from trainmon.model.push_protocol import Push, RunMetadata
+from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
+from trainmon.monitor.deleted import Deletion
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.options import Options
-from trainmon.monitor.registry import Moved, client_key
+from trainmon.monitor.registry import Forgotten, Moved, client_key
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
@@ -52,7 +54,8 @@ class Saved(NamedTuple):
 class Recorder:
     def __init__(self, monitor: Monitor, history: History, retention: Retention) -> None:
         self.history = history
-        self.notes: dict[str, RunMetadata] = {}  # These are tags and descriptions, as a user has edited them.
+        self.notes: dict[str, Notes] = {}
+        self.gpu_labels: dict[str, tuple[int, str | None]] = {}  # Each UUID has its index and model.
         self._monitor, self._registry, self._retention = monitor, monitor.registry, retention
         self._registry.journal = []
         self._saved: dict[Run, Saved] = {}
@@ -67,6 +70,8 @@ class Recorder:
         self.notes = await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
+        self._monitor.deleted.by_home = await self.recall("deleted", dict[str, list[Deletion]]) or {}
+        self.gpu_labels = await self.recall("gpus", dict[str, tuple[int, str | None]]) or {}
         self._registry.archived = await self.history.read(reads.names) or set()
         if not self.history.health.error:  # A run that cannot be saved would alert again at every start.
             await self.load(
@@ -149,13 +154,28 @@ class Recorder:
     def save_gpus(self, snapshot: GpuSnapshot) -> None:
         if rows := self._gpu_rows.add(snapshot, time.time()):
             self.history.write([(writes.save_gpus, rows)])
+            labels = self.gpu_labels | {gpu.uuid: (gpu.index, gpu.name) for gpu in snapshot.readings}
+            if labels != self.gpu_labels:
+                self.gpu_labels = labels
+                self.keep("gpus", labels)
 
-    async def set_notes(self, name: str, notes: RunMetadata) -> bool:
+    async def set_notes(self, notes: Mapping[str, Notes]) -> bool:
+        """Return whether they were saved. They hold meanwhile, so that a second edit builds on the first."""
         now = time.time()
-        changes = [*self._journal_writes(now), (writes.save_notes, name, now, encode(notes))]
-        if saved := await self.history.commit(changes):
-            self.notes[name] = notes
+        changes = self._journal_writes(now)
+        changes += [(writes.save_notes, name, now, encode(each)) for name, each in notes.items()]
+        before = {name: self.notes.get(name, NO_NOTES) for name in notes}
+        self.notes |= notes
+        if not (saved := await self.history.commit(changes)):
+            self.notes |= before
         return saved
+
+    async def delete(self, names: Sequence[str]) -> bool:
+        """Return whether the history has forgotten the runs too."""
+        await self.load(self._registry.archived.intersection(names))
+        self._monitor.delete(names, time.time())
+        deleted = (writes.save_extra, "deleted", encode(self._monitor.deleted.by_home))
+        return await self.history.commit([*self._journal_writes(time.time()), deleted])
 
     def sweep(self, now: float, *, last: bool = False) -> None:
         """Save what has changed by itself. Even nothing is written, which shows that the disk answers."""
@@ -180,19 +200,22 @@ class Recorder:
             self.history.write([(writes.tidy, now, self._retention.days, self._retention.max_bytes)])
 
     def _journal_writes(self, now: float) -> list[Write]:
-        """Follow the registry's moves and evictions, in their order. A run that moved is then saved whole."""
+        """Follow the registry's moves, deletions and evictions, in their order. A run that moved is then saved whole."""
         registry, changes = self._registry, list[Write]()
         journal, registry.journal = registry.journal or [], []
         for entry in journal:
             if isinstance(entry, Moved):
                 if notes := self.notes.pop(entry.old, None):
-                    self.notes[entry.new] = _joined(notes, self.notes.get(entry.new, RunMetadata()))
+                    self.notes[entry.new] = notes.joined(self.notes.get(entry.new, NO_NOTES))
                 changes.append((writes.move_run, *entry, notes and encode(self.notes[entry.new])))
+            elif isinstance(entry, Forgotten):
+                self.notes.pop(entry.name, None)
+                changes.append((writes.delete_run, entry.name))
             elif entry in self._saved:
                 changes += self._run_writes(entry, now)
                 if registry.runs.get(entry.name) is not entry:
                     del self._saved[entry]
-        if moved := {name for entry in journal if isinstance(entry, Moved) for name in entry}:
+        if moved := {name for entry in journal if not isinstance(entry, Run) for name in entry}:
             self._saved = {
                 run: saved for run, saved in self._saved.items() if registry.runs.get(run.name) is run
             }
@@ -210,7 +233,7 @@ class Recorder:
         self._saved[run] = Saved(signature, clock)
         # Its files or its console log will be read again, so it is restored at every start.
         read_again = bool(run.files and run.files.paths) or not (run.pushers or run.earlier_ranks)
-        record, item = encode(run_record(run)), encode(RunView(run).list_item())
+        record, item = encode(run_record(run)), encode(RunView(run).row())
         yield writes.save_run, run.name, now, live, read_again, record, item
         yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
         if run.launcher and run.origin and run.origin.file:  # A file tells them again.
@@ -264,6 +287,7 @@ def _signature(run: Run) -> object:
         *(lifecycle.timeout().known, run.launcher and run.launcher.details.client, run.undecided),
         run.files_read_until if lifecycle.over else bool(run.files),
         run.origin and run.origin.source,
+        lifecycle.over and hash((*run.consoles.ends.values(),)),
     )
 
 
@@ -279,8 +303,3 @@ def _points_to_keep(run: Run, rank: Rank, points: Mapping[str, Series]) -> list[
     lower = [each.writer.scalars.by_tag for other, each in run.ranks.items() if other < rank.details.rank]
     own = rank.writer.scalars.by_tag
     return [series for tag, series in points.items() if tag in own and not any(tag in each for each in lower)]
-
-
-def _joined(first: RunMetadata, second: RunMetadata) -> RunMetadata:
-    description = "\n\n".join(dict.fromkeys(filter(None, (first.description, second.description))))
-    return RunMetadata(tags=[*dict.fromkeys(first.tags + second.tags)], description=description)

@@ -67,6 +67,7 @@ class RunRecord:
     files_since: float = 0.0
     files: FilesRecord | None = None
     checkpoints: tuple[int, ...] | None = None
+    console: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -111,6 +112,8 @@ def run_record(run: Run) -> RunRecord:
         files_since=run.files_since,
         files=_files_record(run.files) if run.files else None,
         checkpoints=run.checkpoints,
+        # A run that goes on brings its output again.
+        console={} if lifecycle.state == "running" else run.consoles.masked_ends(),
     )
 
 
@@ -121,7 +124,7 @@ def _files_record(files: FileLog) -> FilesRecord:
 
 
 def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
-    details = replace(pusher.details, about=None, stacks="", end=None, collectives=None)
+    details = replace(pusher.details, about=None, stacks="", console="", end=None, collectives=None)
     if not isinstance(pusher, Rank):
         return PusherRecord(details, pusher.taken, pusher.end)
     return PusherRecord(
@@ -156,6 +159,7 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
     run.retired_clients.extend(record.retired_clients)
     run.files_since, run.files_read_until = record.files_since, record.files_read_until
     run.consoles.handled = record.outlived
+    run.consoles.ends = {path: text.encode() for path, text in record.console.items()}
     if saved := record.files:
         files = run.files = FileLog(saved.place, run.options)
         files.plan, files.step_tag, files.paths, files.stale = saved.plan, saved.step_tag, saved.paths, True

@@ -97,6 +97,10 @@ def move_run(db: sqlite3.Connection, old: str, new: str, notes: bytes | None) ->
     db.execute("UPDATE runs SET notes = coalesce(?, notes) WHERE name = ?", (notes, new))
 
 
+def delete_run(db: sqlite3.Connection, name: str) -> None:
+    db.execute("DELETE FROM runs WHERE name = ?", (name,))
+
+
 def tidy(db: sqlite3.Connection, now: float, days: float, max_bytes: int) -> None:
     """Past the size, remove runs that are over, the oldest first, and only then live runs' oldest points."""
     db.execute("DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,))

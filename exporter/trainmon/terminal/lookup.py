@@ -78,7 +78,7 @@ def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
             raise SourceError(f"{path} is damaged, or is not a history of format {FORMAT}")
         with open_for_reading(path) as db:
             found = reads.stored_runs(
-                db, [name] if name else [each.name for each in reads.list_items(db, RECENT_RUNS)]
+                db, [name] if name else [each for each, _ in reads.latest_runs(db, RECENT_RUNS)]
             )
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         raise SourceError(f"cannot read {path}: {error}") from None

@@ -5,8 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from trainmon.detect.amounts import duration
-from trainmon.detect.console.causes import DECLARATIONS
-from trainmon.model.diagnosis import CAUSES
+from trainmon.detect.console.headlines import headline
 from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunStatus
@@ -85,12 +84,7 @@ def _row(run: RunStatus, language: str) -> list[Cell]:
     left, score = metrics.get("eta_seconds"), metrics.get("score")
     loss = None if "reward" in metrics else metrics.get("loss")  # An RL run's loss means nothing.
     unresolved = sorted((each for each in run.findings if each.unresolved), key=lambda each: each.severity)
-    titles = [
-        DECLARATIONS[run.cause].summary.in_language(language)
-        if each.kind == "failure" and run.cause in CAUSES and run.cause != "none"
-        else each.in_language(language).title
-        for each in unresolved
-    ]
+    titles = [headline(each, run.cause).in_language(language) for each in unresolved]
     health, colour = HEALTHS[run.health or "ok"]
     # Where nothing was seen, nothing can be called well.
     known = run.health != "ok" or (state_of(run) != UNWATCHED and (loss is not None or score is not None))

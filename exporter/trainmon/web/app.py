@@ -12,6 +12,7 @@ from trainmon.model.series import Sample
 from trainmon.sources.push import parse_push
 from trainmon.storage.recorder import Recorder
 from trainmon.web.access import Access
+from trainmon.web.api.edits import Edits
 from trainmon.web.api.page import PageApi
 from trainmon.web.api.runs import Api
 from trainmon.web.metrics.exposition import CONTENT_TYPE, render
@@ -84,5 +85,5 @@ def create_app(
     app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
     app.add_routes([web.post("/api/push", post_push), *pushgateway_routes(monitor.groups)])
     app.add_routes([web.get("/runbooks", runbooks), *api.routes()])
-    app.add_routes([*page_routes(), *PageApi(api, recorder).routes()])
+    app.add_routes([*page_routes(), *PageApi(api, recorder).routes(), *Edits(monitor, recorder).routes()])
     return app

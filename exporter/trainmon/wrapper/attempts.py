@@ -139,10 +139,11 @@ class Attempts:
             exporter, self._name, launcher=True, process=None, rank=identity.rank()
         )
         sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
-        sender.details.update(script=identity.script_key(self._command), setup=identity.setup())
+        sender.details.update(script=identity.script_key(self._command), setup=identity.setup(self._command))
         sender.start()
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         console, config = Console(), self._about.config
+        sender.console = console.masked_end
         self._progress, launched = Progress(console, sender), time.monotonic()
         logs, reader = JobLogs(self._command, config, console.recent), Reader(console)
         try:

@@ -6,9 +6,11 @@ from trainmon.client.clock import steady_time
 from trainmon.client.warn import never_raise
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.lines import parse, plain
+from trainmon.detect.console.log_end import end_of_log, readable
 from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import ParsedBatch
+from trainmon.model.push_protocol import MAX_TEXT_LENGTH
 from trainmon.model.secrets import mask
 from trainmon.sources.printed.metrics import PrintedMetrics
 
@@ -54,6 +56,9 @@ class Console:
 
     def recent(self) -> bytes:
         return bytes(self._recent)
+
+    def masked_end(self) -> str:
+        return readable(end_of_log(self.recent()))[-MAX_TEXT_LENGTH:]
 
     def shows_progress(self, since: int = 0) -> bool:
         """Whether one of the last lines is a training's progress. `since` is an earlier `size`."""

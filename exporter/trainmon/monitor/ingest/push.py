@@ -49,6 +49,8 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     for entry in entries:
         if entry.event:
             lifecycle.findings.add_event(entry.event, entry.time + skew)
+    if push.console:
+        run.consoles.set_end(OUTPUT, push.console.encode(errors="replace"))
     if push.stacks:
         lifecycle.findings.amend("stall", evidence=push.stacks)
     # A script may crash after its trainer has reported a finish, as in the last save.

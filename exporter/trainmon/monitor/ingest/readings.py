@@ -17,6 +17,9 @@ def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float
     # A job that has died without a word may have left its GPUs to another.
     if not run.pushers or run.resources.tree or any(each.reporting for each in run.pushers):
         _add_up(run.resources.gpu_usage, run.detectors.gpus.now, readings, training=training)
+        launched = max(run.lifecycle.relaunches, default=run.lifecycle.began or now)
+        for uuid in readings:
+            run.resources.gpu_usage.note_use(uuid, launched, now)
     run.detectors.gpus.add(readings, training=training)
     # The allocator's own figure is better where there is one, since the driver's includes the cache.
     if not any(rank.details.memory for rank in run.ranks.values()):
@@ -29,7 +32,6 @@ def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float
 def _add_up(
     usage: GpuUsage, before: Mapping[str, GpuReading], readings: Mapping[str, GpuReading], *, training: bool
 ) -> None:
-    usage.gpus.update(readings)
     for uuid, reading in readings.items():
         then = before[uuid].energy_millijoules if uuid in before else None
         if then is not None and (reading.energy_millijoules or 0) >= then:

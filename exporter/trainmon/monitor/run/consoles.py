@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.console.log_end import end_of_log, readable
 from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import MARK_BYTES, ConsoleText
+from trainmon.model.logs import MARK_BYTES, OUTPUT, ConsoleText
 from trainmon.model.run import Setting
 
 MAX_LOGS = 64
+MAX_ENDS = 4
 EXIT_TRACEBACK = "traceback"  # It stands in for a path, for what a process pushed as it died.
 ERROR_SLACK = 5.0  # An error and the last point before it reach us in either order.
 # These follow from another process's failure, which that process's own log may name.
@@ -39,6 +41,7 @@ class Consoles:
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}
         self.repeats = Repeats()
+        self.ends: dict[str, bytes] = {}  # The logs that were written last have their last lines here.
         self._diagnosers: dict[str, Diagnoser] = {}
         self._found: dict[str, LoggedError] = {}  # Keyed by log.
         self._read: dict[str, Mark] = {}
@@ -51,6 +54,8 @@ class Consoles:
             del self._diagnosers[oldest], self._read[oldest]
         if text.anew and text.path in self._read:
             self.handled.pop(text.path, None)  # The log was written again while we watched.
+        if text.path != EXIT_TRACEBACK:
+            self.set_end(text.path, (b"" if text.anew else self.ends.get(text.path, b"")) + text.data)
         self._read[text.path] = Mark(text.offset + len(text.data), text.data[-MARK_BYTES:])
         start = self.handled[text.path].index_in(text) if text.path in self.handled else 0
         diagnoser = self._diagnosers.pop(text.path, None)
@@ -64,7 +69,18 @@ class Consoles:
         if diagnosis.cause != "none":
             self._found[text.path] = first._replace(diagnosis=diagnosis)
 
+    def set_end(self, path: str, data: bytes) -> None:
+        self.ends.pop(path, None)
+        self.ends[path] = end_of_log(data)
+        # The log with the error is the one that people come for, however early it fell silent.
+        if len(self.ends) > MAX_ENDS:
+            del self.ends[min([*self.ends][:-1], key=self._found.__contains__)]
+
+    def masked_ends(self) -> dict[str, str]:
+        return {path: text for path, end in self.ends.items() if (text := readable(end))}
+
     def adopt(self, other: "Consoles") -> None:
+        self.ends = other.ends | self.ends
         self.settings |= other.settings
         self._diagnosers |= other._diagnosers
         self._found |= other._found
@@ -79,6 +95,10 @@ class Consoles:
                 self._diagnosers.pop(path, None)
                 if path != EXIT_TRACEBACK and path in self._read:
                     self.handled = dict([*self.handled.items(), (path, self._read[path])][-MAX_LOGS:])
+
+    @property
+    def paths(self) -> set[str]:
+        return {*self._read, *self.ends} - {EXIT_TRACEBACK, OUTPUT}
 
     @property
     def error(self) -> LoggedError | None:

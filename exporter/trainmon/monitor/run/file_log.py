@@ -235,9 +235,11 @@ class FileLog:
             return
         if plan.score:
             self.plan = replace(self.plan, score=plan.score, mode=plan.mode)
+        if plan.saved:
+            self.plan = replace(self.plan, saved=plan.saved)
         if plan.config:  # A launch's own settings replace all that was known.
             if time >= self._plan_time or not self.plan.config:
-                self.plan, self._plan_time = plan, time
+                self.plan, self._plan_time = replace(plan, saved=self.plan.saved), time
         elif time >= self._plan_time or not (self.plan.total_steps or self.plan.total_epochs):
             self.plan = replace(self.plan, total_steps=plan.total_steps)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trainmon.model.media import Media, MediaKind, Spread
 
 KEPT_PER_TAG = 64
+MAX_GROUP = 16
 
 
 class Location(NamedTuple):
@@ -13,41 +14,52 @@ class Location(NamedTuple):
     path: str
     tag: str  # It is spelt as in the file.
     offset: int
+    part: int
 
 
 class TagIndex:
-    """One tag's items, thinned evenly as they grow. The newest is always kept."""
+    """One tag's items, thinned evenly as they grow. Those of one step go or stay together, and the newest stay."""
 
     def __init__(self, tag: str) -> None:
         self.spread: Spread | None = None
         self._tag = tag
-        self._steps, self._offsets = array("q"), array("q")
+        self._groups, self._steps, self._offsets, self._parts = (array("q") for _ in range(4))
         self._paths: list[str] = []
-        self._count = 0
+        self._group, self._group_size = -1, 0
         self._stride = 1
 
     def add(self, item: Media, path: str) -> None:
-        columns = (self._steps, self._offsets, self._paths)
-        if self._count and (self._count - 1) % self._stride:
-            for column in columns:
-                column.pop()
-        elif len(self._steps) >= KEPT_PER_TAG:
-            for column in columns:
-                del column[1::2]
-            self._stride *= 2
+        if not self._steps or self._steps[-1] != item.step or self._group_size == MAX_GROUP:
+            self._group, self._group_size = self._group + 1, 0
+            self._make_room()
+        self._groups.append(self._group)
         self._steps.append(item.step)
         self._offsets.append(item.offset)
+        self._parts.append(item.part)
         self._paths.append(path)
-        self._count += 1
+        self._group_size += 1
         self.spread = item.spread
+
+    def _make_room(self) -> None:
+        while self._groups and self._groups[-1] % self._stride:
+            self._drop(-1)
+        if len(self._groups) >= KEPT_PER_TAG:
+            self._stride *= 2
+            for index in reversed(range(len(self._groups))):
+                if self._groups[index] % self._stride:
+                    self._drop(index)
+
+    def _drop(self, index: int) -> None:
+        for column in (self._groups, self._steps, self._offsets, self._parts, self._paths):
+            del column[index]
 
     @property
     def steps(self) -> list[int]:
         return self._steps.tolist()
 
     def locations(self) -> list[Location]:
-        rows = zip(self._steps, self._paths, self._offsets, strict=True)
-        return [Location(step, path, self._tag, offset) for step, path, offset in rows]
+        rows = zip(self._steps, self._paths, self._offsets, self._parts, strict=True)
+        return [Location(step, path, self._tag, offset, part) for step, path, offset, part in rows]
 
 
 class MediaIndex:
@@ -67,5 +79,5 @@ class MediaIndex:
     def prepend(self, earlier: "MediaIndex") -> None:
         later, self.by_tag = self.by_tag, earlier.by_tag
         for (kind, name), index in later.items():
-            for step, path, tag, offset in index.locations():
-                self.add(name, Media(kind, tag, step, 0.0, offset, index.spread), path)
+            for step, path, tag, offset, part in index.locations():
+                self.add(name, Media(kind, tag, step, 0.0, offset, index.spread, part), path)

@@ -7,6 +7,17 @@ from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState,
 from trainmon.monitor.run.pace import load_between
 from trainmon.monitor.run.rates import MonotonicCounter
 
+MAX_SPANS = 512
+
+
+@dataclass
+class Span:
+    """One attempt's time on one GPU."""
+
+    uuid: str
+    start: float
+    end: float
+
 
 @dataclass
 class GpuUsage:
@@ -17,9 +28,20 @@ class GpuUsage:
     utilization_sum: float = 0.0
     readings: int = 0
     pressure: float = 0.0  # This is the highest seen.
+    spans: list[Span] = field(default_factory=list)
+
+    def note_use(self, uuid: str, launched: float, now: float) -> None:
+        self.gpus.add(uuid)
+        if span := next(
+            (each for each in reversed(self.spans) if (each.uuid, each.start) == (uuid, launched)), None
+        ):
+            span.end = now
+        else:
+            self.spans = [*self.spans, Span(uuid, launched, now)][-MAX_SPANS:]
 
     def add(self, earlier: "GpuUsage") -> None:
         self.gpus |= earlier.gpus
+        self.spans = (earlier.spans + self.spans)[-MAX_SPANS:]
         self.joules = (self.joules or 0) + (earlier.joules or 0) or None
         self.utilization_sum += earlier.utilization_sum
         self.readings += earlier.readings

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
+from trainmon.detect.console.headlines import crash_likeness, headline
 from trainmon.detect.hangs import RankSigns
 from trainmon.detect.waiting import RankPace
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
@@ -12,7 +13,8 @@ from trainmon.model.media import MediaKind
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import json_number
 from trainmon.model.push_protocol import Push
-from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunStatus, Wording
+from trainmon.model.run import GIT_COMMIT, Setting
+from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunRow, RunStatus, Trouble, Wording
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
 from trainmon.monitor.ingest.pace import rank_paces
@@ -48,13 +50,13 @@ class RunView:
         lifecycle = run.lifecycle
         self.name, self.state, self.stopped_by = run.name, lifecycle.state, lifecycle.stopped_by
         self.over, self.health, self.attempt = lifecycle.over, lifecycle.health, lifecycle.attempt
-        self.began, self.relaunches = lifecycle.began, lifecycle.relaunches
+        self.began, self.ended, self.relaunches = lifecycle.began, lifecycle.ended, lifecycle.relaunches
         self.last_progress, self.last_alive = lifecycle.last_progress, lifecycle.last_alive
         self.finding_counts: Mapping[Kind, int] = lifecycle.findings.counts
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
         self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
         self.time_spent = lifecycle.time_spent if lifecycle.alertable else None
-        self.phase, self.config, self.metadata = run.phase, run.plan.config, run.about
+        self.phase, self.metadata = run.phase, run.about
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
         files = run.files
@@ -65,6 +67,27 @@ class RunView:
         claimed = files and files.place.source and run.pushers
         # Nodes that only read a shared directory know a pushed run's files by this name.
         self.claimed_name = files.place.run if claimed and files and files.place.run != run.name else None
+
+    @property
+    def config(self) -> dict[str, Setting]:
+        run = self._run
+        return (run.files.plan.saved if run.files else {}) | run.plan.config
+
+    @property
+    def setup(self) -> dict[str, str]:
+        """Return its versions, cores and git commit. The job knows them better than its launcher."""
+        pushers = reversed(self._run.pushers)
+        return {name: value for pusher in pushers for name, value in pusher.details.setup.items()}
+
+    @property
+    def console(self) -> dict[str, str]:
+        """Return the masked end of each of its console logs."""
+        return self._run.consoles.masked_ends()
+
+    @property
+    def traceback(self) -> str:
+        failure = self._run.lifecycle.failure
+        return failure.traceback if failure else ""
 
     @property
     def alerting(self) -> Alerting:
@@ -201,9 +224,61 @@ class RunView:
         run = self._run
         loss = next((point.value for writer in run.writers if (point := writer.scalars.last("loss"))), None)
         updated = self.last_progress or run.lifecycle.ended
-        return RunListItem(
-            self.name, self.state, run.step, run.total_steps, loss, updated, self.metadata.tags, self.health
+        findings = run.lifecycle.findings
+        unresolved = filter(run.lifecycle.is_unresolved, findings.open.values())
+        worst = max(
+            unresolved, key=lambda each: (each.finding.severity == "critical", each.time), default=None
         )
+        return RunListItem(
+            *(
+                self.name,
+                self.state,
+                run.step,
+                run.total_steps,
+                loss,
+                updated,
+                self.metadata.tags,
+                self.health,
+            ),
+            problem=self._trouble(worst).headline if worst else None,
+            troubles=self._troubles() if run.lifecycle.alertable else [],
+        )
+
+    def row(self) -> RunRow:
+        writers, commit = self._run.writers, self.setup.get(GIT_COMMIT)
+        best = next(filter(None, (each.best("score") for each in writers)), None)
+        return RunRow(
+            **vars(self.list_item()),
+            score=self.score,
+            best_score=best.value if best else None,
+            scalars={
+                tag: scalar.last.value
+                for each in reversed(writers)
+                for tag, scalar in each.scalars.by_tag.items()
+            },
+            settings=self.config | ({GIT_COMMIT: commit} if commit else {}),
+        )
+
+    def _troubles(self) -> list[Trouble]:
+        """A critical finding is news even after it has cleared, and a warning only while it counts."""
+        lifecycle = self._run.lifecycle
+        latest = {
+            (each.finding.kind, each.finding.severity): each
+            for each in (*lifecycle.findings.episodes, *lifecycle.findings.open.values())
+            if each.finding.severity == "critical" or lifecycle.is_unresolved(each)
+        }
+        return [*map(self._trouble, latest.values())]
+
+    def _trouble(self, episode: Episode) -> Trouble:
+        lifecycle, finding = self._run.lifecycle, self._finding(episode)
+        cause = (
+            lifecycle.failure.cause if lifecycle.failure else next(reversed(lifecycle.earlier_failures), None)
+        )
+        likeness = {"failure": crash_likeness(finding, cause), "custom": finding.message}.get(
+            finding.kind, ""
+        )
+        raised = lifecycle.findings.last_raised.get((episode.finding.kind, finding.severity), episode.time)
+        return Trouble(finding, raised, headline(finding, cause), f"{finding.kind} {likeness}")
 
     def _finding(self, episode: Episode) -> FindingStatus:
         finding, lifecycle = (

@@ -32,7 +32,9 @@ def add_media(content: ParsedBatch, item: Item, tag: str, step: int, time: float
     if isinstance(item, Distribution):
         content.media.append(Media("histogram", tag, step, time, offset, item.spread))
     elif isinstance(item, Image):
-        content.media.append(Media("image", tag, step, time, offset))
+        content.media += [
+            Media("image", tag, step, time, offset, part=n) for n in range(1 + len(item.others))
+        ]
     elif isinstance(item, str):
         content.media.append(Media("text", tag, step, time, offset))
         if len(item) <= MAX_TEXT_LENGTH and (tag in content.texts or len(content.texts) < MAX_TEXTS):

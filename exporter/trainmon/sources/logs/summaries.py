@@ -30,7 +30,7 @@ def _from_tensor(tensor: Any, plugin: str) -> Item | None:
     if strings := tensor.string_val:
         sized = len(strings) > 1 and strings[0].isdigit() and strings[1].isdigit()
         if plugin == "images" or (sized and not plugin):  # It holds a width, a height and a batch of images.
-            return Image(strings[2]) if len(strings) > 2 else None
+            return Image(strings[2], tuple(strings[3:])) if len(strings) > 2 else None
         return b"\n".join(strings).decode(errors="replace") if plugin in ("text", "") else None
     if not shape and plugin in ("scalars", ""):
         return next(iter(numbers(tensor, 1)), None)

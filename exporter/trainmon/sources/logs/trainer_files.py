@@ -6,12 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from time import time as clock
 from typing import Any, BinaryIO
 
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
-from trainmon.model.run import Mode, Plan
+from trainmon.model.run import Mode, Plan, Setting
+from trainmon.model.secrets import safe_settings
 from trainmon.model.tags import trainer_tag
 from trainmon.sources.logs.plans import whole
 
@@ -23,6 +25,7 @@ CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")
 SWIFT_STEP = "global_step/max_steps"
 NOT_SCALARS = ("step", "current_steps", "total_steps", "percentage")
+SAVED_SETTINGS = ("num_train_epochs", "train_batch_size")
 RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
 
 
@@ -83,7 +86,8 @@ class TrainerStateReader:
             return ParsedBatch(first_tag="", damaged=1), size
         total = whole(state.get("max_steps"))
         content = ParsedBatch(first_tag="", time=time, timed=False, dated=False)
-        content.plan = Plan(total, None, None, {}, *_best_metric(state, history)) if total else None
+        saved = _saved_settings(state, Path(file.name))
+        content.plan = Plan(total, None, None, {}, *_best_metric(state, history), saved) if total else None
         content.stride = whole(state.get("save_steps")) or 1
         content.step = _step(state.get("global_step"))
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
@@ -98,6 +102,18 @@ class TrainerStateReader:
         content.series, content.anew = points.build(), not continued
         content.finished = (total is not None and state.get("global_step") == total) or _stopped_early(state)
         return content, size
+
+
+def _saved_settings(state: dict[str, Any], path: Path) -> dict[str, Setting]:
+    """The Trainer keeps its other arguments in a pickle, which cannot be read without running it."""
+    settings = {name: state[name] for name in SAVED_SETTINGS if name in state}
+    with suppress(OSError), path.with_name("adapter_config.json").open("rb") as file:
+        settings["peft"] = {
+            key: sorted(value, key=str) if key.endswith("modules") and isinstance(value, list) else value
+            for key, value in _entry(file.read(BLOCK_BYTES)).items()
+            if value is not None
+        }
+    return safe_settings(settings)
 
 
 def _best_metric(state: dict[str, Any], history: list[Any]) -> tuple[str, Mode | None]:

@@ -2,9 +2,10 @@
 
 import contextlib
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy
 
@@ -24,11 +25,31 @@ def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[str, Series]]:
             yield from ((place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series)
 
 
+class Window(NamedTuple):
+    """A part of one curve."""
+
+    tag: str
+    axis: str  # It is "step" or "time".
+    start: float
+    end: float
+    until: float  # Later points are another run's.
+
+    def cut(self, points: numpy.ndarray) -> numpy.ndarray:
+        along = points[self.axis]
+        inside: numpy.ndarray = points[
+            (along >= self.start) & (along <= self.end) & (points["time"] <= self.until)
+        ]
+        return inside
+
+
 class FilePoints:
     """Its methods block."""
 
-    def __init__(self) -> None:
+    def __init__(self, window: Window | None = None) -> None:
+        """With a `window` it holds nothing else, so that this has all the room."""
         self.count = 0
+        self.left_out: Counter[str] = Counter()  # Thinning has cost each tag so many points.
+        self._window = window
         self._lock = threading.Lock()
         self._tails: dict[str, Tail] = {}
         self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
@@ -41,11 +62,17 @@ class FilePoints:
                 elif self._tails[log].path != Path(file):
                     self._tails[log].move_to(Path(file))
                 for name, series in read_new(self._tails[log], place):
-                    self._parts[name].append(as_array(series))
-                    self.count += len(series)
-                    if self.count > MAX_POINTS:
-                        self._thin()
+                    self._add(name, series)
             return self._whole(tag)
+
+    def _add(self, tag: str, series: Series) -> None:
+        if self._window and tag != self._window.tag:
+            return
+        points = self._window.cut(as_array(series)) if self._window else as_array(series)
+        self._parts[tag].append(points)
+        self.count += len(points)
+        if self.count > MAX_POINTS:
+            self._thin()
 
     def _whole(self, tag: str) -> numpy.ndarray:
         parts = self._parts.get(tag) or [numpy.empty(0, POINT)]
@@ -58,4 +85,5 @@ class FilePoints:
         for tag in self._parts:
             points = self._whole(tag)
             self._parts[tag] = [points[minmax_indices(points, max(1, fair // 2))]]
+            self.left_out[tag] += len(points) - len(self._parts[tag][0])
         self.count = sum(len(parts[0]) for parts in self._parts.values())

@@ -1,15 +1,15 @@
 """What the page shows around every view: the runs, the GPUs as they are now, and what needs attention."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from trainmon.model.alertmanager_alert import Matcher
 from trainmon.model.finding import Localized
+from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.point import json_number
-from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunListItem
 from trainmon.model.runbooks import FOR_KIND
@@ -25,22 +25,30 @@ GPUS_OFF = Localized(
 )
 
 
-def runs_json(
-    monitor: Monitor, stored: Sequence[RunListItem], notes: Mapping[str, RunMetadata]
-) -> list[dict[str, Any]]:
+def runs_json(items: Iterable[RunListItem], notes: Mapping[str, Notes]) -> list[dict[str, Any]]:
     """Live runs come by name, so that they keep their places. The others follow, the latest first."""
-    items = {each.name: each for each in stored if each.state in OUTCOMES}
-    items |= {run.name: run.list_item() for run in monitor.views()}
     ordered = sorted(
-        items.values(),
+        items,
         key=lambda each: (
             (True, -(each.updated or 0), each.name) if each.state in OUTCOMES else (False, 0, each.name)
         ),
     )
-    return [
-        vars(each) | {"loss": each.loss and json_number(each.loss), "tags": notes.get(each.name, each).tags}
-        for each in ordered
-    ]
+    return [list_item_json(each, notes.get(each.name, NO_NOTES)) for each in ordered]
+
+
+def list_item_json(item: RunListItem, notes: Notes) -> dict[str, Any]:
+    return {
+        "name": item.name,
+        "title": notes.title,
+        "state": item.state,
+        "health": item.health,
+        "problem": item.problem and item.problem._asdict(),
+        "step": item.step,
+        "total_steps": item.total_steps,
+        "loss": item.loss and json_number(item.loss),
+        "updated": item.updated,
+        "tags": item.tags if notes.tags is None else notes.tags,
+    }
 
 
 def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:

@@ -2,107 +2,128 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from aiohttp import web
 
-from trainmon.model.errors import PushError
-from trainmon.model.push_protocol import RunMetadata
+from trainmon.model.notes import NO_NOTES
+from trainmon.model.run import OUTCOMES
+from trainmon.model.run_status import RunListItem, RunRow
 from trainmon.monitor.run.media_index import Location
+from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
-from trainmon.sources.push import checked_about
 from trainmon.sources.threads import in_thread
 from trainmon.storage import reads
+from trainmon.storage.briefs import Brief, Briefs
 from trainmon.storage.database import open_for_reading
 from trainmon.storage.recorder import Recorder
 from trainmon.web.api import overview_json, run_media
 from trainmon.web.api.alert_json import alert_json, alerts_of
+from trainmon.web.api.requests import body_of, json_response, named_run, number, required
 from trainmon.web.api.run_json import details_json, run_json
 from trainmon.web.api.run_points import RunPoints, View, csv_pieces, last_time
+from trainmon.web.api.run_table import TableQuery, table_json
 from trainmon.web.api.runs import Api
+from trainmon.web.api.troubles import troubles_json
 
-LISTED_RUNS = 2000  # This limits the runs that only the history has.
 GPU_SECONDS = 3600.0
+DYING_SECONDS = 60.0  # A job that is known only by its files may fill a GPU so long after its last point.
 CSV_BYTES = 2**18
-
-
-class Notes(msgspec.Struct, forbid_unknown_fields=True):
-    tags: list[str]
-    description: str
 
 
 class PageApi:
     def __init__(self, api: Api, recorder: Recorder) -> None:
         self._curves = RunPoints(recorder.history)
         self._api, self._monitor, self._recorder, self._history = api, api.monitor, recorder, recorder.history
+        self._items, self._rows = (
+            Briefs(RunListItem, api.monitor.options),
+            Briefs(RunRow, api.monitor.options),
+        )
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/api/overview", self._overview),
+            web.post("/api/table", self._table),
             web.get("/api/gpus", self._gpus),
             web.get("/api/run", self._details),
-            web.put("/api/run/notes", self._set_notes),
+            web.get("/api/run/console", self._console),
             web.get("/api/run/points", self._points),
             web.get("/api/run/csv", self._csv),
             web.get("/api/run/{kind:histogram|text}", self._samples),
             web.get("/api/run/image", self._image),
         ]
 
+    async def _all_runs(self, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]) -> list[Brief]:
+        over = {
+            each.name: each
+            for each in await self._history.read(stored.latest) or ()
+            if each.state in OUTCOMES
+        }
+        return [*(over | {run.name: brief_of(run) for run in self._monitor.views()}).values()]
+
     async def _overview(self, _: web.Request) -> web.Response:
-        monitor, stored = self._monitor, await self._history.read(reads.list_items, LISTED_RUNS)
-        return _json(
+        monitor, items = self._monitor, await self._all_runs(self._items, RunView.list_item)
+        notes, notices = self._recorder.notes, overview_json.notices(monitor)
+        return json_response(
             {
                 "host": self._api.hostname,
                 "time": time.time(),
                 "interval": monitor.options.interval,
-                "runs": overview_json.runs_json(monitor, stored or (), self._recorder.notes),
+                "runs": overview_json.runs_json(items, notes),
                 "gpus": overview_json.gpus_json(monitor),
-                **overview_json.notices(monitor),
+                "troubles": troubles_json(items, notes, notices["findings"]),
+                **notices,
                 "problems": overview_json.problems(monitor, self._history.notice),
             }
         )
 
+    async def _table(self, request: web.Request) -> web.Response:
+        query, rows = await body_of(request, TableQuery), await self._all_runs(self._rows, RunView.row)
+        return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
+
     async def _gpus(self, request: web.Request) -> web.Response:
-        end = min(_number(request, "to", math.inf), time.time())
-        rows = await self._history.read(reads.gpu_readings, _number(request, "from", end - GPU_SECONDS), end)
+        end = min(number(request, "to", math.inf), time.time())
+        if "name" in request.query:
+            spans, start = _spans_of(await self._run(request)), number(request, "from", -math.inf)
+            spans = [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in spans]
+        else:
+            spans = [Span("", number(request, "from", end - GPU_SECONDS), end)]
         by_gpu: dict[str, list[list[Any]]] = {}
-        for uuid, *figures in rows or ():
+        for uuid, *figures in await self._history.read(reads.gpu_readings, spans) or ():
             by_gpu.setdefault(uuid, []).append(figures)
-        columns = ("times", "temperature", "utilization", "memory", "power")
-        return _json(
-            {uuid: dict(zip(columns, zip(*each, strict=True), strict=True)) for uuid, each in by_gpu.items()}
+        columns = ("index", "name", "times", "temperature", "utilization", "memory", "power")
+        labels = self._recorder.gpu_labels
+        return json_response(
+            {
+                uuid: dict(
+                    zip(columns, (*labels.get(uuid, (None, None)), *zip(*rows, strict=True)), strict=True)
+                )
+                for uuid, rows in by_gpu.items()
+            }
         )
 
     async def _details(self, request: web.Request) -> web.Response:
         run = await self._run(request)
         alerts = [*map(alert_json, alerts_of(run, self._monitor.current_alerts))]
-        details = details_json(run, self._recorder.notes.get(run.name))
-        return _json(run_json(run) | details | self._api.about() | {"alerts": alerts})
+        details = details_json(run, self._recorder.notes.get(run.name, NO_NOTES))
+        return json_response(run_json(run) | details | self._api.about() | {"alerts": alerts})
 
-    async def _set_notes(self, request: web.Request) -> web.Response:
+    async def _console(self, request: web.Request) -> web.Response:
         run = await self._run(request)
-        try:
-            given = msgspec.json.decode(await request.read(), type=Notes)
-            notes = checked_about(RunMetadata(tags=given.tags, description=given.description))
-        except (msgspec.DecodeError, UnicodeDecodeError, PushError) as error:
-            raise web.HTTPBadRequest(text=f"{error}\n") from None
-        if not await self._recorder.set_notes(run.name, notes):
-            raise web.HTTPInsufficientStorage(
-                text=f"Not saved: {self._history.health.error or 'the disk is slow'}\n"
-            )
-        return _json({"tags": notes.tags, "description": notes.description})
+        logs = [{"path": path, "text": text} for path, text in reversed(run.console.items())]
+        return json_response({"traceback": run.traceback, "logs": logs})
 
     async def _points(self, request: web.Request) -> web.Response:
-        axis, smoothing = request.query.get("axis", "step"), _number(request, "smooth", 0)
+        axis, smoothing = request.query.get("axis", "step"), number(request, "smooth", 0)
         if axis not in ("step", "time") or not 0 <= smoothing <= 1:
             raise web.HTTPBadRequest(text="`axis` is step or time, and `smooth` is from 0 to 1.\n")
-        view = View(axis, _number(request, "from", -math.inf), _number(request, "to", math.inf), smoothing)
-        run, tag = await self._run(request), _required(request, "tag")
-        return _json(await self._curves.curve(run, tag, request.query.get("beside"), view))
+        view = View(axis, number(request, "from", -math.inf), number(request, "to", math.inf), smoothing)
+        run, tag = await self._run(request), required(request, "tag")
+        return json_response(await self._curves.curve(run, tag, request.query.get("beside"), view))
 
     async def _csv(self, request: web.Request) -> web.StreamResponse:
         run = await self._run(request)
@@ -130,14 +151,14 @@ class PageApi:
         kind = request.match_info["kind"]
         locations = await self._locations(request, kind)
         if kind == "histogram":
-            return _json(await in_thread(run_media.histograms, locations))
-        return _json(await in_thread(run_media.texts, locations, _required(request, "tag")))
+            return json_response(await in_thread(run_media.histograms, locations))
+        return json_response(await in_thread(run_media.texts, locations, required(request, "tag")))
 
     async def _image(self, request: web.Request) -> web.Response:
-        step = _number(request, "step", math.inf)
-        location = min(
-            reversed(await self._locations(request, "image")), key=lambda each: abs(each.step - step)
-        )
+        step, locations = number(request, "step", math.inf), await self._locations(request, "image")
+        nearest = min(reversed(locations), key=lambda each: abs(each.step - step)).step
+        there = [each for each in locations if each.step == nearest]
+        location = there[int(max(0, min(number(request, "index", math.inf), len(there) - 1)))]
         if (found := await in_thread(run_media.image, location)) is None:
             raise web.HTTPNotFound(text="That image is no longer in its file, or is not PNG, JPEG or GIF.\n")
         return web.Response(
@@ -146,14 +167,23 @@ class PageApi:
 
     async def _locations(self, request: web.Request, kind: Any) -> list[Location]:
         run = await self._run(request)
-        if not (index := run.media.get((kind, _required(request, "tag")))):
+        if not (index := run.media.get((kind, required(request, "tag")))):
             raise web.HTTPNotFound(text=f"The run has no {kind} with that tag.\n")
         return index.locations()
 
     async def _run(self, request: web.Request) -> RunView:
-        if (run := await self._recorder.find(_required(request, "name"))) is None:
-            raise web.HTTPNotFound(text="No run has that name. /api/overview lists them.\n")
-        return run
+        return await named_run(request, self._recorder)
+
+
+def _spans_of(run: RunView) -> list[Span]:
+    """Return when the run was on which GPU. Where that is not known, all GPUs are given for all its time."""
+    usage, now = run.resources.gpu_usage, time.time()
+    start = run.began or run.last_progress or now
+    end = min(run.last_alive + DYING_SECONDS, run.ended or now) if run.last_alive else now
+    # A reading is stored a moment after the run has been given it.
+    spans = [replace(each, end=each.end + 1) for each in usage.spans]
+    unknown = usage.gpus - {each.uuid for each in spans} if usage.gpus else {""}
+    return spans + [Span(uuid, start, end) for uuid in unknown]
 
 
 def _some_of(pieces: Iterator[bytes]) -> bytes:
@@ -163,24 +193,3 @@ def _some_of(pieces: Iterator[bytes]) -> bytes:
         if len(some) > CSV_BYTES:
             break
     return bytes(some)
-
-
-def _required(request: web.Request, name: str) -> str:
-    if name not in request.query:
-        raise web.HTTPBadRequest(text=f"The query lacks `{name}`.\n")
-    return request.query[name]
-
-
-def _number(request: web.Request, name: str, default: float) -> float:
-    if name not in request.query:
-        return default
-    with suppress(ValueError):
-        if math.isfinite(given := float(request.query[name])):
-            return given
-    raise web.HTTPBadRequest(text=f"`{name}` must be a number.\n")
-
-
-def _json(content: object) -> web.Response:
-    response = web.json_response(content, headers={"Cache-Control": "no-store"})
-    response.enable_compression()  # Many people look through a slow tunnel.
-    return response

@@ -4,8 +4,9 @@ from typing import Any
 
 import msgspec
 
+from trainmon.model.notes import Notes
 from trainmon.model.point import json_number
-from trainmon.model.push_protocol import RunMetadata
+from trainmon.model.run import GIT_COMMIT
 from trainmon.monitor.run.view import RunView
 
 
@@ -13,12 +14,10 @@ def run_json(run: RunView, *, only_active: bool = False) -> dict[str, Any]:
     return dict(msgspec.to_builtins(run.status(only_active=only_active)))
 
 
-def details_json(run: RunView, notes: RunMetadata | None) -> dict[str, Any]:
-    """`notes` are the tags and description as a user has edited them."""
-    metadata = notes or run.metadata
-    return {
-        "tags": metadata.tags,
-        "description": metadata.description,
+def details_json(run: RunView, notes: Notes) -> dict[str, Any]:
+    return notes_json(run, notes) | {
+        "git_commit": run.setup.get(GIT_COMMIT),
+        "setup": run.setup,
         "config": run.config,
         "phase": run.phase,
         "ranks": len(run.rank_progress),
@@ -35,6 +34,14 @@ def details_json(run: RunView, notes: RunMetadata | None) -> dict[str, Any]:
         "loss_note": loss_note(run),
         "account": run.account,
         "waits": [{"rank": each.rank, "data": each.data_wait, "peers": each.peer_wait} for each in run.paces],
+    }
+
+
+def notes_json(run: RunView, notes: Notes) -> dict[str, Any]:
+    return {
+        "title": notes.title,
+        "tags": run.metadata.tags if notes.tags is None else notes.tags,
+        "description": run.metadata.description if notes.description is None else notes.description,
     }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from statistics import median_high, median_low
 from typing import Any
 
 import numpy
@@ -14,7 +15,8 @@ from trainmon.monitor.run.media_index import Location
 from trainmon.sources.logs.media import read_media
 
 QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
-BINS = 40
+BINS = 60
+OUTLIER_WIDTHS = 2  # The width is that from a typical step's 5% quantile to its 95% quantile.
 MAX_TEXT = 20_000
 # Trainers also log their settings as text. Any other text is a sample, and is shown as it is.
 SETTINGS_TAG = re.compile(
@@ -36,19 +38,30 @@ def histograms(locations: Sequence[Location]) -> dict[str, Any]:
             steps.append(step)
             curves.append((item.edges, numpy.cumsum([0, *item.counts]) / sum(item.counts)))
     quantiles = [[_quantile(edges, shares, share) for share in QUANTILES] for edges, shares in curves]
-    low, high = (
+    least, most = (
         min((each[0] for each in quantiles), default=0),
         max((each[-1] for each in quantiles), default=0),
     )
+    low, high = _without_outliers(quantiles, least, most)
     bins = (
         numpy.linspace(low, high, BINS + 1) if low < high else numpy.linspace(low - 0.5, high + 0.5, BINS + 1)
     )
     return {
         "steps": steps,
+        "outliers": [json_number(least), json_number(most)] if (low, high) != (least, most) else None,
         "edges": [*map(json_number, bins.tolist())],
         "shares": [[*map(json_number, _shares_in(bins, edges, shares))] for edges, shares in curves],
         "quantiles": [[*map(json_number, each)] for each in quantiles],
     }
+
+
+def _without_outliers(quantiles: list[list[float]], least: float, most: float) -> tuple[float, float]:
+    """Return the range to draw. One far value, or one wild step, would press all else into a single bin."""
+    if not quantiles:
+        return least, most
+    low, high = median_high(each[1] for each in quantiles), median_low(each[-2] for each in quantiles)
+    reach = OUTLIER_WIDTHS * (high - low)
+    return (max(least, low - reach), min(most, high + reach)) if reach > 0 else (least, most)
 
 
 def _quantile(edges: Sequence[float], shares: numpy.ndarray, share: float) -> float:
@@ -71,14 +84,10 @@ def texts(locations: Sequence[Location], tag: str) -> dict[str, Any]:
 def image(location: Location) -> tuple[bytes, str] | None:
     """Return the image's bytes and its media type."""
     for _, item in _items([location]):
-        if isinstance(item, Image):
+        if isinstance(item, Image) and location.part <= len(item.others):
+            encoded = (item.encoded, *item.others)[location.part]
             return next(
-                (
-                    (item.encoded, kind)
-                    for start, kind in IMAGE_TYPES.items()
-                    if item.encoded.startswith(start)
-                ),
-                None,
+                ((encoded, kind) for start, kind in IMAGE_TYPES.items() if encoded.startswith(start)), None
             )
     return None
 

@@ -21,7 +21,7 @@ from trainmon.storage import reads
 from trainmon.storage.history import History
 from trainmon.storage.writes import POINT, as_array
 from trainmon.web.api.downsample import means_around, minmax_indices
-from trainmon.web.api.file_points import MAX_POINTS, FilePoints, read_new
+from trainmon.web.api.file_points import MAX_POINTS, FilePoints, Window, read_new
 
 BUCKETS = 600
 WIDEST_SMOOTHING = 0.05  # This share of the points in view is averaged on either side.
@@ -41,31 +41,38 @@ class RunPoints:
     def __init__(self, history: History) -> None:
         self._history = history
         # A name may pass to another run, so the key holds its start too. The least recently seen come first.
-        self._read: dict[tuple[str, float | None], tuple[float, FilePoints]] = {}
+        self._read: dict[tuple[str, float | None, Window | None], tuple[float, FilePoints]] = {}
 
     async def curve(self, run: RunView, tag: str, beside: str | None, view: View) -> dict[str, Any]:
         """`beside` is the tag whose steps the chart counts."""
-        points = await self._points(run, tag)
+        points, left_out = await self._points(run, tag)
         placed = None
         if beside and run.log_files and not run.rank_progress:  # Pushes have one step for all their tags.
-            placed = await in_thread(_on_steps_of, await self._points(run, beside), points)
+            placed = await in_thread(_on_steps_of, (await self._points(run, beside))[0], points)
+        window = Window(tag, view.axis, view.start, view.end, last_time(run))
+        if left_out and placed is None and len(window.cut(points)) < len(points):
+            points, left_out = await self._points(run, tag, window)
         thinned = await in_thread(_thinned, points if placed is None else placed, view)
-        return thinned | {"placed_by_time": placed is not None}
+        return thinned | {"count": thinned["count"] + left_out, "placed_by_time": placed is not None}
 
-    async def _points(self, run: RunView, tag: str) -> numpy.ndarray:
+    async def _points(
+        self, run: RunView, tag: str, window: Window | None = None
+    ) -> tuple[numpy.ndarray, int]:
+        """Also return how many points there was no room for."""
         pushed = await self._history.read(reads.points, run.name, tag)
         if pushed is None:
             pushed = numpy.empty(0, POINT)
         if not run.log_files or (len(pushed) and run.attempt == 1):
-            return pushed
-        written = await in_thread(self._files_of((run.name, run.began)).points, dict(run.log_files), tag)
+            return pushed, 0
+        files = self._files_of(run, window)
+        written = await in_thread(files.points, dict(run.log_files), tag)
         own = written["time"] <= last_time(run)
         # A console log has no clock that could part two runs.
         written = written[own] if own.any() else written
         if not len(pushed):
-            return written
+            return written, files.left_out[tag]
         before, after = _unpushed(written, pushed["time"][0], pushed["time"][-1])
-        return numpy.concatenate([before, pushed, after])
+        return numpy.concatenate([before, pushed, after]), 0
 
     def _release(self) -> None:
         """Drop the files that nobody has looked at for a while."""
@@ -76,9 +83,10 @@ class RunPoints:
             if crowded or time.monotonic() - seen > CACHE_SECONDS:
                 del self._read[name]
 
-    def _files_of(self, name: tuple[str, float | None]) -> FilePoints:
-        _, files = self._read.pop(name, (0, FilePoints()))
-        self._read[name] = time.monotonic(), files
+    def _files_of(self, run: RunView, window: Window | None) -> FilePoints:
+        key = run.name, run.began, window
+        _, files = self._read.pop(key, (0, FilePoints(window)))
+        self._read[key] = time.monotonic(), files
         self._release()
         asyncio.get_running_loop().call_later(CACHE_SECONDS + 1, self._release)
         return files

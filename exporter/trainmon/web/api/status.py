@@ -23,9 +23,9 @@ def status_routes(
             names = [name]
         else:
             views = sorted(monitor.views(), key=lambda run: -(run.last_alive or 0))
-            stored = await recorder.history.read(reads.list_items, RECENT_RUNS) or ()
+            stored = await recorder.history.read(reads.latest_runs, RECENT_RUNS) or ()
             names = [run.name for run in views if not run.over]
-            names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [each.name for each in stored]
+            names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [name for name, _ in stored]
         runs = [run.status() for name in dict.fromkeys(names) if (run := await recorder.find(name))]
         return _json(Status(api.hostname, runs, gpus_json(monitor)))
 

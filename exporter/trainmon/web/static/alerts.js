@@ -1,29 +1,41 @@
-// The right column: what needs attention now.
-import { h, redraw } from "./dom.js";
+// The right column: what needs attention now, and what went wrong and has not been dismissed.
+import { send } from "./api.js";
+import { actions, h, redraw } from "./dom.js";
 import { eventCard, noticeCard } from "./events.js";
+import { labelOf } from "./names.js";
 import { HOT } from "./resources.js";
 import { silenceCard } from "./silences.js";
-import { t } from "./words.js";
+import { language, t } from "./words.js";
 
 const MAX_SHOWN = 50;
 
-export function drawAlerts(parent, { findings, alerts, silences, problems, gpus, time }) {
+const dismissal = (text, troubles) => actions([t(text), () => send("POST", "dismiss", troubles.flatMap(({ runs }) => runs))]);
+const countOf = (events) => events.reduce((sum, { runs }) => sum + (runs?.length ?? 1), 0);
+
+/** Return how many things are critical. */
+export function drawAlerts(parent, { troubles, alerts, silences, problems, gpus, time }) {
   const told = (gpu) => alerts.some((alert) => alert.gpu === gpu.uuid && alert.name === "GpuTemperatureHigh");
   const ofGpus = gpus.flatMap((gpu) => {
     if (!gpu.up) return t("GPU {} does not answer", gpu.index);
     return gpu.temperature > HOT && !told(gpu) ? t("GPU {} is at {} °C", gpu.index, gpu.temperature) : [];
   });
-  const urgentFirst = [...findings, ...alerts].sort((a, b) => (b.severity === "critical") - (a.severity === "critical") || b.time - a.time);
-  redraw(parent, [ofGpus, urgentFirst.slice(0, MAX_SHOWN), problems, silences, silences?.map(({ start }) => start > time)], ([, events]) => {
+  const past = troubles.filter(({ live }) => !live);
+  // The sort keeps the order within a severity, so what can still be saved stays ahead of what is over.
+  const events = [...troubles.filter(({ live }) => live), ...alerts, ...past].sort((a, b) => (b.severity === "critical") - (a.severity === "critical"));
+  const labels = events.flatMap(({ runs = [] }) => runs.map(({ run }) => labelOf(run)));
+  redraw(parent, [ofGpus, events, labels, problems, silences, silences?.map(({ start }) => start > time)], () => {
+    const card = (event) => noticeCard(event, { folded: true, canSilence: silences != null, footer: past.includes(event) && dismissal("Dismiss", [event]) });
     const cards = [
       ...ofGpus.map((text) => eventCard("critical", text, {})),
-      ...events.map((event) => noticeCard(event, { folded: true, canSilence: silences != null })),
-      ...problems.map(({ source, message }) => eventCard("warning", t("The exporter: {}", source), {}, h("p", {}, message))),
+      ...events.slice(0, MAX_SHOWN).map(card),
+      ...problems.map((each) => eventCard("warning", t("The exporter: {}", each.source), {}, h("p", {}, each[language] ?? each.message))),
     ];
+    const count = ofGpus.length + countOf(events) + problems.length;
     return [
-      h("h2", {}, t("Alerts")), h("div.stack", {}, cards.length ? cards : h("p.faint", {}, t("All is quiet."))),
+      h("div.row.heading", {}, h("h2", {}, t("Alerts"), count > 0 && ` (${count})`), past.length > 1 && h("div.push", {}, dismissal("Dismiss all", past))),
+      h("div.stack", {}, cards.length ? cards : h("p.faint", {}, t("All is quiet.")), events.length > MAX_SHOWN && h("p.faint", {}, t("{} more", countOf(events.slice(MAX_SHOWN))))),
       silences?.length > 0 && [h("h2.later", {}, t("Silences")), h("div.stack", {}, silences.map((each) => silenceCard(each, time)))],
     ];
   });
-  return ofGpus.length + urgentFirst.filter((event) => event.severity === "critical").length;
+  return ofGpus.length + countOf(events.filter((event) => event.severity === "critical"));
 }

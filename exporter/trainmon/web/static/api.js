@@ -11,8 +11,11 @@ export async function get(path, query, { seconds = 60, ...options } = {}) {
   const answer = await fetch(address(path, query), { signal: AbortSignal.timeout(1000 * seconds), ...options }).catch(() => {
     throw new Error(t("The exporter does not answer."));
   });
-  if (!answer.ok) throw new Error((await answer.text()).trim());
-  return answer.json();
+  // The exporter's own errors are plain text. Anything else is the page of a proxy or a login in between.
+  const type = answer.headers.get("Content-Type") ?? "";
+  if (answer.ok && type.startsWith("application/json")) return answer.json();
+  const own = !answer.ok && type.startsWith("text/plain") && (await answer.text()).trim();
+  throw new Error(own || t("The exporter does not answer. A server in between says: HTTP {}.", answer.status));
 }
 
-export const put = (path, query, content) => get(path, query, { method: "PUT", body: JSON.stringify(content) });
+export const send = (method, path, content, query = {}) => get(path, query, { method, body: JSON.stringify(content) });

@@ -1,51 +1,45 @@
-// Several runs on one chart, and the settings in which they differ.
+// Several runs on one chart, above their results and the settings in which they differ.
 import { get } from "./api.js";
 import { Curves, drawControls } from "./curves.js";
-import { h, redraw, select, table } from "./dom.js";
-import { number, shortened, steps } from "./format.js";
+import { h, redraw, select } from "./dom.js";
+import { labelOf } from "./names.js";
 import { route, setParams } from "./route.js";
-import { linkTo, stateBadge } from "./runs.js";
+import { runsTable } from "./table.js";
 import { t } from "./words.js";
 
-// By role, since frameworks give one thing different tags.
-const ROLES = [["loss", "Loss"], ["eval_loss", "Eval loss"], ["accuracy", "Accuracy"], ["eval_accuracy", "Eval accuracy"], ["learning_rate", "Learning rate"], ["grad_norm", "Gradient norm"]];
+export const MAX_COMPARED = 100;
+// These go by role, since frameworks give one thing different tags.
+const ROLES = [["loss", "Loss"], ["score", "Score"], ["reward", "Reward"], ["eval_loss", "Eval loss"], ["accuracy", "Accuracy"], ["eval_accuracy", "Eval accuracy"], ["learning_rate", "Learning rate"], ["grad_norm", "Gradient norm"]];
 
 export function compareView() {
-  const [hint, controls, results, settings] = [h("p.faint", {}, t("Tick two runs to compare them.")), h("div.row"), h("section.card"), h("section.card")];
-  const choice = h("span.push");
-  const chart = new Curves(t("Progress"), { wide: true, corner: choice, legend: true });
-  let runs = [];
+  const [notes, controls, choice] = [h("div.faint"), h("div.row"), h("span.push")];
+  const [chart, table] = [new Curves(t("Progress"), { wide: true, corner: choice, legend: true }), runsTable()];
+  let tints = new Map(); // A run keeps its colour while others come and go.
 
   async function update(overview) {
     const { params } = route();
-    const names = params.getAll("run").filter((name) => overview.runs.some((run) => run.name === name));
-    runs = await Promise.all(names.map((name) => get("run", { name })));
-    hint.hidden = runs.length > 1;
-    const shown = params.get("show") ?? "role:loss";
-    const tags = [...new Set(runs.flatMap((run) => run.scalar_tags))].sort();
+    const wanted = [...new Set(params.getAll("run"))];
+    const known = wanted.flatMap((name) => overview.runs.find((run) => run.name === name) ?? []);
+    const runs = await Promise.all(known.slice(0, MAX_COMPARED).map(({ name }) => get("run", { name })));
+    tints = new Map([...tints].filter(([name]) => wanted.includes(name)));
+    for (const { name } of runs) if (!tints.has(name)) tints.set(name, [...Array(tints.size + 1).keys()].find((tint) => ![...tints.values()].includes(tint)));
+
+    const shown = params.get("show") ?? (runs.length && runs.every((run) => run.roles.reward) ? "role:reward" : "role:loss");
+    const tags = [...new Set([...runs.flatMap((run) => run.scalar_tags), ...(shown.startsWith("tag:") ? [shown.slice(4)] : [])])].sort();
     const options = [...ROLES.map(([role, title]) => [`role:${role}`, t(title)]), ...tags.map((tag) => [`tag:${tag}`, tag])];
-    redraw(choice, [options, shown], () => select(t("Tag"), options, shown, (value) => setParams({ show: value })));
-    drawControls(controls, () => Math.max(...runs.map((run) => run.step)));
-    redraw(results, runs.map((run) => [run.name, run.state, run.health, run.metrics]), () => runs.length > 0 && resultsOf(runs));
-    redraw(settings, runs.map((run) => [run.name, run.config]), () => runs.length > 1 && differencesOf(runs));
-    const tagOf = (run) => (shown.startsWith("role:") ? run.roles[shown.slice(5)] : shown.slice(4));
-    await chart.show(runs.map((run, tint) => ({ run, tag: tagOf(run), label: run.name, tint })).filter(({ tag }) => tag));
+    const tagOf = (run) => (shown.startsWith("role:") ? run.roles[shown.slice(5)] : run.scalar_tags.find((tag) => `tag:${tag}` === shown));
+    const lacking = runs.filter((run) => !tagOf(run)).map((run) => labelOf(run.name));
+    const unknown = wanted.filter((name) => !known.some((run) => run.name === name));
+    redraw(notes, [
+      wanted.length < 2 && t("Tick two runs to compare them."),
+      unknown.length > 0 && t("No run has this name: {}", unknown.join(", ")),
+      lacking.length > 0 && t("No such curve in: {}", lacking.join(", ")),
+      known.length > MAX_COMPARED && t("Only the first {} runs are drawn.", MAX_COMPARED),
+    ], (texts) => texts.map((text) => text && h("p", {}, text)));
+    redraw(choice, [options, shown], () => select(t("Metric"), options, shown, (value) => setParams({ show: value })));
+    drawControls(controls);
+    const line = (run) => ({ run, tag: tagOf(run), key: run.name, label: labelOf(run.name), tint: tints.get(run.name), beside: run.roles.loss === tagOf(run) ? null : run.roles.loss });
+    await Promise.all([chart.show(runs.filter(tagOf).map(line)), table.update(known)]);
   }
-  return { element: h("div.stack", {}, h("h1", {}, t("Compare")), hint, controls, chart.element, results, settings), update };
-}
-
-function resultsOf(runs) {
-  const row = ({ name, state, health, step, metrics }) => [
-    linkTo(name, "compared"), stateBadge({ state, health }), steps(step, metrics.planned_steps),
-    number(metrics.loss), number(metrics.best_eval_loss),
-  ];
-  return table(["Run", "State", "Step", "Loss", "Best eval loss"].map((title) => t(title)), runs.map(row));
-}
-
-function differencesOf(runs) {
-  const keys = [...new Set(runs.flatMap((run) => Object.keys(run.config)))].sort();
-  const rows = keys.map((key) => [key, ...runs.map(({ config }) => (Object.hasOwn(config, key) ? `${config[key]}` : "–"))]);
-  const differing = rows.filter(([, ...values]) => new Set(values).size > 1);
-  const same = h("p.faint", {}, t("Their known settings are the same."));
-  return [h("h2", {}, t("Settings that differ")), differing.length ? table(["", ...runs.map((run) => shortened(run.name))], differing) : same];
+  return { element: h("div.stack", {}, h("h1", {}, t("Compare")), notes, controls, chart.element, table.element), update };
 }

@@ -1,7 +1,8 @@
 // Charts of runs' points, and the controls that they share.
 import { get } from "./api.js";
 import { h, redraw, select } from "./dom.js";
-import { shortened, whole, worded } from "./format.js";
+import { whole, worded } from "./format.js";
+import { shortNames } from "./names.js";
 import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
 import { t } from "./words.js";
@@ -11,40 +12,58 @@ const SMOOTHED_FROM = 20;
 const LABELLED_FINDINGS = 6;
 const OUTLIERS = 0.05; // of the points, on either side
 
+const AXES = [["step", "Step"], ["time", "Time"], ["elapsed", "Minutes since start"]];
+
+/** Either edge of the range may be open. */
 function look(params = route().params) {
-  const [from, to, smooth] = ["from", "to", "smooth"].map((key) => parseFloat(params.get(key)));
+  const [from, to, smooth] = ["from", "to", "smooth"].map((key) => parseFloat(params.get(key))).map((each) => (Number.isFinite(each) ? each : null));
   return {
-    axis: params.get("axis") === "time" ? "time" : "step",
-    range: from < to && Number.isFinite(to - from) ? [from, to] : undefined,
-    smooth: smooth >= 0 && smooth <= 1 ? smooth : 0,
+    axis: AXES.find(([axis]) => axis === params.get("axis"))?.[0] ?? "step",
+    from, to,
+    smooth: smooth >= 0 && smooth <= 1 ? smooth ?? 0 : 0,
     log: params.has("log"),
     clip: params.has("clip"),
   };
 }
 
-const zoomTo = (range) => setParams({ from: range && +range[0].toFixed(1), to: range && +range[1].toFixed(1) });
+const isBackwards = ({ from, to }) => from != null && to != null && from >= to;
+
+function zoomTo(range) {
+  const digits = look().axis === "step" && range?.[1] - range?.[0] > 2 ? 0 : 3;
+  setParams({ from: range && +range[0].toFixed(digits), to: range && +range[1].toFixed(digits) });
+}
 
 /** An evaluation goes beside its training curve, even if it counts epochs where that counts steps. */
-export const linesOf = (run, tags) => tags.map((tag, tint) => ({ run, tag, label: tag, tint, beside: tint ? tags[0] : null }));
+export function linesOf(run, tags) {
+  const labels = shortNames(tags);
+  return tags.map((tag, tint) => ({ run, tag, key: tag, label: labels.get(tag), tint, beside: tag === run.roles.loss ? null : run.roles.loss ?? (tint ? tags[0] : null) }));
+}
 
-export function drawControls(parent, lastStep) {
-  redraw(parent, look(), ({ axis, range, smooth, log, clip }) => {
-    const input = (key, properties) => h("input", { "data-key": key, ...properties });
-    const edge = (key, index) => input(key, { type: "number", value: range ? Math.round(range[index]) : "", onchange: zoomToTyped });
-    const tick = (key, checked, label) => h("label", {}, input(key, { type: "checkbox", checked, onchange: (event) => setParams({ [key]: event.target.checked ? 1 : null }) }), label);
-    const edges = [edge("from", 0), edge("to", 1)];
-    function zoomToTyped() {
-      zoomTo([+edges[0].value, edges[1].value === "" ? lastStep() : +edges[1].value]);
-    }
+export function drawControls(parent) {
+  redraw(parent, look(), (view) => {
+    const input = (key, properties) => h("input", { "data-key": key, ...properties, onchange: ({ target }) => setParams({ [key]: target.type === "checkbox" ? target.checked ? 1 : null : target.value }) });
+    const edge = (key) => h("label", {}, t(key), input(key, { type: "number", step: "any", value: view[key] ?? "" }));
+    const tick = (key, label) => h("label", {}, input(key, { type: "checkbox", checked: view[key] }), label);
     return [
-      h("label", {}, t("Axis"), select(t("Axis"), [["step", t("Step")], ["time", t("Time")]], axis, (value) => setParams({ axis: value, from: null, to: null }))),
-      h("label", {}, t("Smoothing"), input("smooth", { type: "range", max: 1, step: 0.05, value: smooth, onchange: (event) => setParams({ smooth: event.target.value }) })),
-      tick("log", log, t("Log scale")),
-      tick("clip", clip, t("Clip outliers")),
-      axis === "step" && h("span.row", { title: t("Drag over a chart to zoom.") }, h("label", {}, t("from"), edges[0]), h("label", {}, t("to"), edges[1])),
-      range && h("button", { "data-key": "reset", onclick: () => zoomTo() }, t("Reset zoom")),
+      h("label", {}, t("Axis"), select(t("Axis"), AXES.map(([axis, title]) => [axis, t(title)]), view.axis, (value) => setParams({ axis: value, from: null, to: null }))),
+      h("label", {}, t("Smoothing"), input("smooth", { type: "range", max: 1, step: 0.05, value: view.smooth })),
+      tick("log", t("Log scale")),
+      tick("clip", t("Clip outliers")),
+      view.axis !== "time" && h("span.row", { title: t("Drag over a chart to zoom.") }, edge("from"), edge("to")),
+      (view.from ?? view.to) != null && h("button", { onclick: () => zoomTo() }, t("Reset zoom")),
+      isBackwards(view) && h("small.warning", {}, t("“to” must be greater than “from”.")),
     ];
   });
+}
+
+/** How a run's points are asked for and placed on each axis. */
+function scaleOf(axis, run) {
+  const start = run.began ?? run.last_progress ?? 0;
+  return {
+    step: { asked: (x) => x, placed: ({ steps }, index) => steps[index] },
+    time: { asked: (x) => x, placed: ({ times }, index) => asDate(times[index]) },
+    elapsed: { asked: (x) => start + 60 * x, placed: ({ times }, index) => (times[index] - start) / 60 },
+  }[axis];
 }
 
 export class Curves extends Plot {
@@ -53,21 +72,24 @@ export class Curves extends Plot {
     super(title, { ...options, onzoom: fixed ? undefined : zoomTo });
   }
 
-  /** Each line is a `run`, a `tag`, a `label` and a `tint`. The server thins what is in view, so a zoom brings more detail. */
+  /** Each line is a `run`, a `tag`, a `key`, a `label` and a `tint`. The server thins what is in view, so a zoom brings more detail. */
   async show(lines, findings = []) {
     const view = this.onzoom ? look() : look(new URLSearchParams());
-    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag }) => [run.name, tag, run.attempt, run.last_progress, run.points_seen]), findings.length]);
+    const state = JSON.stringify([view, themed("text"), lines.map(({ run, tag, label }) => [run.name, tag, label, run.attempt, run.last_progress, run.points_seen]), findings.length]);
     if (state === this.shown) return;
-    const query = { axis: view.axis, smooth: view.smooth, from: view.range?.[0], to: view.range?.[1] };
-    const answers = await Promise.all(lines.map(({ run, tag, beside }) => get("run/points", { name: run.name, tag, beside, ...query })));
-    const time = view.axis === "time";
+    const { axis } = view;
+    const edges = isBackwards(view) ? [null, null] : [view.from, view.to];
+    const answers = await Promise.all(lines.map(({ run, tag, beside }) => {
+      const [from, to] = edges.map((edge) => (edge == null ? null : scaleOf(axis, run).asked(edge)));
+      return get("run/points", { name: run.name, tag, beside, from, to, axis: axis === "step" ? axis : "time", smooth: view.smooth });
+    }));
     const values = answers.map((points) => points.values.filter(Number.isFinite));
     const log = view.log && values.flat().every((value) => value >= 0) && values.flat().some(Boolean);
-    const traces = answers.flatMap((points, index) => tracesOf(points, lines[index], time, log));
-    const places = findings.map((finding) => ({ x: placeOf(finding, answers[0], time), text: worded(finding).title }));
+    const traces = answers.flatMap((points, index) => tracesOf(points, lines[index], axis, log));
+    const places = findings.map((finding) => ({ x: placeOf(finding, answers[0], axis, lines[0]?.run), text: worded(finding).title }));
     const y = view.clip ? withoutOutliers(values, log) : {};
-    this.note.textContent = [view.log && !log && values.flat().length > 0 && t("Linear scale: these values are not all above 0."), ...answers.flatMap((points, index) => notesOn(points, lines[index]))].filter(Boolean).join(" ");
-    await this.draw(traces, { time, range: view.range, log, y, ...marks(places.filter(({ x }) => x != null), this.element.matches(".wide")) });
+    redraw(this.note, [view.log && !log && values.flat().length > 0 && t("Linear scale: these values are not all above 0."), ...answers.flatMap((points, index) => notesOn(points, lines[index]))].filter(Boolean).join(" "));
+    await this.draw(traces, { time: axis === "time", range: edges, log, y, ...marks(places.filter(({ x }) => x != null), this.element.matches(".wide")) });
     this.shown = this.area._dragging ? null : state;
   }
 }
@@ -76,8 +98,8 @@ export class Curves extends Plot {
 function notesOn({ steps, values, placed_by_time: placed }, { label }) {
   const invalid = values.findIndex((value) => typeof value === "string");
   return [
-    invalid >= 0 && t("{} is {} at step {}.", shortened(label), values[invalid], whole(steps[invalid])),
-    placed && t("{} counts in another unit, and is placed by its times.", shortened(label)),
+    invalid >= 0 && t("{} is {} at step {}.", label, values[invalid], whole(steps[invalid])),
+    placed && t("{} counts in another unit, and is placed by its times.", label),
   ];
 }
 
@@ -89,20 +111,22 @@ function withoutOutliers(lines, log) {
   return margin > 0 ? { range: [low - margin, high + margin], autorange: false } : {};
 }
 
-function tracesOf({ steps, times, values, smoothed }, { label, tint }, time, log) {
+function tracesOf(points, { run, key, label, tint }, axis, log) {
+  const { steps, values, smoothed } = points;
   // A resume takes the step back. No line may join two attempts, and the steps that were done again are faint.
   const [kept, redone] = [[], []];
   let next = Infinity;
   for (let index = steps.length - 1; index >= 0; index--) {
     if (steps[index] > steps[index + 1]) for (const each of [kept, redone]) each.push(null);
-    (steps[index] > next && !time ? redone : kept).push(index);
+    (steps[index] > next && axis === "step" ? redone : kept).push(index);
     next = Math.min(next, steps[index]);
   }
-  const name = asText(shortened(label, 40));
+  const name = asText(label);
+  const { placed } = scaleOf(axis, run);
   const trace = (order, all, width, more) => ({
-    x: order.map((index) => (index === null ? null : time ? asDate(times[index]) : steps[index])),
+    x: order.map((index) => (index === null ? null : placed(points, index))),
     y: order.map((index) => (Number.isFinite(all[index]) && !(log && all[index] <= 0) ? all[index] : null)),
-    name, legendgroup: label, mode: steps.length <= DOTTED_UP_TO ? "lines+markers" : "lines", marker: { size: 5 }, line: { color: color(tint), width }, ...more,
+    name, legendgroup: key, mode: steps.length <= DOTTED_UP_TO ? "lines+markers" : "lines", marker: { size: 5 }, line: { color: color(tint), width }, ...more,
   });
   kept.reverse();
   const faint = { opacity: 0.35, showlegend: false };
@@ -112,10 +136,11 @@ function tracesOf({ steps, times, values, smoothed }, { label, tint }, time, log
 }
 
 /** A finding's step is its onset, and its time is when it was raised, which may be later. */
-function placeOf(finding, points, time) {
-  if (!time) return finding.step;
+function placeOf(finding, points, axis, run) {
+  if (axis === "step" || !run) return finding.step;
   const onset = points?.steps.findLastIndex((step, index) => step <= finding.step && points.times[index] <= finding.time);
-  return asDate(onset >= 0 && onset < points.steps.length - 1 ? points.times[onset] : finding.time);
+  const time = onset >= 0 && onset < points.steps.length - 1 ? points.times[onset] : finding.time;
+  return scaleOf(axis, run).placed({ times: [time] }, 0);
 }
 
 function marks(places, labelled) {

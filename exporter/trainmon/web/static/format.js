@@ -25,11 +25,5 @@ export function moment(seconds) {
   return date.toLocaleString(language, date.getFullYear() === new Date().getFullYear() ? style : { ...style, year: "numeric" });
 }
 
-/** Runs of one sweep differ at either end of their names, so the middle goes. */
-export function shortened(name, most = 60) {
-  const letters = [...name];
-  return letters.length > most ? `${letters.slice(0, most / 2).join("")}…${letters.slice(1 - most / 2).join("")}` : name;
-}
-
 /** A finding or a summary, in the page's language. */
 export const worded = (item) => (language === "zh" && item.zh ? { ...item, ...item.zh } : item);

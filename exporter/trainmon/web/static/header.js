@@ -28,7 +28,7 @@ export function drawHeader(parent, onThemeChange) {
   applyTheme();
   parent.append(
     h("button.skip", { onclick: () => document.getElementById("view").focus() }, t("Skip to the content")),
-    h("a.brand", { href: "#/" }, "trainmon"), host, h("a", { href: "#/" }, t("Overview")),
+    h("a.brand", { href: "#/" }, "trainmon"), host, h("a", { href: "#/" }, t("Overview")), h("a", { href: "#/runs" }, t("Runs table")),
     h("button.push", { onclick: switchLanguage }, language === "zh" ? "English" : "中文"), themeButton,
   );
   return host;

@@ -2,11 +2,14 @@
 import { drawAlerts } from "./alerts.js";
 import { get } from "./api.js";
 import { compareView } from "./compare.js";
+import { redraw } from "./dom.js";
 import { moment } from "./format.js";
 import { drawHeader } from "./header.js";
 import { homeView } from "./home.js";
+import { learnNames } from "./names.js";
 import { release } from "./plot.js";
-import { route } from "./route.js";
+import { rankingView } from "./ranking.js";
+import { carryParams, route } from "./route.js";
 import { runView } from "./run.js";
 import { runList } from "./runs.js";
 import { t } from "./words.js";
@@ -14,6 +17,8 @@ import { t } from "./words.js";
 const [top, offline, runs, main, alerts] = ["top", "offline", "runs", "view", "alerts"].map((id) => document.getElementById(id));
 const HIDDEN_SECONDS = 30; // a tab in the background keeps only its title fresh
 const TIMEOUT_SECONDS = 15; // a tunnel that has died may hang rather than refuse
+const VIEWS = new Map([["run", runView], ["runs", rankingView], ["compare", compareView]]);
+main.replaceChildren();
 const host = drawHeader(top, show);
 const drawRuns = runList(runs);
 let overview, view, viewKey, subject;
@@ -26,16 +31,18 @@ function enterView() {
   const opened = viewKey && JSON.stringify([page, name]) !== subject;
   subject = JSON.stringify([page, name]);
   document.body.dataset.page = page;
-  view = page === "run" ? runView(name, params.get("view")) : page === "compare" ? compareView() : homeView();
+  view = (VIEWS.get(page) ?? homeView)(name, params.get("view"));
   viewKey = key;
   release(main);
   main.replaceChildren(view.element);
   [...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused)?.focus();
-  if (opened) for (const each of [main, window]) each.scrollTo(0, 0); // on a phone it is the window that scrolls
+  // On a phone it is the window that scrolls, and a tick must not take the list away from under the finger.
+  if (opened) for (const each of page === "compare" ? [main] : [main, window]) each.scrollTo(0, 0);
 }
 
 /** One update of a view at a time, so that an old answer cannot overwrite a newer one. */
 async function show() {
+  carryParams();
   if (!overview) return;
   enterView();
   drawRuns(overview.runs);
@@ -66,7 +73,8 @@ async function poll() {
   try {
     overview = await get("overview", {}, { seconds: TIMEOUT_SECONDS });
     document.body.classList.remove("stale");
-    host.textContent = overview.host;
+    redraw(host, overview.host);
+    learnNames(overview.runs);
     const urgent = drawAlerts(alerts, overview);
     document.title = `${urgent ? `(${urgent}) ` : ""}trainmon · ${overview.host}`;
     if (!document.hidden) show();

@@ -10,7 +10,21 @@ export const themed = (name) => getComputedStyle(document.documentElement).getPr
 /** Plotly reads some HTML in names and labels. */
 export const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-const loaded = new Promise((onload, onerror) => document.head.append(h("script", { src: "monitor/plotly.js", onload, onerror })));
+let loading;
+
+/** A script that failed is tried again at the next draw. */
+function loadPlotly() {
+  loading ??= new Promise((onload, fail) => {
+    function onerror({ target }) {
+      target.remove();
+      loading = null;
+      fail(new Error(t("The script that draws charts did not load. Trying again.")));
+    }
+    document.head.append(h("script", { src: "monitor/plotly.js", onload, onerror }));
+  });
+  return loading;
+}
+
 const resizing = new ResizeObserver((entries) => {
   for (const { target } of entries) if (target.data && target.offsetWidth) Plotly.Plots.resize(target).catch(() => {});
 });
@@ -22,26 +36,29 @@ const fromDate = (text) => new Date((text.length > 10 ? text.replace(" ", "T") :
 export class Plot {
   /** `onzoom` gets the new range of the x axis, or nothing for a reset. Without it the plot cannot be zoomed. */
   constructor(title, { wide = false, onzoom, corner, legend } = {}) {
-    Object.assign(this, { onzoom, legend, note: h("p.faint.note") });
+    Object.assign(this, { onzoom, legend, note: h("p.faint.note"), hidden: new Set() });
     this.area = h("div.plot", { role: "img", "aria-label": title });
     this.element = h(`section.card.${wide ? "wide" : ""}`, {}, h("h2.row", {}, title, corner), this.area, this.note);
   }
 
-  async draw(traces, { time = false, range, log = false, y = {}, shapes = [], annotations = [] } = {}) {
-    await loaded;
+  async draw(traces, { time = false, range = [], log = false, y = {}, shapes = [], annotations = [] } = {}) {
+    await loadPlotly();
     const { area } = this;
     if (!area.isConnected || area._dragging) return;
     const axis = { gridcolor: themed("line"), zeroline: false, automargin: true };
     const empty = traces.every((trace) => !trace.x.length);
+    const edges = [0, 1].map((side) => (range[side] == null ? null : time ? asDate(range[side]) : range[side]));
+    const autorange = edges[0] == null ? edges[1] == null || "min" : edges[1] == null && "max";
+    for (const trace of traces) trace.visible = this.hidden.has(trace.legendgroup) ? "legendonly" : true;
     const layout = {
       margin: { l: 44, r: 10, t: 8, b: 24 },
       paper_bgcolor: "transparent", plot_bgcolor: "transparent",
       font: { color: themed("faint"), size: 11, family: getComputedStyle(area).fontFamily },
-      hovermode: "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: 40 },
+      hovermode: "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: -1 },
       dragmode: this.onzoom ? "zoom" : false,
       showlegend: this.legend || new Set(traces.map((trace) => trace.name)).size > 1,
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", uirevision: "kept" },
-      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: time ? range?.map(asDate) : range, autorange: !range, fixedrange: !this.onzoom, visible: !empty },
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false },
+      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: autorange === true ? undefined : edges, autorange, fixedrange: !this.onzoom, visible: !empty },
       yaxis: { ...axis, type: log ? "log" : "linear", tickformat: "~g", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
       shapes,
       annotations: empty ? [{ text: t("No points."), xref: "paper", yref: "paper", showarrow: false }] : annotations,
@@ -53,6 +70,11 @@ export class Plot {
 
   listen() {
     resizing.observe(this.area);
+    // Plotly would remember a hidden line by its place, which another takes when a line is removed.
+    this.area.on("plotly_legendclick", ({ data, curveNumber }) => {
+      const { legendgroup } = data[curveNumber];
+      if (legendgroup != null && !this.hidden.delete(legendgroup)) this.hidden.add(legendgroup);
+    });
     this.area.on("plotly_relayout", (change) => {
       const { type, range } = this.area.layout.xaxis;
       if (change["xaxis.autorange"]) this.onzoom?.();

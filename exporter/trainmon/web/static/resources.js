@@ -1,7 +1,7 @@
 // GPUs as they are now and over time: all of the host's, or those of one run.
 import { get } from "./api.js";
 import { bar, figures, h, redraw, select } from "./dom.js";
-import { Plot, asDate, color, themed } from "./plot.js";
+import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
 import { linkTo } from "./runs.js";
 import { t } from "./words.js";
@@ -9,6 +9,7 @@ import { t } from "./words.js";
 export const HOT = 85;
 const [TIGHT, FULL] = [80, 90];
 const GAP_ROWS = 3; // a longer gap is a time in which nothing was read
+const POLLS_PER_ROW = 5;
 const PERIODS = [[900, "15", "min"], [3600, "1", "h"], [21_600, "6", "h"], [86_400, "24", "h"], [604_800, "7", "d"]];
 const CHARTS = [
   { key: "utilization", title: "Utilisation", y: { ticksuffix: "%", range: [0, 102] }, limits: [] },
@@ -19,40 +20,45 @@ const CHARTS = [
 
 export function resourcesView() {
   const [controls, note, tiles] = [h("div.row"), h("p.faint"), h("div.tiles")];
-  const plots = CHARTS.map(({ title }) => new Plot(t(title), { onzoom: (range) => setParams({ from: range?.[0], to: range?.[1] }) }));
+  const plots = CHARTS.map(({ title }) => new Plot(t(title), { legend: true, onzoom: (range) => setParams({ from: range?.[0], to: range?.[1] }) }));
   const charts = h("div.charts", {}, plots.map((plot) => plot.element));
 
-  async function update({ gpus, time }, run) {
+  async function update({ gpus, time, interval }, run) {
     const { params } = route();
     const own = gpus.filter((gpu) => !run?.gpus.length || run.gpus.includes(gpu.uuid));
     const [from, to] = ["from", "to"].map((key) => parseFloat(params.get(key)));
     const period = run ? null : +params.get("period") || 3600;
     const zoomed = from < to;
-    const range = zoomed ? [from, to] : run ? [run.began ?? run.last_progress ?? time, run.stopped ?? time] : [time - period, time];
-    note.textContent = !gpus.length ? t("No GPU was found. “trainmon doctor” says why.") : run && !run.gpus.length ? t("This run's GPUs are not known, so all are shown.") : "";
-    charts.hidden = controls.hidden = !gpus.length;
+    const readings = Object.entries(await get("gpus", { name: run?.name, ...(zoomed ? { from, to } : period && { from: time - period }) }));
+    readings.sort(([, a], [, b]) => a.index - b.index);
+    const unknown = run && !run.gpus.length && readings.length > 0 && t("This run's GPUs are not known, so all are shown.");
+    const none = !readings.length && !zoomed && t(gpus.length ? "No GPU readings are stored for this time." : "No GPU was found. “trainmon doctor” says why.");
+    const models = run?.gpus.length > 0 && readings.map(([uuid, { index, name }]) => (index == null ? uuid : `GPU ${index}: ${name ?? uuid}`)).join(" · ");
+    redraw(note, unknown || none || models);
+    charts.hidden = Boolean(none);
+    controls.hidden = Boolean(none && (run || !gpus.length));
     redraw(tiles, run?.ended ? [] : own, (shown) => shown.map(tile));
     redraw(controls, [period, zoomed], () => [
       period && h("label", {}, t("Period"), select(t("Period"), PERIODS.map(([seconds, count, unit]) => [seconds, `${count} ${t(unit)}`]), period, (value) => setParams({ period: value, from: null, to: null }))),
       h("button", { "data-key": "reset", disabled: !zoomed, onclick: () => setParams({ from: null, to: null }) }, t("Reset zoom")),
     ]);
-    if (!gpus.length) return;
-    const readings = await get("gpus", { from: range[0], to: range[1] });
+    if (none) return;
     await Promise.all(CHARTS.map(({ key, y, limits }, index) => {
-      const traces = own.filter((gpu) => readings[gpu.uuid]).map((gpu) => trace(gpu, readings[gpu.uuid], key));
+      const traces = readings.map(([uuid, each]) => trace(uuid, each, key, interval));
       const shapes = limits.map(([at, tint]) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: at, y1: at, line: { color: themed(tint), width: 1, dash: "dash" } }));
-      return plots[index].draw(traces, { time: true, range: zoomed ? range : undefined, y, shapes });
+      return plots[index].draw(traces, { time: true, range: zoomed ? [from, to] : [], y, shapes });
     }));
   }
   return { element: h("div.stack", {}, note, tiles, controls, charts), update };
 }
 
-function trace(gpu, readings, key) {
-  const { times } = readings;
-  const usual = times.slice(1).map((time, index) => time - times[index]).sort((a, b) => a - b)[times.length >> 1];
+function trace(uuid, readings, key, interval) {
+  const { times, index: gpu } = readings;
+  const median = times.slice(1).map((time, index) => time - times[index]).sort((a, b) => a - b)[times.length >> 1];
+  const usual = Math.max(median ?? 0, POLLS_PER_ROW * interval);
   const order = times.flatMap((time, index) => (time - times[index - 1] > GAP_ROWS * usual ? [null, index] : [index]));
   return {
-    name: `GPU ${gpu.index}`, mode: times.length < 5 ? "lines+markers" : "lines", line: { color: color(gpu.index), width: 1.6 },
+    name: asText(gpu == null ? uuid : `GPU ${gpu}`), legendgroup: uuid, mode: times.length < 5 ? "lines+markers" : "lines", line: { color: color(gpu ?? 0), width: 1.6 },
     x: order.map((index) => (index === null ? null : asDate(times[index]))),
     y: order.map((index) => readings[key][index] ?? null),
   };
@@ -70,5 +76,5 @@ function tile(gpu) {
       [t("Power"), shown(gpu.power, " W")],
     ]),
     gpu.memory != null && bar(gpu.memory / 100, level),
-    gpu.runs.map((name) => h("p", {}, linkTo(name, gpu.index))));
+    gpu.runs.map((name) => h("p", {}, linkTo(name))));
 }

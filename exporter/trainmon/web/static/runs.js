@@ -1,74 +1,75 @@
-// The left column: every run, with filters and a tick box for comparing.
-import { bar, h, redraw, select } from "./dom.js";
-import { number, shortened, steps } from "./format.js";
-import { compareLink, route, runLink } from "./route.js";
-import { nameOf, t } from "./words.js";
+// The left column: every run, with a tick box for comparing. Also the ways in which any view names a run.
+import { send } from "./api.js";
+import { bar, h, redraw, tickBox } from "./dom.js";
+import { drawFilters, isGrouped, matching } from "./filters.js";
+import { number, steps } from "./format.js";
+import { folderOf, labelOf } from "./names.js";
+import { compareLink, route, runLink, setParams } from "./route.js";
+import { language, nameOf, t } from "./words.js";
 
-const STATES = ["running", "paused", "stalled", "finished", "failed", "ended"];
 const MAX_SHOWN = 200;
 
-/** A critical finding is shown beside any state that does not already say so. */
-export function stateBadge({ state, health }) {
-  const hidden = health === "critical" && !["stalled", "failed"].includes(state);
-  return h(`span.state.${hidden ? health : state}`, {}, nameOf(state), hidden && `, ${nameOf(health)}`);
+/** A run in trouble has the colour of its health, whatever its state. */
+export const levelOf = ({ state, health }) => (["warning", "critical"].includes(health) ? health : state);
+
+export function stateBadge(run) {
+  const { state, problem } = run;
+  const cause = problem && state !== "stalled" && h(`span.${levelOf(run)}`, {}, ` · ${problem[language]}`);
+  return [h(`span.state.${levelOf(run)}`, {}, nameOf(state)), cause];
 }
 
-export const linkTo = (name, key, view) => h("a", { href: runLink(name, view), title: name, "data-key": `${key} ${name}` }, shortened(name));
+export const linkTo = (name, view, options) => h("a.name", { href: runLink(name, view), title: name, "data-key": name }, labelOf(name, options));
 export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 
+/** Return whether the reader has confirmed it. */
+export async function deleteRuns(names) {
+  const what = names.length === 1 ? labelOf(names[0]) : t("{} runs", names.length);
+  if (!confirm(t("Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.", what))) return false;
+  await send("DELETE", "runs", names);
+  return true;
+}
+
 export function runList(parent) {
-  const filter = { name: "", state: "", tag: "" };
-  const [tagChoice, list] = [h("span"), h("ul.runs")];
-  let runs = [];
-  const narrow = (key) => (value) => draw(runs, Object.assign(filter, { [key]: value }));
-  tagChoice.style.display = "contents";
+  const [filters, list] = [h("div.filters"), h("div.runs")];
   parent.setAttribute("aria-label", t("Runs"));
-  parent.append(
-    h("h2", {}, t("Runs")),
-    h("div.filters", {},
-      h("input", { type: "search", placeholder: t("Filter by name"), "aria-label": t("Filter by name"), oninput: (event) => narrow("name")(event.target.value) }),
-      select(t("State"), [["", t("Any state")], ...STATES.map((state) => [state, nameOf(state)])], "", narrow("state")),
-      tagChoice),
-    list,
-  );
+  parent.append(h("h2", {}, t("Runs")), filters, list);
 
-  function draw(latest) {
-    runs = latest;
-    const tags = [...new Set([filter.tag, ...runs.flatMap((run) => run.tags)])].filter(Boolean).sort();
-    redraw(tagChoice, tags, () => select(t("Any tag"), [["", t("Any tag")], ...tags.map((tag) => [tag, tag])], filter.tag, narrow("tag")));
-    const matching = runs.filter(
-      (run) => run.name.toLowerCase().includes(filter.name.toLowerCase()) && [run.state, ""].includes(filter.state) && [...run.tags, ""].includes(filter.tag),
-    );
+  return function draw(runs) {
+    drawFilters(filters, runs);
     const { page, name, params } = route();
-    const ticked = page === "compare" ? params.getAll("run") : [];
-    const shown = matching.slice(0, MAX_SHOWN);
-    // Rows stay in place and only their insides change, or a click could land on one that is being replaced.
-    redraw(list, [shown.map((run) => run.name), name, ticked, matching.length, runs.length], () => [
-      shown.map((run) => row(run.name, page === "run" ? name : null, ticked)),
-      matching.length > MAX_SHOWN && h("li.faint", {}, t("{} more; narrow the filter.", matching.length - MAX_SHOWN)),
-      runs.length > 0 && !matching.length && h("li.faint", {}, t("No run matches.")),
+    const [found, grouped] = [matching(runs), isGrouped()];
+    const view = { current: page === "run" ? name : null, ticked: page === "compare" ? params.getAll("run") : [], grouped };
+    const shown = page === "runs" ? [] : found.slice(0, MAX_SHOWN);
+    const rows = (members) => h("ul", {}, members.map((run) => row(run, view)));
+    const folder = (path) => {
+      const members = shown.filter((run) => folderOf(run.name) === path);
+      const count = found.filter((run) => folderOf(run.name) === path).length;
+      return path ? h("details", { "data-key": path, open: !folded.has(path), ontoggle }, h("summary", {}, `${path} (${count})`), rows(members)) : rows(members);
+    };
+    redraw(list, [shown.map((run) => [{ ...run, updated: 0 }, labelOf(run.name, view)]), view, found.length, runs.length], () => [
+      grouped ? [...new Set(shown.map((run) => folderOf(run.name)))].map(folder) : rows(shown),
+      found.length > MAX_SHOWN && h("p", {}, h("a", { href: "#/runs" }, t("{} more in the table", found.length - MAX_SHOWN))),
+      runs.length > 0 && !found.length && h("p.faint", {}, t("No run matches.")),
     ]);
-    list.querySelectorAll(".facts").forEach((facts, index) => redraw(facts, { ...shown[index], updated: 0 }, factsOf));
-  }
-  return draw;
-}
-
-function row(name, current, ticked) {
-  const toggle = (event) => {
-    const others = (ticked.length || !current ? ticked : [current]).filter((each) => each !== name);
-    location.hash = compareLink(event.target.checked ? [...others, name] : others);
   };
-  const facts = h("div.facts");
-  facts.style.pointerEvents = "none";
-  return h("li", {},
-    h("input", { type: "checkbox", checked: ticked.includes(name), "aria-label": t("Compare {}", name), title: t("Compare"), "data-key": `tick ${name}`, onchange: toggle }),
-    h("a", { href: runLink(name), "aria-current": name === current && "page", "data-key": `open ${name}` }, h("b", { title: name }, shortened(name, 48)), facts));
 }
 
-function factsOf(run) {
-  return [
-    h("small", {}, stateBadge(run), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
-    h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
-    run.total_steps > 0 && bar(run.step / run.total_steps, run.state),
-  ];
+const folded = new Set();
+const ontoggle = ({ target }) => folded[target.open ? "delete" : "add"](target.dataset.key);
+
+function row(run, { current, ticked, grouped }) {
+  const { name } = run;
+  function toggle(checked) {
+    const others = (current ? [current] : ticked).filter((each) => each !== name);
+    const names = checked ? [...others, name] : others;
+    if (route().page === "compare") setParams({ run: names });
+    else location.hash = compareLink(names);
+  }
+  return h("li", { "data-key": name },
+    tickBox(t("Compare {}", name), name, ticked.includes(name), toggle),
+    h("a", { href: runLink(name), "aria-current": name === current && "page" },
+      h("b.name", { title: name }, labelOf(name, { grouped })),
+      h("small", {}, stateBadge(run), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
+      h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
+      run.total_steps > 0 && bar(run.step / run.total_steps, levelOf(run))));
 }

@@ -1,40 +1,53 @@
-// A run's tags and description, which can be edited, and its settings.
-import { put } from "./api.js";
-import { h, redraw, table } from "./dom.js";
-import { setParams } from "./route.js";
+// A run's display name, tags and description, which can be edited, its settings, and the button that deletes it.
+import { send } from "./api.js";
+import { actions, h, redraw, table } from "./dom.js";
+import { deleteRuns } from "./runs.js";
 import { t } from "./words.js";
 
 export function settingsView(name) {
-  const [tags, description, status, config] = [h("input"), h("textarea", { rows: 3 }), h("span", { role: "status" }), h("section.card")];
-  let edited = false;
+  const fields = { title: h("input", { maxLength: 200, placeholder: name }), tags: h("textarea", { rows: 2 }), description: h("textarea", { rows: 4 }) };
+  const [status, config] = [h("span", { role: "status" }), h("div.stack")];
+  // The draft holds only the fields that were edited, so that saving them cannot undo another window's edit.
+  const draft = () => JSON.parse(sessionStorage.getItem(`draft ${name}`) ?? "{}");
+  const keepDraft = (edited) => sessionStorage.setItem(`draft ${name}`, JSON.stringify(edited));
+  const say = (textContent, className = "faint") => Object.assign(status, { textContent, className });
 
   async function save(event) {
     event.preventDefault();
-    const notes = { tags: tags.value.split(/[,，]/).map((tag) => tag.trim()).filter(Boolean), description: description.value };
+    const sent = draft();
     try {
-      await put("run/notes", { name }, notes);
-      edited = false;
-      Object.assign(status, { textContent: t("Saved."), className: "faint" });
-      setParams({});
+      await send("PUT", "run/notes", { ...sent, tags: sent.tags?.split("\n").map((tag) => tag.trim()).filter(Boolean) }, { name });
+      keepDraft(Object.fromEntries(Object.entries(draft()).filter(([key, text]) => text !== sent[key])));
+      say(t("Saved."));
+      dispatchEvent(new Event("changed"));
     } catch (error) {
-      Object.assign(status, { textContent: error.message, className: "critical" });
+      say(error.message, "critical");
     }
   }
 
-  function oninput() {
-    edited = true;
-    status.textContent = "";
+  for (const [key, field] of Object.entries(fields)) {
+    field.oninput = () => {
+      keepDraft({ ...draft(), [key]: field.value });
+      say(t("Not saved yet."), "warning");
+    };
   }
+  if (Object.keys(draft()).length) say(t("Not saved yet."), "warning");
 
-  const form = h("form.card.stack", { onsubmit: save, oninput },
-    h("label.stack", {}, t("Tags, with commas between"), tags),
-    h("label.stack", {}, t("Description"), description),
+  const form = h("form.card.stack", { onsubmit: save },
+    h("label.stack", {}, t("Display name"), fields.title),
+    h("label.stack", {}, t("Tags, one on each line"), fields.tags),
+    h("label.stack", {}, t("Description"), fields.description),
     h("div.row", {}, h("button", {}, t("Save")), status));
+  const remove = actions([t("Delete this run"), async () => (await deleteRuns([name])) && (location.hash = "#/runs")]);
 
   function update(_, run) {
-    if (!edited) [tags.value, description.value] = [run.tags.join(", "), run.description];
-    const rows = Object.entries(run.config).map(([key, value]) => [key, `${value}`]);
-    redraw(config, rows, () => (rows.length ? table(null, rows) : h("p.faint", {}, t("No settings are known."))));
+    const texts = { title: run.title, tags: run.tags.join("\n"), description: run.description, ...draft() };
+    for (const [key, field] of Object.entries(fields)) if (field.value !== texts[key]) field.value = texts[key];
+    const card = (title, values) => Object.keys(values).length > 0 && h("section.card", {}, h("h2", {}, title), table(null, Object.entries(values).map(([key, value]) => [key, `${value}`]), "pairs"));
+    redraw(config, [run.config, run.setup], () => [
+      card(t("Settings"), run.config) || h("p.faint", {}, t("No settings are known.")),
+      card(t("Code and environment"), run.setup),
+    ]);
   }
-  return { element: h("div.stack", {}, form, config), update };
+  return { element: h("div.stack", {}, form, config, remove), update };
 }

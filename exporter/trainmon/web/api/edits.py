@@ -1,0 +1,96 @@
+"""What people change from the page: a run's notes, which troubles they have seen, and which runs are kept."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from trainmon.model.errors import PushError
+from trainmon.model.finding import Kind
+from trainmon.model.notes import NO_NOTES, Notes
+from trainmon.model.push_protocol import RunMetadata
+from trainmon.monitor.monitor import Monitor, StillRunningError
+from trainmon.sources.push import checked_about
+from trainmon.storage.recorder import Recorder
+from trainmon.web.api.requests import body_of, json_response, named_run
+from trainmon.web.api.run_json import notes_json
+
+MAX_TITLE_LENGTH = 200
+
+
+class NotesEdit(msgspec.Struct, forbid_unknown_fields=True):
+    """What is left out stays as it is, so that two people can edit two fields."""
+
+    tags: list[str] | None = None
+    description: str | None = None
+    title: Annotated[str, msgspec.Meta(max_length=MAX_TITLE_LENGTH)] | None = None
+
+
+class Seen(msgspec.Struct, forbid_unknown_fields=True):
+    run: str
+    kind: Kind
+    raised: float
+
+
+class Edits:
+    def __init__(self, monitor: Monitor, recorder: Recorder) -> None:
+        self._monitor, self._recorder = monitor, recorder
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.put("/api/run/notes", self._set_notes),
+            web.post("/api/dismiss", self._dismiss),
+            web.delete("/api/run", self._delete_one),
+            web.delete("/api/runs", self._delete_several),
+        ]
+
+    async def _set_notes(self, request: web.Request) -> web.Response:
+        edit, run = await body_of(request, NotesEdit), await named_run(request, self._recorder)
+        try:
+            checked = checked_about(RunMetadata(tags=edit.tags or [], description=edit.description or ""))
+        except PushError as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        known = self._recorder.notes.get(run.name, NO_NOTES)
+        notes = replace(
+            known,
+            tags=known.tags if edit.tags is None else checked.tags,
+            description=known.description if edit.description is None else edit.description,
+            title=known.title if edit.title is None else edit.title.strip(),
+        )
+        self._require_saved(saved=await self._recorder.set_notes({run.name: notes}))
+        return json_response(notes_json(run, notes))
+
+    async def _dismiss(self, request: web.Request) -> web.Response:
+        changed: dict[str, Notes] = {}
+        for seen in await body_of(request, list[Seen]):
+            if self._exists(seen.run):
+                notes = changed.get(seen.run) or self._recorder.notes.get(seen.run, NO_NOTES)
+                until = max(seen.raised, notes.dismissed.get(seen.kind, 0))
+                changed[seen.run] = replace(notes, dismissed=notes.dismissed | {seen.kind: until})
+        self._require_saved(saved=await self._recorder.set_notes(changed))
+        return json_response({"runs": [*changed]})
+
+    async def _delete_one(self, request: web.Request) -> web.Response:
+        return await self._delete([(await named_run(request, self._recorder)).name])
+
+    async def _delete_several(self, request: web.Request) -> web.Response:
+        return await self._delete([*filter(self._exists, await body_of(request, list[str]))])
+
+    async def _delete(self, names: Sequence[str]) -> web.Response:
+        try:
+            self._require_saved(saved=await self._recorder.delete(names))
+        except StillRunningError as error:
+            raise web.HTTPConflict(
+                text=f"Nothing was deleted: {error} is still running. Stop its job first.\n"
+            ) from None
+        return json_response({"deleted": names})
+
+    def _exists(self, name: str) -> bool:
+        return name in self._monitor.runs or name in self._monitor.registry.archived
+
+    def _require_saved(self, *, saved: bool) -> None:
+        if not saved:
+            reason = self._recorder.history.health.error or "the disk is slow"
+            raise web.HTTPInsufficientStorage(text=f"Not saved: {reason}\n")

@@ -1,0 +1,40 @@
+// All runs that pass the filters, in a table, and what can be done with a selection of them.
+import { MAX_COMPARED } from "./compare.js";
+import { actions, h, redraw } from "./dom.js";
+import { isGrouped, matching } from "./filters.js";
+import { compareLink, setParams } from "./route.js";
+import { deleteRuns } from "./runs.js";
+import { runsTable } from "./table.js";
+import { t } from "./words.js";
+
+const ticked = new Set();
+
+export function rankingView() {
+  const bar = h("div.row.selection");
+  const table = runsTable({
+    has: (name) => ticked.has(name),
+    set(names, on) {
+      for (const name of names) ticked[on ? "add" : "delete"](name);
+      setParams({});
+    },
+  });
+
+  async function update({ runs }) {
+    const found = matching(runs);
+    // A run that a filter hides loses its tick, so that nothing is deleted unseen.
+    const names = found.map((run) => run.name).filter((name) => ticked.has(name));
+    ticked.clear();
+    for (const name of names) ticked.add(name);
+    redraw(bar, [names, found.length], () => [
+      h("h1", {}, t("Runs")),
+      names.length > 0
+        ? [h("span", {}, t("{} ticked", names.length)), actions(
+          names.length <= MAX_COMPARED && [t("Compare"), () => (location.hash = compareLink(names))],
+          [t("Delete"), () => deleteRuns(names)],
+        )]
+        : h("span.faint", {}, t(found.length ? "Tick runs to compare or delete them." : "No run matches.")),
+    ]);
+    await table.update(found, { grouped: isGrouped() });
+  }
+  return { element: h("div.stack", {}, bar, table.element), update };
+}
