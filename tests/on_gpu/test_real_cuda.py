@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import trainmon
-from support.exporter import wait_for
+from support.exporter import TRAINMON, wait_for
 from support.pushes import api
 from support.scripts import script, torchrun
 
@@ -42,6 +42,22 @@ def test_log_waits_for_no_kernel_and_gives_the_allocator_and_the_uuid(exporter):
         assert exporter.value("training_gpu_memory_reserved_bytes") == torch.cuda.memory_reserved()
         (joined,) = exporter.samples("training_run_gpu_info")
         assert exporter.value("trainmon_gpu_up", UUID=joined.labels["UUID"]) == 1
+
+
+def test_resources_show_the_full_memory_before_an_oom(exporter, tmp_path):
+    fill = """
+        import time, torch
+        kept = []
+        for step in range(1, 200):
+            kept.append(torch.empty(torch.cuda.mem_get_info()[1] // 100, dtype=torch.uint8, device="cuda"))
+            print(f"step {step} loss {1 / step:.4f}")
+            time.sleep(0.1)
+    """
+    subprocess.run(
+        [*TRAINMON, "run", "--name", "r", "--", sys.executable, script(tmp_path, fill)], timeout=180
+    )
+    assert api(exporter, "run", name="r")["cause"] == "cuda_oom"
+    assert max(share for gpu in api(exporter, "gpus", name="r").values() for share in gpu["memory"]) > 93
 
 
 def test_cache_is_no_pressure_and_activations_are_cut():

@@ -14,7 +14,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page, which may log no error, open no dialog and ask no other host."""
+    """Opens a page, which may log no error, open no dialog but a question and ask no other host."""
     faults, contexts = [], []
 
     def open_page(url, address="", **options):
@@ -24,7 +24,10 @@ def visit(browser):
         page = contexts[-1].new_page()
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: faults.append("a dialog"))
+        page.on(
+            "dialog",
+            lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append("a dialog"),
+        )
         page.on(
             "request",
             lambda request: request.url.startswith((url, "data:", "blob:")) or faults.append(request.url),

@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -10,10 +11,14 @@ import pytest
 from support.events import EventFile
 from support.exporter import trainmon, wait_for
 from support.pushes import Pusher, api
+from support.watch import Watch
+from trainmon.sources.health import SourceHealth
 from trainmon.sources.logs.directory import LogDirectory
+from trainmon.storage.history import History
 from trainmon.storage.writes import POINT
 from trainmon.web.api import file_points
 from trainmon.web.api.downsample import means_around, minmax_indices
+from trainmon.web.api.run_points import RunPoints, View
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -72,6 +77,23 @@ def test_a_huge_run_is_held_in_bounded_memory(tmp_path, monkeypatch):
     place = next(iter(LogDirectory(tmp_path).poll())).place
     points = file_points.FilePoints().points({str(events.path): (str(events.path), place)}, "loss")
     assert (len(points) <= 1000, points["value"].max(), points["step"][-1]) == (True, 99, 2999)
+
+
+def test_a_zoom_into_a_thinned_curve_brings_its_points_and_the_true_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_points, "MAX_POINTS", 1000)
+    events = EventFile(tmp_path / "r", 1)
+    for step in range(5000):
+        events.log(step, 1 + step, {"loss": 1 + step % 7})
+    (run,) = Watch(tmp_path).monitor.views()
+
+    async def curves():
+        points = RunPoints(History(tmp_path, SourceHealth(1)))
+        return [
+            await points.curve(run, "loss", None, View("step", *each, 0)) for each in ((0, 1e9), (100, 199))
+        ]
+
+    whole, zoomed = asyncio.run(curves())
+    assert (whole["count"], zoomed["count"], zoomed["steps"]) == (5000, 100, list(range(100, 200)))
 
 
 def test_bad_requests_name_their_fault(serve):

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import plotted
 from support.exporter import TRAINMON, Exporter, wait_for
 from support.gpus import StandInGpus
 from support.pushes import Pusher, api
@@ -15,6 +16,11 @@ from support.pushes import Pusher, api
 HOSTILE = "<img src=x onerror=alert(1)>"
 LONG = "通义千问-微调/" + "lr0.0001_bs32_" * 30
 NOON = 1_780_315_200  # on 1 June 2026, UTC
+CLOCK = """
+import os, time
+real = time.time
+time.time = lambda: real() + 4000 * os.path.exists({flag!r})
+"""
 SAMPLES = Path(__file__).parents[1] / "data/event-logs"
 
 
@@ -32,7 +38,8 @@ class Demo(Exporter):
             "--interval",
             "0.2",
         ]
-        self.env = {"PATH": ""}
+        (self.directory / "sitecustomize.py").write_text(CLOCK.format(flag=str(self.directory / "later")))
+        self.env = {"PATH": "", "PYTHONPATH": f"{self.directory}:{os.environ.get('PYTHONPATH', '')}"}
         super().start()
 
 
@@ -56,12 +63,6 @@ def demo(tmp_path_factory):
         yield demo
     finally:
         demo.stop()
-
-
-def plotted(page, expression, index=0):
-    """Waits until something is true of a plot, which is `plot` in the expression."""
-    read = f"() => {{ const plot = document.querySelectorAll('.plot')[{index}]; return plot?.data && ({expression}); }}"
-    return wait_for(lambda: page.evaluate(read), what=expression)
 
 
 def test_the_demo_from_run_to_run(demo, visit):
@@ -122,11 +123,22 @@ def test_the_demo_from_run_to_run(demo, visit):
         page.get_by_role("link", name="Export CSV").click()
     assert download.value.path().read_text().count("\nloss,") == 299
 
+    (demo.directory / "later").touch()
+    wait_for(lambda: "demo/crash" not in {run["name"] for run in api(demo, "runs")["runs"]})
+    page = visit(demo.url)
+    expect(page.locator(".troubled")).to_contain_text("demo/crashfailed · The GPU ran out of memory")
+    card = page.locator("#alerts article", has_text="demo/crash")
+    card.get_by_role("button", name="Dismiss").click()
+    expect(card).to_have_count(0)
+    page.goto(f"{demo.url}/monitor#/run/demo%2Fcrash?view=console")
+    expect(page.locator("pre.console")).to_contain_text(re.compile("Traceback.*CUDA out of memory", re.S))
+
     page.close()
     phone = visit(demo.url, viewport={"width": 375, "height": 700}, locale="zh-CN", color_scheme="dark")
     expect(phone.locator("#alerts")).to_contain_text("可疑对象")
-    views = ("", "timeline", "resources", "samples", "settings")
+    views = ("", "timeline", "console", "resources", "samples", "settings")
     for address in [
+        "#/runs",
         "#/compare?run=demo/hang&run=demo/crash",
         *(f"#/run/demo%2Fhang?view={view}" for view in views),
     ]:
@@ -167,7 +179,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
     expect(page.locator("main pre")).to_have_text(f"ValueError: {HOSTILE}")
     page.get_by_role("link", name="Settings").click()
     expect(page.locator("td")).to_have_text([HOSTILE, HOSTILE])
-    page.get_by_label("Tags, with commas between").fill("best，<b>")
+    page.get_by_label("Tags, one on each line").fill("best\n<b>")
     page.get_by_role("button", name="Save").click()
     page.get_by_label("Any tag").select_option("<b>")
     expect(page.locator(".runs b")).to_have_text([HOSTILE])
@@ -202,7 +214,7 @@ def test_awkward_curves_are_shown_for_what_they_are(serve, visit):
     expect(page.locator("h1")).to_be_in_viewport(ratio=1)
     plotted(page, "plot.layout.yaxis.type == 'linear' && plot.data[0].x[0].startsWith('2026-06-01T20:00')")
     expect(page.locator(".plot")).to_have_count(7)
-    page.get_by_label("Find a tag").fill("LAYER77/")
+    page.get_by_label("Find a metric").fill("LAYER77/")
     expect(page.locator(".charts h2")).to_have_text(["Loss", "layer77/norm"])
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
