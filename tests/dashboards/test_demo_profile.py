@@ -11,7 +11,7 @@ from support.browser import chromium
 from support.compose_stack import ERROR, HEADER, MESSAGE, ComposeStack, drawing_faults
 from support.exporter import wait_for
 from support.programs import need
-from trainmon.up.bundle import BUNDLE
+from trainmon.up.bundle import BUNDLE, ONLY_FOR_COMPOSE
 
 
 @pytest.fixture
@@ -42,10 +42,7 @@ def test_the_demo_has_its_own_prometheus_in_the_same_grafana(config):
     (rules,) = map(Path, scraping["rule_files"])
     assert any(mounts[str(rules.parent)].glob(rules.name))
 
-    (mounted,) = services["grafana"]["configs"]
-    # Docker cannot make the file to mount on inside a read-only mount.
-    assert (BUNDLE / Path(mounted["target"]).relative_to("/etc")).is_file()
-    (source,) = yaml.safe_load(Path(config["configs"][mounted["source"]]["file"]).read_text())["datasources"]
+    (source,) = yaml.safe_load((BUNDLE / ONLY_FOR_COMPOSE).read_text())["datasources"]
     assert (source["uid"], source["url"]) == ("trainmon-demo", "http://demo-prometheus:9090")
 
 

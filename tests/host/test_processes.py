@@ -50,7 +50,7 @@ def test_a_runs_whole_tree_is_measured_and_shared_pages_count_once(serve, tmp_pa
     exporter.wait_value(None, "training_host_memory_bytes")
 
 
-def test_a_pid_is_believed_only_in_its_own_namespace():
+def test_a_pid_is_believed_only_in_its_own_namespace(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
         ours, from_a_file = (
             ProcessRef(child.pid, pid_space()),
@@ -59,6 +59,7 @@ def test_a_pid_is_believed_only_in_its_own_namespace():
         doubtful = (ProcessRef(child.pid, "another/1"), ProcessRef(child.pid, alive_at=time.time() - 600))
         source = ProcessSource(lambda: {"r": ProbeTargets((ours, from_a_file, *doubtful), ())})
         assert set(next(source.poll()).processes) == {ours, from_a_file}
+        monkeypatch.setattr("trainmon.sources.host.processes.sees_host_pids", lambda: False)
         contained = next(
             ProcessSource(lambda: {"r": ProbeTargets((from_a_file,), ())}, own_container=True).poll()
         )

@@ -102,7 +102,7 @@ def test_the_users_own_stop_is_said_to_be_that(watching, bots, start, number, wo
     job.wait(60)
     assert (states(exporter), exporter.value("training_stop_info", signal=number.name)) == ({"r": "ended"}, 1)
     ((title, text),) = messages(exporter, bots).items()
-    assert (title, words in text, "trainmon run" in text) == ("Training was stopped by hand · r", True, False)
+    assert (title, words in text, "trainmon run" in text) == ("Training was stopped · r", True, False)
 
 
 def test_a_job_that_obeys_a_kill_with_status_0_has_not_finished(exporter):
@@ -123,8 +123,11 @@ def test_a_finish_with_a_nan_is_no_plain_success_even_after_a_restart(watching, 
     exporter = watching()
     python(script(tmp_path, TRAIN + "run.log({'loss': float('nan')}, 20); run.finish()"))
     sent = messages(exporter, bots)
-    assert sent.keys() == {"The loss is NaN or infinite · r", "Training finished, but with a problem · r"}
-    assert "The loss is nan at step 20" in sent["Training finished, but with a problem · r"]
+    assert sent.keys() == {
+        "The loss is NaN or infinite · r",
+        "Training finished, but with a problem: NaN or Inf · r",
+    }
+    assert "The loss is nan at step 20" in sent["Training finished, but with a problem: NaN or Inf · r"]
     exporter.start()
     assert (
         exporter.value("training_run_health"),
@@ -138,7 +141,7 @@ def test_a_finish_with_a_nan_is_no_plain_success_even_after_a_restart(watching, 
 @pytest.mark.parametrize(("last", "health"), [("nan", "critical"), ("0.5", "ok")])
 def test_a_printed_nan_spoils_an_exit_with_0_unless_it_passed(watching, bots, tmp_path, last, health):
     exporter = watching()
-    job = f"for step, loss in enumerate([2, 'nan', 'nan'] + [{last!r}] * 30): print(f'step {{step}} loss {{loss}}')"
+    job = f"for step, loss in enumerate([2, 'nan', 'nan'] + [{last!r}] * 60): print(f'step {{step}} loss {{loss}}')"
     assert trainmon("run", "--name", "r", sys.executable, script(tmp_path, job)).returncode == 0
     assert api(exporter, "run", name="r")["health"] == health
     sent = messages(exporter, bots)

@@ -78,6 +78,6 @@ def test_inspect_shows_the_health_and_the_findings_in_chinese(tmp_path):
     events = EventFile(tmp_path, 1000).text("args", '{"max_steps": 2}', 1000)
     events.log(1, 1001, {"loss": 2}).log(2, 1002, {"loss": float("nan")})
     shown = trainmon("inspect", tmp_path, env={"TRAINMON_LANGUAGE": "zh"}).stdout
-    assert "finished, critical" in shown and "第 2 步的损失为 nan" in shown
+    assert "已完成  严重" in shown and "第 2 步的损失为 nan" in shown
     assert json.loads(trainmon("inspect", tmp_path, "--json").stdout)["runs"][0]["health"] == "critical"
     assert "not a number of seconds" in trainmon("inspect", tmp_path, "--stall-after", "inf").stderr

@@ -69,7 +69,8 @@ def test_the_wrapper_claims_the_checkpoints_and_reads_them_before_it_reports(
     assert (states(exporter), run["step"], run["health"]) == ({"r": "finished"}, 60, "critical")
     sent = messages(exporter, bots)
     assert re.search(
-        "The loss is nan at step 4|exactly 0 since step 4", sent["Training finished, but with a problem · r"]
+        "The loss is nan at step 4|exactly 0 since step 4",
+        sent["Training finished, but with a problem: NaN or Inf · r"],
     )
 
 

@@ -45,8 +45,9 @@ def test_inspect_matches_the_writers_own_reader(sample):
 
 def test_the_table_names_every_run():
     lines = trainmon("inspect", SAMPLES).stdout.splitlines()
-    assert next(line for line in lines if line.startswith("hf_trainer")).split()[1:4] == [
+    assert next(line for line in lines if line.startswith("hf_trainer")).split()[1:5] == [
         "finished",
+        "ok",
         "60/60",
         "1.343",
     ]

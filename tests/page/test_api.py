@@ -130,8 +130,4 @@ def test_inspect_prints_the_pages_summary(serve, tmp_path):
         json.loads(trainmon("inspect", tmp_path / "logs", "--json").stdout)["runs"][0]["summary"] == summary
     )
     printed = trainmon("inspect", tmp_path / "logs").stdout
-    assert (
-        "Ended after 0:03:00" in printed
-        and "loss: 1, at step 200" in printed
-        and summary["advice"][0] in printed
-    )
+    assert "3 min" in printed and "loss: 1, at step 200" in printed and summary["advice"][0] in printed

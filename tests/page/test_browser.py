@@ -126,7 +126,7 @@ def test_the_demo_from_run_to_run(demo, visit):
     (demo.directory / "later").touch()
     wait_for(lambda: "demo/crash" not in {run["name"] for run in api(demo, "runs")["runs"]})
     page = visit(demo.url)
-    expect(page.locator(".troubled")).to_contain_text("demo/crashfailed · The GPU ran out of memory")
+    expect(page.locator(".troubled")).to_contain_text("demo/crashfailed · GPU memory ran out")
     card = page.locator("#alerts article", has_text="demo/crash")
     card.get_by_role("button", name="Dismiss").click()
     expect(card).to_have_count(0)

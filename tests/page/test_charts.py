@@ -1,5 +1,6 @@
 """Curves and samples in Chromium, and a page whose requests fail."""
 
+import io
 import re
 import socket
 import subprocess
@@ -7,7 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+import numpy
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -18,7 +21,6 @@ from support.events import EventFile, record
 from support.exporter import wait_for
 from support.pushes import Pusher, api
 from trainmon.cli.demo import _free_port
-from trainmon.demo.samples import png
 from trainmon.model.media import Media
 from trainmon.monitor.run.media_index import TagIndex
 
@@ -90,10 +92,9 @@ def log_value(events, step, **value):
 
 
 def test_each_image_of_a_step_is_shown_and_a_chosen_step_stays(serve, visit, tmp_path):
-    import numpy
-
     def picture(width):
-        return png(numpy.zeros((2, width, 3), numpy.uint8))
+        Image.new("L", (width, 2)).save(encoded := io.BytesIO(), "PNG")
+        return encoded.getvalue()
 
     events = EventFile(tmp_path / "logs/r", time.time()).log(1, time.time(), {"loss": 1})
     for step, width in ((1, 1), (2, 2), (2, 3), (2, 4)):
@@ -127,7 +128,6 @@ def test_thinning_keeps_the_items_of_a_step_together(per_step):
 
 
 def test_an_outlier_does_not_flatten_a_histogram_and_long_tags_differ(serve, visit, tmp_path):
-    import numpy
     from tensorboardX import SummaryWriter
 
     values = numpy.append(numpy.random.default_rng(0).normal(size=1000), 1e6)
@@ -140,7 +140,7 @@ def test_an_outlier_does_not_flatten_a_histogram_and_long_tags_differ(serve, vis
     assert 3 < plotted(page, "plot.layout.yaxis.range[1]") < 12
     expect(page.locator(".note")).to_contain_text("to 1,000,000")
     expect(page.locator("main option")).to_have_text(
-        [re.compile(rf"^.{{0,20}}layers\.{each}") for each in (1, 2)]
+        [re.compile(rf"^.{{0,24}}layers\.{each}") for each in (1, 2)]
     )
 
 

@@ -29,7 +29,7 @@ def test_many_crashes_share_a_card_behind_a_live_nan_and_stay_until_dismissed(se
         Pusher(exporter, f"sweep/{trial}").train([1], end=OOM)
     Pusher(exporter, "odd").train([1], end={"outcome": "failed", "error": "KeyError: 'label'"})
     page = visit(exporter.url)
-    titles = ["NaN or Inf", re.compile("exception|error"), "The GPU ran out of memory · 55 runs"]
+    titles = ["NaN or Inf", "The program raised an error", "GPU memory ran out · 55 runs"]
     expect(page.locator("#alerts article h2")).to_have_text(titles)
     expect(page).to_have_title(re.compile(r"^\(57\)"))
     expect(page.locator(".troubled tr").first).to_contain_text("bigrunning · NaN or Inf")
@@ -45,7 +45,7 @@ def test_many_crashes_share_a_card_behind_a_live_nan_and_stay_until_dismissed(se
     exporter.start()
     assert len(cards(exporter)) == 2
     Pusher(exporter, "sweep/3", "again").train([1], end=OOM)
-    assert ("The GPU ran out of memory", 1, False) in cards(exporter)
+    assert ("GPU memory ran out", 1, False) in cards(exporter)
     page = visit(exporter.url)
     page.get_by_role("button", name="Dismiss all").click()
     expect(page.locator("#alerts")).to_contain_text("All is quiet.")

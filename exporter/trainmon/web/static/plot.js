@@ -33,6 +33,13 @@ const resizing = new ResizeObserver((entries) => {
 export const asDate = (seconds) => new Date((seconds - new Date(seconds * 1000).getTimezoneOffset() * 60) * 1000).toJSON()?.slice(0, -1);
 const fromDate = (text) => new Date((text.length > 10 ? text.replace(" ", "T") : `${text}T00`).replace(/T(\d\d)$/, "T$1:00")) / 1000;
 
+/** An open edge is where the points end. */
+function edgesOf([from, to], traces) {
+  if ((from ?? to) == null) return undefined;
+  const places = [from, to, ...traces.flatMap((trace) => trace.x)].filter((x) => x != null);
+  return [from ?? places.reduce((a, b) => (b < a ? b : a)), to ?? places.reduce((a, b) => (b > a ? b : a))];
+}
+
 export class Plot {
   /** `onzoom` gets the new range of the x axis, or nothing for a reset. Without it the plot cannot be zoomed. */
   constructor(title, { wide = false, onzoom, corner, legend } = {}) {
@@ -47,8 +54,7 @@ export class Plot {
     if (!area.isConnected || area._dragging) return;
     const axis = { gridcolor: themed("line"), zeroline: false, automargin: true };
     const empty = traces.every((trace) => !trace.x.length);
-    const edges = [0, 1].map((side) => (range[side] == null ? null : time ? asDate(range[side]) : range[side]));
-    const autorange = edges[0] == null ? edges[1] == null || "min" : edges[1] == null && "max";
+    const edges = edgesOf(range.map((edge) => (edge != null && time ? asDate(edge) : edge)), traces);
     for (const trace of traces) trace.visible = this.hidden.has(trace.legendgroup) ? "legendonly" : true;
     const layout = {
       margin: { l: 44, r: 10, t: 8, b: 24 },
@@ -58,7 +64,7 @@ export class Plot {
       dragmode: this.onzoom ? "zoom" : false,
       showlegend: this.legend || new Set(traces.map((trace) => trace.name)).size > 1,
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false },
-      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: autorange === true ? undefined : edges, autorange, fixedrange: !this.onzoom, visible: !empty },
+      xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: edges, autorange: !edges, fixedrange: !this.onzoom, visible: !empty },
       yaxis: { ...axis, type: log ? "log" : "linear", tickformat: "~g", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
       shapes,
       annotations: empty ? [{ text: t("No points."), xref: "paper", yref: "paper", showarrow: false }] : annotations,
