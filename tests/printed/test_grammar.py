@@ -4,6 +4,7 @@
 import io
 import math
 import random
+import re
 
 import pytest
 from tqdm import tqdm
@@ -259,3 +260,131 @@ def test_garbled_lines_raise_nothing_and_keep_each_series_whole(seed):
     assert all(
         0 <= step < 2**63 and type(value) in (int, float) for each in points.values() for step, value in each
     )
+
+
+def drawn(title, count, total, postfix=""):
+    return f"\r{title}{': ' * bool(title)}{100 * count // total:3}%|██  | {count}/{total} [00:01<00:01, 9.00it/s{postfix}]"
+
+
+def lightning_log(epochs, length, nan_from=math.inf):
+    """Lightning draws each step with the old values and then with the new, and resets its bar under the old title."""
+    text, loss, val = "", "", ""
+    for epoch in range(epochs):
+        text += drawn(f"Epoch {max(0, epoch - 1)}", 0, length, loss + val) + drawn(
+            f"Epoch {epoch}", 0, length, loss + val
+        )
+        for count in range(1, length + 1):
+            text += drawn(f"Epoch {epoch}", count, length, loss + val)
+            step = epoch * length + count
+            loss = f", v_num=0, train_loss={'nan.0' if step >= nan_from else 100 - step}"
+            text += drawn(f"Epoch {epoch}", count, length, loss + val)
+        val = f", val_loss=0.{epoch + 1}"
+        text += (
+            "\n"
+            + drawn("Validation DataLoader 0", 2, 2)
+            + "\x1b[A"
+            + drawn(f"Epoch {epoch}", length, length, loss + val)
+        )
+    return text + "\n"
+
+
+def test_lightnings_bar_gives_each_step_once():
+    read = Read(lightning_log(3, 10, nan_from=25))
+    assert str(read.role("loss")) == str(
+        [(step, 100.0 - step if step < 25 else math.nan) for step in range(1, 31)]
+    )
+    assert read.role("eval_loss") == [(10, 0.1), (20, 0.2), (30, 0.3)]
+
+
+@pytest.mark.parametrize("title", ["Epoch 1 loss {x}", "Loss: {x}", "epoch=1, loss={x}", "训练损失 {x}"])
+def test_a_loss_in_a_bars_description_is_read(title):
+    assert Read(log_of("\r" + title + ":  {s}%|██  | {s}/100 [00:01<00:02, 9.0it/s]")).role("loss") == [
+        *zip(TENS, LOSSES, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("training", "evaluation", "batches"),
+    [
+        ("", "", 4),
+        ("Epoch {}", "Epoch {}", 4),
+        ("Epoch {}", "Epoch {}", 10),
+        ("Epoch {}", "", 4),
+        ("Train", "Valid", 4),
+    ],
+)
+def test_an_evaluations_bar_gives_no_training_loss(training, evaluation, batches):
+    text = ""
+    for epoch in range(3):
+        for count in range(1, 11):
+            text += drawn(training.format(epoch), count, 10, f", loss={50 - 10 * epoch - count}")
+        text += "\n" + "".join(
+            drawn(evaluation.format(epoch), n, batches, f", loss=7{n}") for n in range(1, batches + 1)
+        )
+    assert Read(text + "\n").role("loss") == [(step, 50 - step) for step in range(1, 31)]
+
+
+def test_the_only_bar_with_a_loss_may_be_the_evaluations():
+    text = drawn("Training", 10, 10) + "\n" + "".join(drawn("", n, 4, f", loss=7{n}") for n in range(1, 5))
+    assert Read(3 * (text + "\n")).role("loss") == []
+
+
+def interleaved(line, ranks, steps):
+    """Each rank's buffer goes to the file when it is full."""
+    text, buffers = "", [f"loading on {rank}\n" for rank in range(ranks)]
+    for step in range(steps):
+        for rank in range(ranks):
+            loss = round(9 - step / 500 + rank / 10_000, 4)
+            buffers[rank] += line.format(s=step, e=step // 100, i=step % 100, x=loss) + "\n"
+            if len(buffers[rank]) > 8192:
+                text, buffers[rank] = text + buffers[rank], ""
+    return text + "".join(buffers)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    "line", ["step {s} loss {x}", "step {s}/1500 loss {x:.4f}", "epoch {e} batch {i}/100 loss {x}"]
+)
+def test_ranks_that_write_blocks_into_one_file_give_one_curve(line, ranks):
+    text = interleaved(line, ranks, 1500)
+    steps, losses = zip(*Read(text).role("loss"), strict=True)
+    assert steps == tuple(range(1500))
+    assert losses == pytest.approx([9 - step / 500 for step in steps], abs=0.001)
+    parser, live = PrintedMetrics(), []
+    for block in re.findall(r"(?s).{8192}.*?\n|.+", text):
+        parser.feed(block.encode())
+        live += [step for each in parser.take(0.0).series if each.tag == "loss" for step in each.steps]
+    assert live == list(range(1500))
+
+
+def test_a_resume_from_a_checkpoint_is_no_copy():
+    text = (
+        log_of("step {s} loss {x}")
+        + "Killed\nloading the model\nloading the data\nstep 40 loss 1.6\nstep 50 loss 1.3\n"
+    )
+    assert [step for step, _ in Read(text).role("loss")] == [*TENS, 40, 50]
+
+
+@pytest.mark.parametrize(
+    ("second", "total"),
+    [
+        ("Stage 2\n" + log_of("step {s}/60 loss 1.1{n}"), 60),
+        (log_of("step {s}/90 loss 1.1{n}"), 90),
+        (log_of("step {s}/60 loss 9{n}"), 60),
+    ],
+    ids=["named", "another length", "another level"],
+)
+def test_a_second_training_is_no_next_epoch(second, total):
+    read = Read(log_of("step {s}/60 loss {x}") + second)
+    assert ([step for step, _ in read.role("loss")], read.total) == (2 * TENS, total)
+
+
+@pytest.mark.parametrize("cut", [0, 1])
+def test_the_trainers_last_step_is_that_of_its_bars_last_drawing(cut):
+    wipe = "\r" + " " * 40 + "\r"
+    text = (
+        drawn("", 10, 25) + wipe + "{'loss': '2.5', 'epoch': '0.4'}\n" + drawn("", 10, 25) + drawn("", 23, 25)
+    )
+    text += wipe + "{'train_runtime': '9.1', 'train_loss': '2.0', 'epoch': '1'}\n"
+    read = Read(text + drawn("", 25, 25) + "\n", [len(text.encode())] * cut)
+    assert (read.step, read.total, read.finished) == (25, 25, True)

@@ -51,6 +51,7 @@ class Silence:
     activity: Activity | None
     gpus: GpuSigns
     starting: bool = False  # It has not made two steps yet.
+    complete: bool = False  # Its output shows that its training has come to its end.
     moving: bool = False  # A training thread runs through its code, or the job prints something new.
 
     @property
@@ -85,7 +86,7 @@ def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
             return None
     if silence.supervised:  # Its step proves nothing, since the last save comes after the last step.
         return _finding(silence)
-    if step is not None and total is not None and step >= total:
+    if silence.complete or (step is not None and total is not None and step >= total):
         return "finished"
     return "ended" if near_end or not total else _finding(silence)
 

@@ -9,6 +9,7 @@ from trainmon.model.push_protocol import Push
 from trainmon.monitor.claims import Claim, is_home
 from trainmon.monitor.registry import Registry
 from trainmon.monitor.run.identity import has_result, is_launch_in_console, opening_steps, relation
+from trainmon.monitor.run.neighbours import Neighbours
 from trainmon.monitor.run.run import Run
 
 
@@ -19,6 +20,7 @@ class LogRouter:
         self._homes: dict[str, set[str]] = {}  # Keyed by the name that each would like.
         self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
         self._copies: set[str] = set()
+        self._neighbours = Neighbours()
 
     def run_for(self, chunk: LogChunk) -> Run:
         registry, place = self._registry, chunk.place
@@ -59,10 +61,12 @@ class LogRouter:
         registry, path = self._registry, PurePosixPath(text.path)
         if claimed := next(filter(self._claims_on, text.homes), None):
             run = self.owner(claimed, text.written)
+            if run and claimed != text.path and not self._neighbours.admits(run, text):
+                run = self._set_apart(text, run)
         elif text.points or text.run in registry.runs:
             run = registry.get_or_create(text.run)
-        else:
-            run = self._only_run_below(path) or (registry.get_or_create(text.run) if text.named else None)
+        elif not ((run := self._only_run_below(path)) and self._neighbours.admits(run, text)):
+            run = registry.get_or_create(text.run) if text.named else None
         if run and run.has_only(text.path):
             if text.points:
                 run = self._follow_launch(run, text.points)
@@ -74,6 +78,17 @@ class LogRouter:
                     run = registry.succeed(run, text.written, undecided=found is None)
                     registry.claims.add(text.path, run, text.written)
         return run
+
+    def _set_apart(self, text: ConsoleText, neighbour: Run) -> Run | None:
+        """Another job's log is a run of its own if it holds metrics. Its name may be its neighbour's."""
+        registry = self._registry
+        neighbour.consoles.forget(text.path)
+        if text.points is None:
+            return None
+        neighbour.strangers.add(text.path)
+        holder = registry.runs.get(text.run)
+        is_taken = holder and not holder.has_only(text.path)
+        return registry.get_or_create(text.run + PurePosixPath(text.path).suffix if is_taken else text.run)
 
     def _only_run_below(self, log: PurePosixPath) -> Run | None:
         places = (

@@ -1,21 +1,27 @@
 """Joining the runs that have turned out to be logs of one job.
 
 A console log or a tracker's file lies anywhere, so it begins as a run of its own. It is a *loose* run. It joins
-a run of other sources that logs the same losses, or whose directory it lies in or just above.
+a run of other sources that logs the same losses. Where it lies in that run's directory or just above it, less evidence will do.
 """
 
+import math
 from collections import defaultdict
 from pathlib import PurePosixPath
 from weakref import WeakKeyDictionary, WeakSet
 
+from trainmon.model.finding import KINDS
 from trainmon.model.logs import SOURCES
+from trainmon.model.point import Series
+from trainmon.monitor.ingest.console import explain_end
 from trainmon.monitor.registry import Registry
 from trainmon.monitor.run.events import Stopped
-from trainmon.monitor.run.fingerprint import Fingerprint, Mark
+from trainmon.monitor.run.fingerprint import Mark
 from trainmon.monitor.run.lifecycle import VERDICT_KINDS
+from trainmon.monitor.run.neighbours import is_stranger
 from trainmon.monitor.run.run import Run
 
-ENOUGH_LOSSES = 3
+ENOUGH_VALUES = 3
+ENOUGH_NEARBY = 2  # One value proves nothing, since many jobs begin with the same loss.
 MAX_RIVALS = 64  # A loss that so many runs share tells nothing.
 
 
@@ -28,7 +34,7 @@ class Twins:
 
     def join(self, run: Run) -> Run:
         """Return the run that holds this one's logs from now on."""
-        marks = _fingerprint(run).marks
+        marks = run.fingerprint.marks
         if not run.caught_up or self._compared.get(run) == len(marks):
             return run
         self._compared[run] = len(marks)
@@ -65,10 +71,9 @@ class Twins:
         """The runs of a sweep may begin alike, so one must stand out."""
         found: dict[int, list[Run]] = defaultdict(list)
         for other in (each for each in rivals if self._may_join(run, each)):
-            shared, differing = _fingerprint(run).compare(_fingerprint(other))
-            young = not (run.lifecycle.over or other.lifecycle.over or differing)
-            if shared > differing and (shared >= ENOUGH_LOSSES or young):
-                found[shared].append(other)
+            likeness = run.fingerprint.compare(other.fingerprint)
+            if likeness.shares(ENOUGH_VALUES):
+                found[likeness.shared].append(other)
         best = found[max(found)] if found else []
         return best[0] if len(best) == 1 else None
 
@@ -91,24 +96,34 @@ class Twins:
             keeper.files, since = None, keeper.files_since
             keeper.adopt_files(loose, but=(*VERDICT_KINDS, *keeper.lifecycle.findings.counts))
             keeper.files_since = since
+        elif not keeper.ranks:
+            _take_console_news(keeper, loose)
         keeper.joined |= sources
         keeper.consoles.adopt(loose.consoles)
-        lifecycle, error = keeper.lifecycle, loose.consoles.error
+        lifecycle = keeper.lifecycle
+        lifecycle.alertable |= loose.lifecycle.alertable and not lifecycle.over
         if not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
             if loose.lifecycle.failure:
                 keeper.fail(loose.lifecycle.failure, ended)
-            elif error and lifecycle.status == "ended":
-                keeper.fail(error.diagnosis, ended)
             elif loose.lifecycle.state == "finished":
                 keeper.finish(ended)
             elif loose.lifecycle.stopped_by:
                 keeper.lifecycle.apply(Stopped(ended, loose.lifecycle.stopped_by))
+            elif lifecycle.status == "ended":
+                explain_end(keeper)
         self._loose.discard(loose)
         self._registry.absorb(loose, keeper)
 
 
-def _fingerprint(run: Run) -> Fingerprint:
-    return next((each.fingerprint for each in run.writers if each.fingerprint.marks), Fingerprint())
+def _take_console_news(keeper: Run, loose: Run) -> None:
+    """The log that is shown from now on may be behind the one that joins it."""
+    assert loose.files
+    if keeper.files:
+        keeper.files.complete |= loose.files.complete
+    last, findings = loose.files.writer.scalars.last("loss"), keeper.lifecycle.findings
+    if last and not math.isfinite(last.value) and "non_finite" not in findings.open:
+        findings.adopt(loose.lifecycle.findings, but=KINDS.keys() - {"non_finite"})
+        keeper.detectors.add_early_losses(Series("", [last.step], [last.time], [last.value]), None)
 
 
 def _sources(run: Run) -> set[str]:
@@ -132,14 +147,21 @@ def _ended_lately(ended: Run, *pair: Run) -> bool:
 
 
 def _lies_with(run: Run, loose: Run) -> bool:
-    """Whether a console log lies in the run's directory, or a little above it while their losses may be the same."""
+    """Whether a console log lies in the run's directory and may be its own, or a little above it and is like it."""
     if not (run.files and run.files.place.source and loose.files and _only_prints(loose)):
         return False
     home, log = PurePosixPath(run.files.place.home), PurePosixPath(loose.files.place.home)
-    shared, differing = _fingerprint(run).compare(_fingerprint(loose))
-    return home in (log.parent, log.with_suffix("")) or (
-        log.parent in home.parents[:3] and not run.lifecycle.over and differing <= shared
-    )
+    has_begun = len(run.files.writer.opening_steps) > 1  # Until then, too little can be compared.
+    likeness = run.fingerprint.compare(loose.fingerprint)
+    if home in (log.parent, log.with_suffix("")):
+        is_other = str(log) in run.strangers or is_stranger(
+            run, log, loose.fingerprint, loose.files_read_until
+        )
+        return (has_begun or likeness.shared > 0 or run.lifecycle.over) and not is_other
+    if log.parent not in home.parents[:3] or run.lifecycle.over:
+        return False
+    logs_no_loss = has_begun and not run.files.writer.scalars.contenders("loss")
+    return logs_no_loss or likeness.shares(ENOUGH_NEARBY)
 
 
 def _tells_more(loose: Run, keeper: Run) -> bool:

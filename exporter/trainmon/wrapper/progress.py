@@ -24,16 +24,19 @@ class Progress:
         batch = console.take_metrics(last=last)
         if batch.step is None or not (batch.series or batch.finished or batch.step != self._step):
             return
-        trained = batch.finished or (details.get("trained") and batch.step == self._step)
+        trained = batch.finished or (
+            details.get("trained") and not batch.series and batch.step >= (self._step or 0)
+        )
         details.update(
             total_steps=batch.plan and batch.plan.total_steps, unit=batch.unit, trained=bool(trained)
         )
-        by_step: dict[int, dict[str, float]] = defaultdict(dict)
-        for series in batch.series:
-            for step, value in zip(series.steps, series.values, strict=True):
-                by_step[step][series.tag] = float(value)
-        for step, values in by_step.items():
-            self._send(step, now, values)
+        for training in batch.trainings or [batch]:
+            by_step: dict[int, dict[str, float]] = defaultdict(dict)
+            for series in training.series:
+                for step, value in zip(series.steps, series.values, strict=True):
+                    by_step[step][series.tag] = float(value)
+            for step in sorted(by_step):
+                self._send(step, now, by_step[step])
         self._step = batch.step
         self._send(batch.step, now, {})
 

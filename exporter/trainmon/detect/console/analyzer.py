@@ -12,7 +12,7 @@ does. Every field holds an immutable value, so a shallow copy can read ahead wit
 """
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from trainmon.detect.console.candidates import Candidate, repeats, replaces, warning_explains
 from trainmon.detect.console.causes import SYMPTOMS
@@ -24,6 +24,8 @@ from trainmon.model.secrets import mask
 MESSAGE_LINES = 12  # One error's message can span this many lines.
 MESSAGE_CHARACTERS = 240
 STRAGGLING_STEPS = 5  # A job that is already dying can still print this many steps.
+
+Ending = Literal["completed", "interrupted"]
 
 # A framework prints these. A job script's "Training finished" is weaker, since it follows a crash too.
 _FRAMEWORK_FINISHED = re.compile(
@@ -81,6 +83,7 @@ class LogAnalyzer:
         self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
         self._finished = self._resumed = self._interrupted = False
+        self._completed = False  # A framework has said so.
         self._traceback = Traceback()
         self._message = Message()
 
@@ -102,6 +105,13 @@ class LogAnalyzer:
         if self._nan and (not failure or self._nan_steps > 1 or failure.cause == "python_exception"):
             return self._nan
         return failure
+
+    @property
+    def ending(self) -> Ending | None:
+        """How the log ends, if with no error."""
+        if self._failure or not self._finished:
+            return None
+        return "interrupted" if self._interrupted else "completed" if self._completed else None
 
     @property
     def lasting_nan(self) -> Candidate | None:
@@ -133,7 +143,7 @@ class LogAnalyzer:
         if self._traceback.lines_left:
             self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
         if _INTERRUPTED.search(line.body):  # The user pressed Ctrl-C, which is no failure.
-            self._finished = self._interrupted = True
+            self._finished, self._interrupted, self._completed = True, True, False
             self._traceback = Traceback()
             if self._failure and self._failure.never_started:
                 self._failure = None  # What was interrupted is a later launch, appended to the same log.
@@ -286,6 +296,9 @@ class LogAnalyzer:
             or not failure
             or (failure.weight == "secondary" and not self._message.raises)
         ):
+            self._completed = (self._completed and self._finished) or bool(
+                _FRAMEWORK_FINISHED.search(line.body)
+            )
             self._finished = not failure or "exits successfully" not in line.body
             self._mark_survived()
             self._message = Message()

@@ -3,7 +3,7 @@
 import copy
 from collections import deque
 
-from trainmon.detect.console.analyzer import MESSAGE_LINES, LogAnalyzer
+from trainmon.detect.console.analyzer import MESSAGE_LINES, Ending, LogAnalyzer
 from trainmon.detect.console.excerpts import Excerpts
 from trainmon.detect.console.explain import explain
 from trainmon.detect.console.lines import parse_raw, shorten
@@ -51,6 +51,10 @@ class Diagnoser:
         if candidate is None:
             return Diagnosis()
         return explain(candidate, self._excerpts.at(candidate.position, self._unfinished or None))
+
+    @property
+    def ending(self) -> Ending | None:
+        return self._analyzer.ending
 
     def _read(self, block: bytes) -> None:
         analyzer, skipped = self._analyzer, self._skipped

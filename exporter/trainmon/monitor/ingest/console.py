@@ -3,7 +3,7 @@
 from trainmon.model.logs import ConsoleText
 from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK
-from trainmon.monitor.run.events import Progress
+from trainmon.monitor.run.events import Progress, Stopped
 from trainmon.monitor.run.run import Run
 
 
@@ -20,7 +20,7 @@ def ingest_console(run: Run, text: ConsoleText, now: float) -> None:
         if text.named or (text.grown and not text.anew):
             lifecycle.note_activity(text.written)
     if run.files or not only_source:
-        _explain(run)
+        explain_end(run)
 
 
 def _count_as_progress(run: Run, text: ConsoleText, now: float) -> None:
@@ -31,7 +31,8 @@ def _count_as_progress(run: Run, text: ConsoleText, now: float) -> None:
         run.lifecycle.timeout().add([text.written])
 
 
-def _explain(run: Run) -> None:
+def explain_end(run: Run) -> None:
+    """Let the console logs say how a run has ended, if nothing else has."""
     lifecycle = run.lifecycle
     if lifecycle.last_progress is not None:
         buffered = 0.0 if run.ranks else run.options.stall_after  # A writer may hold its points back.
@@ -40,5 +41,11 @@ def _explain(run: Run) -> None:
     unexplained = lifecycle.state != "finished" and (
         not lifecycle.failure or lifecycle.failure.cause == "none"
     )
-    if run.consoles.error and lifecycle.ended and unexplained:
-        run.fail(run.consoles.error.diagnosis, lifecycle.ended)
+    if lifecycle.ended is None or not unexplained:
+        return
+    if run.interrupted_at:
+        lifecycle.apply(Stopped(lifecycle.ended, "SIGINT"))
+    elif error := run.fatal_error:
+        run.fail(error.diagnosis, lifecycle.ended)
+    elif run.complete and not run.pushers:
+        run.finish(lifecycle.ended)

@@ -1,6 +1,8 @@
 """Turns pieces of log files into points and events."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from trainmon.model.logs import LogChunk
 from trainmon.model.point import Series
@@ -19,6 +21,15 @@ from trainmon.monitor.run.watchdog import check_timeouts
 
 def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False) -> int:
     """Return how many points were dropped. With `copied`, the file begins as another run's does."""
+    content = chunk.content
+    is_replay = run.replay or (content.anew and run.files_read_until)
+    if not content.trainings or is_replay:
+        return _ingest(run, chunk, now, copied=copied)
+    parts = [replace(each, anew=content.anew and not index) for index, each in enumerate(content.trainings)]
+    return sum(_ingest(run, replace(chunk, content=each), now, copied=copied) for each in parts)
+
+
+def _ingest(run: Run, chunk: LogChunk, now: float, *, copied: bool) -> int:
     lifecycle, files = run.lifecycle, _open_files(run, chunk)
     step_before = files.writer.step
     had_steps = step_before is not None
@@ -28,8 +39,10 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
         owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout,
         settings=run.about.config,
     )
-    if reading.replaced and not run.ranks:
+    if (reading.replaced or reading.next_training) and not run.ranks:
         run.free_detectors()
+    if reading.next_training and (run.launcher or chunk.content.staged):
+        lifecycle.findings.keep_critical()
     known, new = run.replay.split(chunk, reading.batch) if run.replay else ({}, reading.batch)
     news = bool(new) or not (run.replay and (known or chunk.time <= run.replay.until))
     if not reading.covered:
@@ -55,6 +68,8 @@ def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False)
     run.detectors.add_histograms((each for each in chunk.content.media if each.time > until), chunk.our_time)
     _detect(run, files, chunk, known, None)
     _detect(run, files, chunk, new, chunk.our_time)
+    if reading.early and chunk.grown and not run.ranks and not lifecycle.over:
+        _follow_console(run, reading.early, chunk, now)
     if new and not lifecycle.alertable and files.writer.logged_wait.share is not None:
         judge_pace(run, chunk.written)  # A live run is judged as time passes.
     if news and reading.finished and not run.pushers:
@@ -118,6 +133,14 @@ def _follow(
         lifecycle.apply(Progress(chunk.written, now))
     elif lifecycle.last_progress is None:
         lifecycle.set_silence(max(0.0, now - chunk.written))
+
+
+def _follow_console(run: Run, losses: Series, chunk: LogChunk, now: float) -> None:
+    """The file that is shown may be flushed seldom. Meanwhile the console shows that the job lives, and any NaN."""
+    run.lifecycle.note_activity(chunk.written)
+    run.lifecycle.apply(Progress(chunk.written, now))
+    if not math.isfinite(losses.values[-1]):
+        run.detectors.add_early_losses(losses, chunk.our_time)
 
 
 def _detect(run: Run, files: FileLog, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:

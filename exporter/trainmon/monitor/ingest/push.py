@@ -1,6 +1,7 @@
 """Turns pushes into points and events."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from trainmon.detect.console.advice import printed_nan_finding
@@ -14,7 +15,7 @@ from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK, EXIT_TRACEBACK
 from trainmon.monitor.run.events import Ended, Paused, Progress, Stopped
 from trainmon.monitor.run.pushers import Pusher, Rank
-from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.run import NAN_KINDS, Run
 
 
 class Ingested(NamedTuple):
@@ -79,20 +80,34 @@ def _ingest_printed(run: Run, push: Push, entries: list[Entry], skew: float, now
     """Read what a launcher has parsed as the console log that it is. Return the points that are shown."""
     if not entries or run.pushes_loss:
         return {}
-    points = SeriesBuilder()
-    for entry in entries:
-        for tag, value in entry.values.items():
-            points.add(tag, entry.step or 0, min(now, entry.time + skew), value)
-    time = min(now, entries[-1].time + skew)
-    content = ParsedBatch(
-        points.build(), plan=Plan(push.total_steps), finished=push.trained, time=time, timed=False
-    )
-    content.source, content.unit, content.step = "console", push.unit, entries[-1].step
+    content = _printed_batch(push, entries, skew, now)
+    # The steps go back where the job begins its next training.
+    cuts = [
+        index
+        for index, (one, other) in enumerate(pairwise(entries), 1)
+        if (other.step or 0) < (one.step or 0)
+    ]
+    if cuts:
+        spans = pairwise([0, *cuts, len(entries)])
+        content.trainings = [_printed_batch(push, entries[start:end], skew, now) for start, end in spans]
+    last = content.trainings[-1] if cuts else content
+    last.plan, last.finished = content.plan, content.finished = Plan(push.total_steps), push.trained
+    time = content.time or now
     place = RunLocation("", run.name, run.name, OUTPUT, "")
     ingest_chunk(run, LogChunk(place, OUTPUT, content, time, time, grown=True), now)
     files = run.files
     shown = files.writer.scalars.by_tag if files and files.origin == Origin("console", "", push.unit) else {}
     return {each.tag: each for each in content.series if each.tag in shown}
+
+
+def _printed_batch(push: Push, entries: list[Entry], skew: float, now: float) -> ParsedBatch:
+    points, time = SeriesBuilder(), min(now, entries[-1].time + skew)
+    for entry in entries:
+        for tag, value in entry.values.items():
+            points.add(tag, entry.step or 0, min(now, entry.time + skew), value)
+    return ParsedBatch(
+        points.build(), time=time, timed=False, source="console", unit=push.unit, step=entries[-1].step
+    )
 
 
 def _ingest_entries(
@@ -172,11 +187,7 @@ def _on_end(run: Run, pusher: Pusher, end: End, now: float) -> None:
     elif end.action and run.lifecycle.state == "stalled":
         findings.amend("stall", action=end.action)  # It stays stalled until its relaunch.
     else:
-        if (
-            end.diagnosis
-            and end.diagnosis.cause == "nan_loss"
-            and not findings.open.keys() & {"non_finite", "collapse"}
-        ):
+        if end.diagnosis and end.diagnosis.cause == "nan_loss" and not findings.open.keys() & NAN_KINDS:
             findings.update(printed_nan_finding(end.diagnosis), now)
         report_ends(run, now)
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from trainmon.detect.console.analyzer import Ending
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.log_end import end_of_log, readable
@@ -37,6 +38,11 @@ class LoggedError(NamedTuple):
     grown: bool  # It was seen being written, so the log is no copy.
 
 
+class LoggedEnding(NamedTuple):
+    time: float
+    ending: Ending
+
+
 class Consoles:
     def __init__(self) -> None:
         self.settings: dict[str, Setting] = {}
@@ -44,6 +50,7 @@ class Consoles:
         self.ends: dict[str, bytes] = {}  # The logs that were written last have their last lines here.
         self._diagnosers: dict[str, Diagnoser] = {}
         self._found: dict[str, LoggedError] = {}  # Keyed by log.
+        self._endings: dict[str, LoggedEnding] = {}
         self._read: dict[str, Mark] = {}
         # Errors before these marks were handled, so a second reading skips them.
         self.handled: dict[str, Mark] = {}
@@ -68,6 +75,11 @@ class Consoles:
         first = self._found.pop(text.path, LoggedError(text.written, diagnosis, text.grown))
         if diagnosis.cause != "none":
             self._found[text.path] = first._replace(diagnosis=diagnosis)
+        end = self._endings.pop(text.path, None)
+        if ending := diagnoser.ending:
+            self._endings[text.path] = (
+                end if end and end.ending == ending else LoggedEnding(text.written, ending)
+            )
 
     def set_end(self, path: str, data: bytes) -> None:
         self.ends.pop(path, None)
@@ -79,19 +91,27 @@ class Consoles:
     def masked_ends(self) -> dict[str, str]:
         return {path: text for path, end in self.ends.items() if (text := readable(end))}
 
+    def forget(self, path: str) -> None:
+        """The log has turned out to be another job's."""
+        for kept in (self._diagnosers, self._found, self._endings, self._read, self.ends):
+            kept.pop(path, None)
+
     def adopt(self, other: "Consoles") -> None:
         self.ends = other.ends | self.ends
         self.settings |= other.settings
         self._diagnosers |= other._diagnosers
         self._found |= other._found
+        self._endings |= other._endings
         self._read |= other._read
         self.handled |= other.handled
 
     def discard_errors_before(self, time: float) -> None:
         """The run made progress at this time, so no error before it was the end."""
-        for path, error in list(self._found.items()):
-            if error.time < time:
-                del self._found[path]
+        times = {path: each.time for found in (self._endings, self._found) for path, each in found.items()}
+        for path, said in times.items():
+            if said < time:
+                self._found.pop(path, None)
+                self._endings.pop(path, None)
                 self._diagnosers.pop(path, None)
                 if path != EXIT_TRACEBACK and path in self._read:
                     self.handled = dict([*self.handled.items(), (path, self._read[path])][-MAX_LOGS:])
@@ -99,6 +119,13 @@ class Consoles:
     @property
     def paths(self) -> set[str]:
         return {*self._read, *self.ends} - {EXIT_TRACEBACK, OUTPUT}
+
+    @property
+    def ending(self) -> LoggedEnding | None:
+        """A log says that the training is over, and none has an error but a NaN, which ends no job."""
+        if any(each.diagnosis.cause != "nan_loss" for each in self._found.values()):
+            return None
+        return max(self._endings.values(), default=None)
 
     @property
     def error(self) -> LoggedError | None:

@@ -68,6 +68,10 @@ class Detectors:
         for tag in batch.keys() & scalars.contenders("loss"):
             self._report_curves(self._curves.add_other_loss(batch[tag], rank), clock)
 
+    def add_early_losses(self, losses: Series, clock: Clock) -> None:
+        """Judge only NaN in losses that the log which is shown has yet to tell."""
+        self._report_curves(self._curves.add_other_loss(losses, None), clock)
+
     def add_histograms(self, items: Iterable[Media], clock: Clock) -> None:
         for item in items:
             if item.spread:
@@ -124,7 +128,7 @@ class Detectors:
         reporter, reported = self._reported.pop(kind, (None, None))
         if found:
             self._reported[kind] = max(found, key=lambda each: each[1].severity == "critical")
-        if clock is None:
+        if clock is None or kind in self.findings.kept:
             return
         if reporter and reporter not in detectors:  # It was replaced, as when the loss moves to another tag.
             self.findings.clear(kind, clock(time))

@@ -53,7 +53,17 @@ class Reading:
     rivals: tuple[str, str] | None = None  # These two files are being written at once.
     covered: bool = False  # A better file has told the same.
     replaced: bool = False  # It has taken the place of a worse source, whose points it tells again.
+    next_training: bool = False  # The same log begins again from scratch, as with a next fold.
+    early: Series | None = None  # A covered console has these losses, which the better file may hold back.
     dropped: int = 0
+
+
+def losses_in(chunk: LogChunk, options: Options) -> Series | None:
+    """Return the series that is plainly the chunk's training loss."""
+    by_tag = {each.tag: each for each in chunk.content.series}
+    losses = {tag: each for tag in by_tag if (each := options.tags.candidate(tag)) and each.role == "loss"}
+    tags = contenders(losses) if losses else []
+    return by_tag[tags[0]] if len(tags) == 1 else None
 
 
 class FileLog:
@@ -64,6 +74,7 @@ class FileLog:
         self.paths: dict[str, LogFile] = {}  # It shows the points of these logs.
         self.stale = False  # Its files are gone or unread, so it holds only what was last known.
         self.finished = False
+        self.complete = False  # A console's counter has reached its end.
         self.tracker: Tracker | None = None
         self.origin: Origin | None = None  # This log gives the step.
         self.sources: set[Source] = set()  # The job has files of these kinds, whether or not they are shown.
@@ -89,10 +100,13 @@ class FileLog:
         if self.covers(chunk, owner_gone=owner_gone):
             return self._add_covered(chunk, settings)
         reading = Reading(finished=content.finished)
-        if (shown := self.loss_log) and shown[1] != content.source and self._holds_loss(chunk):
+        if (shown := self.loss_log) and shown[1] != content.source and losses_in(chunk, self._options):
             # A worse source gets here only long after the better one's last point.
             reading.replaced, reading.relaunched = True, not self._outranks(chunk, shown[1])
             self._forget(shown[1])
+        if self._begins_again(chunk):
+            reading.next_training = True
+            self.writer.begin_training()
         self._update_plan(chunk)
         self.writer.scalars.follow_plan(replace(self.plan, config=self.plan.config | settings))
         if content.series or content.plan:
@@ -125,6 +139,7 @@ class FileLog:
                 "" if chunk.path == OUTPUT else chunk.file or chunk.path,
                 content.unit or "step",
             )
+            self.writer.fingerprint.unit = self.origin.unit
             self.directory, self.process = os.path.dirname(chunk.path), chunk.writer
             self.writer.stride = max(self.writer.stride, content.stride)
         if (reading.batch or chunk.path in self.paths) and chunk.path != OUTPUT:
@@ -133,12 +148,21 @@ class FileLog:
         # The loss is logged only at intervals, and the job may have gone further.
         if last_step is not None and self._owners.get(self.step_tag or "", chunk.path) == chunk.path:
             self.writer.move_to(chunk.time, last_step)
+        if content.source == "console" or reading.relaunched:
+            self.complete = content.complete
+        if self.is_printed and chunk.path in self.paths:  # A bar moves more often than its loss does.
+            self.writer.stride = content.stride
         return reading
 
     @property
     def last_point(self) -> Point | None:
         scalar = self.writer.scalars.by_tag.get(self.step_tag or "")
         return scalar.last if scalar else None
+
+    @property
+    def modified(self) -> float:
+        """When the last of the logs in use was written."""
+        return max((each.modified for each in self._seen.values()), default=math.inf)
 
     @property
     def is_printed(self) -> bool:
@@ -172,10 +196,12 @@ class FileLog:
             return False
         return chunk.grown or (chunk.content.step or 0) > (self.writer.step or 0)
 
-    def _holds_loss(self, chunk: LogChunk) -> bool:
-        found = {each.tag: self._options.tags.candidate(each.tag) for each in chunk.content.series}
-        losses = {tag: each for tag, each in found.items() if each and each.role == "loss"}
-        return bool(losses) and len(contenders(losses)) == 1
+    def _begins_again(self, chunk: LogChunk) -> bool:
+        last = self.last_point
+        if not (last and chunk.content.source == "console" and self.loss_log == (chunk.path, "console")):
+            return False
+        steps = next((each.steps for each in chunk.content.series if each.tag == self.step_tag), None)
+        return bool(steps and steps[0] < last.step and self.writer.is_from_scratch(steps[0]))
 
     def _forget(self, source: Source) -> None:
         former = {path for path, seen in self._seen.items() if seen.source == source}
@@ -202,10 +228,13 @@ class FileLog:
         elif not (behind and self.finished) and not other_unit:
             self._update_plan(chunk)
         self.writer.scalars.follow_plan(replace(self.plan, config=self.plan.config | settings))
-        recent = chunk.modified > max(each.modified for each in self._seen.values()) - COPY_SECONDS
+        recent = chunk.modified > self.modified - COPY_SECONDS
         finished = chunk.content.finished and recent and not behind and (chunk.grown or step < math.inf)
         self.finished |= finished
-        return Reading(finished=finished, covered=True)
+        if chunk.content.source != "console" or not recent:
+            return Reading(finished=finished, covered=True)
+        self.complete = chunk.content.complete or chunk.content.finished
+        return Reading(finished=finished, covered=True, early=losses_in(chunk, self._options))
 
     def continue_from(self, earlier: "FileLog") -> None:
         self.writer.continue_from(earlier.writer)

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from trainmon.model.finding import Finding, Kind, Localized, Severity
+from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity
 
 MAX_EPISODES = 200
 
@@ -20,6 +20,9 @@ class Findings:
     def __init__(self) -> None:
         self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
         self.open: dict[Kind, Episode] = {}
+        self.kept: set[Kind] = (
+            set()
+        )  # These spoilt an earlier training of this attempt, so no later point clears them.
         self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
         self.counts: Counter[Kind] = Counter()
         self.last_raised: dict[tuple[Kind, Severity], float] = {}
@@ -49,7 +52,15 @@ class Findings:
             episode.cleared, episode.finding = time, last_wording or episode.finding
             self.changes += 1
 
+    def keep_critical(self) -> None:
+        self.kept |= {
+            kind
+            for kind, each in self.open.items()
+            if each.finding.severity == "critical" and KINDS[kind].lasting
+        }
+
     def clear_all(self, time: float) -> None:
+        self.kept.clear()
         for kind in list(self.open):
             self.clear(kind, time)
 

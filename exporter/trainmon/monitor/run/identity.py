@@ -38,7 +38,8 @@ def has_result(run: Run) -> bool:
         return not broke_off or lifecycle.earlier_finish is not None
     if run.pushers:  # One command may train several times.
         return run.training_over and not (run.launcher and run.launcher.end)
-    return run.step is not None and run.step >= (run.total_steps or math.inf)
+    reached = run.step is not None and run.step >= (run.total_steps or math.inf)
+    return reached or bool(run.files and run.files.complete)
 
 
 def joins(run: Run, push: Push, started: float) -> bool:
@@ -105,7 +106,11 @@ def is_retry_in_files(run: Run, chunk: LogChunk, steps: Series, *, new_writer: b
         return chunk.written > lifecycle.ended + run.timeout
     if lifecycle.failure and lifecycle.ended:  # A writer's last points may arrive after its error.
         return new_writer or chunk.our_time(steps.times[-1]) >= lifecycle.ended
-    return new_writer or lifecycle.state == "finished"
+    # A console log goes on in the same file, and nothing is printed late after Ctrl-C.
+    resumed = (
+        lifecycle.stopped_by and chunk.content.source == "console" and chunk.written > (lifecycle.ended or 0)
+    )
+    return new_writer or lifecycle.state == "finished" or bool(resumed)
 
 
 def is_launch_in_console(run: Run, text: ConsoleText) -> bool:

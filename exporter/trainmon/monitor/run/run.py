@@ -15,10 +15,11 @@ from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.consoles import Consoles
+from trainmon.monitor.run.consoles import Consoles, LoggedError
 from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.events import Failed, Finished, Launched
 from trainmon.monitor.run.file_log import FileLog
+from trainmon.monitor.run.fingerprint import Fingerprint
 from trainmon.monitor.run.lifecycle import VERDICT_KINDS, RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.replay import Replay
@@ -28,6 +29,7 @@ from trainmon.monitor.run.writer import WriterMetrics
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
 FILE_TIMEOUT_FACTOR = 2.5
+NAN_KINDS = ("non_finite", "collapse")
 
 
 class Run:
@@ -47,6 +49,7 @@ class Run:
         # These two are on the writer's clock. What was written before the first is an earlier run's.
         self.files_since = self.files_read_until = 0.0
         self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
+        self.strangers: set[str] = set()  # These console logs lie with its files, and are other jobs'.
         self.checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
         self.replay: Replay | None = None
         self.ranks: dict[int, Rank] = {}
@@ -79,6 +82,25 @@ class Run:
         if self.ranks:
             return bool(self.launcher) and all(rank.end for rank in self.ranks.values())
         return bool(self.launcher and self.files and self.files.finished)
+
+    @property
+    def complete(self) -> bool:
+        """Whether a console log shows that the training has come to its end."""
+        end = self.consoles.ending
+        return bool((self.files and self.files.complete) or (end and end.ending == "completed"))
+
+    @property
+    def interrupted_at(self) -> float | None:
+        """When a console log ended in Ctrl-C. A pusher would report that itself."""
+        end = None if self.pushers else self.consoles.ending
+        return end.time if end and end.ending == "interrupted" else None
+
+    @property
+    def fatal_error(self) -> LoggedError | None:
+        """A job that has trained to its end with a NaN loss has a bad result, but did not crash."""
+        error = self.consoles.error
+        is_judged = self.complete and not self.lifecycle.findings.open.keys().isdisjoint(NAN_KINDS)
+        return None if error and error.diagnosis.cause == "nan_loss" and is_judged else error
 
     @property
     def progress_source(self) -> ProgressSource:
@@ -118,6 +140,10 @@ class Run:
             *(rank.writer for _, rank in sorted(self.ranks.items())),
             *([self.files.writer] if self.files else []),
         ]
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return next((each.fingerprint for each in self.writers if each.fingerprint.marks), Fingerprint())
 
     @property
     def step(self) -> int | None:

@@ -43,7 +43,9 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         return
     if run.launcher and run.launcher.details.stopping and (process == "gone" or not run.launcher.reporting):
         lifecycle.apply(Stopped(now, "SIGTERM"))  # The user has killed a launcher that was slow to stop.
-    elif (error := run.consoles.error) and _error_was_the_end(run, process, timeout):
+    elif (stop := run.interrupted_at) and _error_was_the_end(run, process, timeout):
+        lifecycle.apply(Stopped(now if lifecycle.alertable else stop, "SIGINT"))
+    elif (error := run.fatal_error) and _error_was_the_end(run, process, timeout):
         if error.grown:
             lifecycle.note_activity(error.time)
         run.fail(error.diagnosis, now if lifecycle.alertable else error.time)
@@ -142,6 +144,7 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         ranks=rank_signs(run),
         activity=run.resources.activity or (launcher.details.activity if launcher else None),
         gpus=run.detectors.gpus,
+        complete=run.complete,
         starting=not run.lifecycle.timeout().known,
         moving=printing or any(each.details.working and each.reporting for each in run.pushers),
     )

@@ -111,7 +111,7 @@ class WriterMetrics:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
-            self.fingerprint.add(losses)
+            self.fingerprint.add(losses, batch.get(self.scalars.tag_of("grad_norm") or ""))
         self._follow_evaluations(batch, losses)
         for role in OUTLINED:
             if series := batch.get(self.scalars.tag_of(role) or ""):
@@ -212,6 +212,14 @@ class WriterMetrics:
         self._restarted |= relaunched
         for speed in (*self._speeds.values(), self._long_speed):
             speed.restart()
+
+    def is_from_scratch(self, step: int) -> bool:
+        """Whether a log that goes back to this step begins another training, and resumes from no checkpoint."""
+        return step <= max(2 * (self.first_step or 0), self.stride, 1)
+
+    def begin_training(self) -> None:
+        self.first_step, self.bests, self.outlines = None, {}, {}
+        self.restart(relaunched=False)
 
     def change_source(self) -> None:
         """Another log tells the run from its start."""

@@ -12,6 +12,7 @@ from trainmon.sources.printed.tokens import (
     Bar,
     Counter,
     Pair,
+    find_stage,
     pairs_in,
     take_bar,
     take_epoch,
@@ -33,6 +34,7 @@ _EARLY_STOP = re.compile(
     r"(?i)^(?!.*(?:counter|patience\W+\d+\W*$|=)).*(?:early.?stop|stopping (?:training )?early|早停|提前停止)"
 )
 _TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|训练|^\W*$")
+_PASS_TITLE = re.compile(r"(?i)\W*(?:train(?:ing)?\b(?! \w*(?:data|split|set|token))|epoch\W*\d|训练\W*$)")
 # YOLO's header has them between these.
 _LOSS_PARTS = re.compile(r"(?i)gpu_mem +(.+?) +(?:labels|targets|instances)\b")
 _TRAINER_KEY = re.compile(r"'(?:epoch|global_step/max_steps)'")
@@ -62,9 +64,11 @@ class Layout:
     epoch: Counter | None = None
     step: Counter | None = None
     rank: slice | None = None
+    stage: slice | None = None  # It numbers a fold or the like.
     total: slice | None = None  # The line announces the number of steps.
     is_bar: bool = False  # Its step is a progress bar's.
     is_redraw: bool = False
+    is_pass: bool = False  # Its title says that the bar is a pass over the training set.
     is_clear: bool = False  # tqdm wipes its bar so, before it writes a line.
     of_trainer: bool = False  # It is a dictionary of Hugging Face's Trainer.
     finished: bool = False
@@ -85,6 +89,14 @@ class Layout:
 
 def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
     """`columns` are those of the last header."""
+    layout, stage = _layout_of(line, columns), find_stage(line)
+    if stage:
+        layout = layout or Layout()
+        layout.stage = stage
+    return layout
+
+
+def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
     if line.isspace():
         return Layout(is_clear=True) if line.startswith("\r ") else None
     rest, bar = take_bar(line)
@@ -106,7 +118,8 @@ def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
         return Layout(stops_early=True)
     if bar:
         trains = _TRAINING_TITLE.search(bar.title) and not is_evaluation(bar.title) and not bar.is_keras
-        return Layout(epoch=epoch, step=bar.counter, is_bar=True) if trains else None
+        is_pass = bool(_PASS_TITLE.match(bar.title))
+        return Layout(epoch=epoch, step=bar.counter, is_bar=True, is_pass=is_pass) if trains else None
     if total := _TOTAL.search(line):
         return Layout(total=slice(*total.span(1)))
     if epoch and not step and len(re.findall(r"[^\W\d]+", rest)) <= 3 and not _REMARK.search(line):

@@ -13,7 +13,8 @@ _BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
-    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  ".encode()
+    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
+    r"|fold|stage|phase|trial|seed|折|阶段".encode()
 )
 _WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
 _ROW = re.compile(rb"[\s|]*0").match
@@ -22,10 +23,11 @@ _ROW = re.compile(rb"[\s|]*0").match
 class Reader:
     """A layout, ready to be applied to its lines."""
 
-    __slots__ = ("evaluation", "kind", "layout", "others", "spelling", "training")
+    __slots__ = ("evaluation", "has_values", "kind", "layout", "others", "spelling", "training")
 
     def __init__(self, layout: Layout, line: str) -> None:
         self.layout, self.kind = layout, layout.kind
+        self.has_values = bool(layout.training.tags or layout.evaluation.tags or layout.finished)
         self.training: Getter = layout.training.getter()
         self.evaluation: Getter = layout.evaluation.getter()
         self.spelling = [line[each] for each in layout.names]
@@ -34,6 +36,7 @@ class Reader:
 
 class Lines:
     def __init__(self) -> None:
+        self.skipped = 0  # So many lines have held nothing.
         self._unfinished = b""
         self._columns: tuple[str, ...] = ()
         self._readers: dict[bytes, Reader | None] = {}
@@ -59,8 +62,8 @@ class Lines:
             if reader and reader.spelling:
                 reader = self._respelt(reader, line)
             if reader is None:
-                continue
-            if not reader.layout.columns:
+                self.skipped += len(line) > 1
+            elif not reader.layout.columns:
                 yield line, reader
             elif reader.layout.columns != self._columns:
                 self._columns = reader.layout.columns

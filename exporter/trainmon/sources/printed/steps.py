@@ -2,10 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
 
-ROUNDING = 0.006  # Older Trainers print the epoch to two places.
-MAX_MARKS = 4096
+RECENT_LOSSES = 8
+JUMP = 3  # No epoch begins with a loss so many times those with which the last one ended.
+THROUGH = 0.9  # The last line of a round may come so early in it.
+SAME_LENGTH = 0.8  # The epochs of one training differ in length by no more than this ratio.
+
+Place = tuple[int, int]  # This is an epoch and a count.
 
 
 class StepCounter:
@@ -15,44 +18,89 @@ class StepCounter:
         self.count: int | None = None  # These three are as last printed.
         self.epoch: int | None = None
         self.length: int | None = None
-        self.restarts: bool | None = (
-            None  # Whether it begins again with each epoch is known from the second on.
-        )
-        self._offset = self._stride = 0
+        # Whether it begins again with each epoch is known from the second on.
+        self.restarts: bool | None = None
+        self.step = self.stride = self.first_count = 0
+        self._offset = self._first_epoch = 0
         self._before: tuple[int | None, int | None] = (None, None)
-        self._first_epoch, self._first_count = 0, 0
-        self._first_loss = self._last_loss = math.nan
+        self._first_loss = math.nan
+        self._losses: deque[float] = deque(maxlen=RECENT_LOSSES)
+        self.aside: tuple[int | None, int | None] | None = None  # An evaluation has this epoch and length.
 
     def place(self, epoch: int | None, count: int, length: int | None, loss: float) -> int | None:
         """Return the step, or None for another rank's copy of a line, which may come a little late."""
         last = self.count
         if last is not None and epoch == self.epoch and count > last:
-            self._stride = count - last
+            self.stride = count - last
         elif last is None:
-            self._first_epoch, self._first_count, self._first_loss = epoch or 0, count, loss
-        elif (epoch, count) in ((self.epoch, last), self._before):
+            self._first_epoch, self.first_count, self._first_loss = epoch or 0, count, loss
+        elif self.is_repeat(epoch, count):
             return None
         else:
             self._turn(epoch, count, last, loss)
         self._before = self.epoch, last
-        self.epoch, self.count, self.length, self._last_loss = epoch, count, length, loss
-        return self._offset + count
+        self.epoch, self.count, self.length, self.step = epoch, count, length, self._offset + count
+        self._losses.append(loss)
+        return self.step
 
     def next_round(self) -> None:
         """The same counter comes again, and is known to be no copy."""
         self._offset += self.length or self.count or 0
         self.restarts, self.count, self._before = True, -1, (None, None)
 
+    @property
+    def front(self) -> Place:
+        return self.epoch or 0, self.count or 0
+
+    @property
+    def is_through(self) -> bool:
+        """Whether a counter with no epoch has come to the end of its length."""
+        return self.epoch is None and (self.count or 0) + self.stride >= (self.length or math.inf)
+
+    def is_repeat(self, epoch: int | None, count: int) -> bool:
+        return (epoch, count) in ((self.epoch, self.count), self._before)
+
+    def is_start(self, place: Place) -> bool:
+        return place <= (self._first_epoch, self.first_count + self.stride)
+
+    def is_taken_up(self, before: Place, place: Place) -> bool:
+        """Whether the lines have leapt from an earlier place to the one after this counter's last."""
+        epoch, count = self.front
+        return before < self.front and place == (epoch, count + self.stride)
+
+    def is_aside(
+        self, epoch: int | None, count: int, length: int | None, *, is_bar: bool, labelled: bool
+    ) -> bool:
+        """Whether a line like the training's counts the batches of an evaluation. A `labelled` one names its epoch."""
+        if (epoch, length) == self.aside:
+            return True
+        if not (length and self.length and epoch in (None, self.epoch) and count < (self.count or 0)):
+            return False
+        if length == self.length:  # One epoch has one pass over the training set.
+            is_aside = is_bar and labelled and (self.count or 0) >= THROUGH * length
+        else:
+            is_aside = (
+                length < self.length if epoch is not None else is_bar and length < SAME_LENGTH * self.length
+            )
+        if is_aside:
+            self.aside = epoch, length
+        return is_aside
+
+    def is_another(self, epoch: int | None, length: int | None) -> bool:
+        """Whether a counter that goes back is of another training, by its length."""
+        if not (length and self.length) or length == self.length:
+            return False
+        return epoch is not None or min(length, self.length) < SAME_LENGTH * max(length, self.length)
+
     def _turn(self, epoch: int | None, count: int, last: int, loss: float) -> None:
         # A counter that begins at 0 has made one step more than it says.
         length = max(
-            self.length or 0, last + (self._first_count == 0 and not self.length) * max(1, self._stride)
+            self.length or 0, last + (self.first_count == 0 and not self.length) * max(1, self.stride)
         )
         if epoch is None or self.epoch is None or epoch == self.epoch:
-            was_through = last >= 0.9 * (self.length or 0)
-            from_the_start = count <= max(self._first_count + self._stride, (self.length or 0) / 10)
-            # A new launch has its first loss again, where a new epoch has its last.
-            afresh = abs(loss - self._first_loss) < abs(loss - self._last_loss) / 2
+            was_through = last + self.stride >= THROUGH * (self.length or 0)
+            from_the_start = count <= max(self.first_count + self.stride, (self.length or 0) / 10)
+            afresh = self._is_afresh(loss)
             if count < last and was_through and from_the_start and not afresh and self.restarts is not False:
                 self.restarts, self._offset = True, self._offset + length
             elif count < last and afresh:
@@ -60,12 +108,18 @@ class StepCounter:
         elif epoch < self.epoch:
             self._offset = max(0, epoch - self._first_epoch) * length if self.restarts else 0
         elif (count <= last and self.restarts is None) or self.restarts:
-            self.restarts, self._offset = (
-                True,
-                self._offset + length * (epoch - self.epoch if self.length else 1),
-            )
+            self.restarts = True
+            self._offset += length * (epoch - self.epoch if self.length else 1)
         else:
             self.restarts = False
+
+    def _is_afresh(self, loss: float) -> bool:
+        """A new training has the first loss again, or a level of its own, where a new epoch has the last."""
+        last, highest = self._losses[-1], max(self._losses)
+        if not math.isfinite(last):
+            return math.isfinite(loss)
+        is_first = abs(loss - self._first_loss) < abs(loss - last) / 2
+        return (is_first and not min(self._losses) < loss < highest) or loss > JUMP * highest > 0
 
     def total(self, epochs: int | None, *, epoch_first: bool) -> int | None:
         """With `epoch_first`, the epoch stands before the counter, which is then likely to count within it."""
@@ -73,69 +127,3 @@ class StepCounter:
             return self.length * (epochs - max(0, self._first_epoch - 1))
         whole_run = self.restarts is False or (self.restarts is None and (not epoch_first or epochs == 1))
         return self.length if whole_run else None
-
-
-class BarMarks:
-    """The steps of Hugging Face's dictionaries, which only its progress bar has.
-
-    tqdm wipes the bar before it writes a line, and then draws it at the exact step. That is a mark. Marks and
-    lines come in the same order, even where buffering holds the lines back.
-    """
-
-    def __init__(self) -> None:
-        self.position: tuple[int, int | None] | None = None  # This is the bar that was drawn last.
-        self.total: int | None = None  # It is known once a line has been paired with the bar.
-        self.step: int | None = None  # That bar stands here.
-        self.awaited = False  # The bar has been wiped, and not drawn again.
-        self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.
-        self._marks: deque[tuple[int, int | None]] = deque(maxlen=MAX_MARKS)
-        self._last: tuple[int, float] | None = None  # This is the last line's step and epoch.
-
-    def draw(self, count: int, total: int | None) -> None:
-        self.position = count, total
-        if self.awaited and self.position not in (self._marks[-1] if self._marks else None, (0, total)):
-            self._marks.append(self.position)
-        self.is_wiped |= self.awaited
-        self.awaited = False
-        if total == self.total:
-            self.step = count
-
-    def restart(self) -> None:
-        """The training is over, and the next has a bar of its own."""
-        self._marks.clear()
-        self._last = self.total = self.step = None
-
-    def take(self, epoch: float, *, evaluates: bool) -> int | None:
-        """Return the step of a line, or None if its mark has not come."""
-        if self._last and epoch < self._last[1]:
-            self._last = self.total = None  # The job was launched again.
-        last_step, last_epoch = self._last or (0, 0.0)
-        if evaluates and self._last and epoch == last_epoch:
-            return last_step
-        total = self.total or (self.position and self.position[1])
-        # Other lines leave marks too, and the epoch shows which are too early.
-        least = max(last_step + 1, last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING))
-        while self._marks:
-            count, of = self._marks.popleft()
-            if of == total and count >= least:
-                return self._paired(count, total, epoch)
-        return None
-
-    def spread(self, epochs: Sequence[float], position: tuple[int, int | None]) -> list[int]:
-        """Return the steps of lines that have no marks. The last was printed when the bar was at `position`."""
-        count, total = position if self.total in (None, position[1]) else (self.step or 0, self.total)
-        last_step, last_epoch = self._last if self._last and self._last[0] <= count else (0, 0.0)
-        span = epochs[-1] - last_epoch
-        shares = [
-            (each - last_epoch) / span if span > 0 else (index + 1) / len(epochs)
-            for index, each in enumerate(epochs)
-        ]
-        self._paired(count, total, epochs[-1])
-        return [last_step + round(min(1, max(0, share)) * (count - last_step)) for share in shares]
-
-    def _paired(self, count: int, total: int | None, epoch: float) -> int:
-        self.total, self._last = total, (count, epoch)
-        self.step = (
-            self.position[0] if self.position and self.position[1] == total else max(count, self.step or 0)
-        )
-        return count

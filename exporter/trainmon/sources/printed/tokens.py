@@ -46,12 +46,17 @@ _NOISE = re.compile(
 _RANK = re.compile(
     r"(?i)(?:\b(?:local_)?rank|\bgpu(?=\W{0,2}\d\])|\bdefault)[ :=_-]{0,2}(\d{1,6})(?![.\d])|^\r? *(\d{1,4}): (?=\D)"
 )
+_STAGE = re.compile(
+    r"(?i)(?<![a-z])(?:fold|stage|phase|trial|seed|阶段)[ :=#\[_-]{0,4}(\d{1,9})(?!\w|\.\d)|第 *(\d{1,4}) *(?:折|阶段)"
+)
 _BARS = (
-    # tqdm has a percentage, a counter and a bracket, which ends with the postfix.
+    # tqdm has a colon after any description, a percentage, a counter and a bracket, which ends with the postfix.
     re.compile(
-        r" *\d+%\|[^|]*\| *(?P<count>\d+)/(?P<total>\d+) *(?:\[[^,\]]*(?:, *[\d.?]+ ?(?P<unit>\w+/\w+))?)?"
+        r":? *\d+%\|[^|]*\| *(?P<count>\d+)/(?P<total>\d+) *(?:\[[^,\]]*(?:, *[\d.?]+ ?(?P<unit>\w+/\w+))?)?"
     ),
-    re.compile(r"(?<![\w.])(?P<count>\d+)(?P<total>)(?:it|batch|step) \[[\d:]+, *[\d.?]+ ?(?P<unit>\w+/\w+)"),
+    re.compile(
+        r"(?:: )?(?<![\w.])(?P<count>\d+)(?P<total>)(?:it|batch|step) \[[\d:]+, *[\d.?]+ ?(?P<unit>\w+/\w+)"
+    ),
     re.compile(
         r"(?: *\d+%)? [━╸╺─]{4,}[━╸╺─ ]* (?P<count>\d+)/(?P<total>\d+)(?:[ •|:<-]+[\d.:]+ ?(?:it/s|s/it|s)?)*(?P<unit>)"
     ),
@@ -62,6 +67,7 @@ _COUNTED = (
 )
 _VALUE = re.compile(
     rf"(?<![a-z\d_.@/#])(?<![a-z\d]-)(?P<value>{NUMBER})"
+    r"(?:(?<=nan|inf)\.0*)?"  # Lightning pads these as it does numbers.
     rf"(?![\d_]|\.\d|\w*[@_]|\w*['\")]? ?[:=：]|-\d| ?/ ?\d|{_COUNTED})(?P<unit>[a-z%/]*)"
     rf"(?: ?\( *(?P<mean>{NUMBER})[a-z%]* *\))?",
     re.IGNORECASE,
@@ -113,6 +119,12 @@ def take_noise(line: str) -> tuple[str, slice | None]:
     if match := _RANK.search(line):
         return _blank(line, *match.span()), slice(*match.span(match.lastindex or 0))
     return line, None
+
+
+def find_stage(line: str) -> slice | None:
+    """Return where the line numbers one of several trainings."""
+    match = _STAGE.search(line)
+    return slice(*match.span(match.lastindex or 0)) if match else None
 
 
 def take_bar(line: str) -> tuple[str, Bar | None]:

@@ -1,0 +1,198 @@
+"""The curve that one kind of line gives: its steps, its total, and the other lines' places on it."""
+
+import math
+from collections.abc import Callable
+
+from trainmon.model.run import StepUnit
+from trainmon.model.tags import MEAN, SUMMARY, candidate, is_reward
+from trainmon.sources.printed.copies import Copies
+from trainmon.sources.printed.points import Points
+from trainmon.sources.printed.records import Record, numbers, position
+from trainmon.sources.printed.steps import StepCounter
+from trainmon.sources.printed.trainer import unhidden
+
+
+class Curve:
+    def __init__(
+        self,
+        first: Record,
+        unit: StepUnit,
+        points: Points,
+        on_restart: Callable[[int], None],
+        *,
+        buffered: bool,
+    ) -> None:
+        """`on_restart` is given the last step before they go back. Output that is `buffered` may hold late copies."""
+        self.reader, self.layout, self.unit = first.reader, first.reader.layout, unit
+        self.loss_tag = self.layout.training.tags[self.layout.loss or 0]
+        self.step: int | None = None  # A bar moves it on between two points.
+        self.announced: int | None = None  # A line of its own has given this total.
+        self.finished = False  # The Trainer has said so since the last point.
+        self.staged = False
+        self._points, self._on_restart, self._buffered = points, on_restart, buffered
+        self._last = first
+        self._logged: int | None = None  # This is the last point's step.
+        self._gap = 1  # This is the wider of the last two.
+        self._last_gap = 1
+        self._first_step = 0
+        self._epochs: int | None = None
+        self._shown: tuple[str, ...] = ()  # A bar repeats these values.
+        self._shown_loss, self._loss = "", 0.0
+        self._batched: set[tuple[object, ...]] = set()
+        self._begin()
+
+    def _begin(self) -> None:
+        self.counter = StepCounter()
+        self.copies = Copies(self.counter)
+
+    def add(self, record: Record) -> None:
+        """Add a line of the curve's own kind."""
+        if self.unit == "step":
+            self._add_counted(record)
+        elif self.unit == "line":
+            self.add_point(record, (self.step or 0) + 1)
+        elif record.epoch and record.epoch[0] != self.step:
+            self.add_point(record, record.epoch[0])
+        else:
+            self.add_evaluation(record, self.step)
+
+    def _add_counted(self, record: Record) -> None:
+        line, reader, counter = record.line, record.reader, self.counter
+        layout, texts = reader.layout, reader.training(line)
+        epoch = record.epoch and record.epoch[0]
+        count, length = position(line, layout.step) if layout.step else record.position
+        if layout.is_bar and count == 0 and texts[layout.loss or 0] == self._shown_loss:
+            return  # A bar that is used again is reset before its title and values are.
+        if (
+            epoch != counter.epoch
+            or length != counter.length
+            or count <= (counter.count or 0)
+            or counter.aside
+        ):
+            if not self._is_training(record, epoch, count, length):
+                return
+            counter = self.counter
+        self._last = record
+        if not layout.is_bar:
+            values = numbers(texts)
+            if (step := counter.place(epoch, count, length, values[layout.loss or 0])) is not None:
+                self.add_point(record, step, values)
+            elif layout.evaluation.tags:
+                self.add_evaluation(record, self.step)
+            return
+        # A bar's place and its values change in turn.
+        values = () if texts == self._shown and math.isfinite(self._loss) else numbers(texts)
+        if values:
+            self._loss = values[layout.loss or 0]
+        counter.place(epoch, count, length, self._loss)
+        if values and counter.step != self._logged:
+            self._shown, self._shown_loss = texts, texts[layout.loss or 0]
+            self.add_point(record, counter.step, values)
+            return
+        if texts[layout.loss or 0] == self._shown_loss:
+            self._shown = texts
+        self._move_to(counter.step)
+        if layout.evaluation.tags:
+            self.add_evaluation(record, self.step)
+
+    def _is_training(self, record: Record, epoch: int | None, count: int, length: int | None) -> bool:
+        """Judge a line that does not simply go on. It may begin a new training, or be an evaluation's, or a copy."""
+        counter, layout, place = self.counter, record.reader.layout, (epoch or 0, count)
+        goes_back = place < counter.front and (epoch is None) == (counter.epoch is None)
+        if goes_back and record.stage != self._last.stage:
+            self._begin()
+        elif counter.is_aside(epoch, count, length, is_bar=layout.is_bar, labelled=bool(layout.epoch)):
+            return False
+        elif goes_back and (
+            counter.is_another(epoch, length) or (length != counter.length and not layout.is_bar)
+        ):
+            self._begin()
+        elif layout.is_bar:
+            # A log that keeps only the last drawing of each bar shows the same counter in every epoch.
+            is_next = not layout.is_redraw and epoch == counter.epoch and count == length == counter.count
+            if is_next and record.reader.training(record.line) != self._shown:
+                counter.next_round()
+        elif goes_back and self._buffered and layout.step and not counter.is_repeat(epoch, count):
+            return not self.copies.suspects(record, place, self._last.skipped)
+        self.staged |= self.counter is not counter and record.stage != self._last.stage
+        return True
+
+    def add_point(self, record: Record, step: int, values: tuple[float, ...] = ()) -> None:
+        layout = record.reader.layout
+        tags, values = layout.training.tags, values or record.values
+        self.staged |= step < (self.step or 0) and record.stage != self._last.stage
+        self._move_to(step)
+        self._last, self._logged, self.finished = record, step, False
+        if self.loss_tag not in tags:
+            tags = tuple(self.loss_tag if index == layout.loss else tag for index, tag in enumerate(tags))
+        if layout.of_trainer:
+            values = unhidden(tags, values)
+        if layout.parts:
+            tags, values = (*tags, "loss" + MEAN), (*values, sum(values[each] for each in layout.parts))
+        if (epoch := record.epoch) and not (layout.of_trainer and not layout.step):
+            tags, values, self._epochs = (*tags, "epoch"), (*values, epoch[0]), epoch[1]
+            if self._epochs and epoch[0] == 0 and layout.per_epoch:
+                self.announced = self._epochs + 1  # YOLOv5 prints the last epoch's index.
+        self._points.rows[tags].append((step, values))
+        if layout.evaluation.tags:
+            self.add_evaluation(record, step)
+
+    def _move_to(self, step: int) -> None:
+        last = self.step
+        if last is not None and step > last:
+            self._gap, self._last_gap = self._last_gap, step - last
+        elif last is None or step < last:
+            if last is not None:
+                self._on_restart(last)
+            self._first_step, self._gap, self._last_gap = step, 1, 1
+        self.step = step
+
+    def add_evaluation(self, record: Record, step: int | None) -> None:
+        self._points.add_evaluation(record, step, trained=self.finished)
+
+    def add_other(self, record: Record) -> None:
+        """An evaluation stands at the training's step, and any other training loss is only a summary."""
+        layout, counter, epoch = record.reader.layout, self.counter, record.epoch
+        step = epoch[0] if self.unit == "epoch" and epoch else self.step or 0
+        if layout.step:
+            count, length = record.position
+            in_step = (
+                self.unit == "step" and count >= (counter.count or 0) and length in (None, counter.length)
+            )
+            if not in_step and (count != length or record.reader.kind in self._batched):
+                self._batched.add(record.reader.kind)
+                return  # It counts the batches of an evaluation.
+            step = count if in_step and not counter.restarts else step
+        self.add_evaluation(record, step)
+        if layout.loss is not None and (layout.step or epoch):
+            tags = tuple(
+                tag + SUMMARY if candidate(tag) or is_reward(tag) else tag for tag in layout.training.tags
+            )
+            self._points.rows[tags].append((step, record.values))
+
+    @property
+    def total(self) -> int | None:
+        layout, counter = self.layout, self.counter
+        if self.unit == "line":
+            return None
+        if self.unit == "epoch":
+            return self.announced if layout.per_epoch and self.announced else self._epochs
+        if layout.of_trainer:
+            return counter.length
+        in_line = layout.epoch and layout.step and layout.epoch.number.start > layout.step.number.start
+        total = counter.total(self._epochs, epoch_first=counter.epoch is not None and not in_line)
+        return total or (None if counter.restarts else self.announced)
+
+    @property
+    def counts_from_zero(self) -> bool:
+        """Its last step is then one short of its total. A bar counts what is done, and so comes to its total."""
+        return self._first_step == 0 and (
+            self.unit == "epoch" or bool(self.layout.step and not self.layout.is_bar)
+        )
+
+    @property
+    def stride(self) -> int:
+        """A job that is fewer steps than this from its total may well print no more, as its loop may count from 0."""
+        if self.layout.of_trainer and not self.layout.step:
+            return 1  # Its bar has every step.
+        return max(self._gap, self._last_gap) + 1

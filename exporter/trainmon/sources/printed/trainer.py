@@ -1,0 +1,126 @@
+"""The dictionaries of Hugging Face's Trainer, whose steps only its progress bar has."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from trainmon.model.tags import is_reward
+from trainmon.sources.printed.records import Record
+
+ROUNDING = 0.006  # Older Trainers print the epoch to two places.
+MAX_MARKS = 4096
+
+
+class BarMarks:
+    """Where the bar stood when each line was written.
+
+    tqdm wipes the bar before it writes a line, and then draws it at the exact step. That is a mark. Marks and
+    lines come in the same order, even where buffering holds the lines back.
+    """
+
+    def __init__(self) -> None:
+        self.position: tuple[int, int | None] | None = None  # This is the bar that was drawn last.
+        self.total: int | None = None  # It is known once a line has been paired with the bar.
+        self.step: int | None = None  # That bar stands here.
+        self._closing: int | None = (
+            None  # A bar of this total is drawn once more after the Trainer's last line.
+        )
+        self.is_over = False  # The Trainer has printed its last line.
+        self.awaited = False  # The bar has been wiped, and not drawn again.
+        self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.
+        self._marks: deque[tuple[int, int | None]] = deque(maxlen=MAX_MARKS)
+        self._last: tuple[int, float] | None = None  # This is the last line's step and epoch.
+
+    @property
+    def has_marks(self) -> bool:
+        return bool(self._marks)
+
+    def draw(self, count: int, total: int | None) -> None:
+        self.position = count, total
+        if self.awaited and self.position not in (self._marks[-1] if self._marks else None, (0, total)):
+            self._marks.append(self.position)
+        self.is_wiped |= self.awaited
+        self.awaited = False
+        if total == self.total:
+            self.step = count
+        elif self.is_over and total == self._closing and self.step is not None:
+            self.step = max(count, self.step)
+
+    def restart(self) -> None:
+        """The training is over, and the next has a bar of its own."""
+        self._marks.clear()
+        self._closing, self._last, self.total, self.is_over = self.total, None, None, True
+
+    def take(self, epoch: float, *, evaluates: bool) -> int | None:
+        """Return the step of a line, or None if its mark has not come."""
+        if self._last and epoch < self._last[1]:
+            self._last = self.total = None  # The job was launched again.
+        last_step, last_epoch = self._last or (0, 0.0)
+        if evaluates and self._last and epoch == last_epoch:
+            return last_step
+        total = self.total or (self.position and self.position[1])
+        # Other lines leave marks too, and the epoch shows which are too early.
+        least = max(last_step + 1, last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING))
+        while self._marks:
+            count, of = self._marks.popleft()
+            if of == total and count >= least:
+                return self._paired(count, total, epoch)
+        return None
+
+    def spread(self, epochs: Sequence[float], position: tuple[int, int | None]) -> list[int]:
+        """Return the steps of lines that have no marks. The last was printed when the bar was at `position`."""
+        count, total = position if self.total in (None, position[1]) else (self.step or 0, self.total)
+        last_step, last_epoch = self._last if self._last and self._last[0] <= count else (0, 0.0)
+        span = epochs[-1] - last_epoch
+        shares = [
+            (each - last_epoch) / span if span > 0 else (index + 1) / len(epochs)
+            for index, each in enumerate(epochs)
+        ]
+        self._paired(count, total, epochs[-1])
+        return [last_step + round(min(1, max(0, share)) * (count - last_step)) for share in shares]
+
+    def _paired(self, count: int, total: int | None, epoch: float) -> int:
+        reached = max(count, self.step or 0) if total == self.total else count
+        self.total, self._last, self._closing, self.is_over = total, (count, epoch), None, False
+        self.step = self.position[0] if self.position and self.position[1] == total else reached
+        return count
+
+
+def paired(waiting: list[Record], bar: BarMarks, *, force: bool) -> Iterator[tuple[Record, int | None]]:
+    """Take lines from `waiting`, each with its step. With `force`, those with no mark get theirs from the bar's place.
+
+    The last line of a training, and an evaluation outside any, have no step of their own.
+    """
+    while waiting:
+        record = waiting[0]
+        layout = record.reader.layout
+        if layout.finished or (layout.loss is None and bar.is_over):
+            yield waiting.pop(0), None
+        elif (step := bar.take(_epoch_of(record), evaluates=layout.loss is None)) is not None:
+            yield waiting.pop(0), step
+        elif force:
+            count = next((i for i, each in enumerate(waiting) if each.reader.layout.finished), len(waiting))
+            unmarked, waiting[:] = waiting[:count], waiting[count:]
+            steps = bar.spread([*map(_epoch_of, unmarked)], unmarked[-1].bar or bar.position or (0, None))
+            yield from zip(unmarked, steps, strict=True)
+        else:
+            return
+
+
+def unhidden(tags: tuple[str, ...], values: tuple[float, ...]) -> tuple[float, ...]:
+    """The Trainer leaves NaN out of its mean, so it prints 0 once every loss is NaN. In RL, 0 is a real loss."""
+    if 0 not in values:
+        return values
+    named = dict(zip(tags, values, strict=True))
+    is_hidden = named.get("train/loss") == 0 and math.isnan(named.get("train/grad_norm", 0))
+    if is_hidden and not any(map(is_reward, tags)):
+        named["train/loss"] = math.nan
+    return tuple(named.values())
+
+
+def _epoch_of(record: Record) -> float:
+    tags, places = record.reader.layout.training
+    if "train/epoch" not in tags:
+        return 0.0
+    epoch = float(record.line[places[tags.index("train/epoch")]].replace(",", ""))
+    return epoch if math.isfinite(epoch) else 0.0

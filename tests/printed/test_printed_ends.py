@@ -1,0 +1,88 @@
+"""The verdict on a job of which only the console log is seen."""
+
+import time
+
+import pytest
+
+from support.printed import lines, loss, write
+from support.watch import Watch
+
+CTRL_C = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    step()\nKeyboardInterrupt\n'
+
+
+def watched(tmp_path, *pieces):
+    """Return the run after it has fallen silent."""
+    watch = Watch(tmp_path)
+    for piece in ("starting\n", *pieces):
+        write(tmp_path / "train.log", piece)
+        watch.poll()
+    watch.wait(9000)
+    return watch
+
+
+def by_epoch(epochs, every):
+    return "".join(
+        f"epoch {epoch}/3 batch {batch}/20 loss {loss(20 * epoch + batch)}\n"
+        for epoch in epochs
+        for batch in range(0, 20, every)
+    )
+
+
+def bar(counts):
+    return (
+        "".join(f"\r{n}%|██| {n}/100 [00:01<00:01, 9.00it/s, loss={loss((n - 1) // 20)}]" for n in counts)
+        + "\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "state"),
+    [
+        (lines(range(100), total="/100"), "finished"),
+        (lines(range(0, 100, 10), total="/100"), "ended"),
+        (lines(range(10, 100, 10), total="/100"), "ended"),
+        (lines(range(0, 90, 10), total="/100"), "stalled"),
+        ("".join(f"epoch {epoch}/10 loss {loss(epoch)}\n" for epoch in range(10)), "finished"),
+        ("".join(f"epoch {epoch}/10 loss {loss(epoch)}\n" for epoch in range(8)), "stalled"),
+        (by_epoch(range(3), 1), "finished"),
+        (by_epoch(range(3), 5), "ended"),
+        (by_epoch(range(2), 5), "stalled"),
+        (bar(range(1, 101)), "finished"),
+        (bar(range(1, 91)), "stalled"),
+    ],
+    ids=lambda each: each[:12],
+)
+def test_only_a_loop_that_owes_another_line_has_stalled(tmp_path, text, state):
+    assert watched(tmp_path, text).run["state"] == state
+
+
+def test_a_job_that_trains_to_its_end_with_a_nan_has_not_crashed(tmp_path):
+    run = watched(tmp_path, lines(range(1, 8), total="/9") + "step 8/9 loss nan\nstep 9/9 loss nan\n").run
+    assert (run["state"], run["health"]) == ("finished", "critical")
+
+
+def test_ctrl_c_is_the_users_stop_and_a_resume_goes_on(tmp_path):
+    watch = watched(tmp_path, lines(range(1, 9), total="/99"), CTRL_C)
+    assert (watch.run["state"], watch.run["stopped_by"], watch.run["findings"]) == ("ended", "SIGINT", [])
+    time.sleep(0.02)  # The file's time must move on.
+    write(tmp_path / "train.log", lines(range(9, 20), total="/99"))
+    watch.poll()
+    assert (watch.run["state"], watch.run["attempt"]) == ("running", 2)
+
+
+def fold(number, level, nan_from=99):
+    losses = (level + 3 / epoch if epoch < nan_from else "nan" for epoch in range(1, 31))
+    return f"Fold {number}\n" + "".join(
+        f"Epoch {epoch}/30 loss {x:.6} val_loss {x:.6}\n" for epoch, x in enumerate(losses, 1)
+    )
+
+
+def test_a_second_fold_is_not_judged_by_the_first(tmp_path):
+    watch = watched(tmp_path, fold(1, 0.2) + fold(2, 0.9))
+    assert (watch.run["state"], watch.run["findings"]) == ("finished", [])
+    assert [*watch.series("training_best_eval_loss").values()] == [1.0]
+
+
+def test_a_good_fold_does_not_hide_one_that_went_nan(tmp_path):
+    run = watched(tmp_path, fold(1, 0.2, nan_from=9) + fold(2, 0.2)).run
+    assert (run["state"], run["health"]) == ("finished", "critical")
