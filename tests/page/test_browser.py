@@ -124,7 +124,7 @@ def test_the_demo_from_run_to_run(demo, visit):
     assert download.value.path().read_text().count("\nloss,") == 299
 
     (demo.directory / "later").touch()
-    wait_for(lambda: "demo/crash" not in {run["name"] for run in api(demo, "runs")["runs"]})
+    demo.wait_value(None, "training_step", run="demo/crash")
     page = visit(demo.url)
     expect(page.locator(".troubled")).to_contain_text("demo/crashfailed · GPU memory ran out")
     card = page.locator("#alerts article", has_text="demo/crash")

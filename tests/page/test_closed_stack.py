@@ -167,5 +167,5 @@ def test_without_alertmanager_the_page_offers_no_silence(exporter, visit):
     Pusher(exporter, "alone").train([1, 2], end=CRASH)
     card = visit(exporter.url).locator("#alerts .event", has_text="alone")
     expect(card).to_contain_text("boom")
-    expect(card.get_by_role("button")).to_have_count(0)
+    expect(card.get_by_role("button")).to_have_text(["Dismiss"])
     assert exporter.request("/api/silences", b'{"labels": {"run": "a"}, "seconds": 60}')[0] == 409

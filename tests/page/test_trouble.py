@@ -33,10 +33,10 @@ def test_many_crashes_share_a_card_behind_a_live_nan_and_stay_until_dismissed(se
     expect(page.locator("#alerts article h2")).to_have_text(titles)
     expect(page).to_have_title(re.compile(r"^\(57\)"))
     expect(page.locator(".troubled tr").first).to_contain_text("bigrunning · NaN or Inf")
-    expect(page.locator(".runs .state.critical").first).to_have_text("running")
+    expect(page.locator(".runs li", has_text="big").locator(".state.critical")).to_have_text("running")
 
     nan.push(end={"outcome": "finished"})
-    expect(page.locator(".runs .state.critical").first).to_have_text("finished")
+    expect(page.locator(".runs li", has_text="big").locator(".state.critical")).to_have_text("finished")
     page.locator("#alerts article", has_text="55 runs").get_by_role("button", name="Dismiss").click()
     expect(page.locator("#alerts article")).to_have_count(2)
     page.close()

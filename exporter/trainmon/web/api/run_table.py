@@ -16,7 +16,6 @@ from trainmon.model.score import Score
 from trainmon.web.api.overview_json import list_item_json
 
 METRIC, SETTING = "metric:", "setting:"
-MAX_SETTINGS_SHOWN = 8
 MAX_CHOICES = 2000
 # These say only where a run writes or what it is called, which its name already tells.
 LABELS = re.compile(
@@ -30,6 +29,7 @@ class TableQuery(msgspec.Struct, forbid_unknown_fields=True):
     reverse: bool = False
     columns: Annotated[list[str], msgspec.Meta(max_length=100)] = []  # These are shown as well.
     hidden: list[str] = []
+    settings: Annotated[int, msgspec.Meta(ge=0)] = 8  # So many of those that differ are shown.
     by_folder: bool = False
     limit: Annotated[int, msgspec.Meta(ge=1)] = 100
 
@@ -44,7 +44,7 @@ def table_json(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQ
         for key in differing
         if key not in query.hidden and not LABELS.fullmatch(key.removeprefix(SETTING))
     ]
-    columns = [*dict.fromkeys([*query.columns, *shown[:MAX_SETTINGS_SHOWN]])]
+    columns = [*dict.fromkeys([*query.columns, *shown[: query.settings]])]
     metrics = sorted({tag for row in rows for tag in row.scalars})[:MAX_CHOICES]
     best = _best(rows)
     return {

@@ -8,6 +8,7 @@ import { runsTable } from "./table.js";
 import { t } from "./words.js";
 
 export const MAX_COMPARED = 100;
+const MAX_SETTINGS = 40;
 // These go by role, since frameworks give one thing different tags.
 const ROLES = [["loss", "Loss"], ["score", "Score"], ["reward", "Reward"], ["eval_loss", "Eval loss"], ["accuracy", "Accuracy"], ["eval_accuracy", "Eval accuracy"], ["learning_rate", "Learning rate"], ["grad_norm", "Gradient norm"]];
 
@@ -39,7 +40,7 @@ export function compareView() {
     redraw(choice, [options, shown], () => select(t("Metric"), options, shown, (value) => setParams({ show: value })));
     drawControls(controls);
     const line = (run) => ({ run, tag: tagOf(run), key: run.name, label: labelOf(run.name), tint: tints.get(run.name), beside: run.roles.loss === tagOf(run) ? null : run.roles.loss });
-    await Promise.all([chart.show(runs.filter(tagOf).map(line)), table.update(known)]);
+    await Promise.all([chart.show(runs.filter(tagOf).map(line)), table.update(known, { settings: MAX_SETTINGS })]);
   }
   return { element: h("div.stack", {}, h("h1", {}, t("Compare")), notes, controls, chart.element, table.element), update };
 }

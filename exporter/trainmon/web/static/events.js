@@ -7,9 +7,9 @@ import { t } from "./words.js";
 
 const MAX_LINKS = 3;
 
-export function eventCard(level, title, { id, time, step, run, runs = run ? [{ run }] : [] }, ...body) {
+export function eventCard(level, title, { id, kind, time, step, run, runs = run ? [{ run }] : [] }, ...body) {
   const when = [time && moment(time), step != null && t("step {}", whole(step))].filter(Boolean).join(" · ");
-  const links = runs.map((each) => h("p", { "data-key": each.run }, linkTo(each.run, "timeline")));
+  const links = runs.map((each) => h("p", { "data-key": each.run }, linkTo(each.run, kind === "failure" ? "console" : "timeline")));
   const others = links.length > MAX_LINKS && h("details", { "data-key": "runs" }, h("summary", {}, t("{} more", links.length - MAX_LINKS)), links.slice(MAX_LINKS));
   const count = runs.length > 1 && ` · ${t("{} runs", runs.length)}`;
   return h(`article.card.event.${level}`, { "data-key": id }, h("h2", {}, title, count), links.slice(0, MAX_LINKS), others, when && h("p.faint", {}, when), body);

@@ -1,6 +1,7 @@
 // Long names, shortened where they agree with their like, and what the page calls each run.
 
 const LONGEST = 44;
+const KEPT_HEAD = 10;
 const PART = /[a-z]{0,12}\d{1,12}(?:\.\d+)?(?:e[-+]?\d+)?|[a-z]{1,12}|./giu;
 
 function withoutMiddle(name, most) {
@@ -22,16 +23,13 @@ export function shortNames(names, most = LONGEST) {
     const holders = new Map();
     for (const [, parts] of family) for (const part of new Set(parts)) holders.set(part, (holders.get(part) ?? 0) + 1);
     for (const [name, parts] of family) {
-      short.set(name, family.length > 1 ? elided(parts, (part) => holders.get(part) > family.length / 2 && !isValue(part, holders, family), most) : withoutMiddle(name, most));
+      short.set(name, family.length > 1 ? elided(parts, (part) => holders.get(part) === family.length, most) : withoutMiddle(name, most));
     }
   }
   const users = new Map();
   for (const each of short.values()) users.set(each, (users.get(each) ?? 0) + 1);
   return new Map([...short].map(([name, each]) => [name, users.get(each) > 1 ? name : each]));
 }
-
-/** A number that some of the family lack is a setting, however many share it. */
-const isValue = (part, holders, family) => /\d/.test(part) && holders.get(part) < family.length;
 
 /** Leave out the longest stretches of common parts until the name fits. */
 function elided(parts, isCommon, most) {
@@ -42,8 +40,8 @@ function elided(parts, isCommon, most) {
   parts.forEach((part, at) => (kept[at] === kept[at - 1] ? (stretches.at(-1).text += part) : stretches.push({ text: part, common: !kept[at] })));
   const length = (text) => [...text].length;
   for (const stretch of stretches.filter(({ common }) => common).sort((a, b) => b.text.length - a.text.length)) {
-    const excess = length(stretches.map(({ text }) => text).join("")) - most;
-    if (excess > 0 && length(stretch.text) > 3) stretch.text = `${[...stretch.text].slice(0, Math.max(0, length(stretch.text) - excess - 1)).join("")}…`;
+    const head = stretch === stretches[0] ? [...stretch.text].slice(0, KEPT_HEAD).join("") : "";
+    if (length(stretches.map(({ text }) => text).join("")) > most && length(stretch.text) > length(head) + 3) stretch.text = `${head}…`;
   }
   return stretches.map(({ text }) => text).join("");
 }
@@ -56,10 +54,11 @@ export function learnNames(runs) {
   const titled = runs.filter((run) => run.title).map((run) => [run.name, run.title]);
   const names = runs.map((run) => run.name);
   if (known === (known = JSON.stringify([names, titled]))) return;
-  const own = (name) => name.slice(name.lastIndexOf("/") + 1) || name;
-  const short = shortNames(names.map(own));
-  labels = new Map([...shortNames(names), ...titled]);
-  inFolder = new Map([...names.map((name) => [name, short.get(own(name))]), ...titled]);
+  const own = (name) => name.slice(name.lastIndexOf("/") + 1);
+  const [folders, leaves] = [shortNames(names.map(folderOf), LONGEST / 2), shortNames(names.map(own))];
+  const whole = (name) => (name.length <= LONGEST ? name : [folders.get(folderOf(name)), leaves.get(own(name))].filter(Boolean).join("/"));
+  labels = new Map([...names.map((name) => [name, whole(name)]), ...titled]);
+  inFolder = new Map([...names.map((name) => [name, leaves.get(own(name)) || name]), ...titled]);
 }
 
 /** Below its folder's heading, a run goes without that part of its name. */

@@ -15,10 +15,10 @@ export function runsTable(selection) {
   const element = h("section.card.stack");
   let asked, answer;
 
-  async function update(runs, { grouped = false } = {}) {
+  async function update(runs, { grouped = false, settings } = {}) {
     const { params } = route();
     const query = {
-      runs: runs.map((run) => run.name), sort: params.get("sort") ?? "score", reverse: params.has("reverse"), by_folder: grouped,
+      runs: runs.map((run) => run.name), sort: params.get("sort") ?? "score", reverse: params.has("reverse"), by_folder: grouped, settings,
       columns: params.getAll("column"), hidden: params.getAll("hide"), limit: Math.max(1, parseInt(params.get("rows")) || PAGE),
     };
     const question = JSON.stringify([query, runs]);
