@@ -95,6 +95,7 @@ def test_a_sleeping_rank_is_named_and_the_job_restarted(serve, monkeypatch, tmp_
     assert (
         "rank 1:\n  load_batch (train.py:8)" in stall["evidence"] or "py-spy: Permission" in stall["evidence"]
     )
-    assert (stall["action"], run["attempt"], run["state"]) == ("Restarting the job (1 of 1).", 2, "finished")
+    assert stall["action"] == "trainmon has ended the job, since it hung. Restarting the job (1 of 1)."
+    assert (run["attempt"], run["state"]) == (2, "finished")
     assert run["metrics"]["samples_total"] == 24 * (99 + 150)
     assert {each.labels["run"] for each in exporter.samples("training_run_state")} == {"ranks"}

@@ -86,3 +86,11 @@ def test_a_second_fold_is_not_judged_by_the_first(tmp_path):
 def test_a_good_fold_does_not_hide_one_that_went_nan(tmp_path):
     run = watched(tmp_path, fold(1, 0.2, nan_from=9) + fold(2, 0.2)).run
     assert (run["state"], run["health"]) == ("finished", "critical")
+
+
+@pytest.mark.parametrize(
+    ("after", "state"), [("train_loss: 0.5\nval_loss: 0.6\n", "finished"), (lines(range(1, 9)), "ended")]
+)
+def test_a_frameworks_last_word_holds_until_another_training_begins(tmp_path, after, state):
+    text = lines(range(1, 9)) + "`Trainer.fit` stopped: `max_epochs=4` reached.\n" + after
+    assert watched(tmp_path, text).run["state"] == state

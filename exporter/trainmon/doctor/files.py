@@ -25,6 +25,7 @@ ACCESS_FIX = Localized(
     "let this user read it, or run trainmon as its owner (TRAINMON_USER under compose)",
     "请给当前用户读取权限，或以其属主的身份运行 trainmon（compose 下用 TRAINMON_USER）",
 )
+NO_LOSS_YET = Localized("It has logged no loss so far.", "目前尚未记录损失。")
 SEVERAL_LOSSES = Localized("Several tags could be the loss.", "有多个指标可能是损失。")
 
 
@@ -97,7 +98,10 @@ def _newest_runs(root: Path) -> tuple[Localized, ...]:
         for update in LogDirectory(root).poll(READING_SECONDS):
             monitor.ingest_logs(update, time.time())
     runs = sorted(monitor.views(), key=lambda run: -(run.last_progress or 0))[:MAX_LISTED]
-    notes = ((run.name, run.loss_note or SEVERAL_LOSSES) for run in runs)
+    notes = (
+        (run.name, run.loss_note or (SEVERAL_LOSSES if run.status().ambiguous.get("loss") else NO_LOSS_YET))
+        for run in runs
+    )
     return tuple(Localized(f"{name}: {words.en}", f"{name}：{words.zh}") for name, words in notes)
 
 

@@ -94,7 +94,7 @@ class LogRouter:
         places = (
             (run, run.files.place) for run in self._registry.live() if run.files and run.files.place.source
         )
-        below = [run for run, place in places if log.parent in PurePosixPath(place.home).parents[:2]]
+        below = [run for run, place in places if log.parent in PurePosixPath(place.home).parents[:3]]
         return below[0] if len(below) == 1 else None
 
     def claim(self, run: Run, push: Push) -> None:

@@ -17,7 +17,7 @@ from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Kind, Localized
+from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProcessRef
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
@@ -30,7 +30,7 @@ from trainmon.wrapper.front import STOPPING, Front
 from trainmon.wrapper.hang_watch import HangWatch
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
-from trainmon.wrapper.outcome import end_of, is_curable, users_stop
+from trainmon.wrapper.outcome import end_of, hides_a_crash, is_curable, users_stop
 from trainmon.wrapper.progress import Progress
 from trainmon.wrapper.reader import Reader
 from trainmon.wrapper.stop_on import StopOn
@@ -44,7 +44,9 @@ EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it a
 MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
+LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
 SHORT_JOB_SECONDS = 10.0
+ENDED_HANG = Localized("trainmon has ended the job, since it hung.", "任务已卡死，trainmon 已将其终止。")
 STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --stop-on {} 停止任务")
 
 
@@ -78,7 +80,9 @@ class Attempts:
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
         self._hangs = HangWatch()
-        self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
+        self._missing_loss_at: float | None = (
+            None  # Loading may take any time, so the wait begins with the training.
+        )
         self._stopping = threading.Event()
 
     @property
@@ -175,11 +179,11 @@ class Attempts:
             job.drain()
             end = End("ended", stopped_by="SIGTERM", stopped_for=kind)
         elif status is None:
-            end = End("ended", action=action, restarts=True)
+            end = End("ended", action=join(ENDED_HANG, action), restarts=True)
         else:
             job.drain()
             self._progress.report(last=True)
-            end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
+            end = self._end_of(status, console)
             if is_curable(end, status, console.recent()) and self._may_restart:
                 end = replace(end, action=action, restarts=not last)
         over.set()
@@ -191,7 +195,7 @@ class Attempts:
         reader.close()
         if (
             status == 0
-            and self._missing_loss_at < math.inf
+            and self._missing_loss_at != math.inf
             and time.monotonic() > launched + SHORT_JOB_SECONDS
         ):
             self._mention_missing_loss(sender)
@@ -199,6 +203,14 @@ class Attempts:
             job.end_all()
             job.drain()
         return Result(1 if status is None else status, end, sender)
+
+    def _end_of(self, status: int, console: Console) -> End:
+        if status == 0 and not self._received and hides_a_crash(self._command, console.recent()):
+            # The diagnosis is empty if the job went on after the error.
+            logged = console.diagnosis()
+            if logged.cause != "none":
+                return End("failed", diagnosis=logged)
+        return end_of(status, console.diagnosis(succeeded=status == 0), self._received)
 
     def _environment(self, exporter: ExporterClient, sender: Sender) -> dict[str, str]:
         passed = {
@@ -234,7 +246,7 @@ class Attempts:
         end_a_hang: bool,
     ) -> int | None:
         """Return the exit status, or None for a job that is to be ended."""
-        seen = None
+        seen = looked = None
         while (status := wait(POLL_SECONDS)) is None:
             self._progress.report()
             if (printed := console.last_output) and printed != seen:
@@ -255,7 +267,13 @@ class Attempts:
                 )
                 if self._stopped_for:
                     return None
-            if time.monotonic() > self._missing_loss_at:
+            if self._missing_loss_at is None:
+                if sender.receipt.step or (
+                    printed != looked and console.shows_progress(max(0, console.size - LAST_BYTES))
+                ):
+                    self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
+                looked = printed
+            elif time.monotonic() > self._missing_loss_at:
                 self._mention_missing_loss(sender)
         return status
 

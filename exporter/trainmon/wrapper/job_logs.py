@@ -26,6 +26,7 @@ from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers.places import RUN_FILE, home_of
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
+from trainmon.wrapper.lightning_tables import is_own_table
 
 MAX_ENTRIES = 20_000  # A search stops after this many, since a working directory may hold a data set.
 MAX_IN_A_FOLDER = 1000
@@ -53,6 +54,7 @@ class JobLogs:
         self._directory = PurePosixPath(os.path.realpath("."))
         self._seen_trackers: set[str] = set()
         self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
+        self._tables: dict[str, bool] = {}  # Each is judged once, since a rival may be gone later.
         self._printed: set[str] = set()
         self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
         # Each JSON file has its time and its last losses.
@@ -133,7 +135,9 @@ class JobLogs:
         with contextlib.suppress(OSError):
             if (modified := entry.stat().st_mtime) >= self._since - CLOCK_SLACK:
                 named = str(self._home(entry.path)) in self._output_dirs and modified >= self._since
-                return named or self._was_printed(entry.path, modified)
+                if entry.path not in self._tables and modified >= self._since:
+                    self._tables[entry.path] = is_own_table(entry.path, self._since, self._pids)
+                return named or self._tables.get(entry.path) or self._was_printed(entry.path, modified)
         return False
 
     def _was_printed(self, file: str, modified: float) -> bool:

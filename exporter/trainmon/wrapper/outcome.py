@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from collections.abc import Sequence
 
 from trainmon.client.guard.guard import GUARD_EXIT_STATUS
 from trainmon.detect.console.causes import restart_can_cure
@@ -16,6 +17,12 @@ SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 FRONT_PID, FRONT_PARENT = os.getpid(), os.getppid()  # This is imported before the watcher is forked.
 # torchrun, DeepSpeed, Accelerate and Lightning exit with 1, and only print their worker's status.
 WORKER_STATUS = re.compile(rb"(?i)(?:exitcode|return code|exit status|with code) *[:=]? *(\d{1,3})\b")
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+MAX_LINES_AFTER = 12  # The rest of an error's message, and a script's last words, may follow it.
+TRACEBACK = b"Traceback (most recent call last)"
+_TOP_FRAME = re.compile(rb"in <module>")
+# These are frames and their source, and the reports that launchers and trackers print as they exit.
+_FRAME_OR_REPORT = re.compile(rb"(?:\[\w+\]:)?(?:\s\s|\s*$|[-=]{9}|wandb:|swanlab:)")
 
 
 def users_stop(number: int | None) -> StopSignal | None:
@@ -25,6 +32,17 @@ def users_stop(number: int | None) -> StopSignal | None:
     in_a_pod = FRONT_PARENT == 1 and "KUBERNETES_SERVICE_HOST" in os.environ
     scheduled = FRONT_PID == 1 or in_a_pod or any(name in os.environ for name in SCHEDULER_VARIABLES)
     return "SIGTERM" if number == signal.SIGTERM and not scheduled else None
+
+
+def hides_a_crash(command: Sequence[str], output: bytes) -> bool:
+    """Whether a shell that exited with 0 did so for `tee` or the like, after an exception had ended its trainer."""
+    is_shell = os.path.basename(command[0]) in SHELLS or command[0].endswith(".sh")
+    if not is_shell or any("||" in word for word in command):  # The user expects that failure.
+        return False
+    _, heading, rest = output.rpartition(TRACEBACK)
+    # A launcher's own traceback comes last, and begins at its top level too.
+    after = [line for line in rest.splitlines()[1:] if not _FRAME_OR_REPORT.match(line)]
+    return bool(heading and _TOP_FRAME.search(rest)) and len(after) <= MAX_LINES_AFTER
 
 
 def end_of(status: int, logged: Diagnosis, received: int | None) -> End:

@@ -83,7 +83,7 @@ class LogAnalyzer:
         self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
         self._finished = self._resumed = self._interrupted = False
-        self._completed = False  # A framework has said so.
+        self._completed = 0  # A framework has said so, and so many more losses would show another training.
         self._traceback = Traceback()
         self._message = Message()
 
@@ -97,7 +97,8 @@ class LogAnalyzer:
 
     @property
     def awaits_progress(self) -> bool:
-        return bool(self._failure or self._warning or self._survived or self._nan or self._finished)
+        pending = self._failure or self._warning or self._survived or self._nan
+        return bool(pending or self._finished or self._completed)
 
     @property
     def verdict(self) -> Candidate | None:
@@ -109,7 +110,7 @@ class LogAnalyzer:
     @property
     def ending(self) -> Ending | None:
         """How the log ends, if with no error."""
-        if self._failure or not self._finished:
+        if self._failure:
             return None
         return "interrupted" if self._interrupted else "completed" if self._completed else None
 
@@ -143,7 +144,7 @@ class LogAnalyzer:
         if self._traceback.lines_left:
             self._traceback = self._traceback._replace(lines_left=self._traceback.lines_left - 1)
         if _INTERRUPTED.search(line.body):  # The user pressed Ctrl-C, which is no failure.
-            self._finished, self._interrupted, self._completed = True, True, False
+            self._finished, self._interrupted, self._completed = True, True, 0
             self._traceback = Traceback()
             if self._failure and self._failure.never_started:
                 self._failure = None  # What was interrupted is a later launch, appended to the same log.
@@ -268,6 +269,8 @@ class LogAnalyzer:
         if (step := line.step) == self._last_step:
             return  # This is a redrawn bar, or the same step from another rank.
         self._steps, self._last_step = self._steps + 1, step
+        if self._completed and finite is not None:
+            self._completed -= 1
         if self._steps > self._stragglers(line):
             self._mark_survived()
             self._traceback = Traceback()
@@ -296,9 +299,8 @@ class LogAnalyzer:
             or not failure
             or (failure.weight == "secondary" and not self._message.raises)
         ):
-            self._completed = (self._completed and self._finished) or bool(
-                _FRAMEWORK_FINISHED.search(line.body)
-            )
+            if _FRAMEWORK_FINISHED.search(line.body):
+                self._completed = STRAGGLING_STEPS
             self._finished = not failure or "exits successfully" not in line.body
             self._mark_survived()
             self._message = Message()

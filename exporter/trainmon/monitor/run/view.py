@@ -116,7 +116,8 @@ class RunView:
         run = self._run
         if origin := run.origin:
             return origin.describe()
-        started = self.state != "failed" and (self.over or run.step is not None)
+        # A job may log its size at step 0, and then load for long.
+        started = self.state != "failed" and (self.over or bool(run.step))
         return (
             NO_LOSS
             if started
