@@ -47,22 +47,14 @@ class Curve:
 
     def add(self, record: Record) -> None:
         """Add a line of the curve's own kind."""
-        if self.unit == "step":
-            self._add_counted(record)
-        elif self.unit == "line":
-            self.add_point(record, (self.step or 0) + 1)
-        elif record.epoch and record.epoch[0] != self.step:
-            self.add_point(record, record.epoch[0])
-        else:
-            self.add_evaluation(record, self.step)
-
-    def _add_counted(self, record: Record) -> None:
+        if self.unit != "step":
+            return self._add_uncounted(record)
         line, reader, counter = record.line, record.reader, self.counter
         layout, texts = reader.layout, reader.training(line)
         epoch = record.epoch and record.epoch[0]
         count, length = position(line, layout.step) if layout.step else record.position
-        if layout.is_bar and count == 0 and texts[layout.loss or 0] == self._shown_loss:
-            return  # A bar that is used again is reset before its title and values are.
+        if count == 0 and layout.is_bar and texts[reader.loss] == self._shown_loss:
+            return None  # A bar that is used again is reset before its title and values are.
         if (
             epoch != counter.epoch
             or length != counter.length
@@ -70,29 +62,29 @@ class Curve:
             or counter.aside
         ):
             if not self._is_training(record, epoch, count, length):
-                return
+                return None
             counter = self.counter
         self._last = record
-        if not layout.is_bar:
-            values = numbers(texts)
-            if (step := counter.place(epoch, count, length, values[layout.loss or 0])) is not None:
-                self.add_point(record, step, values)
-            elif layout.evaluation.tags:
-                self.add_evaluation(record, self.step)
-            return
         # A bar's place and its values change in turn.
         values = () if texts == self._shown and math.isfinite(self._loss) else numbers(texts)
         if values:
-            self._loss = values[layout.loss or 0]
-        counter.place(epoch, count, length, self._loss)
-        if values and counter.step != self._logged:
-            self._shown, self._shown_loss = texts, texts[layout.loss or 0]
-            self.add_point(record, counter.step, values)
-            return
-        if texts[layout.loss or 0] == self._shown_loss:
-            self._shown = texts
+            self._loss = values[reader.loss]
+        step = counter.place(epoch, count, length, self._loss)
+        if layout.is_bar:
+            step = counter.step if values and counter.step != self._logged else None
+            if step is not None or texts[reader.loss] == self._shown_loss:
+                self._shown, self._shown_loss = texts, texts[reader.loss]
+        if step is not None:
+            return self.add_point(record, step, values)
         self._move_to(counter.step)
-        if layout.evaluation.tags:
+        return self.add_evaluation(record, self.step) if reader.evaluates else None
+
+    def _add_uncounted(self, record: Record) -> None:
+        if self.unit == "line":
+            self.add_point(record, (self.step or 0) + 1)
+        elif record.epoch and record.epoch[0] != self.step:
+            self.add_point(record, record.epoch[0])
+        else:
             self.add_evaluation(record, self.step)
 
     def _is_training(self, record: Record, epoch: int | None, count: int, length: int | None) -> bool:
@@ -118,23 +110,28 @@ class Curve:
         return True
 
     def add_point(self, record: Record, step: int, values: tuple[float, ...] = ()) -> None:
-        layout = record.reader.layout
-        tags, values = layout.training.tags, values or record.values
-        self.staged |= step < (self.step or 0) and record.stage != self._last.stage
-        self._move_to(step)
+        reader, last = record.reader, self.step
+        layout, tags, values = reader.layout, reader.tags, values or record.values
+        if last is not None and step > last:  # Most lines only go on, so they are spared a call.
+            self._gap, self._last_gap, self.step = self._last_gap, step - last, step
+        else:
+            self.staged |= last is not None and step < last and record.stage != self._last.stage
+            self._move_to(step)
         self._last, self._logged, self.finished = record, step, False
         if self.loss_tag not in tags:
             tags = tuple(self.loss_tag if index == layout.loss else tag for index, tag in enumerate(tags))
         if layout.of_trainer:
             values = unhidden(tags, values)
-        if layout.parts:
+        elif layout.parts:
             tags, values = (*tags, "loss" + MEAN), (*values, sum(values[each] for each in layout.parts))
-        if (epoch := record.epoch) and not (layout.of_trainer and not layout.step):
-            tags, values, self._epochs = (*tags, "epoch"), (*values, epoch[0]), epoch[1]
-            if self._epochs and epoch[0] == 0 and layout.per_epoch:
+        if (epoch := record.epoch) and not layout.of_trainer:
+            tags += ("epoch",)
+            values += (epoch[0],)
+            self._epochs = epoch[1]
+            if layout.per_epoch and self._epochs and epoch[0] == 0:
                 self.announced = self._epochs + 1  # YOLOv5 prints the last epoch's index.
         self._points.rows[tags].append((step, values))
-        if layout.evaluation.tags:
+        if reader.evaluates:
             self.add_evaluation(record, step)
 
     def _move_to(self, step: int) -> None:

@@ -51,9 +51,10 @@ class Values(NamedTuple):
     places: tuple[slice, ...] = ()
 
     def getter(self) -> Getter:
-        # With two more, `itemgetter` gives a tuple however few there are.
-        both = itemgetter(*self.places, slice(0), slice(0))
-        return itemgetter(*self.places) if len(self.places) > 1 else lambda line: both(line)[:-2]
+        if len(self.places) > 1:
+            return itemgetter(*self.places)
+        place = next(iter(self.places), None)  # With one place, `itemgetter` would give no tuple.
+        return lambda line: (line[place],) if place else ()
 
 
 @dataclass(slots=True)

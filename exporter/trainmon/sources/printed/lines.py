@@ -23,11 +23,15 @@ _ROW = re.compile(rb"[\s|]*0").match
 class Reader:
     """A layout, ready to be applied to its lines."""
 
-    __slots__ = ("evaluation", "has_values", "kind", "layout", "others", "spelling", "training")
-
     def __init__(self, layout: Layout, line: str) -> None:
         self.layout, self.kind = layout, layout.kind
         self.has_values = bool(layout.training.tags or layout.evaluation.tags or layout.finished)
+        self.tags, self.loss, self.evaluates = (
+            layout.training.tags,
+            layout.loss or 0,
+            bool(layout.evaluation.tags),
+        )
+        self.curve: object = None  # Its lines have been found to go straight to this curve.
         self.training: Getter = layout.training.getter()
         self.evaluation: Getter = layout.evaluation.getter()
         self.spelling = [line[each] for each in layout.names]
@@ -51,7 +55,7 @@ class Lines:
         block, self._unfinished = block[:end], block[end:][:MAX_LINE_BYTES]
         if b"\x1b" in block or b"\0" in block:
             block = _ESCAPE.sub(b"", block)
-        if b"it" in block:
+        if b"it/s]" in block or b"s/it]" in block:
             block = _BAR_END.sub(rb"\g<0>\n", block)
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
         readers = self._readers

@@ -44,14 +44,19 @@ class PrintedMetrics:
 
     def feed(self, data: bytes, *, last: bool = False) -> None:
         """With `last`, no more is expected."""
-        lines, bar, self._ended = self._lines, self._bar, last
+        lines, bar, rivals, self._ended = self._lines, self._bar, self._chooser.rivals, last
         for line, reader in lines.read(data, last=last):
             layout = reader.layout
             epoch = position(line, layout.epoch) if layout.epoch else self._heading
             if layout.stage:
                 self._stage = line[layout.stage]
             if reader.has_values:
-                self._add(Record(line, reader, epoch, bar.position, self._stage, lines.skipped))
+                record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
+                curve = self._curve
+                if curve and reader.curve is curve and not (curve.copies.is_open or rivals):
+                    curve.add(record)
+                else:
+                    self._add(record)
             elif layout.is_clear:
                 bar.awaited = True
             elif layout.step:
@@ -150,8 +155,8 @@ class PrintedMetrics:
             self._means.add(record)
         else:
             curve.add(record)
-            if self._chooser.rivals:
-                self._chooser.rivals.clear()
+            self._chooser.rivals.clear()
+            reader.curve = None if layout.rank else curve
 
     def _choose(self, choice: Choice) -> None:
         """A later stage goes on with the same tag, as a new launch."""

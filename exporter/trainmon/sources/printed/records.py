@@ -38,7 +38,7 @@ def whole(text: str) -> int:
 
 
 def position(line: str, counter: Counter) -> Position:
-    number, total, _ = counter
+    number, total = counter.number, counter.total
     try:
         return int(line[number]), int(line[total]) if total else None
     except ValueError:

@@ -5,6 +5,7 @@ Each function finds its pieces and blanks them out, keeping the line's length, s
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.]*,\d)(?:\.\d+)?|\d+(?:\.\d+|\.(?=[,)\]]))?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)\b"
@@ -82,7 +83,8 @@ _FILLER = re.compile(r"(?i)^(?:\W|\d+\b|(?:with|the|and|at|has|a|current|sec|sec
 _SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
 
 
-class Counter(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Counter:
     number: slice
     total: slice | None
     word: str = ""
