@@ -97,6 +97,7 @@ def test_pieces_and_line_ends_change_nothing(name):
     text, rng = log_of(SHAPES[name][0]), random.Random(name)
     whole = Read(text).role("loss")
     assert Read(text.replace("\n", "\r\n")).role("loss") == whole
+    assert Read(text.replace(" ", "\xa0")).role("loss") == whole
     for _ in range(10):
         assert Read(text, [rng.randrange(1, len(text))]).role("loss") == whole
 
@@ -388,3 +389,15 @@ def test_the_trainers_last_step_is_that_of_its_bars_last_drawing(cut):
     text += wipe + "{'train_runtime': '9.1', 'train_loss': '2.0', 'epoch': '1'}\n"
     read = Read(text + drawn("", 25, 25) + "\n", [len(text.encode())] * cut)
     assert (read.step, read.total, read.finished) == (25, 25, True)
+
+
+def test_a_log_with_few_of_each_bars_drawings_counts_every_epoch():
+    kept = [(0, "inf"), (97, 1.9), (100, 1.8), (0, "inf"), (95, 1.7), (100, 1.6), (96, 1.5), (100, 1.4)]
+    text = "".join(drawn("", count, 100, f", loss={x}")[1:] + "\n" for count, x in kept)
+    assert [step for step, _ in Read(text).role("loss")] == [97, 100, 195, 200, 296, 300]
+
+
+def test_the_bar_of_a_rank_that_is_behind_makes_no_points():
+    counts = [each for count in range(20, 101) for each in (count, count - 3)][2:]
+    text = "".join(drawn("", count, 100, f", loss={200 - count}") for count in [*range(1, 21), *counts])
+    assert Read(text + "\n").role("loss") == [(step, 200 - step) for step in range(1, 101)]

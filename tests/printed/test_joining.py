@@ -44,11 +44,15 @@ def test_one_loss_with_its_gradient_norm_joins_a_log_that_lies_near(tmp_path):
     assert [*watch.runs] == ["out"]
 
 
-@pytest.mark.parametrize("log_first", [False, True])
-@pytest.mark.parametrize(("name", "runs"), [("out/other.log", "out/other"), ("out.log", "out.log")])
+@pytest.mark.parametrize(
+    ("name", "runs", "log_first"),
+    [
+        ("out/other.log", "out/other", False),
+        ("out/other.log", "out/other", True),
+        ("out.log", "out.log", False),
+    ],
+)
 def test_another_jobs_log_in_a_runs_directory_is_a_run_of_its_own(tmp_path, name, runs, log_first):
-    if log_first and name == "out.log":
-        pytest.skip("It has the run's name before the run does.")
     watch = Watch(tmp_path)
     writes = [
         lambda: events(tmp_path / "out", range(1, 30)),

@@ -42,7 +42,7 @@ class Curve:
         self._begin()
 
     def _begin(self) -> None:
-        self.counter = StepCounter()
+        self.counter = StepCounter(sparse=self.layout.is_bar and not self.layout.is_redraw)
         self.copies = Copies(self.counter)
 
     def add(self, record: Record) -> None:
@@ -53,8 +53,8 @@ class Curve:
         layout, texts = reader.layout, reader.training(line)
         epoch = record.epoch and record.epoch[0]
         count, length = position(line, layout.step) if layout.step else record.position
-        if count == 0 and layout.is_bar and texts[reader.loss] == self._shown_loss:
-            return None  # A bar that is used again is reset before its title and values are.
+        if count == 0 and layout.is_bar and self._is_placeholder(texts[reader.loss]):
+            return None
         if (
             epoch != counter.epoch
             or length != counter.length
@@ -79,6 +79,10 @@ class Curve:
         self._move_to(counter.step)
         return self.add_evaluation(record, self.step) if reader.evaluates else None
 
+    def _is_placeholder(self, loss: str) -> bool:
+        """A bar at 0 may show the last epoch's loss, under that epoch's title, or the mean of no batches."""
+        return loss == self._shown_loss or not math.isfinite(numbers((loss,))[0])
+
     def _add_uncounted(self, record: Record) -> None:
         if self.unit == "line":
             self.add_point(record, (self.step or 0) + 1)
@@ -99,9 +103,12 @@ class Curve:
             counter.is_another(epoch, length) or (length != counter.length and not layout.is_bar)
         ):
             self._begin()
+        elif layout.is_bar and layout.is_redraw:
+            # Each rank may draw a bar of its own, a few steps behind.
+            return not goes_back or counter.is_early(count)
         elif layout.is_bar:
             # A log that keeps only the last drawing of each bar shows the same counter in every epoch.
-            is_next = not layout.is_redraw and epoch == counter.epoch and count == length == counter.count
+            is_next = epoch == counter.epoch and count == length == counter.count
             if is_next and record.reader.training(record.line) != self._shown:
                 counter.next_round()
         elif goes_back and self._buffered and layout.step and not counter.is_repeat(epoch, count):

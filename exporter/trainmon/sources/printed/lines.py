@@ -8,6 +8,7 @@ from trainmon.sources.printed.layout import Getter, Layout, layout_of
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
 
+_NO_BREAK_SPACE = "\xa0".encode()  # A log that was copied from a web page has these.
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
 _BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
@@ -57,6 +58,7 @@ class Lines:
             block = _ESCAPE.sub(b"", block)
         if b"it/s]" in block or b"s/it]" in block:
             block = _BAR_END.sub(rb"\g<0>\n", block)
+        block = block.replace(_NO_BREAK_SPACE, b" ")
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
         readers = self._readers
         for line, shape in zip(

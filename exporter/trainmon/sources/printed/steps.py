@@ -14,7 +14,10 @@ Place = tuple[int, int]  # This is an epoch and a count.
 class StepCounter:
     """A counter may begin again with each epoch. The step then goes on from where the last epoch ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sparse: bool = False) -> None:
+        """A `sparse` log keeps only some drawings of each bar, as W&B's does."""
+        self._sparse = sparse
+        self._unnamed = 0  # So many epochs have begun since one was last named.
         self.count: int | None = None  # These three are as last printed.
         self.epoch: int | None = None
         self.length: int | None = None
@@ -63,6 +66,9 @@ class StepCounter:
     def is_start(self, place: Place) -> bool:
         return place <= (self._first_epoch, self.first_count + self.stride)
 
+    def is_early(self, count: int) -> bool:
+        return count <= max(self.first_count + self.stride, (self.length or 0) / 10)
+
     def is_taken_up(self, before: Place, place: Place) -> bool:
         """Whether the lines have leapt from an earlier place to the one after this counter's last."""
         epoch, count = self.front
@@ -99,17 +105,19 @@ class StepCounter:
         )
         if epoch is None or self.epoch is None or epoch == self.epoch:
             was_through = last + self.stride >= THROUGH * (self.length or 0)
-            from_the_start = count <= max(self.first_count + self.stride, (self.length or 0) / 10)
+            from_the_start = self.is_early(count) or (self._sparse and last == self.length)
             afresh = self._is_afresh(loss)
             if count < last and was_through and from_the_start and not afresh and self.restarts is not False:
                 self.restarts, self._offset = True, self._offset + length
+                self._unnamed += 1
             elif count < last and afresh:
                 self._offset = 0
         elif epoch < self.epoch:
             self._offset = max(0, epoch - self._first_epoch) * length if self.restarts else 0
         elif (count <= last and self.restarts is None) or self.restarts:
             self.restarts = True
-            self._offset += length * (epoch - self.epoch if self.length else 1)
+            self._offset += length * (max(1, epoch - self.epoch - self._unnamed) if self.length else 1)
+            self._unnamed = 0
         else:
             self.restarts = False
 
@@ -119,7 +127,7 @@ class StepCounter:
         if not math.isfinite(last):
             return math.isfinite(loss)
         is_first = abs(loss - self._first_loss) < abs(loss - last) / 2
-        return (is_first and not min(self._losses) < loss < highest) or loss > JUMP * highest > 0
+        return (is_first and not min(self._losses) < loss < highest) or math.inf > loss > JUMP * highest > 0
 
     def total(self, epochs: int | None, *, epoch_first: bool) -> int | None:
         """With `epoch_first`, the epoch stands before the counter, which is then likely to count within it."""
