@@ -50,7 +50,7 @@ def beside(job, name):
                 "stalls 7 min",
             ],
         ),
-        ("zh", ["最佳评估损失：1.03（第 180 步）。", "共运行 37 分钟。", "过拟合（第", "卡住 7 分钟"]),
+        ("zh", ["最佳验证损失：1.03（第 180 步）。", "共运行 37 分钟。", "过拟合（第", "卡住 7 分钟"]),
     ],
 )
 def test_the_end_message_is_the_runs_report(language, parts):

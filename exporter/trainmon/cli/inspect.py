@@ -27,7 +27,7 @@ UNREADABLE = Localized("Cannot read {}: {}", "无法读取 {}：{}")
 DROPS = {
     "damaged": Localized("{:,} damaged records were skipped.", "已跳过 {:,} 条损坏的记录。"),
     "tag_cap": Localized(
-        "{:,} points were over the cap on tags (--max-tags).", "有 {:,} 个点超出了标签数上限（--max-tags）。"
+        "{:,} points were over the cap on tags (--max-tags).", "有 {:,} 个点超出了指标数上限（--max-tags）。"
     ),
 }
 

@@ -32,7 +32,7 @@ def _finding(shown: str, other: str, step: int | None) -> Finding:
     message = Localized(
         f"Two writers log the same tags into one directory at once: {shown} and {other}. "
         "The metrics follow one of them at a time.",
-        f"两个进程同时向同一目录写入相同的标签：{shown} 和 {other}。指标每次只跟随其中一个。",
+        f"两个进程同时向同一目录写入同名的指标：{shown} 和 {other}。曲线每次只跟随其中一个。",
     )
     advice = Localized(
         "Give each job a log directory of its own. If these are ranks of one job, write from rank 0 only.",

@@ -51,7 +51,7 @@ KINDS: dict[Kind, KindInfo] = {
     "divergence": KindInfo(Localized("Divergence", "损失发散")),
     "non_finite": KindInfo(Localized("NaN or Inf", "NaN 或 Inf")),
     "collapse": KindInfo(Localized("Loss collapse", "损失归零")),
-    "plateau": KindInfo(Localized("Plateau", "损失停滞")),
+    "plateau": KindInfo(Localized("Plateau", "损失不再下降")),
     "overfitting": KindInfo(Localized("Overfitting", "过拟合")),
     "gradient_explosion": KindInfo(Localized("Exploding gradient", "梯度爆炸")),
     "gradient_vanishing": KindInfo(Localized("Vanishing gradient", "梯度消失")),

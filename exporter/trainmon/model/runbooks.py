@@ -132,7 +132,7 @@ RUNBOOKS: dict[str, Runbook] = {
         clears=False,
     ),
     "TrainingStalled": _runbook(
-        Localized("Training has stalled", "训练停滞"),
+        Localized("Training has stalled", "训练卡住"),
         Localized("Run `py-spy dump --pid PID` on the suspect rank.", "对可疑的 rank 运行 `py-spy dump --pid PID`。"),
         Localized("Check the data loader, the storage and the network.", "检查数据加载、存储和网络。"),
         kind="stall",
@@ -290,7 +290,7 @@ RUNBOOKS: dict[str, Runbook] = {
     "TrainingCutOff": _runbook(
         Localized("A run has lost an exporter or a GPU", "任务失去了 exporter 或 GPU"),
         Localized("See ExporterDown or GpuLost. This keeps the stall that follows out of the chat.",
-             "参见 ExporterDown 或 GpuLost。此告警使随后的停滞不发送到聊天。"),
+             "参见 ExporterDown 或 GpuLost。有此告警时，随后的“训练卡住”不再发送到聊天。"),
     ),
     "ExporterDown": _runbook(
         Localized("The exporter is down", "exporter 已离线"),

@@ -23,7 +23,7 @@ from trainmon.notify.message import Item, Message, Tone
 ALL_CLEAR = Localized("All clear: ", "已恢复：")
 # This is for someone's own rule, whose series may only have gone.
 NOT_FIRING = Localized("No longer firing: ", "不再触发：")
-FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已结束，但存在问题")
+FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已完成，但存在问题")
 COLON = Localized(": ", "：")
 NO_LOSS = Localized(
     "trainmon saw no loss, so it cannot say whether training went well.",

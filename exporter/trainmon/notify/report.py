@@ -19,8 +19,8 @@ MAX_KINDS = 5
 NAMES = {
     "reward": Localized("Reward", "奖励"),
     "loss": Localized("Loss", "损失"),
-    "eval_loss": Localized("Evaluation loss", "评估损失"),
-    "eval_accuracy": Localized("Evaluation accuracy", "评估准确率"),
+    "eval_loss": Localized("Evaluation loss", "验证损失"),
+    "eval_accuracy": Localized("Evaluation accuracy", "验证准确率"),
 }
 LOST = {
     "stalled": Localized("stalls", "卡住"),

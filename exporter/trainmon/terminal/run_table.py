@@ -13,14 +13,14 @@ from trainmon.notify import report
 from trainmon.terminal.layout import Cell, plain, table
 
 STATES = {
-    "running": Localized("running", "运行中"),
+    "running": Localized("running", "训练中"),
     "paused": Localized("paused", "已暂停"),
     "stalled": Localized("stalled", "已卡住"),
     "finished": Localized("finished", "已完成"),
     "failed": Localized("failed", "已失败"),
     "ended": Localized("ended", "已结束"),
 }
-STOPPED, UNWATCHED = Localized("stopped", "已停止"), Localized("not watched", "无人监控")
+STOPPED, UNWATCHED = Localized("stopped", "已停止"), Localized("not watched", "未监控")
 HEALTHS = {
     "ok": (Localized("ok", "正常"), "green"),
     "warning": (Localized("warning", "警告"), "yellow"),
@@ -34,7 +34,7 @@ RUN_TITLES = (
         Localized("Step", "步数"),
     ),
     *(Localized("Time left", "剩余时间"), Localized("Loss", "损失"), Localized("Score", "得分")),
-    Localized("Finding", "发现"),
+    Localized("Finding", "问题"),
 )
 GPU_TITLES = (
     *(
@@ -57,7 +57,7 @@ ACTIVITIES = {
     "paused": "暂停",
     "redone": "重复训练",
     "between_attempts": "两次启动之间",
-    "unseen": "未观察到",
+    "unseen": "未监控",
 }
 MAX_RIVALS = 8
 
