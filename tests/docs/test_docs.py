@@ -13,7 +13,10 @@ import trainmon
 from support.programs import need
 from trainmon.cli.main import COMMANDS
 from trainmon.cli.main import trainmon as cli
+from trainmon.model.finding import KINDS
+from trainmon.model.runbooks import RUNBOOKS
 from trainmon.notify.targets import targets_in
+from trainmon.terminal.run_table import HEALTHS, STATES
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -72,7 +75,14 @@ def test_every_variable_is_one_that_is_read():
     assert set(re.findall(r"TRAINMON_[A-Z_]+", "".join(page.read_text() for page in PAGES))) - known == set()
 
 
-def test_the_python_snippets_run(exporter):
+@pytest.mark.parametrize(
+    ("pages", "steps"),
+    [
+        (("start", "trainer", "guard"), {"first": 100, "qwen-sft": 100}),
+        (("start.zh", "chats.zh"), {"first": 100}),
+    ],
+)
+def test_the_python_snippets_run(exporter, pages, steps):
     model = torch.nn.Linear(1, 1)
     around = {"trainmon": trainmon, "model": model, "optimizer": torch.optim.SGD(model.parameters())}
     around |= {
@@ -80,13 +90,37 @@ def test_the_python_snippets_run(exporter):
         "mean_loss": lambda model, batch: model(batch).mean(),
         "save_checkpoint": None,
     }
-    for text in blocks("python", "start", "trainer", "guard"):
+    for text in blocks("python", *pages):
         exec(text, dict(around))
-    assert {each.labels["run"]: each.value for each in exporter.samples("training_step")} == {
-        "first": 100,
-        "qwen-sft": 100,
-    }
+    assert {each.labels["run"]: each.value for each in exporter.samples("training_step")} == steps
     assert model.weight.grad is None
+
+
+@pytest.mark.parametrize(
+    ("english", "chinese"), [("README", "README.zh"), ("start", "start.zh"), ("alerts", "chats.zh")]
+)
+def test_a_chinese_page_begins_with_the_commands_of_the_english_one(english, chinese):
+    def commands(name):
+        lines = (shlex.split(line, comments=True) for line in blocks("sh", name)[0].splitlines())
+        return [words for words in lines if words and words != ["export", "TRAINMON_LANGUAGE=zh"]]
+
+    assert commands(chinese) == commands(english)
+
+
+def test_the_glossary_has_the_chinese_terms_of_the_page_the_terminal_and_the_chats():
+    rows = re.findall(r"^\| `?(\w+)`? \| (.+?) \|", (ROOT / "docs/glossary.md").read_text(), re.MULTILINE)
+    page = (ROOT / "exporter/trainmon/web/static/words.js").read_text()
+    on_page = dict(re.findall(r'(\w+): \["[^"]+", "([^"]+)"\]', page))
+    in_terminal = {name: words.zh for name, words in STATES.items()}
+    in_terminal |= {name: words.zh for name, (words, _) in HEALTHS.items()}
+    assert in_terminal.items() <= set(rows)
+    assert all(on_page.get(name, word) == word for name, word in in_terminal.items())
+    assert {(kind, KINDS[kind].title.zh) for kind in ("stall", "plateau")} <= set(rows)
+    assert RUNBOOKS["TrainingStalled"].title.zh == KINDS["stall"].title.zh
+
+
+def test_every_kind_of_finding_is_explained():
+    assert set(re.findall(r"`(\w+)`", (ROOT / "docs/detectors.md").read_text())) >= KINDS.keys()
 
 
 def test_the_example_rule_fires_only_for_live_runs(tmp_path):
