@@ -35,6 +35,10 @@ CASES = {
     "1,000 tags": ([f"layer_{n}/{TAGS[n % 5]}" for n in range(1000)], False),
     "5 tags as tensors": (TAGS, True),
     "5 tags, one a loss": (["train/loss", *TAGS[1:]], False),
+    "The Trainer's 4 tags": (
+        [f"train/{each}" for each in ("loss", "grad_norm", "learning_rate", "epoch")],
+        False,
+    ),
 }
 BLANK = -1234.5
 
@@ -106,7 +110,7 @@ def speed(scratch):
         print(
             f"  {name:20} inspect {ours:.2f} ({peak:.0f} MiB)  Rust {theirs:.2f}  ratio {ours / theirs:.2f}"
         )
-        met &= ours <= theirs or "train/loss" in tags  # that case shows what the detectors cost
+        met &= ours <= theirs
         shutil.rmtree(run)
     return met
 
@@ -161,6 +165,8 @@ def main():
     missed = []
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
+            # An installed package has its bytecode, and a checkout may not.
+            os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{scratch}/bytecode")
             if not parts[name](Path(scratch)):
                 missed.append(name)
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

@@ -143,7 +143,7 @@ def test_the_demo_from_run_to_run(demo, visit):
         *(f"#/run/demo%2Fhang?view={view}" for view in views),
     ]:
         phone.goto(f"{demo.url}/monitor{address}")
-        expect(phone.locator("main .card:visible").first).to_be_visible()
+        expect(phone.locator("main :is(.card, .stack > p):visible:not(.written)").first).to_be_visible()
         assert phone.evaluate(
             "[document.documentElement.scrollWidth, document.documentElement.dataset.theme]"
         ) == [375, "dark"]

@@ -1,12 +1,13 @@
 """How long a run may stay silent, learnt from the gaps in its own progress."""
 
 from collections import deque
-from collections.abc import Iterable
-from itertools import islice
-from operator import sub
+from collections.abc import Sequence
 from statistics import median
 
+import numpy
+
 RECENT_GAPS = 9
+LONG_STRETCH = 100
 USUAL_GAP_FACTOR = 5  # A slow logging interval is no hang.
 LONGEST_GAP_FACTOR = 2  # An evaluation or a checkpoint like the earlier ones is no hang.
 WARM_UP_STEPS = 100  # So long, a job may compile again or generate again, as it did for its first step.
@@ -25,19 +26,27 @@ class AdaptiveTimeout:
         self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
         self._longest: deque[tuple[float, float]] = deque()  # Each (time, gap) is longer than all later ones.
 
-    def add(self, times: Iterable[float]) -> None:
-        moments = list(times) if self._last is None else [self._last, *times]
-        gaps = list(map(sub, moments[1:], moments))
-        self._steps += len(gaps)
-        self._recent.extend(reversed(list(islice((gap for gap in reversed(gaps) if gap > 0), RECENT_GAPS))))
-        # There may be millions, and only a gap longer than all later ones can be remembered.
-        standing, longest = [], 0.0
-        for time, gap in zip(reversed(moments), reversed(gaps), strict=False):
-            if gap > longest:
-                standing.append((time, longest := gap))
-        for time, gap in reversed(standing):
+    def add(self, times: Sequence[float]) -> None:
+        if len(times) > LONG_STRETCH:
+            self.add(times[:1])
+            self._skim(numpy.asarray(times))
+            return
+        for time in times:
+            if self._last is not None:
+                self._steps += 1
+                if (gap := time - self._last) > 0:
+                    self._recent.append(gap)
+                    self.allow(time, gap)
+            self._last = time
+
+    def _skim(self, times: numpy.ndarray) -> None:
+        """There may be millions, and only a gap longer than all later ones can be remembered."""
+        gaps = numpy.diff(times)
+        self._steps, self._last = self._steps + len(gaps), float(times[-1])
+        self._recent.extend(gaps[gaps > 0][-RECENT_GAPS:].tolist())
+        later = numpy.maximum.accumulate(numpy.append(gaps, 0)[::-1])[-2::-1]
+        for time, gap in zip(times[1:][gaps > later].tolist(), gaps[gaps > later].tolist(), strict=True):
             self.allow(time, gap)
-        self._last = moments[-1] if moments else None
 
     def allow(self, time: float, gap: float) -> None:
         """Note a silence that the run came back from."""

@@ -5,6 +5,8 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+from trainmon.detect.curves.stretches import Array
+
 MAX_BLOCKS = 128
 
 
@@ -39,6 +41,17 @@ class BlockMeans:
             self.blocks = self.windows(2)
             self.block_points *= 2
         return True
+
+    @property
+    def room(self) -> int:
+        """So many more points complete no block."""
+        return self.block_points - self._count - 1
+
+    def skim(self, steps: Array, values: Array) -> None:
+        if not self._count:
+            self._first_step = int(steps[0])
+        self._sum += float(values.sum())
+        self._count += len(values)
 
     def windows(self, size: int) -> list[Window]:
         """Return means of `size` blocks each, aligned so that the last one ends at the newest block."""

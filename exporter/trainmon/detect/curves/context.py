@@ -4,8 +4,12 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
+
+import numpy
 
 from trainmon.detect.curves.block_means import scatter
+from trainmon.detect.curves.stretches import Array, after, leading
 from trainmon.model.finding import Localized
 
 OPENING_POINTS = 20
@@ -52,6 +56,23 @@ class Context:
         self.learning_rate, self.peak_learning_rate = rate, max(rate, self.peak_learning_rate)
         return restart
 
+    def calm_losses(self, losses: Array) -> int:
+        return leading((losses > 0) | self.signed) if len(self._opening) == OPENING_POINTS else 0
+
+    def skim_losses(self, losses: Array) -> None:
+        self.loss = float(losses[-1])
+        self.live_points += len(losses)
+        self._recent.extend(losses[-RECENT_POINTS:].tolist())
+
+    def calm_rates(self, rates: Array) -> int:
+        return leading(rates <= 2 * after([self.learning_rate or 0], rates[:-1]))
+
+    def skim_rates(self, steps: Array, _times: Array, rates: Array) -> None:
+        peaks = numpy.maximum.accumulate(after([self.peak_learning_rate], rates))
+        if len(rising := steps[(rates > peaks[:-1]) & (peaks[:-1] > 0)]):
+            self.warm_up_end = int(rising[-1])
+        self.learning_rate, self.peak_learning_rate = float(rates[-1]), float(peaks[-1])
+
     def note_grad_norm(self, norm: float) -> None:
         self.grad_norm = norm
         if 0 < norm < math.inf:
@@ -74,7 +95,7 @@ class Context:
             return None
         return median(losses[half:]) < median(losses[:half]) - NEGLIGIBLE / 4 * abs(self.opening_loss)
 
-    def matters(self, rise: float) -> bool:
+    def matters(self, rise: float | Array) -> Any:
         return rise > NEGLIGIBLE * self.opening_loss
 
     def lower_the_rate(self) -> Localized:

@@ -1,11 +1,12 @@
 """All the curve detectors of one run."""
 
-import heapq
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
-from operator import attrgetter, itemgetter
+from functools import partial
+from operator import attrgetter
+
+import numpy
 
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
@@ -19,6 +20,7 @@ from trainmon.detect.curves.overfitting import Overfitting
 from trainmon.detect.curves.plateau import Plateau
 from trainmon.detect.curves.policy import Policy
 from trainmon.detect.curves.spikes import Spikes
+from trainmon.detect.curves.stretches import Array, Merge, Skimmer, leading
 from trainmon.detect.detector import Detector
 from trainmon.model.media import Spread
 from trainmon.model.point import Series
@@ -87,14 +89,9 @@ class Curves:
             self._followed.clear()
             self._followed.update(followed)
         fed: list[tuple[str | Score, Series | None]] = [(role, by_role.get(role)) for role in FOLLOWED]
-        columns = (
-            zip(series.times, repeat(role), series.steps, series.values, strict=False)
-            for role, series in (*fed, *scores.items())
-            if series
-        )
+        columns = [(role, series) for role, series in (*fed, *scores.items()) if series]
         before = [*map(_finding, self._detectors)]
-        # The step breaks ties, since a trainer_state.json gives all its points one time.
-        for time, role, step, value in heapq.merge(*columns, key=itemgetter(0, 2)):
+        for role, step, time, value in Merge(columns, self._skimmer_of).single_points():
             self._add(role, step, time, value)
             if (after := [*map(_finding, self._detectors)]) != before:
                 before = after
@@ -131,9 +128,7 @@ class Curves:
 
     def _add(self, role: str | Score, step: int, time: float, value: float) -> None:
         if role == "loss":
-            self._trained.append((step, time))
-            for evaluations in self._followed.values():
-                evaluations.batches.note_training(step, time)
+            self._note_training(step, time)
             self._add_loss(step, value)
         elif isinstance(role, Score):
             if abs(value) < LARGEST and self._fit_is_judged:
@@ -152,6 +147,11 @@ class Curves:
             and not self._divergence.finding
         ):
             self._restart_shape()  # The schedule has restarted, so the loss is meant to jump.
+
+    def _note_training(self, step: int, time: float) -> None:
+        self._trained.append((step, time))
+        for evaluations in self._followed.values():
+            evaluations.batches.note_training(step, time)
 
     def _add_loss(self, step: int, loss: float) -> None:
         if self._step is not None and step < self._step:
@@ -182,3 +182,53 @@ class Curves:
                 self._blow_up.add(step, log_loss)
         elif self._context.signed and abs(loss) < LARGEST:
             self._signed_curve.add(step, loss)
+
+    def _skimmer_of(self, role: str | Score) -> Skimmer | None:
+        if role == "loss":
+            return Skimmer(self._calm_losses, self._skim_losses, self._step)
+        if role == "learning_rate":
+            return Skimmer(self._context.calm_rates, self._context.skim_rates)
+        if role == "grad_norm":
+            return Skimmer(self._calm_norms, self._skim_norms)
+        if isinstance(role, str) and role in POLICY_ROLES:
+            return Skimmer(partial(self._policy.calm, role), partial(self._policy.skim, role))
+        return None
+
+    def _calm_losses(self, losses: Array) -> int:
+        context = self._context
+        if context.meant_to_fall or context.signed:
+            losses = losses[: self._training.room]
+        count = min(
+            each(losses) for each in (context.calm_losses, self._non_finite.calm, self._collapse.calm)
+        )
+        count = leading(abs(losses[:count]) < LARGEST)
+        if not (count and context.meant_to_fall):
+            return count
+        losses = losses[:count]
+        return (
+            min(self._spikes.calm(numpy.log(losses)), self._oscillation.calm(losses))
+            if self._blow_up.done
+            else 0
+        )
+
+    def _skim_losses(self, steps: Array, times: Array, losses: Array) -> None:
+        for step, time in zip(steps[-2:].tolist(), times[-2:].tolist(), strict=True):
+            self._note_training(step, time)
+            self._step = step
+        self._collapse.skim(losses)
+        self._context.skim_losses(losses)
+        if self._context.meant_to_fall:
+            self._spikes.skim(logs := numpy.log(losses))
+            self._curve.skim(steps, logs)
+            self._divergence.skim(len(losses))
+            self._oscillation.skim(steps, losses)
+        elif self._context.signed:
+            self._signed_curve.skim(steps, losses)
+
+    def _calm_norms(self, norms: Array) -> int:
+        return min(self._gradients.calm(norms), self._policy.calm("grad_norm", norms))
+
+    def _skim_norms(self, steps: Array, times: Array, norms: Array) -> None:
+        self._context.note_grad_norm(float(norms[-1]))
+        self._gradients.skim(norms)
+        self._policy.skim("grad_norm", steps, times, norms)

@@ -36,6 +36,9 @@ class Divergence(CurveDetector):
         elif finding := (burst and self._after_burst(step, burst)) or (block_done and self._gradual()):
             self.finding = finding
 
+    def skim(self, points: int) -> None:
+        self._points_open += points
+
     def _window_size(self) -> int:
         curve = self._curve
         return max(len(curve.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / curve.block_points))

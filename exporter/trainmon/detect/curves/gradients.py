@@ -5,6 +5,7 @@ from collections import deque
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context
 from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
 from trainmon.model.finding import Finding, Kind, Localized
 from trainmon.model.media import Spread
 from trainmon.model.point import Point
@@ -68,6 +69,35 @@ class GradientBaseline:
         self.onset = steps[0] if steps else step
         return "gradient_explosion" if len(steps) >= HIGH_IN_TEN else None
 
+    def calm(self, sizes: Array) -> int:
+        if (
+            not self._opening
+            or len(self._sizes) < USUAL_POINTS
+            or any(each is not None for each in self._high)
+        ):
+            return 0
+        usual = min(self.usual, sizes.min(), min(self._sizes))
+        if sizes.max() > SUDDEN_RATIO * usual:  # That rough bound is too low.
+            usual = min(self.usual, self._usuals(sizes).min(initial=math.inf))
+        limit = min(SUDDEN_RATIO * usual, GRADUAL_RATIO * self._opening)
+        return leading((sizes >= max(TINY, TINY_RATIO * self._opening)) & (sizes <= limit))
+
+    def skim(self, sizes: Array) -> None:
+        self._count += len(sizes[: -2 * USUAL_POINTS])
+        self._sizes.extend(sizes[: -2 * USUAL_POINTS][-USUAL_POINTS:].tolist())
+        last = sizes[-2 * USUAL_POINTS :]
+        if len(usuals := self._usuals(last)):
+            self.usual = max(float(usuals[-1]), (self._opening or 0) / 100)
+        self._sizes.extend(last.tolist())
+        self._count += len(last)
+        self._odd = (0, 0)
+
+    def _usuals(self, sizes: Array) -> Array:
+        """Return the baselines that `_learn` would come to."""
+        every = self._opening_points
+        due = slice(every - self._count % every, None, every)
+        return sorted_windows(after(self._sizes, sizes), USUAL_POINTS, due)[:, USUAL_POINTS * 9 // 10]
+
     @property
     def odd_points(self) -> int:
         return self._odd[1]
@@ -102,6 +132,15 @@ class Gradients:
         if WHOLE_MODEL not in self._baselines:
             self._baselines[WHOLE_MODEL] = GradientBaseline(opening_points=10, tiny_points=20)
         self._judge(WHOLE_MODEL, step, norm)
+
+    def calm(self, norms: Array) -> int:
+        troubled = any(WHOLE_MODEL in fault.calm_points for fault in self.faults)
+        return (
+            0 if troubled or WHOLE_MODEL not in self._baselines else self._baselines[WHOLE_MODEL].calm(norms)
+        )
+
+    def skim(self, norms: Array) -> None:
+        self._baselines[WHOLE_MODEL].skim(norms)
 
     def add_histogram(self, tag: str, step: int, spread: Spread) -> None:
         size = math.hypot(spread.mean, spread.std)

@@ -6,6 +6,7 @@ from statistics import median
 
 from trainmon.detect.curves.context import CLIP, USE_BF16, Context, resume_before
 from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.detect.curves.stretches import Array, leading
 from trainmon.model.finding import Finding, Localized
 
 ZEROS = 5
@@ -47,6 +48,9 @@ class NonFinite(CurveDetector):
             )
         self._finite_points = 0
 
+    def calm(self, losses: Array) -> int:
+        return len(losses) if self._finite_points is None else 0
+
     def add_evaluation(self, step: int, loss: float) -> None:
         """One empty evaluation batch is enough for this, and it does the model no harm."""
         if self._finite_points is not None:
@@ -65,7 +69,7 @@ class Collapse(CurveDetector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._before: deque[float] = deque(maxlen=5)
+        self._before: deque[float] = deque(maxlen=ZEROS)
         self._onset = 0
         self._zeros = 0
         self._longest_harmless = 0
@@ -82,6 +86,13 @@ class Collapse(CurveDetector):
         self._zeros += 1
         if not self.finding and self._zeros >= self._zeros_needed():
             self.finding = self._finding()
+
+    def calm(self, losses: Array) -> int:
+        return 0 if self._zeros else leading(losses != 0)
+
+    def skim(self, losses: Array) -> None:
+        self._signed |= bool(losses.min() < 0)
+        self._before.extend(losses[-ZEROS:].tolist())
 
     def _zeros_needed(self) -> float:
         context = self._context

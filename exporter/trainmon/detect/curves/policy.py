@@ -4,9 +4,12 @@ import math
 from collections import deque
 from statistics import fmean, median
 
+import numpy
+
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.curve_detector import CurveDetector
 from trainmon.detect.curves.rewards import RewardCollapse
+from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
 from trainmon.model.finding import Finding, Localized
 
 ALL_GROUPS = 0.99
@@ -15,7 +18,7 @@ MEAN_POINTS, MEAN_STEPS = 5, 40  # Fewer points do where they are far apart.
 CHANCE = 1e-6  # So seldom may a healthy run, with its own share of empty steps, have that many in a row.
 MEMORY = 0.98  # The share of empty steps grows as the task is solved.
 TRUNCATED, NOT_TRUNCATED = 0.5, 0.3
-HIGH_KL, KL_RATIO = 1.0, 10
+HIGH_KL, KL_RATIO, KL_POINTS = 1.0, 10, 7
 
 
 class Streak:
@@ -54,6 +57,15 @@ class Streak:
         )
         long = self._length >= EMPTY_POINTS or (self._length >= MEAN_POINTS and steps >= MEAN_STEPS)
         self.too_long = long and (steps if self._of_means else self._length) >= needed
+
+    def skim(self, points: int) -> None:
+        """Add so many points that taught something, while there is no streak."""
+        kept, limit = MEMORY**points, MEMORY / (1 - MEMORY)
+        self._sum, self._count = self._sum * kept, limit + (self._count - limit) * kept
+
+    @property
+    def is_open(self) -> bool:
+        return self._length > 0
 
 
 class NoLearning(CurveDetector):
@@ -157,7 +169,7 @@ class KlExplosion(CurveDetector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._recent: deque[tuple[int, float]] = deque(maxlen=7)
+        self._recent: deque[tuple[int, float]] = deque(maxlen=KL_POINTS)
         self._lowest = math.inf
 
     def add(self, step: int, kl: float) -> None:
@@ -180,6 +192,21 @@ class KlExplosion(CurveDetector):
             self.finding = Finding(
                 "kl_explosion", "warning", onset, message, (self._context.lower_the_rate(), penalty)
             )
+
+    def calm(self, values: Array) -> int:
+        if self.finding or len(self._recent) < KL_POINTS:
+            return 0
+        known = after((each for _, each in self._recent), values)
+        limit = max(HIGH_KL, KL_RATIO * min(self._lowest, known.min()))
+        return max(0, leading(known <= limit) - KL_POINTS)
+
+    def skim(self, steps: Array, values: Array) -> None:
+        known = after((each for _, each in self._recent), values)[1:]
+        # A median is lower than the lowest so far only if most of its window is.
+        lower = numpy.convolve(known < self._lowest, numpy.ones(KL_POINTS), "valid") > KL_POINTS / 2
+        levels = sorted_windows(known, KL_POINTS, lower)[:, KL_POINTS // 2]
+        self._lowest = float(abs(levels).min(initial=self._lowest))
+        self._recent.extend(zip(steps[-KL_POINTS:].tolist(), values[-KL_POINTS:].tolist(), strict=True))
 
 
 class Policy:
@@ -213,3 +240,23 @@ class Policy:
             self._truncation.add(step, value)
         elif role == "kl":
             self._kl.add(step, value)
+
+    def calm(self, role: str, values: Array) -> int:
+        """Only long runs need this, and those log few of the roles."""
+        no_learning = self._no_learning
+        if no_learning.finding or no_learning.equal_rewards.too_long or no_learning.no_gradient.is_open:
+            return 0
+        if role == "grad_norm":
+            return leading(values != 0)
+        return (
+            self._collapse.calm(values) if role == "reward" else self._kl.calm(values) if role == "kl" else 0
+        )
+
+    def skim(self, role: str, steps: Array, _times: Array, values: Array) -> None:
+        if role == "reward":
+            self._collapse.skim(steps, values)
+            self._no_learning.note_reward(float(values[-1]))
+        elif role == "grad_norm":
+            self._no_learning.no_gradient.skim(len(values))
+        else:
+            self._kl.skim(steps, values)

@@ -3,12 +3,13 @@
 import math
 from collections import deque
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 
 from trainmon.detect.curves.context import Context, resume_before
 from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.stretches import Array, after, leading
 from trainmon.model.finding import Finding, Localized, Severity, join
 
 MAX_POINTS = 2000
@@ -52,7 +53,7 @@ class RewardCollapse(CurveDetector):
         self._count += 1
         if self._count <= OPENING_POINTS:
             self._opening.append(reward)
-        if self._count % min(200, 1 + self._count // 500):
+        if not _is_judged(self._count):
             return
         rewards = numpy.array(self._rewards)
         if self.finding:
@@ -63,19 +64,36 @@ class RewardCollapse(CurveDetector):
             self._recovered_above = fall.best - (fall.best - fall.now) / 3
             self.finding, self._raised_at = self._finding(rewards, fall), self._count
 
+    def calm(self, rewards: Array) -> int:
+        if self.finding or len(self._rewards) < MAX_POINTS or abs(rewards).max() > LARGEST:
+            return 0
+        sums = numpy.cumsum(after([0, *self._rewards], rewards))
+        judged = numpy.flatnonzero(_is_judged(self._count + 1 + numpy.arange(len(rewards))))
+        ends, safe = judged + MAX_POINTS + 1, numpy.ones(len(judged), bool)
+        for points in RECENT_WINDOWS:
+            size = (MAX_POINTS - points) // 3
+            best = (sums[size:] - sums[:-size]).max() / size
+            safe &= (sums[ends] - sums[ends - points]) / points > best - MUCH * abs(best)
+        return len(rewards) if safe.all() else int(judged[leading(safe)])
+
+    def skim(self, steps: Array, rewards: Array) -> None:
+        self._steps.extend(steps[-MAX_POINTS:].tolist())
+        self._rewards.extend(rewards[-MAX_POINTS:].tolist())
+        self._count += len(rewards)
+
     def _fall(self, rewards: numpy.ndarray, points: int) -> Fall | None:
         earlier, recent = rewards[:-points], rewards[-points:]
         if len(earlier) < MIN_BASELINE:
             return None
         # The best stretch is a long one, since the best of many short ones is only lucky.
         size = max(MIN_BASELINE, len(earlier) // 3)
-        sums = numpy.cumsum(numpy.insert(earlier, 0, 0))
+        sums = after([0], earlier).cumsum()
         start = int((sums[size:] - sums[:-size]).argmax())
         stretch = earlier[start : start + size]
-        best, now = (
-            float(stretch.mean()),
-            float(max(recent[: points // 2].mean(), recent[points // 2 :].mean())),
-        )
+        best, half = float(stretch.sum()) / size, points // 2
+        now = float(max(recent[:half].sum(), recent[half:].sum())) / half
+        if best - now <= MUCH * abs(best):  # Every kind of fall loses more.
+            return None
         noise, signed = max(stretch.std(), numpy.diff(earlier).std() / math.sqrt(2)), bool(rewards.min() < 0)
         to_the_floor = best - now > MOST * best and not signed
         if not (
@@ -132,3 +150,8 @@ class RewardCollapse(CurveDetector):
         )
         severity: Severity = "critical" if self.of_language_model else "warning"
         return Finding("reward_collapse", severity, onset, message, advice, checkpoint=("before", onset))
+
+
+def _is_judged(count: int | Array) -> Any:
+    """A long run is judged only at every so many points."""
+    return count % numpy.minimum(200, 1 + count // 500) == 0

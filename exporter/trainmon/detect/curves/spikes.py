@@ -3,9 +3,13 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy
 
 from trainmon.detect.curves.context import CLIP, Context
 from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.stretches import Array, after, sorted_windows
 from trainmon.model.finding import Finding, Localized, join
 
 LEVEL_POINTS = 15
@@ -14,6 +18,7 @@ MIN_POINTS = 5
 SETTLED_POINTS = 20  # Before this many, the noise is barely known and the loss still varies widely.
 DEVIATIONS, LASTING_DEVIATIONS = 6, 3.5
 MIN_RATIO = 1.15
+ABOVE_USUAL, HARDEST_SHARE = 1.2, 0.75  # A burst must also stand out from the hard batches so far.
 MILD_RATIO = 1.5  # A stretch of harder data comes up to this, but has easy batches in it.
 SMOOTHED_RATIO = 1.5
 MIN_EARLY_RATIO = 3
@@ -78,8 +83,10 @@ class Spikes(CurveDetector):
         settled = len(deviations) >= SETTLED_POINTS
         least = math.log(MIN_RATIO if settled else MIN_EARLY_RATIO)
         if len(recent) >= MIN_POINTS and log_loss - level > least:
-            noise, usual_high = self._noise()
-            limit = level + max(least, LASTING_DEVIATIONS * noise, 1.2 * usual_high, 0.75 * self._hardest)
+            noise, usual_high = _noise_of(sorted(deviations))
+            limit = level + max(
+                least, LASTING_DEVIATIONS * noise, ABOVE_USUAL * usual_high, HARDEST_SHARE * self._hardest
+            )
             if log_loss > limit and self._context.matters(math.exp(log_loss) - math.exp(level)):
                 return Burst(
                     step, level, limit, max(limit, level + DEVIATIONS * noise), self._context.is_smoothed()
@@ -89,13 +96,30 @@ class Spikes(CurveDetector):
         deviations.append(log_loss - level)
         return None
 
-    def _noise(self) -> tuple[float, float]:
-        """Return a robust standard deviation, and how high above its level the loss goes one time in fifty."""
-        ordered = sorted(self._deviations)
-        count = len(ordered)
-        # Only the upper half counts: a falling loss lies below its trailing level, and that is not noise.
-        spread = (ordered[count * 9 // 10] - ordered[count // 2]) / 1.28
-        return spread, ordered[count - 2 - count // 50]
+    def calm(self, logs: Array) -> int:
+        """Count the losses before the first with which `_begin` would open a burst."""
+        if self.burst or len(self._deviations) < NOISE_POINTS:
+            return 0
+        least = max(math.log(MIN_RATIO), HARDEST_SHARE * self._hardest)
+        if logs.max() - min(logs.min(), *self._recent) <= least:
+            return len(logs)
+        deviations = logs - self._levels(logs)
+        high = numpy.flatnonzero(deviations > least)
+        ordered = sorted_windows(after(self._deviations, deviations), NOISE_POINTS, high)
+        noise, usual_high = _noise_of(ordered.T)
+        opens = deviations[high] > numpy.maximum(LASTING_DEVIATIONS * noise, ABOVE_USUAL * usual_high)
+        opens &= self._context.matters(numpy.exp(logs[high]) - numpy.exp(logs[high] - deviations[high]))
+        return int(high[opens][0]) if opens.any() else len(logs)
+
+    def skim(self, logs: Array) -> None:
+        self._highest = max(self._highest, float(logs.max()))
+        self._recent.extend(logs[:-NOISE_POINTS][-LEVEL_POINTS:].tolist())
+        last = logs[-NOISE_POINTS:]
+        self._deviations.extend((last - self._levels(last)).tolist())
+        self._recent.extend(last[-LEVEL_POINTS:].tolist())
+
+    def _levels(self, logs: Array) -> Array:
+        return sorted_windows(after(self._recent, logs[:-1]), LEVEL_POINTS)[:, LEVEL_POINTS // 2]
 
     def _is_spike(self, burst: Burst, stride: int) -> bool:
         """Hard batches come one at a time. A point logged after many steps may be their mean, and weighs more."""
@@ -130,6 +154,14 @@ class Spikes(CurveDetector):
             f"若能自行恢复则无需处理；若反复出现，请检查第 {burst.onset} 步附近的数据。",
         )
         return Finding("spike", "warning", burst.onset, message, (look, CLIP, self._context.lower_the_rate()))
+
+
+def _noise_of(ordered: list[float] | Array) -> tuple[Any, Any]:
+    """Return a robust standard deviation, and how high above its level the loss goes one time in fifty."""
+    count = len(ordered)
+    # Only the upper half counts: a falling loss lies below its trailing level, and that is not noise.
+    spread = (ordered[count * 9 // 10] - ordered[count // 2]) / 1.28
+    return spread, ordered[count - 2 - count // 50]
 
 
 def _as_recovered(spike: Finding, step: int) -> Finding:

@@ -45,7 +45,7 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         points = _ingest_printed(run, push, [each for each in entries if each.step is not None], skew, now)
         if entries and run.progress_source == "console":
             if not run.training_over:
-                lifecycle.timeout().add(entry.time for entry in entries)
+                lifecycle.timeout().add([entry.time for entry in entries])
             lifecycle.apply(Progress(min(now, entries[-1].time + skew), now))
     for entry in entries:
         if entry.event:

@@ -5,11 +5,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from operator import attrgetter
 
+import numpy
+
 from trainmon.detect.curves.evaluations import Batches
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode
 
 WINDOW = 15.0  # Prometheus must scrape at least every so many seconds to see every extreme.
+LONG_SERIES = 100
 _value = attrgetter("value")
 
 
@@ -46,6 +49,8 @@ class Best:
     def add(self, series: Series, losses: Series | None, until: float) -> None:
         """`losses` tell batches from evaluations. What comes after `until` evaluates a model that is trained."""
         batches = self._batches
+        if losses is series and len(series) > LONG_SERIES and series.times[-1] <= until:
+            losses = series = _extremes_of(series)
         for step, time, value in zip(series.steps, series.times, series.values, strict=True):
             if not math.isfinite(value) or (time > until and batches.latest):
                 continue
@@ -77,3 +82,13 @@ class Best:
 
     def point(self, mode: Mode) -> Point | None:
         return (min if mode == "min" else max)(self.extremes, key=_value, default=None)
+
+
+def _extremes_of(series: Series) -> Series:
+    """Of a training metric that only moves on, these few points leave the same best and latest."""
+    values = numpy.asarray(series.values)
+    if not (numpy.isfinite(values).all() and (numpy.diff(series.steps) > 0).all()):
+        return series
+    kept = sorted({0, int(values.argmin()), int(values.argmax()), len(values) - 2, len(values) - 1})
+    steps, times = [series.steps[index] for index in kept], [series.times[index] for index in kept]
+    return Series(series.tag, steps, times, values[kept].tolist())

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from trainmon.model.point import Series
 
 MAX_BUCKETS = 20
-MAX_SAMPLES = 500  # A longer batch is sampled, which changes no mean that an eye could see.
+# A longer batch is sampled, so many times for each bucket. That changes no mean that an eye could see.
+MAX_SAMPLES, BUCKET_SAMPLES = 500, 25
 
 
 @dataclass
@@ -17,7 +18,8 @@ class Outline:
     buckets: dict[int, tuple[float, int, int]] = field(default_factory=dict)
 
     def add(self, series: Series) -> None:
-        stride = 1 + len(series) // MAX_SAMPLES
+        buckets = min(MAX_BUCKETS, 1 + abs(series.steps[-1] - series.steps[0]) // self.width)
+        stride = 1 + len(series) // (buckets * BUCKET_SAMPLES) if len(series) >= MAX_SAMPLES else 1
         for step, value in zip(series.steps[::stride], series.values[::stride], strict=True):
             self._add(int(step), (float(value), 1, 0) if math.isfinite(value) else (0.0, 0, 1))
 

@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Sequence
-from operator import lt
+
+import numpy
 
 MARKS = 30
 ENOUGH_POINTS = 2 * MARKS
@@ -45,7 +46,7 @@ class WindowedRate:
 def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[float, float]]:
     """Thin a long stretch that only goes forward, since some of its points serve as well as all."""
     stride = len(times) // ENOUGH_POINTS
-    if stride > 1 and all(map(lt, counts, counts[1:])) and all(map(lt, times, times[1:])):
+    if stride > 1 and min(numpy.diff(counts).min(), numpy.diff(times).min()) > 0:
         return [*zip(times[:-1:stride], counts[:-1:stride], strict=True), (times[-1], counts[-1])]
     return zip(times, counts, strict=True)
 
