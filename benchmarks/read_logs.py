@@ -1,8 +1,9 @@
 """What reading event files costs, beside TensorBoard's Rust data server. Exits 1 if a target is missed.
 
-python benchmarks/read_logs.py [speed] [memory] [idle]
+python benchmarks/read_logs.py [speed] [memory] [idle] [old]
 """
 
+import contextlib
 import json
 import os
 import random
@@ -26,7 +27,7 @@ TRAINMON = [sys.executable, "-m", "trainmon"]
 SCALARS = 5_000_000
 REPEATS = 3
 OLD_RUNS = 1000
-IDLE_SECONDS = 30
+IDLE_SECONDS, SCRAPE_SECONDS = 30, 5
 LONG_AGO = time.time() - 90 * 86400
 TAGS = ["ent", "reward/mean", "timing/rollout_seconds", "policy/kl", "value/explained_variance"]
 CASES = {
@@ -131,37 +132,78 @@ def memory(scratch):
 def idle(scratch):
     for number in range(OLD_RUNS):
         write_run(scratch / "logs" / f"run{number}", ["train/loss", *TAGS[1:]], 2000)
+    with serving(scratch, OLD_RUNS) as (process, _):
+        share = share_of_a_core(process, lambda: None)
+        print(f"serve, idle over {OLD_RUNS:,} old runs: {share:.2%} of a core, {resident(process):.0f} MiB")
+    return share < 0.01
+
+
+def old(scratch):
+    for number in range(10 * OLD_RUNS):
+        write_run(scratch / f"logs/{number // 100}/run{number}", ["train/loss", "train/lr", "epoch"], 600)
+    for folder in (scratch / "logs").iterdir():
+        os.utime(folder, (LONG_AGO,) * 2)
+    for start in ("first", "second"):
+        with serving(scratch, 10 * OLD_RUNS) as (process, url):
+            print(
+                f"{10 * OLD_RUNS:,} old runs, {start} start: ready after {cpu_seconds(process):.1f} CPU seconds"
+            )
+            fetch(f"{url}/metrics")
+            idle, scraped = (
+                share_of_a_core(process, each) for each in (lambda: None, lambda: fetch(f"{url}/metrics"))
+            )
+            began = time.monotonic()
+            write_run(scratch / f"logs/57/{start}", ["train/loss"], 5)
+            while f"57/{start}".encode() not in fetch(f"{url}/api/runs"):
+                time.sleep(0.2)
+            seen, mebibytes = time.monotonic() - began, resident(process)
+            shutil.rmtree(scratch / f"logs/57/{start}")
+        print(
+            f"  {mebibytes:.0f} MiB; {idle:.2%} of a core idle, {scraped:.2%} if scraped; a new run seen after {seen:.1f} s"
+        )
+    return mebibytes < 150 and scraped - idle < 0.01 and seen < 6
+
+
+@contextlib.contextmanager
+def serving(scratch, runs):
+    """Yield once it lists so many runs."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     options = ["--logdir", scratch / "logs", "--data-dir", scratch / "data", "--listen", address]
     process = psutil.Popen([*TRAINMON, "serve", *options, "--notify", "off"], stderr=subprocess.DEVNULL)
     try:
-        deadline = time.monotonic() + 300
-        while runs_served(address) < OLD_RUNS:
-            assert time.monotonic() < deadline and process.poll() is None
-            time.sleep(2)
-        before = sum(process.cpu_times()[:2])
-        time.sleep(IDLE_SECONDS)
-        share = (sum(process.cpu_times()[:2]) - before) / IDLE_SECONDS
-        resident = process.memory_info().rss / 2**20
+        # Asking costs time too, so it is asked only once it has gone quiet.
+        while process.cpu_percent(4) > 5 or fetch(f"http://{address}/api/overview").count(b'"state"') < runs:
+            assert process.poll() is None
+        yield process, f"http://{address}"
     finally:
         process.terminate()
         process.wait()
-    print(f"serve, idle over {OLD_RUNS:,} old runs: {share:.2%} of a core, {resident:.0f} MiB")
-    return share < 0.01
 
 
-def runs_served(address):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://{address}/metrics") as answer:
-            return sum(line.startswith(b"training_step{") for line in answer)
-    except OSError:
-        return 0
+def share_of_a_core(process, each_time):
+    before, began = cpu_seconds(process), time.monotonic()
+    for _ in range(IDLE_SECONDS // SCRAPE_SECONDS):
+        each_time()
+        time.sleep(SCRAPE_SECONDS)
+    return (cpu_seconds(process) - before) / (time.monotonic() - began)
+
+
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
+def resident(process):
+    return process.memory_info().rss / 2**20
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as answer:
+        return answer.read()
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, memory, idle)}
+    parts = {part.__name__: part for part in (speed, memory, idle, old)}
     missed = []
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -20,13 +20,16 @@ from trainmon.model.errors import SourceError
 from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.logs import LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
+from trainmon.model.shelf import Woken
 from trainmon.model.tags import TagRules
 from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
 from trainmon.monitor.options import Options
+from trainmon.monitor.push_router import possible_names
 from trainmon.notify.deliveries import Deliveries
 from trainmon.notify.outbox import Outbox, outbox_samples
 from trainmon.notify.service import notifying, usable_chats
 from trainmon.settings.options import Settings
+from trainmon.shelving import Shelving
 from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
@@ -35,7 +38,8 @@ from trainmon.sources.health import SourceHealth, SourceId
 from trainmon.sources.host.disks import DiskSource
 from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.logs.console import ConsoleGlobs
-from trainmon.sources.logs.directory import LogDirectory, watch_directories
+from trainmon.sources.logs.directory import LogDirectory
+from trainmon.sources.logs.roots import watch_directories
 from trainmon.sources.poller import Poller
 from trainmon.sources.push import parse_push
 from trainmon.sources.threads import in_thread
@@ -50,6 +54,7 @@ from trainmon.web.server import serving
 log = logging.getLogger(__name__)
 
 FLUSH_TIMEOUT = 3.0
+WAKE_TIMEOUT = 50.0  # Someone has opened a shelved run, and the page waits a minute.
 
 
 class Exporter:
@@ -60,6 +65,8 @@ class Exporter:
         self._log_pollers: list[Poller[Any]] = []
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
+        self.shelving = Shelving(settings, monitor, recorder.history)
+        recorder.wake = partial(self.shelving.wake, timeout=WAKE_TIMEOUT)
         url = settings.alertmanager_url
         self.alertmanager = Alertmanager(url, settings.data_dir) if url else None
 
@@ -87,7 +94,9 @@ class Exporter:
         if settings.log:
             self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
+            self.shelving.attach(logs)
             self._poll_directory(logs)
+            self.shelving.poll_now.append(self._log_pollers[-1].poll_now)
 
     def _start_demo(self) -> None:
         from trainmon.demo.gpus import SimulatedGpus
@@ -145,6 +154,8 @@ class Exporter:
         return await self._ingest_push(push)
 
     async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
+        if self.monitor.shelf.runs and self._log_pollers:
+            await self.shelving.wake(possible_names(push), FLUSH_TIMEOUT / 2)
         await self._recorder.load(self.monitor.archived_names(push))
         response, ingested = self.monitor.ingest_push(push, time.time(), late=late)
         await self._recorder.save_push(push, ingested.points)
@@ -168,6 +179,8 @@ class Exporter:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
+        elif isinstance(update, Woken):
+            self.shelving.discard([update.name])
         self.monitor.ingest_logs(update, time.time())
 
 
@@ -200,6 +213,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     async with contextlib.AsyncExitStack() as stack:
         recorder = await stack.enter_async_context(recording(monitor, settings.data_dir, retention))
         exporter = Exporter(settings, monitor, recorder)
+        await exporter.shelving.restore()
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
         app.add_routes(status_routes(api, recorder, deliveries.of))

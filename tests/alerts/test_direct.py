@@ -52,7 +52,7 @@ def test_a_finish_is_told_although_the_run_is_resumed_at_once(chat):
     chat.during(1000, train=True)
     assert chat.titles == ["Training finished · job"]
     assert "started again" in chat.texts[0] and "Step" not in chat.texts[0]
-    assert [each.metric is EARLIER_FINISH for each in run_samples(chat.job.monitor.views(), 10_000)].count(
+    assert [each.metric is EARLIER_FINISH for each in run_samples(chat.job.monitor.views(), 10_000)[0]].count(
         True
     ) == 1
 
@@ -157,7 +157,7 @@ def test_the_thresholds_themselves_a_brief_peak_and_cache_are_quiet(chat):
 
 def test_a_silent_run_exports_what_marks_each_rank_out(chat):
     def signs():
-        samples = run_samples(chat.job.monitor.views(), 10_000)
+        samples = run_samples(chat.job.monitor.views(), 10_000)[0]
         return [(each.labels["rank"], each.labels["sign"]) for each in samples if each.metric is RANK_SIGN]
 
     for rank, details in enumerate(chat.job.details):

@@ -125,8 +125,10 @@ def test_retention_and_the_size_limit(tmp_path):
                 steps = range(start, start + 100)
                 writes.save_points(db, name, 0, 0, [Series("loss", steps, steps, steps)])
 
+        trims = []
+
         def left(mib):
-            writes.tidy(db, 100 * DAY, 90, int(mib * 2**20))
+            writes.tidy(db, 100 * DAY, 90, int(mib * 2**20), trims.append)
             return [name for (name,) in db.execute("SELECT name FROM runs")]
 
         assert [sorted(left(mib)) for mib in (99, 4, 1)] == [
@@ -136,6 +138,7 @@ def test_retention_and_the_size_limit(tmp_path):
         ]
         steps = reads.points(db, "live", "loss")["step"]
         assert (steps[-1], 10_000 < len(steps) < 40_000, numpy.diff(steps).max()) == (39_999, True, 1)
+        assert trims == [(1, 0, 0), (0, 1, 40_000), (0, 1, 80_000 - len(steps))]
     assert (tmp_path / "history.sqlite").stat().st_size <= 2**20
 
 

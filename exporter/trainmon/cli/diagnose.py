@@ -1,5 +1,6 @@
 """`trainmon diagnose`: the cause of the failure in a console log."""
 
+import codecs
 import json
 from dataclasses import asdict
 from io import BufferedReader
@@ -9,15 +10,11 @@ import click
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.finding import Localized
+from trainmon.sources.logs.packed import unpacker_of
 from trainmon.terminal.finding_text import print_failure
 
 BLOCK_BYTES = 2**18
 HEALTHY = Localized("No failure found in this log.", "日志中未发现故障。")
-# Read as text, files with these magic numbers would look like a healthy log.
-NOT_TEXT = {
-    b"\x1f\x8b": "is compressed: try `zcat LOG | trainmon diagnose -`",
-    b"\xff\xfe": "is UTF-16: try `iconv -f UTF-16 -t UTF-8 LOG | trainmon diagnose -`",
-}
 
 
 @click.command()
@@ -59,8 +56,12 @@ def _read(log: BufferedReader) -> Diagnoser:
     diagnoser = Diagnoser()
     try:
         block = log.read(BLOCK_BYTES)
-        if block[:2] in NOT_TEXT:
-            raise click.ClickException(f"the log {NOT_TEXT[block[:2]]}")
+        if command := unpacker_of(block):
+            raise click.ClickException(f"the log is compressed: try `{command} LOG | trainmon diagnose -`")
+        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise click.ClickException(
+                "the log is UTF-16: try `iconv -f UTF-16 -t UTF-8 LOG | trainmon diagnose -`"
+            )
         while block:
             diagnoser.feed(block)
             block = log.read(BLOCK_BYTES)

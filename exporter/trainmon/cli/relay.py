@@ -28,6 +28,7 @@ from trainmon.settings.options import DIGEST_OPTION, LANGUAGE_OPTION, PUBLIC_URL
 from trainmon.sources.prometheus_api import Prometheus
 from trainmon.web.access import Access
 from trainmon.web.metrics.exposition import CONTENT_TYPE, render
+from trainmon.web.metrics.process_samples import process_samples
 from trainmon.web.server import ListenError, serving
 
 log = logging.getLogger(__name__)
@@ -124,7 +125,9 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
     async def metrics(request: web.Request) -> web.Response:
         if "X-Prometheus-Scrape-Timeout-Seconds" in request.headers:  # Only Prometheus sends this header.
             relay.scrapes.note(time.time())
-        return web.Response(body=render(relay.samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+        return web.Response(
+            body=render([*relay.samples(), *process_samples()]), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE}
+        )
 
     app = web.Application(middlewares=[access.middleware()], client_max_size=MAX_BODY_BYTES)
     app.add_routes([web.get("/health", health), web.get("/metrics", metrics), *relay.routes()])

@@ -13,6 +13,7 @@ from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
+from trainmon.notify.targets import read_targets
 from trainmon.settings.options import Settings
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.logs.directory import LogDirectory
@@ -48,6 +49,8 @@ def check_files(settings: Settings) -> Iterator[Verdict]:
                 f"与 --log {pattern} 匹配的文件有 {len(found)} 个",
             )
     yield _data_directory(settings.data_dir.absolute())
+    for fault in read_targets(settings.data_dir.absolute() / "targets")[1]:
+        yield problem(f"a targets file is not used: {fault}", f"有一个 targets 文件未被使用：{fault}")
     if jobs := settings.hpc_job_mapping_dir:
         count = len(next(poll_jobs(jobs)))
         yield ok(f"job files in {jobs}: {count}", f"{jobs} 中有 {count} 个作业文件")

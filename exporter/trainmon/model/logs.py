@@ -8,6 +8,7 @@ from trainmon.model.host import ProcessRef
 from trainmon.model.media import Media
 from trainmon.model.point import Series
 from trainmon.model.run import Plan, StepUnit
+from trainmon.model.shelf import Woken
 
 COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
@@ -152,6 +153,8 @@ class ConsoleText:
     points: LogChunk | None = None  # These were read from the same lines.
     at_end: bool = True
     named: bool = False  # The user has named it, so it is a run even if it holds no metrics.
+    file: str = ""  # Where it lies in a watched directory, it is this file, last changed at this time.
+    modified: float = 0.0
 
     @property
     def homes(self) -> list[str]:
@@ -160,4 +163,4 @@ class ConsoleText:
         return [self.path, str(path.with_suffix("")), str(path.parent)]
 
 
-LogUpdate = ConsoleText | LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable
+LogUpdate = ConsoleText | LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Woken

@@ -16,4 +16,5 @@ def yaml_fault(path: Path, error: yaml.YAMLError | None = None) -> str:
         advice = "write `key: value`, with a plain colon and a plain space"
         return f"{path}, line {error.context_mark.line + 1}: {advice}"
     line = error.problem_mark.line + 1 if error.problem_mark else "?"
-    return f"{path}, line {line}: {error.problem}"
+    has_tab = "'\\t'" in (error.problem or "")
+    return f"{path}, line {line}: {'indent with spaces, since YAML allows no tabs' if has_tab else error.problem}"

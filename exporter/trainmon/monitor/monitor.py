@@ -11,6 +11,7 @@ from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
 from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
+from trainmon.model.shelf import Woken
 from trainmon.monitor.alert_log import merged
 from trainmon.monitor.deleted import Deleted, Deletion
 from trainmon.monitor.ingest import readings
@@ -22,10 +23,11 @@ from trainmon.monitor.log_router import LogRouter
 from trainmon.monitor.options import Options
 from trainmon.monitor.push_router import PushRouter, possible_names
 from trainmon.monitor.pushgateway_store import PushedGroups
-from trainmon.monitor.registry import Registry, client_key
+from trainmon.monitor.registry import Forgotten, Registry, client_key
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
+from trainmon.monitor.shelf import Shelf
 from trainmon.monitor.speeds import Speeds
 from trainmon.monitor.twins import Twins
 from trainmon.monitor.xid_log import XidLog
@@ -55,7 +57,7 @@ class Monitor:
         self.runs = self.registry.runs
         self._pushes, self._logs = PushRouter(self.registry), LogRouter(self.registry)
         self._twins = Twins(self.registry)
-        self.deleted = Deleted()
+        self.deleted, self.shelf = Deleted(), Shelf(self.registry)
         self.groups = PushedGroups()
         self.sources: dict[SourceId, SourceHealth] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
@@ -87,12 +89,31 @@ class Monitor:
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
 
-    def exported_runs(self, now: float) -> Iterator[RunView]:
-        """Live runs come first, so that a cap cuts the others."""
-        for run in sorted(self.runs.values(), key=lambda run: -(run.lifecycle.ended or math.inf)):
+    def exported_runs(self, now: float, *, old: bool | None = None) -> Iterator[RunView]:
+        """Live runs come first, so that a cap cuts the others. An `old` run was over before trainmon looked."""
+        yield from map(
+            RunView, sorted(self._exported(now, old), key=lambda run: -(run.lifecycle.ended or math.inf))
+        )
+
+    def old_runs_version(self, now: float) -> object:
+        """Return something that changes whenever the exported old runs do."""
+        return [
+            (
+                run.name,
+                run.files_read_until,
+                run.lifecycle.ended,
+                run.lifecycle.state,
+                run.lifecycle.findings.changes,
+            )
+            for run in self._exported(now, old=True)
+        ]
+
+    def _exported(self, now: float, old: bool | None) -> Iterator[Run]:
+        for run in self.runs.values():
             ended = run.lifecycle.ended
-            if run.caught_up and (ended is None or now - max(ended, self._started) < self.options.keep_ended):
-                yield RunView(run)
+            recent = ended is None or now - max(ended, self._started) < self.options.keep_ended
+            if run.caught_up and recent and old in (None, ended is not None and not run.lifecycle.alertable):
+                yield run
 
     def live_runs(self) -> list[RunView]:
         return [*map(RunView, self.registry.live())]
@@ -188,8 +209,11 @@ class Monitor:
             return
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
+        elif isinstance(update, Woken):
+            self.shelf.remove(update.name, now)
         elif isinstance(update, ConsoleText):
             if run := self._logs.run_for_console(update):
+                run.read[update.file] = update.path, update.modified
                 ingest_console(run, update, now)
                 check_timeouts(run, 0, now)
                 self.registry.settle(run)
@@ -199,6 +223,7 @@ class Monitor:
             source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
             self.dropped[source, "damaged"] += update.content.damaged
             run = self._logs.run_for(update)
+            run.read[update.file] = update.place.home, update.modified
             self.dropped[source, "tag_cap"] += ingest_chunk(run, update, now, copied=copied)
             self.registry.settle(run)
         elif isinstance(update, Checkpoints):
@@ -241,7 +266,7 @@ class Monitor:
         return response, ingested
 
     def delete(self, names: Sequence[str], now: float) -> None:
-        """Forget runs that are in memory. Raise StillRunningError, and change nothing, if one would come back."""
+        """Forget runs that are in memory or on the shelf. Raise StillRunningError, and change nothing, if one would come back."""
         runs = [self.runs[name] for name in dict.fromkeys(names) if name in self.runs]
         for run in runs:
             abandoned = run.lifecycle.state == "stalled" and not any(each.reporting for each in run.pushers)
@@ -252,6 +277,11 @@ class Monitor:
                 # A file server's clock may be ahead of ours.
                 self.deleted.add(home, Deletion(since, until, max(now, run.files_read_until)))
         self.registry.forget(runs)
+        for shelved in filter(None, map(self.shelf.runs.get, names)):
+            for home in shelved.homes:
+                self.deleted.add(home, Deletion(0.0, math.inf, now))
+            self.shelf.remove(shelved.name, now)
+            self.registry.record(Forgotten(shelved.name))
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""

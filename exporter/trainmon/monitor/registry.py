@@ -152,6 +152,7 @@ class Registry:
         """Forget a run that has turned out to be a part of another."""
         self.record(Moved(run.name, into.name))
         self._remove(run)
+        into.read |= run.read
         self._note_undecided(into)
         self.clients = {client: into if each is run else each for client, each in self.clients.items()}
         self.claims.transfer(run, into)
@@ -173,13 +174,18 @@ class Registry:
             self.keep_apart(run)
             if run.undecided and (earlier := self.runs.get(run.previous or "")):
                 self.keep_apart(earlier)
-            self._remove(run)
             self.record(Forgotten(run.name))
-        self._release(set(runs))
+        self.drop(runs)
         names = {run.name for run in runs}
         for run in self.runs.values():
             if run.previous in names:
                 run.previous = None
+
+    def drop(self, runs: list[Run]) -> None:
+        """Take these runs out of memory, and tell the history nothing."""
+        for run in runs:
+            self._remove(run)
+        self._release(set(runs))
 
     def _release(self, gone: set[Run]) -> None:
         if gone:

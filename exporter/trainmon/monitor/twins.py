@@ -22,6 +22,7 @@ from trainmon.monitor.run.run import Run
 
 ENOUGH_VALUES = 3
 ENOUGH_NEARBY = 2  # One value proves nothing, since many jobs begin with the same loss.
+MIN_PRUNED = 10_000
 MAX_RIVALS = 64  # A loss that so many runs share tells nothing.
 
 
@@ -30,6 +31,7 @@ class Twins:
         self._registry = registry
         self._by_mark: dict[Mark, WeakSet[Run]] = defaultdict(WeakSet)
         self._compared: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # Each had so many marks then.
+        self._prune_at = MIN_PRUNED
         self._loose: WeakSet[Run] = WeakSet()
 
     def join(self, run: Run) -> Run:
@@ -38,8 +40,9 @@ class Twins:
         if not run.caught_up or self._compared.get(run) == len(marks):
             return run
         self._compared[run] = len(marks)
-        if len(self._by_mark) > 200 * (len(self._compared) + 100):
+        if len(self._by_mark) > self._prune_at:
             self._by_mark = defaultdict(WeakSet, {mark: runs for mark, runs in self._by_mark.items() if runs})
+            self._prune_at = 2 * len(self._by_mark) + MIN_PRUNED
         rivals = {
             each for mark in marks if len(self._by_mark[mark]) < MAX_RIVALS for each in self._by_mark[mark]
         }

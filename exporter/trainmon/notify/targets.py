@@ -1,11 +1,18 @@
 """The exporters in Prometheus's targets files, which the user edits while everything runs."""
 
 import json
-from contextlib import suppress
+import logging
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 import yaml
+
+from trainmon.model.yaml_fault import yaml_fault
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".yml", ".yaml", ".json")
 
 
 class _Group(msgspec.Struct):
@@ -13,11 +20,34 @@ class _Group(msgspec.Struct):
 
 
 def targets_in(directory: Path) -> set[str]:
-    found: set[str] = set()
-    for path in (path for suffix in ("yml", "yaml", "json") for path in directory.glob(f"*.{suffix}")):
-        parse = json.loads if path.suffix == ".json" else yaml.safe_load  # YAML allows no tabs.
-        # Prometheus itself reports a bad file.
-        with suppress(OSError, ValueError, yaml.YAMLError, msgspec.ValidationError):
-            groups = msgspec.convert(parse(path.read_bytes()) or [], list[_Group])
-            found.update(target for group in groups for target in group.targets or ())
+    found, faults = read_targets(directory)
+    for fault in faults:
+        _warn_once(fault)
     return found
+
+
+def read_targets(directory: Path) -> tuple[set[str], list[str]]:
+    """Return the targets, and why any file gives none. Prometheus refuses the same files."""
+    found: set[str] = set()
+    faults = []
+    for path in sorted(each for each in directory.glob("*") if each.suffix.lower() in SUFFIXES):
+        try:
+            found.update(_targets_of(path))
+        except yaml.YAMLError as error:
+            faults.append(yaml_fault(path, error))
+        except (OSError, ValueError) as error:
+            faults.append(f"{path}: {error}")
+    return found, faults
+
+
+def _targets_of(path: Path) -> list[str]:
+    if path.suffix not in SUFFIXES:
+        raise ValueError(f"Prometheus reads it only if its name ends in {path.suffix.lower()}, in lower case")
+    parse = json.loads if path.suffix == ".json" else yaml.safe_load  # YAML allows no tabs.
+    groups = msgspec.convert(parse(path.read_bytes()) or [], list[_Group])
+    return [target for group in groups for target in group.targets or ()]
+
+
+@lru_cache(maxsize=100)
+def _warn_once(fault: str) -> None:
+    log.warning("a targets file is not used: %s", fault)

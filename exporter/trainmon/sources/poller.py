@@ -42,6 +42,9 @@ class Poller(Generic[Update]):
         self._stopped.set()
         self._woken.set()
 
+    def poll_now(self) -> None:
+        self._woken.set()
+
     async def flush(self) -> None:
         """Poll at once, and return when all that the source had at this call has been applied."""
         self._flushes.append(done := asyncio.Event())

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -28,7 +29,7 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.health import SourceHealth
 from trainmon.sources.threads import in_thread
-from trainmon.storage import lone_runs, reads, writes
+from trainmon.storage import lone_runs, reads, shelf, writes
 from trainmon.storage.gpu_rows import GpuRows
 from trainmon.storage.history import FAULTS, History, Write
 from trainmon.storage.records import LAUNCHER, PRINTED, pusher_record, restore, run_record
@@ -56,13 +57,15 @@ class Recorder:
         self.history = history
         self.notes: dict[str, Notes] = {}
         self.gpu_labels: dict[str, tuple[int, str | None]] = {}  # Each UUID has its index and model.
+        self.wake: Callable[[Sequence[str]], Awaitable[None]] | None = None  # It brings shelved runs back.
         self._monitor, self._registry, self._retention = monitor, monitor.registry, retention
         self._registry.journal = []
         self._saved: dict[Run, Saved] = {}
         self._gpu_rows = GpuRows()
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
-        self._lost = 0
+        self._lost = self._trimmed_runs = 0
+        self._trims: deque[writes.Trim] = deque()  # The history's thread adds to it.
         self._collected: set[Path] = set()
         self._saved_alerts: list[AlertmanagerAlert] = []
 
@@ -130,6 +133,8 @@ class Recorder:
 
     async def find(self, name: str) -> RunView | None:
         """A run that has left the monitor is built anew for each caller."""
+        if self.wake:
+            await self.wake([name])
         self.history.write(self._journal_writes(time.time()))
         if run := self._monitor.runs.get(name):
             return RunView(run)
@@ -197,7 +202,22 @@ class Recorder:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.
             now = min(now, self._epoch + time.monotonic())
-            self.history.write([(writes.tidy, now, self._retention.days, self._retention.max_bytes)])
+            days, max_bytes = self._retention.days, self._retention.max_bytes
+            self.history.write([(writes.tidy, now, days, max_bytes, self._trims.append)])
+        while self._trims:
+            self._tell_of(self._trims.popleft())
+
+    def _tell_of(self, trim: writes.Trim) -> None:
+        if trim.expired:
+            log.info("history: removed %d runs that were past --history-days", trim.expired)
+        if trim.runs or trim.points:
+            self._trimmed_runs += trim.runs
+            self._monitor.dropped[HISTORY, "trimmed"] += trim.points
+            self.history.notice = (
+                f"the history is at its limit of {self._retention.max_bytes // 2**20} MiB (--history-mib), so its oldest "
+                f"{self._trimmed_runs} runs and {self._monitor.dropped[HISTORY, 'trimmed']:,} points were removed"
+            )
+            log.warning("history: %s", self.history.notice)
 
     def _journal_writes(self, now: float) -> list[Write]:
         """Follow the registry's moves, deletions and evictions, in their order. A run that moved is then saved whole."""
@@ -210,7 +230,7 @@ class Recorder:
                 changes.append((writes.move_run, *entry, notes and encode(self.notes[entry.new])))
             elif isinstance(entry, Forgotten):
                 self.notes.pop(entry.name, None)
-                changes.append((writes.delete_run, entry.name))
+                changes += [(writes.delete_run, entry.name), (shelf.discard, [entry.name])]
             elif entry in self._saved:
                 changes += self._run_writes(entry, now)
                 if registry.runs.get(entry.name) is not entry:

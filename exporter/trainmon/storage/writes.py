@@ -1,11 +1,14 @@
 """What is written to the history, and what is removed from it. The history's own thread runs these."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import sub
+from typing import NamedTuple
 
 import numpy
 
 from trainmon.model.point import Series
+from trainmon.storage import shelf
 
 POINT = numpy.dtype([("step", "<i8"), ("time", "<f8"), ("value", "<f8")])
 CHUNK_BYTES = 3072  # A chunk grows until it nearly fills a page.
@@ -101,19 +104,44 @@ def delete_run(db: sqlite3.Connection, name: str) -> None:
     db.execute("DELETE FROM runs WHERE name = ?", (name,))
 
 
-def tidy(db: sqlite3.Connection, now: float, days: float, max_bytes: int) -> None:
-    """Past the size, remove runs that are over, the oldest first, and only then live runs' oldest points."""
-    db.execute("DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,))
+class Trim(NamedTuple):
+    """What tidying has removed."""
+
+    expired: int  # These runs were too old. The others, and the points, had no room.
+    runs: int
+    points: int
+
+
+def tidy(
+    db: sqlite3.Connection, now: float, days: float, max_bytes: int, tell: Callable[[Trim], None]
+) -> None:
+    """Past the size, remove the shelf, then runs that are over, the oldest first, and only then live runs' points."""
+    expired = db.execute(
+        "DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,)
+    ).rowcount
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
-    for removal in (
-        "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT live AND record IS NOT NULL ORDER BY updated)",
-        "DELETE FROM chunks WHERE id IN (SELECT id FROM chunks ORDER BY id LIMIT (SELECT count(*) / 50 + 1 FROM chunks))",
-        "DELETE FROM gpu_readings WHERE time < (SELECT min(time) + 3600 FROM gpu_readings)",
-    ):
-        while _used_bytes(db) > max_bytes and db.execute(removal).rowcount:
-            pass
+    runs = points = 0
+    if _used_bytes(db) > max_bytes:
+        before = _counts(db)
+        for removal in (
+            f"DELETE {shelf.OWN_ROWS}",
+            "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT live AND record IS NOT NULL ORDER BY updated)",
+            "DELETE FROM chunks WHERE id IN (SELECT id FROM chunks ORDER BY id LIMIT (SELECT count(*) / 50 + 1 FROM chunks))",
+            "DELETE FROM gpu_readings WHERE time < (SELECT min(time) + 3600 FROM gpu_readings)",
+        ):
+            while _used_bytes(db) > max_bytes and db.execute(removal).rowcount:
+                pass
+        runs, points = map(sub, before, _counts(db))
     db.commit()
+    tell(Trim(expired, runs, points))
     db.executescript("PRAGMA incremental_vacuum")
+
+
+def _counts(db: sqlite3.Connection) -> tuple[int, int]:
+    runs, size = db.execute(
+        "SELECT (SELECT count(*) FROM runs), total(length(points)) FROM chunks"
+    ).fetchone()
+    return runs, int(size) // POINT.itemsize
 
 
 def _used_bytes(db: sqlite3.Connection) -> int:

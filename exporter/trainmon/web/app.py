@@ -15,8 +15,8 @@ from trainmon.web.access import Access
 from trainmon.web.api.edits import Edits
 from trainmon.web.api.page import PageApi
 from trainmon.web.api.runs import Api
-from trainmon.web.metrics.exposition import CONTENT_TYPE, render
-from trainmon.web.metrics.scrape import VERSION, scrape
+from trainmon.web.metrics.exposition import CONTENT_TYPE
+from trainmon.web.metrics.scrape import VERSION, Scraper
 from trainmon.web.page import page_routes
 from trainmon.web.pushgateway import pushgateway_routes
 from trainmon.web.runbooks import runbooks_page
@@ -58,6 +58,7 @@ def create_app(
     chat_samples: Callable[[], Iterable[Sample]],
 ) -> web.Application:
     monitor = api.monitor
+    scraper = Scraper(monitor, api.hostname, gpu_layout, api.page)
 
     async def landing(_: web.Request) -> web.Response:
         return web.Response(text=LANDING_PAGE, content_type="text/html")
@@ -69,8 +70,7 @@ def create_app(
         return web.Response(text="OK")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = render([*scrape(monitor, api.hostname, gpu_layout, api.page), *chat_samples()])
-        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+        return web.Response(body=scraper.scrape(chat_samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def post_push(request: web.Request) -> web.Response:
         response = await ingest_push(parse_push(await request.read()))

@@ -78,7 +78,7 @@ class Merge(Generic[Role]):
         ]
         counts = [len(steps) for steps, _, _ in rests]
         # The series that stop a stretch soonest come first, so that the others need not be looked at past that.
-        for index in sorted(reversed(range(len(rests))), key=lambda index: skimmers[index] is not None):
+        for index in sorted(range(len(rests)), key=lambda index: (skimmers[index] is not None, -index)):
             steps, times, values = (each[: counts[index]] for each in rests[index])
             calm = 0
             if (skimmer := skimmers[index]) and len(steps) and steps[0] >= (skimmer.last_step or steps[0]):

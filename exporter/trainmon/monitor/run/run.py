@@ -50,6 +50,7 @@ class Run:
         self.files_since = self.files_read_until = 0.0
         self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
         self.strangers: set[str] = set()  # These console logs lie with its files, and are other jobs'.
+        self.read: dict[str, tuple[str, float]] = {}  # Each file has its home, and its time when it was read.
         self.checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
         self.replay: Replay | None = None
         self.ranks: dict[int, Rank] = {}

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -30,6 +30,7 @@ from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
+from trainmon.sources.logs.shelf import ShelvedFiles
 from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers import places
@@ -55,6 +56,7 @@ class LogDirectory:
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
+        self.shelf = ShelvedFiles(str(self._root))
         self._final = final  # It is read only once.
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
@@ -85,24 +87,56 @@ class LogDirectory:
             yield from self._report_gone()
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
         changed = self._tree.take_changes()
+        changed |= self.shelf.wake_changed(changed, self._tree.files)
         self._forget(changed - self._tree.files.keys())
-        self._rotated |= {
-            likely_home(PurePosixPath(file).parent) for file in changed if _format(file).snapshot
-        }
-        self._pending |= (changed | (self._unreadable_files.keys() - self._refused)) & self._tree.files.keys()
+        self._queue(changed | (self._unreadable_files.keys() - self._refused))
         stop = time.monotonic() + budget
+        yield from self._read_jobs(stop)
+        consoles = self._pending_consoles()
+        jobs_wait = len(consoles) < len(self._pending)
+        if not jobs_wait:
+            yield from self._report_checkpoints()
+            yield from self._report_gone()
+        yield from self._read_consoles(consoles, stop, only_live=jobs_wait)
+        yield from self.shelf.report_woken(self._pending)
+        # A console log or a tracker's file may be the twin of any run, so all stay in memory until those are read.
+        if all(_format(file).source not in ("console", "tracker") for file in self._pending):
+            self._close(self.shelf.add(self.shelf.ask()))
+        if not self._pending:
+            yield from self._report_unreadable()
+
+    def _queue(self, files: set[str]) -> None:
+        """A shelved checkpoint is queued too, so that an older one is not taken for the newest."""
+        snapshots = {file for file in files if _format(file).snapshot}
+        self._rotated |= {likely_home(PurePosixPath(file).parent) for file in snapshots}
+        self._pending |= {
+            file
+            for file in files
+            if file in self._tree.files and (file in snapshots or file not in self.shelf.by_file)
+        }
+
+    def _close(self, files: Iterable[str]) -> None:
+        """Let go of all that was read of these files, so that a next reading starts anew."""
+        for file in files:
+            self._tails.pop(_log_of(file), None)
+            self._consoles.pop(file, None)
+            self._places.pop(_place_key(file), None)
+
+    def _is_put_off(self, update: LogUpdate, files: list[str]) -> bool:
+        """Whether the update belongs to a shelved run. Its files are then read again, after that run's."""
+        if woken := self.shelf.wake_for(update):
+            self._close(files)
+            self._queue(woken.union(files))
+        return bool(woken)
+
+    def _read_jobs(self, stop: float) -> Iterator[LogUpdate]:
         for files in self._jobs():
             for update in self._read_job(files):
+                if self._is_put_off(update, files):
+                    break
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
-        yield from self._report_checkpoints()
-        yield from self._report_gone()
-        for text in self._read_consoles():
-            yield text
-            if time.monotonic() > stop and not text.at_end:
-                return
-        yield from self._report_unreadable()
 
     def _jobs(self) -> list[list[str]]:
         """Return the files with news, the liveliest job first and each job's in the order they were begun."""
@@ -117,16 +151,24 @@ class LogDirectory:
     def _pending_consoles(self) -> set[str]:
         return {file for file in self._pending if _format(file) is CONSOLE}
 
-    def _read_consoles(self) -> Iterator[ConsoleText]:
+    def _read_consoles(self, consoles: set[str], stop: float, *, only_live: bool) -> Iterator[ConsoleText]:
         """Console logs are read after the runs that they may belong to, and a backlog after what is live."""
-        for file in sorted(self._pending_consoles(), key=self._turn):
+        for file in sorted(consoles, key=self._turn):
+            is_old, modified, _ = self._turn(file)
+            if is_old and (time.monotonic() > stop or only_live):
+                return
             if file not in self._consoles:
                 name = run_name(str(PurePosixPath(file).with_suffix("")))
                 self._consoles[file] = ConsoleTail(
                     self._root / file, str(self._home / file), name, final=self._final
                 )
             with self._noting_faults(file):
-                yield from self._consoles[file].read()
+                for text in self._consoles[file].read():
+                    if self._is_put_off(text, [file]):
+                        return
+                    yield replace(text, file=str(self._root / file), modified=modified)
+                    if time.monotonic() > stop and not text.at_end:
+                        return
             self._pending.discard(file)
 
     def _turn(self, file: str) -> tuple[bool, float, str]:
@@ -168,7 +210,7 @@ class LogDirectory:
         )
         for file in files:
             with self._noting_faults(file):
-                if file not in states or file == newest_state:
+                if (file not in states or file == newest_state) and file not in self.shelf.by_file:
                     yield from self._read_file(file)
         self._pending.difference_update(files)
         found = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
@@ -176,9 +218,7 @@ class LogDirectory:
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
         path = PurePosixPath(file)
-        snapshot = _format(file).snapshot
-        # A job's trainer_state.json is one log that moves from checkpoint to checkpoint.
-        log = str(likely_home(path.parent) / path.name) if snapshot else file
+        snapshot, log = _format(file).snapshot, _log_of(file)
         if log not in self._tails:
             self._tails[log] = Tail(self._root / file, final=self._final)
         elif snapshot:
@@ -283,6 +323,12 @@ def _format(file: str) -> Format:
     return format_of(os.path.basename(file)) or CONSOLE
 
 
+def _log_of(file: str) -> str:
+    """A job's trainer_state.json is one log that moves from checkpoint to checkpoint."""
+    path = PurePosixPath(file)
+    return str(likely_home(path.parent) / path.name) if _format(file).snapshot else file
+
+
 def _place_key(file: str) -> str:
     found = _format(file)
     return file if found.own_run or found.source == "tracker" else str(PurePosixPath(file).parent)
@@ -291,22 +337,3 @@ def _place_key(file: str) -> str:
 def _state_step(file: str) -> float:
     folder = PurePosixPath(file).parent.name
     return int(folder.rpartition("-")[2]) if CHECKPOINT.fullmatch(folder) else math.inf
-
-
-def watch_directories(roots: Sequence[Path], host_path: str | None = None) -> list[LogDirectory]:
-    """`host_path` is where the first of them lies on the host, when we run in a container."""
-    unique = list({root.resolve(): Path(os.path.abspath(root)) for root in roots}.values())
-    # What comes before a `~` or `..` cannot be known from inside the container.
-    on_host = re.sub(r"^(~[^/]*|\.\.)(/\.\.)*(/|$)", "", os.path.normpath(host_path)) if host_path else ""
-    return [
-        LogDirectory(root, on_host if root is unique[0] else "", _label(root, unique), set(map(str, unique)))
-        for root in unique
-    ]
-
-
-def _label(root: Path, roots: list[Path]) -> str:
-    """Return as much of the path's end as no other root shares."""
-    for length in range(1, len(root.parts)):
-        if sum(other.parts[-length:] == root.parts[-length:] for other in roots) == 1:
-            return "/".join(root.parts[-length:])
-    return str(root)

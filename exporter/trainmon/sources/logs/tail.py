@@ -1,5 +1,6 @@
 """Following one file as it grows."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from trainmon.model.logs import MARK_BYTES, ParsedBatch
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.line_reader import LineReader
+from trainmon.sources.logs.packed import unpacker_of
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
 
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
@@ -49,6 +51,12 @@ class Tail:
                     self._mark = b""
                 else:
                     self._reader, self._mark, self._last_time = self._format.reader(), None, None
+            if (
+                not self.offset
+                and self._format.source != "events"
+                and (command := unpacker_of(os.pread(file.fileno(), 8, 0)))
+            ):
+                raise OSError(errno.ENOTSUP, f"it is compressed: unpack it first, as with `{command}`")
             if isinstance(self._reader, LineReader):
                 self._reader.final = self._final
             last_time = self._last_time

@@ -98,9 +98,11 @@ class TrainerStateReader:
                     points.add(tag, step, time, value)
                 if "train_runtime" in entry:  # What is evaluated next must be seen to come after training.
                     time = content.time = time + AFTERWARDS
+            else:
+                content.damaged += 1
         self._taken, self._last = len(history), repr(history[-1]) if history else None
         content.series, content.anew = points.build(), not continued
-        content.finished = (total is not None and state.get("global_step") == total) or _stopped_early(state)
+        content.finished = (total is not None and content.step == total) or _stopped_early(state)
         return content, size
 
 
@@ -177,6 +179,8 @@ def _entry(text: bytes) -> dict[str, Any]:
 
 
 def _step(value: object) -> int | None:
+    if isinstance(value, str) and re.fullmatch(r"\d{1,18}(\.0*)?", value):
+        return int(value.partition(".")[0])
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else None
 
 

@@ -3,6 +3,7 @@
 Paths are plain strings: pathlib would cost more than the system calls, and this runs over every old run.
 """
 
+import heapq
 import os
 import re
 from collections import deque
@@ -18,7 +19,8 @@ CHECKPOINT = re.compile(r"checkpoint-\d+")
 SKIPPED = re.compile(r"\..*|wandb|lost\+found|__pycache__|node_modules|site-packages|tmp-checkpoint-\d+")
 # A folder is looked at in every poll if it, or a log in it, changed this recently. The others take turns.
 BUSY_SECONDS, BUSY_LOG_SECONDS = 60.0, 3600.0
-QUIET_PER_POLL = 300
+QUIET_PER_POLL = 200
+MAX_HUBS = 200  # A new run appears beside others, so the folders with the most runs are always looked at.
 SETTLE_SECONDS = 3.0  # Some file systems keep times to the nearest second or two.
 
 
@@ -28,7 +30,7 @@ class FileState(NamedTuple):
     inode: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Folder:
     identity: tuple[int, int] | None = None
     modified: float | None = None
@@ -52,6 +54,7 @@ class Tree:
         self._identities: dict[tuple[int, int], str] = {}
         self._turns = {True: deque[str](), False: deque[str]()}  # Keyed by `holds_logs`.
         self._changed: set[str] = set()
+        self._hubs: list[str] | None = None
 
     def scan(self, now: float) -> None:
         """Raises OSError if the root cannot be read."""
@@ -60,7 +63,13 @@ class Tree:
             if not turns:
                 turns.extend(path for path, each in self._folders.items() if each.holds_logs == holds_logs)
             due.extend(turns.popleft() for _ in range(min(len(turns), QUIET_PER_POLL)))
-        queue = deque(dict.fromkeys([".", *due]))
+        if self._hubs is None:
+            holding = ((path, each) for path, each in self._folders.items() if each.holds_logs)
+            sizes = (
+                (sum(not CHECKPOINT.search(name) for name in each.folders), path) for path, each in holding
+            )
+            self._hubs = [path for size, path in heapq.nlargest(MAX_HUBS, sizes) if size > 1]
+        queue = deque(dict.fromkeys([".", *self._hubs, *due]))
         while queue:
             path = queue.popleft()
             if path in self._folders:
@@ -146,6 +155,8 @@ class Tree:
         self._remove(folder.folders - folders, folder.files - files)
         new = sorted(folders - folder.folders)
         self._folders.update((each, Folder()) for each in new)
+        if not all(map(CHECKPOINT.search, new)):
+            self._hubs = None
         folder.folders, folder.files, folder.data_sets = folders, files, frozenset(data_sets)
         while files and not self._folders[path].holds_logs:
             self._folders[path].holds_logs = True

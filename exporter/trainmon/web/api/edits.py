@@ -88,7 +88,8 @@ class Edits:
         return json_response({"deleted": names})
 
     def _exists(self, name: str) -> bool:
-        return name in self._monitor.runs or name in self._monitor.registry.archived
+        monitor = self._monitor
+        return name in monitor.runs or name in monitor.registry.archived or name in monitor.shelf.runs
 
     def _require_saved(self, *, saved: bool) -> None:
         if not saved:

@@ -92,7 +92,7 @@ def _matchers(alert: str, run: str) -> frozenset[Matcher]:
 
 
 def _active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
-    for run in monitor.exported_runs(time.time()):
+    for run in monitor.exported_runs(time.time(), old=False):
         if run.alerting.active:
             yield from (
                 msgspec.to_builtins(each) | {"run": run.name} for each in run.findings(only_active=True)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.threads import in_thread
-from trainmon.storage import reads
+from trainmon.storage import reads, shelf
 from trainmon.storage.briefs import Brief, Briefs
 from trainmon.storage.database import open_for_reading
 from trainmon.storage.recorder import Recorder
@@ -57,16 +57,21 @@ class PageApi:
             web.get("/api/run/image", self._image),
         ]
 
-    async def _all_runs(self, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]) -> list[Brief]:
+    async def _all_runs(
+        self, shelved: Mapping[str, Brief], stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]
+    ) -> list[Brief]:
         over = {
             each.name: each
             for each in await self._history.read(stored.latest) or ()
             if each.state in OUTCOMES
         }
-        return [*(over | {run.name: brief_of(run) for run in self._monitor.views()}).values()]
+        return [*{**over, **shelved, **{run.name: brief_of(run) for run in self._monitor.views()}}.values()]
 
     async def _overview(self, _: web.Request) -> web.Response:
-        monitor, items = self._monitor, await self._all_runs(self._items, RunView.list_item)
+        monitor, items = (
+            self._monitor,
+            await self._all_runs(self._monitor.shelf.items, self._items, RunView.list_item),
+        )
         notes, notices = self._recorder.notes, overview_json.notices(monitor)
         return json_response(
             {
@@ -82,7 +87,11 @@ class PageApi:
         )
 
     async def _table(self, request: web.Request) -> web.Response:
-        query, rows = await body_of(request, TableQuery), await self._all_runs(self._rows, RunView.row)
+        query, whole = await body_of(request, TableQuery), await self._history.read(shelf.rows) or {}
+        shelved = {
+            name: whole.get(name) or RunRow(**vars(item)) for name, item in self._monitor.shelf.items.items()
+        }
+        rows = await self._all_runs(shelved, self._rows, RunView.row)
         return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
 
     async def _gpus(self, request: web.Request) -> web.Response:

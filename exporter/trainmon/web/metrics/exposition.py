@@ -1,29 +1,48 @@
 """A writer of Prometheus's text format. prometheus-client would rename DCGM's counters."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
-from trainmon.model.series import Sample
+from trainmon.model.series import Metric, Sample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def render(samples: Iterable[Sample]) -> bytes:
-    families: dict[str, list[str]] = {}
+class Family(NamedTuple):
+    head: str
+    lines: list[str]
+
+
+def render(samples: Iterable[Sample], ready: Mapping[str, Family] = {}) -> bytes:
+    """`ready` holds more series, which were written earlier."""
+    families = families_of(samples)
+    for name, (head, lines) in ready.items():
+        families.setdefault(name, Family(head, [])).lines.extend(lines)
+    # A file name that is not UTF-8 must not fail the scrape.
+    return "".join(head + "".join(lines) for head, lines in families.values()).encode(errors="replace")
+
+
+def families_of(samples: Iterable[Sample]) -> dict[str, Family]:
+    families: dict[str, Family] = {}
     last_labels, pairs = None, ""
     for metric, labels, value, suffix in samples:
-        lines = families.get(metric.name)
-        if lines is None:
-            help_text = metric.help.replace("\\", r"\\").replace("\n", r"\n")
-            lines = families[metric.name] = [f"# HELP {metric.name} {help_text}\n"] if help_text else []
-            lines.append(f"# TYPE {metric.name} {metric.type}\n")
+        if (family := families.get(metric.name)) is None:
+            family = families[metric.name] = Family(_head(metric), [])
         if labels is not last_labels:  # A GPU's or a run's samples are consecutive.
             last_labels = labels
-            pairs = ",".join(map(_pair, labels.items()))
-        lines.append(f"{metric.name}{suffix}{'{' + pairs + '}' if pairs else ''} {_number(value)}\n")
-    # A file name that is not UTF-8 must not fail the scrape.
-    return "".join(line for lines in families.values() for line in lines).encode(errors="replace")
+            pairs = f"{{{','.join(map(_pair, labels.items()))}}}" if labels else ""
+        family.lines.append(f"{metric.name}{suffix}{pairs} {_number(value)}\n")
+    return families
+
+
+@lru_cache(maxsize=2048)
+def _head(metric: Metric) -> str:
+    help_text = metric.help.replace("\\", r"\\").replace("\n", r"\n")
+    return (
+        f"# HELP {metric.name} {help_text}\n" if help_text else ""
+    ) + f"# TYPE {metric.name} {metric.type}\n"
 
 
 @lru_cache(maxsize=2048)

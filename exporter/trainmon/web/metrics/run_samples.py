@@ -12,8 +12,8 @@ from trainmon.monitor.run.time_breakdown import LOST, goodput
 from trainmon.monitor.run.view import RunView
 
 
-def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> list[Sample]:
-    """State and canonical metrics come before other scalars, should the cap cut any."""
+def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> tuple[list[Sample], int]:
+    """Also return how many the cap has cut. State and canonical metrics come before other scalars."""
     canonical: list[Sample] = []
     others: list[Sample] = []
     unbuilt = 0
@@ -51,7 +51,7 @@ def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> lis
             )
     samples = canonical + others
     dropped = unbuilt + max(0, len(samples) - max_series)
-    return [*samples[:max_series], Sample(metrics.SERIES_DROPPED, {}, dropped)]
+    return samples[:max_series], dropped
 
 
 def _pace_samples(run: RunView) -> Iterator[Sample]:

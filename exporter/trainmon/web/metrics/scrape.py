@@ -10,31 +10,55 @@ from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.series import Sample
 from trainmon.monitor.monitor import Monitor
 from trainmon.sources.health import SourceId
+from trainmon.web.metrics.exposition import Family, families_of, render
 from trainmon.web.metrics.gpu_health_samples import gpu_health_samples
 from trainmon.web.metrics.gpu_samples import gpu_samples
 from trainmon.web.metrics.host_samples import host_samples
+from trainmon.web.metrics.process_samples import process_samples
 from trainmon.web.metrics.run_samples import run_samples
 
 log = logging.getLogger(__name__)
 VERSION = version("trainmon")
+ROOM_STEPS = 100
 
 
-def scrape(monitor: Monitor, hostname: str, gpu_layout: GpuLayout, page: str = "") -> list[Sample]:
-    parts: list[Callable[[], Iterable[Sample]]] = [
-        lambda: gpu_samples(monitor, gpu_layout),
-        lambda: gpu_health_samples(monitor, gpu_layout.devices),
-        lambda: run_samples(monitor.exported_runs(time.time()), monitor.options.max_series, page),
-        lambda: host_samples(monitor),
-        monitor.groups.samples,
-        lambda: _own_samples(monitor, hostname),
-    ]
-    samples: list[Sample] = []
-    for part in parts:
-        try:
-            samples.extend(part())
-        except Exception:
-            log.exception("a part of the scrape failed; the rest is served")
-    return samples
+class Scraper:
+    def __init__(self, monitor: Monitor, hostname: str, gpu_layout: GpuLayout, page: str = "") -> None:
+        self._monitor, self._hostname, self._gpu_layout, self._page = monitor, hostname, gpu_layout, page
+        # There may be a thousand old runs, which never change, so their text is written once.
+        self._old: dict[str, Family] = {}
+        self._old_version: object = None
+        self._old_dropped = 0
+
+    def scrape(self, more: Iterable[Sample] = ()) -> bytes:
+        monitor = self._monitor
+        parts: list[Callable[[], Iterable[Sample]]] = [
+            lambda: gpu_samples(monitor, self._gpu_layout),
+            lambda: gpu_health_samples(monitor, self._gpu_layout.devices),
+            self._run_samples,
+            lambda: host_samples(monitor),
+            monitor.groups.samples,
+            lambda: _own_samples(monitor, self._hostname),
+            process_samples,
+        ]
+        samples: list[Sample] = []
+        for part in parts:
+            try:
+                samples.extend(part())
+            except Exception:
+                log.exception("a part of the scrape failed; the rest is served")
+        return render([*samples, *more], self._old)
+
+    def _run_samples(self) -> list[Sample]:
+        """Old runs get the room that the others leave under the cap."""
+        monitor, now, cap = self._monitor, time.time(), self._monitor.options.max_series
+        samples, dropped = run_samples(monitor.exported_runs(now, old=False), cap, self._page)
+        room = cap - len(samples)
+        room -= room % (1 + cap // ROOM_STEPS)  # The text then outlasts small changes in the live runs.
+        if (latest := (room, monitor.old_runs_version(now))) != self._old_version:
+            old, self._old_dropped = run_samples(monitor.exported_runs(now, old=True), room, self._page)
+            self._old, self._old_version = families_of(old), latest
+        return [*samples, Sample(metrics.SERIES_DROPPED, {}, dropped + self._old_dropped)]
 
 
 def _own_samples(monitor: Monitor, hostname: str) -> Iterator[Sample]:

@@ -1,0 +1,76 @@
+"""Thousands of old runs: most leave memory, and none is lost or read twice."""
+
+import json
+import os
+import shutil
+import time
+
+from support.events import EventFile
+from support.exporter import wait_for
+from support.pushes import Pusher, api
+from support.watch import Watch
+from trainmon.sources.logs import tree
+
+THEN = time.time() - 40 * 86400
+FEW = "from trainmon.monitor import shelf; shelf.MAX_OLD_RUNS, shelf.MIN_SHELVED = 2, 1"
+
+
+def old_run(directory, number):
+    events = EventFile(directory, THEN + 100 * number).text("note", "hello", THEN + 100 * number)
+    for step in range(1, 6):
+        events.log(step, THEN + 100 * number + step, {"loss": (1 + number) / step, "eval_loss": 1 + number})
+    for path in (events.path, directory):
+        os.utime(path, (THEN + 100 * number + 6,) * 2)
+    return events
+
+
+def names(exporter, path="overview"):
+    return sorted(run["name"] for run in api(exporter, path)["runs"])
+
+
+def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_path):
+    logs = tmp_path / "logs"
+    files = [old_run(logs / f"r{number}", number) for number in range(10)]
+    (logs / "r4/train.log").write_text("Traceback (most recent call last):\nKeyError: 'x'\n")
+    os.utime(logs / "r4/train.log", (THEN + 407,) * 2)
+    (tmp_path / "sitecustomize.py").write_text(FEW)
+    exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
+    everyone = [f"r{number}" for number in range(10)]
+    wait_for(lambda: names(exporter, "runs") == ["r8", "r9"] and names(exporter) == everyone)
+    before = api(exporter, "overview")["runs"]
+
+    exporter.stop()
+    content = files[0].path.read_bytes()
+    files[0].path.write_bytes(bytes(len(content)))  # If it were read again, its run would be gone.
+    os.utime(files[0].path, (THEN + 6,) * 2)
+    exporter.start()
+    wait_for(lambda: names(exporter, "runs") == ["r8", "r9"])
+    assert api(exporter, "overview")["runs"] == before
+    table = json.loads(exporter.request("/api/table", b"{}")[1])
+    assert [(row["name"], row["score"]) for row in table["rows"]][:2] == [("r0", 1), ("r1", 2)]
+
+    assert api(exporter, "run/text", name="r1", tag="note/text_summary")["texts"] == ["hello"]
+    assert api(exporter, "run", name="r4")["cause"] == "python_exception"
+    files[2].log(6, time.time(), {"loss": 0.4})
+    EventFile(logs / "r3", time.time(), pid=2).log(6, time.time(), {"loss": 0.5})
+    wait_for(lambda: {"r2", "r3"} <= set(names(exporter, "runs")))
+    for name in ("r2", "r3"):
+        wait_for(
+            lambda name=name: api(exporter, "run/points", name=name, tag="loss")["steps"] == [*range(1, 7)]
+        )
+    Pusher(exporter, "r5").train([1, 2])
+    shutil.rmtree(logs / "r6")
+    assert exporter.request("/api/runs", b'["r7"]', "DELETE")[0] == 200
+    wait_for(lambda: names(exporter) == ["r0", "r1", "r2", "r3", "r4", "r5", "r5~1", "r8", "r9"])
+
+
+def test_a_new_run_among_many_old_ones_is_seen_at_the_next_poll(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "QUIET_PER_POLL", 1)
+    for number in range(30):
+        old_run(tmp_path / f"team/f{number % 5}/r{number}", number)
+    for path in (tmp_path, tmp_path / "team", *tmp_path.glob("team/*")):
+        os.utime(path, (THEN,) * 2)
+    watch = Watch(tmp_path)
+    EventFile(tmp_path / "team/f3/new", time.time()).log(1, time.time(), {"loss": 9})
+    watch.poll()
+    assert "team/f3/new" in watch.runs
