@@ -62,7 +62,6 @@ def test_a_slow_loader_and_a_slow_rank_each_get_their_own_verdict(serve, monkeyp
     assert {name: [*each] for name, each in found.items()} == {
         "healthy": [], "loader": ["data_wait"], "data": ["straggler"], "host": ["straggler"], "later": ["straggler"],
     }  # fmt: skip
-    assert "That will cost" in found["loader"]["data_wait"]["message"]
     assert found["loader"]["data_wait"]["advice"][0].startswith("num_workers is 0, and each rank has")
     for name, rank, reason in (
         ("data", 1, "its data"),

@@ -47,7 +47,22 @@ def test_the_finding_clears_when_the_data_comes():
     job = Job()
     train(job, 200, wait=0.6)
     train(job, 200)
-    assert not job.finding("data_wait")["active"]
+    found = job.finding("data_wait")
+    assert (found["active"], found["message"]) == (False, "It waits for data for 60% of each step.")
+
+
+@pytest.mark.parametrize(("kind", "waits"), [("data_wait", (0.6, 0.6)), ("straggler", (0, 0.6))])
+def test_a_wait_that_begins_mid_run_gets_its_whole_share_and_a_current_cost(kind, waits):
+    job = Job(ranks=2, total=1100)
+    train(job, 200)
+    for step in range(900):
+        for details, wait in zip(job.details, waits, strict=True):
+            details["data_wait"] += wait
+        job.train(1)
+        if step == 299:
+            assert "60% of each step" in (message := job.finding(kind)["message"])
+            assert message.endswith("That will cost 6 min of the 10 min that are left.")
+    assert "cost" not in job.finding(kind)["message"] and len(job.findings) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A run that waits: all its ranks for data, or the others for one rank."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ SURELY_STARVED = 0.5  # A GPU whose load we cannot see may hide less than this.
 LOW_UTILIZATION = 50
 BEHIND, LEVEL = 0.2, 0.1  # The others wait this share of the step for a rank.
 STANDARD_ERRORS = 4
+NOTABLE_SECONDS = 60.0  # A smaller cost is left out, so a run that has finished keeps no forecast.
 
 TIME_THEM = Localized(
     "Measure it: `for batch in run.batches(loader)`.", "可用 `for batch in run.batches(loader)` 实测。"
@@ -53,16 +55,29 @@ class Circumstances(NamedTuple):
     cores: int | None  # Each rank may use so many.
 
 
-class DataWait(Detector):
-    kind = "data_wait"
-
-    def __init__(self) -> None:
-        self.share: float | None = None  # The GPU, if any, stands idle for this share of the step.
-        self._judged = False
+class _Wait(Detector):
+    _judged = False
+    _worst = 0.0
 
     @property
     def ready(self) -> bool:
         return self._judged
+
+    def _report(
+        self, share: float, message: Localized, advice: Sequence[Localized], run: Circumstances
+    ) -> None:
+        """It is worded anew each time, since a wait that begins mid-run is found before it fills the window."""
+        found = Finding(
+            self.kind, "warning", self.finding.step if self.finding else run.step, message, (*advice,)
+        )
+        if share > self._worst or not self.finding:
+            self._worst, self.resolved = share, found
+        self.finding = replace(found, message=join(message, _cost(share, run)))
+
+
+class DataWait(_Wait):
+    kind = "data_wait"
+    share: float | None = None  # The GPU, if any, stands idle for this share of the step.
 
     def judge(self, ranks: Sequence[RankPace], run: Circumstances) -> None:
         """The rank that waits least speaks for the run. One that waits more than the others is a straggler."""
@@ -75,17 +90,11 @@ class DataWait(Detector):
         self._judged = True
         if share < (FED if self.finding else SURELY_STARVED if unseen else STARVED):
             self.finding = None
-        elif self.finding is None:
+        else:
             message = Localized(
                 f"It waits for data for {share:.0%} of each step.", f"每一步有 {share:.0%} 的时间在等待数据。"
             )
-            self.finding = Finding(
-                "data_wait",
-                "warning",
-                run.step,
-                join(message, _cost(share, run)),
-                (*_on_workers(run), PREPARE),
-            )
+            self._report(share, message, (*_on_workers(run), PREPARE), run)
 
     def infer(self, utilization: float, load: Load, run: Circumstances) -> None:
         """Judge a run that has no timings by its GPUs and its processes."""
@@ -97,7 +106,7 @@ class DataWait(Detector):
                 f"It is likely waiting for data: its GPUs are {utilization:.0f}% busy, and {reason.en}.",
                 f"很可能在等待数据：GPU 利用率为 {utilization:.0f}%，且{reason.zh}。",
             )
-            self.finding = Finding(
+            self.finding = self.resolved = Finding(
                 "data_wait", "warning", run.step, message, (*_on_workers(run), PREPARE, TIME_THEM)
             )
 
@@ -116,7 +125,7 @@ def _likely_reason(load: Load) -> Localized | None:
 
 
 def _cost(share: float, run: Circumstances) -> Localized | None:
-    if not run.time_left:
+    if not run.time_left or share * run.time_left < NOTABLE_SECONDS:
         return None
     lost, left = duration(share * run.time_left), duration(run.time_left)
     return Localized(
@@ -146,14 +155,18 @@ def _on_workers(run: Circumstances) -> Iterator[Localized]:
     elif workers < cores:
         more = min(cores, max(8, 2 * workers))
         yield Localized(
-            f"{name} is {workers}, and each rank has {cores} cores: try {more}.",
+            f"{name} is {workers}, and each rank has {_cores(cores)}: try {more}.",
             f"{name} 当前为 {workers}，每个 rank 可用 {cores} 个核心：可改为 {more}。",
         )
     else:
         yield Localized(
-            f"{name} is {workers} already, and each rank has only {cores} cores: ask for more cores.",
+            f"{name} is {workers} already, and each rank has only {_cores(cores)}: ask for more cores.",
             f"{name} 已经是 {workers}，而每个 rank 只有 {cores} 个核心：请申请更多 CPU。",
         )
+
+
+def _cores(count: int) -> str:
+    return f"{count} core{'s' * (count != 1)}"
 
 
 class Lag(NamedTuple):
@@ -163,16 +176,8 @@ class Lag(NamedTuple):
     advice: Localized
 
 
-class Straggler(Detector):
+class Straggler(_Wait):
     kind = "straggler"
-
-    def __init__(self) -> None:
-        self._rank: int | None = None
-        self._judged = False
-
-    @property
-    def ready(self) -> bool:
-        return self._judged
 
     def judge(self, ranks: Sequence[RankPace], run: Circumstances) -> None:
         if len(ranks) < 2:
@@ -181,17 +186,15 @@ class Straggler(Detector):
         least = LEVEL if self.finding else BEHIND
         lag = next((each for each in _lags(ranks) if each.share >= least), None)
         if lag is None:
-            self.finding = self._rank = None
-        elif lag.rank.rank != self._rank:
-            self._rank, host = lag.rank.rank, lag.rank.host
-            message = Localized(
-                f"The other ranks wait for rank {self._rank}{host and f' on {host}'} for {lag.share:.0%} "
-                f"of each step: {lag.reason.en}.",
-                f"其他 rank 每一步有 {lag.share:.0%} 的时间在等待 rank {self._rank}{host and f'（{host}）'}：{lag.reason.zh}。",
-            )
-            self.finding = Finding(
-                "straggler", "warning", run.step, join(message, _cost(lag.share, run)), (lag.advice,)
-            )
+            self.finding = None
+            return
+        rank, host = lag.rank.rank, lag.rank.host
+        message = Localized(
+            f"The other ranks wait for rank {rank}{host and f' on {host}'} for {lag.share:.0%} "
+            f"of each step: {lag.reason.en}.",
+            f"其他 rank 每一步有 {lag.share:.0%} 的时间在等待 rank {rank}{host and f'（{host}）'}：{lag.reason.zh}。",
+        )
+        self._report(lag.share, message, [lag.advice], run)
 
 
 def _lags(ranks: Sequence[RankPace]) -> Iterator[Lag]:
