@@ -7,11 +7,15 @@ import time
 import pytest
 
 import trainmon
+from support.cluster import Job
 from support.events import EventFile
 from support.pushes import api
 from support.watch import Watch
+from trainmon.model.push_protocol import End
 from trainmon.model.tags import TagRules
+from trainmon.monitor.run.view import RunView
 from trainmon.web.api.run_json import summary_json
+from trainmon.wrapper.job_logs import JobLogs
 
 STEPS = range(100, 1300, 100)
 LOSS = [0.6, 0.5, 0.4, 0.42, 0.46, 0.5, 0.55, 0.6, 0.66, 0.72, 0.8, 0.9]
@@ -141,3 +145,28 @@ def test_a_client_names_its_score_and_the_best_outlives_a_restart(exporter):
         assert api(exporter, "run", name="r")["score_mode"] == "max"
         exporter.stop()
         exporter.start()
+
+
+def test_the_users_choice_beats_the_trainers(tmp_path):
+    trainer(tmp_path, [{"eval_loss": LOSS, "eval_f1": F1}], best_metric=0.81)
+    assert result(tmp_path, tags=TagRules.parse(["score=eval/loss"]))[0] == ("eval/loss", 0.4, 300)
+
+
+def test_the_wrapper_names_the_trainers_choice_to_an_exporter_that_sees_only_the_output(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    logs = JobLogs(["train"], {}, lambda: b"".join(b"{'eval_loss': %f}" % each for each in LOSS))
+    trainer(tmp_path, [{"eval_loss": LOSS, "eval_f1": F1}], best_metric=0.81)
+    logs.find([], os.getpid())
+    assert logs.score == ("eval/f1", "max")
+    job = Job(ranks=0)
+    job.details, job._sent = [{"launcher": True}], [0]
+    for job.step, loss, f1 in zip(STEPS, LOSS, F1, strict=True):
+        if job.step == 1200:
+            job.details[0].update(score="eval/f1", mode="max")
+        job.train(1, **{"train/loss": 30 / job.step, "eval/loss": loss, "eval/f1": f1})
+    job.push(end=End("finished"))
+    status = RunView(job.run).status()
+    assert (status.metrics["best_score"], status.metrics["best_score_step"]) == (0.81, 1101)
+    assert "score" not in status.report.outlines and status.health == "ok"

@@ -47,6 +47,10 @@ NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only
 LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
 SHORT_JOB_SECONDS = 10.0
 ENDED_HANG = Localized("trainmon has ended the job, since it hung.", "任务已卡死，trainmon 已将其终止。")
+UNREAD_LOGS = Localized(
+    "Its logs are in {}, which a separate exporter reads only if it is below a --logdir.",
+    "其日志位于 {}；独立运行的 exporter 只读取 --logdir 之下的日志。",
+)
 STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --stop-on {} 停止任务")
 
 
@@ -268,8 +272,10 @@ class Attempts:
                 if self._stopped_for:
                     return None
             if self._missing_loss_at is None:
-                if sender.receipt.step or (
-                    printed != looked and console.shows_progress(max(0, console.size - LAST_BYTES))
+                if (
+                    sender.receipt.step
+                    or sender.details.get("log_dirs")
+                    or (printed != looked and console.shows_progress(max(0, console.size - LAST_BYTES)))
                 ):
                     self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
                 looked = printed
@@ -280,7 +286,11 @@ class Attempts:
     def _mention_missing_loss(self, sender: Sender) -> None:
         self._missing_loss_at = math.inf
         if sender.receipt and not sender.receipt.has_loss:
-            log.warning("%s", NO_LOSS.in_language(self._language))
+            hints = [
+                UNREAD_LOGS.in_language(self._language).format(each)
+                for each in sender.details.get("log_dirs", ())[:1]
+            ]
+            log.warning("%s", " ".join([NO_LOSS.in_language(self._language), *hints]))
 
 
 def _stop(job: Job, sender: Sender, number: int) -> None:
@@ -304,8 +314,11 @@ def _search(
         for directory in (each for directories in jobs for each in directories if each not in found):
             found.append(directory)
             on_log_dir(logs.folder_of(directory))
-        if jobs:  # The command's run is its latest training. One `update` keeps the two fields together.
-            sender.details.update(log_dirs=jobs[-1][:MAX_LOG_DIRS], job=str(len(jobs)))
+        if jobs:  # The command's run is its latest training. One `update` keeps the fields together.
+            score, mode = logs.score
+            sender.details.update(
+                log_dirs=jobs[-1][:MAX_LOG_DIRS], job=str(len(jobs)), score=score, mode=mode
+            )
 
 
 def _action(restart: int, restarts: int) -> Localized | None:

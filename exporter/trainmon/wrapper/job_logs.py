@@ -18,7 +18,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.run import Setting
+from trainmon.model.run import Mode, Setting
 from trainmon.sources.logs.directory import OPENED_AT
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, local_writer
@@ -57,6 +57,7 @@ class JobLogs:
         self._tables: dict[str, bool] = {}  # Each is judged once, since a rival may be gone later.
         self._printed: set[str] = set()
         self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
+        self._scores: dict[str, tuple[str, Mode | None]] = {}  # Keyed by file, in the order found.
         # Each JSON file has its time and its last losses.
         self._losses: dict[str, tuple[float, set[str]]] = {}
 
@@ -83,6 +84,13 @@ class JobLogs:
         for index, file in self._trackers.items():
             found[index].append(str(home_of(PurePosixPath(file))))
         return found
+
+    @property
+    def score(self) -> tuple[str, Mode | None]:
+        """The latest training keeps its best checkpoint by this metric, which its output does not name."""
+        homes = self._jobs[-1] if self._jobs else {}
+        own = (each for file, each in reversed(self._scores.items()) if self._homes.get(file) in homes)
+        return next(own, ("", None))
 
     def folder_of(self, home: str) -> str:
         """Return the directory to watch. A tracker's home names its run, and is no directory."""
@@ -162,6 +170,8 @@ class JobLogs:
             with contextlib.suppress(OSError):
                 for content, *_ in islice(Tail(Path(file)).read(), 1):
                     if content.first_tag is not None:
+                        if content.plan and content.plan.score:
+                            self._scores[file] = content.plan.score, content.plan.mode
                         plan = plan_from_texts(content.texts)
                         self._homes[file] = layout_of(
                             PurePosixPath(file), content.first_tag, plan, _logs_in

@@ -49,6 +49,8 @@ class Overfitting(CurveDetector):
 
     def _judge(self, score: Score, training: BlockMeans) -> None:
         order = list(self._followed)
+        if self._source not in order:  # Another metric has become the score.
+            self.finding = None
         if self.finding and self._source in order[: order.index(score)]:
             return
         if not (groups := self._followed[score].groups()):
@@ -59,7 +61,7 @@ class Overfitting(CurveDetector):
             fmean(losses[start : start + size]) for start in range(len(losses) % size, len(losses), size)
         ]
         if means[-1] == min(means):
-            if self._source == score or self._source not in order:
+            if self._source == score:
                 self.finding = None
         elif _has_parted(means, scatter(losses) / math.sqrt(size), self._ratios(training), averaged=size > 1):
             self.finding, self._source = _finding(score, merged(groups).best, groups[-1].best.value), score

@@ -1,6 +1,7 @@
 """Turns pushes into points and events."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -43,6 +44,9 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         points, dropped["tag_cap"] = _ingest_entries(run, pusher, entries, skew, now)
     elif not lifecycle.over:
         points = _ingest_printed(run, push, [each for each in entries if each.step is not None], skew, now)
+        if push.score and run.files:  # The launcher has read files that we may not see.
+            run.files.plan = replace(run.files.plan, score=push.score, mode=push.mode)
+            run.files.writer.scalars.follow_plan(run.plan)
         if entries and run.progress_source == "console":
             if not run.training_over:
                 lifecycle.timeout().add([entry.time for entry in entries])
@@ -115,7 +119,7 @@ def _ingest_entries(
 ) -> tuple[dict[str, Series], int]:
     lifecycle, before = run.lifecycle, rank.last_entry
     if entries:
-        rank.writer.scalars.follow_plan(run.plan)
+        rank.writer.scalars.follow_plan(run.plan, pushed=bool(rank.details.score))
     batch, dropped = rank.add(entries)
     progress = rank.progress_in(entries)
     # A rank's last points may arrive after the end. They are still judged, but they are no progress.

@@ -92,8 +92,11 @@ class Scalars:
         latest = max(begun, default=-math.inf)
         return {tag: each for tag, each in losses.items() if self.by_tag[tag].last.time >= latest}
 
-    def follow_plan(self, plan: Plan) -> None:
-        if (wanted := [*wanted_scores(self._rules.roles.get("score", ()), plan)]) != self._wanted:
+    def follow_plan(self, plan: Plan, *, pushed: bool = False) -> None:
+        """A `pushed` score may be the user's own. One from a trainer's files gives way to `--tags`."""
+        globs = self._rules.roles.get("score", ())
+        first = () if pushed else ((glob, plan.mode if glob == plan.score else None) for glob in globs)
+        if (wanted := [*first, *wanted_scores(globs if pushed else (), plan)]) != self._wanted:
             self._wanted, self._chosen = wanted, None
 
     @property

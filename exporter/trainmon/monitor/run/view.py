@@ -208,7 +208,10 @@ class RunView:
         if (summary := self.summary) is None:
             return None
         outlines = {
-            role: each for writer in reversed(self._run.writers) for role, each in writer.outlines.items()
+            role: each
+            for writer in reversed(self._run.writers)
+            for role, each in writer.outlines.items()
+            if role != "score" or each.tag == writer.scalars.tag_of(role)  # The score may be chosen last.
         }
         return Report(
             duration=summary.duration,

@@ -112,12 +112,14 @@ class WriterMetrics:
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
             self.fingerprint.add(losses, batch.get(self.scalars.tag_of("grad_norm") or ""))
-        self._follow_evaluations(batch, losses)
         for role in OUTLINED:
             if series := batch.get(self.scalars.tag_of(role) or ""):
                 if role not in self.outlines or self.outlines[role].tag != series.tag:
+                    if role == "score" and series.tag in self.bests:
+                        continue  # It was chosen late, and its end would pass for the whole curve.
                     self.outlines[role] = Outline(series.tag)
                 self.outlines[role].add(series)
+        self._follow_evaluations(batch, losses)
         self.logged_wait.add(
             {role: batch[tag] for role in TIMING_TAGS if (tag := self.scalars.tag_of(role) or "") in batch}
         )
