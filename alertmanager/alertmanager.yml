@@ -15,6 +15,9 @@ route:
     # Each run's trouble has a quiet time of its own. The relay merges what arrives together.
     - matchers: ['severity!="info"', 'run!=""']
       group_by: [alertname, run]
+    # `trainmon run --stop-on` waits for this message, and the machine is idle meanwhile.
+    - matchers: ['alertname="TrainingStopped"']
+      group_by: [alertname, run]
 
 # A cause silences its symptoms.
 inhibit_rules:

@@ -8,6 +8,7 @@ import pytest
 
 from support.chat import Chat
 from support.cluster import Job
+from trainmon.detect.console.headlines import headline
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.point import Series
@@ -190,3 +191,33 @@ def test_a_digest_has_a_line_for_each_live_run_with_the_troubled_first():
     ]
     assert "- job: 250/1,000 步（25%），还剩 12 分钟，损失 0.9541" in chinese
     assert digest([run for run in runs if run.name == "done"], "en", Links(None)) is None
+
+
+def test_crashes_of_one_cause_are_apart_if_their_fixes_differ():
+    chat = Chat(Job())
+    for name, known in (("a", ""), ("b", ""), ("offline", "hub_unreachable")):
+        failure = Diagnosis("missing_file", evidence="OSError", known_error=known)
+        beside(chat.job, name).push(end=End("failed", diagnosis=failure))
+    chat.during(14)
+    (text,) = chat.texts
+    assert text.index("The model hub cannot be reached (") < text.index("2 runs, for the same cause: a, b")
+    status = chat.job.monitor.view("offline").status()
+    assert headline(status.findings[0], status.cause).zh == "无法连接模型站"
+
+
+def test_a_stop_does_not_wait_for_the_quiet_time_of_another():
+    chat = Chat(Job())
+    for name in ("one", "other"):
+        beside(chat.job, name).push(end=End("ended", stopped_by="SIGTERM"))
+        chat.during(14)
+    assert chat.titles == ["Training was stopped · one", "Training was stopped · other"]
+
+
+def test_a_title_says_how_many_of_its_runs_finished_badly():
+    chat = Chat(Job())
+    for name, loss in (("a", math.nan), ("b", 1.0), ("c", math.nan)):
+        other = beside(chat.job, name)
+        other.train(20, seconds=0, loss=loss)
+        other.push(end=End("finished"))
+    chat.during(14)
+    assert "Training finished, but with a problem (2/3)" in chat.titles

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 
 from trainmon.model.run import base_name
+from trainmon.model.runbooks import FOR_END
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import Alert
 from trainmon.notify.conditions import GpuAlerts, run_alerts
@@ -102,8 +103,9 @@ class DirectNotifier:
 
 
 def _group(alert: Alert) -> tuple[str, str]:
-    """Each run's trouble has a quiet time of its own. Ends share one, since a sweep has many and none is urgent."""
-    return alert.name, "" if alert.get("severity") == "info" else alert.labels.get("run", "")
+    """Each run's trouble or stop has a quiet time of its own. Other ends share one, since a sweep has many."""
+    shared = alert.get("severity") == "info" and alert.name != FOR_END["stopped"]
+    return alert.name, "" if shared else alert.labels.get("run", "")
 
 
 def _event(alert: Alert) -> tuple[str, str, str]:

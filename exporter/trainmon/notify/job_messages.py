@@ -9,6 +9,7 @@ from contextlib import suppress
 import aiohttp
 import msgspec
 
+from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
 from trainmon.notify.chat import Chat
 from trainmon.notify.deduplicator import Deduplicator
@@ -26,6 +27,14 @@ POLL_SECONDS = 1.0
 IDLE_POLL_SECONDS = (
     30.0  # An exporter that has a chat is asked again only in case it was started anew without one.
 )
+NOTICE_SECONDS = 30.0  # A message that is in no quiet time has left by then.
+SENDS_ITSELF = Localized(
+    "the exporter has no chat, so this command sends to yours", "exporter 未配置聊天机器人，改由本命令发送"
+)
+STILL_WAITING = Localized(
+    "waiting up to {:.0f} s more for the message to leave", "正在等待消息发出，最多再等 {:.0f} 秒"
+)
+NO_WORD = Localized("no word that the message has left, after {:.0f} s", "{:.0f} 秒后仍无法确认消息已发出")
 
 
 class JobMessages:
@@ -67,16 +76,19 @@ class JobMessages:
         self, names: Collection[str], timeout: float, interrupted: Callable[[], bool] = bool
     ) -> None:
         """Wait for the run's alerts of these names. A silenced one never leaves, hence the timeout."""
-        deadline = time.monotonic() + timeout
+        deadline, notice_at = time.monotonic() + timeout, time.monotonic() + NOTICE_SECONDS
         while (found := await self._send(last_chance=True)) and time.monotonic() < deadline:
             waiting = any(name in names for name in found.unsent) or any(
                 each.waiting for each in self._outboxes
             )
             if not waiting or interrupted():
                 return
+            if time.monotonic() > notice_at:
+                log.info("%s", STILL_WAITING.in_language(self._language).format(deadline - notice_at))
+                notice_at = deadline
             await asyncio.sleep(POLL_SECONDS)
         if found:
-            log.warning("no word that the message has left, after %.0f s", timeout)
+            log.warning("%s", NO_WORD.in_language(self._language).format(timeout))
 
     async def close(self) -> None:
         if self._outboxes:
@@ -87,7 +99,7 @@ class JobMessages:
         found = await self._ask()
         if found and found.has_chat is False and self._outboxes:
             if not self._sending:
-                log.info("the exporter has no chat, so this command sends to yours")
+                log.info("%s", SENDS_ITSELF.in_language(self._language))
             self._sending, details = True, RunDetails(found.host, run=found.run)
             now, clock = time.time(), time.monotonic()
             for message in self._announcer.due(

@@ -128,6 +128,8 @@ def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> st
     if not first.firing:
         title = (ALL_CLEAR if runbook else NOT_FIRING).in_language(language) + title
     alike = sum(each[0].firing == first.firing and _finished_badly(*each) == bad for each in news)
+    if bad and 1 < alike < len(news):  # The others have finished well.
+        return f"{title} ({alike}/{len(news)})"
     if alike > 1:
         return f"{title} ({alike})"
     if run and (bad or stopped):

@@ -83,7 +83,7 @@ class Attempts:
         self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
-        self._hangs = HangWatch()
+        self._hangs = HangWatch(language)
         self._missing_loss_at: float | None = (
             None  # Loading may take any time, so the wait begins with the training.
         )

@@ -4,6 +4,7 @@ import logging
 import time
 
 from trainmon.client.sender import Sender
+from trainmon.model.finding import Localized
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH
 from trainmon.sources.host.processes import ActivityMeter
 from trainmon.wrapper.console import Console
@@ -16,12 +17,14 @@ WAKING_SECONDS = 120.0  # A job that was suspended, as by Ctrl-Z, looks hung unt
 MEASURE_SECONDS = 1.0
 PATIENCE_FACTOR = 4  # A job that stops at the same step again may only need longer there.
 STUCK_SHARE = 0.25  # It must show no work for this share of its silence, so that a lull proves nothing.
+NO_PROGRESS = Localized("{} has stopped making progress", "{} 已没有进展")
 
 
 class HangWatch:
     """It lasts over all attempts."""
 
-    def __init__(self) -> None:
+    def __init__(self, language: str) -> None:
+        self._language = language
         self._patience: dict[int | None, float] = {}  # Keyed by the step at which an attempt was ended.
         self._awake_at = self._measured_at = 0.0
         self._meter = ActivityMeter()
@@ -47,7 +50,9 @@ class HangWatch:
             evidence = console.diagnosis().evidence or console.notice()
             stacks = "\n".join(filter(None, (evidence, stacks_of(job.processes()))))
             details["stacks"] = stacks[:MAX_TEXT_LENGTH]
-            log.warning("%s has stopped making progress%s", receipt.run, stacks and f":\n{stacks}")
+            log.warning(
+                "%s%s", NO_PROGRESS.in_language(self._language).format(receipt.run), stacks and f":\n{stacks}"
+            )
 
     def gives_up(self, sender: Sender) -> bool:
         """Whether the job is to be ended now. If so, the next attempt gets longer at this step."""

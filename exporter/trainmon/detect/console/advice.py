@@ -98,7 +98,8 @@ def failure_finding(
     diagnosis: Diagnosis, step: int | None, settings: Mapping[str, Setting], times_before: int
 ) -> Finding:
     """`times_before` counts the run's earlier attempts that failed of the same cause."""
-    what = DECLARATIONS[diagnosis.cause].summary
+    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    what = (known and known.summary) or DECLARATIONS[diagnosis.cause].summary
     places = []
     if diagnosis.rank is not None:
         places.append(Localized(f"rank {diagnosis.rank}", f"rank {diagnosis.rank}"))

@@ -103,14 +103,15 @@ class NoLearning(CurveDetector):
             "若所有回答都正确，说明任务已被解决：请停止训练，或换用更难的提示。",
         )
         failing = Localized(
-            "If none is, check the reward function on a few real answers, and that they are not cut off before the result.",
+            "If no answer is right, check the reward function on a few real ones, and that they are not cut off too early.",
             "若全都不正确，请用几条真实回答检查奖励函数，并确认回答没有在给出结果前被截断。",
         )
         alike = Localized(
             "If the answers are all alike, raise the temperature or the number of generations.",
             "若回答几乎完全相同，请调高采样温度或增加每个提示的生成数量。",
         )
-        return Finding("no_learning", "critical", onset, message, (solved, failing, alike))
+        advice = (solved, failing, alike) if reward > 0 else (failing, alike)
+        return Finding("no_learning", "critical", onset, message, advice)
 
     def _frozen(self) -> Finding:
         onset = self.no_gradient.onset

@@ -15,6 +15,7 @@ class Known(NamedTuple):
     cause: Cause | None = None  # With None, the cause that was found stands.
     corrects: Cause | None = None  # The error looks like this cause, but is not.
     restart_cures: bool = False
+    summary: Localized | None = None  # The cause's own words would mislead.
 
     @property
     def fix(self) -> Localized:

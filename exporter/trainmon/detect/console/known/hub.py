@@ -3,6 +3,7 @@
 # ruff: noqa: E501
 
 from trainmon.detect.console.known.entry import Known
+from trainmon.model.finding import Localized
 
 # fmt: off
 ERRORS = (
@@ -17,9 +18,9 @@ ERRORS = (
           "Update certifi, or point REQUESTS_CA_BUNDLE and SSL_CERT_FILE at your proxy's certificate.",
           "更新 certifi，或把 REQUESTS_CA_BUNDLE 和 SSL_CERT_FILE 指向代理的证书。"),
     Known("hub_unreachable", r"couldn't connect to 'http | localentrynotfounderror | host='[\w.-]*(huggingface|hf)\.co' | couldn't reach…on the hub | offlinemodeisenabled",
-          "The model hub cannot be reached over the network: set HF_ENDPOINT to a mirror, use a proxy or ModelScope, or download elsewhere and pass the local path with HF_HUB_OFFLINE=1.",
+          "The network does not reach the hub: set HF_ENDPOINT to a mirror, use a proxy or ModelScope, or download elsewhere and pass the local path with HF_HUB_OFFLINE=1.",
           "网络无法连接模型站：把 HF_ENDPOINT 设为镜像地址，使用代理或 ModelScope；也可以先下载好，再传本地路径并设置 HF_HUB_OFFLINE=1。",
-          cause="missing_file"),
+          cause="missing_file", summary=Localized("The model hub cannot be reached", "无法连接模型站")),
     Known("path_taken_for_repo", r"repo id must (be in the form|use alphanumeric) | incorrect path_or_model_id",
           "No such local directory exists, so the path was taken for a hub name: give an absolute path that exists on every node.",
           "本地没有这个目录，路径被当成了仓库名：请使用在每个节点上都存在的绝对路径。"),
