@@ -79,6 +79,13 @@ def test_a_trimmed_history_says_so(tmp_path, monkeypatch, caplog):
     assert monitor.dropped[HISTORY, "trimmed"] == 100_000
 
 
+def test_inspect_does_not_wait_for_a_log_that_has_just_crashed(tmp_path):
+    lines = "".join(f"step {step} loss {1 / step:.3f}\n" for step in range(1, 9))
+    (tmp_path / "a.log").write_text(lines + "Traceback (most recent call last):\nKeyError: 'x'\n")
+    (run,) = json.loads(CliRunner().invoke(cli, ["inspect", str(tmp_path), "--json"]).output)["runs"]
+    assert (run["state"], run["cause"]) == ("failed", "python_exception")
+
+
 def test_the_exporter_serves_its_process_series(exporter):
     assert exporter.value("process_resident_memory_bytes") > 2**20
     assert exporter.value("process_cpu_seconds_total") > 0

@@ -12,7 +12,9 @@ from support.watch import Watch
 from trainmon.sources.logs import tree
 
 THEN = time.time() - 40 * 86400
-FEW = "from trainmon.monitor import shelf; shelf.MAX_OLD_RUNS, shelf.MIN_SHELVED = 2, 1"
+FEW = (
+    "from trainmon.monitor import shelf; shelf.MAX_OLD_RUNS, shelf.KEPT_OLD_RUNS, shelf.MIN_SHELVED = 5, 2, 1"
+)
 
 
 def old_run(directory, number):

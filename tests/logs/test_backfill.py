@@ -40,7 +40,9 @@ def test_whole_curves_reach_real_prometheus_and_a_second_run_changes_nothing(tmp
             assert curves("training_step")["live"] == [str(step) for step in range(1, 51)]
         # One series, so the past and the scraped present are one curve.
         wait_for(lambda: up.query('training_loss{run="live"}') == {None: 0.5})
-        assert up.query("ALERTS") == {}
+        # All three have a NaN and a rising loss. Only the one that was seen to train may alert for that.
+        wait_for(lambda: up.api("query", query='ALERTS{run="live"}')["result"])
+        assert up.api("query", query='ALERTS{run!="live"}')["result"] == []
 
 
 def test_no_prometheus_is_one_line(tmp_path):

@@ -138,7 +138,7 @@ def test_caps_keep_canonical_metrics_and_count_the_rest(tmp_path):
     watch = Watch(tmp_path, max_tags=100, max_series=80)
     assert list(watch.series("training_loss").values()) == [3]
     assert sum(watch.monitor.dropped.values()) == 101
-    assert len(watch.series("training_scalar")) + watch.series("trainmon_series_dropped")[()] == 100
+    assert len(watch.series("training_scalar")) + watch.samples()[1] == 100
 
 
 def test_tags_of_any_unicode_stay_distinct(tmp_path):

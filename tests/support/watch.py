@@ -37,7 +37,13 @@ class Watch:
         (run,) = self.runs.values()
         return run
 
+    def samples(self, now=None):
+        """Also returns how many the cap has cut."""
+        return run_samples(self.monitor.exported_runs(now or time.time()), self.monitor.options.max_series)
+
     def series(self, name, now=None):
-        runs = self.monitor.exported_runs(now or time.time())
-        samples, _ = run_samples(runs, self.monitor.options.max_series)
-        return {tuple(each.labels.values()): each.value for each in samples if each.metric.name == name}
+        return {
+            tuple(each.labels.values()): each.value
+            for each in self.samples(now)[0]
+            if each.metric.name == name
+        }

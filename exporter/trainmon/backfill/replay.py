@@ -21,6 +21,7 @@ def replay(logs: LogDirectory | SingleFile, options: Options) -> Monitor:
     monitor = Monitor(options, time.time())
     for update in read_all(logs):
         monitor.ingest_logs(update, time.time())
+    monitor.conclude()
     return monitor
 
 

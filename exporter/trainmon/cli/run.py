@@ -26,6 +26,7 @@ from trainmon.model.errors import SourceError
 from trainmon.model.finding import Kind, Localized
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.model.secrets import mask
+from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.job_messages import JobMessages
 from trainmon.notify.links import Links
@@ -120,7 +121,9 @@ async def _run(attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...]
             leave_address(folder, client.url)
             log.info(
                 "%s",
-                WATCHES_ALONE.in_language(language).format(fault=fault, name=attempts.name, url=client.url),
+                WATCHES_ALONE.in_language(language).format(
+                    fault=translated(fault).in_language(language), name=attempts.name, url=client.url
+                ),
             )
         else:
             chats = read_chats(os.environ).chats if settings.notify == "direct" else []

@@ -51,12 +51,14 @@ CHINESE = {
     "{} is not UTF-8 text, or holds a control character; save it as UTF-8": "{} 不是 UTF-8 文本，或含有控制字符；请另存为 UTF-8",
     "{}, line {}: write `key: value`, with a plain colon and a plain space":
         "{} 第 {} 行：请写成 `key: value`，冒号和空格都用半角",
+    "indent with spaces, since YAML allows no tabs": "请用空格缩进，YAML 不允许制表符",
     "{}, line {}: {}": "{} 第 {} 行：{}",
     "No such file or directory": "文件或目录不存在",
     "Not a directory": "不是目录",
     "Permission denied": "没有权限",
     "Read-only file system": "文件系统只读",
     # Settings
+    "no exporter is at {}": "{} 没有响应",
     "listening on {} means that other hosts can reach the exporter, so it refuses pushes; set TRAINMON_TOKEN":
         "监听 {} 意味着其他主机也能访问 exporter，因此它拒绝推送；请设置 TRAINMON_TOKEN",
     "{} means that other hosts can reach the exporter, so it refuses pushes; set TRAINMON_TOKEN":

@@ -283,6 +283,12 @@ class Monitor:
             self.shelf.remove(shelved.name, now)
             self.registry.record(Forgotten(shelved.name))
 
+    def conclude(self) -> None:
+        """Nothing more will be read, so a log that ends in an error is not waited for."""
+        for run in self.registry.live():
+            if error := run.fatal_error:
+                run.fail(error.diagnosis, error.time)
+
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
         self.registry.settle_all()

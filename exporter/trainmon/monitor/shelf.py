@@ -10,7 +10,8 @@ from trainmon.monitor.registry import Registry
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 
-MAX_OLD_RUNS = 1000  # So many stay in memory, and so in /metrics.
+# Up to the first number of old runs all stay in memory, and so in /metrics. Of more, only the newest do.
+MAX_OLD_RUNS, KEPT_OLD_RUNS = 1000, 200
 MIN_SHELVED = 50  # Looking for fewer is not worth the time.
 OLD_SECONDS = 86_400.0
 AWAKE_SECONDS = 600.0
@@ -33,7 +34,10 @@ class Shelf:
 
     @property
     def has_surplus(self) -> bool:
-        return len(self._registry.runs) >= MAX_OLD_RUNS + MIN_SHELVED
+        return self._is_surplus(len(self._registry.runs))
+
+    def _is_surplus(self, count: int) -> bool:
+        return count >= KEPT_OLD_RUNS + MIN_SHELVED and count + len(self.runs) > MAX_OLD_RUNS
 
     def shelve(self, source: str, root: str, now: float) -> list[tuple[ShelvedRun, RunRow]]:
         """Take the surplus of old runs out of memory, as far as all their files lie below `root`."""
@@ -43,12 +47,12 @@ class Shelf:
             (run for run in runs.values() if self._is_old(run, now)),
             key=lambda run: -(run.lifecycle.ended or 0),
         )
-        if len(old) < MAX_OLD_RUNS + MIN_SHELVED:
+        if not self._is_surplus(len(old)):
             return []
         users = Counter(home for run in runs.values() for home in _homes(run))
         chosen = [
             run
-            for run in old[MAX_OLD_RUNS:]
+            for run in old[KEPT_OLD_RUNS:]
             if all(users[home] == 1 for home in _homes(run))
             and all(file.startswith(root) for file in run.read)
         ]

@@ -40,7 +40,7 @@ class Background:
         self._exits.clear()
         if not self._job.processes():
             return None
-        self._job.reader.catch_up()
+        self._job.drain()  # The command's own last lines may still be on their way, and are no orphan's.
         printed, start = self._console.size, time.monotonic()
         trained = self._console.shows_progress() or self._done_cpu > TRAINED_CPU_SECONDS
         halfway: float | None = None

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from trainmon.detect.curves.stretches import Array
@@ -55,9 +55,9 @@ class BlockMeans:
 
     def windows(self, size: int) -> list[Window]:
         """Return means of `size` blocks each, aligned so that the last one ends at the newest block."""
-        blocks = self.blocks
+        blocks, means = self.blocks, [block.mean for block in self.blocks]
         return [
-            Window(blocks[start].first_step, fmean([block.mean for block in blocks[start : start + size]]))
+            Window(blocks[start].first_step, math.fsum(means[start : start + size]) / size)
             for start in range(len(blocks) % size, len(blocks), size)
         ]
 

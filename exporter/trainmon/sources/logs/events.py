@@ -14,7 +14,7 @@ from trainmon.sources.logs.summaries import PLUGINS, item_of
 if TYPE_CHECKING:
     from trainmon.sources.logs.bulk import BulkScalars
 
-BULK_FROM_BYTES = 2**16  # Less than this is not worth loading NumPy for.
+BULK_FROM_BYTES = 2**13  # Fewer records are read faster one at a time.
 # Each series of a stretch has a fixed cost, so a file with many tags is read in longer stretches.
 TAGS_PER_BLOCK = 100
 MAX_BLOCKS = 4
