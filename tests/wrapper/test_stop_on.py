@@ -1,6 +1,7 @@
 """`trainmon run --stop-on`, and the messages that `trainmon run` sends for an exporter with no chat."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from concurrent.futures import Future
 import pytest
 
 from support.bots import Bots
+from support.cluster import Job
 from support.exporter import TRAINMON, trainmon
 from support.scripts import script
 from trainmon.model.push_protocol import PushResponse
@@ -79,6 +81,22 @@ def test_only_a_finding_that_stands_after_its_message_stops_a_job():
     reason(stall="critical")
     messages[-1].set_result(None)
     assert (reason(stall="critical"), reason(True, stall="critical")) == (None, "stall")
+
+
+def test_a_nan_stops_a_job_only_while_it_lasts():
+    job = Job()
+    job.train(30)
+    for loss, stops in (
+        (math.nan, False),
+        (1.8, False),
+        (math.nan, False),
+        (math.nan, False),
+        (math.nan, True),
+        (1.8, False),
+    ):
+        job.train(1, loss=loss)
+        assert job.finding("non_finite")["active"]
+        assert ("non_finite" in job.run.lifecycle.standing) == stops
 
 
 def test_an_unknown_kind_is_refused_before_the_job_starts(tmp_path):

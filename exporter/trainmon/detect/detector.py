@@ -14,6 +14,7 @@ class Detector:
     finding: Finding | None = None
     # When a finding passes, this is its last wording, if that differs.
     resolved: Finding | None = None
+    tentative = False  # The finding is worth a message, but is too weak a reason to stop the job.
 
     @property
     def ready(self) -> bool:

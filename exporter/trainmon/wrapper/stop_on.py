@@ -32,6 +32,8 @@ class StopOn:
             for kind, severity in receipt.findings.items()
             if kind in self.kinds and (severity == "critical" or kind not in ONLY_IF_CRITICAL)
         ]
+        for kind in self._messages.keys() - standing:
+            self._messages[kind].cancel()
         self._messages = {kind: self._messages.get(kind) or self._announce(kind) for kind in standing}
         told = (kind for kind, message in self._messages.items() if message.done())
         # Killing takes more evidence of a hang than alerting does.

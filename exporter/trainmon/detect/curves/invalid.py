@@ -9,6 +9,7 @@ from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
 from trainmon.detect.curves.stretches import Array, leading
 from trainmon.model.finding import Finding, Localized
 
+LASTING_POINTS = 3  # One bad batch may do no harm, as when a loss scaler skips its step.
 ZEROS = 5
 ZEROS_WITH_NAN_GRADIENT = 3
 ZEROS_WITH_NO_GRADIENT = 30
@@ -26,10 +27,12 @@ class NonFinite(CurveDetector):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._finite_points: int | None = None  # They are counted from the last bad training loss.
+        self._in_a_row = 0
 
     def add(self, step: int, loss: float, rank: int | None = None) -> None:
         if math.isfinite(loss):
             if self._finite_points is not None:
+                self._in_a_row, self.tentative = 0, True
                 self._finite_points += 1
                 if self._finite_points == RECOVERY_POINTS:
                     self._finite_points = self.finding = None
@@ -46,7 +49,8 @@ class NonFinite(CurveDetector):
             self.finding = Finding(
                 "non_finite", "critical", step, message, advice, checkpoint=("before", step)
             )
-        self._finite_points = 0
+        self._finite_points, self._in_a_row = 0, self._in_a_row + 1
+        self.tentative = self._in_a_row < LASTING_POINTS
 
     def calm(self, losses: Array) -> int:
         return len(losses) if self._finite_points is None else 0

@@ -128,6 +128,10 @@ class Detectors:
         reporter, reported = self._reported.pop(kind, (None, None))
         if found:
             self._reported[kind] = max(found, key=lambda each: each[1].severity == "critical")
+        if found and all(each.tentative for each, _ in found):
+            self.findings.tentative.add(kind)
+        else:
+            self.findings.tentative.discard(kind)
         if clock is None or kind in self.findings.kept:
             return
         if reporter and reporter not in detectors:  # It was replaced, as when the loss moves to another tag.

@@ -23,6 +23,7 @@ class Findings:
         self.kept: set[Kind] = (
             set()
         )  # These spoilt an earlier training of this attempt, so no later point clears them.
+        self.tentative: set[Kind] = set()  # These are too weak a reason to stop the job.
         self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
         self.counts: Counter[Kind] = Counter()
         self.last_raised: dict[tuple[Kind, Severity], float] = {}

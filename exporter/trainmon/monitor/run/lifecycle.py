@@ -107,8 +107,9 @@ class RunLifecycle:
 
     @property
     def standing(self) -> dict[Kind, Severity]:
-        """The findings that are open, and the trainer's own critical message if this attempt has sent one."""
-        found = {kind: each.finding.severity for kind, each in self.findings.open.items()}
+        """What may stop the job: firm findings that are open, and this attempt's own critical message."""
+        firm = (kind for kind in self.findings.open if kind not in self.findings.tentative)
+        found = {kind: self.findings.open[kind].finding.severity for kind in firm}
         if self.findings.last_raised.get(("custom", "critical"), 0) > max(self.relaunches, default=0):
             found["custom"] = "critical"
         return found
