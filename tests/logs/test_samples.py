@@ -45,10 +45,11 @@ def test_inspect_matches_the_writers_own_reader(sample):
 
 def test_the_table_names_every_run():
     lines = trainmon("inspect", SAMPLES).stdout.splitlines()
-    assert next(line for line in lines if line.startswith("hf_trainer")).split()[1:5] == [
+    assert next(line for line in lines if line.startswith("hf_trainer")).split()[1:6] == [
         "finished",
         "ok",
         "60/60",
+        "(100%)",
         "1.343",
     ]
     assert all(any(line.startswith(sample) for line in lines) for sample in RUNS)

@@ -86,9 +86,9 @@ def test_the_samples_media_can_be_read_again(tmp_path, sample, kinds):
 
 
 @pytest.mark.parametrize("plugin", ["images", ""])
-def test_tensorflows_image_batch_gives_its_first_image(tmp_path, plugin):
+def test_tensorflows_image_batch_gives_all_its_images(tmp_path, plugin):
     event = tensor_event("x", plugin, [4], dtype=7, string_val=[b"8", b"8", b"first", b"second"])
-    assert read_media(read(tmp_path, record(event)).path, 0, "x") == Image(b"first")
+    assert read_media(read(tmp_path, record(event)).path, 0, "x") == Image(b"first", (b"second",))
 
 
 def test_an_item_that_is_gone_is_a_clear_error(tmp_path):
