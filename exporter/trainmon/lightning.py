@@ -30,10 +30,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
     """Reports every step, the phases, samples, tokens and the end. `guard=True` adds the memory guard."""
 
     _step = 0
-    _other_work = False  # It has evaluated or saved since the last batch.
-    _batch_ended: float | None = (
-        None  # Lightning fetches a batch between this moment and the next one's start.
-    )
+    _fetch_began = 0.0
 
     @never_raise
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -60,18 +57,26 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
                 run.claim(directory)
         if self.guard:
             self.guard.attach(None, "Lightning's loop")
+        self._time_fetches(trainer.fit_loop.epoch_loop)
+
+    def _time_fetches(self, loop: Any) -> None:
+        """No public hook surrounds the fetch, and other work lies between two batches. Without these, no wait is known."""
+        kind = type(loop)
+        if hasattr(kind, "_on_before_fetch") and hasattr(kind, "_on_after_fetch"):
+            loop._on_before_fetch = partial(self._before_fetch, loop)
+            loop._on_after_fetch = partial(self._after_fetch, loop)
+
+    def _before_fetch(self, loop: Any) -> None:
+        type(loop)._on_before_fetch(loop)
+        self._fetch_began = perf_counter()
+
+    def _after_fetch(self, loop: Any) -> None:
+        if self.run:
+            self.run.add_wait(perf_counter() - self._fetch_began)
+        type(loop)._on_after_fetch(loop)
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        if self.run and self._batch_ended and not self._other_work:
-            self.run.add_wait(perf_counter() - self._batch_ended)
         self._set_phase("")
-
-    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        self._batch_ended, self._other_work = perf_counter(), False
-
-    def _set_phase(self, phase: str) -> None:
-        self._other_work |= bool(phase)
-        super()._set_phase(phase)
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         stepped, self._step = trainer.global_step != self._step, trainer.global_step
@@ -79,7 +84,6 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
         if self.guard and stepped:
             path = os.path.join(trainer.default_root_dir, CHECKPOINT_NAME)
             self.guard.step(trainer.global_step, default_save=partial(trainer.save_checkpoint, path))
-        self._batch_ended, self._other_work = perf_counter(), False
 
     @never_raise
     def _report_batch(self, trainer: Any, outputs: Any, batch: Any, index: int, stepped: bool) -> None:

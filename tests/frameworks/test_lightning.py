@@ -1,3 +1,5 @@
+import itertools
+
 import lightning
 import pytest
 import torch
@@ -5,6 +7,7 @@ from torch.utils.data import DataLoader
 
 from support.pushes import api
 from trainmon import Memory, MemoryGuard
+from trainmon.client.run import Run
 from trainmon.lightning import TrainmonCallback
 
 
@@ -65,6 +68,19 @@ def test_a_metric_that_is_logged_now_and_then_is_sent_only_then(exporter, tmp_pa
 
     fit(tmp_path, Seldom(), TrainmonCallback("r"), max_epochs=1)
     assert api(exporter, "run/points", name="r", tag="seldom")["steps"] == [1, 4, 7]
+
+
+def test_work_between_two_batches_is_no_wait_for_data(exporter, tmp_path, monkeypatch):
+    clock, waits = itertools.count(), []
+    monkeypatch.setattr("trainmon.lightning.perf_counter", clock.__next__)
+    monkeypatch.setattr(Run, "add_wait", lambda _, seconds: waits.append(seconds))
+
+    class Averaging(Model):
+        def on_train_batch_end(self, *_):
+            next(clock)
+
+    fit(tmp_path, Averaging(), TrainmonCallback("r"), max_epochs=2)
+    assert waits == [1] * 16
 
 
 def test_an_exception_is_diagnosed(exporter, tmp_path):
