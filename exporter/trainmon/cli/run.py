@@ -55,9 +55,8 @@ class RunCommand(click.Command):
     """Most of its options are the exporter's, and matter only when it watches alone."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {
-            each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))
-        }
+        options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
         with formatter.section("Options"):
             formatter.write_dl([records.pop(name) for name in FIRST_OPTIONS])
         with formatter.section("Options of `trainmon serve`, for when no exporter answers"):
