@@ -1,6 +1,7 @@
 """`trainmon serve`: the exporter."""
 
 import asyncio
+import gc
 import logging
 import signal
 from typing import Any
@@ -35,4 +36,5 @@ async def _serve(settings: Settings) -> None:
         )
         if settings.refusal:
             log.warning("%s", settings.refusal)
+        gc.freeze()  # What start-up has made lasts, so no collection need walk through it.
         await stop.wait()

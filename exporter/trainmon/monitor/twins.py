@@ -43,13 +43,13 @@ class Twins:
         if len(self._by_mark) > self._prune_at:
             self._by_mark = defaultdict(WeakSet, {mark: runs for mark, runs in self._by_mark.items() if runs})
             self._prune_at = 2 * len(self._by_mark) + MIN_PRUNED
-        rivals = {
-            each for mark in marks if len(self._by_mark[mark]) < MAX_RIVALS for each in self._by_mark[mark]
-        }
-        for mark in marks:
-            self._by_mark[mark].add(run)
         if _is_loose(run):
             self._loose.add(run)
+        # One of two twins is always loose, and most exporters have no such run.
+        shared = [self._by_mark[mark] for mark in marks] if self._loose else []
+        rivals = {each for runs in shared if len(runs) < MAX_RIVALS for each in runs}
+        for mark in marks:
+            self._by_mark[mark].add(run)
         if twin := self._by_losses(run, rivals) or self._by_place(run):
             keeper, loose = sorted((run, twin), key=lambda each: (_is_loose(each), _only_prints(each)))
             self._merge(keeper, loose)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
@@ -78,6 +79,7 @@ FORMATS = (
 _match = re.compile("|".join(f"({each.pattern})" for each in FORMATS), re.DOTALL).fullmatch
 
 
+@lru_cache(maxsize=1024)
 def format_of(name: str) -> Format | None:
     match = _match(name)
     return FORMATS[match.lastindex - 1] if match and match.lastindex else None

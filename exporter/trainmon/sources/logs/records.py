@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 import google_crc32c
@@ -22,6 +23,9 @@ def masked_crc(data: bytes) -> bytes:
     return mask(google_crc32c.value(data))
 
 
+_length_crc = lru_cache(maxsize=256)(masked_crc)  # Records have few different lengths.
+
+
 @dataclass(frozen=True)
 class Framing:
     """A record begins with its payload's length in 8 bytes, of which the upper four are zero."""
@@ -37,7 +41,7 @@ TF_RECORDS = Framing(
     12,
     4,
     re.compile(rb"\0(?=\0\0\0....[\x09\x10\x1a\x22\x2a])", re.DOTALL),
-    lambda head: head[8:12] == masked_crc(head[:8]),
+    lambda head: head[8:12] == _length_crc(head[:8]),
 )
 
 

@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from trainmon.model.series import Metric, Sample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Labels(dict[str, str]):
+    """Labels that outlast a scrape, and are written only once."""
+
+    @cached_property
+    def text(self) -> str:
+        return _text(self)
 
 
 class Family(NamedTuple):
@@ -32,8 +40,10 @@ def families_of(samples: Iterable[Sample]) -> dict[str, Family]:
             family = families[metric.name] = Family(_head(metric), [])
         if labels is not last_labels:  # A GPU's or a run's samples are consecutive.
             last_labels = labels
-            pairs = f"{{{','.join(map(_pair, labels.items()))}}}" if labels else ""
-        family.lines.append(f"{metric.name}{suffix}{pairs} {_number(value)}\n")
+            pairs = labels.text if isinstance(labels, Labels) else _text(labels)
+        family.lines.append(
+            f"{metric.name}{suffix}{pairs} {value if type(value) is int else _number(value)}\n"
+        )
     return families
 
 
@@ -43,6 +53,10 @@ def _head(metric: Metric) -> str:
     return (
         f"# HELP {metric.name} {help_text}\n" if help_text else ""
     ) + f"# TYPE {metric.name} {metric.type}\n"
+
+
+def _text(labels: Mapping[str, str]) -> str:
+    return f"{{{','.join(map(_pair, labels.items()))}}}" if labels else ""
 
 
 @lru_cache(maxsize=2048)

@@ -1,6 +1,7 @@
 """Runs as series."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from trainmon.detect.hangs import SIGNS
 from trainmon.model import metrics
@@ -10,6 +11,7 @@ from trainmon.model.run import HEALTH_LEVELS, STATES
 from trainmon.model.series import Sample
 from trainmon.monitor.run.time_breakdown import LOST, goodput
 from trainmon.monitor.run.view import RunView
+from trainmon.web.metrics.exposition import Labels
 
 
 def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> tuple[list[Sample], int]:
@@ -78,10 +80,26 @@ def _sign_samples(run: RunView) -> Iterator[Sample]:
                 )
 
 
+# Half of a live run's series hardly ever change, so they are not made anew for each scrape.
+@lru_cache(maxsize=256)
+def _states(run: str, current: str) -> list[Sample]:
+    return [
+        Sample(metrics.RUN_STATE, Labels(run=run, state=state), int(state == current)) for state in STATES
+    ]
+
+
+@lru_cache(maxsize=256)
+def _zeros(run: str, found: frozenset[str]) -> list[Sample]:
+    """A live run has a 0 for each other kind, so that `increase()` sees the first finding."""
+    labels = [Labels(run=run, kind=kind) for kind in KINDS if kind not in found]
+    return [
+        Sample(metric, each, 0) for each in labels for metric in (metrics.FINDINGS, metrics.FINDING_ACTIVE)
+    ]
+
+
 def _state_samples(run: RunView) -> Iterator[Sample]:
     labels, alerting, unresolved = {"run": run.name}, run.alerting, run.unresolved
-    for state in STATES:
-        yield Sample(metrics.RUN_STATE, labels | {"state": state}, int(run.state == state))
+    yield from _states(run.name, run.state)
     yield Sample(metrics.RUN_HEALTH, labels, HEALTH_LEVELS.index(run.health))
     yield Sample(metrics.RUN_INFO, labels | key_settings(run.config), 1)
     if run.claimed_name:
@@ -90,9 +108,11 @@ def _state_samples(run: RunView) -> Iterator[Sample]:
         yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
     for activity, seconds in run.seconds_spent.items():
         yield Sample(metrics.TIME_SPENT, labels | {"activity": activity}, round(seconds, 1))
-    for kind in KINDS:
+    if not run.over:
+        yield from _zeros(run.name, frozenset(kind for kind, count in run.finding_counts.items() if count))
+    for kind in {**run.finding_counts, **run.earlier_finding_counts}:
         count, earlier = run.finding_counts.get(kind, 0), run.earlier_finding_counts.get(kind, 0)
-        if count or not run.over:  # A live run has its zeros, so that `increase()` sees the first finding.
+        if count:
             yield Sample(metrics.FINDINGS, labels | {"kind": kind}, count)
             yield Sample(metrics.FINDING_ACTIVE, labels | {"kind": kind}, int(kind in alerting.active))
         if count or earlier:  # A 0 says that the trouble is over, even when it was an earlier run's.
