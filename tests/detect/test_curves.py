@@ -13,6 +13,7 @@ import pytest
 from support.curves import Fed, findings_of, read_curve
 from support.events import EventFile
 from support.watch import Watch
+from trainmon.detect.curves.curves import Curves
 from trainmon.model.media import Media, Spread
 from trainmon.model.point import Series
 
@@ -341,3 +342,27 @@ def test_a_noisy_floor_never_looks_like_a_creep():
             seed, noise=(0.15, 0.3, 0.6)[seed % 3], steps=700, base=lambda step: 0.5 + math.exp(-step / 30)
         )
         assert ALARMS.isdisjoint(finding.kind for finding in findings_of(loss=losses)), seed
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("shape", "noise", "diverges"),
+    [
+        (lambda step: -5 - step / 100 + max(0, step - 300) * 2, 0.3, True),
+        (lambda step: 3 - step / 30 + max(0, step - 400) ** 1.5 / 20, 0.3, True),
+        (lambda step: -5 - step / 100, 0.3, False),
+        (lambda step: -5 - step / 100 + 2 * (step > 400), 0.3, False),
+        (lambda step: step / 1e4, 0.05, False),
+    ],
+    ids=["rises far", "passes zero and comes back", "falls", "gives back a little", "wanders around zero"],
+)
+def test_a_loss_below_zero_diverges_only_if_it_ends_far_above_its_start(seed, shape, noise, diverges):
+    rng, curves = random.Random(seed), Curves()
+    steps = range(1, 601)
+    list(
+        curves.add(
+            {"loss": Series("loss", steps, steps, [shape(step) + rng.gauss(0, noise) for step in steps])}, {}
+        )
+    )
+    found = [each.finding.kind for detectors in curves.by_kind for each in detectors if each.finding]
+    assert found == ["divergence"] * diverges

@@ -129,7 +129,7 @@ def test_notes_and_samples_are_never_rewritten(serve, tmp_path, monkeypatch):
     assert (run["description"], run["tags"]) == (words, ["lr=3", f"token={MASK}"])
     assert get("/api/run/text?name=written&tag=sample/text_summary")["texts"] == [words]
     assert SECRET not in get("/api/run/text?name=written&tag=args/text_summary")["texts"][0]
-    notes = {"tags": ["token=mine"], "description": words}
+    notes = {"title": "key: mine", "tags": ["token=mine"], "description": words}
     assert (
         json.loads(exporter.request("/api/run/notes?name=pushed", json.dumps(notes).encode(), "PUT")[1])
         == notes

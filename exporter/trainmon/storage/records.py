@@ -167,8 +167,10 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
         files.writer.restore(saved)
     for each in pushers:
         _restore_pusher(run, each)
-    for writer in run.writers:
-        writer.scalars.follow_plan(run.plan)
+    if run.files:
+        run.files.writer.scalars.follow_plan(run.plan)
+    for rank in run.ranks.values():
+        rank.writer.scalars.follow_plan(run.plan, pushed=bool(rank.details.score))
     run.checkpoints = record.checkpoints
     run.caught_up = bool(run.pushers) or not record.files_read_until
 

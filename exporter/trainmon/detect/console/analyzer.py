@@ -171,6 +171,8 @@ class LogAnalyzer:
         raises = line.raises(traceback.lines_left > 0)
         if traceback.lines_left and not raises and is_source(line):
             return True
+        if line.is_sample and not raises:
+            return False
         message = Message() if raises else self._message
         pattern, spans = _best_pattern(line, raises, message)
         if not pattern and not raises:

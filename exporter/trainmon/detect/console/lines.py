@@ -51,6 +51,10 @@ _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
 )
 _CONDA = re.compile(r"CommandNotFoundError|Conda\w*Error")  # A job script continues after these.
+_SAMPLE = re.compile(
+    r"(?i)\W{0,4}(?:(?:sample|generat(?:ed|ion)|prompt|completion|prediction|question|answer|assistant)s?"
+    r"(?: (?:text|output|response))?|model (?:output|response)|样例|生成结果|回答)[ #\[]{0,2}\d{0,9}\]?[\"']?[:：]"
+)
 _LOGGED_ERROR = re.compile(r"(?<!wandb: )\b(?:ERROR|CRITICAL|FATAL)\b|[a-z]Error(?:: |\()")
 RECOVERY_PHRASE = re.compile(
     r"(?i)\b(?:retrying|will retry|trying (?:again|(?:a smaller )?batch)"
@@ -121,6 +125,11 @@ class Line(NamedTuple):
         if raises:
             return bool(_WARNING.search(self.text.removesuffix(self.body)) or _CONDA.match(self.body))
         return bool(_WARNING.search(self.text) or RECOVERY_PHRASE.search(self.text))
+
+    @property
+    def is_sample(self) -> bool:
+        """Return whether it shows a prompt or what a model wrote, which may quote any error."""
+        return bool(_SAMPLE.match(self.body))
 
     @property
     def is_bar(self) -> bool:

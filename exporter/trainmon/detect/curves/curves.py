@@ -10,7 +10,7 @@ import numpy
 
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.divergence import Divergence
+from trainmon.detect.curves.divergence import Divergence, SignedDivergence
 from trainmon.detect.curves.early_blow_up import EarlyBlowUp
 from trainmon.detect.curves.evaluations import Evaluations
 from trainmon.detect.curves.gradients import Gradients
@@ -51,6 +51,7 @@ class Curves:
         self._overfitting = Overfitting(context, self._followed)
         self._policy, self._blow_up = Policy(context), EarlyBlowUp(context)
         self._signed_curve = BlockMeans()
+        self._signed_divergence = SignedDivergence(context, self._signed_curve)
         self._step: int | None = None
         self._restart_shape()
 
@@ -64,7 +65,7 @@ class Curves:
         others = (*alone, *self._gradients.faults, *(self._policy.detectors if self._is_policy else ()))
         # The detectors of one kind share its episodes.
         self.by_kind: list[list[Detector]] = [[each] for each in others]
-        self.by_kind.insert(3, [self._blow_up, self._divergence, self._oscillation])
+        self.by_kind.insert(3, [self._blow_up, self._divergence, self._signed_divergence, self._oscillation])
         self._detectors = [each for detectors in self.by_kind for each in detectors]
 
     def end_replay(self) -> None:
@@ -181,7 +182,9 @@ class Curves:
             if not self._blow_up.done:
                 self._blow_up.add(step, log_loss)
         elif self._context.signed and abs(loss) < LARGEST:
-            self._signed_curve.add(step, loss)
+            block_done = self._signed_curve.add(step, loss)
+            if block_done and not self._adversarial:
+                self._signed_divergence.check()
 
     def _skimmer_of(self, role: str | Score) -> Skimmer | None:
         if role == "loss":

@@ -7,7 +7,7 @@ from trainmon.detect.curves.block_means import BlockMeans, Window, scatter
 from trainmon.detect.curves.context import CLIP, Context, resume_before
 from trainmon.detect.curves.curve_detector import CurveDetector
 from trainmon.detect.curves.spikes import Burst
-from trainmon.model.finding import Finding, Localized
+from trainmon.model.finding import Finding, Localized, Severity
 
 RUNAWAY_RATIO, RUNAWAY_POINTS = 10, 6
 STUCK_RATIO, STUCK_POINTS, STUCK_STEPS = 1.5, 40, 500
@@ -39,12 +39,8 @@ class Divergence(CurveDetector):
     def skim(self, points: int) -> None:
         self._points_open += points
 
-    def _window_size(self) -> int:
-        curve = self._curve
-        return max(len(curve.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / curve.block_points))
-
     def _has_recovered(self, limit: float) -> bool:
-        size = self._window_size()
+        size = _window_size(self._curve)
         if self._points_open < 2 * size * self._curve.block_points:
             return False
         return all(window.mean < limit for window in self._curve.windows(size)[-2:])
@@ -66,7 +62,7 @@ class Divergence(CurveDetector):
         return None
 
     def _gradual(self) -> Finding | None:
-        size = self._window_size()
+        size = _window_size(self._curve)
         windows = self._curve.windows(size)
         if len(windows) < 5:
             return None
@@ -105,14 +101,46 @@ class Divergence(CurveDetector):
     def _finding(self, onset: int, log_before: float, log_now: float) -> Finding:
         self._recovered_below = log_before + min((log_now - log_before) / 3, math.log(1.2))
         self._points_open = 0
-        before, now = math.exp(log_before), math.exp(log_now)
-        message = Localized(
-            f"The loss has risen from {before:.4g} to {now:.4g} since step {onset}, and is not coming back.",
-            f"损失自第 {onset} 步起从 {before:.4g} 升至 {now:.4g}，且没有回落。",
-        )
-        data = Localized("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
-        advice = (resume_before(onset), self._context.lower_the_rate(), CLIP, data)
-        return Finding("divergence", "critical", onset, message, advice, checkpoint=("before", onset))
+        return _rise(self._context, "critical", onset, math.exp(log_before), math.exp(log_now))
+
+
+class SignedDivergence(CurveDetector):
+    """A loss that goes below zero has no ratios, so a rise is measured against how far from zero it has been."""
+
+    kind = "divergence"
+
+    def __init__(self, context: Context, curve: BlockMeans) -> None:
+        super().__init__(context)
+        self._curve = curve
+
+    def check(self) -> None:
+        size = _window_size(self._curve)
+        windows = self._curve.windows(size)
+        if len(windows) < 6:
+            return
+        means, noise = [window.mean for window in windows], self._curve.noise(size)
+        first, best, now = means[0], min(means[:-3]), min(means[-3:])
+        if self.finding:
+            self.finding = None if means[-1] < first else self.finding
+        # A policy's loss wanders around zero, or comes up to it from below.
+        elif best < -STANDARD_ERRORS * noise and now > 2 * max(first, -best):
+            onset = _onset(windows, first)
+            # It is only a warning, since some signed losses, such as an actor's, are not meant to fall.
+            self.finding = _rise(self._context, "warning", onset, best, means[-1])
+
+
+def _window_size(curve: BlockMeans) -> int:
+    return max(len(curve.blocks) // WINDOWS, math.ceil(MIN_WINDOW_POINTS / curve.block_points))
+
+
+def _rise(context: Context, severity: Severity, onset: int, before: float, now: float) -> Finding:
+    message = Localized(
+        f"The loss has risen from {before:.4g} to {now:.4g} since step {onset}, and is not coming back.",
+        f"损失自第 {onset} 步起从 {before:.4g} 升至 {now:.4g}，且没有回落。",
+    )
+    data = Localized("Check whether the data changed at that point.", "检查数据是否在此处发生了变化。")
+    advice = (resume_before(onset), context.lower_the_rate(), CLIP, data)
+    return Finding("divergence", severity, onset, message, advice, checkpoint=("before", onset))
 
 
 def _below_a_stair(means: list[float]) -> bool:
