@@ -35,6 +35,8 @@ def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_pa
     files = [old_run(logs / f"r{number}", number) for number in range(10)]
     (logs / "r4/train.log").write_text("Traceback (most recent call last):\nKeyError: 'x'\n")
     os.utime(logs / "r4/train.log", (THEN + 407,) * 2)
+    (logs / "slurm-1.out").write_text("".join(f"step {step} loss {7 / step:.4f}\n" for step in range(1, 6)))
+    os.utime(logs / "slurm-1.out", (THEN + 606,) * 2)  # It is joined to r6, which the history then holds too.
     (tmp_path / "sitecustomize.py").write_text(FEW)
     exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
     everyone = [f"r{number}" for number in range(10)]
@@ -53,17 +55,21 @@ def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_pa
 
     assert api(exporter, "run/text", name="r1", tag="note/text_summary")["texts"] == ["hello"]
     assert api(exporter, "run", name="r4")["cause"] == "python_exception"
-    files[2].log(6, time.time(), {"loss": 0.4})
-    EventFile(logs / "r3", time.time(), pid=2).log(6, time.time(), {"loss": 0.5})
+    for events in (files[2], EventFile(logs / "r3", time.time(), pid=2)):
+        events.log(6, time.time(), {"loss": 0.5}).log(7, time.time(), {"loss": 0.4})
     wait_for(lambda: {"r2", "r3"} <= set(names(exporter, "runs")))
     for name in ("r2", "r3"):
         wait_for(
-            lambda name=name: api(exporter, "run/points", name=name, tag="loss")["steps"] == [*range(1, 7)]
+            lambda name=name: api(exporter, "run/points", name=name, tag="loss")["steps"] == [*range(1, 8)]
         )
     Pusher(exporter, "r5").train([1, 2])
-    shutil.rmtree(logs / "r6")
+    shutil.rmtree(logs / "r0")
+    EventFile(logs / "r6", time.time(), pid=2).log(1, time.time(), {"loss": 9}).log(
+        2, time.time(), {"loss": 8}
+    )
     assert exporter.request("/api/runs", b'["r7"]', "DELETE")[0] == 200
-    wait_for(lambda: names(exporter) == ["r0", "r1", "r2", "r3", "r4", "r5", "r5~1", "r8", "r9"])
+    wait_for(lambda: names(exporter) == ["r1", "r2", "r3", "r4", "r5", "r5~1", "r6", "r6~1", "r8", "r9"])
+    assert api(exporter, "run/points", name="r6", tag="loss")["values"] == [9, 8]
 
 
 def test_a_new_run_among_many_old_ones_is_seen_at_the_next_poll(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from trainmon.model.notes import Notes
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import RunMetadata
 from trainmon.monitor.run.resources import Span
+from trainmon.storage import shelf
 from trainmon.storage.records import PusherRecord, RunRecord
 from trainmon.storage.writes import POINT
 
@@ -46,10 +47,8 @@ def names(db: sqlite3.Connection) -> set[str]:
 
 def current_names(db: sqlite3.Connection, since: float) -> list[str]:
     """Return the runs that are live or have just ended, and those whose files are about to be read again."""
-    return [
-        name
-        for (name,) in db.execute("SELECT name FROM runs WHERE live OR has_files OR updated > ?", (since,))
-    ]
+    current = "SELECT name FROM runs WHERE live OR has_files OR updated > ?"
+    return [name for (name,) in db.execute(f"{current} EXCEPT {shelf.NAMES}", (since,))]
 
 
 def latest_runs(db: sqlite3.Connection, limit: int) -> list[tuple[str, float]]:

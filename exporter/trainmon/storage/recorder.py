@@ -200,6 +200,7 @@ class Recorder:
             self.keep("speeds", self._monitor.speeds.fastest)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
+            self._release_saved()
             # A clock that leaps ahead must not make everything old.
             now = min(now, self._epoch + time.monotonic())
             days, max_bytes = self._retention.days, self._retention.max_bytes
@@ -236,13 +237,16 @@ class Recorder:
                 if registry.runs.get(entry.name) is not entry:
                     del self._saved[entry]
         if moved := {name for entry in journal if not isinstance(entry, Run) for name in entry}:
-            self._saved = {
-                run: saved for run, saved in self._saved.items() if registry.runs.get(run.name) is run
-            }
+            self._release_saved()
             for run in filter(None, map(registry.runs.get, moved)):
                 self._saved[run] = Saved(None, 0.0)
                 changes += self._run_writes(run, now)
         return changes
+
+    def _release_saved(self) -> None:
+        """Let go of the runs that have left the monitor, as those on the shelf do without a word."""
+        runs = self._registry.runs
+        self._saved = {run: saved for run, saved in self._saved.items() if runs.get(run.name) is run}
 
     def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:
         saved, clock, signature = self._saved.get(run), time.monotonic(), _signature(run)

@@ -13,6 +13,7 @@ from trainmon.model.shelf import ShelvedRun
 
 PREFIX = "shelf:"
 OWN_ROWS = f"FROM extras WHERE name GLOB '{PREFIX}*'"
+NAMES = f"SELECT substr(name, {len(PREFIX) + 1}) {OWN_ROWS}"
 
 
 @dataclass

@@ -98,7 +98,9 @@ class LogDirectory:
             yield from self._report_checkpoints()
             yield from self._report_gone()
         yield from self._read_consoles(consoles, stop, only_live=jobs_wait)
-        yield from self.shelf.report_woken(self._pending)
+        for woken, held in self.shelf.finish_waking(self._pending):
+            yield woken
+            self._queue(held)
         # A console log or a tracker's file may be the twin of any run, so all stay in memory until those are read.
         if all(_format(file).source not in ("console", "tracker") for file in self._pending):
             self._close(self.shelf.add(self.shelf.ask()))
@@ -122,17 +124,23 @@ class LogDirectory:
             self._consoles.pop(file, None)
             self._places.pop(_place_key(file), None)
 
-    def _is_put_off(self, update: LogUpdate, files: list[str]) -> bool:
-        """Whether the update belongs to a shelved run. Its files are then read again, after that run's."""
-        if woken := self.shelf.wake_for(update):
-            self._close(files)
-            self._queue(woken.union(files))
-        return bool(woken)
+    def _is_put_off(self, update: LogUpdate, file: str, job: Iterable[str] = ()) -> bool:
+        """Whether a shelved run must be read first. The file then waits for it, and so do the job's other new ones."""
+        if run := self.shelf.run_ahead_of(update, file):
+            known = max(run.files.values())
+            newer = (each for each in job if self._tree.files[each].modified > known)
+            held = {file, *(each for each in newer if self.shelf.prefix + each not in run.files)}
+            self._close(held)
+            self._pending -= held
+            self._queue(self.shelf.hold(held, run))
+        return bool(run)
 
     def _read_jobs(self, stop: float) -> Iterator[LogUpdate]:
         for files in self._jobs():
             for update in self._read_job(files):
-                if self._is_put_off(update, files):
+                if isinstance(update, LogChunk) and self._is_put_off(
+                    update, update.file.removeprefix(self.shelf.prefix), files
+                ):
                     break
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
@@ -164,8 +172,8 @@ class LogDirectory:
                 )
             with self._noting_faults(file):
                 for text in self._consoles[file].read():
-                    if self._is_put_off(text, [file]):
-                        return
+                    if self._is_put_off(text, file):
+                        break
                     yield replace(text, file=str(self._root / file), modified=modified)
                     if time.monotonic() > stop and not text.at_end:
                         return

@@ -20,7 +20,8 @@ class ShelvedFiles:
         self._by_name: dict[str, ShelvedRun] = {}
         self._by_home: dict[str, ShelvedRun] = {}
         self._unchecked: list[ShelvedRun] = []
-        self._waking: list[ShelvedRun] = []
+        self._waking: dict[str, ShelvedRun] = {}
+        self._held: dict[str, set[str]] = {}  # Keyed by the name of a waking run.
 
     def add(self, runs: Iterable[ShelvedRun]) -> list[str]:
         """Return their files."""
@@ -43,26 +44,30 @@ class ShelvedFiles:
                 names.append(run.name)
         return self._wake(names)
 
-    def wake_for(self, update: LogUpdate) -> set[str]:
-        """A new file may belong to a shelved run. Return that run's files, which must be read first."""
+    def run_ahead_of(self, update: LogUpdate, file: str) -> ShelvedRun | None:
+        """A new file may go on with a run on the shelf, or replace it. Only that run's own files can tell which."""
         homes = [update.place.home] if isinstance(update, LogChunk) else []
         homes += update.homes if isinstance(update, ConsoleText) else []
-        return self._wake([self._by_home[home].name for home in homes if home in self._by_home])
+        runs = [*filter(None, map(self._by_home.get, homes))]
+        return None if any(self.prefix + file in run.files for run in runs) else next(iter(runs), None)
 
-    def report_woken(self, pending: set[str]) -> Iterator[Woken]:
-        waking, self._waking = self._waking, []
-        for run in waking:
-            if pending.isdisjoint(self._files_of(run)):
-                yield Woken(run.name)
-            else:
-                self._waking.append(run)
+    def hold(self, files: Iterable[str], run: ShelvedRun) -> set[str]:
+        """Keep these files back until the run is awake. Return those of its own that are yet to be queued."""
+        self._held.setdefault(run.name, set()).update(files)
+        return self._wake([run.name])
+
+    def finish_waking(self, pending: set[str]) -> Iterator[tuple[Woken, set[str]]]:
+        """Yield each run whose files have been read, with the files that were held for it."""
+        for run in [run for run in self._waking.values() if pending.isdisjoint(self._files_of(run))]:
+            del self._waking[run.name]
+            for home in run.homes:
+                self._by_home.pop(home, None)
+            yield Woken(run.name), self._held.pop(run.name, set())
 
     def _wake(self, names: Iterable[str]) -> set[str]:
         files = set()
         for run in filter(None, (self._by_name.pop(name, None) for name in names)):
-            self._waking.append(run)
-            for home in run.homes:
-                self._by_home.pop(home, None)
+            self._waking[run.name] = run
             for file in self._files_of(run):
                 self.by_file.pop(file, None)
                 files.add(file)
