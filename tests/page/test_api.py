@@ -96,6 +96,34 @@ def test_a_zoom_into_a_thinned_curve_brings_its_points_and_the_true_count(tmp_pa
     assert (whole["count"], zoomed["count"], zoomed["steps"]) == (5000, 100, list(range(100, 200)))
 
 
+def save_state(folder, history):
+    folder.mkdir(parents=True)
+    state = {"global_step": history[-1]["step"], "max_steps": 9000, "log_history": history}
+    (folder / "trainer_state.json").write_text(json.dumps(state))
+
+
+def test_an_early_evaluation_stays_at_its_own_step(tmp_path):
+    losses = [{"step": step, "loss": 1 / step} for step in (500, 1000)]
+    save_state(tmp_path / "saved/checkpoint-1000", [{"step": 0, "eval_loss": 3}, *losses])
+    EventFile(tmp_path / "events", 1).log(0, 2, {"eval/loss": 3}).log(500, 60, {"train/loss": 2})
+
+    async def steps(run):
+        points = RunPoints(History(tmp_path, SourceHealth(1)))
+        return (await points.curve(run, "eval/loss", "train/loss", View("step", 0, 1e9, 0)))["steps"]
+
+    assert [asyncio.run(steps(run)) for run in Watch(tmp_path).monitor.views()] == [[0], [0]]
+
+
+def test_an_open_chart_drops_the_points_of_a_log_that_was_replaced(tmp_path):
+    points, values = file_points.FilePoints(), []
+    for step, loss in ((20, 1), (10, 5)):
+        save_state(tmp_path / f"r/checkpoint-{step}", [{"step": step, "loss": loss}])
+        place = next(iter(LogDirectory(tmp_path).poll())).place
+        files = {"log": (str(tmp_path / f"r/checkpoint-{step}/trainer_state.json"), place)}
+        values.append(points.points(files, "train/loss")["value"].tolist())
+    assert values == [[1], [5]]
+
+
 def test_bad_requests_name_their_fault(serve):
     exporter = serve()
     Pusher(exporter).train([1])

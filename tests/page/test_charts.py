@@ -45,6 +45,10 @@ def test_a_trainers_default_output_gives_curves_a_csv_and_its_adapter(serve, vis
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     assert download.value.path().read_text().count("\ntrain/loss,") == 6
+    assert "\ntrain/loss,6,," in download.value.path().read_text()
+    page.get_by_label("Axis").select_option("time")
+    expect(page.locator(".note").first).to_contain_text("train/loss has no times")
+    plotted(page, "plot.data[0].x.length == 0")
     page.get_by_role("link", name="Settings").click()
     expect(page.get_by_role("row", name="peft.r 4")).to_be_visible()
 

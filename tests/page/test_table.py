@@ -30,7 +30,7 @@ def trial_name(number):
 def start_sweep(exporter, count):
     for number in range(count):
         config = {"lr": (number + 1) / 1000, "optimizer": "adamw", "output_dir": f"out/{number}"}
-        values = {"loss": 1 + number / 100, "eval_loss": 1 + abs(number - 17) / 100, "speed": number}
+        values = {"loss": 1 + number / 1e4, "eval_loss": 1 + abs(number - 17) / 100, "speed": number}
         entries = [{"step": step, "time": time.time(), "values": values} for step in (1, 2)]
         Pusher(exporter, trial_name(number)).push(entries, about={"config": config}, end=FINISHED)
 
@@ -49,7 +49,7 @@ def test_a_sweep_is_ranked_filtered_compared_and_deleted(serve, visit):
     page = visit(exporter.url, "#/runs")
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(60)
-    expect(rows.first).to_contain_text(re.compile(r"….*trial17.*1best.*0\.018"))
+    expect(rows.first).to_contain_text(re.compile(r"….*trial17.*1best1\.0017.*0\.018"))
     heads = ["Run", "State", "Best eval_loss", "Loss", "Step", "lr×", "Last progress"]
     expect(page.locator("thead th")).to_have_text(heads)
     page.get_by_label("Add a column").select_option("metric:speed")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy
 
-from trainmon.model.logs import RunLocation
+from trainmon.model.logs import ParsedBatch, RunLocation
 from trainmon.model.point import Series
 from trainmon.monitor.run.view import LogFile
 from trainmon.sources.logs.tail import Tail
@@ -19,10 +19,11 @@ from trainmon.web.api.downsample import minmax_indices
 MAX_POINTS = 2_000_000  # Past this many in a run, its longest curves are thinned.
 
 
-def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[str, Series]]:
+def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[ParsedBatch, list[tuple[str, Series]]]]:
+    """Yield each batch, and its points under the run's tags."""
     with contextlib.suppress(OSError):  # The log source reports what cannot be read.
         for content, *_ in tail.read():
-            yield from ((place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series)
+            yield content, [(place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series]
 
 
 class Window(NamedTuple):
@@ -47,23 +48,40 @@ class FilePoints:
 
     def __init__(self, window: Window | None = None) -> None:
         """With a `window` it holds nothing else, so that this has all the room."""
-        self.count = 0
-        self.left_out: Counter[str] = Counter()  # Thinning has cost each tag so many points.
         self._window = window
         self._lock = threading.Lock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self.count = 0
+        self.left_out: Counter[str] = Counter()  # Thinning has cost each tag so many points.
+        self.untimed: set[str] = set()  # The points of these tags have only the time of their file.
         self._tails: dict[str, Tail] = {}
         self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
 
     def points(self, files: Mapping[str, LogFile], tag: str) -> numpy.ndarray:
         with self._lock:
-            for log, (file, place) in files.items():
-                if log not in self._tails:
-                    self._tails[log] = Tail(Path(file))
-                elif self._tails[log].path != Path(file):
-                    self._tails[log].move_to(Path(file))
-                for name, series in read_new(self._tails[log], place):
-                    self._add(name, series)
+            if self._tails.keys() - files.keys() or not self._catch_up(files):
+                self._clear()
+                self._catch_up(files)
             return self._whole(tag)
+
+    def _catch_up(self, files: Mapping[str, LogFile]) -> bool:
+        """Return False if a log has been written anew, so that the points from before are no longer its own."""
+        for log, (file, place) in files.items():
+            known = log in self._tails
+            if not known:
+                self._tails[log] = Tail(Path(file))
+            elif self._tails[log].path != Path(file):
+                self._tails[log].move_to(Path(file))
+            for content, tagged in read_new(self._tails[log], place):
+                if known and content.anew:
+                    return False
+                for name, series in tagged:
+                    self._add(name, series)
+                    if not content.timed:
+                        self.untimed.add(name)
+        return True
 
     def _add(self, tag: str, series: Series) -> None:
         if self._window and tag != self._window.tag:

@@ -37,6 +37,12 @@ class View(NamedTuple):
     smoothing: float  # It runs from 0 to 1.
 
 
+class Curve(NamedTuple):
+    points: numpy.ndarray
+    left_out: int = 0  # There was no room for so many.
+    timed: bool = True
+
+
 class RunPoints:
     def __init__(self, history: History) -> None:
         self._history = history
@@ -45,34 +51,36 @@ class RunPoints:
 
     async def curve(self, run: RunView, tag: str, beside: str | None, view: View) -> dict[str, Any]:
         """`beside` is the tag whose steps the chart counts."""
-        points, left_out = await self._points(run, tag)
+        points, left_out, timed = await self._points(run, tag)
         placed = None
-        if beside and run.log_files and not run.rank_progress:  # Pushes have one step for all their tags.
-            placed = await in_thread(_on_steps_of, (await self._points(run, beside))[0], points)
+        # Pushes have one step for all their tags.
+        if beside and timed and run.log_files and not run.rank_progress:
+            placed = await in_thread(_on_steps_of, await self._points(run, beside), points)
         window = Window(tag, view.axis, view.start, view.end, last_time(run))
         if left_out and placed is None and len(window.cut(points)) < len(points):
-            points, left_out = await self._points(run, tag, window)
+            points, left_out, _ = await self._points(run, tag, window)
         thinned = await in_thread(_thinned, points if placed is None else placed, view)
-        return thinned | {"count": thinned["count"] + left_out, "placed_by_time": placed is not None}
+        return thinned | {
+            "count": thinned["count"] + left_out,
+            "timed": timed,
+            "placed_by_time": placed is not None,
+        }
 
-    async def _points(
-        self, run: RunView, tag: str, window: Window | None = None
-    ) -> tuple[numpy.ndarray, int]:
-        """Also return how many points there was no room for."""
+    async def _points(self, run: RunView, tag: str, window: Window | None = None) -> Curve:
         pushed = await self._history.read(reads.points, run.name, tag)
         if pushed is None:
             pushed = numpy.empty(0, POINT)
         if not run.log_files or (len(pushed) and run.attempt == 1):
-            return pushed, 0
+            return Curve(pushed)
         files = self._files_of(run, window)
         written = await in_thread(files.points, dict(run.log_files), tag)
         own = written["time"] <= last_time(run)
         # A console log has no clock that could part two runs.
         written = written[own] if own.any() else written
         if not len(pushed):
-            return written, files.left_out[tag]
+            return Curve(written, files.left_out[tag], tag not in files.untimed)
         before, after = _unpushed(written, pushed["time"][0], pushed["time"][-1])
-        return numpy.concatenate([before, pushed, after]), 0
+        return Curve(numpy.concatenate([before, pushed, after]))
 
     def _release(self) -> None:
         """Drop the files that nobody has looked at for a while."""
@@ -102,9 +110,11 @@ def _unpushed(written: numpy.ndarray, first: float, last: float) -> list[numpy.n
     return [written[written["time"] < first - SAME_MOMENT], written[written["time"] > last + SAME_MOMENT]]
 
 
-def _on_steps_of(lead: numpy.ndarray, points: numpy.ndarray) -> numpy.ndarray | None:
-    """Return the points at the steps that `lead` had reached at their times, if their own count something far slower."""
-    if not (len(lead) and len(points)):
+def _on_steps_of(beside: Curve, points: numpy.ndarray) -> numpy.ndarray | None:
+    """Return the points at the steps that `beside` had reached at their times, if their own count something far slower."""
+    lead = beside.points
+    # An evaluation before the first step counts nothing yet.
+    if not (beside.timed and len(lead) and len(points)) or points["time"][-1] < lead["time"][0]:
         return None
     reached = lead["step"][(numpy.searchsorted(lead["time"], points["time"], side="right") - 1).clip(min=0)]
     if not (reached // 2 > points["step"]).all():
@@ -142,13 +152,17 @@ def csv_pieces(
             spans[tag] = spans[tag][0] if tag in spans else points["time"][0], points["time"][-1]
             yield _rows(tag, points.tolist())
     for path, place in files.values():
-        for tag, written in read_new(Tail(Path(path)), place):
-            parts = _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]
-            yield from (_rows(tag, part[part["time"] <= until].tolist()) for part in parts)
+        for content, tagged in read_new(Tail(Path(path)), place):
+            for tag, written in tagged:
+                parts = _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]
+                for part in parts:
+                    yield _rows(tag, part[part["time"] <= until].tolist(), timed=content.timed)
 
 
-def _rows(tag: str, points: Iterable[tuple[int, float, float]]) -> bytes:
+def _rows(tag: str, points: Iterable[tuple[int, float, float]], *, timed: bool = True) -> bytes:
     cell = "'" + tag if tag.lstrip(" ").startswith(FORMULA_STARTS) else tag  # A spreadsheet would run it.
     text = io.StringIO()
-    csv.writer(text).writerows((cell, step, moment, json_number(value)) for step, moment, value in points)
+    csv.writer(text).writerows(
+        (cell, step, moment if timed else None, json_number(value)) for step, moment, value in points
+    )
     return text.getvalue().encode(errors="replace")

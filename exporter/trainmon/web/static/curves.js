@@ -79,9 +79,10 @@ export class Curves extends Plot {
     if (state === this.shown) return;
     const { axis } = view;
     const edges = isBackwards(view) ? [null, null] : [view.from, view.to];
-    const answers = await Promise.all(lines.map(({ run, tag, beside }) => {
+    const answers = await Promise.all(lines.map(async ({ run, tag, beside }) => {
       const [from, to] = edges.map((edge) => (edge == null ? null : scaleOf(axis, run).asked(edge)));
-      return get("run/points", { name: run.name, tag, beside, from, to, axis: axis === "step" ? axis : "time", smooth: view.smooth });
+      const points = await get("run/points", { name: run.name, tag, beside, from, to, axis: axis === "step" ? axis : "time", smooth: view.smooth });
+      return points.timed || axis === "step" ? points : { steps: [], times: [], values: [], unplaced: true };
     }));
     const values = answers.map((points) => points.values.filter(Number.isFinite));
     const log = view.log && values.flat().every((value) => value >= 0) && values.flat().some(Boolean);
@@ -95,11 +96,12 @@ export class Curves extends Plot {
 }
 
 /** What a line cannot show. */
-function notesOn({ steps, values, placed_by_time: placed }, { label }) {
+function notesOn({ steps, values, placed_by_time: placed, unplaced }, { label }) {
   const invalid = values.findIndex((value) => typeof value === "string");
   return [
     invalid >= 0 && t("{} is {} at step {}.", label, values[invalid], whole(steps[invalid])),
     placed && t("{} counts in another unit, and is placed by its times.", label),
+    unplaced && t("The log of {} has no times, so it is drawn only by step.", label),
   ];
 }
 

@@ -1,11 +1,18 @@
 import { language, t } from "./words.js";
 
 /** The API gives NaN and the infinities as text. */
-export function number(value) {
+export function number(value, extraDigits = 0) {
   if (typeof value !== "number") return value;
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return value.toExponential(2);
-  return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return value.toExponential(2 + extraDigits);
+  return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: extraDigits } : { maximumSignificantDigits: 4 + extraDigits });
+}
+
+/** Return a format with up to two more digits, if these values need them to be told apart. */
+export function formatFor(values) {
+  const distinct = (extraDigits) => new Set(values.map((value) => number(value, extraDigits))).size;
+  const extraDigits = [0, 1, 2].find((each) => distinct(each) === distinct(2));
+  return (value) => number(value, extraDigits) ?? "–";
 }
 
 export const whole = (value) => value?.toLocaleString("en");

@@ -1,6 +1,7 @@
 // Long names, shortened where they agree with their like, and what the page calls each run.
 
 const LONGEST = 44;
+const LONGEST_LEAF = 36; // It leaves room for a folder, so that a row of the table is one line.
 const KEPT_HEAD = 10;
 const PART = /[a-z]{0,12}\d{1,12}(?:\.\d+)?(?:e[-+]?\d+)?|[a-z]{1,12}|./giu;
 
@@ -55,7 +56,7 @@ export function learnNames(runs) {
   const names = runs.map((run) => run.name);
   if (known === (known = JSON.stringify([names, titled]))) return;
   const own = (name) => name.slice(name.lastIndexOf("/") + 1);
-  const [folders, leaves] = [shortNames(names.map(folderOf), LONGEST / 2), shortNames(names.map(own))];
+  const [folders, leaves] = [shortNames(names.map(folderOf), LONGEST / 2), shortNames(names.map(own), LONGEST_LEAF)];
   const whole = (name) => (name.length <= LONGEST ? name : [folders.get(folderOf(name)), leaves.get(own(name))].filter(Boolean).join("/"));
   labels = new Map([...names.map((name) => [name, whole(name)]), ...titled]);
   inFolder = new Map([...names.map((name) => [name, leaves.get(own(name)) || name]), ...titled]);

@@ -31,7 +31,7 @@ export function rankingView() {
         ? [h("span", {}, t("{} ticked", names.length)), actions(
           names.length <= MAX_COMPARED && [t("Compare"), () => (location.hash = compareLink(names))],
           [t("Delete"), () => deleteRuns(names)],
-        )]
+        ), names.length > MAX_COMPARED && h("span.faint", {}, t("Up to {} runs can be compared.", MAX_COMPARED))]
         : h("span.faint", {}, t(found.length ? "Tick runs to compare or delete them." : "No run matches.")),
     ]);
     await table.update(found, { grouped: isGrouped() });

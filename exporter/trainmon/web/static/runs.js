@@ -21,11 +21,15 @@ export function stateBadge(run) {
 export const linkTo = (name, view, options) => h("a.name", { href: runLink(name, view), title: name, "data-key": name }, labelOf(name, options));
 export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 
+/** The unsaved edits of a run's notes are kept in the session under this key. */
+export const draftKey = (name) => `draft ${name}`;
+
 /** Return whether the reader has confirmed it. */
 export async function deleteRuns(names) {
   const what = names.length === 1 ? labelOf(names[0]) : t("{} runs", names.length);
   if (!confirm(t("Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.", what))) return false;
   await send("DELETE", "runs", names);
+  for (const name of names) sessionStorage.removeItem(draftKey(name));
   return true;
 }
 

@@ -47,7 +47,7 @@ function histogram(title, corner) {
     };
     const line = (index, name, dash) => ({ x: steps, y: quantiles.map((each) => each[index]), name, mode: "lines", line: { color: color(1), width: 1.4, dash } });
     await plot.draw([density, line(5, "95%", "dot"), line(3, t("median")), line(1, "5%", "dot")], { y: outliers ? { range: [edges[0], edges.at(-1)], autorange: false } : {} });
-    redraw(plot.note, outliers && t("Outliers are counted at the edges. The values reach from {} to {}.", ...outliers.map(number)));
+    redraw(plot.note, outliers && t("Outliers are counted at the edges. The values reach from {} to {}.", ...outliers.map((value) => number(value))));
   }
   return { element: plot.element, show };
 }

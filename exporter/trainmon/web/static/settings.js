@@ -1,15 +1,15 @@
 // A run's display name, tags and description, which can be edited, its settings, and the button that deletes it.
 import { send } from "./api.js";
 import { actions, h, redraw, table } from "./dom.js";
-import { deleteRuns } from "./runs.js";
+import { deleteRuns, draftKey } from "./runs.js";
 import { t } from "./words.js";
 
 export function settingsView(name) {
   const fields = { title: h("input", { maxLength: 200, placeholder: name }), tags: h("textarea", { rows: 2 }), description: h("textarea", { rows: 4 }) };
   const [status, config] = [h("span", { role: "status" }), h("div.stack")];
   // The draft holds only the fields that were edited, so that saving them cannot undo another window's edit.
-  const draft = () => JSON.parse(sessionStorage.getItem(`draft ${name}`) ?? "{}");
-  const keepDraft = (edited) => sessionStorage.setItem(`draft ${name}`, JSON.stringify(edited));
+  const draft = () => JSON.parse(sessionStorage.getItem(draftKey(name)) ?? "{}");
+  const keepDraft = (edited) => sessionStorage.setItem(draftKey(name), JSON.stringify(edited));
   const say = (textContent, className = "faint") => Object.assign(status, { textContent, className });
 
   async function save(event) {

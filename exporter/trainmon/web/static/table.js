@@ -1,7 +1,7 @@
 // Runs side by side, as the exporter has ranked them. The order and the columns are in the address.
 import { send } from "./api.js";
 import { h, redraw, select, tickBox } from "./dom.js";
-import { moment, number, steps } from "./format.js";
+import { formatFor, moment, steps } from "./format.js";
 import { folderOf, labelOf, shortNames } from "./names.js";
 import { route, setParams } from "./route.js";
 import { linkTo, stateBadge, tagBadges } from "./runs.js";
@@ -40,12 +40,13 @@ function draw({ count, columns, choices, scores, rows }, query, selection) {
     columns.map((key) => heading(key, titles.get(nameIn(key)), query, null, hideButton(key, query))),
     heading("updated", t("Last progress"), query),
   ];
-  const values = columns.map((_, at) => shortNames(rows.map(({ cells }) => `${cells[at]}`), 28));
+  const formats = columns.map((key, at) => (key.startsWith("metric:") ? formatFor : shortener)(rows.map(({ cells }) => cells[at])));
+  const [asScore, asLoss] = ["score", "loss"].map((key) => formatFor(rows.map((row) => row[key])));
   const body = rows.map((row, index) => {
     const folder = folderOf(row.name);
     const opens = query.by_folder && (index === 0 || folder !== folderOf(rows[index - 1].name));
     const members = opens && query.runs.filter((name) => folderOf(name) === folder);
-    const cell = (value, at) => h("td", { title: `${value ?? ""}` }, value == null ? "–" : columns[at].startsWith("metric:") ? number(value) : values[at].get(`${value}`));
+    const cell = (value, at) => h("td", { title: `${value ?? ""}` }, formats[at](value));
     return [
       opens && h("tr.folder", { "data-key": `${folder}/` },
         h("th", { scope: "rowgroup" }, h("div.lead", {}, tick(t("Tick {}", `${folder}/`), members), h("span.name", {}, `${folder || t("No folder")} (${members.length})`))),
@@ -53,8 +54,8 @@ function draw({ count, columns, choices, scores, rows }, query, selection) {
       h(`tr.${row.best ? "best" : ""}`, { "data-key": row.name },
         h("th", { scope: "row" }, h("div.lead", {}, tick(t("Tick {}", row.name), [row.name]), h("span", {}, linkTo(row.name, "", { grouped: query.by_folder }), " ", tagBadges(row.tags)))),
         h("td.wraps", {}, stateBadge(row)),
-        scores.length > 0 && h("td", {}, number(row.score) ?? "–", row.best && h("b.mark", {}, t("best")), scores.length > 1 && row.score != null && h("small.faint", {}, ` ${row.score_tag}`)),
-        h("td", {}, number(row.loss) ?? "–"), h("td", {}, steps(row.step, row.total_steps) ?? "–"),
+        scores.length > 0 && h("td", {}, asScore(row.score), row.best && h("b.mark", {}, t("best")), scores.length > 1 && row.score != null && h("small.faint", {}, ` ${row.score_tag}`)),
+        h("td", {}, asLoss(row.loss)), h("td", {}, steps(row.step, row.total_steps) ?? "–"),
         row.cells.map(cell),
         h("td.faint", {}, row.updated ? moment(row.updated) : "–")),
     ];
@@ -66,6 +67,11 @@ function draw({ count, columns, choices, scores, rows }, query, selection) {
     h("div.scrolls", {}, h("table.ranking", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, body))),
     count > rows.length && h("div", {}, h("button", { onclick: () => setParams({ rows: rows.length + 2 * PAGE }) }, t("Show more ({} left)", count - rows.length))),
   ];
+}
+
+function shortener(values) {
+  const short = shortNames(values.map(String), 28);
+  return (value) => (value == null ? "–" : short.get(`${value}`));
 }
 
 function heading(key, title, { sort, reverse }, before, after) {
