@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from support.browser import chromium
-from support.compose_stack import ERROR, HEADER, MESSAGE, ComposeStack, drawing_faults
+from support.compose_stack import ERROR, HEADER, MESSAGE, ROW, ComposeStack, drawing_faults
 from support.exporter import wait_for
 from support.programs import need
 from trainmon.up.bundle import BUNDLE, ONLY_FOR_COMPOSE
@@ -62,13 +62,16 @@ def test_a_page_is_searched_for_panels_that_did_not_draw():
         "Unsorted": f'<p data-testid="{MESSAGE}">Values must be in ascending order</p>',
         "Bad query": f'<button data-testid="{ERROR}"></button>',
     }
-    panels = [{"title": title, "fieldConfig": {"defaults": {"noValue": "Not logged"}}} for title in bodies]
+    drawn = {"type": "stat", "fieldConfig": {"defaults": {"noValue": "Not logged"}}}
+    *shown, folded = (drawn | {"title": title} for title in bodies)
+    row = {"type": "row", "title": "More", "collapsed": True, "panels": [folded]}
+    *sections, hidden = (
+        f'<section data-testid="{HEADER}{title}">{title}{body}</section>' for title, body in bodies.items()
+    )
     with chromium() as browser:
         page = browser.new_page()
         page.set_content(
-            "".join(
-                f'<section data-testid="{HEADER}{title}">{title}{body}</section>'
-                for title, body in bodies.items()
-            )
+            f'{"".join(sections)}<details><summary data-testid="{ROW}More">More</summary>{hidden}</details>'
         )
-        assert drawing_faults(page, panels) == ["Values must be in ascending order", "Bad query"]
+        faults = drawing_faults(page, {"panels": [*shown, row]})
+    assert faults == ["Values must be in ascending order", "Bad query"]

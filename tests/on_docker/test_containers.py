@@ -6,7 +6,7 @@ import pytest
 
 from support.browser import chromium
 from support.compose_stack import ComposeStack, drawing_faults
-from support.dashboards import NAMES, Query, load, panels
+from support.dashboards import NAMES, Query, load
 from support.demo_views import VIEWS, push_a_loss_without_a_run, wait_until_all_answer
 from support.exporter import wait_for
 from trainmon.up.bundle import BUNDLE
@@ -49,8 +49,8 @@ def test_grafana_draws_every_panel(stack, name):
                 f"var-{key}": value for key, value in (chosen | {"datasource": "trainmon-demo"}).items()
             }
             # Grafana loads only what is in view
-            page = browser.new_page(viewport={"width": 1600, "height": 4000})
+            page = browser.new_page(viewport={"width": 1600, "height": 6000})
             page.goto(f"{stack.grafana}/d/trainmon-{name}?from=now-5m&to=now&{urlencode(variables)}")
-            faults = drawing_faults(page, panels(load(name)))
+            faults = drawing_faults(page, load(name))
             page.screenshot(path=PICTURES / f"{name}-{number}.png")
             assert faults == []

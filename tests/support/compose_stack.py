@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 
-from support.dashboards import Prometheus
+from support.dashboards import Prometheus, panels
 from support.exporter import free_port, request
 from support.programs import need_compose
 from trainmon.up.bundle import BUNDLE
 
 # Grafana's own selectors for end-to-end tests.
 HEADER = "data-testid Panel header "
+ROW = "data-testid dashboard-row-title-"
 ERROR = "data-testid Panel status error"
 MESSAGE = "data-testid Panel data error message"
 
@@ -63,13 +64,16 @@ class ComposeStack:
         return Prometheus(f"{self.grafana}/api/datasources/proxy/uid/{uid}")
 
 
-def drawing_faults(page, panels):
+def drawing_faults(page, dashboard):
     """Panels that show an error, or a message other than their own reason for being empty."""
-    for panel in panels:
+    for row in dashboard["panels"]:
+        if row.get("collapsed"):  # Grafana draws its panels only once it is opened.
+            page.get_by_test_id(ROW + row["title"]).click()
+    for panel in panels(dashboard):
         if "$" not in panel["title"]:
             page.get_by_test_id(HEADER + panel["title"]).first.wait_for()
     page.wait_for_load_state("networkidle")
-    reasons = {panel["fieldConfig"]["defaults"]["noValue"] for panel in panels}
+    reasons = {panel["fieldConfig"]["defaults"]["noValue"] for panel in panels(dashboard)}
     faults = [text for text in page.get_by_test_id(MESSAGE).all_inner_texts() if text not in reasons]
     failed = page.locator(f'[data-testid^="{HEADER}"]', has=page.get_by_test_id(ERROR))
     return faults + [each.get_attribute("data-testid").removeprefix(HEADER) for each in failed.all()]
