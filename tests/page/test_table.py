@@ -69,7 +69,9 @@ def test_a_sweep_is_ranked_filtered_compared_and_deleted(serve, visit):
     page.get_by_label("Filter by name").fill("")
     page.get_by_label("Group by folder").check()
     expect(page.locator("tr.folder")).to_have_text(["b (24)", "a (30)"])
-    page.get_by_role("link", name="Overview").click()
+    page.get_by_label("Tick b/", exact=True).check()
+    page.get_by_role("button", name="Compare").click()
+    plotted(page, "plot.data.length == 24 && plot.querySelector('.nsewdrag').getBBox().height > 200")
     expect(page.locator(".runs summary")).to_have_text(["b (24)", "a (30)"])
 
 

@@ -56,13 +56,16 @@ export class Plot {
     const empty = traces.every((trace) => !trace.x.length);
     const edges = edgesOf(range.map((edge) => (edge != null && time ? asDate(edge) : edge)), traces);
     for (const trace of traces) trace.visible = this.hidden.has(trace.legendgroup) ? "legendonly" : true;
+    const lines = new Set(traces.map((trace) => trace.name)).size;
+    // A long legend takes half of the height, and a label with every line's value would not fit.
+    const crowded = area.classList.toggle("crowded", lines > PALETTE.length);
     const layout = {
       margin: { l: 44, r: 10, t: 8, b: 24 },
       paper_bgcolor: "transparent", plot_bgcolor: "transparent",
       font: { color: themed("faint"), size: 11, family: getComputedStyle(area).fontFamily },
-      hovermode: "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: -1 },
+      hovermode: crowded ? "closest" : "x unified", hoverlabel: { bgcolor: themed("card"), font: { color: themed("text") }, namelength: -1 },
       dragmode: this.onzoom ? "zoom" : false,
-      showlegend: this.legend || new Set(traces.map((trace) => trace.name)).size > 1,
+      showlegend: this.legend || lines > 1,
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemdoubleclick: false },
       xaxis: { ...axis, type: time ? "date" : "linear", tickangle: 0, nticks: Math.round(area.offsetWidth / (time ? 110 : 70)), range: edges, autorange: !edges, fixedrange: !this.onzoom, visible: !empty },
       yaxis: { ...axis, type: log ? "log" : "linear", tickformat: "~g", hoverformat: ".5~g", fixedrange: true, visible: !empty, ...y },
