@@ -1,5 +1,6 @@
 PYTHON ?= python3
-WORKERS ?= 3
+# Tests mostly wait for servers, so there are more workers than a small machine has cores.
+WORKERS ?= 4
 BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
@@ -14,6 +15,8 @@ run: .venv/installed
 # make test ARGS=tests/stack
 test: .venv/installed-dev
 	@.ci/programs test
+	@# Each of a thousand child processes would compile the package, where Python is told to keep no bytecode.
+	@$(BIN)/python -m compileall -q exporter
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -ra $(ARGS)
 
 # Needs an idle NVIDIA GPU, and takes about ten minutes.
