@@ -11,10 +11,8 @@ MAX_HOMES = 50_000
 class Deletion(NamedTuple):
     """The history stores it."""
 
-    since: (
-        float  # These two are on the writer's clock. The second is the start of the next run there, if any.
-    )
-    until: float
+    since: float  # This and `until` are on the writer's clock.
+    until: float  # The next run there began then, if there is one.
     time: float
 
     def covers(self, written: float, modified: float) -> bool:
