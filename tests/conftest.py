@@ -1,6 +1,9 @@
 import os
 import signal
 
+# The models are tiny. Threads for them would only spin, in each of a thousand processes.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
 import pytest
 
 from support.exporter import Exporter, free_port

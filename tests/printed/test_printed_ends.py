@@ -1,9 +1,11 @@
 """The verdict on a job of which only the console log is seen."""
 
+import os
 import time
 
 import pytest
 
+from support.events import EventFile
 from support.printed import lines, loss, write
 from support.watch import Watch
 
@@ -94,3 +96,29 @@ def test_a_good_fold_does_not_hide_one_that_went_nan(tmp_path):
 def test_a_frameworks_last_word_holds_until_another_training_begins(tmp_path, after, state):
     text = lines(range(1, 9)) + "`Trainer.fit` stopped: `max_epochs=4` reached.\n" + after
     assert watched(tmp_path, text).run["state"] == state
+
+
+def test_an_old_crash_in_a_twin_log_does_not_fail_the_live_retry(tmp_path):
+    then = time.time() - 40 * 86400
+    old = EventFile(tmp_path / "r", then)
+    for step in range(1, 31):
+        old.log(step, then + step, {"loss": 1 + 3 / step})
+    printed = "".join(f"step {step} loss {1 + 3 / step:.4f}\n" for step in range(1, 31))
+    (tmp_path / "slurm-13.out").write_text(printed + "Traceback (most recent call last):\nKeyError: 'x'\n")
+    for path in (old.path, tmp_path / "slurm-13.out"):
+        os.utime(path, (then + 31,) * 2)
+    watch = Watch(tmp_path)
+    assert watch.run["state"] == "failed"
+    EventFile(tmp_path / "r", time.time(), pid=2).log(31, time.time(), {"loss": 1.09})
+    watch.poll()
+    for each in (watch, Watch(tmp_path)):
+        (run,) = each.monitor.views()
+        assert (run.state, run.list_item().troubles) == ("running", [])
+
+
+def test_the_trainers_closing_line_gives_the_last_epoch(tmp_path):
+    logged = "".join(
+        f"{{'loss': {3 / step}, 'learning_rate': 0.1, 'epoch': {step * 0.9}}}\n" for step in (1, 2, 3)
+    )
+    (tmp_path / "train.log").write_text(logged + "{'train_runtime': 9.1, 'train_loss': 2.0, 'epoch': 3.0}\n")
+    assert Watch(tmp_path).run["metrics"]["epoch"] == 3

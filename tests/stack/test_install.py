@@ -25,7 +25,8 @@ def env(tmp_path):
     """The environment of a shell in which a new, empty virtual environment is active."""
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     # Compiling every dependency would double the time. pip reads its `no-` variables inverted.
-    return os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}", "PIP_NO_COMPILE": "0"}
+    lazily = {"PIP_NO_COMPILE": "0", "PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"} | lazily
 
 
 def copy(name, target):

@@ -20,8 +20,8 @@ from trainmon.terminal.run_table import run_notes, runs_table
 from trainmon.web.api.run_json import loss_note, raw_scalars, run_json, summary_json
 
 NO_RUNS = Localized(
-    "No runs in {}: it has no log with a loss or other metrics.",
-    "{} 中没有任务：没有日志包含损失或其他指标。",
+    "No runs in {}: it has no log with a loss or other metrics. Compressed logs are not read.",
+    "{} 中没有任务：没有日志包含损失或其他指标。压缩的日志不会被读取。",
 )
 UNREADABLE = Localized("Cannot read {}: {}", "无法读取 {}：{}")
 DROPS = {

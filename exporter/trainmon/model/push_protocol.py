@@ -135,4 +135,5 @@ class PushResponse:
     step: int | None = None
     stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
     has_loss: bool = True
+    has_client: bool = False  # A client inside the trainer reports to the run, and will tell of its crash.
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.

@@ -260,6 +260,7 @@ class Monitor:
             self.options.beat,
             run.step,
             has_loss=bool(run.origin),
+            has_client=bool(run.ranks),
         )
         if push.launcher:
             response = replace(response, stuck=how_stuck(run), findings=run.lifecycle.standing)

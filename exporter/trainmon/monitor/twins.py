@@ -73,7 +73,8 @@ class Twins:
     def _by_losses(self, run: Run, rivals: set[Run]) -> Run | None:
         """The runs of a sweep may begin alike, so one must stand out."""
         found: dict[int, list[Run]] = defaultdict(list)
-        for other in (each for each in rivals if self._may_join(run, each)):
+        alike = (each for each in rivals if run.fingerprint.shared(each.fingerprint) >= ENOUGH_VALUES)
+        for other in (each for each in alike if self._may_join(run, each)):
             likeness = run.fingerprint.compare(other.fingerprint)
             if likeness.shares(ENOUGH_VALUES):
                 found[likeness.shared].append(other)
@@ -105,7 +106,13 @@ class Twins:
         keeper.consoles.adopt(loose.consoles)
         lifecycle = keeper.lifecycle
         lifecycle.alertable |= loose.lifecycle.alertable and not lifecycle.over
-        if not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
+        # A later attempt has made progress since that log ended.
+        outlived = (
+            loose.lifecycle.ended and (lifecycle.last_progress or 0) > loose.lifecycle.ended + keeper.timeout
+        )
+        if outlived:
+            explain_end(keeper)
+        elif not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
             if loose.lifecycle.failure:
                 keeper.fail(loose.lifecycle.failure, ended)
             elif loose.lifecycle.state == "finished":

@@ -187,7 +187,7 @@ class Attempts:
         else:
             job.drain()
             self._progress.report(last=True)
-            end = self._end_of(status, console)
+            end = self._end_of(status, console, sender)
             if is_curable(end, status, console.recent()) and self._may_restart:
                 end = replace(end, action=action, restarts=not last)
         over.set()
@@ -208,8 +208,13 @@ class Attempts:
             job.drain()
         return Result(1 if status is None else status, end, sender)
 
-    def _end_of(self, status: int, console: Console) -> End:
-        if status == 0 and not self._received and hides_a_crash(self._command, console.recent()):
+    def _end_of(self, status: int, console: Console, sender: Sender) -> End:
+        if (
+            status == 0
+            and not self._received
+            and hides_a_crash(self._command, console.recent())
+            and not _has_client(sender)
+        ):
             # The diagnosis is empty if the job went on after the error.
             logged = console.diagnosis()
             if logged.cause != "none":
@@ -291,6 +296,12 @@ class Attempts:
                 for each in sender.details.get("log_dirs", ())[:1]
             ]
             log.warning("%s", " ".join([NO_LOSS.in_language(self._language), *hints]))
+
+
+def _has_client(sender: Sender) -> bool:
+    """A client knows better than the output, whose last traceback may be that of an earlier trial."""
+    sender.send_now(PUSH_TIMEOUT)
+    return bool(sender.receipt and sender.receipt.has_client)
 
 
 def _stop(job: Job, sender: Sender, number: int) -> None:

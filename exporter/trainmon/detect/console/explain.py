@@ -21,6 +21,8 @@ def explain(candidate: Candidate, excerpt: Excerpt) -> Diagnosis:
     report = read_report(candidate, excerpt)
     messages = [candidate.text, *(line.body for line in report.messages)]
     around = [line.text for line in (*report.lead, *report.traceback, *report.messages)]
+    # Marks under a source line would point at the wrong place, since its indentation is not known.
+    printed = (_as_python_prints(line) for line in report.traceback if line.body.strip("^~ "))
     known = find_known_error(candidate.cause, " ".join(messages), " ".join(around))
     cause, evidence = candidate.cause, candidate.text
     if known:
@@ -31,7 +33,7 @@ def explain(candidate: Candidate, excerpt: Excerpt) -> Diagnosis:
         candidate.rank if DECLARATIONS[cause].has_rank else None,
         _evidence(evidence),
         mask(report.where)[:MAX_WHERE_LENGTH],
-        mask("\n".join(map(_as_python_prints, report.traceback)))[-MAX_TRACEBACK_LENGTH:],
+        mask("\n".join(printed))[-MAX_TRACEBACK_LENGTH:],
         known.key if known else "",
     )
 

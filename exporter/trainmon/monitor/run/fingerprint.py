@@ -54,16 +54,20 @@ class Fingerprint:
                 if norms and len(norms) == len(losses) and 0 < norms.values[index] < math.inf:
                     self._norms.add((mark, f"{norms.values[index]:.3g}"))
 
+    def shared(self, other: "Fingerprint") -> int:
+        return len(
+            {loss for _, loss in self.marks & other.marks} | {norm for _, norm in self._norms & other._norms}
+        )
+
     def compare(self, other: "Fingerprint") -> Likeness:
-        values = {loss for _, loss in self.marks & other.marks} | {
-            norm for _, norm in self._norms & other._norms
-        }
         own, others = self._by_step(), other._by_step()
         steps = own.keys() & others.keys() if self.unit == other.unit else ()
         gaps = [min(_gap(one, two) for one in own[step] for two in others[step]) for step in steps]
         differing = sum(gap > ROUNDING for gap in gaps)
         usual = SCATTER_FACTOR * max(_scatter(own), _scatter(others)) if gaps else 0.0
-        return Likeness(len(values), differing, far=len(gaps) > 1 and median(gaps) > max(LEAST_GAP, usual))
+        return Likeness(
+            self.shared(other), differing, far=len(gaps) > 1 and median(gaps) > max(LEAST_GAP, usual)
+        )
 
     def _by_step(self) -> dict[int, list[float]]:
         found = defaultdict(list)

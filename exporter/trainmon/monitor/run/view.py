@@ -29,6 +29,7 @@ from trainmon.monitor.run.watchdog import rank_signs
 
 __all__ = ["Alerting", "LogFile", "RunView"]
 
+DAY = 86_400.0
 SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
 
 
@@ -269,7 +270,7 @@ class RunView:
         latest = {
             (each.finding.kind, each.finding.severity): each
             for each in (*lifecycle.findings.episodes, *lifecycle.findings.open.values())
-            if each.finding.severity == "critical" or lifecycle.is_unresolved(each)
+            if lifecycle.is_unresolved(each) or _was_urgent(each)
         }
         return [*map(self._trouble, latest.values())]
 
@@ -301,6 +302,12 @@ class RunView:
             evidence=finding.evidence,
             zh=_wording(finding, "zh"),
         )
+
+
+def _was_urgent(episode: Episode) -> bool:
+    """Whoever starts a run again days after its crash has seen that crash."""
+    lasted = (episode.cleared or episode.time) - episode.time
+    return episode.finding.severity == "critical" and not (episode.finding.kind == "failure" and lasted > DAY)
 
 
 def _wording(finding: Finding, language: str) -> Wording:

@@ -142,9 +142,8 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
     )
     if layout.of_trainer and "train_runtime" in keys:
         layout.finished = True  # Its other values are means over the whole run.
-        layout.training = Values(
-            ("train/train_runtime",), tuple(each.value for each in pairs if each.key == "train_runtime")[:1]
-        )
+        kept = {f"train/{each.key}": each.value for each in pairs if each.key in ("train_runtime", "epoch")}
+        layout.training = Values(tuple(kept), tuple(kept.values()))
         return True
     if not (layout.epoch or layout.step or len(pairs) > 1 or len(layout.words) < 2):
         pairs = [each for each in pairs if each.signed]
