@@ -13,6 +13,11 @@ from trainmon.client import identity, warn
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that wait for minutes come first, or the other workers would idle at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_end_to_end.py", "test_nodes.py"))
+
+
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path):
     """No test reads the developer's settings or reaches an exporter that it did not start."""

@@ -1,6 +1,9 @@
 """A real `trainmon serve` in a child process, and ways to wait on it."""
 
+import contextlib
+import itertools
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -16,16 +19,15 @@ from trainmon.sources.login import basic_auth
 
 TRAINMON = [sys.executable, "-m", "trainmon"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_ports_given = set()
+# A port may lie unused for long, so each worker has its own, below those that the system gives to connections.
+_first_port = 10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8 * 2500
+_ports = itertools.cycle(random.Random().sample(range(_first_port, _first_port + 2500), 2500))
 
 
 def free_port():
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_ports)))
             return port
 
 

@@ -106,11 +106,7 @@ class Twins:
         keeper.consoles.adopt(loose.consoles)
         lifecycle = keeper.lifecycle
         lifecycle.alertable |= loose.lifecycle.alertable and not lifecycle.over
-        # A later attempt has made progress since that log ended.
-        outlived = (
-            loose.lifecycle.ended and (lifecycle.last_progress or 0) > loose.lifecycle.ended + keeper.timeout
-        )
-        if outlived:
+        if _has_outlived(keeper, loose):
             explain_end(keeper)
         elif not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
             if loose.lifecycle.failure:
@@ -123,6 +119,13 @@ class Twins:
                 explain_end(keeper)
         self._loose.discard(loose)
         self._registry.absorb(loose, keeper)
+
+
+def _has_outlived(keeper: Run, loose: Run) -> bool:
+    """Whether a later attempt has made progress since that log ended. A file's own time may be that of a copy."""
+    lifecycle, ended = keeper.lifecycle, loose.lifecycle.ended
+    is_dated = lifecycle.alertable or bool(keeper.origin and keeper.origin.source in ("events", "tracker"))
+    return is_dated and ended is not None and (lifecycle.last_progress or 0) > ended + keeper.timeout
 
 
 def _take_console_news(keeper: Run, loose: Run) -> None:
