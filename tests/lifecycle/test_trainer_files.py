@@ -21,8 +21,13 @@ from support.scripts import script
 
 FAILING = Path(__file__).parents[1] / "data/failing"
 TRAINER = """
-import os, sys, torch, transformers
+import gc, os, sys
+# These two lines save a third of the time that importing takes.
+gc.disable()
+sys.modules.update(datasets=None, peft=None)
+import torch, transformers
 from transformers import Trainer, TrainerCallback, TrainingArguments
+gc.freeze(); gc.enable()
 
 class Model(torch.nn.Linear):
     def forward(self, x, labels):

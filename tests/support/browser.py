@@ -16,7 +16,8 @@ def chromium():
     need("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking", REBINDING]
+            executable_path=shutil.which("chromium"),
+            args=["--disable-background-networking", "--disable-gpu", REBINDING],
         )
         yield browser
         browser.close()

@@ -91,6 +91,7 @@ class Twins:
 
     def _merge(self, keeper: Run, loose: Run) -> None:
         assert loose.files
+        outlived = _has_outlived(keeper, loose)
         self._registry.claims.add(loose.files.place.home, keeper, 0.0)
         sources = _sources(loose) | (keeper.files.sources if keeper.files else set())
         if not keeper.ranks and _tells_more(loose, keeper):
@@ -106,7 +107,7 @@ class Twins:
         keeper.consoles.adopt(loose.consoles)
         lifecycle = keeper.lifecycle
         lifecycle.alertable |= loose.lifecycle.alertable and not lifecycle.over
-        if _has_outlived(keeper, loose):
+        if outlived:
             explain_end(keeper)
         elif not keeper.pushers and (ended := loose.lifecycle.ended or lifecycle.ended):
             if loose.lifecycle.failure:
