@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import json
 import resource
 import sqlite3
 from pathlib import Path
@@ -70,6 +71,8 @@ def test_every_released_format_opens_whole(serve, tmp_path):
         )
         assert api(exporter, "run/points", name="微调", tag="loss")["count"] == 30
         assert len(api(exporter, "gpus", **{"from": 0})) == 1
+        rows = json.loads(exporter.request("/api/table", b"{}")[1])["rows"]
+        assert [(row["score"], row["tags"]) for row in rows if row["name"] == "微调"] == [(0.5, ["kept"])]
         assert "history" not in exporter.output
 
 
