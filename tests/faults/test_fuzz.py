@@ -87,7 +87,7 @@ def mutated_inside_records(rng, data):
 
 
 def everything_can_be_shown_and_stored(monitor, now):
-    text = render([*run_samples(monitor.exported_runs(now), 20_000)[0], *host_samples(monitor)]).decode()
+    text = render([*run_samples(monitor.views(), 20_000)[0], *host_samples(monitor)]).decode()
     series = [
         (each.name, *sorted(each.labels.items()))
         for family in text_string_to_metric_families(text)

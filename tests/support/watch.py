@@ -39,7 +39,10 @@ class Watch:
 
     def samples(self, now=None):
         """Also returns how many the cap has cut."""
-        return run_samples(self.monitor.exported_runs(now or time.time()), self.monitor.options.max_series)
+        runs = (
+            run for old in (False, True) for run in self.monitor.exported_runs(now or time.time(), old=old)
+        )
+        return run_samples(runs, self.monitor.options.max_series)
 
     def series(self, name, now=None):
         return {

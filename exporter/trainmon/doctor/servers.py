@@ -19,7 +19,7 @@ from trainmon.model.finding import Localized
 from trainmon.model.secrets import mask
 from trainmon.model.translations import translated
 from trainmon.settings.options import Settings
-from trainmon.sources.login import Endpoint
+from trainmon.sources.login import DIRECT, Endpoint
 from trainmon.sources.prometheus_api import LoginError, Prometheus, PrometheusError
 from trainmon.up.services import NOTIFIER_JOBS
 from trainmon.web.metrics.scrape import VERSION
@@ -195,12 +195,11 @@ def _series(scrape: str, name: str) -> list[tuple[dict[str, str], float]]:
 
 def _fetch(url: str, body: bytes | None = None, token: str | None = None) -> tuple[int | None, str]:
     """Return the status, or None if nothing answers, and the body of a successful response."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         request = urllib.request.Request(url, body)
         if token:
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-        with direct.open(request, timeout=TIMEOUT) as answer:
+        with DIRECT.open(request, timeout=TIMEOUT) as answer:
             return answer.status, answer.read(MAX_ANSWER_BYTES).decode(errors="replace")
     except urllib.error.HTTPError as error:
         return error.code, ""

@@ -34,6 +34,12 @@ class GpuReading:
     def of(cls, values: Mapping[str, Any], missing: Mapping[str, str]) -> "GpuReading":
         return cls(**{name: values.get(name) for name in ALWAYS_READ}, values=values, missing=missing)
 
+    @property
+    def memory_share(self) -> float | None:
+        """The share in use, of the memory that the driver does not keep for itself."""
+        used, free = self.memory_used_bytes, self.memory_free_bytes
+        return used / (used + free) if used is not None and free is not None and used + free else None
+
 
 ALWAYS_READ = frozenset(each.name for each in fields(GpuReading)) - {"values", "missing"}
 

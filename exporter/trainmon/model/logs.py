@@ -61,9 +61,8 @@ class ParsedBatch:
     stride: int = 1  # The file is written only every so many steps.
     pace: float | None = None  # The next point is due so many seconds after the last, if the log tells.
     tracker: TrackerNews | None = None
-    complete: bool = (
-        False  # A console's counter has reached its end, which is short of its total if it began at 0.
-    )
+    # A console's counter has reached its end, which is short of its total if it began at 0.
+    complete: bool = False
     staged: bool = False  # A console has named a further fold or stage, so its trainings are one job's.
     # Where a console's steps begin again, these hold the same points, training by training.
     trainings: list["ParsedBatch"] = field(default_factory=list)

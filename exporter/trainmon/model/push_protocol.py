@@ -58,6 +58,10 @@ class Allocator:
     retries: int = 0
     failures: int = 0
 
+    @property
+    def pressure(self) -> float | None:
+        return self.peak / self.capacity if self.capacity > 0 else None
+
 
 @dataclass(frozen=True)
 class Collective:
@@ -86,9 +90,8 @@ class Push:
     host: str = ""
     process: ProcessRef | None = None
     gpus: list[str] = field(default_factory=list)  # These are UUIDs.
-    launcher: bool = (
-        False  # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
-    )
+    # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
+    launcher: bool = False
     parent: str = ""  # The sender runs under the launcher with this client id.
     score: str = ""  # This tag is the headline metric.
     mode: Mode | None = None
@@ -99,18 +102,14 @@ class Push:
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
     waiting: bool = False  # That line is inside a collective.
-    working: bool = (
-        False  # That thread moves or compiles. For a launcher, the job waits for its output's reader.
-    )
+    # That thread moves or compiles. For a launcher, the job waits for its output's reader.
+    working: bool = False
     activity: Activity | None = None  # A launcher measures a quiet job, which the exporter may not see.
     collectives: list[Collective] | None = None  # A quiet rank has called these last.
     world: int = 0  # The job has so many ranks, if that is known.
     data_wait: float | None = None  # It has waited so many seconds for batches.
     # Of so many looks at its training thread, so many found it waiting for peers.
-    looks: tuple[int, int] = (
-        0,
-        0,
-    )
+    looks: tuple[int, int] = (0, 0)
     script: str = ""  # Two launches of one command share this key.
     # These may differ between them: versions, cores and the like.
     setup: dict[str, str] = field(default_factory=dict)

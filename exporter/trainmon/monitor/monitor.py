@@ -89,7 +89,7 @@ class Monitor:
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
 
-    def exported_runs(self, now: float, *, old: bool | None = None) -> Iterator[RunView]:
+    def exported_runs(self, now: float, *, old: bool) -> Iterator[RunView]:
         """Live runs come first, so that a cap cuts the others. An `old` run was over before trainmon looked."""
         yield from map(
             RunView, sorted(self._exported(now, old), key=lambda run: -(run.lifecycle.ended or math.inf))
@@ -108,11 +108,11 @@ class Monitor:
             for run in self._exported(now, old=True)
         ]
 
-    def _exported(self, now: float, old: bool | None) -> Iterator[Run]:
+    def _exported(self, now: float, old: bool) -> Iterator[Run]:
         for run in self.runs.values():
             ended = run.lifecycle.ended
             recent = ended is None or now - max(ended, self._started) < self.options.keep_ended
-            if run.caught_up and recent and old in (None, ended is not None and not run.lifecycle.alertable):
+            if run.caught_up and recent and old == (ended is not None and not run.lifecycle.alertable):
                 yield run
 
     def live_runs(self) -> list[RunView]:
@@ -250,7 +250,7 @@ class Monitor:
         run = self.registry.clients[client_key(push)]
         if ingested.points:
             self._twins.join(run)
-        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
+        pusher = run.pusher_of(push)
         has_about = bool(not pusher or pusher.details.about)
         response = PushResponse(
             run.name,

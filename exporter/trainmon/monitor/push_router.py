@@ -30,8 +30,7 @@ class PushRouter:
         if run is None:
             run = clients.get(push.client)
             return run if run and push.client in run.retired_clients and push.run in run.name else None
-        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
-        if pusher and pusher.details.client == push.client:
+        if run.pusher_of(push):
             return run
         if push.client in run.retired_clients or (push.launcher and is_fellow_launcher(run, push)):
             return run

@@ -86,7 +86,7 @@ class Feishu(Bot):
 
         elements: list[Any] = [{"tag": "div", "text": plain(text.body(message, self.MAX_BYTES))}]
         if message.link:
-            label = plain(getattr(text.DASHBOARD, message.language))
+            label = plain(text.DASHBOARD.in_language(message.language))
             button = {"tag": "button", "text": label, "type": "primary", "url": message.link}
             elements.append({"tag": "action", "actions": [button]})
         header = {"title": plain(text.title(message)), "template": self.COLOURS[message.tone]}

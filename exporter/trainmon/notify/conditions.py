@@ -81,14 +81,13 @@ class GpuAlerts:
                 instance.id: own for instance, own in snapshot.instances.get(gpu, {}).items()
             }
             for part, own in (parts or {None: reading}).items():
-                used, free = own.memory_used_bytes, own.memory_free_bytes
-                if used is not None and free is not None and used + free:
-                    yield FULL, gpu, part, used / (used + free)
+                if own.memory_share is not None:
+                    yield FULL, gpu, part, own.memory_share
 
     def _only_cache(self, gpu: Gpu) -> bool:
         ranks = (rank for run in self._monitor.live_runs() for rank in run.live_ranks.values())
         counts = (rank.memory for rank in ranks if gpu.uuid in rank.gpus)
-        pressures = [count.peak / count.capacity for count in counts if count and count.capacity > 0]
+        pressures = [count.pressure for count in counts if count and count.pressure is not None]
         return bool(pressures) and max(pressures) < THRESHOLDS[FULL]
 
     def _alert(self, labels: dict[str, str], gpu: Gpu, value: float, time: float) -> Alert:

@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
-import aiohttp
 import msgspec
 
 from trainmon.model.run import base_name
 from trainmon.model.run_status import RunStatus
 from trainmon.monitor.run.view import RunView
 from trainmon.notify.alert import Alert
+from trainmon.notify.asking import Asker
 from trainmon.notify.conditions import run_alerts
 from trainmon.notify.deduplicator import Deduplicator
-from trainmon.notify.details import FAULTS, TIMEOUT
 from trainmon.notify.outbox import Outbox
 
 USUAL_SECONDS = 60.0  # Where nobody can say, a message has had time to leave after this long.
@@ -55,7 +53,7 @@ class Deliveries:
         """`outboxes` is None for an exporter that has been told not to send."""
         self.announced = Deduplicator()
         self._hostname, self._outboxes, self._relay_url = hostname, outboxes, relay_url
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._asker = Asker(token)
 
     async def of(self, run: RunView) -> RunAlerts:
         sent, now = await self._sent(run.name), time.time()
@@ -70,13 +68,7 @@ class Deliveries:
     async def _sent(self, run: str) -> Sent | None:
         if self._outboxes or not self._relay_url:
             return None if self._outboxes is None else sent_of(run, self.announced, self._outboxes)
-        with suppress(*FAULTS):
-            async with (
-                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
-                session.get(f"{self._relay_url.rstrip('/')}/sent", params={"run": run}) as answer,
-            ):
-                return msgspec.json.decode(await answer.read(), type=Sent)
-        return None
+        return await self._asker.ask(f"{self._relay_url.rstrip('/')}/sent", Sent, run=run)
 
 
 def _is_among(alert: Alert, sent: Sequence[Alert]) -> bool:

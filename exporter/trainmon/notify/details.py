@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 
 from trainmon.model.address import Address
@@ -18,12 +16,11 @@ from trainmon.model.run import base_name
 from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.notify.asking import FAULTS, Asker
 from trainmon.notify.targets import targets_in
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = aiohttp.ClientTimeout(total=3)
-FAULTS = (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError)
 KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
 
 
@@ -94,7 +91,7 @@ class Exporters:
 
     def __init__(self, choices: Sequence[Address], token: str | None, targets: Path | None = None) -> None:
         self._choices, self._targets = choices, targets
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._asker = Asker(token)
 
     def find(self, instance: str) -> Address | None:
         with suppress(ValueError):
@@ -111,38 +108,26 @@ class Exporters:
 
     async def live_runs(self) -> list[RunStatus]:
         """An exporter that sends by itself also sends its own digest."""
-        found = await asyncio.gather(*(self._runs_at(instance) for instance in self.listed()))
+        addresses = filter(None, map(self.find, self.listed()))
+        found = await asyncio.gather(
+            *(self._asker.ask(f"http://{each}/api/runs", ExporterInfo) for each in addresses)
+        )
         return [run for each in found if each and not each.sends_directly for run in each.runs]
-
-    async def _runs_at(self, instance: str) -> ExporterInfo | None:
-        if (address := self.find(instance)) is None:
-            return None
-        with suppress(*FAULTS):
-            async with (
-                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
-                session.get(f"http://{address}/api/runs", allow_redirects=False) as answer,
-            ):
-                return msgspec.json.decode(await answer.read(), type=ExporterInfo)
-        return None
 
     async def ask(self, instance: str, run: str) -> RunDetails | None:
         if (address := self.find(instance)) is None:
             return None
-        url = f"http://{address}/api/" + (f"run?{urlencode({'name': run})}" if run else "runs")
+        path, query = ("run", {"name": run}) if run else ("runs", {})
         try:
-            async with (
-                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
-                session.get(url, allow_redirects=False) as answer,
-            ):
-                if answer.status == 200:
-                    body = await answer.read()
-                    info = msgspec.json.decode(body, type=ExporterInfo)
-                    status = msgspec.json.decode(body, type=RunStatus) if run else None
-                    return RunDetails(info.host, info.sends_directly, status)
-                # The run may have been joined with its resume since.
-                if answer.status == 404 and base_name(run) != run:
-                    return await self.ask(instance, base_name(run))
-                fault = "it wants its TRAINMON_TOKEN" if answer.status == 401 else f"HTTP {answer.status}"
+            status, body = await self._asker.get(f"http://{address}/api/{path}", **query)
+            if status == 200:
+                info = msgspec.json.decode(body, type=ExporterInfo)
+                found = msgspec.json.decode(body, type=RunStatus) if run else None
+                return RunDetails(info.host, info.sends_directly, found)
+            # The run may have been joined with its resume since.
+            if status == 404 and base_name(run) != run:
+                return await self.ask(instance, base_name(run))
+            fault = "it wants its TRAINMON_TOKEN" if status == 401 else f"HTTP {status}"
         except FAULTS as error:
             fault = type(error).__name__
         log.warning("%s gave no details (%s), so the message has only the alert's own", address, fault)

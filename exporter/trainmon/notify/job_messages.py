@@ -4,17 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-
-import aiohttp
-import msgspec
 
 from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
+from trainmon.notify.asking import Asker
 from trainmon.notify.chat import Chat
 from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.deliveries import RunAlerts
-from trainmon.notify.details import FAULTS, RunDetails
+from trainmon.notify.details import RunDetails
 from trainmon.notify.digest import send_digests
 from trainmon.notify.direct import Announcer
 from trainmon.notify.links import Links
@@ -22,11 +19,10 @@ from trainmon.notify.outbox import Outbox, close_all, send_to_all
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = aiohttp.ClientTimeout(total=5)
+TIMEOUT = 5.0
 POLL_SECONDS = 1.0
-IDLE_POLL_SECONDS = (
-    30.0  # An exporter that has a chat is asked again only in case it was started anew without one.
-)
+# An exporter that has a chat is asked again only in case it was started anew without one.
+IDLE_POLL_SECONDS = 30.0
 NOTICE_SECONDS = 30.0  # A message that is in no quiet time has left by then.
 SENDS_ITSELF = Localized(
     "the exporter has no chat, so this command sends to yours", "exporter 未配置聊天机器人，改由本命令发送"
@@ -49,7 +45,7 @@ class JobMessages:
     ) -> None:
         """`run` gives the run's current name."""
         self._url, self._run, self._language, self._links = url, run, language, links
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._asker = Asker(token, TIMEOUT)
         self._outboxes = [Outbox(chat) for chat in chats]
         # An earlier launch under this name has told of its own end.
         self._announcer = Announcer(Deduplicator(since=time.time()), language)
@@ -111,10 +107,4 @@ class JobMessages:
         return found
 
     async def _ask(self) -> RunAlerts | None:
-        with suppress(*FAULTS):
-            async with (
-                aiohttp.ClientSession(timeout=TIMEOUT, headers=self._headers) as session,
-                session.get(f"{self._url}/api/run/alerts", params={"name": self._run()}) as answer,
-            ):
-                return msgspec.json.decode(await answer.read(), type=RunAlerts)
-        return None
+        return await self._asker.ask(f"{self._url}/api/run/alerts", RunAlerts, name=self._run())

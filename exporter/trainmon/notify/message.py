@@ -22,9 +22,8 @@ class Item(msgspec.Struct, frozen=True):
     advice: tuple[str, ...] = ()
     action: str = ""
     report: tuple[str, ...] = ()  # These lines follow the problem.
-    own_words: bool = (
-        False  # The trainer wrote the problem for a person to read, so it is not masked as output is.
-    )
+    # The trainer wrote the problem for a person to read, so it is not masked as output is.
+    own_words: bool = False
     cause: str = ""  # Crashes that share this are told as one.
 
 

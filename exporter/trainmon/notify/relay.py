@@ -105,7 +105,7 @@ class Relay:
 
     async def _tell_sent(self, request: web.Request) -> web.Response:
         sent = sent_of(request.query.get("run", ""), self._announced, self.outboxes)
-        return web.Response(body=msgspec.json.encode(sent), content_type="application/json")
+        return web.json_response(body=msgspec.json.encode(sent))
 
     async def _announce(self, alerts: Sequence[Alert]) -> None:
         self._inherit(alerts)

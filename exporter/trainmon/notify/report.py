@@ -10,9 +10,8 @@ from trainmon.model.run_status import FindingStatus, RunStatus
 
 BARS, NOT_FINITE = "▁▂▃▄▅▆▇█", "×"
 MIN_BARS = 4
-WIDE_RANGE = (
-    10  # A curve that spans more than this factor is drawn on a log scale, or its end would look flat.
-)
+# A curve that spans more than this factor is drawn on a log scale, or its end would look flat.
+WIDE_RANGE = 10
 LEAST_SPAN = 0.05  # Changes under this share of the level are noise, and do not fill the bars' height.
 NOTABLE_LOSS = 0.02  # This is a share of the run's time.
 MAX_KINDS = 5

@@ -65,7 +65,7 @@ def body(message: Message, max_bytes: int) -> str:
 
 
 def link_line(message: Message) -> str:
-    return f"\n\n{getattr(DASHBOARD, message.language)}: {message.link}" if message.link else ""
+    return f"\n\n{DASHBOARD.in_language(message.language)}: {message.link}" if message.link else ""
 
 
 def whole_text(message: Message, max_bytes: int) -> str:

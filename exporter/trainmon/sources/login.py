@@ -14,7 +14,8 @@ USER = "trainmon"
 LOGIN = "login"  # This directory lies in the data directory.
 PASSWORD = "password"
 COMPOSE_HOSTS = ("prometheus", "alertmanager")
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# A proxy cannot reach this host's loopback, and must not see a login.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def basic_auth(user: str, password: str) -> str:
@@ -44,7 +45,7 @@ class Endpoint:
         request = urllib.request.Request(self.url + path, body, dict(headers or {}), method=method)
         if login := self._login():
             request.add_unredirected_header("Authorization", login)
-        with _direct.open(request, timeout=timeout) as answer:
+        with DIRECT.open(request, timeout=timeout) as answer:
             return bytes(answer.read())
 
     def _login(self) -> str | None:

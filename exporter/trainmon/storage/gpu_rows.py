@@ -13,8 +13,7 @@ Figures = tuple[float | None, float | None, float | None, float | None]
 
 def figures_of(reading: GpuReading) -> Figures:
     """Return the temperature, the utilisation, the memory in percent, and the power."""
-    used, free = reading.memory_used_bytes, reading.memory_free_bytes
-    memory = 100 * used / (used + free) if used is not None and free is not None and used + free else None
+    memory = reading.memory_share and 100 * reading.memory_share
     return reading.temperature_celsius, reading.utilization_percent, memory, reading.power_watts
 
 

@@ -145,8 +145,7 @@ class Recorder:
         """Return once a push that the monitor has just ingested would survive a kill."""
         run, now = self._registry.clients[client_key(push)], time.time()
         changes = [*self._journal_writes(now), *self._run_writes(run, now)]
-        pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
-        if pusher and pusher.details.client == push.client and (push.entries or push.about or push.end):
+        if (pusher := run.pusher_of(push)) and (push.entries or push.about or push.end):
             changes.append(_pusher_write(run, pusher, now, with_about=bool(push.about)))
         rank = run.ranks.get(push.rank) or run.earlier_ranks.get(push.rank)
         if push.launcher and points:
@@ -307,8 +306,13 @@ def _signature(run: Run) -> object:
     """A run is saved at once when this changes, and otherwise only now and then while it is live."""
     lifecycle = run.lifecycle
     return (
-        *(lifecycle.status, lifecycle.attempt, lifecycle.failure, lifecycle.findings.changes),
-        *(lifecycle.timeout().known, run.launcher and run.launcher.details.client, run.undecided),
+        lifecycle.status,
+        lifecycle.attempt,
+        lifecycle.failure,
+        lifecycle.findings.changes,
+        lifecycle.timeout().known,
+        run.launcher and run.launcher.details.client,
+        run.undecided,
         run.files_read_until if lifecycle.over else bool(run.files),
         run.origin and run.origin.source,
         lifecycle.over and hash((*run.consoles.ends.values(),)),

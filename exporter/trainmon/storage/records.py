@@ -128,7 +128,10 @@ def pusher_record(run: Run, pusher: Pusher) -> PusherRecord:
     if not isinstance(pusher, Rank):
         return PusherRecord(details, pusher.taken, pusher.end)
     return PusherRecord(
-        *(details, pusher.taken, pusher.end, pusher.last_progress),
+        details,
+        pusher.taken,
+        pusher.end,
+        pusher.last_progress,
         ledger=run.lifecycle.time_spent if pusher.writer is run.primary else None,
         earlier=run.ranks.get(details.rank) is not pusher,
         **vars(pusher.writer.snapshot()),

@@ -22,13 +22,13 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.health import SourceHealth
+from trainmon.sources.login import DIRECT
 from trainmon.storage import lone_runs, reads
 from trainmon.storage.database import FILE_NAME, FORMAT, is_readable, open_for_reading
 from trainmon.storage.recorder import build_run
 from trainmon.web.api.overview_json import gpus_json
 
 TIMEOUT = 10.0
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Lookup:
@@ -55,7 +55,7 @@ class Lookup:
             request = urllib.request.Request(
                 f"{url}/api/status?{urlencode({'name': name or ''})}", None, self._headers
             )
-            with _direct.open(request, timeout=TIMEOUT) as answer:
+            with DIRECT.open(request, timeout=TIMEOUT) as answer:
                 return msgspec.json.decode(answer.read(), type=Status)
         except urllib.error.HTTPError as error:
             # The history would hide that there is an exporter with newer news.

@@ -27,23 +27,23 @@ HEALTHS = {
     "critical": (Localized("critical", "严重"), "red"),
 }
 RUN_TITLES = (
-    *(
-        Localized("Run", "任务"),
-        Localized("State", "状态"),
-        Localized("Health", "健康"),
-        Localized("Step", "步数"),
-    ),
-    *(Localized("Time left", "剩余时间"), Localized("Loss", "损失"), Localized("Score", "得分")),
+    Localized("Run", "任务"),
+    Localized("State", "状态"),
+    Localized("Health", "健康"),
+    Localized("Step", "步数"),
+    Localized("Time left", "剩余时间"),
+    Localized("Loss", "损失"),
+    Localized("Score", "得分"),
     Localized("Finding", "问题"),
 )
 GPU_TITLES = (
-    *(
-        Localized("GPU", "GPU"),
-        Localized("Name", "型号"),
-        Localized("Use", "利用率"),
-        Localized("Memory", "显存"),
-    ),
-    *(Localized("Temperature", "温度"), Localized("Power", "功耗"), Localized("Runs", "任务")),
+    Localized("GPU", "GPU"),
+    Localized("Name", "型号"),
+    Localized("Use", "利用率"),
+    Localized("Memory", "显存"),
+    Localized("Temperature", "温度"),
+    Localized("Power", "功耗"),
+    Localized("Runs", "任务"),
 )
 GPU_FORMATS = {"utilization": "{:.0f}%", "memory": "{:.0f}%", "temperature": "{:.0f} °C", "power": "{:.0f} W"}
 NO_ANSWER = Localized("no answer", "无响应")
@@ -67,13 +67,9 @@ def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
 
 
 def state_of(run: RunStatus) -> Localized:
-    return (
-        STOPPED
-        if run.stopped_by
-        else STATES[run.state]
-        if run.watched or run.state in OUTCOMES
-        else UNWATCHED
-    )
+    if run.stopped_by:
+        return STOPPED
+    return STATES[run.state] if run.watched or run.state in OUTCOMES else UNWATCHED
 
 
 def _row(run: RunStatus, language: str) -> list[Cell]:

@@ -17,8 +17,8 @@ def runbooks_page() -> str:
     for name, runbook in RUNBOOKS.items():
         parts.append(f'<h2 id="{name.lower()}">{name}</h2>')
         for language in ("en", "zh"):
-            title = _markup(getattr(runbook.title, language))
-            checks = "".join(f"<li>{_markup(getattr(check, language))}" for check in runbook.checks)
+            title = _markup(runbook.title.in_language(language))
+            checks = "".join(f"<li>{_markup(check.in_language(language))}" for check in runbook.checks)
             parts.append(f'<div lang="{language}"><p>{title}</p><ol>{checks}</ol></div>')
     return "\n".join(parts)
 

@@ -26,9 +26,8 @@ class Ingested(NamedTuple):
 
 def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     """The registry has given the push's sender its place in the run, if it has one. `skew` is our clock less its."""
-    lifecycle = run.lifecycle
-    pusher = run.launcher if push.launcher else run.ranks.get(push.rank)
-    if pusher is None or pusher.details.client != push.client:
+    lifecycle, pusher = run.lifecycle, run.pusher_of(push)
+    if pusher is None:
         # The launcher of another node has only its failure to add.
         if push.end and push.end.outcome == "failed" and push.client not in run.retired_clients:
             _on_end(run, Pusher(push), push.end, now)

@@ -44,9 +44,8 @@ def _add_up(
 def ingest_allocators(run: Run, now: float) -> None:
     if allocators := [memory for rank in run.ranks.values() if (memory := rank.details.memory)]:
         fullest = min(allocators, key=lambda memory: memory.capacity - memory.peak)
-        run.resources.gpu_usage.pressure = max(
-            run.resources.gpu_usage.pressure, fullest.peak / max(1, fullest.capacity)
-        )
+        usage = run.resources.gpu_usage
+        usage.pressure = max(usage.pressure, fullest.pressure or 0.0)
         _add(run, GPU_MEMORY, fullest.peak, max(0, fullest.capacity - fullest.peak), now)
 
 

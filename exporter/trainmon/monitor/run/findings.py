@@ -20,9 +20,8 @@ class Findings:
     def __init__(self) -> None:
         self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
         self.open: dict[Kind, Episode] = {}
-        self.kept: set[Kind] = (
-            set()
-        )  # These spoilt an earlier training of this attempt, so no later point clears them.
+        # These spoilt an earlier training of this attempt, so no later point clears them.
+        self.kept: set[Kind] = set()
         self.tentative: set[Kind] = set()  # These are too weak a reason to stop the job.
         self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
         self.counts: Counter[Kind] = Counter()

@@ -12,7 +12,7 @@ from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProbeTargets
 from trainmon.model.origin import Origin
-from trainmon.model.push_protocol import RunMetadata
+from trainmon.model.push_protocol import Push, RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.consoles import Consoles, LoggedError
@@ -30,6 +30,7 @@ from trainmon.monitor.run.writer import WriterMetrics
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
 FILE_TIMEOUT_FACTOR = 2.5
 NAN_KINDS = ("non_finite", "collapse")
+NO_METADATA = RunMetadata()
 
 
 class Run:
@@ -72,6 +73,15 @@ class Run:
     @property
     def pushers(self) -> list[Pusher]:
         return [*self.ranks.values(), *([self.launcher] if self.launcher else [])]
+
+    @property
+    def first_rank(self) -> Rank | None:
+        return self.ranks[min(self.ranks)] if self.ranks else None
+
+    def pusher_of(self, push: Push) -> Pusher | None:
+        """Return the push's sender, if it has its place in the current attempt."""
+        pusher = self.launcher if push.launcher else self.ranks.get(push.rank)
+        return pusher if pusher and pusher.details.client == push.client else None
 
     def has_only(self, console: str) -> bool:
         """Whether that console log is all that there is of the run."""
@@ -130,8 +140,8 @@ class Run:
     @property
     def primary(self) -> WriterMetrics | None:
         """This writer speaks for the whole run."""
-        if self.ranks:
-            return self.ranks[min(self.ranks)].writer
+        if rank := self.first_rank:
+            return rank.writer
         return self.files.writer if self.files else None
 
     @property
@@ -159,23 +169,21 @@ class Run:
     @property
     def plan(self) -> Plan:
         from_files = self.files.plan if self.files else Plan()
-        pushed_total = self.ranks[min(self.ranks)].details.total_steps if self.ranks else None
         config = from_files.config | self.about.config
-        if self.ranks:
-            details = self.ranks[min(self.ranks)].details
-            score, mode = (
-                (details.score, details.mode) if details.score else (from_files.score, from_files.mode)
-            )
-            return Plan(pushed_total or from_files.total_steps, config=config, score=score, mode=mode)
+        if rank := self.first_rank:
+            chooser = rank.details if rank.details.score else from_files
+            total = rank.details.total_steps or from_files.total_steps
+            return Plan(total, config=config, score=chooser.score, mode=chooser.mode)
         return replace(from_files, config=config) if self.launcher else from_files
 
     @property
     def about(self) -> RunMetadata:
         """The job's own metadata beats its launcher's."""
-        pushers = (self.launcher, self.ranks[min(self.ranks)] if self.ranks else None)
-        outer, inner = (each.details.about or RunMetadata() if each else RunMetadata() for each in pushers)
-        if not self.launcher:
+        rank, launcher = self.first_rank, self.launcher
+        inner = (rank and rank.details.about) or NO_METADATA
+        if not launcher:
             return inner
+        outer = launcher.details.about or NO_METADATA
         return RunMetadata(
             outer.config | inner.config, inner.tags or outer.tags, inner.description or outer.description
         )

@@ -37,9 +37,9 @@ class Summary:
 
 
 def summarize(run: Run) -> Summary:
-    lifecycle, tracks = run.lifecycle, run.writers
+    lifecycle, writers = run.lifecycle, run.writers
     best_loss, best_accuracy, best_score = (
-        next(filter(None, (writer.best(role) for writer in tracks)), None)
+        next(filter(None, (writer.best(role) for writer in writers)), None)
         for role in ("eval_loss", "eval_accuracy", "score")
     )
     duration = (

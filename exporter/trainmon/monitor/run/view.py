@@ -29,7 +29,7 @@ from trainmon.monitor.run.watchdog import rank_signs
 
 __all__ = ["Alerting", "LogFile", "RunView"]
 
-DAY = 86_400.0
+FORGOTTEN_SECONDS = 24 * 3600.0
 SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
 
 
@@ -136,14 +136,9 @@ class RunView:
 
     @property
     def account(self) -> dict[str, float]:
-        lifecycle = self._run.lifecycle
-        return (
-            summary.account
-            if (summary := self.summary)
-            else lifecycle.time_spent.account()
-            if lifecycle.alertable
-            else {}
-        )
+        if summary := self.summary:
+            return summary.account
+        return self.time_spent.account() if self.time_spent else {}
 
     @property
     def live_ranks(self) -> dict[int, Push]:
@@ -235,16 +230,14 @@ class RunView:
             unresolved, key=lambda each: (each.finding.severity == "critical", each.time), default=None
         )
         return RunListItem(
-            *(
-                self.name,
-                self.state,
-                run.step,
-                run.total_steps,
-                loss,
-                updated,
-                self.metadata.tags,
-                self.health,
-            ),
+            self.name,
+            self.state,
+            run.step,
+            run.total_steps,
+            loss,
+            updated,
+            self.metadata.tags,
+            self.health,
             problem=self._trouble(worst).headline if worst else None,
             troubles=self._troubles() if run.lifecycle.alertable else [],
         )
@@ -307,7 +300,9 @@ class RunView:
 def _was_urgent(episode: Episode) -> bool:
     """Whoever starts a run again days after its crash has seen that crash."""
     lasted = (episode.cleared or episode.time) - episode.time
-    return episode.finding.severity == "critical" and not (episode.finding.kind == "failure" and lasted > DAY)
+    return episode.finding.severity == "critical" and not (
+        episode.finding.kind == "failure" and lasted > FORGOTTEN_SECONDS
+    )
 
 
 def _wording(finding: Finding, language: str) -> Wording:

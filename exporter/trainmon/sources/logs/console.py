@@ -35,18 +35,16 @@ class ConsoleTail:
                     place, file, content, written, modified, grown=grown and not anew, at_end=at_end
                 )
             yield ConsoleText(
-                *(
-                    place.home,
-                    content.output,
-                    written,
-                    anew,
-                    place.run,
-                    offset,
-                    grown,
-                    points,
-                    at_end,
-                    self._named,
-                )
+                place.home,
+                content.output,
+                written,
+                anew,
+                place.run,
+                offset,
+                grown,
+                points,
+                at_end,
+                self._named,
             )
 
 

@@ -236,7 +236,12 @@ class LogDirectory:
             content.plan = content.plan or plan_from_texts(content.texts)
             if place := self._place(file, content):
                 yield LogChunk(
-                    *(place, str(self._root / log), content, written, modified, writer),
+                    place,
+                    str(self._root / log),
+                    content,
+                    written,
+                    modified,
+                    writer,
                     file=str(self._root / file),
                     grown=grown and not content.anew,
                     at_end=at_end,

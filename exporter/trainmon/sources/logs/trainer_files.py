@@ -15,11 +15,11 @@ from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Mode, Plan, Setting
 from trainmon.model.secrets import safe_settings
 from trainmon.model.tags import trainer_tag
+from trainmon.sources.logs.line_reader import WRITING_SECONDS
 from trainmon.sources.logs.plans import whole
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
-WRITING_SECONDS = 60.0
 AFTERWARDS = 0.001
 CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")

@@ -39,10 +39,8 @@ class PageApi:
     def __init__(self, api: Api, recorder: Recorder) -> None:
         self._curves = RunPoints(recorder.history)
         self._api, self._monitor, self._recorder, self._history = api, api.monitor, recorder, recorder.history
-        self._items, self._rows = (
-            Briefs(RunListItem, api.monitor.options),
-            Briefs(RunRow, api.monitor.options),
-        )
+        self._items = Briefs(RunListItem, api.monitor.options)
+        self._rows = Briefs(RunRow, api.monitor.options)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -68,10 +66,8 @@ class PageApi:
         return [*{**over, **shelved, **{run.name: brief_of(run) for run in self._monitor.views()}}.values()]
 
     async def _overview(self, _: web.Request) -> web.Response:
-        monitor, items = (
-            self._monitor,
-            await self._all_runs(self._monitor.shelf.items, self._items, RunView.list_item),
-        )
+        monitor = self._monitor
+        items = await self._all_runs(monitor.shelf.items, self._items, RunView.list_item)
         notes, notices = self._recorder.notes, overview_json.notices(monitor)
         return json_response(
             {
@@ -97,7 +93,10 @@ class PageApi:
     async def _gpus(self, request: web.Request) -> web.Response:
         end = min(number(request, "to", math.inf), time.time())
         if "name" in request.query:
-            spans, start = _spans_of(await self._run(request)), number(request, "from", -math.inf)
+            spans, start = (
+                _spans_of(await named_run(request, self._recorder)),
+                number(request, "from", -math.inf),
+            )
             spans = [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in spans]
         else:
             spans = [Span("", number(request, "from", end - GPU_SECONDS), end)]
@@ -116,13 +115,13 @@ class PageApi:
         )
 
     async def _details(self, request: web.Request) -> web.Response:
-        run = await self._run(request)
+        run = await named_run(request, self._recorder)
         alerts = [*map(alert_json, alerts_of(run, self._monitor.current_alerts))]
         details = details_json(run, self._recorder.notes.get(run.name, NO_NOTES))
         return json_response(run_json(run) | details | self._api.about() | {"alerts": alerts})
 
     async def _console(self, request: web.Request) -> web.Response:
-        run = await self._run(request)
+        run = await named_run(request, self._recorder)
         logs = [{"path": path, "text": text} for path, text in reversed(run.console.items())]
         return json_response({"traceback": run.traceback, "logs": logs})
 
@@ -131,11 +130,11 @@ class PageApi:
         if axis not in ("step", "time") or not 0 <= smoothing <= 1:
             raise web.HTTPBadRequest(text="`axis` is step or time, and `smooth` is from 0 to 1.\n")
         view = View(axis, number(request, "from", -math.inf), number(request, "to", math.inf), smoothing)
-        run, tag = await self._run(request), required(request, "tag")
+        run, tag = await named_run(request, self._recorder), required(request, "tag")
         return json_response(await self._curves.curve(run, tag, request.query.get("beside"), view))
 
     async def _csv(self, request: web.Request) -> web.StreamResponse:
-        run = await self._run(request)
+        run = await named_run(request, self._recorder)
         disposition = (
             f"attachment; filename*=UTF-8''{quote(run.name.replace('/', '_'), safe='', errors='replace')}.csv"
         )
@@ -175,13 +174,10 @@ class PageApi:
         )
 
     async def _locations(self, request: web.Request, kind: Any) -> list[Location]:
-        run = await self._run(request)
+        run = await named_run(request, self._recorder)
         if not (index := run.media.get((kind, required(request, "tag")))):
             raise web.HTTPNotFound(text=f"The run has no {kind} with that tag.\n")
         return index.locations()
-
-    async def _run(self, request: web.Request) -> RunView:
-        return await named_run(request, self._recorder)
 
 
 def _spans_of(run: RunView) -> list[Span]:

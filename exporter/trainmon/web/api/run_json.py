@@ -47,7 +47,7 @@ def notes_json(run: RunView, notes: Notes) -> dict[str, Any]:
 
 def loss_note(run: RunView) -> dict[str, str] | None:
     note = run.loss_note
-    return note and {"en": note.en, "zh": note.zh}
+    return note and note._asdict()
 
 
 def summary_json(run: RunView) -> dict[str, Any] | None:

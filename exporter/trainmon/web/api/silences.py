@@ -11,6 +11,7 @@ from trainmon.monitor.monitor import Monitor
 from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.threads import in_thread
 from trainmon.web.access import basic_login
+from trainmon.web.api.requests import body_of
 
 MAX_SECONDS = 30 * 86400
 Text = Annotated[str, msgspec.Meta(max_length=2000)]
@@ -34,10 +35,7 @@ def silence_routes(alertmanager: Alertmanager | None, monitor: Monitor) -> list[
         return web.json_response({"silences": msgspec.to_builtins(monitor.silences)})
 
     async def create(request: web.Request) -> web.Response:
-        try:
-            new = msgspec.json.decode(await request.read(), type=NewSilence)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        new = await body_of(request, NewSilence)
         user, _ = basic_login(request.headers.get(hdrs.AUTHORIZATION, ""))
         author = f"{user or 'trainmon'} ({request.remote})"
         return await change(lambda server: server.silence(new.labels, new.seconds, author, new.comment))

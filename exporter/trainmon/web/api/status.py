@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from aiohttp import web
+from msgspec.json import encode
 
 from trainmon.model.run_status import RECENT_RUNS, Status
 from trainmon.monitor.run.view import RunView
@@ -27,15 +27,11 @@ def status_routes(
             names = [run.name for run in views if not run.over]
             names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [name for name, _ in stored]
         runs = [run.status() for name in dict.fromkeys(names) if (run := await recorder.find(name))]
-        return _json(Status(api.hostname, runs, gpus_json(monitor)))
+        return web.json_response(body=encode(Status(api.hostname, runs, gpus_json(monitor))))
 
     async def alerts(request: web.Request) -> web.Response:
         if (run := monitor.view(request.query.get("name", ""))) is None:
             raise web.HTTPNotFound(text="No run of that name is being watched.\n")
-        return _json(await alerts_of(run))
+        return web.json_response(body=encode(await alerts_of(run)))
 
     return [web.get("/api/status", status), web.get("/api/run/alerts", alerts)]
-
-
-def _json(content: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(content), content_type="application/json")

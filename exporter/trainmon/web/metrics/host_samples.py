@@ -43,7 +43,7 @@ def _allocator_values(memory: Allocator) -> dict[Metric, float | None]:
         metrics.ALLOCATED: memory.allocated,
         metrics.ALLOCATED_PEAK: memory.peak,
         metrics.RESERVED: memory.reserved,
-        metrics.PRESSURE: memory.peak / memory.capacity if memory.capacity > 0 else None,
+        metrics.PRESSURE: memory.pressure,
         metrics.ALLOC_RETRIES: memory.retries,
         metrics.ALLOC_FAILURES: memory.failures,
     }
