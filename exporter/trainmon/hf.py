@@ -129,7 +129,7 @@ class TrainmonCallback(Reporter, TrainerCallback):  # type: ignore[misc]
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._set_phase("checkpoint" if control.should_save or args.save_strategy == "best" else "")
 
-    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any) -> None:
+    def on_predict(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._set_phase("")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

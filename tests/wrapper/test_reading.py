@@ -104,3 +104,12 @@ def test_the_error_at_the_end_of_a_flood_is_found(tmp_path, mode):
             [*TRAINMON, "run", "sh", "-c", "cat flood; exit 1"], cwd=tmp_path, stdout=log, stderr=log
         )
     assert b"cuda_oom" in (tmp_path / "log").read_bytes().partition(OOM)[2]
+
+
+def test_the_masked_end_is_made_again_only_after_more_output():
+    console = Console()
+    console.feed(b"token=s3cr3tV4lue9876543210\n")
+    first = console.masked_end()
+    assert console.masked_end() is first and "s3c" not in first
+    console.feed(b"done\n")
+    assert console.masked_end() == first + "\ndone"

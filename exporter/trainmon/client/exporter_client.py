@@ -60,7 +60,7 @@ class ExporterClient:
         self._connection: http.client.HTTPConnection | None = None
 
     def push(self, body: bytes) -> PushResponse:
-        answer = json.loads(self.request("POST", "/api/push", body))
+        answer = json.loads(self._post(body))
         # An exporter of another release has fewer or more fields.
         return PushResponse(
             **{each.name: answer[each.name] for each in fields(PushResponse) if each.name in answer}
@@ -69,7 +69,7 @@ class ExporterClient:
     def fault(self) -> str | None:
         """Return why no push would be taken. The port may be dcgm-exporter's, so only trainmon's own refusal will do."""
         try:
-            self.request("POST", "/api/push", b"{}")
+            self._post(b"{}")
         except Refused as refusal:
             if "Push refused" in str(refusal):
                 return None
@@ -79,16 +79,16 @@ class ExporterClient:
             pass
         return f"no exporter is at {mask(self.url)}"
 
-    def request(self, method: str, path: str, body: bytes | None = None) -> bytes:
+    def _post(self, body: bytes) -> bytes:
         """The connection is kept open. A push may be sent twice, so one that has gone stale is simply replaced."""
         reused = self._connection is not None
         try:
-            status, answer = self._exchange(method, path, body)
+            status, answer = self._exchange(body)
         except Exception as error:
             self.close()
             if not (reused and isinstance(error, ConnectionError)):
                 raise
-            return self.request(method, path, body)
+            return self._post(body)
         if status >= 300:
             self.close()
             raise Refused(status, answer[:500].decode(errors="replace").strip())
@@ -99,7 +99,7 @@ class ExporterClient:
             self._connection.close()
         self._connection = None
 
-    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+    def _exchange(self, body: bytes) -> tuple[int, bytes]:
         parts = urlsplit(self.url)
         connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
         self._connection = connection = self._connection or connect(
@@ -107,6 +107,8 @@ class ExporterClient:
         )
         connection.response_class = _Response
         headers = {"Authorization": f"Bearer {self.token}".encode()} if self.token else {}
-        connection.request(method, parts.path + path, body, {"Content-Type": b"application/json", **headers})
+        connection.request(
+            "POST", f"{parts.path}/api/push", body, {"Content-Type": b"application/json", **headers}
+        )
         response = connection.getresponse()
         return response.status, response.read(2**16)

@@ -8,12 +8,7 @@ from trainmon.model.finding import Localized, join
 from trainmon.model.push_protocol import Collective
 
 # The ranks may rightly pass different sizes to these.
-UNEVEN = (
-    "all_to_all",
-    "alltoall",
-    "scatter",
-    "gather",
-)
+UNEVEN = ("all_to_all", "alltoall", "scatter", "gather")
 MAX_NAMED = 8
 DEFAULT_GROUP = "0"
 
@@ -84,17 +79,17 @@ def _judge_one(
     if missing := [rank for rank, found in members.items() if max(found, default=0) < number]:
         (odd_en, odd_zh), (en, zh) = _at(missing, lines), _at(waiting, lines)
         message = Localized(
-            f"Rank {_numbers(missing)} never called collective {name}{odd_en and f', and is{odd_en}'}. "
-            f"Rank {_numbers(waiting)} waits in it{en}.",
-            f"rank {_numbers(missing)} 从未调用第 {number} 次集合通信{odd_zh}；rank {_numbers(waiting)} 正在等待{zh}。",
+            f"Rank {rank_list(missing)} never called collective {name}{odd_en and f', and is{odd_en}'}. "
+            f"Rank {rank_list(waiting)} waits in it{en}.",
+            f"rank {rank_list(missing)} 从未调用第 {number} 次集合通信{odd_zh}；rank {rank_list(waiting)} 正在等待{zh}。",
         )
         return Verdict(message, EVERY_RANK, tuple(missing))
     en, zh = _at(waiting, lines)
     if len(called) < world:
         return Verdict(
             Localized(
-                f"Rank {_numbers(waiting)} waits in collective {name}{en}.",
-                f"rank {_numbers(waiting)} 正在等待第 {number} 次集合通信{zh}。",
+                f"Rank {rank_list(waiting)} waits in collective {name}{en}.",
+                f"rank {rank_list(waiting)} 正在等待第 {number} 次集合通信{zh}。",
             )
         )
     message = Localized(
@@ -114,7 +109,7 @@ def _split(by_rank: Mapping[int, str]) -> dict[str, list[int]]:
 
 def _listed(groups: Mapping[str, list[int]], lines: Mapping[int, str]) -> Localized:
     parts = [
-        (f"rank {_numbers(ranks)}", value, _at(ranks, lines)) for value, ranks in list(groups.items())[:3]
+        (f"rank {rank_list(ranks)}", value, _at(ranks, lines)) for value, ranks in list(groups.items())[:3]
     ]
     return Localized(
         "; ".join(f"{who} has {value}{at.en}" for who, value, at in parts) + ".",
@@ -127,5 +122,5 @@ def _at(ranks: Iterable[int], lines: Mapping[int, str]) -> Localized:
     return Localized(line and f" at {line}", line and f"，位于 {line}")
 
 
-def _numbers(ranks: Sequence[int]) -> str:
+def rank_list(ranks: Sequence[int]) -> str:
     return ", ".join(map(str, ranks[:MAX_NAMED])) + (" …" if len(ranks) > MAX_NAMED else "")

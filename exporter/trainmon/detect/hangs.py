@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from trainmon.detect.amounts import duration
-from trainmon.detect.collectives import Verdict, judge_collectives
+from trainmon.detect.collectives import Verdict, judge_collectives, rank_list
 from trainmon.detect.gpu_signs import LOW_POWER, GpuSigns, GpuState
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
@@ -252,7 +252,7 @@ def _suspect(ranks: Sequence[RankSigns]) -> Localized | None:
     for shows, en, zh in signs:
         odd = [rank for rank in ranks if shows(rank)]
         if 0 < len(odd) <= len(ranks) / 2:
-            numbers = ", ".join(str(rank.rank) for rank in odd[:8]) + (" …" if len(odd) > 8 else "")
+            numbers = rank_list([rank.rank for rank in odd])
             where = odd[0].where if odd[0].reporting else ""
             return Localized(
                 f"Suspect: rank {numbers}, which {en}{where and f', at {where}'}.",

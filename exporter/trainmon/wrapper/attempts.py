@@ -84,9 +84,8 @@ class Attempts:
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
         self._hangs = HangWatch(language)
-        self._missing_loss_at: float | None = (
-            None  # Loading may take any time, so the wait begins with the training.
-        )
+        # Loading may take any time, so the wait begins with the training.
+        self._missing_loss_at: float | None = None
         self._stopping = threading.Event()
 
     @property

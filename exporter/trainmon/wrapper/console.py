@@ -21,17 +21,18 @@ PROGRESS_BYTES = 2**14
 class Console:
     def __init__(self) -> None:
         self.diagnoser = Diagnoser()
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
         self.last_output: float | None = None
         self.last_news: float | None = None  # A repeated notice is output, but no news.
         self.size = 0  # So many bytes have been fed.
         self._recent = bytearray()
+        self._masked = (0, "")  # This is the end as it was at that `size`.
         self._repeats, self._metrics = Repeats(), PrintedMetrics(ordered=False)
 
     @never_raise
     def feed(self, data: bytes) -> None:
         self.last_output = steady_time()
-        with self.lock:
+        with self._lock:
             self.size += len(data)
             self._recent += data
             del self._recent[:-RECENT_BYTES]
@@ -46,7 +47,7 @@ class Console:
 
     def take_metrics(self, *, last: bool = False) -> ParsedBatch:
         """Return the points printed since the last call. With `last`, the job is over."""
-        with self.lock:
+        with self._lock:
             self._metrics.feed(b"", last=last)
             return self._metrics.take(steady_time(), patient=not last)
 
@@ -58,15 +59,19 @@ class Console:
         return bytes(self._recent)
 
     def masked_end(self) -> str:
-        return readable(end_of_log(self.recent()))[-MAX_TEXT_LENGTH:]
+        """Every push asks for it, so it is kept until more is printed."""
+        with self._lock:
+            if self._masked[0] != self.size:
+                self._masked = self.size, readable(end_of_log(self.recent()))[-MAX_TEXT_LENGTH:]
+            return self._masked[1]
 
     def shows_progress(self, since: int = 0) -> bool:
         """Whether one of the last lines is a training's progress. `since` is an earlier `size`."""
-        with self.lock:
+        with self._lock:
             count = min(self.size - since, PROGRESS_BYTES)
             lines = bytes(self._recent[len(self._recent) - count :]).splitlines()
         return any(parse(plain(line)).is_progress for line in lines)
 
     def diagnosis(self, *, succeeded: bool = False) -> Diagnosis:
-        with self.lock:
+        with self._lock:
             return self.diagnoser.result(succeeded=succeeded)

@@ -11,7 +11,7 @@ from trainmon.model.diagnosis import Cause
 
 # Each weight is a field of `Declaration`.
 Weight = Literal["message", "exception", "fatal_signal", "stop_signal", "secondary", "exit_code"]
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LOOKS_AHEAD = re.compile(r"(\\.|\[(?:\\.|[^\]])*\])|\$|\(\?!(?:\\.|[^()\\]|\([^()]*\))*\)")
 
 
@@ -49,7 +49,7 @@ def squeeze(text: str) -> str:
 
 def zeroed(text: str) -> str:
     """Read every digit as 0. Bytes are translated many times faster than text beyond ASCII."""
-    return text.encode().translate(_ZEROS).decode()
+    return text.encode().translate(ZEROS).decode()
 
 
 def _longest_literal(regex: str) -> str:

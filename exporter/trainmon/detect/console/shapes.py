@@ -3,19 +3,18 @@
 from typing import Literal
 
 from trainmon.detect.console.lines import parse_raw
-from trainmon.detect.console.patterns import has_keyword, may_match, squeeze
+from trainmon.detect.console.patterns import ZEROS, has_keyword, may_match, squeeze
 from trainmon.detect.console.triggers import PROGRESS, TRIGGERS
 
 MAX_CACHE_BYTES = 2**19
 SIGHTINGS = 5  # To classify a shape costs about as much as to search this many lines in a batch.
-_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
 
 # Only an "unsure" line has to be searched. After one that "raises", the analyzer reads the whole message anyway.
 Kind = Literal["quiet", "progress", "raises", "unsure"]
 
 
 def split_shapes(block: bytes) -> list[bytes]:
-    return block.translate(_SHAPE).split(b"\n")
+    return block.translate(ZEROS).split(b"\n")
 
 
 class Shapes:

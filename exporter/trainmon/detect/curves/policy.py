@@ -212,7 +212,6 @@ class KlExplosion(CurveDetector):
 
 class Policy:
     def __init__(self, context: Context) -> None:
-        self._context = context
         self._collapse = RewardCollapse(context)
         self._no_learning = NoLearning(context, self._collapse)
         self._truncation, self._kl = Truncation(context), KlExplosion(context)

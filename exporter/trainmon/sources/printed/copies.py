@@ -13,9 +13,8 @@ from trainmon.sources.printed.steps import Place, StepCounter
 MAX_HELD = 8192
 MAX_OTHER_LINES = 2  # A job that resumes prints more than this first.
 BLOCK_BYTES = range(3000, 8400)  # A buffer has 4 or 8 KiB, which other lines share.
-FIRST_BLOCKS = (
-    3  # Ranks keep in step, so each has written its first block before another has written so many.
-)
+# Ranks keep in step, so each has written its first block before another has written so many.
+FIRST_BLOCKS = 3
 
 
 class Copies:

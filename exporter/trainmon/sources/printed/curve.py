@@ -32,8 +32,7 @@ class Curve:
         self._points, self._on_restart, self._buffered = points, on_restart, buffered
         self._last = first
         self._logged: int | None = None  # This is the last point's step.
-        self._gap = 1  # This is the wider of the last two.
-        self._last_gap = 1
+        self._gap = self._last_gap = 1  # These are the last two gaps between steps.
         self._first_step = 0
         self._epochs: int | None = None
         self._shown: tuple[str, ...] = ()  # A bar repeats these values.

@@ -22,9 +22,8 @@ class BarMarks:
         self.position: tuple[int, int | None] | None = None  # This is the bar that was drawn last.
         self.total: int | None = None  # It is known once a line has been paired with the bar.
         self.step: int | None = None  # That bar stands here.
-        self._closing: int | None = (
-            None  # A bar of this total is drawn once more after the Trainer's last line.
-        )
+        # A bar of this total is drawn once more after the Trainer's last line.
+        self._closing: int | None = None
         self.is_over = False  # The Trainer has printed its last line.
         self.awaited = False  # The bar has been wiped, and not drawn again.
         self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.

@@ -4,6 +4,11 @@
 
 from trainmon.detect.console.known.entry import Known
 
+LABEL_RANGE = (
+    "A label is out of range: labels must run from 0 to the class count minus 1, or be ignore_index. Check num_labels.",
+    "标签越界：标签应在 0 到类别数减 1 之间，或等于 ignore_index。请检查 num_labels。",
+)
+
 # fmt: off
 ERRORS = (
     Known("no_grad_fn", r"does not require grad and does not have a grad_fn",
@@ -48,13 +53,8 @@ ERRORS = (
     Known("two_dtypes", r"(must|to) have the same dtype | expected scalar type \w+ but found | found dtype \w+ but expected | input type \(.{1,40}\) and (weight|bias) type | dtypes match",
           "Cast the inputs to the model's dtype (NumPy gives float64, so use .float()), load every part in one dtype, or run under torch.autocast.",
           "把输入转成模型的 dtype（NumPy 默认是 float64，需 .float()），用同一 dtype 加载各部分，或在 torch.autocast 下运行。"),
-    Known("label_range", r"t >= 0 && t < n_classes",
-          "A label is out of range: labels must run from 0 to the class count minus 1, or be ignore_index. Check num_labels.",
-          "标签越界：标签应在 0 到类别数减 1 之间，或等于 ignore_index。请检查 num_labels。",
-          cause="cuda_assert"),
-    Known("label_range_cpu", r"target -?\d+ is out of bounds",
-          "A label is out of range: labels must run from 0 to the class count minus 1, or be ignore_index. Check num_labels.",
-          "标签越界：标签应在 0 到类别数减 1 之间，或等于 ignore_index。请检查 num_labels。"),
+    Known("label_range", r"t >= 0 && t < n_classes", *LABEL_RANGE, cause="cuda_assert"),
+    Known("label_range_cpu", r"target -?\d+ is out of bounds", *LABEL_RANGE),
     Known("embedding_range", r"srcindex < srcselectdimsize | index out of range in self",
           "An id is beyond an embedding: call model.resize_token_embeddings(len(tokenizer)) after adding tokens, and truncate to the model's maximum length.",
           "id 超出了嵌入表的范围：添加 token 后调用 model.resize_token_embeddings(len(tokenizer))，并把输入截断到模型的最大长度。",

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from trainmon.model.logs import ParsedBatch, TrackerExit, TrackerNews
 from trainmon.model.point import SeriesBuilder
+from trainmon.model.push_protocol import MAX_TAG_LENGTH
 from trainmon.model.run import Plan, Setting
 from trainmon.model.secrets import MASK, MAX_SETTINGS, safe_settings
 from trainmon.sources.logs.stretch import LATEST_TIME
@@ -21,7 +22,6 @@ from trainmon.sources.schema import Field
 TIME = {"seconds": (1, Field.TYPE_INT64), "nanos": (2, Field.TYPE_INT32)}
 MAX_OUTPUT_BYTES = 2**17
 OUTPUT_SLACK = 5.0  # A job may log once more after it has printed its error.
-MAX_TAG_LENGTH = 1000
 EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}\b")
 
 
