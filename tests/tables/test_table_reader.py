@@ -71,6 +71,20 @@ def test_garbage_never_raises_or_gives_an_impossible_step(tmp_path, form):
         assert all(0 <= step < 2**63 for points in reading.points.values() for step, _, _ in points), seed
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        b'{"step": 1, "loss": 3},\n{"step": 2, "loss": 2},\t\n',
+        b'{"step": 1, "loss": 3,}\n{"step": 2, "metrics": {"loss": 2, }, "sizes": [4,], },\n',
+        b'[{"step": 1, "loss": 3},\n{"step": 2, "loss": 2}]\n',
+        b'[\n  {"step": 1, "loss": 3}\n, {"step": 2, "loss": 2}\n]\n',
+    ],
+)
+def test_spare_commas_and_an_arrays_brackets_lose_no_row(tmp_path, text):
+    reading = TableReading(tmp_path / "log.jsonl", TableReader()).append_in_pieces(text, random.Random(0))
+    assert (reading.values, reading.damaged) == ({"loss": [3, 2]}, 0)
+
+
 def test_a_last_row_with_no_line_break_counts_once_the_file_is_quiet(tmp_path):
     reading = TableReading(tmp_path / "log.csv", TableReader()).append(b"step,loss\n1,3\n2,2.5")
     assert reading.values == {"loss": [3]}
@@ -114,6 +128,7 @@ def test_a_table_of_any_name_is_read(tmp_path, name, data):
         ("a.csv", b"step,loss\n1,0,5\n2,0,4\n", "1,0,5"),
         ("a.csv", b"", "empty"),
         ("metrics.json", b'{"step": 900, "loss": 1}', "one JSON object"),
+        ("metrics.json", b'[{"step": 900, "loss": 1}]', "one JSON object"),
         ("metrics.json", b'{\n "loss": [1, 2]\n}\n', "not JSON Lines"),
     ],
 )

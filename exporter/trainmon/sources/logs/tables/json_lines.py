@@ -11,6 +11,8 @@ from trainmon.sources.logs.tables.delimited import number
 MAX_DEPTH = 3
 # verl's file logger keeps its values under `data`. Other loggers use the other names.
 WRAPPERS = ("data", "metrics", "logs")
+ARRAY_MARKS = "[], \t"  # The rows may be the items of one array, a line for each.
+LAST_COMMA = re.compile(r",(?=\s*[}\]])")
 VERL_START = re.compile(rb'\{"step": ?\d+, ?"data": ?\{')
 
 
@@ -25,10 +27,13 @@ class JsonLines:
 
     def row(self, line: str) -> Row | None:
         """Return None for a damaged line."""
+        text = line.strip(ARRAY_MARKS)
+        if not text.strip() or line.startswith(COMMENTS):
+            return {}
         try:
-            entry = json.loads(line.rstrip(", "), parse_int=float)
+            entry = _loads(text)
         except (ValueError, RecursionError):
-            return None if line.strip() and not line.startswith(COMMENTS) else {}
+            return None
         if not isinstance(entry, dict):
             return None
         row = _flatten(entry, "", 0)
@@ -38,6 +43,13 @@ class JsonLines:
                 name: math.nan for name, value in entry["data"].items() if value is None and loss_role(name)
             }
         return row
+
+
+def _loads(text: str) -> object:
+    try:
+        return json.loads(text, parse_int=float)
+    except ValueError:  # A loop that prints each pair with its comma leaves one too many.
+        return json.loads(LAST_COMMA.sub("", text), parse_int=float)
 
 
 def _flatten(entry: dict[str, Any], prefix: str, depth: int) -> Row:

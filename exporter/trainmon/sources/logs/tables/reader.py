@@ -60,7 +60,7 @@ class TableReader(LineReader):
 
     def _open(self, head: bytes, path: Path, modified: float) -> Opened:
         raw = head.splitlines(keepends=True)
-        if len(raw) == 1 and head.startswith(b"{") and _is_open(head):
+        if len(raw) == 1 and head.startswith((b"{", b"[{")) and _is_open(head):
             raise NotALogError("it is one JSON object, such as a final result, and not a line for each step")
         whole = not raw or not _is_open(raw[-1]) or self.is_complete(modified) or raw[-1].endswith(b"}")
         lines = list(map(text_of, raw if whole else raw[:-1]))
