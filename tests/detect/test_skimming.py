@@ -63,6 +63,24 @@ def test_the_findings_and_their_times_are_the_same(seed, monkeypatch):
     assert skimmed == changes(columns)
 
 
+def test_a_step_that_goes_back_from_zero_is_a_resume():
+    curves = Curves()
+    for steps, loss in ((range(-20_000, 1), 1.0), (range(-100, 0), 1.1)):
+        before = curves.by_kind
+        list(curves.add({"loss": Series("loss", steps, [0.0] * len(steps), [loss] * len(steps))}, {}))
+    assert curves.by_kind is not before
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("role", ["learning_rate", "grad_norm", "kl"])
+def test_the_largest_numbers_overflow_nothing(role, monkeypatch):
+    values = [0.5] * 300 + [1e308, -1e308] + [0.5] * 298
+    columns = {role: Series(role, range(600), range(600), values), "eval_loss": None}
+    skimmed = changes(columns)
+    monkeypatch.setattr(stretches, "MIN_STRETCH", 10**9)
+    assert skimmed == changes(columns)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_best_reward_is_the_same(seed, monkeypatch):
     values = numpy.random.default_rng(seed).integers(50, size=500).astype(float).tolist()

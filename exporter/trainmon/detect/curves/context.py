@@ -65,7 +65,7 @@ class Context:
         self._recent.extend(losses[-RECENT_POINTS:].tolist())
 
     def calm_rates(self, rates: Array) -> int:
-        return leading(rates <= 2 * after([self.learning_rate or 0], rates[:-1]))
+        return leading(rates / 2 <= after([self.learning_rate or 0], rates[:-1]))
 
     def skim_rates(self, steps: Array, _times: Array, rates: Array) -> None:
         peaks = numpy.maximum.accumulate(after([self.peak_learning_rate], rates))

@@ -20,7 +20,7 @@ from trainmon.detect.curves.overfitting import Overfitting
 from trainmon.detect.curves.plateau import Plateau
 from trainmon.detect.curves.policy import Policy
 from trainmon.detect.curves.spikes import Spikes
-from trainmon.detect.curves.stretches import Array, Merge, Skimmer, leading
+from trainmon.detect.curves.stretches import LARGEST, Array, Merge, Skimmer
 from trainmon.detect.detector import Detector
 from trainmon.model.media import Spread
 from trainmon.model.point import Series
@@ -31,7 +31,6 @@ from trainmon.model.tags import is_adversarial
 POLICY_ROLES = ("equal_rewards", "reward_spread", "kl", "answer_length", "truncated", "reward")
 FOLLOWED = ("learning_rate", "grad_norm", "loss", "eval_loss", *POLICY_ROLES)
 PARTIAL = 0.3
-LARGEST = 1e100  # Sums of larger values could overflow.
 _finding = attrgetter("finding")
 
 
@@ -188,7 +187,7 @@ class Curves:
 
     def _skimmer_of(self, role: str | Score) -> Skimmer | None:
         if role == "loss":
-            return Skimmer(self._calm_losses, self._skim_losses, self._step)
+            return Skimmer(self._calm_losses, self._skim_losses, self._step or 0)
         if role == "learning_rate":
             return Skimmer(self._context.calm_rates, self._context.skim_rates)
         if role == "grad_norm":
@@ -204,7 +203,6 @@ class Curves:
         count = min(
             each(losses) for each in (context.calm_losses, self._non_finite.calm, self._collapse.calm)
         )
-        count = leading(abs(losses[:count]) < LARGEST)
         if not (count and context.meant_to_fall):
             return count
         losses = losses[:count]

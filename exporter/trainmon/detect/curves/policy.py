@@ -198,7 +198,7 @@ class KlExplosion(CurveDetector):
         if self.finding or len(self._recent) < KL_POINTS:
             return 0
         known = after((each for _, each in self._recent), values)
-        limit = max(HIGH_KL, KL_RATIO * min(self._lowest, known.min()))
+        limit = max(HIGH_KL, KL_RATIO * min(self._lowest, float(known.min())))
         return max(0, leading(known <= limit) - KL_POINTS)
 
     def skim(self, steps: Array, values: Array) -> None:

@@ -5,6 +5,7 @@ values that surely change nothing, and `skim` takes such values at once. `calm` 
 """
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from operator import itemgetter
@@ -20,12 +21,13 @@ Array = numpy.ndarray
 
 MIN_STRETCH = 64  # Fewer points are quicker one at a time.
 MIN_SINGLES = 16
+LARGEST = 1e100  # Sums and products of larger values could overflow, so no `calm` is shown one.
 
 
 class Skimmer(NamedTuple):
     calm: Callable[[Array], int]
     skim: Callable[[Array, Array, Array], None]  # It takes steps, times and values.
-    last_step: int | None = None  # A step before this one is a resume.
+    last_step: float = -math.inf  # A step before this one is a resume.
 
 
 def leading(holds: Array) -> int:
@@ -81,9 +83,9 @@ class Merge(Generic[Role]):
         for index in sorted(range(len(rests)), key=lambda index: (skimmers[index] is not None, -index)):
             steps, times, values = (each[: counts[index]] for each in rests[index])
             calm = 0
-            if (skimmer := skimmers[index]) and len(steps) and steps[0] >= (skimmer.last_step or steps[0]):
+            if (skimmer := skimmers[index]) and len(steps) and steps[0] >= skimmer.last_step:
                 in_order = 1 + leading((steps[1:] > steps[:-1]) & (times[1:] >= times[:-1]))
-                if usable := leading(numpy.isfinite(values[:in_order])):
+                if usable := leading(abs(values[:in_order]) < LARGEST):
                     calm = skimmer.calm(values[:usable])
             if calm < len(steps):
                 counts = [
