@@ -20,7 +20,7 @@ STALL_AFTER = 20.0  # With this timeout, each run shows its problem within about
 @click.option("--to-chats", is_flag=True, help="Send the demo's alerts to the chats that you have set.")
 @click.pass_context
 def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
-    """`up`, with five small trainings and simulated GPUs. It keeps nothing."""
+    """Try trainmon on five small trainings and simulated GPUs. It saves nothing."""
     # The demo's heartbeats would hide an outage of the real stack.
     for name in ("TRAINMON_HEARTBEAT_URL", *(() if to_chats else VARIABLES)):
         os.environ.pop(name, None)

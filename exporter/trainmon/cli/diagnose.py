@@ -29,7 +29,7 @@ HEALTHY = Localized("No failure found in this log.", "日志中未发现故障�
     help="Language of the message and advice.",
 )
 def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
-    """Name the cause in a console log (- is standard input)."""
+    """Say why a job failed, from its console log. Give - for standard input."""
 
     def translate(text: Localized) -> str:
         return str(getattr(text, language))

@@ -27,7 +27,8 @@ UNREADABLE = Localized("Cannot read {}: {}", "无法读取 {}：{}")
 DROPS = {
     "damaged": Localized("{:,} damaged records were skipped.", "已跳过 {:,} 条损坏的记录。"),
     "tag_cap": Localized(
-        "{:,} points were over the cap on tags (--max-tags).", "有 {:,} 个点超出了指标数上限（--max-tags）。"
+        "{:,} points were over the limit on metrics (--max-tags).",
+        "有 {:,} 个点超出了指标数上限（--max-tags）。",
     ),
 }
 
@@ -40,7 +41,7 @@ DROPS = {
 def inspect(
     path: Path, as_json: bool, language: str, stall_after: float, max_tags: int, tags: tuple[str, ...]
 ) -> None:
-    """Read a log directory or one log file, and replay the detectors."""
+    """Report what happened in a log directory or one log file."""
     monitor = replay(
         LogDirectory(path, final=True) if path.is_dir() else SingleFile(path),
         Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),

@@ -84,7 +84,7 @@ SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发�
 @option("--local-grafana", hidden=True)
 @option("--unpublished", type=bool, default=False, hidden=True)
 def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options: Any) -> None:
-    """Send Alertmanager's alerts to the chats. The TRAINMON_* variables name those."""
+    """Send Alertmanager's alerts to the chats. Set them with TRAINMON_FEISHU_URL and the like."""
     only = f"http://{exporter[0]}" if len(exporter) == 1 and "/" not in exporter[0].host else None
     public = options["public_url"]
     links = Links(

@@ -72,11 +72,13 @@ def kinds(text: str) -> tuple[Kind, ...]:
 
 
 @click.command(cls=RunCommand, context_settings={"allow_interspersed_args": False})
-@option("--name", envvar="TRAINMON_RUN", metavar="RUN", help="The run's name, whatever the job calls it.")
+@option(
+    "--name", envvar="TRAINMON_RUN", metavar="RUN", help="The run's name. It overrides a name in the code."
+)
 @option("--restarts", type=click.IntRange(min=0), default=0, metavar="N",
         help="Restart a crashed or hung job up to N times, where that can cure it.")  # fmt: skip
 @option("--stop-on", type=kinds, multiple=True, metavar="KIND,...",
-        help="End the job on these findings, such as non_finite,divergence,stall, once the message has left.")  # fmt: skip
+        help="Stop the job on these findings, such as non_finite,divergence,stall. The message is sent first.")  # fmt: skip
 @serve_options
 @click.argument("command", nargs=-1, required=True)
 def run(
@@ -86,7 +88,7 @@ def run(
     command: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Run a training command and watch it. With no exporter to report to, watch it alone."""
+    """Run a training command and watch it. It needs no exporter, but reports to one that answers."""
     settings = Settings(**options)
     if click.get_current_context().get_parameter_source("listen") is ParameterSource.DEFAULT:
         # It takes a port of its own, since another job that reported here would lose its watcher when this one ends.

@@ -29,8 +29,8 @@ TRAINMON = (sys.executable, str(PACKAGE / "__main__.py"))
 
 @click.command()
 @serve_options
-@option("--prometheus-port", type=PORT, default=9090, metavar="PORT", help="Always on loopback.")
-@option("--alertmanager-port", type=PORT, default=9093, metavar="PORT", help="Always on loopback.")
+@option("--prometheus-port", type=PORT, default=9090, metavar="PORT", help="It listens on 127.0.0.1.")
+@option("--alertmanager-port", type=PORT, default=9093, metavar="PORT", help="It listens on 127.0.0.1.")
 @option("--grafana-port", type=PORT, default=3000, metavar="PORT", help="On the same host as --listen.")
 @option("--webhook-url", type=url, metavar="URL", help="A plain webhook that alerts are posted to.")
 @option(

@@ -31,7 +31,7 @@ TIMED_OUT = Localized("{!r} is not over yet", "{!r} 尚未结束")
 def wait(
     run: str, timeout: float | None, as_json: bool, url: str, token: str | None, data_dir: Path, language: str
 ) -> None:
-    """Wait for a run's end. Exit with 0 if it finished well, 1 if not, and 2 if that cannot be told."""
+    """Wait for a run's end. Exit with 0 if it finished well, 1 if not, and 2 if that is unknown."""
     lookup = Lookup(ExporterClient(url).url, token, data_dir)
     began = last_live = time.monotonic()
     patience = APPEAR_SECONDS

@@ -117,13 +117,13 @@ class Duration(Seconds):
 
 
 class TagChoice(click.types.StringParamType):
-    name = "ROLE=TAG"
-    envvar_list_splitter = ";"  # tags hold spaces and commas
+    name = "ROLE=NAME"
+    envvar_list_splitter = ";"  # metric names hold spaces and commas
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         role, _, pattern = (part.strip() for part in str(value).partition("="))
         if not pattern:
-            self.fail(f"{value!r} is not ROLE=TAG, such as loss=train/total", param, ctx)
+            self.fail(f"{value!r} is not ROLE=NAME, such as loss=train/total", param, ctx)
         if role not in (*ROLES, "include", "exclude"):
             self.fail(unknown_key(role, (*ROLES, "include", "exclude")), param, ctx)
         return f"{role}={pattern}"
@@ -154,18 +154,19 @@ DIGEST_OPTION = option("--digest", type=Duration(), help="Send one progress mess
 READING_OPTIONS: list[Callable[[Any], Any]] = [
     CONFIG_OPTION,
     option("--stall-after", type=SECONDS, default=120.0, metavar="SECONDS",
-           help="The least silence that can count as a stall."),
+           help="The minimum time without progress that counts as a hang."),
     option("--tags", type=TagChoice(), multiple=True,
-           help="Say what a tag means (loss=TAG), or include=GLOB or exclude=GLOB. Repeatable."),
-    option("--max-tags", type=click.IntRange(min=1), default=1000, metavar="N", help="Most tags of a run."),
+           help="Say what a metric name means (loss=G_loss), or give include=GLOB or exclude=GLOB. Repeatable."),
+    option("--max-tags", type=click.IntRange(min=1), default=1000, metavar="N",
+           help="Maximum number of metrics per run or rank."),
 ]
 SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     *READING_OPTIONS,
     option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
     option("--log", type=click.Path(readable=False), multiple=True, metavar="GLOB",
-           help="Console logs to diagnose, beyond those beside a run. Repeatable."),
+           help="Console logs to read, besides those under --logdir. Repeatable."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
-           help="Address to serve on. Off loopback, pushes and the page need a token."),
+           help="Address to listen on. If other hosts can reach it, pushes and the page need a token."),
     DATA_DIR_OPTION,
     option("--history-days", type=click.IntRange(min=1), default=90, metavar="DAYS",
            help="How long the history keeps a run that is over."),
@@ -177,12 +178,12 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--keep-ended", type=SECONDS, default=3600.0, metavar="SECONDS",
            help="How long a run stays in /metrics once it is over."),
     option("--max-series", type=click.IntRange(min=1), default=20_000, metavar="N",
-           help="Most series about runs in one scrape."),
+           help="Maximum number of series about runs in one scrape."),
     option("--notify", type=click.Choice(["direct", "off"]), default="direct",
            help="Whether to send to the configured chats without Alertmanager."),
     DIGEST_OPTION,
     LANGUAGE_OPTION,
-    option("--token", help="Secret that pushes must carry. Prefer the variable: `ps` shows flags."),
+    option("--token", help="Secret that pushes, the page and the API need. Prefer the variable: `ps` shows flags."),
     option("--hostname", envvar=["TRAINMON_HOSTNAME", "NODE_NAME"], default=socket.gethostname,
            show_default=False, help="This host's name in labels and messages."),
     PUBLIC_URL_OPTION,
