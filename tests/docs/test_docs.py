@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 import yaml
 
 import trainmon
+from support.exporter import trainmon as run_command
 from support.programs import need
 from trainmon.cli.main import COMMANDS
 from trainmon.cli.main import trainmon as cli
@@ -78,7 +80,7 @@ def test_every_variable_is_one_that_is_read():
 @pytest.mark.parametrize(
     ("pages", "steps"),
     [
-        (("start", "trainer", "guard"), {"first": 100, "qwen-sft": 100}),
+        (("trainer", "guard"), {"qwen-sft": 100}),
         (("start.zh", "chats.zh"), {"first": 100}),
     ],
 )
@@ -107,6 +109,17 @@ def test_a_chinese_page_begins_with_the_commands_of_the_english_one(english, chi
     assert commands(chinese) == commands(english)
 
 
+@pytest.mark.parametrize(("page", "language"), [("start", "en"), ("start.zh", "zh")])
+def test_the_first_example_prints_what_the_page_shows(tmp_path, page, language):
+    (tmp_path / "train.py").write_text(blocks("python", page)[0])
+    _, *watch, _, script = shlex.split(blocks("sh", page)[0].splitlines()[-1])
+    env = {"TRAINMON_LANGUAGE": language}
+
+    assert run_command(*watch, sys.executable, script, env=env, cwd=tmp_path).returncode == 0
+
+    assert ["$ trainmon status\n" + run_command("status", env=env).stdout] == blocks("console", page)
+
+
 def test_the_glossary_has_the_chinese_terms_of_the_page_the_terminal_and_the_chats():
     rows = re.findall(r"^\| `?(\w+)`? \| (.+?) \|", (ROOT / "docs/glossary.md").read_text(), re.MULTILINE)
     page = (ROOT / "exporter/trainmon/web/static/words.js").read_text()
@@ -121,6 +134,17 @@ def test_the_glossary_has_the_chinese_terms_of_the_page_the_terminal_and_the_cha
 
 def test_every_kind_of_finding_is_explained():
     assert set(re.findall(r"`(\w+)`", (ROOT / "docs/detectors.md").read_text())) >= KINDS.keys()
+
+
+def test_every_alert_is_listed_and_stands_beside_its_kind_of_finding():
+    alerts, detectors = ((ROOT / "docs" / name).read_text() for name in ("alerts.md", "detectors.md"))
+    rules = "".join(path.read_text() for path in ROOT.glob("prometheus/rules/*.yml"))
+    assert set(re.findall(r"- alert: (\w+)", rules)) <= set(re.findall(r"`(\w+)`", alerts + detectors))
+
+    listed = set()
+    for kinds, names in re.findall(r"^\| (`.+?`) \| .+ \| (`Training.+`) \|$", detectors, re.MULTILINE):
+        listed |= set(zip(re.findall(r"\w+", names), re.findall(r"\w+", kinds), strict=True))
+    assert listed == set(re.findall(r'- alert: (\w+)\s+expr: run:finding:episode{kind="(\w+)"}', rules))
 
 
 def test_the_example_rule_fires_only_for_live_runs(tmp_path):
