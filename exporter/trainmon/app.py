@@ -54,7 +54,6 @@ from trainmon.web.server import serving
 log = logging.getLogger(__name__)
 
 FLUSH_TIMEOUT = 3.0
-WAKE_TIMEOUT = 50.0  # Someone has opened a shelved run, and the page waits a minute.
 
 
 class Exporter:
@@ -65,8 +64,7 @@ class Exporter:
         self._log_pollers: list[Poller[Any]] = []
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
-        self.shelving = Shelving(settings, monitor, recorder.history)
-        recorder.wake = partial(self.shelving.wake, timeout=WAKE_TIMEOUT)
+        self.shelving = Shelving(settings, monitor, recorder)
         url = settings.alertmanager_url
         self.alertmanager = Alertmanager(url, settings.data_dir) if url else None
 
@@ -94,9 +92,9 @@ class Exporter:
         if settings.log:
             self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
-            self.shelving.attach(logs)
-            self._poll_directory(logs)
-            self.shelving.poll_now.append(self._log_pollers[-1].poll_now)
+            self.shelving.attach(logs, self._poll_directory(logs).poll_now)
+        for poller in self._pollers:
+            poller.start()
 
     def _start_demo(self) -> None:
         from trainmon.demo.gpus import SimulatedGpus
@@ -107,7 +105,7 @@ class Exporter:
         logs = Path(tempfile.mkdtemp(prefix="demo-", dir=settings.data_dir)).resolve()
         self._poll(GPU, gpus.poll, self._ingest_gpus)
         self._poll(XID, gpus.poll_xids, self.monitor.xids.take)
-        self.watch(logs)
+        self._poll_directory(LogDirectory(logs, excluded=set(map(str, self._watched))))
         start_trainings(
             ExporterClient(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
         )
@@ -115,7 +113,7 @@ class Exporter:
     def watch(self, directory: Path) -> None:
         """Watch one more log directory, unless it lies in one that is watched."""
         if not any(map(directory.is_relative_to, self._watched)):
-            self._poll_directory(LogDirectory(directory, excluded=set(map(str, self._watched))))
+            self._poll_directory(LogDirectory(directory, excluded=set(map(str, self._watched)))).start()
             self._watched.append(directory)
 
     def stop(self) -> None:
@@ -124,23 +122,25 @@ class Exporter:
 
     def _poll(
         self, source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
-    ) -> None:
+    ) -> Poller[Any]:
         health = self.monitor.sources[source] = SourceHealth(self._settings.interval)
         self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
-        self._pollers[-1].start()
+        return self._pollers[-1]
 
-    def _poll_directory(self, logs: LogDirectory) -> None:
-        self._poll_logs(SourceId("logdir", logs.name), partial(logs.poll, max(1, self._settings.interval)))
+    def _poll_directory(self, logs: LogDirectory) -> Poller[Any]:
+        return self._poll_logs(
+            SourceId("logdir", logs.name), partial(logs.poll, max(1, self._settings.interval))
+        )
 
-    def _poll_logs(self, source: SourceId, poll: Callable[[], Iterable[LogUpdate]]) -> None:
+    def _poll_logs(self, source: SourceId, poll: Callable[[], Iterable[LogUpdate]]) -> Poller[Any]:
         def poll_with_history() -> Iterator[LogUpdate]:
             for update in poll():
                 if names := self.monitor.archived_names(update):
                     asyncio.run_coroutine_threadsafe(self._recorder.load(names), self._loop).result()
                 yield update
 
-        self._poll(source, poll_with_history, self._ingest_logs)
-        self._log_pollers.append(self._pollers[-1])
+        self._log_pollers.append(self._poll(source, poll_with_history, self._ingest_logs))
+        return self._log_pollers[-1]
 
     async def ingest_push(self, push: Push) -> PushResponse:
         """Return once the push would survive a kill."""
@@ -154,7 +154,7 @@ class Exporter:
         return await self._ingest_push(push)
 
     async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
-        if self.monitor.shelf.runs and self._log_pollers:
+        if self.monitor.shelf.runs:
             await self.shelving.wake(possible_names(push), FLUSH_TIMEOUT / 2)
         await self._recorder.load(self.monitor.archived_names(push))
         response, ingested = self.monitor.ingest_push(push, time.time(), late=late)

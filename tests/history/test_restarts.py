@@ -6,7 +6,7 @@ import threading
 import time
 
 from msgspec.msgpack import decode, encode
-from pytest import approx
+from pytest import approx, mark
 
 from support.events import EventFile
 from support.exporter import wait_for
@@ -132,6 +132,46 @@ def test_a_console_log_that_is_read_again_is_no_new_failure(serve, tmp_path):
         exporter.start()
         wait_for(lambda: exporter.value("trainmon_source_up", source="log"))
         assert (api(exporter, "run", name="job")["attempt"], for_rules(exporter)) == (attempt, once)
+
+
+def printed(steps, first_loss=5):
+    return "".join(f"step {step} loss {first_loss / step**0.3:.4f}\n" for step in steps)
+
+
+def shown(exporter, name):
+    return "".join(each["text"] for each in api(exporter, "run/console", name=name)["logs"])
+
+
+@mark.parametrize("end", [None, {"outcome": "finished"}], ids=["live", "over"])
+@mark.parametrize("claims", [False, True], ids=["joined", "claimed"])
+def test_a_pushed_runs_console_log_is_still_its_own_after_a_restart(serve, tmp_path, claims, end):
+    log = tmp_path / "logs/out/train.log"
+    log.parent.mkdir(parents=True)
+    exporter = serve("--logdir", tmp_path / "logs", "--keep-ended", "0.1")
+    pusher = Pusher(exporter, "job", log_dirs=[str(log.parent)] * claims, started=time.time() - 5)
+    pusher.train(range(1, 30))
+    log.write_text(printed(range(1, 30)))
+    wait_for(lambda: "step 29" in shown(exporter, "job"))
+    pusher.push(end=end)
+    exporter.stop()
+    log.write_text(printed(range(1, 30)) + "saved\n")
+    exporter.start()
+    wait_for(lambda: "saved" in shown(exporter, "job"))
+    assert [run["name"] for run in api(exporter, "overview")["runs"]] == ["job"]
+
+
+def test_the_next_job_in_a_pushed_runs_console_log_is_another_run(serve, tmp_path):
+    (tmp_path / "logs").mkdir()
+    log, exporter = tmp_path / "logs/train.log", serve("--logdir", tmp_path / "logs")
+    pusher = Pusher(exporter, "job")
+    pusher.train(range(1, 30))
+    log.write_text(printed(range(1, 30)))
+    wait_for(lambda: "step 29" in shown(exporter, "job"))
+    pusher.push(end={"outcome": "finished"})
+    log.write_text(printed(range(1, 9), first_loss=2))
+    wait_for(
+        lambda: {run["name"]: run["step"] for run in api(exporter, "runs")["runs"]} == {"job": 29, "train": 8}
+    )
 
 
 def texts(tail):

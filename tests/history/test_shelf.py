@@ -72,6 +72,51 @@ def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_pa
     assert api(exporter, "run/points", name="r6", tag="loss")["values"] == [9, 8]
 
 
+def test_a_watched_run_is_shelved_too_and_comes_back_whole(serve, tmp_path):
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    options = ["--logdir", logs, "--keep-ended", "0.1", "--data-dir", tmp_path / "data"]
+    exporter = serve(*options)
+    for number in range(8):  # Each has a name of its own, and half of them print their loss in a log.
+        folder = logs / f"out{number}"
+        folder.mkdir()
+        pusher = Pusher(
+            exporter, f"job{number}", f"c{number}", log_dirs=[str(folder)], started=time.time() - 9
+        )
+        pusher.train([1, 2], about={"config": {"seed": number}})
+        if number % 2:
+            (folder / "train.log").write_text("step 1 loss 5.0\nstep 2 loss 4.061\n")
+        else:
+            EventFile(folder, time.time()).log(1, time.time(), {"eval_loss": number + 1})
+        pusher.push(end={"outcome": "failed", "error": "KeyError: 'x'"})
+    everyone = [f"job{number}" for number in range(8)]
+
+    def is_read(name):
+        return (
+            api(exporter, "run/console", name=name)["logs"]
+            or "eval_loss" in api(exporter, "run", name=name)["metrics"]
+        )
+
+    wait_for(lambda: all(map(is_read, everyone)) and names(exporter) == everyone)
+    before = {name: api(exporter, "run", name=name) for name in everyone}
+    listed = api(exporter, "overview")
+
+    exporter.stop()
+    (tmp_path / "sitecustomize.py").write_text(f"{FEW}; shelf.OLD_SECONDS = 0")
+    env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
+    for settings in ([], [], ["--max-tags", "500"]):  # Other settings make the shelf useless.
+        exporter = serve(*options, *settings, env=env)
+        wait_for(lambda exporter=exporter: names(exporter, "runs") == ["job6", "job7"])
+        overview = api(exporter, "overview")
+        assert (overview["runs"], overview["troubles"]) == (listed["runs"], listed["troubles"])
+        for name in ("job0", "job1"):
+            found = api(exporter, "run", name=name)
+            for key in ("state", "cause", "attempt", "config", "findings", "ended", "metrics", "summary"):
+                assert found[key] == before[name][key], key
+        assert names(exporter) == everyone
+        exporter.stop()
+
+
 def test_a_new_run_among_many_old_ones_is_seen_at_the_next_poll(tmp_path, monkeypatch):
     monkeypatch.setattr(tree, "QUIET_PER_POLL", 1)
     for number in range(30):

@@ -1,8 +1,8 @@
 """Old runs that are kept out of memory.
 
-A log directory may hold many thousands of runs that ended long before trainmon saw them. Past the newest, only a
-line of each is kept, with the times of its files. It is a cache: when the run is opened or a file changes, the run
-is woken, which means that its files are read as if for the first time.
+A log directory may hold many thousands of runs that ended long ago. Past the newest, only a line of each is kept,
+with the times of its files. It is a cache: when the run is opened or a file changes, the run is woken, which means
+that its files are read as at a start. What trainmon saw of it while it trained comes back from the history.
 """
 
 from dataclasses import dataclass

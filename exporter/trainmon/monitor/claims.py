@@ -47,6 +47,10 @@ class Claims:
         claims.insert(0, Claim(since, run))
         return True
 
+    def remove(self, directory: str, run: Run) -> None:
+        claims = self._by_directory.get(directory, [])
+        claims[:] = [each for each in claims if each.run is not run]
+
     def transfer(self, run: Run, successor: Run) -> None:
         for claims in self._by_directory.values():
             claims[:] = [Claim(each.since, successor) if each.run is run else each for each in claims]

@@ -8,7 +8,13 @@ from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, RunLocation
 from trainmon.model.push_protocol import Push
 from trainmon.monitor.claims import Claim, is_home
 from trainmon.monitor.registry import Registry
-from trainmon.monitor.run.identity import has_result, is_launch_in_console, opening_steps, relation
+from trainmon.monitor.run.identity import (
+    has_result,
+    is_launch_in_console,
+    is_next_job_in_console,
+    opening_steps,
+    relation,
+)
 from trainmon.monitor.run.neighbours import Neighbours
 from trainmon.monitor.run.run import Run
 
@@ -59,6 +65,9 @@ class LogRouter:
     def run_for_console(self, text: ConsoleText) -> Run | None:
         """With metrics, a log that lies beside no run is a run of its own."""
         registry, path = self._registry, PurePosixPath(text.path)
+        for claim in [*registry.claims.on(text.path)]:
+            if is_next_job_in_console(claim.run, text):
+                registry.claims.remove(text.path, claim.run)
         if claimed := next(filter(self._claims_on, text.homes), None):
             run = self.owner(claimed, text.written)
             if run and claimed != text.path and not self._neighbours.admits(run, text):

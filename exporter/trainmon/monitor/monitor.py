@@ -158,17 +158,20 @@ class Monitor:
 
     def archived_names(self, news: Push | LogUpdate) -> Sequence[str]:
         """Return the runs that must be loaded from the history before this is ingested."""
+        by_home = self.registry.archived_homes
         if isinstance(news, Push):
             names = [] if self._pushes.known_run(news) else possible_names(news)
         elif isinstance(news, LogChunk):
-            names = [
-                news.place.run,
-                news.place.long_name,
-                *self.registry.archived_homes.get(news.place.home, ()),
-            ]
+            names = [news.place.run, news.place.long_name, *by_home.get(news.place.home, ())]
         else:
-            names = [news.run] if isinstance(news, ConsoleText) else []
+            names = [news.run, *by_home.get(news.path, ())] if isinstance(news, ConsoleText) else []
         return [name for name in names if name in self.registry.archived]
+
+    def restore(self, run: Run) -> None:
+        """Take a run from the history. A console log that was joined to it is about to be read again."""
+        self.registry.restore(run)
+        if run.pushers:
+            self._twins.join(run)
 
     def ingest_gpus(self, snapshot: GpuSnapshot) -> None:
         self.last_gpus = snapshot

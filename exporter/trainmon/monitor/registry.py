@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -162,11 +163,15 @@ class Registry:
         for run in runs:
             run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or now))
             self._remove(run)
-            if run.files:
-                self.archived_homes.setdefault(run.files.place.home, set()).add(run.name)
             self.archived.add(run.name)
+            self.note_archived_in(run.name, [run.files.place.home] if run.files else [])
             self.record(run)
         self._release(set(runs))
+
+    def note_archived_in(self, name: str, homes: Iterable[str]) -> None:
+        """If only the history has the run, it is loaded before a log in one of these is read."""
+        for home in homes if name in self.archived else ():
+            self.archived_homes.setdefault(home, set()).add(name)
 
     def forget(self, runs: list[Run]) -> None:
         """Remove these runs for good."""
@@ -193,11 +198,12 @@ class Registry:
             self.claims.release(gone)
 
     def evict_ended(self, now: float) -> None:
-        """Evict the runs that are long over, or have lost their files. A run with files would come back."""
+        """Evict the runs that are long over, or have lost their files. A run with a log would come back."""
         idle = [
             run
             for run in self.runs.values()
             if (not run.files or run.files.stale)
+            and not (run.pushers and run.read)
             and (run.lifecycle.over or not run.caught_up)
             and run.name not in self._undecided
         ]
@@ -205,7 +211,8 @@ class Registry:
         due = []
         for place, run in enumerate(idle):
             age = now - max(run.lifecycle.ended or 0, run.kept_since)
-            surplus = place >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not run.files
+            awaits_logs = run.files or (run.pushers and run.consoles.paths)
+            surplus = place >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not awaits_logs
             if surplus or age > max(self.options.keep_ended, MIN_KEPT_SECONDS):
                 due.append(run)
         self.evict(due, now)

@@ -26,6 +26,7 @@ class Shelf:
 
     def add(self, run: ShelvedRun, item: RunListItem) -> None:
         self.runs[run.name], self.items[run.name] = run, item
+        self._registry.note_archived_in(run.name, run.homes)
 
     def remove(self, name: str, now: float) -> None:
         if self.runs.pop(name, None):
@@ -39,8 +40,13 @@ class Shelf:
     def _is_surplus(self, count: int) -> bool:
         return count >= KEPT_OLD_RUNS + MIN_SHELVED and count + len(self.runs) > MAX_OLD_RUNS
 
-    def shelve(self, source: str, root: str, now: float) -> list[tuple[ShelvedRun, RunRow]]:
-        """Take the surplus of old runs out of memory, as far as all their files lie below `root`."""
+    def shelve(
+        self, source: str, root: str, now: float, *, all_read: bool
+    ) -> list[tuple[ShelvedRun, RunRow]]:
+        """Take the surplus of old runs out of memory, as far as all their files lie below `root`.
+
+        A pushed run is shown before its files have been read, so it stays until they are `all_read`.
+        """
         runs = self._registry.runs
         self._woken = {name: time for name, time in self._woken.items() if now - time < AWAKE_SECONDS}
         old = sorted(
@@ -55,19 +61,23 @@ class Shelf:
             for run in old[KEPT_OLD_RUNS:]
             if all(users[home] == 1 for home in _homes(run))
             and all(file.startswith(root) for file in run.read)
+            and (all_read or not run.pushers)
         ]
+        # The history holds what only watching could tell. The others are nothing but their files.
+        self._registry.evict([run for run in chosen if run.lifecycle.alertable], now)
+        self._registry.drop([run for run in chosen if not run.lifecycle.alertable])
         shelved = []
         for run in chosen:
             view, files = RunView(run), {file: modified for file, (_, modified) in run.read.items()}
             shelved.append((ShelvedRun(run.name, source, (*_homes(run),), files), view.row()))
             self.add(shelved[-1][0], view.list_item())
-        self._registry.drop(chosen)
         return shelved
 
     def _is_old(self, run: Run, now: float) -> bool:
-        """Only a run that is nothing but its files can be made again from them."""
-        lifecycle = run.lifecycle
-        if not (run.caught_up and lifecycle.over and run.read) or lifecycle.alertable or run.pushers:
+        ended = run.lifecycle.ended
+        if not (run.caught_up and run.read) or ended is None:
+            return False
+        if run.lifecycle.alertable and now - ended < max(OLD_SECONDS, run.options.keep_ended):
             return False
         alone = run.previous is None and base_name(run.name) == run.name
         quiet = all(now - modified > OLD_SECONDS for _, modified in run.read.values())
@@ -75,4 +85,5 @@ class Shelf:
 
 
 def _homes(run: Run) -> Iterable[str]:
-    return {home for home, _ in run.read.values()}
+    claimed = (directory for each in run.pushers for directory in each.details.log_dirs)
+    return {*claimed, *(home for home, _ in run.read.values())}

@@ -94,8 +94,8 @@ class Recorder:
                 await self._warm_up(run)
         for run in runs:
             if run.name in self._registry.archived and run.name not in self._registry.runs:
-                self._registry.restore(run)
                 self._saved[run] = Saved(_signature(run), time.monotonic())
+                self._monitor.restore(run)
         self._registry.archived.difference_update(names)  # The history may have dropped some as too old.
         await self.load(
             run.previous for run in runs if run.undecided and run.previous in self._registry.archived
@@ -255,7 +255,8 @@ class Recorder:
             return
         self._saved[run] = Saved(signature, clock)
         # Its files or its console log will be read again, so it is restored at every start.
-        read_again = bool(run.files and run.files.paths) or not (run.pushers or run.earlier_ranks)
+        has_logs = (run.files and run.files.paths) or run.consoles.paths
+        read_again = bool(has_logs) or not (run.pushers or run.earlier_ranks)
         record, item = encode(run_record(run)), encode(RunView(run).row())
         yield writes.save_run, run.name, now, live, read_again, record, item
         yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
@@ -315,6 +316,7 @@ def _signature(run: Run) -> object:
         run.undecided,
         run.files_read_until if lifecycle.over else bool(run.files),
         run.origin and run.origin.source,
+        bool(run.read),
         lifecycle.over and hash((*run.consoles.ends.values(),)),
     )
 

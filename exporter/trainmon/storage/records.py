@@ -15,6 +15,7 @@ from trainmon.model.run import Plan, State, StopSignal
 from trainmon.monitor.run.consoles import Mark
 from trainmon.monitor.run.file_log import FileLog, LogFile
 from trainmon.monitor.run.findings import Episode
+from trainmon.monitor.run.fingerprint import Fingerprint
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import GpuUsage
 from trainmon.monitor.run.run import Run
@@ -68,6 +69,7 @@ class RunRecord:
     files: FilesRecord | None = None
     checkpoints: tuple[int, ...] | None = None
     console: dict[str, str] = field(default_factory=dict)
+    fingerprint: Fingerprint | None = None  # A pushed run's console log is recognised by it again.
 
 
 @dataclass
@@ -114,6 +116,7 @@ def run_record(run: Run) -> RunRecord:
         checkpoints=run.checkpoints,
         # A run that goes on brings its output again.
         console={} if lifecycle.state == "running" else run.consoles.masked_ends(),
+        fingerprint=run.fingerprint if run.pushers else None,
     )
 
 
@@ -174,6 +177,10 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
         run.files.writer.scalars.follow_plan(run.plan)
     for rank in run.ranks.values():
         rank.writer.scalars.follow_plan(run.plan, pushed=bool(rank.details.score))
+    if record.fingerprint and (
+        writer := next((each for each in run.writers if each.fingerprint.marks), None)
+    ):
+        writer.fingerprint = record.fingerprint
     run.checkpoints = record.checkpoints
     run.caught_up = bool(run.pushers) or not record.files_read_until
 

@@ -91,6 +91,7 @@ def on_files_gone(run: Run, now: float) -> None:
     """The run is hidden and nothing is concluded, since a directory may come back."""
     if run.files:
         run.files.stale, run.kept_since, run.caught_up = True, now, bool(run.pushers)
+        run.read.clear()
 
 
 def _open_files(run: Run, chunk: LogChunk) -> FileLog:

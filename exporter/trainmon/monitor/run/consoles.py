@@ -97,7 +97,8 @@ class Consoles:
             kept.pop(path, None)
 
     def adopt(self, other: "Consoles") -> None:
-        self.ends = other.ends | self.ends
+        # An end that we have of the same log comes from the history, and is the older one.
+        self.ends = other.ends | {path: end for path, end in self.ends.items() if path not in other.ends}
         self.settings |= other.settings
         self._diagnosers |= other._diagnosers
         self._found |= other._found

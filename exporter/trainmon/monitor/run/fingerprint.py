@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -29,19 +30,21 @@ class Likeness(NamedTuple):
         return self.shared >= values and self.differing <= self.shared // 10
 
 
+@dataclass
 class Fingerprint:
-    def __init__(self) -> None:
-        self.marks: set[Mark] = set()
-        self.unit: StepUnit = "step"
-        self._norms: set[tuple[Mark, str]] = set()  # These gradient norms were logged with those losses.
-        self._count = 0
+    """The history stores it."""
+
+    marks: set[Mark] = field(default_factory=set)
+    unit: StepUnit = "step"
+    norms: set[tuple[Mark, str]] = field(default_factory=set)  # These were logged with those losses.
+    count: int = 0
 
     def add(self, losses: Series, norms: Series | None = None) -> None:
         steps = losses.steps
         places = [
-            (-1 - self._count - index, index) for index in range(min(len(losses), FIRST_POINTS - self._count))
+            (-1 - self.count - index, index) for index in range(min(len(losses), FIRST_POINTS - self.count))
         ]
-        self._count += len(losses)
+        self.count += len(losses)
         rounds = ROUND_STEPS[bisect_left(ROUND_STEPS, steps[0]) : bisect_right(ROUND_STEPS, steps[-1] + 1)]
         # One log may count from 0 and the other from 1.
         for step in rounds if len(self.marks) <= 2 * len(ROUND_STEPS) else ():
@@ -52,11 +55,11 @@ class Fingerprint:
             if (loss := losses.values[index]) and math.isfinite(loss):
                 self.marks.add(mark := (place, f"{loss:.3g}"))
                 if norms and len(norms) == len(losses) and 0 < norms.values[index] < math.inf:
-                    self._norms.add((mark, f"{norms.values[index]:.3g}"))
+                    self.norms.add((mark, f"{norms.values[index]:.3g}"))
 
     def shared(self, other: "Fingerprint") -> int:
         return len(
-            {loss for _, loss in self.marks & other.marks} | {norm for _, norm in self._norms & other._norms}
+            {loss for _, loss in self.marks & other.marks} | {norm for _, norm in self.norms & other.norms}
         )
 
     def compare(self, other: "Fingerprint") -> Likeness:

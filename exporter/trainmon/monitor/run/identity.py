@@ -123,6 +123,14 @@ def is_launch_in_console(run: Run, text: ConsoleText) -> bool:
     )
 
 
+def is_next_job_in_console(run: Run, text: ConsoleText) -> bool:
+    """Whether the log of a pushed run that is over has begun to show another training."""
+    ended = run.lifecycle.ended
+    if not (run.pushers and ended is not None and text.grown):
+        return False
+    return text.anew or (text.points is not None and text.written > ended + run.timeout)
+
+
 def _may_be_alive(run: Run) -> bool:
     if run.lifecycle.over or run.resources.gone or (run.launcher and run.launcher.end):
         return False

@@ -103,7 +103,7 @@ class LogDirectory:
             self._queue(held)
         # A console log or a tracker's file may be the twin of any run, so all stay in memory until those are read.
         if all(_format(file).source not in ("console", "tracker") for file in self._pending):
-            self._close(self.shelf.add(self.shelf.ask()))
+            self._close(self.shelf.add(self.shelf.ask(not self._pending)))
         if not self._pending:
             yield from self._report_unreadable()
 

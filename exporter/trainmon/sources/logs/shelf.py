@@ -14,7 +14,8 @@ class ShelvedFiles:
     def __init__(self, root: str) -> None:
         self.wanted: deque[str] = deque()  # These runs are to be woken.
         # It blocks until all updates so far have been applied, and returns the runs that were then shelved.
-        self.ask: Callable[[], Iterable[ShelvedRun]] = tuple
+        # It is told whether every file has been read.
+        self.ask: Callable[[bool], Iterable[ShelvedRun]] = lambda _: ()
         self.by_file: dict[str, ShelvedRun] = {}
         self.prefix = root.rstrip("/") + "/"
         self._by_name: dict[str, ShelvedRun] = {}
