@@ -99,30 +99,83 @@ def test_leftover_services_do_not_hold_back_the_report_and_live_on(exporter, tmp
 )
 def test_a_signal_is_survived_by_printing_on_and_not_by_a_quiet_save(printed_at, survived):
     request = StopRequest(signal.SIGINT, 0.0)
-    assert any(map(request.is_survived, printed_at)) == survived
+    looks = [(sum(each <= now for each in printed_at), now) for now in range(200)]
+    assert any(request.is_survived(*look) for look in looks) == survived
 
 
-def test_a_crash_after_a_survived_signal_is_a_failure(exporter, tmp_path):
-    # The wrapper's patience is cut to nothing, so that the first output after the signal is enough.
-    wrapper = (
-        "from trainmon.wrapper import stop_request as s; s.SURVIVAL_SECONDS = 0; import trainmon.__main__"
-    )
+# Its patience is cut to nothing, and it leaves a file once it has seen the job go on.
+IMPATIENT_WRAPPER = """
+from trainmon.wrapper import stop_request
+stop_request.SURVIVAL_SECONDS = 0
+judge = stop_request.StopRequest.is_survived
+stop_request.StopRequest.is_survived = lambda *given: judge(*given) and not open("go", "w").close()
+import trainmon.__main__
+"""
+
+
+@pytest.mark.parametrize(
+    ("begin", "report"),
+    [("", "print(f'step {step} loss 2.0')"), ("trainmon.init()", "trainmon.log({'loss': 2.0}, step)")],
+    ids=["printing", "silent"],
+)
+def test_a_crash_after_a_survived_signal_is_a_failure(exporter, tmp_path, begin, report):
     job = f"""
-        import signal, time
+        import itertools, os, signal, time, trainmon
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        print("up", flush=True)
+        {begin}
+        open("up", "w").close()
         signal.sigwait([signal.SIGTERM])
-        for step in range(30):
-            print(f"step {{step}} loss 2.0", flush=True)
+        for step in itertools.takewhile(lambda _: not os.path.exists("go"), range(600)):
+            {report}
             time.sleep(0.1)
         {OOM}
     """
-    command = [sys.executable, "-c", wrapper, "run", sys.executable, script(tmp_path, job)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as front:
-        assert front.stdout.readline() == b"up\n"
+    command = [sys.executable, "-c", IMPATIENT_WRAPPER, "run", sys.executable, script(tmp_path, job)]
+    with subprocess.Popen(command, cwd=tmp_path) as front:
+        wait_for((tmp_path / "up").exists)
         front.terminate()
-        front.communicate()
     assert (
         exporter.value("training_failure_info", cause="cuda_oom"),
         exporter.value("training_stop_info"),
     ) == (1, None)
+
+
+# The script goes on once the wrapper has seen its programs.
+SEEING_WRAPPER = """
+from trainmon.wrapper.redirects import Redirects
+look = Redirects.look
+def seen(self, processes):
+    look(self, processes)
+    for files in self._programs:
+        open(files[-1] + ".seen", "w").close()
+Redirects.look = seen
+import trainmon.__main__
+"""
+PROGRAM = f"""
+import os, sys, time
+while not os.path.exists(os.readlink("/proc/self/fd/2") + ".seen"):
+    time.sleep(0.02)
+for step in range(5 * ("train" in sys.argv)):
+    print(f"step {{step}} loss 2.0")
+if "crash" in sys.argv:
+    {OOM}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("$P train crash >t.out 2>t.err & wait; $P >later.log 2>&1", "cuda_oom"),
+        ("$P crash >t.log 2>&1 & wait", "cuda_oom"),
+        ("$P train crash >1.log 2>&1; $P train >2.log 2>&1", None),
+        ("$P train >t.log 2>&1; $P crash >plot.log 2>&1; true", None),
+        ("$P crash >monitor.log 2>&1 & wait; for n in 1 2 3; do echo step $n loss 2.0; done", None),
+    ],
+    ids=["in training", "at its start", "a retry", "after the training", "a helper"],
+)
+def test_a_redirected_trainer_that_dies_before_its_script_fails_the_run(exporter, tmp_path, text, cause):
+    text = f"P='{sys.executable} {script(tmp_path, PROGRAM)}'; {text}"
+    command = [sys.executable, "-c", SEEING_WRAPPER, "run", "--name", "r", "bash", "-c", text]
+    assert subprocess.run(command, cwd=tmp_path, timeout=60).returncode == 0
+    run = api(exporter, "run", name="r")
+    assert (run["state"], run["cause"]) == ("failed" if cause else "finished", cause)

@@ -23,16 +23,17 @@ from trainmon.model.origin import NO_LOSS
 from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
-from trainmon.wrapper.background import Background
+from trainmon.wrapper.background import TRAINED_CPU_SECONDS, Background
 from trainmon.wrapper.command import name_of, settings_of
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front
 from trainmon.wrapper.hang_watch import HangWatch
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
-from trainmon.wrapper.outcome import end_of, hides_a_crash, is_curable, users_stop
+from trainmon.wrapper.outcome import end_of, hides_a_crash, is_curable, is_shell, users_stop
 from trainmon.wrapper.progress import Progress
 from trainmon.wrapper.reader import Reader
+from trainmon.wrapper.redirects import Redirects
 from trainmon.wrapper.stop_on import StopOn
 from trainmon.wrapper.stop_request import StopRequest
 
@@ -164,8 +165,11 @@ class Attempts:
             job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
         over = threading.Event()
+        redirects = Redirects(job.output_files) if is_shell(self._command) else None
         # A search may meet a stuck disk, and the job's end must not wait for that.
-        search = threading.Thread(target=_search, args=(logs, job, sender, on_log_dir, over), daemon=True)
+        search = threading.Thread(
+            target=_search, args=(logs, redirects, job, sender, on_log_dir, over), daemon=True
+        )
         search.start()
         status = self._follow(job, job.wait, console, sender, end_a_hang=not last)
         if status is not None:
@@ -186,7 +190,9 @@ class Attempts:
         else:
             job.drain()
             self._progress.report(last=True)
-            end = self._end_of(status, console, sender)
+            end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
+            if redirects and status == 0 and not self._received:
+                end = self._hidden_crash(job, console, redirects, sender) or end
             if is_curable(end, status, console.recent()) and self._may_restart:
                 end = replace(end, action=action, restarts=not last)
         over.set()
@@ -207,18 +213,22 @@ class Attempts:
             job.drain()
         return Result(1 if status is None else status, end, sender)
 
-    def _end_of(self, status: int, console: Console, sender: Sender) -> End:
-        if (
-            status == 0
-            and not self._received
-            and hides_a_crash(self._command, console.recent())
-            and not _has_client(sender)
-        ):
+    def _hidden_crash(self, job: Job, console: Console, redirects: Redirects, sender: Sender) -> End | None:
+        """Return the failure of a script's trainer, though the script has exited with 0."""
+        outputs = [console]
+        if not self._progress.has_curve:
+            # A trainer that dies as it starts has no curve. It is told by there being no other training.
+            did_little = job.exit is not None and job.exit.cpu_seconds < TRAINED_CPU_SECONDS
+            trained = (sender.receipt and sender.receipt.step) or console.shows_progress()
+            outputs += filter(None, [redirects.last_training(or_any=did_little and not trained)])
+        for output in outputs:
             # The diagnosis is empty if the job went on after the error.
-            logged = console.diagnosis()
-            if logged.cause != "none":
-                return End("failed", diagnosis=logged)
-        return end_of(status, console.diagnosis(succeeded=status == 0), self._received)
+            if (
+                hides_a_crash(self._command, output.recent())
+                and (logged := output.diagnosis()).cause != "none"
+            ):
+                return None if _has_client(sender) else End("failed", diagnosis=logged)
+        return None
 
     def _environment(self, exporter: ExporterClient, sender: Sender) -> dict[str, str]:
         passed = {
@@ -254,15 +264,14 @@ class Attempts:
         end_a_hang: bool,
     ) -> int | None:
         """Return the exit status, or None for a job that is to be ended."""
-        seen = looked = None
+        looked = None
         while (status := wait(POLL_SECONDS)) is None:
             self._progress.report()
-            if (printed := console.last_output) and printed != seen:
-                seen = printed
-                if self._stop_request and self._stop_request.is_survived(printed):
-                    self._stop_request = None
-                    self._stopping.clear()
-                    sender.details.pop("stopping", None)
+            printed, step = console.last_output, sender.receipt and sender.receipt.step
+            if self._stop_request and self._stop_request.is_survived((printed, step), steady_time()):
+                self._stop_request = None
+                self._stopping.clear()
+                sender.details.pop("stopping", None)
             if sender.receipt is None:
                 continue
             self._name = sender.details["run"] = sender.receipt.run
@@ -312,7 +321,12 @@ def _stop(job: Job, sender: Sender, number: int) -> None:
 
 @never_raise
 def _search(
-    logs: JobLogs, job: Job, sender: Sender, on_log_dir: Callable[[str], None], over: threading.Event
+    logs: JobLogs,
+    redirects: Redirects | None,
+    job: Job,
+    sender: Sender,
+    on_log_dir: Callable[[str], None],
+    over: threading.Event,
 ) -> None:
     sender.details["gpus"] = own_gpus()
     found: list[str] = []
@@ -320,7 +334,10 @@ def _search(
     while not last:
         last = over.wait(pause)
         pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
-        jobs = logs.find(job.processes(), job.pid)
+        processes = job.processes()
+        if redirects:
+            redirects.look(processes)
+        jobs = logs.find(processes, job.pid)
         for directory in (each for directories in jobs for each in directories if each not in found):
             found.append(directory)
             on_log_dir(logs.folder_of(directory))

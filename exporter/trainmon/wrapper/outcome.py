@@ -34,10 +34,13 @@ def users_stop(number: int | None) -> StopSignal | None:
     return "SIGTERM" if number == signal.SIGTERM and not scheduled else None
 
 
+def is_shell(command: Sequence[str]) -> bool:
+    return os.path.basename(command[0]) in SHELLS or command[0].endswith(".sh")
+
+
 def hides_a_crash(command: Sequence[str], output: bytes) -> bool:
     """Whether a shell that exited with 0 did so for `tee` or the like, after an exception had ended its trainer."""
-    is_shell = os.path.basename(command[0]) in SHELLS or command[0].endswith(".sh")
-    if not is_shell or any("||" in word for word in command):  # The user expects that failure.
+    if not is_shell(command) or any("||" in word for word in command):  # The user expects that failure.
         return False
     _, heading, rest = output.rpartition(TRACEBACK)
     # A launcher's own traceback comes last, and begins at its top level too.

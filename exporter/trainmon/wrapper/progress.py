@@ -15,6 +15,10 @@ class Progress:
         self._news: float | None = None
         self._step: int | None = None
 
+    @property
+    def has_curve(self) -> bool:
+        return self._step is not None
+
     @never_raise
     def report(self, *, last: bool = False) -> None:
         console, details, now = self._console, self._sender.details, steady_time()

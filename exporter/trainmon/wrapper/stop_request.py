@@ -3,20 +3,21 @@
 from dataclasses import dataclass
 
 SURVIVAL_SECONDS = 10.0
-MAX_GAP_SECONDS = (
-    3.0  # A longer silence counts as this, since a job that saves and leaves prints at both ends.
-)
+# A longer silence counts as this, since a job that saves and leaves prints at both ends.
+MAX_GAP_SECONDS = 3.0
 
 
 @dataclass
 class StopRequest:
     number: int
-    last_output: float  # At first this is the time of the signal.
-    printing_seconds: float = 0.0
+    changed_at: float  # At first this is the time of the signal.
+    active_seconds: float = 0.0
+    signs: object = None
 
-    def is_survived(self, last_output: float) -> bool:
-        """Call it whenever the job has printed."""
-        if last_output > self.last_output:
-            self.printing_seconds += min(last_output - self.last_output, MAX_GAP_SECONDS)
-            self.last_output = last_output
-        return self.printing_seconds > SURVIVAL_SECONDS
+    def is_survived(self, signs: object, now: float) -> bool:
+        """`signs` changes whenever the job prints or makes a step."""
+        if self.signs is not None and signs != self.signs:
+            self.active_seconds += min(now - self.changed_at, MAX_GAP_SECONDS)
+            self.changed_at = now
+        self.signs = signs
+        return self.active_seconds > SURVIVAL_SECONDS
