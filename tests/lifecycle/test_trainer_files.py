@@ -53,11 +53,17 @@ def pause(model):
     input()
 """
 CALLBACK = "from trainmon.hf import TrainmonCallback\n"
+# Each line of input runs the rest of the script in a new process, which need not import again.
+LAUNCHES = """
+while (launch := input()) and os.fork():
+    os.wait()
+    open(launch, "w").close()
+"""
 RUN = [*TRAINMON, "run"]
 
 
-def go_on(job):
-    job.stdin.write(b"\n")
+def go_on(job, line=""):
+    job.stdin.write(f"{line}\n".encode())
     job.stdin.flush()
 
 
@@ -144,14 +150,18 @@ train("out/sft", learning_rate=0.001, **often)
 
 
 def test_a_crash_in_the_save_after_training_fails_the_run_and_a_rerun_at_the_total_is_an_attempt(
-    watching, start
+    watching, start, tmp_path
 ):
     exporter = watching()
-    text = "train('sft', TrainmonCallback(), resume=len(sys.argv) > 1)\n"
-    text += "if len(sys.argv) == 2: raise OSError(28, 'No space left on device')"
-    results = []
-    for arguments in ((), ("resume", "cleanly"), ("resume",)):
-        start(TRAINER + CALLBACK + text, *arguments).wait(120)
+    text = """
+train("sft", TrainmonCallback(), resume=launch != "first")
+if launch == "crashing":
+    raise OSError(28, "No space left on device")
+"""
+    job, results = start(TRAINER + LAUNCHES + CALLBACK + text), []
+    for launch in ("first", "resumed", "crashing"):
+        go_on(job, launch)
+        wait_for((tmp_path / launch).exists, timeout=120)
         run = api(exporter, "run", name="sft")
         results.append(
             (len(states(exporter)), run["state"], run["cause"], run["step"] >= 60, "loss" in run["metrics"])

@@ -1,13 +1,24 @@
-"""Real torchrun jobs on the CPU, with two gloo ranks. Their waits are sleeps, so a busy machine only lengthens the steps."""
+"""Real jobs on the CPU, with two gloo ranks. Their waits are sleeps, so a busy machine only lengthens the steps."""
 
+import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
-from support.exporter import wait_for
+from support.exporter import free_port, wait_for
 from support.pushes import api
 from support.scripts import script, torchrun
 
+# Importing is most of a short job's work, so the ranks share it.
+FORK = """
+import gc, os
+gc.disable()
+import torch._dynamo
+gc.freeze(); gc.enable()
+os.environ["RANK"] = os.environ["LOCAL_RANK"] = "0" if os.fork() else "1"
+"""
 BEGIN = """
 import os, sys, time, torch, torch.distributed as dist, trainmon
 torch.set_num_threads(1)
@@ -95,7 +106,14 @@ def test_a_slow_loader_and_a_slow_rank_each_get_their_own_verdict(serve, monkeyp
 def test_the_flight_recorder_says_which_collective_hangs(serve, monkeypatch, tmp_path, case, words):
     exporter = serve("--stall-after", 2)
     monkeypatch.setenv("TRAINMON_URL", exporter.url)
-    job = subprocess.Popen(torchrun(script(tmp_path, BEGIN + HANGS), case))
+    env = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    command = [sys.executable, script(tmp_path, FORK + BEGIN + HANGS), case]
+    job = subprocess.Popen(command, env=os.environ | env, start_new_session=True)
 
     def said():
         runs = api(exporter, "runs")["runs"]
@@ -105,5 +123,5 @@ def test_the_flight_recorder_says_which_collective_hangs(serve, monkeypatch, tmp
         wait_for(lambda: all(map(said().__contains__, words)), timeout=90, what=words)
         assert said().startswith("Stopped at step 4")
     finally:
-        job.terminate()
+        os.killpg(job.pid, signal.SIGKILL)
         job.wait(60)
