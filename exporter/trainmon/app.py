@@ -124,7 +124,7 @@ class Exporter:
         self, source: SourceId, poll: Callable[[], Iterable[Any]], apply: Callable[[Any], None]
     ) -> Poller[Any]:
         health = self.monitor.sources[source] = SourceHealth(self._settings.interval)
-        self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health))
+        self._pollers.append(Poller(" ".join(source).strip(), poll, apply, health, len(self._pollers)))
         return self._pollers[-1]
 
     def _poll_directory(self, logs: LogDirectory) -> Poller[Any]:

@@ -41,7 +41,7 @@ class Plan:
 
 def run_name(text: str) -> str:
     """Return a name that works in Grafana's variables, which let `"`, backticks and line breaks through unescaped."""
-    printable = "".join(char if char.isprintable() else " " for char in text)
+    printable = text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
     return printable.replace('"', "'").replace("`", "'").strip()[:MAX_NAME_LENGTH]
 
 

@@ -197,7 +197,7 @@ class Monitor:
     def ingest_host(self, reading: HostReading) -> None:
         self.host = reading
         for run in self._watched_runs():
-            run.resources.update(run.name, run.probe_targets.processes, reading)
+            run.resources.update(run.name, self.probe_targets[run.name].processes, reading)
             if run.name in reading.estimates:
                 readings.ingest_tree(run, reading.estimates[run.name])
 

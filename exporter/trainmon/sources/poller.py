@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 Update = TypeVar("Update")
 
 QUEUE_LENGTH = 4
+TURNS = 16
 
 
 class Poller(Generic[Update]):
@@ -24,7 +25,10 @@ class Poller(Generic[Update]):
         poll: Callable[[], Iterable[Update]],
         apply: Callable[[Update], None],
         health: SourceHealth,
+        turn: int = 0,
     ) -> None:
+        """Pollers take turns within the interval, since threads that run together waste their time on the GIL."""
+        self._phase = health.interval * (turn + 1) / TURNS  # Pushes arrive at the phase 0.
         self._name = name
         self._poll = poll
         self._apply = apply
@@ -55,6 +59,8 @@ class Poller(Generic[Update]):
         while not self._stopped.is_set():
             self._woken.clear()
             start, flushes = time.monotonic(), [self._flushes.popleft() for _ in range(len(self._flushes))]
+            interval = self._health.interval
+            to_next_turn = interval - (time.time() - self._phase) % interval
             error: Exception | None = None
             try:
                 for update in self._poll():
@@ -66,7 +72,7 @@ class Poller(Generic[Update]):
             self._hand_over(self._report, error, duration)
             for done in flushes:
                 self._hand_over(done.set)
-            self._woken.wait(max(self._health.interval - duration, self._health.interval / 10))
+            self._woken.wait(max(to_next_turn - duration, interval / 10))
 
     def _hand_over(self, callback: Callable[..., None], *arguments: object) -> None:
         try:

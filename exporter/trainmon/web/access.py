@@ -5,6 +5,7 @@ import contextlib
 import hmac
 import ipaddress
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import hdrs, web
@@ -43,11 +44,7 @@ class Access:
 
     def _refuse_foreign_names(self, request: web.Request) -> None:
         """Block DNS rebinding: a site can point its name at 127.0.0.1, and then read our answers."""
-        name = _host_name(f"//{request.host}")
-        with contextlib.suppress(ValueError):
-            ipaddress.ip_address(name)
-            return
-        if "." in name and not name.endswith(PRIVATE_SUFFIXES) and name not in self.names:
+        if (name := _public_name(request.host)) and name not in self.names:
             raise web.HTTPForbidden(
                 text=f"trainmon does not go by the name {name!r}. If that is your proxy, "
                 "set TRAINMON_PUBLIC_URL to its address.\n"
@@ -89,6 +86,16 @@ def basic_login(header: str) -> tuple[str, str]:
         with contextlib.suppress(ValueError):
             return base64.b64decode(credentials).decode().partition(":")[::2]
     return "", ""
+
+
+@lru_cache(maxsize=64)
+def _public_name(host: str) -> str | None:
+    """Return the name in a Host header, if it is one that an outside site could have registered."""
+    name = _host_name(f"//{host}")
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(name)
+        return None
+    return name if "." in name and not name.endswith(PRIVATE_SUFFIXES) else None
 
 
 def _host_name(url: str) -> str:

@@ -18,8 +18,7 @@ def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float
     if not run.pushers or run.resources.tree or any(each.reporting for each in run.pushers):
         _add_up(run.resources.gpu_usage, run.detectors.gpus.now, readings, training=training)
         launched = max(run.lifecycle.relaunches, default=run.lifecycle.began or now)
-        for uuid in readings:
-            run.resources.gpu_usage.note_use(uuid, launched, now)
+        run.resources.gpu_usage.note_use(readings, launched, now)
     run.detectors.gpus.add(readings, training=training)
     # The allocator's own figure is better where there is one, since the driver's includes the cache.
     if not any(rank.details.memory for rank in run.ranks.values()):

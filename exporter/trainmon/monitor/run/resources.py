@@ -1,5 +1,6 @@
 """What a run holds of the host and its GPUs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from trainmon.detect.waiting import Load
@@ -30,14 +31,14 @@ class GpuUsage:
     pressure: float = 0.0  # This is the highest seen.
     spans: list[Span] = field(default_factory=list)
 
-    def note_use(self, uuid: str, launched: float, now: float) -> None:
-        self.gpus.add(uuid)
-        if span := next(
-            (each for each in reversed(self.spans) if (each.uuid, each.start) == (uuid, launched)), None
-        ):
-            span.end = now
-        else:
-            self.spans = [*self.spans, Span(uuid, launched, now)][-MAX_SPANS:]
+    def note_use(self, uuids: Collection[str], launched: float, now: float) -> None:
+        self.gpus.update(uuids)
+        current = {each.uuid: each for each in self.spans if each.start == launched}
+        for uuid in uuids:
+            if uuid in current:
+                current[uuid].end = now
+            else:
+                self.spans = [*self.spans, Span(uuid, launched, now)][-MAX_SPANS:]
 
     def add(self, earlier: "GpuUsage") -> None:
         self.gpus |= earlier.gpus

@@ -158,13 +158,15 @@ class Run:
 
     @property
     def step(self) -> int | None:
-        return self.primary.step if self.primary else None
+        return writer.step if (writer := self.primary) else None
 
     @property
     def phase(self) -> str:
         """While one rank saves, the others wait in no phase of their own."""
-        phases = (rank.details.phase for rank in self.ranks.values() if rank.end is None)
-        return next(filter(None, phases), "")
+        for rank in self.ranks.values():
+            if rank.details.phase and rank.end is None:
+                return rank.details.phase
+        return ""
 
     @property
     def plan(self) -> Plan:
@@ -203,7 +205,9 @@ class Run:
 
     @property
     def quiet(self) -> bool:
-        return self.lifecycle.seconds_since_progress > self.timeout / 4
+        silent = self.lifecycle.seconds_since_progress
+        # No timeout is under --stall-after, and most runs are far below that.
+        return silent > self.options.stall_after / 4 and silent > self.timeout / 4
 
     @property
     def probe_targets(self) -> ProbeTargets:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode, Plan
@@ -23,9 +24,10 @@ class Scalars:
         self._rules = rules
         self._max_tags = max_tags
         self._candidates: dict[str, dict[str, Candidate]] = defaultdict(dict)
-        self._contenders: dict[str, list[str]] = {}
         self._wanted = [*wanted_scores(rules.roles.get("score", ()), Plan())]
-        self._chosen: tuple[int, Score | None] | None = None  # It was chosen among so many tags.
+        # Every push and scrape asks for dozens of roles, so the answers are kept until the tags change.
+        self._contenders: dict[str, list[str]] = {}
+        self._tags: dict[str, str | None] = {}
 
     def add(self, series: Series, *, has_role: bool = True) -> int:
         """Return how many points the cap on tags cost."""
@@ -34,6 +36,7 @@ class Scalars:
             scalar.count += len(series)
             if series.tag in self._candidates["loss"] and len(self._candidates["loss"]) > 1:
                 self._contenders.pop("loss", None)
+                self._tags.pop("loss", None)
             return 0
         candidate = self._rules.candidate(series.tag) if has_role else None
         if not (
@@ -50,8 +53,14 @@ class Scalars:
         self.by_tag[series.tag] = Scalar(series.last, len(series), series.times[0])
         if candidate:
             self._candidates[candidate.role][series.tag] = candidate
-            self._contenders.pop(candidate.role, None)
+        self._reconsider(candidate and candidate.role)
         return dropped
+
+    def _reconsider(self, role: str | None) -> None:
+        """Forget which tag has that role, and which is the score."""
+        self._contenders.pop(role or "", None)
+        self._tags.clear()
+        vars(self).pop("score", None)
 
     def continue_from(self, earlier: "Scalars") -> None:
         """Keep the last value of each tag that this attempt has not logged yet."""
@@ -71,9 +80,8 @@ class Scalars:
         return next((tag for tag in reversed(self.by_tag) if tag not in winners), None)
 
     def forget(self, tag: str) -> Scalar:
-        for role, candidates in self._candidates.items():
-            if candidates.pop(tag, None):
-                self._contenders.pop(role, None)
+        roles = [role for role, candidates in self._candidates.items() if candidates.pop(tag, None)]
+        self._reconsider(next(iter(roles), None))
         return self.by_tag.pop(tag)
 
     def contenders(self, role: str) -> list[str]:
@@ -97,14 +105,13 @@ class Scalars:
         globs = self._rules.roles.get("score", ())
         first = () if pushed else ((glob, plan.mode if glob == plan.score else None) for glob in globs)
         if (wanted := [*first, *wanted_scores(globs if pushed else (), plan)]) != self._wanted:
-            self._wanted, self._chosen = wanted, None
+            self._wanted = wanted
+            self._reconsider(None)
 
-    @property
+    @cached_property
     def score(self) -> Score | None:
         """The headline metric is the user's, or else the framework's, or else the best that has a role."""
-        if self._chosen is None or self._chosen[0] != len(self.by_tag):
-            self._chosen = len(self.by_tag), chosen_score(self._wanted, self.by_tag)
-        if (chosen := self._chosen[1]) and chosen.tag in self.by_tag:
+        if chosen := chosen_score(self._wanted, self.by_tag):
             return chosen
         fallbacks: tuple[tuple[str, Mode], ...] = (
             ("reward", "max"),
@@ -114,10 +121,10 @@ class Scalars:
         return next((Score(tag, mode) for role, mode in fallbacks if (tag := self.tag_of(role))), None)
 
     def tag_of(self, role: str) -> str | None:
-        if role == "score":
-            return score.tag if (score := self.score) else None
-        tags = self.contenders(role)
-        return tags[0] if len(tags) == 1 else None
+        if role not in self._tags:
+            tags = [self.score.tag] if role == "score" and self.score else self.contenders(role)
+            self._tags[role] = tags[0] if len(tags) == 1 else None
+        return self._tags[role]
 
     def last(self, role: str) -> Point | None:
         tag = self.tag_of(role)

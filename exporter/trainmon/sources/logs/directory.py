@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from trainmon.model.errors import SourceError
@@ -36,6 +37,7 @@ from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers import places
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
+LIVE_LOGS = 512
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
 
 
@@ -150,9 +152,7 @@ class LogDirectory:
         """Return the files with news, the liveliest job first and each job's in the order they were begun."""
         jobs = defaultdict(list)
         for file in self._pending - self._pending_consoles():
-            path = PurePosixPath(file)
-            home = places.home_of(path) if _format(file).source == "tracker" else likely_home(path.parent)
-            jobs[home.parent if home.name == "runs" else home].append(file)
+            jobs[_job_of(file)].append(file)
         ordered = [sorted(files, key=self._begun) for files in jobs.values()]
         return sorted(ordered, key=lambda files: -max(self._tree.files[file].modified for file in files))
 
@@ -174,7 +174,7 @@ class LogDirectory:
                 for text in self._consoles[file].read():
                     if self._is_put_off(text, file):
                         break
-                    yield replace(text, file=str(self._root / file), modified=modified)
+                    yield replace(text, file=self.shelf.prefix + file, modified=modified)
                     if time.monotonic() > stop and not text.at_end:
                         return
             self._pending.discard(file)
@@ -201,7 +201,7 @@ class LogDirectory:
             (self._refused.add if error.errno == errno.ENOTSUP else self._refused.discard)(file)
 
     def _begun(self, file: str) -> tuple[float, float, str]:
-        match = OPENED_AT.search(PurePosixPath(file).name)
+        match = OPENED_AT.search(os.path.basename(file))
         order = SOURCES.index(_format(file).source)
         if _format(file).source == "tracker":
             return order, places.launch_order(PurePosixPath(file)), file
@@ -225,24 +225,23 @@ class LogDirectory:
         yield from map(CaughtUp, {place.run: place for place in found}.values())
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
-        path = PurePosixPath(file)
         snapshot, log = _format(file).snapshot, _log_of(file)
         if log not in self._tails:
             self._tails[log] = Tail(self._root / file, final=self._final)
         elif snapshot:
             self._tails[log].move_to(self._root / file)
-        modified, writer = self._tree.files[file].modified, local_writer(path.name)
+        modified, writer = self._tree.files[file].modified, local_writer(os.path.basename(file))
         for content, written, _, grown, at_end in self._tails[log].read():
             content.plan = content.plan or plan_from_texts(content.texts)
             if place := self._place(file, content):
                 yield LogChunk(
                     place,
-                    str(self._root / log),
+                    self.shelf.prefix + log,
                     content,
                     written,
                     modified,
                     writer,
-                    file=str(self._root / file),
+                    file=self.shelf.prefix + file,
                     grown=grown and not content.anew,
                     at_end=at_end,
                 )
@@ -253,8 +252,9 @@ class LogDirectory:
     def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
         if content.tracker:
             return self._place_tracker(file, content.tracker.name) if content.first_tag is not None else None
-        path, key = PurePosixPath(file), _place_key(file)
+        key = _place_key(file)
         if key not in self._places and content.first_tag is not None:
+            path = PurePosixPath(file)
             home, prefix, suffix = (
                 Layout(path.with_suffix(""))
                 if key == file
@@ -332,19 +332,30 @@ class LogDirectory:
             raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
 
 
+# A live log is asked about a dozen times in each poll, and pathlib is slow.
+@lru_cache(maxsize=LIVE_LOGS)
 def _format(file: str) -> Format:
     return format_of(os.path.basename(file)) or CONSOLE
 
 
+@lru_cache(maxsize=LIVE_LOGS)
 def _log_of(file: str) -> str:
     """A job's trainer_state.json is one log that moves from checkpoint to checkpoint."""
     path = PurePosixPath(file)
     return str(likely_home(path.parent) / path.name) if _format(file).snapshot else file
 
 
+@lru_cache(maxsize=LIVE_LOGS)
 def _place_key(file: str) -> str:
     found = _format(file)
     return file if found.own_run or found.source == "tracker" else str(PurePosixPath(file).parent)
+
+
+@lru_cache(maxsize=LIVE_LOGS)
+def _job_of(file: str) -> str:
+    path = PurePosixPath(file)
+    home = places.home_of(path) if _format(file).source == "tracker" else likely_home(path.parent)
+    return str(home.parent if home.name == "runs" else home)
 
 
 def _state_step(file: str) -> float:

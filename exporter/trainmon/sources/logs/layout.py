@@ -3,6 +3,7 @@
 import re
 import socket
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -94,6 +95,7 @@ def _sub_writer(
     return found if _writer(file.name) in map(_writer, logs_in(found.home)) else None
 
 
+@lru_cache(maxsize=512)
 def local_writer(name: str) -> ProcessRef | None:
     match = WRITTEN_BY.search(name)
     if match and match["host"] == socket.gethostname():
