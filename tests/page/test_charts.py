@@ -20,7 +20,7 @@ from support.browser import plotted
 from support.events import EventFile, record
 from support.exporter import wait_for
 from support.pushes import Pusher, api
-from trainmon.cli.demo import _free_port
+from trainmon.cli.up import free_port as demos_port
 from trainmon.model.media import Media
 from trainmon.monitor.run.media_index import TagIndex
 
@@ -178,5 +178,5 @@ def test_the_empty_pages_ways_work_beside_its_exporter(serve, visit, tmp_path):
     for way in (["sh", "-c", path + command], [sys.executable, "-c", loop], ["sh", "-c", path + inspect]):
         subprocess.run(way, cwd=tmp_path, check=True, capture_output=True, timeout=120)
     assert (len(api(exporter, "overview")["runs"]), demo) == (2, "trainmon demo")
-    with socket.create_server(("127.0.0.1", _free_port(exporter.port))) as beside:
+    with socket.create_server(("127.0.0.1", demos_port(exporter.port))) as beside:
         assert beside.getsockname()[1] != exporter.port

@@ -49,7 +49,7 @@ def test_a_bad_push_names_its_fault_and_changes_nothing(serve):
         (body(sent="nan"), "finite"),
         (body(entries=[good, good | {"values": {"loss": "high"}}]), "$.entries[1].values"),
         (body(entries=[good, good | {"samples": -1}]), "negative"),
-        (body(entries=[good, good | {"values": {"x" * 2000: 1}}]), "a tag must have"),
+        (body(entries=[good, good | {"values": {"x" * 2000: 1}}]), "a metric name must have"),
     ]:
         status, text = exporter.request("/api/push", push)
         assert (status, fault in text) == (400, True), text

@@ -74,6 +74,8 @@ def install_and_run(tmp_path, env, publish, command):
         copy(name, source)
     subprocess.run(["pip", "install", "--quiet", publish(source)], env=env, check=True)
     shutil.rmtree(source)
+    # The list of commands imports each of them, so it fails for a dependency that is not declared.
+    assert "doctor" in subprocess.check_output([command, "--help"], env=env, text=True)
 
     with Up(tmp_path, env=env, trainmon=[command]) as stack:
         stack.wait_until_ready()

@@ -1,7 +1,6 @@
 """`trainmon demo`: the whole stack with sample runs and simulated GPUs."""
 
 import os
-import socket
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from trainmon.cli.up import up
+from trainmon.cli.up import free_port, up
 from trainmon.model.address import Address
 from trainmon.notify.chat_settings import VARIABLES
 
@@ -35,20 +34,11 @@ def demo(ctx: click.Context, /, to_chats: bool, **options: Any) -> None:
             "remote_write_url": None,
         } | ({} if to_chats else {"webhook_url": None})
         # It runs beside the real stack, which may hold the usual ports.
-        overrides["listen"] = Address(options["listen"].host, _free_port(options["listen"].port))
-        overrides |= {name: _free_port(port) for name, port in options.items() if name.endswith("_port")}
+        overrides["listen"] = Address(options["listen"].host, free_port(options["listen"].port))
+        overrides |= {name: free_port(port) for name, port in options.items() if name.endswith("_port")}
         overrides = {
             name: value
             for name, value in overrides.items()
             if ctx.get_parameter_source(name) is not ParameterSource.COMMANDLINE
         }
         ctx.invoke(up, **options | overrides | {"demo": True})
-
-
-def _free_port(wanted: int) -> int:
-    try:
-        probe = socket.create_server(("127.0.0.1", wanted))
-    except OSError:
-        probe = socket.create_server(("127.0.0.1", 0))
-    with probe:
-        return int(probe.getsockname()[1])

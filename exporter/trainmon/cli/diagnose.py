@@ -31,15 +31,12 @@ HEALTHY = Localized("No failure found in this log.", "日志中未发现故障�
 def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     """Say why a job failed, from its console log. Give - for standard input."""
 
-    def translate(text: Localized) -> str:
-        return str(getattr(text, language))
-
     diagnoser = _read(log)
     diagnosis = diagnoser.result()
     finding = failure_finding(diagnosis, None, diagnoser.settings, 0)
     failed = diagnosis.cause != "none"
-    message = translate(finding.message if failed else HEALTHY)
-    advice = [translate(each) for each in finding.advice if failed]
+    message = (finding.message if failed else HEALTHY).in_language(language)
+    advice = [each.in_language(language) for each in finding.advice if failed]
     if as_json:
         click.echo(
             json.dumps(

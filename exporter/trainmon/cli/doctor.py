@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
-from rich.cells import set_cell_size
 
 from trainmon.cli.up import up
 from trainmon.doctor.chats import check_chats
@@ -24,6 +23,7 @@ from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import WEBHOOK
 from trainmon.settings.dcgm import resolve_aliases
 from trainmon.settings.options import SECONDS, Settings, option
+from trainmon.terminal.layout import padded
 
 LEVELS = {
     "ok": (Localized("ok", "正常"), "green"),
@@ -123,8 +123,9 @@ def doctor(
 
 def _show(verdict: Verdict, language: str) -> None:
     level, colour = LEVELS[verdict.level]
-    label = set_cell_size(f"  {level.in_language(language)}", MARGIN)
-    click.echo(click.style(label, colour) + verdict.text.in_language(language))
+    click.echo(
+        padded(f"  {level.in_language(language)}", MARGIN, colour) + verdict.text.in_language(language)
+    )
     for detail in verdict.details:
         text = detail.in_language(language)
         click.echo(

@@ -55,10 +55,10 @@ def trainmon(ctx: click.Context) -> None:
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
     elif (
-        ctx.invoked_subcommand in ("serve", "relay")
+        ctx.invoked_subcommand in ("serve", "relay", "run")
         and os.environ.get("TRAINMON_LANGUAGE", "").lower() == "zh"
     ):
-        for handler in logging.getLogger().handlers:  # `trainmon up` shows these two logs.
+        for handler in logging.getLogger().handlers:
             handler.addFilter(_in_chinese)
 
 

@@ -13,6 +13,7 @@ from aiohttp import hdrs, web
 
 from trainmon.model.address import Address, is_loopback
 from trainmon.model.finding import Localized
+from trainmon.model.translations import translated
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 * 2**20
 SHUTDOWN_TIMEOUT = 5.0  # Docker kills a container ten seconds after it asks it to stop.
+DELIVERED = Localized("{}: delivered ({})", "{}：已送达（{}）")
+FAILED = Localized("{}: FAILED ({})", "{}：发送失败（{}）")
 SAMPLE_TITLE = Localized("Test message", "测试消息")
 SAMPLE = Localized("Alerts will arrive here. Nothing is wrong.", "告警将发送到这里。目前没有任何问题。")
 
@@ -143,17 +146,20 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
 def _test(language: str, links: Links) -> int:
     found = read_chats(os.environ)
     if not (found.chats or found.faults):
-        raise click.ClickException(NO_CHAT)
+        raise click.ClickException(translated(NO_CHAT).in_language(language))
     alerts = [Alert({"alertname": "Test"})]
-    item = Item(time.time(), getattr(SAMPLE, language))
-    message = Message(getattr(SAMPLE_TITLE, language), "neutral", language, [item], links.to(alerts), alerts)
+    item = Item(time.time(), SAMPLE.in_language(language))
+    message = Message(
+        SAMPLE_TITLE.in_language(language), "neutral", language, [item], links.to(alerts), alerts
+    )
 
     async def send(chats: list[Chat]) -> list[Answer]:
         return await asyncio.gather(*(chat.send(message) for chat in chats))
 
     answers = asyncio.run(send(found.chats))
     for chat, answer in zip(found.chats, answers, strict=True):
-        click.echo(f"{chat.name}: {'delivered' if answer.delivered else 'FAILED'} ({answer.text})")
+        verdict = DELIVERED if answer.delivered else FAILED
+        click.echo(verdict.in_language(language).format(chat.name, answer.text))
     for complaint in (*found.faults, *found.doubts):
-        click.echo(complaint)
+        click.echo(translated(complaint).in_language(language))
     return int(bool(found.faults) or not all(answer.delivered for answer in answers))

@@ -103,8 +103,7 @@ def exporter_for(settings: Settings, params: list[click.Parameter]) -> Server:
 
 def relay_for(settings: Settings, prometheus: Address, grafana: Address | None) -> Server:
     """Build the relay's process. Only Alertmanager and Prometheus call it, so any free port will do."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = Address(*probe.getsockname())
+    address = Address("127.0.0.1", free_port())
     given = {
         "RELAY_LISTEN": address,
         "EXPORTERS": settings.listen.local,
@@ -121,3 +120,13 @@ def relay_for(settings: Settings, prometheus: Address, grafana: Address | None) 
     }
     env = os.environ | {f"TRAINMON_{name}": str(value or "") for name, value in given.items()}
     return Server(RELAY, [*TRAINMON, "relay"], env, address, "another start", "/health")
+
+
+def free_port(wanted: int = 0) -> int:
+    """Return the wanted port if it is free, and else any other."""
+    try:
+        probe = socket.create_server(("127.0.0.1", wanted))
+    except OSError:
+        probe = socket.create_server(("127.0.0.1", 0))
+    with probe:
+        return int(probe.getsockname()[1])

@@ -109,7 +109,7 @@ class Outbox:
             try:
                 tag = str(key).encode(errors="replace").decode()
                 if not 0 < len(tag) <= MAX_TAG_LENGTH:
-                    raise ValueError(f"a tag must have 1 to {MAX_TAG_LENGTH} characters")
+                    raise ValueError(f"a metric name must have 1 to {MAX_TAG_LENGTH} characters")
                 numbers[tag] = float(value)
             except Exception as error:
                 warn_once("bad value", f"log() skips {key!r:.80}, and any other bad value: {error}")

@@ -27,7 +27,7 @@ ACCESS_FIX = Localized(
     "请给当前用户读取权限，或以其属主的身份运行 trainmon（compose 下用 TRAINMON_USER）",
 )
 NO_LOSS_YET = Localized("It has logged no loss so far.", "目前尚未记录损失。")
-SEVERAL_LOSSES = Localized("Several tags could be the loss.", "有多个指标可能是损失。")
+SEVERAL_LOSSES = Localized("Several metrics could be the loss.", "有多个指标可能是损失。")
 
 
 def check_files(settings: Settings) -> Iterator[Verdict]:

@@ -8,14 +8,10 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+# The last value of each of these is exported as it was logged.
+PLAIN_ROLES = ("loss", "eval_loss", "accuracy", "eval_accuracy", "learning_rate", "grad_norm", "epoch")
 ROLES = (
-    "loss",
-    "eval_loss",
-    "accuracy",
-    "eval_accuracy",
-    "learning_rate",
-    "grad_norm",
-    "epoch",
+    *PLAIN_ROLES,
     "epoch_progress",
     "samples_per_second",
     "tokens_per_second",

@@ -9,6 +9,7 @@ from trainmon.model.finding import Localized
 CHINESE = {
     # What the exporter and the relay log as they start
     "serving on {}; the page is at {}": "正在监听 {}；监控页面：{}",
+    "relaying from {}": "正在转发来自 {} 的告警",
     "gpu: {}": "GPU：{}",
     "logdir {}: {}": "日志目录 {}：{}",
     "alertmanager: cannot ask Alertmanager: {}": "无法连接 Alertmanager：{}",

@@ -32,12 +32,13 @@ def parse_push(body: bytes) -> Push:
         push = _decoder.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise PushError(str(error)) from None
-    _require(bool(run_name(push.run)), "`run` is empty")
+    name = run_name(push.run)
+    _require(bool(name), "`run` is empty")
     _require(0 < len(push.client) <= 64, "`client` must have 1 to 64 characters")
     _require(0 <= push.rank < MAX_RANK, f"`rank` must be from 0 to {MAX_RANK - 1}")
     memory, diagnosis = vars(push.memory).values() if push.memory else (), push.end and push.end.diagnosis
     for count in (push.first, push.dropped, *memory, (diagnosis.rank or 0) if diagnosis else 0):
-        _require(0 <= count <= MAX_STEP, f"a count or a size is out of range: {count}")
+        _require(0 <= count <= MAX_STEP, "a count or a size is out of range")
     if diagnosis:
         _require(len(diagnosis.where) <= MAX_WHERE_LENGTH, "`where` is too long")
         _require(len(diagnosis.traceback) <= MAX_TRACEBACK_LENGTH, "`traceback` is too long")
@@ -84,10 +85,12 @@ def parse_push(body: bytes) -> Push:
         counts = (entry.samples or 0, entry.tokens or 0)
         _require(all(0 <= count < math.inf for count in counts), "`samples` and `tokens` cannot be negative")
     for tag in {tag for entry in push.entries for tag in entry.values}:
-        _require(0 < len(tag) <= MAX_TAG_LENGTH, f"a tag must have 1 to {MAX_TAG_LENGTH} characters")
+        _require(0 < len(tag) <= MAX_TAG_LENGTH, f"a metric name must have 1 to {MAX_TAG_LENGTH} characters")
+    if name == push.run and not push.about:
+        return push  # Most pushes need no copy.
     about = push.about and checked_about(push.about)
     about = about and replace(about, tags=[*dict.fromkeys(map(safe_tag, about.tags))])
-    return replace(push, run=run_name(push.run), about=about)
+    return replace(push, run=name, about=about)
 
 
 def checked_about(about: RunMetadata) -> RunMetadata:

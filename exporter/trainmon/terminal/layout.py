@@ -27,9 +27,11 @@ def table(titles: Sequence[Localized], rows: Sequence[Sequence[Cell]], language:
     widths = {index: max(_width(line[index].text) for line in lines) for index in shown}
     for line in lines:
         cells = ((line[index].text or "-", line[index].colour, widths[index]) for index in shown)
-        yield "  ".join(
-            plain(text, colour) + " " * (width - _width(text)) for text, colour, width in cells
-        ).rstrip()
+        yield "  ".join(padded(text, width, colour) for text, colour, width in cells).rstrip()
+
+
+def padded(text: str, width: int, colour: str | None = None) -> str:
+    return plain(text, colour) + " " * (width - _width(text))
 
 
 def _width(text: str) -> int:

@@ -122,8 +122,8 @@ def run_notes(run: RunStatus, language: str, summary: Mapping[str, Any] | None =
         listed = ", ".join(tags[:MAX_RIVALS]) + (", …" if len(tags) > MAX_RIVALS else "")
         yield say(
             Localized(
-                f"No {role}: {listed} compete. Choose one with `--tags {role}=TAG`.",
-                f"无法确定 {role}：候选有 {listed}。请用 `--tags {role}=TAG` 指定一个。",
+                f"No {role}: {listed} compete. Choose one with `--tags {role}=NAME`.",
+                f"无法确定 {role}：候选有 {listed}。请用 `--tags {role}=NAME` 指定一个。",
             )
         )
     given = set()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode, Plan
 from trainmon.model.score import may_be_score
-from trainmon.model.tags import TIMING_TAGS
+from trainmon.model.tags import PLAIN_ROLES, TIMING_TAGS
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.extremes import Best, WindowMinMax
 from trainmon.monitor.run.fingerprint import Fingerprint
@@ -19,17 +19,7 @@ from trainmon.monitor.run.scalars import Scalars
 SPEED_WINDOW = 30.0
 ETA_WINDOW = 1800.0  # This is long enough to include evaluations and checkpoints.
 UNITS = ("samples", "tokens")
-AS_LOGGED = (
-    "loss",
-    "eval_loss",
-    "accuracy",
-    "eval_accuracy",
-    "learning_rate",
-    "grad_norm",
-    "epoch",
-    "reward",
-    "mfu",
-)
+AS_LOGGED = (*PLAIN_ROLES, "reward", "mfu")
 BEST_MODES: dict[str, Mode] = {"eval_loss": "min", "eval_accuracy": "max"}
 MAX_BESTS = 200
 OUTLINED = ("loss", "score")
