@@ -40,7 +40,7 @@ class Relay:
     def start(self):
         with self._log.open("w") as log:
             self.process = subprocess.Popen(self._command, stderr=log, env=os.environ | self._env)
-        wait_for(lambda: "relaying" in self.output)
+        wait_for(lambda: "/alerts" in self.output)
 
     @property
     def output(self):
