@@ -1,5 +1,6 @@
 """The `trainmon` command."""
 
+import gc
 import importlib
 import logging
 import os
@@ -39,7 +40,10 @@ class LazyCommands(click.Group):
         if cmd_name != "run":  # Under `run`, the training job inherits this environment.
             # Loading NumPy starts a spinning thread for each core, and nothing here multiplies matrices.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        gc.disable()  # Imports make no garbage, and looking for some takes a seventh of the start-up.
         command: click.Command = getattr(importlib.import_module(f"trainmon.cli.{cmd_name}"), cmd_name)
+        gc.freeze()
+        gc.enable()
         return command
 
 
