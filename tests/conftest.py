@@ -36,7 +36,7 @@ def serve(tmp_path):
     started = []
 
     def start(*arguments, env=None):
-        started.append(Exporter(tmp_path / f"exporter{len(started)}", *arguments, env=env))
+        started.append(Exporter(tmp_path / f"exporter{len(started)}", *arguments, env=env, fork=True))
         return started[-1]
 
     yield start

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import plotted
-from support.exporter import TRAINMON, Exporter, wait_for
+from support.exporter import Exporter, wait_for
 from support.gpus import StandInGpus
 from support.pushes import Pusher, api
 
@@ -28,8 +28,7 @@ class Demo(Exporter):
     """With nothing on PATH it runs embedded, which is all that the page needs."""
 
     def start(self):
-        self._command = [
-            *TRAINMON,
+        self._arguments = [
             "demo",
             "--listen",
             f"127.0.0.1:{self.port}",

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from support.forked import Forked, can_fork
 from trainmon.sources.login import basic_auth
 
 TRAINMON = [sys.executable, "-m", "trainmon"]
@@ -64,25 +65,27 @@ def trainmon(*arguments, env=None, **options):
 
 
 class Exporter:
-    def __init__(self, directory, *arguments, env=None, prefix=()):
+    def __init__(self, directory, *arguments, env=None, prefix=(), fork=False):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = env or {}
-        self._command = [
-            *prefix,
-            *TRAINMON,
+        self._program, self._fork = [*prefix, *TRAINMON], fork and not prefix
+        self._arguments = [
             *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.1"),
             *("--data-dir", str(self.directory / "data"), *map(str, arguments)),
         ]
         self.start()
 
     def start(self):
-        with (self.directory / "exporter.txt").open("a") as output:
-            self.process = subprocess.Popen(
-                self._command, stdout=output, stderr=output, env=os.environ | self.env
-            )
+        path, env = self.directory / "exporter.txt", os.environ | self.env
+        with path.open("a") as output:
+            if self._fork and can_fork(env):
+                self.process = Forked(self._arguments, env, path)
+            else:
+                command = [*self._program, *self._arguments]
+                self.process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
         wait_for(self._listening, what="the exporter to listen")
 
     def _listening(self):
