@@ -146,18 +146,18 @@ from trainmon.wrapper.redirects import Redirects
 look = Redirects.look
 def seen(self, processes):
     look(self, processes)
-    for files in self._programs:
-        open(files[-1] + ".seen", "w").close()
+    for launch in self._launches.values():
+        open(f"{launch.pid}.seen", "w").close()
 Redirects.look = seen
 import trainmon.__main__
 """
 PROGRAM = f"""
 import os, sys, time
-while not os.path.exists(os.readlink("/proc/self/fd/2") + ".seen"):
+while not os.path.exists(f"{{os.getpid()}}.seen"):
     time.sleep(0.02)
 for step in range(5 * ("train" in sys.argv)):
     print(f"step {{step}} loss 2.0")
-if "crash" in sys.argv:
+if "crash" in sys.argv and not os.path.exists("mended"):
     {OOM}
 """
 
@@ -170,8 +170,18 @@ if "crash" in sys.argv:
         ("$P train crash >1.log 2>&1; $P train >2.log 2>&1", None),
         ("$P train >t.log 2>&1; $P crash >plot.log 2>&1; true", None),
         ("$P crash >monitor.log 2>&1 & wait; for n in 1 2 3; do echo step $n loss 2.0; done", None),
+        ("until $P train crash >t.log 2>>err.log; do touch mended; done", None),
+        ("$P crash >download.log 2>&1; $P", None),
     ],
-    ids=["in training", "at its start", "a retry", "after the training", "a helper"],
+    ids=[
+        "in training",
+        "at its start",
+        "a retry",
+        "after the training",
+        "a helper",
+        "one log of errors",
+        "before",
+    ],
 )
 def test_a_redirected_trainer_that_dies_before_its_script_fails_the_run(exporter, tmp_path, text, cause):
     text = f"P='{sys.executable} {script(tmp_path, PROGRAM)}'; {text}"

@@ -11,7 +11,7 @@ from support.printed import write
 from support.runs import states
 from support.scripts import script
 from trainmon.wrapper.job_logs import JobLogs
-from trainmon.wrapper.outcome import SCHEDULER_VARIABLES, hides_a_crash
+from trainmon.wrapper.outcome import SCHEDULER_VARIABLES, hides_a_crash, is_error_of
 
 CRASH = b'Traceback (most recent call last):\n  File "t.py", line 9, in <module>\n    go()\nValueError: bad\n'
 PIPE = ["sh", "-c", "python t.py | tee log"]
@@ -36,6 +36,32 @@ def test_a_crash_behind_tee_is_a_failure_and_the_status_stays(exporter, tmp_path
 )
 def test_only_a_shell_whose_output_ends_in_an_uncaught_exception_hides_a_crash(command, output, hidden):
     assert hides_a_crash(command, output) == hidden
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        ("python tools/t.py \\\n  --lr 1 > t.log || echo skipped", False),
+        ("python t.py | tee log || exit 1", True),
+        ("python get.py || true\npython t.py | tee log", True),
+    ],
+)
+def test_a_script_may_expect_one_program_to_fail(text, hidden):
+    assert hides_a_crash(["./job.sh"], CRASH, text) == hidden
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "own"),
+    [
+        ("python train.py", "/w/train.py", True),
+        ("python pretrain.py", "/w/train.py", False),
+        ("python -m pkg.train", "/w/pkg/train.py", True),
+        ("python -m pkg", "/w/pkg/__main__.py", True),
+        ("python /env/bin/torchrun train.py", "/env/bin/torchrun", True),
+    ],
+)
+def test_a_traceback_is_told_from_another_programs_in_the_same_log(command, file, own):
+    assert is_error_of(command.split(), CRASH.replace(b"t.py", file.encode())) == own
 
 
 @pytest.mark.parametrize("case", ["own", "begun earlier", "scheduled"])

@@ -24,7 +24,7 @@ from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
 from trainmon.wrapper.background import TRAINED_CPU_SECONDS, Background
-from trainmon.wrapper.command import name_of, settings_of
+from trainmon.wrapper.command import name_of, script_of, settings_of
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front
 from trainmon.wrapper.hang_watch import HangWatch
@@ -82,6 +82,7 @@ class Attempts:
         self._stop_on: StopOn
         self._stopped_for: Kind | None = None
         self._about = RunMetadata(settings_of(command))
+        self._script = script_of(command) if is_shell(command) else ""  # It may be edited while it runs.
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
         self._hangs = HangWatch(language)
@@ -220,11 +221,11 @@ class Attempts:
             # A trainer that dies as it starts has no curve. It is told by there being no other training.
             did_little = job.exit is not None and job.exit.cpu_seconds < TRAINED_CPU_SECONDS
             trained = (sender.receipt and sender.receipt.step) or console.shows_progress()
-            outputs += filter(None, [redirects.last_training(or_any=did_little and not trained)])
+            outputs += filter(None, [redirects.last_training(or_last_program=did_little and not trained)])
         for output in outputs:
             # The diagnosis is empty if the job went on after the error.
             if (
-                hides_a_crash(self._command, output.recent())
+                hides_a_crash(self._command, output.recent(), self._script)
                 and (logged := output.diagnosis()).cause != "none"
             ):
                 return None if _has_client(sender) else End("failed", diagnosis=logged)

@@ -21,6 +21,9 @@ SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 MAX_LINES_AFTER = 12  # The rest of an error's message, and a script's last words, may follow it.
 TRACEBACK = b"Traceback (most recent call last)"
 _TOP_FRAME = re.compile(rb"in <module>")
+_TOP_FILE = re.compile(rb'[/"]([^/"\n]+?)(?:/__main__)?(?:\.py)?", line \d+, in <module>')
+# With `|| exit`, the script does not go on, and so only a pipe can have hidden the status.
+_FALLBACK = re.compile(r"\|\|(?!.*\bexit\b)")
 # These are frames and their source, and the reports that launchers and trackers print as they exit.
 _FRAME_OR_REPORT = re.compile(rb"(?:\[\w+\]:)?(?:\s\s|\s*$|[-=]{9}|wandb:|swanlab:)")
 
@@ -38,14 +41,26 @@ def is_shell(command: Sequence[str]) -> bool:
     return os.path.basename(command[0]) in SHELLS or command[0].endswith(".sh")
 
 
-def hides_a_crash(command: Sequence[str], output: bytes) -> bool:
+def hides_a_crash(command: Sequence[str], output: bytes, script: str = "") -> bool:
     """Whether a shell that exited with 0 did so for `tee` or the like, after an exception had ended its trainer."""
     if not is_shell(command) or any("||" in word for word in command):  # The user expects that failure.
+        return False
+    lines = script.replace("\\\n", " ").splitlines()
+    if any(is_error_of(line.split("||")[0].split(), output) for line in lines if _FALLBACK.search(line)):
         return False
     _, heading, rest = output.rpartition(TRACEBACK)
     # A launcher's own traceback comes last, and begins at its top level too.
     after = [line for line in rest.splitlines()[1:] if not _FRAME_OR_REPORT.match(line)]
     return bool(heading and _TOP_FRAME.search(rest)) and len(after) <= MAX_LINES_AFTER
+
+
+def is_error_of(command: Sequence[str], output: bytes) -> bool:
+    """Whether the last traceback begins in a file or a module that the command names."""
+    top = _TOP_FILE.search(output.rpartition(TRACEBACK)[2])
+    if top is None:
+        return False
+    name = re.escape(os.fsdecode(top[1]))
+    return any(re.search(rf"(?:^|[/.\"']){name}(?:\.py)?[\"']?$", word) for word in command)
 
 
 def end_of(status: int, logged: Diagnosis, received: int | None) -> End:
