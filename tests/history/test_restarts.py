@@ -174,6 +174,47 @@ def test_the_next_job_in_a_pushed_runs_console_log_is_another_run(serve, tmp_pat
     )
 
 
+def test_earlier_launches_keep_their_logs_after_a_restart(serve, tmp_path):
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    log, exporter = logs / "train.log", serve("--logdir", logs, "--stall-after", "0.2")
+
+    def losses():
+        return {run["name"]: run["loss"] for run in api(exporter, "overview")["runs"]}
+
+    for loss in (3.0, 2.0):
+        log.write_text(f"step 1/9 loss {loss + 2}\nstep 2/9 loss {loss + 1}\nstep 3/9 loss {loss + 0.5}\n")
+        wait_for(lambda loss=loss: losses().get("train") == loss + 0.5)
+        with log.open("a") as file:
+            file.write(f"step 9/9 loss {loss}\n")
+        wait_for(lambda: api(exporter, "run", name="train")["state"] == "finished")
+    for number in range(3):  # Each attempt writes to a new directory.
+        folder = logs / f"try{number}"
+        pusher = Pusher(exporter, "job", f"c{number}", log_dirs=[str(folder)], started=time.time())
+        pusher.train([1])
+        EventFile(folder, time.time()).log(1, time.time(), {f"m{number}": 1})
+        wait_for(lambda tag=f"m{number}": tag in api(exporter, "run", name="job")["scalar_tags"])
+        pusher.push(end=OOM)
+    before = losses()
+    restart(exporter)
+    wait_for(lambda: "train" in [run["name"] for run in api(exporter, "runs")["runs"]])
+    assert losses() == before == {"train": 2.0, "train~1": 3.0, "job": 5.0}
+
+
+def test_a_wrapped_run_keeps_its_curve_though_its_log_is_read_again_and_overwritten(serve, tmp_path):
+    (tmp_path / "logs").mkdir()
+    log, exporter = tmp_path / "logs/train.log", serve("--logdir", tmp_path / "logs")
+    Pusher(exporter, "job", launcher=True).train(range(1, 30), end={"outcome": "finished"})
+    exporter.stop()
+    log.write_text(printed(range(1, 30)))
+    exporter.start()
+    wait_for(lambda: "step 29" in shown(exporter, "job"))
+    exporter.stop()
+    log.write_text("")
+    exporter.start()
+    assert api(exporter, "run/points", name="job", tag="loss")["count"] == 29
+
+
 def texts(tail):
     return [each for each in tail.read() if isinstance(each, ConsoleText)]
 

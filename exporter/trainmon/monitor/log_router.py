@@ -112,6 +112,7 @@ class LogRouter:
         for directory in push.log_dirs:
             if not registry.claims.add(directory, run, push.started):
                 continue
+            run.log_dirs.setdefault(directory, push.started)
             for place in [each for home, each in self._places.items() if is_home(directory, home)]:
                 other = registry.runs.get(self._name_of(place))
                 if other and other is not run and other.files and not (other.pushers or other.earlier_ranks):

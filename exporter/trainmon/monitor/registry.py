@@ -66,8 +66,11 @@ class Registry:
         self.runs[run.name] = run
         self.archived.discard(run.name)
         self.clients |= dict.fromkeys(run.retired_clients, run)
-        if run.files and run.files.place.run != run.name:
+        # Where runs have followed each other in one log, its name does not tell them apart.
+        if run.files and (run.files.place.run != run.name or run.previous):
             self.claims.add(run.files.place.home, run, run.files_since)
+        for directory, since in run.log_dirs.items():
+            self.claims.add(directory, run, since)
         for details in (pusher.details for pusher in run.pushers):
             self.clients[client_key(details)] = run
             for directory in details.log_dirs:

@@ -179,6 +179,9 @@ def _lies_with(run: Run, loose: Run) -> bool:
 
 
 def _tells_more(loose: Run, keeper: Run) -> bool:
+    # What a launcher has reported is in the history, and its copy in a file may be overwritten.
+    if _only_prints(loose) and (origin := keeper.origin) and origin.source == "console" and not origin.file:
+        return False
     shown, own = keeper.files and keeper.files.loss_log, loose.files and loose.files.loss_log
     if not (shown and own):
         return bool(own)

@@ -70,6 +70,7 @@ class RunRecord:
     checkpoints: tuple[int, ...] | None = None
     console: dict[str, str] = field(default_factory=dict)
     fingerprint: Fingerprint | None = None  # A pushed run's console log is recognised by it again.
+    log_dirs: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -117,6 +118,7 @@ def run_record(run: Run) -> RunRecord:
         # A run that goes on brings its output again.
         console={} if lifecycle.state == "running" else run.consoles.masked_ends(),
         fingerprint=run.fingerprint if run.pushers else None,
+        log_dirs=run.log_dirs,
     )
 
 
@@ -181,7 +183,7 @@ def restore(run: Run, record: RunRecord, pushers: list[PusherRecord]) -> None:
         writer := next((each for each in run.writers if each.fingerprint.marks), None)
     ):
         writer.fingerprint = record.fingerprint
-    run.checkpoints = record.checkpoints
+    run.checkpoints, run.log_dirs = record.checkpoints, record.log_dirs
     run.caught_up = bool(run.pushers) or not record.files_read_until
 
 

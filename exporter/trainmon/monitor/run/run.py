@@ -52,6 +52,7 @@ class Run:
         self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
         self.strangers: set[str] = set()  # These console logs lie with its files, and are other jobs'.
         self.read: dict[str, tuple[str, float]] = {}  # Each file has its home, and its time when it was read.
+        self.log_dirs: dict[str, float] = {}  # Its attempts have claimed these, each since that time.
         self.checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
         self.replay: Replay | None = None
         self.ranks: dict[int, Rank] = {}
@@ -275,6 +276,7 @@ class Run:
         self.earlier_counts, self.files_since = earlier.earlier_counts, earlier.files_since
         self.resources.gpu_usage.add(earlier.resources.gpu_usage)
         self.consoles.handled |= earlier.consoles.handled
+        self.log_dirs |= earlier.log_dirs
         self.retired_clients += earlier.retired_clients
         for number, rank in earlier.earlier_ranks.items():
             if successor := self.ranks.get(number) or self.earlier_ranks.get(number):
