@@ -215,6 +215,29 @@ def test_a_wrapped_run_keeps_its_curve_though_its_log_is_read_again_and_overwrit
     assert api(exporter, "run/points", name="job", tag="loss")["count"] == 29
 
 
+def test_a_job_that_was_appended_to_a_table_meanwhile_replaces_no_result(serve, tmp_path):
+    log = tmp_path / "logs/out/trainer_log.jsonl"
+    log.parent.mkdir(parents=True)
+    exporter = serve("--logdir", tmp_path / "logs", "--stall-after", "0.2")
+
+    def train(level, steps):
+        rows = ({"current_steps": step, "total_steps": 4, "loss": level + 1 / step} for step in steps)
+        with log.open("a") as file:
+            file.write("".join(json.dumps(row) + "\n" for row in rows))
+
+    def runs():
+        return {run["name"]: (run["state"], run["loss"]) for run in api(exporter, "overview")["runs"]}
+
+    train(3, [1, 2])
+    wait_for(runs)
+    train(3, [3, 4])
+    wait_for(lambda: runs() == {"out": ("finished", 3.25)})
+    exporter.stop()
+    train(2, [1, 2, 3, 4])
+    exporter.start()
+    wait_for(lambda: runs() == {"out": ("finished", 2.25), "out~1": ("finished", 3.25)})
+
+
 def texts(tail):
     return [each for each in tail.read() if isinstance(each, ConsoleText)]
 

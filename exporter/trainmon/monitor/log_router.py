@@ -16,6 +16,7 @@ from trainmon.monitor.run.identity import (
     relation,
 )
 from trainmon.monitor.run.neighbours import Neighbours
+from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
 
 
@@ -27,6 +28,17 @@ class LogRouter:
         self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
         self._copies: set[str] = set()
         self._neighbours = Neighbours()
+
+    def launches_in(self, chunk: LogChunk) -> list[LogChunk]:
+        """A job may have added to a finished run's log while that was not being read."""
+        if chunk.content.dated:
+            return [chunk]
+        self._note_place(chunk.place)
+        run = self.owner(chunk.place.home, chunk.job_time)
+        if not (run and run.files and run.lifecycle.state == "finished"):
+            return [chunk]
+        replay = Replay(run.files_read_until, run.files.last_point) if run.files.stale else run.replay
+        return replay.launches_in(chunk) if replay else [chunk]
 
     def run_for(self, chunk: LogChunk) -> Run:
         registry, place = self._registry, chunk.place

@@ -225,10 +225,11 @@ class Monitor:
         elif isinstance(update, LogChunk):
             source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
             self.dropped[source, "damaged"] += update.content.damaged
-            run = self._logs.run_for(update)
-            run.read[update.file] = update.place.home, update.modified
-            self.dropped[source, "tag_cap"] += ingest_chunk(run, update, now, copied=copied)
-            self.registry.settle(run)
+            for chunk in self._logs.launches_in(update):
+                run = self._logs.run_for(chunk)
+                run.read[chunk.file] = chunk.place.home, chunk.modified
+                self.dropped[source, "tag_cap"] += ingest_chunk(run, chunk, now, copied=copied)
+                self.registry.settle(run)
         elif isinstance(update, Checkpoints):
             if run := self._logs.owner(update.place.home, math.inf):
                 run.checkpoints = update.steps

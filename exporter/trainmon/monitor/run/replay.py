@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.model.logs import LogChunk
@@ -44,6 +45,31 @@ class Replay(NamedTuple):
             {tag: batch[tag].head(cut) for tag, cut in cuts.items() if cut},
             {tag: batch[tag].tail(cut) for tag, cut in cuts.items() if cut < len(batch[tag])},
         )
+
+    def launches_in(self, chunk: LogChunk) -> list[LogChunk]:
+        """Cut a log with no clock in two, if its steps begin again right after the last known point."""
+        content, last = chunk.content, self.last
+        if last is None or chunk.time <= self.until:
+            return [chunk]
+        starts = [(each, _starts(each)) for each in content.series]
+        found = (
+            number
+            for series, indices in starts
+            for number, index in enumerate(indices)
+            if series.steps[index - 1] == last.step and _same(series.values[index - 1], last.value)
+        )
+        if (number := next(found, None)) is None:
+            return [chunk]
+        # A series that does not begin again may be either launch's, so it is left out.
+        cuts = [(series, indices[number]) for series, indices in starts if number < len(indices)]
+        known = replace(content, series=[each.head(cut) for each, cut in cuts], time=self.until, step=None)
+        new = replace(content, series=[each.tail(cut) for each, cut in cuts], anew=False, damaged=0)
+        return [replace(chunk, content=known), replace(chunk, content=new)]
+
+
+def _starts(series: Series) -> list[int]:
+    """Return the indices at which its steps go back."""
+    return [index for index in range(1, len(series)) if series.steps[index] < series.steps[index - 1]]
 
 
 def _same(one: float, other: float) -> bool:
