@@ -5,7 +5,7 @@ export const language = localStorage.getItem("language") ?? (navigator.language.
 const NAMES = {
   running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
   finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
-  warning: ["warning", "警告"], critical: ["critical", "严重"], trouble: ["in trouble", "有问题"],
+  trouble: ["in trouble", "有问题"],
   data_wait: ["waiting for data", "等待数据"], redone: ["steps done twice", "重复训练"], between_attempts: ["between attempts", "两次启动之间"], unseen: ["not watched", "未监控"],
   starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"], other: ["other", "其他"],
 };
@@ -71,5 +71,5 @@ export function t(text, ...values) {
   return own.replaceAll("{}", () => values.shift());
 }
 
-/** Return the name of a state, a health or a phase. A user's own phase stays as it is. */
+/** Return the name of a state or a phase. A user's own phase stays as it is. */
 export const nameOf = (key) => (Object.hasOwn(NAMES, key) ? NAMES[key][+(language === "zh")] : key);
