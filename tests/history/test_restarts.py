@@ -160,6 +160,18 @@ def test_a_pushed_runs_console_log_is_still_its_own_after_a_restart(serve, tmp_p
     assert [run["name"] for run in api(exporter, "overview")["runs"]] == ["job"]
 
 
+def test_a_resumed_runs_console_log_is_still_its_own_after_a_restart(serve, tmp_path):
+    (tmp_path / "logs").mkdir()
+    exporter = serve("--logdir", tmp_path / "logs")
+    Pusher(exporter, "job", "first").train(range(1, 22), end=OOM)
+    Pusher(exporter, "job", "second").train(range(22, 29), end={"outcome": "finished"})
+    exporter.stop()
+    (tmp_path / "logs/train.log").write_text(printed(range(1, 29)))
+    exporter.start()
+    wait_for(lambda: "step 28" in shown(exporter, "job"))
+    assert [run["name"] for run in api(exporter, "overview")["runs"]] == ["job"]
+
+
 def test_the_next_job_in_a_pushed_runs_console_log_is_another_run(serve, tmp_path):
     (tmp_path / "logs").mkdir()
     log, exporter = tmp_path / "logs/train.log", serve("--logdir", tmp_path / "logs")

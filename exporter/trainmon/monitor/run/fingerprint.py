@@ -41,6 +41,8 @@ class Fingerprint:
 
     def add(self, losses: Series, norms: Series | None = None) -> None:
         steps = losses.steps
+        if not self.count:  # Any marks are an earlier attempt's.
+            self.marks = self._before(steps[0])
         places = [
             (-1 - self.count - index, index) for index in range(min(len(losses), FIRST_POINTS - self.count))
         ]
@@ -56,6 +58,13 @@ class Fingerprint:
                 self.marks.add(mark := (place, f"{loss:.3g}"))
                 if norms and len(norms) == len(losses) and 0 < norms.values[index] < math.inf:
                     self.norms.add((mark, f"{norms.values[index]:.3g}"))
+
+    def continue_from(self, earlier: "Fingerprint", first_step: int | None) -> None:
+        """A resume may have too few marks of its own, and its log may still hold the steps before it."""
+        self.marks |= earlier._before(math.inf if first_step is None else first_step)
+
+    def _before(self, step: float) -> set[Mark]:
+        return {mark for mark in self.marks if 0 < mark[0] < step}
 
     def shared(self, other: "Fingerprint") -> int:
         return len(

@@ -151,6 +151,8 @@ class WriterMetrics:
 
     def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
         """Take over from the attempt before, whether or not this one has logged anything yet."""
+        if counters:
+            self.fingerprint.continue_from(earlier.fingerprint, self.first_step)
         known = self.first_step is not None and earlier.first_step is not None
         # An attempt that trains from scratch keeps no best value.
         if not (known and (self.first_step or 0) <= (earlier.first_step or 0)):
