@@ -230,7 +230,7 @@ def test_a_wrapped_run_keeps_its_curve_though_its_log_is_read_again_and_overwrit
 def test_a_job_that_was_appended_to_a_table_meanwhile_replaces_no_result(serve, tmp_path):
     log = tmp_path / "logs/out/trainer_log.jsonl"
     log.parent.mkdir(parents=True)
-    exporter = serve("--logdir", tmp_path / "logs", "--stall-after", "0.2")
+    exporter = serve("--logdir", tmp_path / "logs", "--stall-after", "0.05")
 
     def train(level, steps):
         rows = ({"current_steps": step, "total_steps": 4, "loss": level + 1 / step} for step in steps)
