@@ -221,3 +221,54 @@ def test_a_resume_from_a_checkpoint_is_no_copy():
 def test_a_second_training_is_no_next_epoch(second, total):
     read = Read(log_of("step {s}/60 loss {x}") + second)
     assert ([step for step, _ in read.role("loss")], read.total) == (2 * TENS, total)
+
+
+def flat_pass(rng, line):
+    """The loss of a job that learns nothing cannot tell a new launch from the next epoch."""
+    return "".join(line.format(s=step, x=rng.gauss(2.3, 0.01)) for step in range(1, 15))
+
+
+def preamble(rng):
+    return f"{WARNINGS}Using cuda:0\nLoaded {rng.randrange(10**6)} samples in {rng.uniform(0, 20):.1f} s\n"
+
+
+WARNINGS = "FutureWarning: this is deprecated\n  import old\nCannot load a plugin\n"
+PASSES = [
+    "step {s}/14 loss {x:.4f}\n",
+    "iter {s}: loss {x:.4f}\n",
+    "\r 50%|#####     | {s}/14 [00:01<00:01, 9.00it/s, loss={x:.8f}]",
+]
+
+
+@pytest.mark.parametrize("line", PASSES)
+@pytest.mark.parametrize("seed", range(10))
+def test_a_job_that_prints_its_preamble_again_is_no_next_epoch(line, seed):
+    rng = random.Random(seed)
+    text = "".join(preamble(rng) + flat_pass(rng, line) + "\n" for _ in range(3))
+    for cuts in ((), sorted(rng.sample(range(len(text)), 20))):
+        assert [step for step, _ in Read(text, cuts).role("loss")] == 3 * [*range(1, 15)]
+
+
+@pytest.mark.parametrize("line", PASSES)
+@pytest.mark.parametrize(
+    ("once", "each_epoch"), [("", "Shuffling\n-----\n"), (preamble(random.Random(0)), WARNINGS)]
+)
+def test_lines_that_every_epoch_repeats_are_no_launch(line, once, each_epoch):
+    one_pass = "".join(line.format(s=step, x=2.3 + step % 3 / 100) for step in range(1, 15))
+    text = once + 3 * (each_epoch + one_pass + "\n")
+    assert [step for step, _ in Read(text).role("loss")] == [*range(1, 43)]
+
+
+def test_each_ranks_preamble_is_no_launch():
+    rng = random.Random(0)
+    job = preamble(rng) + "".join(f"step {step}/1500 loss {9 - step / 500:.4f}\n" for step in range(1500))
+    text = "".join(2 * block for block in re.findall(r"(?s).{8000}.*?\n|.+", job))
+    assert [step for step, _ in Read(text).role("loss")] == [*range(1500)]
+
+
+def test_a_resume_in_a_later_epoch_keeps_its_steps():
+    rng = random.Random(0)
+    first, second = (flat_pass(rng, f"epoch {epoch} batch {{s}}/14 loss {{x:.4f}}\n") for epoch in (1, 2))
+    until_killed = "".join(second.splitlines(keepends=True)[:6])
+    text = preamble(rng) + first + until_killed + preamble(rng) + re.sub(r"loss \S+", "loss 1.5", second)
+    assert [step for step, _ in Read(text).role("loss")] == [*range(1, 21), *range(15, 29)]

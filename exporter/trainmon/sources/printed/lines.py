@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from trainmon.sources.printed.layout import Getter, Layout, layout_of
+from trainmon.sources.printed.preamble import Preamble
 
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
@@ -42,6 +43,7 @@ class Reader:
 class Lines:
     def __init__(self) -> None:
         self.skipped = 0  # So many lines have held nothing.
+        self.preamble = Preamble()
         self._unfinished = b""
         self._columns: tuple[str, ...] = ()
         self._readers: dict[bytes, Reader | None] = {}
@@ -60,7 +62,7 @@ class Lines:
             block = _BAR_END.sub(rb"\g<0>\n", block)
         block = block.replace(_NO_BREAK_SPACE, b" ")
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
-        readers = self._readers
+        readers, preamble = self._readers, self.preamble
         for line, shape in zip(
             block.decode(errors="replace").split("\n"), block.translate(_SHAPE).split(b"\n"), strict=True
         ):
@@ -68,8 +70,12 @@ class Lines:
             if reader and reader.spelling:
                 reader = self._respelt(reader, line)
             if reader is None:
-                self.skipped += len(line) > 1
+                if len(line) > 1:
+                    self.skipped += 1
+                    preamble.add(shape)
             elif not reader.layout.columns:
+                if preamble.is_open and reader.has_values:
+                    preamble.close()
                 yield line, reader
             elif reader.layout.columns != self._columns:
                 self._columns = reader.layout.columns

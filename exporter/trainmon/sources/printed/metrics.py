@@ -51,7 +51,8 @@ class PrintedMetrics:
             if layout.stage:
                 self._stage = line[layout.stage]
             if reader.has_values:
-                record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
+                launch = lines.preamble.launches
+                record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped, launch)
                 curve = self._curve
                 if curve and reader.curve is curve and not (curve.copies.is_open or rivals):
                     curve.add(record)
