@@ -3,6 +3,7 @@
 import io
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 from tqdm import tqdm
@@ -64,6 +65,45 @@ def test_the_trainers_lines_may_overtake_its_bar():
         parser.feed(part.encode())
     (losses,) = (each for each in parser.take(0.0).series if each.tag == "train/loss")
     assert [*zip(losses.steps, losses.values, strict=True)] == logged["loss"]
+
+
+def trainer_writes(epoch_at):
+    """Return each write of the real tqdm and of `print`, with its stream. The loss is the step."""
+    writes = []
+    out, err = (
+        SimpleNamespace(write=lambda text, n=n: writes.append((n, text.encode())), flush=lambda: None)
+        for n in range(2)
+    )
+    with tqdm(total=60, file=err, mininterval=0, miniters=7) as bar:
+        for step in range(1, 61):
+            bar.update()
+            if step % 2 == 0:
+                with tqdm.external_write_mode(file=err):
+                    print({"loss": str(step), "epoch": f"{epoch_at(step):.4g}"}, file=out)
+    return writes
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_two_streams_may_be_read_at_any_moment(seed):
+    rng, writes = random.Random(seed), trainer_writes(lambda step: step / 8)
+    parser, batches = PrintedMetrics(ordered=False), []
+    cuts = sorted(rng.sample(range(10, len(writes)), rng.choice([3, 40])))
+    for start, end in zip([0, *cuts], [*cuts, len(writes)], strict=True):
+        for stream in range(2):
+            parser.feed(b"".join(data for n, data in writes[start:end] if n == stream), stream=stream)
+            # On a busy machine, the points may be asked for twice before the other stream is read.
+            batches += [parser.take(0.0, patient=True) for _ in range(rng.choice([0, 1, 2]) * bool(start))]
+    parser.feed(b"", last=True)
+    losses = [each for batch in [*batches, parser.take(0.0)] for each in batch.series if "loss" in each.tag]
+    points = [point for each in losses for point in zip(each.steps, each.values, strict=True)]
+    assert points == [(step, step) for step in range(2, 61, 2)]
+
+
+@pytest.mark.parametrize("length", [3, 7, 25])
+def test_the_epoch_of_a_dataset_with_no_length_leaps_and_moves_no_step(length):
+    writes = trainer_writes(lambda step: (step - 1) // length + ((step - 1) % length + 1) / 60)
+    read = Read(b"".join(data for _, data in writes).decode())
+    assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
 
 
 def test_a_trainer_with_no_bar_has_its_lines_counted_and_its_hidden_nan_shown():

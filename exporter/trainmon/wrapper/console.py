@@ -30,7 +30,7 @@ class Console:
         self._repeats, self._metrics = Repeats(), PrintedMetrics(ordered=False)
 
     @never_raise
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes, stream: int = 0) -> None:
         self.last_output = steady_time()
         with self._lock:
             self.size += len(data)
@@ -39,11 +39,11 @@ class Console:
             if self._repeats.is_news(data):
                 self.last_news = self.last_output
             self.diagnoser.feed(data)
-            self._metrics.feed(data)
+            self._metrics.feed(data, stream=stream)
 
-    def skip(self) -> None:
+    def skip(self, stream: int = 0) -> None:
         """Some output is left out here. The line before it is cut short, and the next feed starts a line."""
-        self.feed(b"\n")
+        self.feed(b"\n", stream)
 
     def take_metrics(self, *, last: bool = False) -> ParsedBatch:
         """Return the points printed since the last call. With `last`, the job is over."""

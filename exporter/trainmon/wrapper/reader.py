@@ -30,6 +30,7 @@ class Stream(Protocol):
 class Cursor:
     stream: Stream
     position: int
+    number: int
     inside_a_line: bool = False  # A skip has landed here.
 
     def end(self) -> int:
@@ -78,7 +79,7 @@ class Reader:
         threading.Thread(target=self._work, name="output", daemon=True).start()
 
     def add(self, stream: Stream, position: int) -> None:
-        self._cursors.append(Cursor(stream, position))
+        self._cursors.append(Cursor(stream, position, len(self._cursors)))
 
     def catch_up(self) -> None:
         """Read what has been written by now. If that takes too long, read only its end."""
@@ -115,9 +116,9 @@ class Reader:
             size = cursor.stream.size()
             if size - cursor.position > max_backlog:
                 cursor.position, cursor.inside_a_line = size - END_BYTES, True
-                self._console.skip()
+                self._console.skip(cursor.number)
             data = cursor.take(min(BLOCK_BYTES, end - cursor.position))
             for own in self._own:
                 data = own.remove_from(data)
             if data:
-                self._console.feed(data)
+                self._console.feed(data, cursor.number)

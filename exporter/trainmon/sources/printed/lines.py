@@ -44,18 +44,20 @@ class Lines:
     def __init__(self) -> None:
         self.skipped = 0  # So many lines have held nothing.
         self.preamble = Preamble()
-        self._unfinished = b""
+        self._unfinished: dict[int, bytes] = {}  # Keyed by stream.
         self._columns: tuple[str, ...] = ()
         self._readers: dict[bytes, Reader | None] = {}
         self._cache_bytes = 0
 
-    def read(self, data: bytes, *, last: bool = False) -> Iterator[tuple[str, Reader]]:
+    def read(self, data: bytes, *, last: bool = False, stream: int = 0) -> Iterator[tuple[str, Reader]]:
         """A line that a carriage return began keeps it. With `last`, no more of the last line will come."""
-        block = self._unfinished + data
+        block = self._unfinished.pop(stream, b"") + data
+        if last:
+            block, self._unfinished = b"\n".join([block, *self._unfinished.values()]), {}
         # A bar has no line break, and must not wait for the next.
         is_whole = last or block.endswith((b"it/s]", b"s/it]"))
         end = len(block) if is_whole else max(block.rfind(b"\n") + 1, block.rfind(b"\r"))
-        block, self._unfinished = block[:end], block[end:][:MAX_LINE_BYTES]
+        block, self._unfinished[stream] = block[:end], block[end:][:MAX_LINE_BYTES]
         if b"\x1b" in block or b"\0" in block:
             block = _ESCAPE.sub(b"", block)
         if b"it/s]" in block or b"s/it]" in block:

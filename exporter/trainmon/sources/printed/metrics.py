@@ -42,10 +42,10 @@ class PrintedMetrics:
         self._earlier: list[tuple[int, list[Series]]] = []  # Each training that is over has its last step.
         self._finished = self._ended = False
 
-    def feed(self, data: bytes, *, last: bool = False) -> None:
-        """With `last`, no more is expected."""
+    def feed(self, data: bytes, *, last: bool = False, stream: int = 0) -> None:
+        """With `last`, no more is expected. A line that one `stream` has begun is not continued by another."""
         lines, bar, rivals, self._ended = self._lines, self._bar, self._chooser.rivals, last
-        for line, reader in lines.read(data, last=last):
+        for line, reader in lines.read(data, last=last, stream=stream):
             layout = reader.layout
             epoch = position(line, layout.epoch) if layout.epoch else self._heading
             if layout.stage:
@@ -76,7 +76,7 @@ class PrintedMetrics:
             self._add_all(self._curve.copies.settle(last=self._ended))
         # Nothing else says that a line is the last of its epoch, or that no mark will come.
         due = not patient or self._overdue is self._oldest_undecided()
-        self._pair(force=due and not self._bar.awaited)
+        self._pair(force=due and not (self._bar.awaited or (patient and self._is_bar_behind())))
         if due:
             self._end_epoch()
         self._overdue = self._oldest_undecided()
@@ -103,6 +103,13 @@ class PrintedMetrics:
         total = None if self._stopped_at == curve.step else curve.total
         content.plan, content.stride = Plan(total if total and step <= total else None), curve.stride
         content.complete = bool(total) and total in (step, step + curve.counts_from_zero)
+
+    def _is_bar_behind(self) -> bool:
+        """A bar that leaves marks is drawn after each line, so its stream has yet to be read."""
+        bar = self._bar
+        return (
+            bar.is_wiped and not bar.is_over and bool(self._waiting) and self._waiting[0].bar == bar.position
+        )
 
     def _oldest_undecided(self) -> Record | None:
         return self._waiting[0] if self._waiting else self._means.end

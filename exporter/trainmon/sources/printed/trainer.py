@@ -29,6 +29,8 @@ class BarMarks:
         self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.
         self._marks: deque[tuple[int, int | None]] = deque(maxlen=MAX_MARKS)
         self._last: tuple[int, float] | None = None  # This is the last line's step and epoch.
+        self._logged = self._interval = 0  # The last loss came at this step, so long after the one before.
+        self._streams = False  # Its dataset has no length, so its epoch leaps at the end of each pass.
 
     @property
     def has_marks(self) -> bool:
@@ -49,6 +51,7 @@ class BarMarks:
         """The training is over, and the next has a bar of its own."""
         self._marks.clear()
         self._closing, self._last, self.total, self.is_over = self.total, None, None, True
+        self._logged, self._streams = 0, False
 
     def take(self, epoch: float, *, evaluates: bool) -> int | None:
         """Return the step of a line, or None if its mark has not come."""
@@ -59,12 +62,23 @@ class BarMarks:
             return last_step
         total = self.total or (self.position and self.position[1])
         # Other lines leave marks too, and the epoch shows which are too early.
-        least = max(last_step + 1, last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING))
+        least = last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING)
         while self._marks:
             count, of = self._marks.popleft()
-            if of == total and count >= least:
+            if of != total or count <= last_step:
+                continue
+            self._streams |= count < least and self._has_leapt(count, total, epoch)
+            if count >= least or self._streams:
+                if not evaluates:
+                    self._logged, self._interval = count, count - self._logged
                 return self._paired(count, total, epoch)
         return None
+
+    def _has_leapt(self, count: int, total: int | None, epoch: float) -> bool:
+        """With no length, an epoch is taken to be the whole training, until the data runs out and the next begins."""
+        last_step, last_epoch = self._last or (0, 0.0)
+        spans_all = last_epoch < 1 < epoch and abs(last_step / (total or math.inf) - last_epoch) <= ROUNDING
+        return spans_all or (int(epoch) > int(last_epoch) and count == self._logged + self._interval)
 
     def spread(self, epochs: Sequence[float], position: tuple[int, int | None]) -> list[int]:
         """Return the steps of lines that have no marks. The last was printed when the bar was at `position`."""
