@@ -18,6 +18,7 @@ from support.exporter import TRAINMON, free_port, trainmon, wait_for
 from support.pushes import api
 from support.runs import messages, states, wait_states
 from support.scripts import script
+from support.watch import Watch
 
 FAILING = Path(__file__).parents[1] / "data/failing"
 TRAINER = """
@@ -295,6 +296,21 @@ def test_copied_runs_raise_nothing_and_the_original_still_does(watching, bots, t
         )
     )
     assert [*messages(exporter, bots)] == ["Training has stalled · live"]
+
+
+@pytest.mark.parametrize("steps", [3, 3000])
+def test_a_copy_is_known_though_the_original_was_first_seen_with_no_points(tmp_path, steps):
+    watch, events = Watch(tmp_path), EventFile(tmp_path / "live", time.time())
+    events.text("args", '{"max_steps": 9999}', time.time())
+    watch.poll()
+    for step in range(1, steps + 1):
+        events.log(step, time.time(), {"train/loss": 1 / step, "lr": 0.1, "accuracy": 0.5})
+        if step in (1, steps):
+            watch.poll()
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    watch.poll()
+    watch.wait(3600)
+    assert {name: run["state"] for name, run in watch.runs.items()} == {"live": "stalled", "backup": "ended"}
 
 
 def test_an_old_console_log_has_ended_and_a_printed_step_is_a_point(serve, tmp_path):

@@ -27,6 +27,7 @@ class LogRouter:
         self._homes: dict[str, set[str]] = {}  # Keyed by the name that each would like.
         self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
         self._copies: set[str] = set()
+        self._empty: set[str] = set()  # A writer opens its file long before it logs a point.
         self._neighbours = Neighbours()
 
     def launches_in(self, chunk: LogChunk) -> list[LogChunk]:
@@ -63,9 +64,12 @@ class LogRouter:
     def is_copy(self, chunk: LogChunk) -> bool:
         """Whether the chunk's file begins with the very point that a file in another directory does."""
         series = chunk.content.series
-        if chunk.content.anew and series and chunk.content.dated:
-            first = (series[0].tag, repr(series[0].head(1).last))
-            if self._first_points.setdefault(first, chunk.place.home) != chunk.place.home:
+        if chunk.content.anew:
+            self._empty.add(chunk.path)
+        if series and chunk.path in self._empty:
+            self._empty.remove(chunk.path)
+            first, home = (series[0].tag, repr(series[0].head(1).last)), chunk.place.home
+            if chunk.content.dated and self._first_points.setdefault(first, home) != home:
                 self._copies.add(chunk.path)
         return chunk.path in self._copies
 
