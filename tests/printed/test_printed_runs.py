@@ -97,20 +97,6 @@ def test_a_job_appended_to_a_finished_log_is_a_new_run(tmp_path):
     }
 
 
-def test_an_appended_job_with_the_same_flat_loss_is_a_new_run_too(tmp_path):
-    watch = Watch(tmp_path)
-    for job in range(2):
-        time.sleep(0.02)  # The file's time must move on.
-        steps = "".join(f"step {step}/9 loss 2.3{step % 3}{job}\n" for step in range(1, 10))
-        write(tmp_path / "nohup.out", "Using cpu\nLoaded the data\nBuilt the model\n" + steps)
-        watch.poll()
-    watch.wait(5000)
-    assert {run.name: (run.state, run.status().step) for run in watch.monitor.views()} == {
-        "nohup~1": ("finished", 9),
-        "nohup": ("finished", 9),
-    }
-
-
 def test_a_copied_log_raises_no_alert(tmp_path):
     watch = Watch(tmp_path)
     write(tmp_path / "old.log", lines(range(1, 5), total="/9") + "step 5/9 loss nan\n")

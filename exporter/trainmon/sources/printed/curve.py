@@ -94,7 +94,6 @@ class Curve:
         """Judge a line that does not simply go on. It may begin a new training, or be an evaluation's, or a copy."""
         counter, layout, place = self.counter, record.reader.layout, (epoch or 0, count)
         goes_back = place < counter.front and (epoch is None) == (counter.epoch is None)
-        counter.relaunched = record.launch != self._last.launch
         if goes_back and record.stage != self._last.stage:
             self._begin()
         elif counter.is_aside(epoch, count, length, is_bar=layout.is_bar, labelled=bool(layout.epoch)):

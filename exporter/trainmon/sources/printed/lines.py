@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from trainmon.sources.printed.layout import Getter, Layout, layout_of
-from trainmon.sources.printed.preamble import Preamble
 
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
@@ -43,7 +42,6 @@ class Reader:
 class Lines:
     def __init__(self) -> None:
         self.skipped = 0  # So many lines have held nothing.
-        self.preamble = Preamble()
         self._unfinished: dict[int, bytes] = {}  # Keyed by stream.
         self._columns: tuple[str, ...] = ()
         self._readers: dict[bytes, Reader | None] = {}
@@ -64,7 +62,7 @@ class Lines:
             block = _BAR_END.sub(rb"\g<0>\n", block)
         block = block.replace(_NO_BREAK_SPACE, b" ")
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
-        readers, preamble = self._readers, self.preamble
+        readers = self._readers
         for line, shape in zip(
             block.decode(errors="replace").split("\n"), block.translate(_SHAPE).split(b"\n"), strict=True
         ):
@@ -72,12 +70,8 @@ class Lines:
             if reader and reader.spelling:
                 reader = self._respelt(reader, line)
             if reader is None:
-                if len(line) > 1:
-                    self.skipped += 1
-                    preamble.add(shape)
+                self.skipped += len(line) > 1
             elif not reader.layout.columns:
-                if preamble.is_open and reader.has_values:
-                    preamble.close()
                 yield line, reader
             elif reader.layout.columns != self._columns:
                 self._columns = reader.layout.columns

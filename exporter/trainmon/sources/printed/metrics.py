@@ -51,8 +51,7 @@ class PrintedMetrics:
             if layout.stage:
                 self._stage = line[layout.stage]
             if reader.has_values:
-                launch = lines.preamble.launches
-                record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped, launch)
+                record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
                 curve = self._curve
                 if curve and reader.curve is curve and not (curve.copies.is_open or rivals):
                     curve.add(record)

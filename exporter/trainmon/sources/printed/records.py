@@ -16,7 +16,6 @@ class Record:
     bar: Position | None  # A bar on another line stood here.
     stage: str  # This fold or the like was named last.
     skipped: int  # So many lines of other output came before it.
-    launch: int  # The log's preamble has come so many times.
 
     @property
     def values(self) -> tuple[float, ...]:

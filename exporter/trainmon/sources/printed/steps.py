@@ -23,7 +23,6 @@ class StepCounter:
         self.length: int | None = None
         # Whether it begins again with each epoch is known from the second on.
         self.restarts: bool | None = None
-        self.relaunched = False  # The line that comes now is the first after a repeat of the log's preamble.
         self.step = self.stride = self.first_count = 0
         self._offset = self._first_epoch = 0
         self._before: tuple[int | None, int | None] = (None, None)
@@ -107,9 +106,7 @@ class StepCounter:
         if epoch is None or self.epoch is None or epoch == self.epoch:
             was_through = last + self.stride >= THROUGH * (self.length or 0)
             from_the_start = self.is_early(count) or (self._sparse and last == self.length)
-            # A job that resumes in a later epoch prints its preamble too.
-            from_scratch = self.relaunched and from_the_start and (epoch or 0) <= self._first_epoch
-            afresh = from_scratch or self._is_afresh(loss)
+            afresh = self._is_afresh(loss)
             if count < last and was_through and from_the_start and not afresh and self.restarts is not False:
                 self.restarts, self._offset = True, self._offset + length
                 self._unnamed += 1
