@@ -301,6 +301,7 @@ def test_copied_runs_raise_nothing_and_the_original_still_does(watching, bots, t
 @pytest.mark.parametrize("steps", [3, 3000])
 def test_a_copy_is_known_though_the_original_was_first_seen_with_no_points(tmp_path, steps):
     watch, events = Watch(tmp_path), EventFile(tmp_path / "live", time.time())
+    watch.poll()
     events.text("args", '{"max_steps": 9999}', time.time())
     watch.poll()
     for step in range(1, steps + 1):

@@ -27,7 +27,7 @@ class LogRouter:
         self._homes: dict[str, set[str]] = {}  # Keyed by the name that each would like.
         self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
         self._copies: set[str] = set()
-        self._empty: set[str] = set()  # A writer opens its file long before it logs a point.
+        self._begun: set[str] = set()  # These have a point. A writer opens its file long before that.
         self._neighbours = Neighbours()
 
     def launches_in(self, chunk: LogChunk) -> list[LogChunk]:
@@ -65,9 +65,9 @@ class LogRouter:
         """Whether the chunk's file begins with the very point that a file in another directory does."""
         series = chunk.content.series
         if chunk.content.anew:
-            self._empty.add(chunk.path)
-        if series and chunk.path in self._empty:
-            self._empty.remove(chunk.path)
+            self._begun.discard(chunk.path)
+        if series and chunk.path not in self._begun:
+            self._begun.add(chunk.path)
             first, home = (series[0].tag, repr(series[0].head(1).last)), chunk.place.home
             if chunk.content.dated and self._first_points.setdefault(first, home) != home:
                 self._copies.add(chunk.path)
