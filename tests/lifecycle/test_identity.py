@@ -9,7 +9,7 @@ import pytest
 
 from support.exporter import TRAINMON, trainmon, wait_for
 from support.pushes import api
-from support.runs import messages, states, wait_states
+from support.runs import states, wait_states
 from support.scripts import python, script, torchrun
 from trainmon.client.default_names import default_name
 
@@ -75,7 +75,9 @@ def test_the_same_command_twice_is_two_runs_and_two_messages(watching, bots, tmp
         name: "finished",
         f"{name}~1": "finished",
     }
-    assert "".join(messages(exporter, bots).values()).count(name) == 2
+    exporter.stop()
+    # The two ends share a message if they come close together. Either way, each is named once below a title.
+    assert sum(text.partition("\n")[2].count(name) for text in bots.texts["wecom"]) == 2
 
 
 @pytest.mark.parametrize("keep_ended", [3600, 0.1])
