@@ -67,25 +67,42 @@ def test_the_trainers_lines_may_overtake_its_bar():
     assert [*zip(losses.steps, losses.values, strict=True)] == logged["loss"]
 
 
-def trainer_writes(epoch_at):
+def trainer_writes(epoch_at, *, evaluations=(), message=None, order=1, miniters=1):
     """Return each write of the real tqdm and of `print`, with its stream. The loss is the step."""
     writes = []
     out, err = (
         SimpleNamespace(write=lambda text, n=n: writes.append((n, text.encode())), flush=lambda: None)
         for n in range(2)
     )
-    with tqdm(total=60, file=err, mininterval=0, miniters=7) as bar:
-        for step in range(1, 61):
-            bar.update()
-            if step % 2 == 0:
-                with tqdm.external_write_mode(file=err):
-                    print({"loss": str(step), "epoch": f"{epoch_at(step):.4g}"}, file=out)
+
+    def write(line, *bars):
+        """`tqdm.write` does this, in an order that changes from run to run."""
+        for each in bars[::order]:
+            each.clear()
+        print(line, file=out)
+        for each in bars[::order]:
+            each.refresh()
+
+    with tqdm(total=60, file=err, mininterval=0, miniters=miniters) as bar:
+        for step in range(61):
+            bar.update(int(step > 0))
+            if message and step % 3 == 1:
+                write(message, bar)
+            if step and step % 2 == 0:
+                write({"loss": str(step), "epoch": f"{epoch_at(step):.4g}"}, bar)
+            if step in evaluations:
+                with tqdm(total=3, file=err, leave=False, mininterval=0) as batches:
+                    batches.update(3)
+                    line = {"eval_loss": str(step), "eval_runtime": "0.1", "epoch": f"{epoch_at(step):.4g}"}
+                    write(line, bar, batches)
+        write({"train_runtime": "9.1", "train_loss": "7.0", "epoch": f"{epoch_at(60):.4g}"}, bar)
     return writes
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_two_streams_may_be_read_at_any_moment(seed):
-    rng, writes = random.Random(seed), trainer_writes(lambda step: step / 8)
+    rng = random.Random(seed)
+    writes = trainer_writes(lambda step: step / 8, evaluations=range(5, 61, 5), order=rng.choice([1, -1]))
     parser, batches = PrintedMetrics(ordered=False), []
     cuts = sorted(rng.sample(range(10, len(writes)), rng.choice([3, 40])))
     for start, end in zip([0, *cuts], [*cuts, len(writes)], strict=True):
@@ -94,7 +111,9 @@ def test_two_streams_may_be_read_at_any_moment(seed):
             # On a busy machine, the points may be asked for twice before the other stream is read.
             batches += [parser.take(0.0, patient=True) for _ in range(rng.choice([0, 1, 2]) * bool(start))]
     parser.feed(b"", last=True)
-    losses = [each for batch in [*batches, parser.take(0.0)] for each in batch.series if "loss" in each.tag]
+    losses = [
+        each for batch in [*batches, parser.take(0.0)] for each in batch.series if each.tag == "train/loss"
+    ]
     points = [point for each in losses for point in zip(each.steps, each.values, strict=True)]
     assert points == [(step, step) for step in range(2, 61, 2)]
 
@@ -103,6 +122,49 @@ def test_two_streams_may_be_read_at_any_moment(seed):
 def test_the_epoch_of_a_dataset_with_no_length_leaps_and_moves_no_step(length):
     writes = trainer_writes(lambda step: (step - 1) // length + ((step - 1) % length + 1) / 60)
     read = Read(b"".join(data for _, data in writes).decode())
+    assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("message", [None, "sampled a text", "step 7: test accuracy 0.5"])
+@pytest.mark.parametrize("evaluations", [range(10, 61, 10), range(0, 61, 5)], ids=["later", "on start"])
+def test_an_evaluations_bar_and_a_callbacks_message_move_no_step(evaluations, message, order):
+    writes = trainer_writes(lambda step: step / 5000, evaluations=evaluations, message=message, order=order)
+    read = Read(b"".join(data for _, data in writes).decode())
+    assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
+    assert read.role("eval_loss") == [(step, step) for step in evaluations]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("buffered_lines", range(1, 13))
+def test_a_buffer_may_fill_at_any_line_of_a_trainer_that_evaluates(buffered_lines, order):
+    text, held = b"", b""
+    for stream, data in trainer_writes(lambda step: step / 5000, evaluations=range(0, 61, 5), order=order):
+        text, held = (text + data, held) if stream else (text, held + data)
+        if held.count(b"\n") == buffered_lines:
+            text, held = text + held, b""
+    read = Read((text + held).decode())
+    assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
+    assert read.role("eval_loss") == [(step, step) for step in range(0, 61, 5)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_first_loss_may_follow_an_evaluation_before_the_bar_has_moved(order):
+    writes = trainer_writes(lambda step: step / 8, evaluations=[1], order=order, miniters=7)
+    read = Read(b"".join(data for _, data in writes).decode())
+    assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
+
+
+@pytest.mark.parametrize("buffered", [False, True])
+def test_each_fold_of_the_same_length_has_its_own_steps(buffered):
+    writes = 3 * trainer_writes(lambda step: step / 8)
+    text = b"".join(data for _, data in sorted(writes, key=lambda write: buffered and not write[0]))
+    assert Read(text.decode()).role("loss") == 3 * [(step, step) for step in range(2, 61, 2)]
+
+
+def test_a_spinners_wipes_leave_no_marks():
+    text = b"".join(data for _, data in trainer_writes(lambda step: step / 8)).decode()
+    read = Read(9 * "\rwaiting for the server\r      \r" + text)
     assert read.role("loss") == [(step, step) for step in range(2, 61, 2)]
 
 

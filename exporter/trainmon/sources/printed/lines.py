@@ -9,7 +9,8 @@ MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
 
 _NO_BREAK_SPACE = "\xa0".encode()  # A log that was copied from a web page has these.
-_ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
+# A nested bar, such as an evaluation's, closes with spaces and a move up. That is not the wipe before a line.
+_ESCAPE = re.compile(rb"\r +\x1b\[A|\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
 _BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.

@@ -37,6 +37,7 @@ class PrintedMetrics:
         self._overdue: Record | None = None  # It was undecided at the last call of `take` already.
         self._heading: Position | None = None
         self._stage = ""
+        self._other_records = 0
         self._announced: int | None = None
         self._stopped_at: int | None = None
         self._earlier: list[tuple[int, list[Series]]] = []  # Each training that is over has its last step.
@@ -58,7 +59,7 @@ class PrintedMetrics:
                 else:
                     self._add(record)
             elif layout.is_clear:
-                bar.awaited = True
+                bar.wipe(self._others)
             elif layout.step:
                 self._heading = epoch
                 self._draw(layout, position(line, layout.step))
@@ -103,6 +104,10 @@ class PrintedMetrics:
         content.plan, content.stride = Plan(total if total and step <= total else None), curve.stride
         content.complete = bool(total) and total in (step, step + curve.counts_from_zero)
 
+    @property
+    def _others(self) -> int:
+        return self._lines.skipped + self._other_records
+
     def _is_bar_behind(self) -> bool:
         """A bar that leaves marks is drawn after each line, so its stream has yet to be read."""
         bar = self._bar
@@ -117,7 +122,9 @@ class PrintedMetrics:
         bar = self._bar
         if self._waiting and self._ordered and not (bar.awaited or bar.is_wiped):
             self._pair(force=True)
-        bar.draw(*place)
+        if self._waiting:
+            bar.claim()
+        bar.draw(*place, self._others)
         if layout.is_pass and place[0] == place[1]:
             self._chooser.training_length = place[0]
         if self._waiting:
@@ -130,6 +137,10 @@ class PrintedMetrics:
     def _add(self, record: Record) -> None:
         curve, reader = self._curve, record.reader
         layout = reader.layout
+        if layout.of_trainer:
+            self._bar.claim()
+        else:
+            self._other_records += 1
         if curve is None:
             if not layout.is_prose and (choice := self._chooser.first(record)):
                 self._choose(choice)

@@ -9,6 +9,7 @@ from trainmon.sources.printed.records import Record
 
 ROUNDING = 0.006  # Older Trainers print the epoch to two places.
 MAX_MARKS = 4096
+MAX_MESSAGE_LINES = 8  # More may be a buffer's block, which holds back the line that the wipe was for.
 
 
 class BarMarks:
@@ -25,10 +26,14 @@ class BarMarks:
         # A bar of this total is drawn once more after the Trainer's last line.
         self._closing: int | None = None
         self.is_over = False  # The Trainer has printed its last line.
-        self.awaited = False  # The bar has been wiped, and not drawn again.
+        self.awaited = 0  # So many bars have been wiped, and not drawn again. tqdm does so in any order.
+        self._several = False  # Several were, and none has moved since, so any may be the training's.
         self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.
+        self._wiped_after = 0  # So many other lines came before the last wipe.
+        self._claimed = False  # A line of the Trainer's has come since.
         self._marks: deque[tuple[int, int | None]] = deque(maxlen=MAX_MARKS)
         self._last: tuple[int, float] | None = None  # This is the last line's step and epoch.
+        self._stale = False  # The next marks are the last training's, until a bar begins at 0.
         self._logged = self._interval = 0  # The last loss came at this step, so long after the one before.
         self._streams = False  # Its dataset has no length, so its epoch leaps at the end of each pass.
 
@@ -36,12 +41,25 @@ class BarMarks:
     def has_marks(self) -> bool:
         return bool(self._marks)
 
-    def draw(self, count: int, total: int | None) -> None:
+    def wipe(self, others: int) -> None:
+        """`others` counts the lines so far that are not the Trainer's. One write wipes all bars in a row."""
+        self.awaited = self.awaited + 1 if others == self._wiped_after else 1
+        self._wiped_after, self._several, self._claimed = others, self.awaited > 1, False
+
+    def claim(self) -> None:
+        """A line of the Trainer's has come, or still waits for its mark."""
+        self._claimed = True
+
+    def draw(self, count: int, total: int | None, others: int) -> None:
         self.position = count, total
-        if self.awaited and self.position not in (self._marks[-1] if self._marks else None, (0, total)):
+        # A callback's `tqdm.write` wipes the bar too.
+        is_message = not self._claimed and 0 < others - self._wiped_after <= MAX_MESSAGE_LINES
+        is_mark = count == 0 or (self.awaited and not is_message)
+        if is_mark and self.position != (self._marks[-1] if self._marks else None):
             self._marks.append(self.position)
-        self.is_wiped |= self.awaited
-        self.awaited = False
+        self.is_wiped |= self.awaited > 0
+        self._several &= self.awaited > 0
+        self.awaited = max(0, self.awaited - 1)
         if total == self.total:
             self.step = count
         elif self.is_over and total == self._closing and self.step is not None:
@@ -49,9 +67,8 @@ class BarMarks:
 
     def restart(self) -> None:
         """The training is over, and the next has a bar of its own."""
-        self._marks.clear()
         self._closing, self._last, self.total, self.is_over = self.total, None, None, True
-        self._logged, self._streams = 0, False
+        self._logged, self._streams, self._stale = 0, False, True
 
     def take(self, epoch: float, *, evaluates: bool) -> int | None:
         """Return the step of a line, or None if its mark has not come."""
@@ -60,12 +77,16 @@ class BarMarks:
         last_step, last_epoch = self._last or (0, 0.0)
         if evaluates and self._last and epoch == last_epoch:
             return last_step
+        if self.total is None and (self.awaited or self._several):
+            return None
         total = self.total or (self.position and self.position[1])
         # Other lines leave marks too, and the epoch shows which are too early.
         least = last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING)
         while self._marks:
             count, of = self._marks.popleft()
-            if of != total or count <= last_step:
+            is_at_start = evaluates and not (count or epoch or self._last)  # This is `eval_on_start`.
+            self._stale &= (count, of) != (0, total)
+            if self._stale or of != total or (count <= last_step and not is_at_start):
                 continue
             self._streams |= count < least and self._has_leapt(count, total, epoch)
             if count >= least or self._streams:
@@ -95,6 +116,7 @@ class BarMarks:
     def _paired(self, count: int, total: int | None, epoch: float) -> int:
         reached = max(count, self.step or 0) if total == self.total else count
         self.total, self._last, self._closing, self.is_over = total, (count, epoch), None, False
+        self._stale = False
         self.step = self.position[0] if self.position and self.position[1] == total else reached
         return count
 
