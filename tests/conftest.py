@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -11,6 +12,17 @@ from trainmon.client import identity, warn
 
 # A shell starts background jobs with Ctrl-C ignored, and the jobs that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks' modules live to the end, and each garbage collection would go through them again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
