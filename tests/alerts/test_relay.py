@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from urllib.parse import quote
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.exporter import TRAINMON, free_port, request, trainmon, wait_for
 from support.scripts import python, script
@@ -283,3 +284,10 @@ def test_a_public_url_without_a_scheme_is_an_error(command):
         True,
         True,
     )
+
+
+def test_the_relay_serves_its_process_series(relay):
+    families = text_string_to_metric_families(relay().request("/metrics")[1])
+    values = {sample.name: sample.value for family in families for sample in family.samples}
+    assert values["process_resident_memory_bytes"] > 2**20
+    assert values["process_cpu_seconds_total"] > 0
