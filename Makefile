@@ -5,7 +5,7 @@ BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin
 
-.PHONY: run test test-gpu test-compose dashboards lint bench
+.PHONY: run test test-fast test-gpu test-compose dashboards lint bench
 
 # make run ARGS="--logdir ~/runs"
 run: .venv/installed
@@ -18,6 +18,11 @@ test: .venv/installed-dev
 	@# Each of a thousand child processes would compile the package, where Python is told to keep no bytecode.
 	@$(BIN)/python -m compileall -q exporter
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -ra $(ARGS)
+
+# The tests that start no server and no training. These folders hold few others, and are slow to import.
+SLOW := client cluster dashboards frameworks page stack
+test-fast: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -q --fast $(SLOW:%=--ignore=tests/%) $(ARGS)
 
 # Needs an idle NVIDIA GPU, and takes about ten minutes.
 test-gpu: .venv/installed-dev

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 
 # The models are tiny. Threads for them would only spin, in each of a thousand processes.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
@@ -12,6 +13,23 @@ from trainmon.client import identity, warn
 
 # A shell starts background jobs with Ctrl-C ignored, and the jobs that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Skip each test that starts a process.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    """Servers and trainings are processes, so no test needs a mark that someone could forget."""
+
+    def skip_at_a_process(event, _):
+        if event in ("subprocess.Popen", "os.fork") and "PYTEST_CURRENT_TEST" in os.environ:
+            pytest.skip("it starts a process")
+
+    if session.config.getoption("--fast"):
+        sys.addaudithook(skip_at_a_process)
+    return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
