@@ -26,7 +26,7 @@ from trainmon.model.push_protocol import Allocator, Entry, Push, RunMetadata
 from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
 from trainmon.settings.options import Settings
-from trainmon.sources.health import SourceHealth
+from trainmon.sources.poller import SourceHealth
 from trainmon.storage.recorder import Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.runs import Api

@@ -34,20 +34,16 @@ from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
-from trainmon.sources.health import SourceHealth, SourceId
-from trainmon.sources.host.disks import DiskSource
 from trainmon.sources.host.processes import ProcessSource
+from trainmon.sources.host.space import DiskSource
 from trainmon.sources.logs.console import ConsoleGlobs
-from trainmon.sources.logs.directory import LogDirectory
-from trainmon.sources.logs.roots import watch_directories
-from trainmon.sources.poller import Poller
+from trainmon.sources.logs.directory import LogDirectory, watch_directories
+from trainmon.sources.poller import Poller, SourceHealth, SourceId, in_thread
 from trainmon.sources.push import parse_push
-from trainmon.sources.threads import in_thread
 from trainmon.storage.recorder import Recorder, Retention, recording
 from trainmon.web.access import Access
-from trainmon.web.api.runs import Api
-from trainmon.web.api.silences import silence_routes
-from trainmon.web.api.status import status_routes
+from trainmon.web.api.edits import silence_routes
+from trainmon.web.api.runs import Api, status_routes
 from trainmon.web.app import create_app
 from trainmon.web.server import serving
 

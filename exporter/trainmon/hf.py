@@ -9,11 +9,10 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from trainmon.client.adapters import peft_settings
 from trainmon.client.batches import TimedBatches
 from trainmon.client.guard.escalation import Action
 from trainmon.client.hf_steps import Steps, split_step, why_no_cut
-from trainmon.client.reporter import Reporter
+from trainmon.client.reporter import Reporter, peft_settings
 from trainmon.client.warn import never_raise
 from trainmon.model.push_protocol import End
 from trainmon.model.tags import trainer_tag

@@ -9,9 +9,8 @@ from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
 
-from trainmon.client.adapters import peft_settings
 from trainmon.client.exit_hooks import end_of
-from trainmon.client.reporter import Reporter, tokens_in
+from trainmon.client.reporter import Reporter, peft_settings, tokens_in
 from trainmon.client.warn import never_raise
 from trainmon.model.push_protocol import End
 

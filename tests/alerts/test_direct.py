@@ -11,7 +11,7 @@ from trainmon.model.finding import Finding, Localized
 from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
 from trainmon.model.push_protocol import Allocator, End, Entry
 from trainmon.monitor.monitor import GPU
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.web.metrics.run_samples import run_samples
 
 OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))

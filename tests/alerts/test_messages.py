@@ -8,14 +8,14 @@ import pytest
 
 from support.chat import Chat
 from support.cluster import Job
-from trainmon.detect.console.headlines import headline
+from trainmon.detect.console.advice import headline
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import End, Entry
-from trainmon.monitor.run.outline import MAX_BUCKETS, Outline
+from trainmon.monitor.run.curve_stats import MAX_BUCKETS, Outline
 from trainmon.notify.digest import digest
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.notify.report import sparkline
 from trainmon.notify.text import whole_text
 

@@ -15,8 +15,8 @@ from support.exporter import TRAINMON, free_port, request, trainmon, wait_for
 from support.scripts import python, script
 from trainmon.notify.alert import Alert
 from trainmon.notify.details import Exporters, exporter_choice
-from trainmon.notify.links import Links
-from trainmon.notify.prometheus_liveness import PrometheusLiveness
+from trainmon.notify.message import Links
+from trainmon.notify.prometheus import PrometheusLiveness
 from trainmon.notify.targets import targets_in
 
 CRASH = """

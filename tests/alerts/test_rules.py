@@ -9,14 +9,14 @@ import yaml
 from trainmon.model import metrics
 from trainmon.model.errors import PushError
 from trainmon.model.finding import KINDS
+from trainmon.model.gpu import xid_kind
+from trainmon.model.metrics import Metric, Sample
 from trainmon.model.runbooks import FOR_KIND, RUNBOOKS
-from trainmon.model.series import Metric, Sample
-from trainmon.model.xids import xid_kind
 from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.notify import conditions, direct
 from trainmon.notify.alert import EVENT_SECONDS
 from trainmon.up.bundle import BUNDLE
-from trainmon.web.runbooks import runbooks_page
+from trainmon.web.page import runbooks_page
 
 
 def text_of(pattern):

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import trainmon
 from support.exporter import wait_for
-from trainmon.client import outbox, values
+from trainmon.client import buffer, values
 
 
 def scalars(exporter):
@@ -108,7 +108,7 @@ def test_a_value_in_flight_is_sent_once_the_device_has_written_it(exporter):
         assert (value.arrived, float(value)) == (True, 1.5)
         slots = values.pinned_slots()
         slots.bits[value._slot] = values.UNWRITTEN
-        run._sender.add(outbox.Call(1, 1.0, {"loss": value}, "", (None, None)))
+        run._sender.add(buffer.Call(1, 1.0, {"loss": value}, "", (None, None)))
         exporter.wait_value(1, "training_run_state", state="running")
         assert exporter.value("training_loss") is None
         slots.numbers[value._slot] = 2.5
@@ -133,7 +133,7 @@ def test_threads_lose_no_count(exporter):
 
 
 def test_the_exporter_is_killed_and_totals_are_right_afterwards(exporter, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "MAX_BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(buffer, "MAX_BUFFER_BYTES", 20_000)
     with trainmon.init("r", config={"batch_size": 4}) as run:
         for step in range(1, 1001):
             if step == 100:

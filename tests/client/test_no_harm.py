@@ -17,9 +17,9 @@ import torch
 
 import trainmon
 from support.scripts import python, script, torchrun
-from trainmon.client import allocator, exporter_client, inbox
+from trainmon.client import allocator, buffer, exporter_client
+from trainmon.client.buffer import Call
 from trainmon.client.hf_steps import Steps
-from trainmon.client.outbox import Call
 
 GIB = 2**30
 
@@ -84,7 +84,7 @@ def test_the_loss_is_kept_among_thousands_of_values(exporter):
 
 
 def test_calls_that_nobody_takes_are_bounded_in_bytes():
-    waiting = inbox.Inbox()
+    waiting = buffer.Inbox()
     tracemalloc.start()
     for step in range(1000):
         waiting.add(
@@ -93,7 +93,7 @@ def test_calls_that_nobody_takes_are_bounded_in_bytes():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     steps = [call.step for call in waiting.drain()]
-    assert held < 1.2 * inbox.MAX_BYTES
+    assert held < 1.2 * buffer.MAX_BYTES
     assert (steps, waiting.waiting()) == (list(range(waiting.dropped, 1000)), [])
 
 

@@ -4,8 +4,8 @@ import subprocess
 
 from support.pushes import api
 from support.scripts import python, script
-from trainmon.client.adapters import peft_settings
-from trainmon.client.git import commit_of
+from trainmon.client.identity import commit_of
+from trainmon.client.reporter import peft_settings
 from trainmon.model.secrets import safe_settings
 
 

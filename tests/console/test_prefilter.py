@@ -8,7 +8,7 @@ import pytest
 from trainmon.detect.console.analyzer import LogAnalyzer
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.lines import parse_raw
-from trainmon.detect.console.literals import Literals
+from trainmon.detect.console.patterns import Literals
 from trainmon.detect.console.settings import printed_settings
 
 CASES = Path(__file__).with_name("cases.txt").read_text(encoding="utf-8").split("\n=== ")[1:]

@@ -15,7 +15,7 @@ from support.programs import need_stack
 from support.stack import Up
 from trainmon.model.run import STATES
 from trainmon.notify.alert import Alert
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.sources import prometheus_api
 
 END = (time.time() - 86400) // 60 * 60

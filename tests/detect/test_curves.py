@@ -14,8 +14,7 @@ from support.curves import Fed, findings_of, read_curve
 from support.events import EventFile
 from support.watch import Watch
 from trainmon.detect.curves.curves import Curves
-from trainmon.model.media import Media, Spread
-from trainmon.model.point import Series
+from trainmon.model.point import Media, Series, Spread
 
 NAN = math.nan
 SEEDS = range(12)

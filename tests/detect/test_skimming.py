@@ -7,7 +7,7 @@ from trainmon.detect.curves import stretches
 from trainmon.detect.curves.curves import Curves
 from trainmon.model.point import Series
 from trainmon.model.score import Score
-from trainmon.monitor.run import extremes
+from trainmon.monitor.run import curve_stats
 
 POINTS = 14_000
 FAULTS = {
@@ -86,8 +86,8 @@ def test_the_best_reward_is_the_same(seed, monkeypatch):
     values = numpy.random.default_rng(seed).integers(50, size=500).astype(float).tolist()
     series, found = Series("reward", range(500), range(500), values), []
     for long in (100, 1000):
-        monkeypatch.setattr(extremes, "LONG_SERIES", long)
-        best = extremes.Best()
+        monkeypatch.setattr(curve_stats, "LONG_SERIES", long)
+        best = curve_stats.Best()
         best.add(series, series, numpy.inf)
         found.append((best.point("min"), best.point("max"), best.latest))
     assert found[0] == found[1]

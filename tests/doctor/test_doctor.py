@@ -18,7 +18,7 @@ from trainmon.doctor import files
 from trainmon.doctor.chats import check_chats
 from trainmon.doctor.servers import check_prometheus
 from trainmon.model.translations import translated
-from trainmon.sources.gpu.driver import NO_GPU, outage_of
+from trainmon.sources.gpu.source import NO_GPU, outage_of
 
 ENGLISH = re.compile(r"\b(?:the|is|it|no|not|and|with|for)\s")
 

@@ -15,7 +15,7 @@ from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.diagnosis import CAUSES
 from trainmon.model.errors import PushError
-from trainmon.model.notes import NO_NOTES
+from trainmon.model.run_status import NO_NOTES
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run

@@ -9,9 +9,9 @@ from support.exporter import wait_for
 from support.gpus import StandInGpus, dcgm_values, growing
 from support.programs import need
 from support.stack import TIMEOUT, Up
+from trainmon.model.gpu import KINDS
 from trainmon.model.gpu_fields import DCGM_FIELDS
 from trainmon.model.gpu_layout import Devices
-from trainmon.model.xids import KINDS
 from trainmon.settings.options import Settings, serve_options
 from trainmon.up.bundle import BUNDLE
 

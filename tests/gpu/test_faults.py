@@ -11,10 +11,10 @@ from trainmon.model.errors import SourceError
 from trainmon.model.gpu_layout import Devices
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.sources.gpu import driver
+from trainmon.sources.gpu import source as gpu_source
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.web.api.overview_json import problems
-from trainmon.web.metrics.gpu_health_samples import gpu_health_samples
+from trainmon.web.metrics.gpu_samples import gpu_health_samples
 
 TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
 UP, EXPECTED, XIDS = "trainmon_gpu_up", "trainmon_gpu_expected", "trainmon_gpu_xid_errors_total"
@@ -229,9 +229,9 @@ def test_an_unloaded_driver_is_a_fault_only_beside_a_card(monkeypatch, tmp_path,
     (device := tmp_path / "0000:1a:00.0").mkdir()
     (device / "vendor").write_text(vendor + "\n")
     (device / "class").write_text(kind + "\n")
-    monkeypatch.setattr(driver, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(gpu_source, "PCI_DEVICES", tmp_path)
 
-    assert driver.outage_of(pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)).expected == expected
+    assert gpu_source.outage_of(pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)).expected == expected
 
 
 def test_a_driver_with_no_gpu_is_explained(serve, tmp_path):
@@ -257,7 +257,7 @@ def test_a_card_with_no_library_is_pointed_out(monkeypatch, has_card):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
 
     monkeypatch.setattr(pynvml, "nvmlInit", no_library)
-    monkeypatch.setattr(driver, "card_present", lambda: has_card)
+    monkeypatch.setattr(gpu_source, "card_present", lambda: has_card)
     monitor = Monitor(Options(), 0)
     monitor.ingest_gpus(next(GpuSource().poll()))
     names = [sample.metric.name for sample in gpu_health_samples(monitor, Devices.parse("f"))]

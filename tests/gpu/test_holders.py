@@ -9,7 +9,7 @@ import pytest
 
 from support.exporter import wait_for
 from trainmon.model.gpu import Holder
-from trainmon.sources.gpu import holders
+from trainmon.sources.gpu import device
 from trainmon.sources.host.namespace import sees_host_pids
 
 MEMORY, PROCESSES = "trainmon_gpu_process_memory_bytes", "trainmon_gpu_processes"
@@ -47,14 +47,14 @@ def test_a_run_is_joined_to_the_gpu_that_its_process_holds(serve, gpus):
 def test_in_a_container_a_pid_names_nobody(monkeypatch):
     process = SimpleNamespace(pid=os.getpid(), gpuInstanceId=0, usedGpuMemory=7)
     for kind in ("compute", "graphics"):
-        monkeypatch.setattr(holders, f"_{kind}_processes", lambda _: [process])
+        monkeypatch.setattr(device, f"_{kind}_processes", lambda _: [process])
 
-    assert holders.read_holders(["handle"], own_pids=False) == (Holder(None, None, 7),)
+    assert device.read_holders(["handle"], own_pids=False) == (Holder(None, None, 7),)
 
 
 def test_a_list_that_an_early_535_driver_has_garbled_is_unknown(monkeypatch):
     processes = [SimpleNamespace(pid=pid, gpuInstanceId=0, usedGpuMemory=7) for pid in (1000, 0, 2**32 - 1)]
     for kind in ("compute", "graphics"):
-        monkeypatch.setattr(holders, f"_{kind}_processes", lambda _: processes)
+        monkeypatch.setattr(device, f"_{kind}_processes", lambda _: processes)
 
-    assert holders.read_holders(["handle"], own_pids=True) is None
+    assert device.read_holders(["handle"], own_pids=True) is None

@@ -7,9 +7,9 @@ import pytest
 
 from support.exporter import wait_for
 from trainmon.model.host import ProbeTargets, ProcessRef, Space
-from trainmon.sources.host.memory import within_cgroup
 from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.host.processes import ProcessSource
+from trainmon.sources.host.space import within_cgroup
 
 MIB = 2**20
 # 100 MiB that three forked workers share with their parent, and 20 MiB of its own in each.

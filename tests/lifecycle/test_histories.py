@@ -20,8 +20,8 @@ import pytest
 
 from support.events import EventFile
 from trainmon.model.host import HostReading, ProcessRef, ProcessState, Space
-from trainmon.model.notes import Notes
 from trainmon.model.push_protocol import End, Entry, Push
+from trainmon.model.run_status import Notes
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.sources.logs.directory import LogDirectory

@@ -11,7 +11,7 @@ from support.exporter import TRAINMON, trainmon, wait_for
 from support.pushes import api
 from support.runs import states, wait_states
 from support.scripts import python, script, torchrun
-from trainmon.client.default_names import default_name
+from trainmon.client.identity import default_name
 
 JOB = """
 import argparse, trainmon

@@ -9,8 +9,8 @@ import pytest
 from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
-from trainmon.model.notes import Notes
 from trainmon.model.push_protocol import End, Entry, Push
+from trainmon.model.run_status import Notes
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.storage import reads, writes

@@ -7,7 +7,7 @@ import pytest
 
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
-from trainmon.monitor.run import events
+from trainmon.monitor.run import lifecycle as events
 from trainmon.monitor.run.lifecycle import TRANSITIONS, RunLifecycle
 
 PAGE = (Path(__file__).parents[2] / "docs/lifecycle.md").read_text()

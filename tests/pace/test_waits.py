@@ -11,7 +11,7 @@ import pytest
 import trainmon
 from support.cluster import Job
 from support.watch import Watch
-from trainmon.client import flight_recorder
+from trainmon.client import stack_location
 from trainmon.detect.collectives import judge_collectives
 from trainmon.model.host import TreeUsage
 from trainmon.model.push_protocol import Allocator, Collective, End
@@ -163,8 +163,8 @@ def test_a_recorder_that_blocks_or_has_changed_costs_only_its_sign(monkeypatch):
     monkeypatch.setitem(
         sys.modules, "torch", types.SimpleNamespace(_C=types.SimpleNamespace(_distributed_c10d=dumps))
     )
-    monkeypatch.setattr(flight_recorder, "distributed", lambda: True)
-    reading = flight_recorder.Reading()
+    monkeypatch.setattr(stack_location, "distributed", lambda: True)
+    reading = stack_location.Reading()
     (thread,) = (each for each in threading.enumerate() if each.name == "trainmon-recorder")
     gate.set()
     thread.join()

@@ -12,12 +12,12 @@ from support.events import EventFile
 from support.exporter import trainmon, wait_for
 from support.pushes import Pusher, api
 from support.watch import Watch
-from trainmon.sources.health import SourceHealth
 from trainmon.sources.logs.directory import LogDirectory
+from trainmon.sources.poller import SourceHealth
 from trainmon.storage.history import History
 from trainmon.storage.writes import POINT
 from trainmon.web.api import file_points
-from trainmon.web.api.downsample import means_around, minmax_indices
+from trainmon.web.api.file_points import means_around, minmax_indices
 from trainmon.web.api.run_points import RunPoints, View
 
 

@@ -21,7 +21,7 @@ from support.events import EventFile, record
 from support.exporter import wait_for
 from support.pushes import Pusher, api
 from trainmon.cli.up import free_port as demos_port
-from trainmon.model.media import Media
+from trainmon.model.point import Media
 from trainmon.monitor.run.media_index import TagIndex
 
 SAMPLES = Path(__file__).parents[1] / "data/event-logs"

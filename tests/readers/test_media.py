@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from support.events import record
 from support.reading import NOW, Reading, tensor_event
 from trainmon.model.errors import SourceError
-from trainmon.model.media import Histogram, Image
+from trainmon.model.point import Histogram, Image
 from trainmon.sources.logs.formats import format_of, is_log
 from trainmon.sources.logs.media import read_media
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.events import EventFile, scalars
 from support.exporter import trainmon, wait_for
 from support.programs import need
-from trainmon.model.series import Metric, Sample
+from trainmon.model.metrics import Metric, Sample
 from trainmon.web.metrics.exposition import render
 
 

@@ -6,12 +6,12 @@ from support.cluster import START
 from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_layout import Devices
 from trainmon.monitor.monitor import GPU
+from trainmon.notify.alert import Deduplicator
 from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.direct import Announcer, DirectNotifier
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.notify.text import whole_text
-from trainmon.sources.health import SourceHealth
+from trainmon.sources.poller import SourceHealth
 
 
 class Chat:

@@ -39,6 +39,7 @@ class Forked:
     """It has the part of `subprocess.Popen` that tests use."""
 
     def __init__(self, arguments, env, output):
+        sys.audit("os.fork")  # The fork is the server's, and `make test-fast` must hear of it.
         self._process = _context.Process(target=_main, args=(arguments, env, output), daemon=True)
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill

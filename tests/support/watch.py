@@ -5,7 +5,7 @@ import time
 from trainmon.model.logs import LogChunk
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.sources.logs.roots import watch_directories
+from trainmon.sources.logs.directory import watch_directories
 from trainmon.web.api.run_json import run_json
 from trainmon.web.metrics.run_samples import run_samples
 

@@ -11,7 +11,7 @@ from support.exporter import TRAINMON, wait_for
 from support.pushes import api
 from support.runs import states, wait_states
 from support.scripts import script
-from trainmon.wrapper.stop_request import StopRequest
+from trainmon.wrapper.stopping import StopRequest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands us orphans")
 
@@ -105,10 +105,10 @@ def test_a_signal_is_survived_by_printing_on_and_not_by_a_quiet_save(printed_at,
 
 # Its patience is cut to nothing, and it leaves a file once it has seen the job go on.
 IMPATIENT_WRAPPER = """
-from trainmon.wrapper import stop_request
-stop_request.SURVIVAL_SECONDS = 0
-judge = stop_request.StopRequest.is_survived
-stop_request.StopRequest.is_survived = lambda *given: judge(*given) and not open("go", "w").close()
+from trainmon.wrapper import stopping
+stopping.SURVIVAL_SECONDS = 0
+judge = stopping.StopRequest.is_survived
+stopping.StopRequest.is_survived = lambda *given: judge(*given) and not open("go", "w").close()
 import trainmon.__main__
 """
 

@@ -13,8 +13,7 @@ from support.exporter import TRAINMON, wait_for
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.forwarder import RING_BYTES
 from trainmon.wrapper.output import Channel
-from trainmon.wrapper.output_file import OutputFile
-from trainmon.wrapper.reader import END_BYTES, Reader
+from trainmon.wrapper.reader import END_BYTES, OutputFile, Reader
 
 OOM = b'Traceback (most recent call last):\n  File "t.py", line 1\nRuntimeError: CUDA out of memory.\n'
 

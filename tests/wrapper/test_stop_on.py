@@ -14,7 +14,7 @@ from support.cluster import Job
 from support.exporter import TRAINMON, trainmon
 from support.scripts import script
 from trainmon.model.push_protocol import PushResponse
-from trainmon.wrapper.stop_on import StopOn
+from trainmon.wrapper.stopping import StopOn
 
 # It has no client. On SIGTERM it saves and exits with 0, as Lightning does.
 GOES_NAN = """

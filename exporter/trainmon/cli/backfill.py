@@ -20,7 +20,7 @@ from trainmon.settings.options import (
     option,
     reading_options,
 )
-from trainmon.sources.logs.roots import watch_directories
+from trainmon.sources.logs.directory import watch_directories
 from trainmon.sources.prometheus_api import Prometheus, PrometheusError
 
 JOB = "trainmon"

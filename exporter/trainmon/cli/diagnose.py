@@ -10,8 +10,8 @@ import click
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.model.finding import Localized
-from trainmon.sources.logs.packed import unpacker_of
-from trainmon.terminal.finding_text import print_failure
+from trainmon.sources.logs.reader import unpacker_of
+from trainmon.terminal.layout import print_failure
 
 BLOCK_BYTES = 2**18
 HEALTHY = Localized("No failure found in this log.", "日志中未发现故障。")

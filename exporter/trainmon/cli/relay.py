@@ -19,17 +19,16 @@ from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats
 from trainmon.notify.details import Exporters, exporter_choice
 from trainmon.notify.digest import send_digests
-from trainmon.notify.links import Links
-from trainmon.notify.message import Item, Message
+from trainmon.notify.message import Item, Links, Message
 from trainmon.notify.outbox import close_all
-from trainmon.notify.own_rules import OwnRules
+from trainmon.notify.prometheus import OwnRules
 from trainmon.notify.relay import Relay
 from trainmon.notify.service import usable_chats
 from trainmon.settings.options import DIGEST_OPTION, LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
 from trainmon.sources.prometheus_api import Prometheus
 from trainmon.web.access import Access
 from trainmon.web.metrics.exposition import CONTENT_TYPE, render
-from trainmon.web.metrics.process_samples import process_samples
+from trainmon.web.metrics.host_samples import process_samples
 from trainmon.web.server import ListenError, serving
 
 log = logging.getLogger(__name__)

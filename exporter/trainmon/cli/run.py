@@ -29,14 +29,14 @@ from trainmon.model.secrets import mask
 from trainmon.model.translations import translated
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.job_messages import JobMessages
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.settings.options import Settings, option, serve_options
 from trainmon.storage.lone_runs import leave_address, new_folder
-from trainmon.terminal.finding_text import print_failure
+from trainmon.terminal.layout import print_failure
 from trainmon.web.server import ListenError
 from trainmon.wrapper.attempts import Attempts, Result
 from trainmon.wrapper.front import fork_watcher
-from trainmon.wrapper.stop_on import STOPPABLE, StopOn
+from trainmon.wrapper.stopping import STOPPABLE, StopOn
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from trainmon.client.buffer import Call, Inbox
 from trainmon.client.clock import steady_time
 from trainmon.client.gpus import gpu_scalars
-from trainmon.client.inbox import Inbox
-from trainmon.client.outbox import Call
 from trainmon.client.warn import warn_once
 from trainmon.sources.logs.event_schema import Event
 

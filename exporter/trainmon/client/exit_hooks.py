@@ -6,16 +6,33 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from types import FrameType
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 from weakref import WeakSet
 
-from trainmon.client.notebook import Resting, rest_between_cells
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH, End
 from trainmon.model.secrets import mask
+
+
+class Resting(Protocol):
+    def rest(self) -> None: ...
+
+
+def rest_between_cells(runs: Iterable[Resting]) -> None:
+    """`runs` is read anew after each cell."""
+
+    def after_cell(result: Any) -> None:
+        # After an error it is left to stall, which tells whoever has walked away.
+        if not isinstance(getattr(result, "error_in_exec", None), Exception):
+            for run in list(runs):
+                run.rest()
+
+    ipython = sys.modules.get("IPython")
+    if shell := ipython and ipython.get_ipython():
+        shell.events.register("post_run_cell", after_cell)
 
 
 class OpenRun(Resting, Protocol):

@@ -11,10 +11,9 @@ from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from trainmon.client.buffer import Call, Inbox, Outbox
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient, Refused
-from trainmon.client.inbox import Inbox
-from trainmon.client.outbox import Call, Outbox
 from trainmon.client.outcomes import discard_outcome, leave_outcome
 from trainmon.client.stack_location import StackWatch
 from trainmon.client.warn import warn_once

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuReading, GpuSnapshot
+from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuReading, GpuSnapshot, XidEvent, XidUpdate
 from trainmon.model.gpu_fields import DCGM_FIELDS
-from trainmon.model.xids import XidEvent, XidUpdate
 
 COUNT = 8
 GIB = 2**30

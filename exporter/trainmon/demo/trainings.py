@@ -13,8 +13,7 @@ from trainmon.client.exit_hooks import open_runs
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.run import Run
 from trainmon.demo.gpus import CAPACITY, GIB, Card, SimulatedGpus
-from trainmon.demo.network import CLASSES, Batch, Network, spirals
-from trainmon.demo.samples import write_samples
+from trainmon.demo.network import CLASSES, Batch, Network, spirals, write_samples
 from trainmon.model.push_protocol import Allocator
 
 STEPS_PER_TIMEOUT = 200  # The demo's speed follows --stall-after.

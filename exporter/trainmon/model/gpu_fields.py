@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trainmon.model.series import Metric, MetricType
+from trainmon.model.metrics import Metric, MetricType
 
 LAST_XID = "last_xid"  # This quantity comes from events, not from a reading.
 

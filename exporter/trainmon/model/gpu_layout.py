@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trainmon.model.gpu_fields import DCGM_FIELDS, DcgmName
-from trainmon.model.series import Metric
+from trainmon.model.metrics import Metric
 
 DIALECTS = {"classic": ("classic",), "current": ("current",), "both": ("classic", "current")}
 HOST_LABELS = {"classic": "Hostname", "current": "hostname"}

@@ -5,8 +5,7 @@ from pathlib import PurePosixPath
 from typing import Literal, get_args
 
 from trainmon.model.host import ProcessRef
-from trainmon.model.media import Media
-from trainmon.model.point import Series
+from trainmon.model.point import Media, Series
 from trainmon.model.run import Plan, StepUnit
 from trainmon.model.shelf import Woken
 

@@ -1,6 +1,25 @@
 """Every metric of our own. Those under dcgm-exporter's names are in `gpu_fields`."""
 
-from trainmon.model.series import Metric, MetricType
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+MetricType = Literal["gauge", "counter", "histogram", "summary", "untyped"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    type: MetricType
+    help: str
+
+
+class Sample(NamedTuple):
+    metric: Metric
+    labels: Mapping[str, str]
+    value: float
+    suffix: str = ""  # A pushed histogram or summary uses "_bucket", "_sum" or "_count".
+
 
 DECLARED: dict[str, Metric] = {}
 # Those that a Pushgateway client may send too. The rest are the exporter's own judgement.

@@ -1,9 +1,9 @@
-"""What a run logs."""
+"""What a run logs: numbers, and where its histograms, text and images lie."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Point(NamedTuple):
@@ -57,3 +57,42 @@ def json_number(value: float) -> float | str:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
+
+
+# Histograms, text and images. Only their place in a file is kept; they are read again to be shown.
+MediaKind = Literal["histogram", "text", "image"]
+
+NEAR_ZERO = 1e-6
+
+
+class Spread(NamedTuple):
+    """A histogram in five numbers."""
+
+    min: float
+    max: float
+    mean: float
+    std: float
+    # This is the share of values within NEAR_ZERO of 0, or None if the buckets are too coarse.
+    near_zero: float | None
+
+
+class Media(NamedTuple):
+    kind: MediaKind
+    tag: str
+    step: int
+    time: float
+    offset: int  # This is its record's offset in the file.
+    spread: Spread | None = None
+    part: int = 0  # A record may hold a batch of images.
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: list[float]  # There is one more edge than there are counts.
+    counts: list[float]
+
+
+@dataclass(frozen=True)
+class Image:
+    encoded: bytes  # This is PNG, JPEG or GIF, as the writer stored it.
+    others: tuple[bytes, ...] = ()  # These follow it in its batch.

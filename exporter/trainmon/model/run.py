@@ -1,6 +1,7 @@
 """What is known about a run beside its points."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -53,3 +54,22 @@ def is_passing(setting: str) -> bool:
 def base_name(name: str) -> str:
     """Return the name that a run had before it was set aside: `sft` for `sft~2`."""
     return re.sub(r"~\d+$", "", name)
+
+
+KEY_SETTINGS = {
+    "model": ("model", "model_name", "model_name_or_path", "_name_or_path", "arch"),
+    "batch_size": ("batch_size", "per_device_train_batch_size", "micro_batch_size", "train_batch_size"),
+    "accumulation": ("gradient_accumulation_steps", "accumulate_grad_batches", "accumulation", "grad_accum"),
+    "learning_rate": ("learning_rate", "lr"),
+    "optimizer": ("optimizer", "optim"),
+}
+MAX_LABEL_LENGTH = 100
+
+
+def key_settings(config: Mapping[str, Setting]) -> dict[str, str]:
+    found = {}
+    for label, names in KEY_SETTINGS.items():
+        value = next((config[name] for name in names if config.get(name) not in (None, "")), None)
+        if value is not None:
+            found[label] = str(value)[-MAX_LABEL_LENGTH:]
+    return found

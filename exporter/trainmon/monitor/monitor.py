@@ -12,12 +12,12 @@ from trainmon.model.host import DiskReading, HostReading, ProbeTargets
 from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.shelf import Woken
-from trainmon.monitor.alert_log import merged
+from trainmon.monitor.alert_log import XidLog, merged
 from trainmon.monitor.deleted import Deleted, Deletion
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.console import ingest_console
 from trainmon.monitor.ingest.files import ingest_chunk, on_caught_up, on_files_gone
-from trainmon.monitor.ingest.pace import judge_pace
+from trainmon.monitor.ingest.pace import Speeds, judge_pace
 from trainmon.monitor.ingest.push import Ingested, ingest_push
 from trainmon.monitor.log_router import LogRouter
 from trainmon.monitor.options import Options
@@ -28,10 +28,8 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
 from trainmon.monitor.shelf import Shelf
-from trainmon.monitor.speeds import Speeds
 from trainmon.monitor.twins import Twins
-from trainmon.monitor.xid_log import XidLog
-from trainmon.sources.health import SourceHealth, SourceId
+from trainmon.sources.poller import SourceHealth, SourceId
 
 GPU = SourceId("gpu")
 XID = SourceId("xid")

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from trainmon.model.errors import PushError
-from trainmon.model.metrics import DECLARED, MEASUREMENTS
+from trainmon.model.metrics import DECLARED, MEASUREMENTS, Metric, Sample
 from trainmon.model.pushgateway_limits import MAX_SERIES, MAX_TEXT, LabelSet, label_set
-from trainmon.model.series import Metric, Sample
 
 PUSH_TIME = Metric("push_time_seconds", "gauge", "When the group was last pushed to, in Unix time.")
 

@@ -10,8 +10,8 @@ from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
 from trainmon.monitor.claims import Claims
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.events import Ended
 from trainmon.monitor.run.identity import has_result, relation
+from trainmon.monitor.run.lifecycle import Ended
 from trainmon.monitor.run.run import Run
 
 MAX_ENDED = 200

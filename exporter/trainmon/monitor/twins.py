@@ -14,9 +14,8 @@ from trainmon.model.logs import SOURCES
 from trainmon.model.point import Series
 from trainmon.monitor.ingest.console import explain_end
 from trainmon.monitor.registry import Registry
-from trainmon.monitor.run.events import Stopped
 from trainmon.monitor.run.fingerprint import Mark
-from trainmon.monitor.run.lifecycle import VERDICT_KINDS
+from trainmon.monitor.run.lifecycle import VERDICT_KINDS, Stopped
 from trainmon.monitor.run.neighbours import is_stranger
 from trainmon.monitor.run.run import Run
 

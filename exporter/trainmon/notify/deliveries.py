@@ -8,10 +8,9 @@ import msgspec
 from trainmon.model.run import base_name
 from trainmon.model.run_status import RunStatus
 from trainmon.monitor.run.view import RunView
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import Alert, Deduplicator
 from trainmon.notify.asking import Asker
 from trainmon.notify.conditions import run_alerts
-from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.outbox import Outbox
 
 USUAL_SECONDS = 60.0  # Where nobody can say, a message has had time to leave after this long.

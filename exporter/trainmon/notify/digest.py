@@ -10,8 +10,7 @@ from trainmon.model.run import HEALTH_LEVELS, OUTCOMES
 from trainmon.model.run_status import RunStatus
 from trainmon.notify import report
 from trainmon.notify.alert import Alert
-from trainmon.notify.links import Links
-from trainmon.notify.message import DIGEST, Item, Message
+from trainmon.notify.message import DIGEST, Item, Links, Message
 from trainmon.notify.outbox import Outbox, send_to_all
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from trainmon.model.run import base_name
 from trainmon.model.runbooks import FOR_END
 from trainmon.monitor.monitor import Monitor
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator
 from trainmon.notify.conditions import GpuAlerts, run_alerts
-from trainmon.notify.deduplicator import MAX_REMEMBERED, Deduplicator
 from trainmon.notify.details import OwnMessages, RunDetails
-from trainmon.notify.links import Links
-from trainmon.notify.message import Message
+from trainmon.notify.message import Links, Message
 from trainmon.notify.render import render
 
 GATHER_SECONDS = 10.0  # This is Alertmanager's `group_wait`.

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 
 from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
+from trainmon.notify.alert import Deduplicator
 from trainmon.notify.asking import Asker
 from trainmon.notify.chat import Chat
-from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.deliveries import RunAlerts
 from trainmon.notify.details import RunDetails
 from trainmon.notify.digest import send_digests
 from trainmon.notify.direct import Announcer
-from trainmon.notify.links import Links
+from trainmon.notify.message import Links
 from trainmon.notify.outbox import Outbox, close_all, send_to_all
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,8 @@
-"""A message, before it is cut to any chat's size."""
+"""A message before any chat's format, and where its link leads."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 
@@ -34,3 +36,30 @@ class Message(msgspec.Struct, frozen=True):
     items: list[Item]
     link: str | None
     alerts: list[Alert]  # A plain webhook gets these too.
+
+
+BEFORE_SECONDS = 1800.0
+AFTER_SECONDS = 60.0  # Prometheus answers for up to five minutes ahead, so a link works at once too.
+MAX_NAME = 600  # This counts percent-encoded bytes. WeCom allows 2,048 bytes for the whole message.
+
+
+class Links(NamedTuple):
+    page: str | None  # This is the exporter's address.
+    grafana: str | None = None
+
+    def to(self, alerts: Sequence[Alert], span: tuple[float, float] | None = None) -> str | None:
+        """`span` runs from the start of the run to the event. Grafana shows it, however late the link is opened."""
+        runs = {quote(alert.labels.get("run", ""), safe="") for alert in alerts}
+        run = runs.pop() if len(runs) == 1 and len(min(runs)) <= MAX_NAME else ""
+        if self.grafana:
+            board = "gpus" if all("gpu" in alert.labels for alert in alerts) else "overview"
+            query = [f"var-run={run}"] if run else []
+            if span:
+                start, end = min(span[0], span[1] - BEFORE_SECONDS), span[1] + AFTER_SECONDS
+                query += [f"from={start * 1000:.0f}", f"to={end * 1000:.0f}"]
+            return (
+                f"{self.grafana.rstrip('/')}/d/trainmon-{'run' if run else board}?{'&'.join(query)}".rstrip(
+                    "?"
+                )
+            )
+        return self.page and f"{self.page.rstrip('/')}/monitor" + (f"#/run/{run}" if run else "")

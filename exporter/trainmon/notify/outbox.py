@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from trainmon.model import metrics
-from trainmon.model.series import Sample
+from trainmon.model.metrics import Sample
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.message import Message
 

@@ -13,22 +13,18 @@ import msgspec
 from aiohttp import web
 
 from trainmon.model import metrics
+from trainmon.model.metrics import Sample
 from trainmon.model.run import base_name
 from trainmon.model.runbooks import FOR_END
-from trainmon.model.series import Sample
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator, posted_alerts
 from trainmon.notify.chat import Chat, call
 from trainmon.notify.conditions import SENT_DIRECTLY
-from trainmon.notify.deduplicator import MAX_REMEMBERED, Deduplicator
 from trainmon.notify.deliveries import sent_of
 from trainmon.notify.details import Exporters, OwnMessages, RunDetails
-from trainmon.notify.links import Links
-from trainmon.notify.message import Message
+from trainmon.notify.message import Links, Message
 from trainmon.notify.outbox import Outbox, outbox_samples, send_to_all
-from trainmon.notify.own_rules import OwnRules
-from trainmon.notify.prometheus_liveness import PrometheusLiveness
+from trainmon.notify.prometheus import OwnRules, PrometheusLiveness
 from trainmon.notify.render import render
-from trainmon.notify.webhook_payload import posted_alerts
 
 log = logging.getLogger(__name__)
 

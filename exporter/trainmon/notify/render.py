@@ -6,19 +6,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from trainmon.detect.console.advice import failure_finding
-from trainmon.detect.console.headlines import crash_likeness
+from trainmon.detect.console.advice import crash_likeness, failure_finding
 from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import KINDS, Localized, join
+from trainmon.model.gpu import xid_kind
 from trainmon.model.run import base_name
 from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
-from trainmon.model.xids import xid_kind
 from trainmon.notify import report
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.details import RunDetails
-from trainmon.notify.links import Links
-from trainmon.notify.message import Item, Message, Tone
+from trainmon.notify.message import Item, Links, Message, Tone
 
 ALL_CLEAR = Localized("All clear: ", "已恢复：")
 # This is for someone's own rule, whose series may only have gone.

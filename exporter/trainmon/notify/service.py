@@ -10,15 +10,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from trainmon.model.address import Address
 from trainmon.model.run_status import RunStatus
 from trainmon.monitor.monitor import Monitor
-from trainmon.notify.alert import Alert
+from trainmon.notify.alert import Alert, Deduplicator
 from trainmon.notify.chat import Chat
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.deduplicator import Deduplicator
 from trainmon.notify.digest import send_digests
 from trainmon.notify.direct import Announcer, DirectNotifier
-from trainmon.notify.links import Links
-from trainmon.notify.message import Message
+from trainmon.notify.message import Links, Message
 from trainmon.notify.outbox import Outbox, close_all, send_to_all
 from trainmon.settings.options import Settings
 from trainmon.storage.lone_runs import ANNOUNCED

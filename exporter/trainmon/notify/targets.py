@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from trainmon.model.yaml_fault import yaml_fault
+from trainmon.model.errors import yaml_fault
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import yaml
 
-from trainmon.model.yaml_fault import yaml_fault
+from trainmon.model.errors import yaml_fault
 
 
 class TextLoader(yaml.BaseLoader):

@@ -1,4 +1,4 @@
-"""Runs a source that can block on a thread of its own, and hands what it reads to the event loop."""
+"""Runs a source that can block on a thread of its own, hands what it reads to the event loop, and keeps its health."""
 
 import asyncio
 import logging
@@ -6,10 +6,58 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from trainmon.model.errors import SourceError
-from trainmon.sources.health import SourceHealth
+
+STALE_POLLS = 5
+MIN_STALE_SECONDS = 2.0  # so that a very short interval does not turn a busy moment into a fault
+
+
+class SourceId(NamedTuple):
+    kind: str
+    path: str = ""
+
+
+@dataclass
+class SourceHealth:
+    """Times are monotonic."""
+
+    interval: float
+    last_read: float | None = None
+    duration: float | None = None
+    error: str | None = None
+
+    def age(self, clock: float) -> float | None:
+        return None if self.last_read is None else clock - self.last_read
+
+    def fresh(self, clock: float) -> bool:
+        age = self.age(clock)
+        return age is not None and age <= max(STALE_POLLS * self.interval, MIN_STALE_SECONDS)
+
+    def up(self, clock: float) -> bool:
+        return self.error is None and self.fresh(clock)
+
+
+Result = TypeVar("Result")
+
+
+async def in_thread(function: Callable[..., Result], *arguments: object) -> Result:
+    """Unlike `asyncio.to_thread`, it is on a daemon, so a hung mount cannot hold up the exit."""
+    done: Future[Result] = Future()
+
+    def work() -> None:
+        if done.set_running_or_notify_cancel():
+            try:
+                done.set_result(function(*arguments))
+            except Exception as error:
+                done.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(done)
+
 
 log = logging.getLogger(__name__)
 Update = TypeVar("Update")

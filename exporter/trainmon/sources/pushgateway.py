@@ -10,8 +10,8 @@ from typing import get_args
 from urllib.parse import unquote
 
 from trainmon.model.errors import PushError
+from trainmon.model.metrics import Metric, MetricType, Sample
 from trainmon.model.pushgateway_limits import MAX_LABELS, MAX_LENGTH, MAX_SERIES, LabelSet, label_set
-from trainmon.model.series import Metric, MetricType, Sample
 
 MAX_LINES = 100_000
 MAX_LINE_LENGTH = 100_000  # Matching a label takes memory for each escape in it.

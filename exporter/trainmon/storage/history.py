@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from trainmon.sources.health import SourceHealth
-from trainmon.sources.threads import in_thread
+from trainmon.sources.poller import SourceHealth, in_thread
 from trainmon.storage.database import (
     FILE_NAME,
     Refused,

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy
 from msgspec.msgpack import decode
 
-from trainmon.model.notes import Notes
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import RunMetadata
+from trainmon.model.run_status import Notes
 from trainmon.monitor.run.resources import Span
 from trainmon.storage import shelf
 from trainmon.storage.records import PusherRecord, RunRecord

@@ -16,10 +16,10 @@ from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import GpuSnapshot
-from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
+from trainmon.model.run_status import NO_NOTES, Notes
 from trainmon.monitor.deleted import Deletion
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.options import Options
@@ -27,12 +27,11 @@ from trainmon.monitor.registry import Forgotten, Moved, client_key
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
-from trainmon.sources.health import SourceHealth
-from trainmon.sources.threads import in_thread
+from trainmon.sources.poller import SourceHealth, in_thread
 from trainmon.storage import lone_runs, reads, shelf, writes
-from trainmon.storage.gpu_rows import GpuRows
 from trainmon.storage.history import FAULTS, History, Write
 from trainmon.storage.records import LAUNCHER, PRINTED, pusher_record, restore, run_record
+from trainmon.storage.writes import GpuRows
 
 log = logging.getLogger(__name__)
 Kept = TypeVar("Kept")

@@ -19,7 +19,7 @@ from trainmon.monitor.run.fingerprint import Fingerprint
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import GpuUsage
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.time_breakdown import TimeBreakdown
+from trainmon.monitor.run.step_timing import TimeBreakdown
 from trainmon.monitor.run.writer import WriterSnapshot
 
 LAUNCHER = -1  # It stands in for a rank.

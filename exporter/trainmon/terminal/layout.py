@@ -1,14 +1,19 @@
-"""Text for a terminal. It does without rich, since Lightning changes its progress bar where that is installed."""
+"""Text for a terminal: columns, colours and a failure's diagnosis."""
 
+import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import click
 
+from trainmon.detect.console.advice import failure_finding
+from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
+from trainmon.model.run import Setting
 
 
+# Text for a terminal. It does without rich, since Lightning changes its progress bar where that is installed.
 class Cell(NamedTuple):
     text: str
     colour: str | None = None
@@ -36,3 +41,23 @@ def padded(text: str, width: int, colour: str | None = None) -> str:
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+
+
+EVIDENCE = Localized("Evidence:", "依据：")
+ADVICE = Localized("What to try:", "建议：")
+
+
+def print_failure(
+    diagnosis: Diagnosis, settings: Mapping[str, Setting], language: str, *, err: bool = False
+) -> None:
+    def say(text: Localized) -> str:
+        return text.in_language(language)
+
+    finding = failure_finding(diagnosis, None, settings, 0)
+    prefix = "\ntrainmon: " if err else ""  # It follows the job's own output.
+    lines = [
+        f"{prefix}{click.style(diagnosis.cause, fg='red', bold=True)}: {say(finding.message)}",
+        f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}",
+        *(f"  {number}. {say(each)}" for number, each in enumerate(finding.advice, 1)),
+    ]
+    click.echo("\n".join(lines), err=err)

@@ -21,8 +21,8 @@ from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.gpu.source import GpuSource
-from trainmon.sources.health import SourceHealth
 from trainmon.sources.login import DIRECT
+from trainmon.sources.poller import SourceHealth
 from trainmon.storage import lone_runs, reads
 from trainmon.storage.database import FILE_NAME, FORMAT, is_readable, open_for_reading
 from trainmon.storage.recorder import build_run

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from trainmon.detect.amounts import duration
-from trainmon.detect.console.headlines import headline
+from trainmon.detect.console.advice import headline
 from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunStatus

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from trainmon.model.errors import yaml_fault
 from trainmon.model.translations import translated
-from trainmon.model.yaml_fault import yaml_fault
 from trainmon.up.supervisor import LaunchError
 
 PARTS = ("prometheus", "alertmanager", "grafana")

@@ -7,8 +7,8 @@ from aiohttp.typedefs import Handler
 
 from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
+from trainmon.model.metrics import Sample
 from trainmon.model.push_protocol import Push, PushResponse
-from trainmon.model.series import Sample
 from trainmon.sources.push import parse_push
 from trainmon.storage.recorder import Recorder
 from trainmon.web.access import Access
@@ -17,9 +17,8 @@ from trainmon.web.api.page import PageApi
 from trainmon.web.api.runs import Api
 from trainmon.web.metrics.exposition import CONTENT_TYPE
 from trainmon.web.metrics.scrape import VERSION, Scraper
-from trainmon.web.page import page_routes
+from trainmon.web.page import page_routes, runbooks_page
 from trainmon.web.pushgateway import pushgateway_routes
-from trainmon.web.runbooks import runbooks_page
 
 MAX_BODY_BYTES = 8 * 2**20  # This is measured after decompression.
 

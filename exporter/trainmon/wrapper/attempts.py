@@ -27,15 +27,13 @@ from trainmon.wrapper.background import TRAINED_CPU_SECONDS, Background
 from trainmon.wrapper.command import name_of, script_of, settings_of
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front
-from trainmon.wrapper.hang_watch import HangWatch
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.job_logs import JobLogs
 from trainmon.wrapper.outcome import end_of, hides_a_crash, is_curable, is_shell, users_stop
 from trainmon.wrapper.progress import Progress
 from trainmon.wrapper.reader import Reader
 from trainmon.wrapper.redirects import Redirects
-from trainmon.wrapper.stop_on import StopOn
-from trainmon.wrapper.stop_request import StopRequest
+from trainmon.wrapper.stopping import HangWatch, StopOn, StopRequest
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import psutil
 
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import POLL_SECONDS, Exit, Job
-from trainmon.wrapper.output_file import OutputFile, has_other_writers, identity, is_appended_to, output_paths
+from trainmon.wrapper.reader import OutputFile, has_other_writers, identity, is_appended_to, output_paths
 
 DECISION_SECONDS = 3.0
 BUSY_CORE_SHARE = 0.2

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from trainmon.client import identity
-from trainmon.client.default_names import default_name, options_of
+from trainmon.client.identity import default_name, options_of
 from trainmon.model.run import Setting
 from trainmon.model.secrets import safe_settings
 

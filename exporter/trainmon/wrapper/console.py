@@ -5,8 +5,8 @@ import threading
 from trainmon.client.clock import steady_time
 from trainmon.client.warn import never_raise
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.console.excerpts import end_of_log, readable
 from trainmon.detect.console.lines import parse, plain
-from trainmon.detect.console.log_end import end_of_log, readable
 from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import ParsedBatch

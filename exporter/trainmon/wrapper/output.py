@@ -19,8 +19,7 @@ from typing import IO
 
 from trainmon.wrapper import forwarder
 from trainmon.wrapper.forwarder import BLOCK_BYTES, BLOCKED, ERRNO, HEADER_BYTES, RING_BYTES, Ring
-from trainmon.wrapper.output_file import OutputFile, has_other_writers, identity
-from trainmon.wrapper.reader import Reader
+from trainmon.wrapper.reader import OutputFile, Reader, has_other_writers, identity
 
 log = logging.getLogger(__name__)
 

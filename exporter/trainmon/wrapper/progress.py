@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from trainmon.client.buffer import Call
 from trainmon.client.clock import steady_time
-from trainmon.client.outbox import Call
 from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.wrapper.console import Console

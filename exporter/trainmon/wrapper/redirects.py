@@ -13,7 +13,7 @@ import psutil
 
 from trainmon.wrapper.console import RECENT_BYTES, Console
 from trainmon.wrapper.outcome import is_error_of, is_shell
-from trainmon.wrapper.output_file import OutputFile, has_other_writers, identity, is_appended_to, output_paths
+from trainmon.wrapper.reader import OutputFile, has_other_writers, identity, is_appended_to, output_paths
 
 MAX_PROGRAMS = 32
 

@@ -5,9 +5,9 @@ from collections import deque
 
 from trainmon.detect.console.analyzer import MESSAGE_LINES, Ending, LogAnalyzer
 from trainmon.detect.console.excerpts import Excerpts
-from trainmon.detect.console.explain import explain
 from trainmon.detect.console.lines import parse_raw, shorten
 from trainmon.detect.console.prefilter import Prefilter
+from trainmon.detect.console.report import explain
 from trainmon.detect.console.settings import printed_settings
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.run import Setting

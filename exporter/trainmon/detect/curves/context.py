@@ -10,6 +10,7 @@ import numpy
 
 from trainmon.detect.curves.block_means import scatter
 from trainmon.detect.curves.stretches import Array, after, leading
+from trainmon.detect.detector import Detector
 from trainmon.model.finding import Localized
 
 OPENING_POINTS = 20
@@ -116,3 +117,15 @@ def resume_before(step: int) -> Localized:
 
 CLIP = Localized("Clip the gradient norm (1.0 is usual).", "启用梯度裁剪（常用 1.0）。")
 USE_BF16 = Localized("If you train in fp16, use bf16.", "若使用 fp16 训练，请改用 bf16。")
+
+
+RECOVERY_POINTS = 50
+
+
+class CurveDetector(Detector):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @property
+    def ready(self) -> bool:
+        return self._context.live_points >= RECOVERY_POINTS

@@ -10,8 +10,7 @@ import numpy
 
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.divergence import Divergence, SignedDivergence
-from trainmon.detect.curves.early_blow_up import EarlyBlowUp
+from trainmon.detect.curves.divergence import Divergence, EarlyBlowUp, SignedDivergence
 from trainmon.detect.curves.evaluations import Evaluations
 from trainmon.detect.curves.gradients import Gradients
 from trainmon.detect.curves.invalid import Collapse, NonFinite
@@ -22,8 +21,7 @@ from trainmon.detect.curves.policy import Policy
 from trainmon.detect.curves.spikes import Spikes
 from trainmon.detect.curves.stretches import LARGEST, Array, Merge, Skimmer
 from trainmon.detect.detector import Detector
-from trainmon.model.media import Spread
-from trainmon.model.point import Series
+from trainmon.model.point import Series, Spread
 from trainmon.model.score import Score
 from trainmon.model.tags import is_adversarial
 

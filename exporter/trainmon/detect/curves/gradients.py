@@ -3,12 +3,10 @@
 import math
 from collections import deque
 
-from trainmon.detect.curves.context import CLIP, USE_BF16, Context
-from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.detect.curves.context import CLIP, RECOVERY_POINTS, USE_BF16, Context, CurveDetector
 from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
 from trainmon.model.finding import Finding, Kind, Localized
-from trainmon.model.media import Spread
-from trainmon.model.point import Point
+from trainmon.model.point import Point, Spread
 from trainmon.model.tags import words_of
 
 USUAL_POINTS = 100

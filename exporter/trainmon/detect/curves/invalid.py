@@ -4,8 +4,14 @@ import math
 from collections import deque
 from statistics import median
 
-from trainmon.detect.curves.context import CLIP, USE_BF16, Context, resume_before
-from trainmon.detect.curves.curve_detector import RECOVERY_POINTS, CurveDetector
+from trainmon.detect.curves.context import (
+    CLIP,
+    RECOVERY_POINTS,
+    USE_BF16,
+    Context,
+    CurveDetector,
+    resume_before,
+)
 from trainmon.detect.curves.stretches import Array, leading
 from trainmon.model.finding import Finding, Localized
 

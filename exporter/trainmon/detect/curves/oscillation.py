@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy
 
-from trainmon.detect.curves.context import CLIP, Context
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import CLIP, Context, CurveDetector
 from trainmon.detect.curves.stretches import Array, after, leading
 from trainmon.model.finding import Finding, Localized
 

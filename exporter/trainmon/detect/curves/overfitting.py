@@ -7,8 +7,7 @@ from operator import sub
 from statistics import fmean, median
 
 from trainmon.detect.curves.block_means import BlockMeans, scatter
-from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import Context, CurveDetector
 from trainmon.detect.curves.evaluations import Best, Evaluations, merged
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.score import Score

@@ -3,8 +3,7 @@
 import math
 
 from trainmon.detect.curves.block_means import BlockMeans
-from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import Context, CurveDetector
 from trainmon.model.finding import Finding, Localized
 
 MIN_POINTS, MIN_STEPS = 100, 500

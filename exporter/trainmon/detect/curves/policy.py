@@ -6,8 +6,7 @@ from statistics import fmean, median
 
 import numpy
 
-from trainmon.detect.curves.context import Context
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import Context, CurveDetector
 from trainmon.detect.curves.rewards import RewardCollapse
 from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
 from trainmon.model.finding import Finding, Localized

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from trainmon.detect.curves.context import Context, resume_before
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import Context, CurveDetector, resume_before
 from trainmon.detect.curves.stretches import Array, after, leading
 from trainmon.model.finding import Finding, Localized, Severity, join
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy
 
-from trainmon.detect.curves.context import CLIP, Context
-from trainmon.detect.curves.curve_detector import CurveDetector
+from trainmon.detect.curves.context import CLIP, Context, CurveDetector
 from trainmon.detect.curves.stretches import Array, after, sorted_windows
 from trainmon.model.finding import Finding, Localized, join
 

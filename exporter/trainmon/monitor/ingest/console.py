@@ -3,7 +3,7 @@
 from trainmon.model.logs import ConsoleText
 from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK
-from trainmon.monitor.run.events import Progress, Stopped
+from trainmon.monitor.run.lifecycle import Progress, Stopped
 from trainmon.monitor.run.run import Run
 
 

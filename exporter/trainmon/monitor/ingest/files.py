@@ -11,9 +11,9 @@ from trainmon.monitor.ingest.pace import judge_pace
 from trainmon.monitor.ingest.trackers import ingest_tracker
 from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
-from trainmon.monitor.run.events import Progress
 from trainmon.monitor.run.file_log import FileLog, Reading
 from trainmon.monitor.run.identity import is_retry_in_files
+from trainmon.monitor.run.lifecycle import Progress
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.watchdog import check_timeouts

@@ -14,7 +14,7 @@ from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 from trainmon.model.run import Plan
 from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.run.consoles import ERROR_SLACK, EXIT_TRACEBACK
-from trainmon.monitor.run.events import Ended, Paused, Progress, Stopped
+from trainmon.monitor.run.lifecycle import Ended, Paused, Progress, Stopped
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import NAN_KINDS, Run
 

@@ -5,8 +5,8 @@ from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import LogChunk, TrackerExit, TrackerNews
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.run.consoles import ERROR_SLACK
-from trainmon.monitor.run.events import Ended, Stopped
 from trainmon.monitor.run.file_log import FileLog
+from trainmon.monitor.run.lifecycle import Ended, Stopped
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.tracker import Tracker
 

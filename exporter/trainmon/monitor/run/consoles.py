@@ -5,7 +5,7 @@ from typing import NamedTuple
 from trainmon.detect.console.analyzer import Ending
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.console.diagnoser import Diagnoser
-from trainmon.detect.console.log_end import end_of_log, readable
+from trainmon.detect.console.excerpts import end_of_log, readable
 from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import MARK_BYTES, OUTPUT, ConsoleText

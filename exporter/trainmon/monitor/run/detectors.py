@@ -10,8 +10,7 @@ from trainmon.detect.sharing import SharedLogdir
 from trainmon.detect.slowdown import Slowdown, SlowerRun
 from trainmon.detect.waiting import Circumstances, DataWait, Load, RankPace, Straggler
 from trainmon.model.finding import Finding, Kind
-from trainmon.model.media import Media
-from trainmon.model.point import Series
+from trainmon.model.point import Media, Series
 from trainmon.model.score import Score, may_be_score
 from trainmon.monitor.run.findings import Findings
 from trainmon.monitor.run.scalars import Scalars

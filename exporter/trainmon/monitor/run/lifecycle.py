@@ -15,25 +15,67 @@ These invariants hold for every run:
 The docs show the same table, and a test holds the two equal.
 """
 
+from dataclasses import dataclass
 from typing import Literal
 
 from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import KINDS, Kind, Severity
+from trainmon.model.finding import KINDS, Finding, Kind, Severity
 from trainmon.model.run import Health, State, StopSignal
-from trainmon.monitor.run.events import (
-    Ended,
-    Event,
-    Failed,
-    Finished,
-    Launched,
-    Paused,
-    Progress,
-    Stalled,
-    Stopped,
-)
 from trainmon.monitor.run.findings import Episode, Findings
-from trainmon.monitor.run.time_breakdown import TimeBreakdown
+from trainmon.monitor.run.step_timing import TimeBreakdown
+
+
+# What can happen to a run. `time` is when it happened, on the exporter's clock.
+@dataclass(frozen=True)
+class Event:
+    time: float
+
+
+class Launched(Event):
+    """A new attempt has begun."""
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    """The job has done some work, which we learn of at `now`."""
+
+    now: float
+
+
+class Paused(Event):
+    """The job says that no progress is to be expected."""
+
+
+@dataclass(frozen=True)
+class Stalled(Event):
+    """The job has made no progress for too long."""
+
+    finding: Finding
+
+
+class Finished(Event):
+    """The job said so, or exited with 0, or reached its total where only files are seen."""
+
+
+@dataclass(frozen=True)
+class Stopped(Event):
+    """The user has stopped the job."""
+
+    signal: StopSignal
+
+
+class Ended(Event):
+    """The job is over or silent, and nothing says how."""
+
+
+@dataclass(frozen=True)
+class Failed(Event):
+    """The job crashed or was killed. A second one, with a better diagnosis, rewords the failure."""
+
+    diagnosis: Diagnosis
+    finding: Finding
+
 
 # Readers see `stopped` as the state `ended`, with `stopped_by` beside it.
 Status = State | Literal["stopped"]

@@ -3,7 +3,7 @@
 from array import array
 from typing import NamedTuple
 
-from trainmon.model.media import Media, MediaKind, Spread
+from trainmon.model.point import Media, MediaKind, Spread
 
 KEPT_PER_TAG = 64
 MAX_GROUP = 16

@@ -7,7 +7,7 @@ from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.pace import Mark, RecentSteps
+from trainmon.monitor.run.step_timing import Mark, RecentSteps
 from trainmon.monitor.run.writer import UNITS, WriterMetrics
 
 HEARTBEAT_TIMEOUT = 15.0  # A client that lives pushes more often than this.

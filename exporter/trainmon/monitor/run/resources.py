@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from trainmon.detect.waiting import Load
 from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage
-from trainmon.monitor.run.pace import load_between
-from trainmon.monitor.run.rates import MonotonicCounter
+from trainmon.monitor.run.curve_stats import MonotonicCounter
+from trainmon.monitor.run.step_timing import load_between
 
 MAX_SPANS = 512
 

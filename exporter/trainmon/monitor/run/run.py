@@ -17,10 +17,9 @@ from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.consoles import Consoles, LoggedError
 from trainmon.monitor.run.detectors import Detectors
-from trainmon.monitor.run.events import Failed, Finished, Launched
 from trainmon.monitor.run.file_log import FileLog
 from trainmon.monitor.run.fingerprint import Fingerprint
-from trainmon.monitor.run.lifecycle import VERDICT_KINDS, RunLifecycle
+from trainmon.monitor.run.lifecycle import VERDICT_KINDS, Failed, Finished, Launched, RunLifecycle
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.resources import Resources

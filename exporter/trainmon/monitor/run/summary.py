@@ -9,7 +9,7 @@ from trainmon.model.finding import Localized
 from trainmon.model.point import Point
 from trainmon.model.score import may_be_score
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.time_breakdown import goodput, lost_seconds
+from trainmon.monitor.run.step_timing import goodput, lost_seconds
 from trainmon.monitor.run.writer import RUNTIME
 
 LOW_UTILIZATION = 60

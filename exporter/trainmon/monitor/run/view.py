@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
-from trainmon.detect.console.headlines import crash_likeness, headline
+from trainmon.detect.console.advice import crash_likeness, headline
 from trainmon.detect.hangs import RankSigns
 from trainmon.detect.waiting import RankPace
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
-from trainmon.model.media import MediaKind
 from trainmon.model.origin import NO_LOSS
-from trainmon.model.point import json_number
+from trainmon.model.point import MediaKind, json_number
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import GIT_COMMIT, Setting
 from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunRow, RunStatus, Trouble, Wording
@@ -23,8 +22,8 @@ from trainmon.monitor.run.findings import Episode
 from trainmon.monitor.run.media_index import TagIndex
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.scalars import Scalar
+from trainmon.monitor.run.step_timing import LOST
 from trainmon.monitor.run.summary import Summary, summarize
-from trainmon.monitor.run.time_breakdown import LOST
 from trainmon.monitor.run.watchdog import rank_signs
 
 __all__ = ["Alerting", "LogFile", "RunView"]

@@ -6,7 +6,7 @@ from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, collective_
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, join
-from trainmon.monitor.run.events import Ended, Stalled, Stopped
+from trainmon.monitor.run.lifecycle import Ended, Stalled, Stopped
 from trainmon.monitor.run.pushers import HEARTBEAT_TIMEOUT
 from trainmon.monitor.run.run import Run
 

@@ -9,12 +9,10 @@ from trainmon.model.run import Mode, Plan
 from trainmon.model.score import may_be_score
 from trainmon.model.tags import PLAIN_ROLES, TIMING_TAGS
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.extremes import Best, WindowMinMax
+from trainmon.monitor.run.curve_stats import Best, MonotonicCounter, Outline, WindowedRate, WindowMinMax
 from trainmon.monitor.run.fingerprint import Fingerprint
-from trainmon.monitor.run.outline import Outline
-from trainmon.monitor.run.pace import LoggedWait
-from trainmon.monitor.run.rates import MonotonicCounter, WindowedRate
 from trainmon.monitor.run.scalars import Scalars
+from trainmon.monitor.run.step_timing import LoggedWait
 
 SPEED_WINDOW = 30.0
 ETA_WINDOW = 1800.0  # This is long enough to include evaluations and checkpoints.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainmon.model.errors import SourceError
 from trainmon.model.gpu_fields import DCGM_FIELDS
 from trainmon.model.gpu_layout import DRIVER_LABELS
-from trainmon.model.series import Metric, MetricType
+from trainmon.model.metrics import Metric, MetricType
 
 MAX_BYTES = 2**20
 SERVED = {name.metric.name for field in DCGM_FIELDS for name in (field.classic, field.current)}

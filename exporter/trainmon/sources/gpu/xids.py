@@ -9,8 +9,7 @@ from typing import Any
 import pynvml
 
 from trainmon.model.errors import SourceError
-from trainmon.model.gpu import Gpu
-from trainmon.model.xids import XidEvent, XidUpdate
+from trainmon.model.gpu import Gpu, XidEvent, XidUpdate
 from trainmon.sources.gpu.answers import describe
 from trainmon.sources.gpu.source import Session
 

@@ -20,9 +20,8 @@ from trainmon.model.host import (
     Space,
     TreeUsage,
 )
-from trainmon.sources.host.disks import space_at
-from trainmon.sources.host.memory import cgroup_of, host_memory, within_cgroup
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
+from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
 
 # Counting a process's pages holds a lock that the process needs to allocate, so the longer a count
 # takes, the rarer it is made.

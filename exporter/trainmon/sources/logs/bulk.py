@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from trainmon.model.point import Series
 from trainmon.sources.logs.event_schema import Event
+from trainmon.sources.logs.reader import LATEST_TIME
 from trainmon.sources.logs.records import CRC_MASK, masked_crc
-from trainmon.sources.logs.stretch import LATEST_TIME
 from trainmon.sources.logs.summaries import item_of
 
 Array = NDArray[Any]

@@ -4,7 +4,7 @@ import os
 from typing import BinaryIO
 
 from trainmon.model.logs import ParsedBatch
-from trainmon.sources.logs.line_reader import LineReader
+from trainmon.sources.logs.reader import LineReader
 from trainmon.sources.printed.metrics import PrintedMetrics
 
 BLOCK_BYTES = 2**16  # The event loop diagnoses one block at a time.

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -361,3 +361,22 @@ def _job_of(file: str) -> str:
 def _state_step(file: str) -> float:
     folder = PurePosixPath(file).parent.name
     return int(folder.rpartition("-")[2]) if CHECKPOINT.fullmatch(folder) else math.inf
+
+
+def watch_directories(roots: Sequence[Path], host_path: str | None = None) -> list[LogDirectory]:
+    """`host_path` is where the first of them lies on the host, when we run in a container."""
+    unique = list({root.resolve(): Path(os.path.abspath(root)) for root in roots}.values())
+    # What comes before a `~` or `..` cannot be known from inside the container.
+    on_host = re.sub(r"^(~[^/]*|\.\.)(/\.\.)*(/|$)", "", os.path.normpath(host_path)) if host_path else ""
+    return [
+        LogDirectory(root, on_host if root is unique[0] else "", _label(root, unique), set(map(str, unique)))
+        for root in unique
+    ]
+
+
+def _label(root: Path, roots: list[Path]) -> str:
+    """Return as much of the path's end as no other root shares."""
+    for length in range(1, len(root.parts)):
+        if sum(other.parts[-length:] == root.parts[-length:] for other in roots) == 1:
+            return "/".join(root.parts[-length:])
+    return str(root)

@@ -7,8 +7,8 @@ from google.protobuf.message import DecodeError
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.sources.logs.event_schema import Event
+from trainmon.sources.logs.reader import Clock, Item, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
-from trainmon.sources.logs.stretch import Clock, Item, add_media
 from trainmon.sources.logs.summaries import PLUGINS, item_of
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from trainmon.model.logs import ParsedBatch, Source
 from trainmon.sources.logs.console_reader import ConsoleReader
 from trainmon.sources.logs.events import EventReader
 from trainmon.sources.logs.tables.json_lines import is_verl_log
-from trainmon.sources.logs.tables.opening import is_any_table, is_log_table
 from trainmon.sources.logs.tables.reader import TableReader
+from trainmon.sources.logs.tables.sniff import is_any_table, is_log_table
 from trainmon.sources.logs.trackers.places import SWANLAB_FILE, WANDB_FILE
 from trainmon.sources.logs.trackers.swanlab import SwanLabReader
 from trainmon.sources.logs.trackers.wandb import WandbReader

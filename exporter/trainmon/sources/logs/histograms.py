@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainmon.model.media import NEAR_ZERO, Histogram, Spread
+from trainmon.model.point import NEAR_ZERO, Histogram, Spread
 
 # A bucket nearly always straddles NEAR_ZERO. The share is reported if such buckets hold at most this much.
 UNDECIDED_SHARE = 0.005

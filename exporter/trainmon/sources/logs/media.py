@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trainmon.model.errors import SourceError
-from trainmon.model.media import Histogram, Image
+from trainmon.model.point import Histogram, Image
 from trainmon.sources.logs.events import parse_event, tag_of
 from trainmon.sources.logs.formats import VISUALDL, format_of
 from trainmon.sources.logs.histograms import Distribution
+from trainmon.sources.logs.reader import Item
 from trainmon.sources.logs.records import TF_RECORDS, Framing, Records
-from trainmon.sources.logs.stretch import Item
 from trainmon.sources.logs.summaries import item_of
 from trainmon.sources.logs.visualdl import VDL_RECORDS, parse_values
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from trainmon.model.logs import MARK_BYTES, ParsedBatch
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
-from trainmon.sources.logs.line_reader import LineReader
-from trainmon.sources.logs.packed import unpacker_of
+from trainmon.sources.logs.reader import LineReader, unpacker_of
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
 
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.

@@ -15,8 +15,8 @@ from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Mode, Plan, Setting
 from trainmon.model.secrets import safe_settings
 from trainmon.model.tags import trainer_tag
-from trainmon.sources.logs.line_reader import WRITING_SECONDS
 from trainmon.sources.logs.plans import whole
+from trainmon.sources.logs.reader import WRITING_SECONDS
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20

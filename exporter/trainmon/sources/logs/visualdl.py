@@ -7,11 +7,10 @@ from typing import Any, BinaryIO
 from google.protobuf.message import DecodeError
 
 from trainmon.model.logs import ParsedBatch
-from trainmon.model.media import Image
-from trainmon.model.point import SeriesBuilder
+from trainmon.model.point import Image, SeriesBuilder
 from trainmon.sources.logs.histograms import distribution
+from trainmon.sources.logs.reader import LATEST_TIME, Clock, Item, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
-from trainmon.sources.logs.stretch import LATEST_TIME, Clock, Item, add_media
 from trainmon.sources.schema import Field, Schema, message_class
 
 # This is the part of VisualDL's schema that we read.

@@ -11,14 +11,11 @@ from dataclasses import replace
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
-from trainmon.sources.printed.choice import Choice, Chooser
-from trainmon.sources.printed.curve import Curve
+from trainmon.sources.printed.curve import Curve, Points, RunningMeans, in_a_row
+from trainmon.sources.printed.hf_bar import BarMarks, paired
 from trainmon.sources.printed.layout import Layout, Values
-from trainmon.sources.printed.lines import Lines, Reader
-from trainmon.sources.printed.means import RunningMeans
-from trainmon.sources.printed.points import Points, in_a_row
-from trainmon.sources.printed.records import Position, Record, position, whole
-from trainmon.sources.printed.trainer import BarMarks, paired
+from trainmon.sources.printed.lines import Lines, Position, Reader, Record, position, whole
+from trainmon.sources.printed.loss_line import Choice, Chooser
 
 MAX_WAITING = 4096
 MAX_TRAININGS = 64  # In one batch, any more are not told apart.

@@ -8,14 +8,13 @@ import msgspec
 
 from trainmon.model.alertmanager_alert import Matcher
 from trainmon.model.finding import Localized
-from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.point import json_number
 from trainmon.model.run import OUTCOMES
-from trainmon.model.run_status import RunListItem
+from trainmon.model.run_status import NO_NOTES, Notes, RunListItem
 from trainmon.model.runbooks import FOR_KIND
 from trainmon.monitor.monitor import ALERTMANAGER, GPU, HISTORY, XID, Monitor
-from trainmon.storage.gpu_rows import figures_of
-from trainmon.web.api.alert_json import alert_json
+from trainmon.storage.writes import figures_of
+from trainmon.web.api.run_json import alert_json
 
 GPUS_OFF = Localized(
     "This host has an NVIDIA GPU that trainmon cannot see. Under compose, uncomment the COMPOSE_FILE line in .env "

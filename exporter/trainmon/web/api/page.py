@@ -10,21 +10,19 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from trainmon.model.notes import NO_NOTES
 from trainmon.model.run import OUTCOMES
-from trainmon.model.run_status import RunListItem, RunRow
+from trainmon.model.run_status import NO_NOTES, RunListItem, RunRow
 from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
-from trainmon.sources.threads import in_thread
+from trainmon.sources.poller import in_thread
 from trainmon.storage import reads, shelf
 from trainmon.storage.briefs import Brief, Briefs
 from trainmon.storage.database import open_for_reading
 from trainmon.storage.recorder import Recorder
 from trainmon.web.api import overview_json, run_media
-from trainmon.web.api.alert_json import alert_json, alerts_of
 from trainmon.web.api.requests import body_of, json_response, named_run, number, required
-from trainmon.web.api.run_json import details_json, run_json
+from trainmon.web.api.run_json import alert_json, alerts_of, details_json, run_json
 from trainmon.web.api.run_points import RunPoints, View, csv_pieces, last_time
 from trainmon.web.api.run_table import TableQuery, table_json
 from trainmon.web.api.runs import Api

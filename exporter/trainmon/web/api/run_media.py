@@ -8,8 +8,7 @@ from typing import Any
 import numpy
 
 from trainmon.model.errors import SourceError
-from trainmon.model.media import Histogram, Image
-from trainmon.model.point import json_number
+from trainmon.model.point import Histogram, Image, json_number
 from trainmon.model.secrets import mask
 from trainmon.monitor.run.media_index import Location
 from trainmon.sources.logs.media import read_media

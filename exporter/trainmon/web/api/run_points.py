@@ -16,12 +16,18 @@ from trainmon.model.point import json_number
 from trainmon.model.run import base_name
 from trainmon.monitor.run.view import LogFile, RunView
 from trainmon.sources.logs.tail import Tail
-from trainmon.sources.threads import in_thread
+from trainmon.sources.poller import in_thread
 from trainmon.storage import reads
 from trainmon.storage.history import History
 from trainmon.storage.writes import POINT, as_array
-from trainmon.web.api.downsample import means_around, minmax_indices
-from trainmon.web.api.file_points import MAX_POINTS, FilePoints, Window, read_new
+from trainmon.web.api.file_points import (
+    MAX_POINTS,
+    FilePoints,
+    Window,
+    means_around,
+    minmax_indices,
+    read_new,
+)
 
 BUCKETS = 600
 WIDEST_SMOOTHING = 0.05  # This share of the points in view is averaged on either side.

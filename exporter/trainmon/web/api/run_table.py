@@ -8,10 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.point import json_number
 from trainmon.model.run import STATES, Setting
-from trainmon.model.run_status import RunRow
+from trainmon.model.run_status import NO_NOTES, Notes, RunRow
 from trainmon.model.score import Score
 from trainmon.web.api.overview_json import list_item_json
 

@@ -1,11 +1,18 @@
-"""The JSON that the relay and the page read."""
+"""The JSON that the relay, `trainmon status`, `wait` and `run` read."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
+from msgspec.json import encode
 
+from trainmon.model.run_status import RECENT_RUNS, Status
 from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.run.view import RunView
+from trainmon.storage import reads
+from trainmon.storage.recorder import Recorder
+from trainmon.web.api.overview_json import gpus_json
 from trainmon.web.api.run_json import run_json
 
 
@@ -28,3 +35,27 @@ class Api:
             return web.json_response(self.runs())
 
         return [web.get("/api/runs", runs)]
+
+
+def status_routes(
+    api: Api, recorder: Recorder, alerts_of: Callable[[RunView], Awaitable[object]]
+) -> list[web.RouteDef]:
+    monitor = api.monitor
+
+    async def status(request: web.Request) -> web.Response:
+        if name := request.query.get("name"):
+            names = [name]
+        else:
+            views = sorted(monitor.views(), key=lambda run: -(run.last_alive or 0))
+            stored = await recorder.history.read(reads.latest_runs, RECENT_RUNS) or ()
+            names = [run.name for run in views if not run.over]
+            names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [name for name, _ in stored]
+        runs = [run.status() for name in dict.fromkeys(names) if (run := await recorder.find(name))]
+        return web.json_response(body=encode(Status(api.hostname, runs, gpus_json(monitor))))
+
+    async def alerts(request: web.Request) -> web.Response:
+        if (run := monitor.view(request.query.get("name", ""))) is None:
+            raise web.HTTPNotFound(text="No run of that name is being watched.\n")
+        return web.json_response(body=encode(await alerts_of(run)))
+
+    return [web.get("/api/status", status), web.get("/api/run/alerts", alerts)]

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trainmon.model.notes import NO_NOTES, Notes
 from trainmon.model.run import OUTCOMES
-from trainmon.model.run_status import RunListItem, Trouble
+from trainmon.model.run_status import NO_NOTES, Notes, RunListItem, Trouble
 
 MAX_APART = 3  # So many runs with one cause still have a card each, on which each can be silenced.
 

@@ -1,10 +1,13 @@
-"""Runs' processes, disks and GPUs as series."""
+"""The host, its runs' processes and our own process as series."""
 
 from collections.abc import Iterator, Mapping
+from typing import cast
+
+from prometheus_client import ProcessCollector
 
 from trainmon.model import metrics
+from trainmon.model.metrics import Metric, MetricType, Sample
 from trainmon.model.push_protocol import Allocator
-from trainmon.model.series import Metric, Sample
 from trainmon.monitor.monitor import DISK, HOST, Monitor
 
 
@@ -51,3 +54,14 @@ def _allocator_values(memory: Allocator) -> dict[Metric, float | None]:
 
 def _known(labels: Mapping[str, str], values: Mapping[Metric, float | None]) -> Iterator[Sample]:
     return (Sample(metric, labels, value) for metric, value in values.items() if value is not None)
+
+
+_collector = ProcessCollector(registry=None)
+
+
+def process_samples() -> Iterator[Sample]:
+    for family in _collector.collect():
+        for each in family.samples:
+            yield Sample(
+                Metric(each.name, cast(MetricType, family.type), family.documentation), {}, each.value
+            )

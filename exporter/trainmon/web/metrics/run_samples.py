@@ -6,10 +6,9 @@ from functools import lru_cache
 from trainmon.detect.hangs import SIGNS
 from trainmon.model import metrics
 from trainmon.model.finding import KINDS
-from trainmon.model.key_settings import key_settings
-from trainmon.model.run import HEALTH_LEVELS, STATES
-from trainmon.model.series import Sample
-from trainmon.monitor.run.time_breakdown import LOST, goodput
+from trainmon.model.metrics import Sample
+from trainmon.model.run import HEALTH_LEVELS, STATES, key_settings
+from trainmon.monitor.run.step_timing import LOST, goodput
 from trainmon.monitor.run.view import RunView
 from trainmon.web.metrics.exposition import Labels
 

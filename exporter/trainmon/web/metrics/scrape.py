@@ -7,14 +7,12 @@ from importlib.metadata import version
 
 from trainmon.model import metrics
 from trainmon.model.gpu_layout import GpuLayout
-from trainmon.model.series import Sample
+from trainmon.model.metrics import Sample
 from trainmon.monitor.monitor import Monitor
-from trainmon.sources.health import SourceId
+from trainmon.sources.poller import SourceId
 from trainmon.web.metrics.exposition import Family, families_of, render
-from trainmon.web.metrics.gpu_health_samples import gpu_health_samples
-from trainmon.web.metrics.gpu_samples import gpu_samples
-from trainmon.web.metrics.host_samples import host_samples
-from trainmon.web.metrics.process_samples import process_samples
+from trainmon.web.metrics.gpu_samples import gpu_health_samples, gpu_samples
+from trainmon.web.metrics.host_samples import host_samples, process_samples
 from trainmon.web.metrics.run_samples import run_samples
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trainmon.sources.logs.plans import whole
 from trainmon.sources.logs.tables.columns import Row
-from trainmon.sources.logs.tables.history import Entry, History, count
+from trainmon.sources.logs.tables.rows import Entry, History, count
 from trainmon.sources.logs.tables.settings import SettingsFile
 
 

@@ -9,10 +9,10 @@ from trainmon.model.logs import ParsedBatch
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
-from trainmon.sources.logs.line_reader import LineReader
+from trainmon.sources.logs.reader import LineReader
 from trainmon.sources.logs.tables.columns import NotALogError
-from trainmon.sources.logs.tables.history import Entry, History
-from trainmon.sources.logs.tables.opening import Table, history_of, open_table, text_of
+from trainmon.sources.logs.tables.rows import Entry, History
+from trainmon.sources.logs.tables.sniff import Table, history_of, open_table, text_of
 
 HEAD_BYTES = 2**16  # No more is read of a file that is no log.
 BLOCK_BYTES = 2**20

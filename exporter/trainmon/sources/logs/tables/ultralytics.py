@@ -13,7 +13,7 @@ from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
 from trainmon.sources.logs.plans import positive, whole
 from trainmon.sources.logs.tables.columns import Row, find
-from trainmon.sources.logs.tables.history import Entry, History
+from trainmon.sources.logs.tables.rows import Entry, History
 from trainmon.sources.logs.tables.settings import SettingsFile
 
 PART = re.compile(r"(train|val)[/ ]\w+[_ ]loss", re.IGNORECASE)

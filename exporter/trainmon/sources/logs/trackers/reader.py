@@ -14,7 +14,7 @@ from trainmon.model.point import SeriesBuilder
 from trainmon.model.push_protocol import MAX_TAG_LENGTH
 from trainmon.model.run import Plan, Setting
 from trainmon.model.secrets import MASK, MAX_SETTINGS, safe_settings
-from trainmon.sources.logs.stretch import LATEST_TIME
+from trainmon.sources.logs.reader import LATEST_TIME
 from trainmon.sources.logs.trackers.framing import BLOCK_BYTES, Framing, Header
 from trainmon.sources.logs.trackers.steps import Steps
 from trainmon.sources.schema import Field

@@ -15,9 +15,9 @@ from trainmon.sources.logs.tables.columns import (
     loss_role,
 )
 from trainmon.sources.logs.tables.delimited import Delimited, is_delimited
-from trainmon.sources.logs.tables.history import History
 from trainmon.sources.logs.tables.json_lines import JsonLines
 from trainmon.sources.logs.tables.mmengine import MMEngineHistory, is_mmengine
+from trainmon.sources.logs.tables.rows import History
 from trainmon.sources.logs.tables.ultralytics import UltralyticsHistory, is_ultralytics
 
 Table = Delimited | JsonLines

@@ -1,8 +1,9 @@
-"""Entries that the exporter has yet to acknowledge. Only the sender's thread uses them."""
+"""Calls that the training thread has queued, and entries that the exporter has yet to acknowledge."""
 
 import json
 import math
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import accumulate, islice, takewhile
 from typing import Any, NamedTuple
@@ -12,12 +13,9 @@ from trainmon.client.warn import warn_once
 from trainmon.model.finding import Finding
 from trainmon.model.push_protocol import MAX_TAG_LENGTH
 
-MAX_BUFFER_BYTES = 16 * 2**20
-BATCH_BYTES = 2**20
-BATCH_ENTRIES = 2000
-MAX_VALUES = 4000  # This many values in one call fit a push, even with the longest tags.
-
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+MAX_BYTES = 32 * 2**20
+# These estimate what a call takes, which is far cheaper than measuring it.
+CALL_BYTES, VALUE_BYTES = 300, 100
 
 
 class Call(NamedTuple):
@@ -35,6 +33,50 @@ class Call(NamedTuple):
     def arrived(self) -> bool:
         late = (*self.values.values(), *(self.late_counts or ()))
         return InFlight not in map(type, late) or all(each.arrived for each in late if type(each) is InFlight)
+
+
+class Inbox:
+    """One thread adds and another drains. Each counter has one writer, so neither needs a lock."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._calls: deque[Call] = deque()
+        self._next: Call | None = None  # The draining thread holds it, until a GPU has written its values.
+        self._added_bytes = self._drained_bytes = 0
+
+    def add(self, call: Call) -> None:
+        """Past the limit, the oldest calls are dropped."""
+        calls = self._calls
+        calls.append(call)
+        self._added_bytes += CALL_BYTES + VALUE_BYTES * len(call.values)
+        while self._added_bytes - self._drained_bytes > MAX_BYTES and len(calls) > 2:
+            self._added_bytes -= CALL_BYTES + VALUE_BYTES * len(calls.popleft().values)
+            self.dropped += 1
+
+    def drain(self) -> Iterator[Call]:
+        """Yield the calls that are here now, up to the first whose values have not arrived."""
+        for _ in range(len(self._calls) + bool(self._next)):
+            try:
+                call = self._next = self._next or self._calls.popleft()
+            except IndexError:  # The other thread has dropped some meanwhile.
+                return
+            if not call.arrived:
+                return
+            self._drained_bytes += CALL_BYTES + VALUE_BYTES * len(call.values)
+            yield call
+            self._next = None
+
+    def waiting(self) -> list[Call]:
+        return [*filter(None, [self._next]), *self._calls.copy()]
+
+
+# Entries that the exporter has yet to acknowledge. Only the sender's thread uses them.
+MAX_BUFFER_BYTES = 16 * 2**20
+BATCH_BYTES = 2**20
+BATCH_ENTRIES = 2000
+MAX_VALUES = 4000  # This many values in one call fit a push, even with the longest tags.
+
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class Outbox:

@@ -7,7 +7,7 @@ well be the next epoch or launch, so the lines are held until what follows tells
 
 import math
 
-from trainmon.sources.printed.records import Record
+from trainmon.sources.printed.lines import Record
 from trainmon.sources.printed.steps import Place, StepCounter
 
 MAX_HELD = 8192

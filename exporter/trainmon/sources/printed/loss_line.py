@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import candidate, words_of
-from trainmon.sources.printed.records import Record
+from trainmon.sources.printed.lines import Record
 
 MAX_HELD = 32
 STAGE_LINES = 3

@@ -1,15 +1,73 @@
-"""What the wrapper does about a quiet job: it tells the exporter what it sees, and decides when to give up."""
+"""When the wrapper ends a job: for `--stop-on`, for a hang, or at its user's signal."""
 
 import logging
 import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
 
 from trainmon.client.sender import Sender
-from trainmon.model.finding import Localized
-from trainmon.model.push_protocol import MAX_TEXT_LENGTH
+from trainmon.model.finding import KINDS, Kind, Localized
+from trainmon.model.push_protocol import MAX_TEXT_LENGTH, PushResponse
 from trainmon.sources.host.processes import ActivityMeter
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.py_spy import stacks_of
+
+STOPPABLE: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind != "failure")
+# As a warning, these concern only the evaluation, or are still far from doing harm.
+ONLY_IF_CRITICAL = (
+    "non_finite",
+    "divergence",
+    "collapse",
+    "memory_growth",
+    "disk_filling",
+    "guard",
+    "custom",
+)
+
+
+class StopOn:
+    def __init__(self, kinds: Collection[Kind], announce: Callable[[Kind], Future[None]]) -> None:
+        """`announce` is done once the finding's message has left."""
+        self.kinds, self._announce = kinds, announce
+        self._messages: dict[Kind, Future[None]] = {}
+
+    def reason(self, receipt: PushResponse, *, hangs_for_good: Callable[[], bool]) -> Kind | None:
+        """A finding that clears while its message is on the way ends nothing."""
+        standing = [
+            kind
+            for kind, severity in receipt.findings.items()
+            if kind in self.kinds and (severity == "critical" or kind not in ONLY_IF_CRITICAL)
+        ]
+        for kind in self._messages.keys() - standing:
+            self._messages[kind].cancel()
+        self._messages = {kind: self._messages.get(kind) or self._announce(kind) for kind in standing}
+        told = (kind for kind, message in self._messages.items() if message.done())
+        # Killing takes more evidence of a hang than alerting does.
+        return next((kind for kind in told if kind != "stall" or hangs_for_good()), None)
+
+
+SURVIVAL_SECONDS = 10.0
+# A longer silence counts as this, since a job that saves and leaves prints at both ends.
+MAX_GAP_SECONDS = 3.0
+
+
+@dataclass
+class StopRequest:
+    number: int
+    changed_at: float  # At first this is the time of the signal.
+    active_seconds: float = 0.0
+    signs: object = None
+
+    def is_survived(self, signs: object, now: float) -> bool:
+        """`signs` changes whenever the job prints or makes a step."""
+        if self.signs is not None and signs != self.signs:
+            self.active_seconds += min(now - self.changed_at, MAX_GAP_SECONDS)
+            self.changed_at = now
+        self.signs = signs
+        return self.active_seconds > SURVIVAL_SECONDS
+
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,11 @@
-"""Gathering what a stretch of records holds, whichever format they are in."""
+"""What the readers of all formats share."""
 
 import os
+import time
 from typing import BinaryIO
 
 from trainmon.model.logs import ParsedBatch
-from trainmon.model.media import Image, Media
+from trainmon.model.point import Image, Media
 from trainmon.sources.logs.histograms import Distribution
 
 LATEST_TIME = 1e10  # This is in the year 2286.
@@ -39,3 +40,33 @@ def add_media(content: ParsedBatch, item: Item, tag: str, step: int, time: float
         content.media.append(Media("text", tag, step, time, offset))
         if len(item) <= MAX_TEXT_LENGTH and (tag in content.texts or len(content.texts) < MAX_TEXTS):
             content.texts[tag] = item
+
+
+WRITING_SECONDS = 60.0
+
+
+class LineReader:
+    final = False  # The file is read only once, so nothing is waited for.
+
+    def is_complete(self, modified: float) -> bool:
+        """Whether a last line with no line break is whole."""
+        return self.final or time.time() - modified > WRITING_SECONDS
+
+
+# Compressed files. Read as text, each would look like a healthy log.
+# The first bytes of each format, with the command that unpacks it.
+UNPACKERS = {
+    b"\x1f\x8b": "zcat",
+    b"\xfd7zXZ": "xzcat",
+    b"\x5d\x00\x00": "lzcat",
+    b"\x28\xb5\x2f\xfd": "zstdcat",
+    b"\x04\x22\x4d\x18": "lz4cat",
+    b"PK\x03\x04": "unzip -p",
+    b"7z\xbc\xaf": "7z e -so",
+    b"Rar!\x1a": "unrar p",
+    **{b"BZh%d1AY" % level: "bzcat" for level in range(1, 10)},
+}
+
+
+def unpacker_of(head: bytes) -> str | None:
+    return next((command for magic, command in UNPACKERS.items() if head.startswith(magic)), None)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from trainmon.model.tags import is_reward
-from trainmon.sources.printed.records import Record
+from trainmon.sources.printed.lines import Record
 
 ROUNDING = 0.006  # Older Trainers print the epoch to two places.
 MAX_MARKS = 4096

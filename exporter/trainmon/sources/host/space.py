@@ -1,10 +1,38 @@
-"""How much memory is left, within a cgroup's limit."""
+"""Free space: on the disks that runs write to, and in memory."""
 
+import os
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 import psutil
 
-from trainmon.model.host import Space
+from trainmon.model.host import DiskReading, ProbeTargets, Space
+
+
+# Free space where runs write. It is a separate source, since a dead mount blocks the caller.
+def space_at(path: str) -> Space | None:
+    try:
+        status = os.statvfs(path)
+    except (OSError, ValueError):
+        return None
+    # Object stores and some other mounts report no size, and then their 0 is not a full disk.
+    return (
+        Space(status.f_bavail * status.f_frsize, status.f_blocks * status.f_frsize)
+        if status.f_blocks
+        else None
+    )
+
+
+class DiskSource:
+    def __init__(self, wanted: Callable[[], Mapping[str, ProbeTargets]]) -> None:
+        self._wanted = wanted
+
+    def poll(self) -> Iterator[DiskReading]:
+        spaces = {
+            run: list(filter(None, map(space_at, each.directories))) for run, each in self._wanted().items()
+        }
+        yield DiskReading({run: min(found) for run, found in spaces.items() if found})
+
 
 CGROUPS = Path("/sys/fs/cgroup")
 # Each cgroup version has a subdirectory, a limit file, a usage file and a prefix in memory.stat.
