@@ -6,7 +6,8 @@ with trainmon.init(run="qwen-sft", total_steps=10_000) as run:
 
 from trainmon.client.api import finish, init, log
 from trainmon.client.guard.escalation import Memory
-from trainmon.client.guard.guard import GUARD_EXIT_STATUS, GuardStop, MemoryGuard
+from trainmon.client.guard.guard import GuardStop, MemoryGuard
 from trainmon.client.run import Run
+from trainmon.model.push_protocol import GUARD_EXIT_STATUS
 
 __all__ = ["GUARD_EXIT_STATUS", "GuardStop", "Memory", "MemoryGuard", "Run", "finish", "init", "log"]

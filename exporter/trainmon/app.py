@@ -18,18 +18,16 @@ from trainmon.client.outcomes import discard_outcome, read_outcomes
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
 from trainmon.model.gpu import GpuSnapshot
-from trainmon.model.logs import LogUpdate, Unreadable
+from trainmon.model.logs import Idle, LogUpdate, RunFiles, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
-from trainmon.model.shelf import Woken
 from trainmon.model.tags import TagRules
 from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
 from trainmon.monitor.options import Options
-from trainmon.monitor.push_router import possible_names
+from trainmon.monitor.registry import new_id
 from trainmon.notify.deliveries import Deliveries
 from trainmon.notify.outbox import Outbox, outbox_samples
 from trainmon.notify.service import notifying, usable_chats
 from trainmon.settings.options import Settings
-from trainmon.shelving import Shelving
 from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
@@ -45,6 +43,7 @@ from trainmon.web.access import Access
 from trainmon.web.api.edits import silence_routes
 from trainmon.web.api.runs import Api, status_routes
 from trainmon.web.app import create_app
+from trainmon.web.metrics.scrape import VERSION
 from trainmon.web.server import serving
 
 log = logging.getLogger(__name__)
@@ -60,7 +59,6 @@ class Exporter:
         self._log_pollers: list[Poller[Any]] = []
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
-        self.shelving = Shelving(settings, monitor, recorder)
         url = settings.alertmanager_url
         self.alertmanager = Alertmanager(url, settings.data_dir) if url else None
 
@@ -88,7 +86,7 @@ class Exporter:
         if settings.log:
             self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
-            self.shelving.attach(logs, self._poll_directory(logs).poll_now)
+            self._poll_directory(logs)
         for poller in self._pollers:
             poller.start()
 
@@ -124,9 +122,17 @@ class Exporter:
         return self._pollers[-1]
 
     def _poll_directory(self, logs: LogDirectory) -> Poller[Any]:
-        return self._poll_logs(
+        poller = self._poll_logs(
             SourceId("logdir", logs.name), partial(logs.poll, max(1, self._settings.interval))
         )
+
+        def order(files: RunFiles, skip: bool) -> None:
+            logs.skipped.orders.append((files, skip))
+            if not skip:
+                poller.poll_now()
+
+        self._recorder.watch(logs.name, order)
+        return poller
 
     def _poll_logs(self, source: SourceId, poll: Callable[[], Iterable[LogUpdate]]) -> Poller[Any]:
         def poll_with_history() -> Iterator[LogUpdate]:
@@ -140,7 +146,7 @@ class Exporter:
 
     async def ingest_push(self, push: Push) -> PushResponse:
         """Return once the push would survive a kill."""
-        if push.launcher and push.end and push.log_dirs and self._log_pollers:
+        if push.launcher and push.end and (push.log_dirs or push.nearby_dirs) and self._log_pollers:
             # A job's last points may change its verdict, so its logs are read to their end first.
             await self._ingest_push(replace(push, end=None))
             with contextlib.suppress(asyncio.TimeoutError):
@@ -150,8 +156,6 @@ class Exporter:
         return await self._ingest_push(push)
 
     async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
-        if self.monitor.shelf.runs:
-            await self.shelving.wake(possible_names(push), FLUSH_TIMEOUT / 2)
         await self._recorder.load(self.monitor.archived_names(push))
         response, ingested = self.monitor.ingest_push(push, time.time(), late=late)
         await self._recorder.save_push(push, ingested.points)
@@ -175,8 +179,8 @@ class Exporter:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
-        elif isinstance(update, Woken):
-            self.shelving.discard([update.name])
+        elif isinstance(update, Idle):
+            self._recorder.archive_old_runs(update, time.time())
         self.monitor.ingest_logs(update, time.time())
 
 
@@ -204,12 +208,15 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         settings.hostname, outboxes if direct else None, settings.relay_url, settings.token
     )
     access = Access(settings.token, settings.widened, names)
-    retention = Retention(settings.history_days, settings.history_mib * 2**20)
+    roots = [str(each.absolute()) for each in settings.logdir]
+    reading = new_id(
+        VERSION, roots, settings.tags, settings.max_tags, settings.stall_after, settings.host_logdir
+    )
+    retention = Retention(settings.history_days, settings.history_mib * 2**20, reading)
     chat_samples = partial(outbox_samples, outboxes) if direct else tuple
     async with contextlib.AsyncExitStack() as stack:
         recorder = await stack.enter_async_context(recording(monitor, settings.data_dir, retention))
         exporter = Exporter(settings, monitor, recorder)
-        await exporter.shelving.restore()
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
         app.add_routes(status_routes(api, recorder, deliveries.of))

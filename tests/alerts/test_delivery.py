@@ -90,7 +90,7 @@ def test_what_matters_reaches_the_chats_once(tmp_path):
         (crash,), (same,) = bots.about("Training failed", chat), alone.texts[chat]
         assert "1. batch_size is 8: try 4" in crash and "Tried to allocate 2.00 GiB" in crash
         assert timeless(crash) == timeless(same)
-    assert bots.about("Training failed")[0].endswith(f"{stack.url('exporter')}/monitor#/run/crash")
+    assert f"{stack.url('exporter')}/monitor#/run/crash?id=" in bots.about("Training failed")[0]
     assert "Value: 0.2\nRule: last_over_time(training_loss[5m]) < 0.25" in bots.about("LossIsLow")[0]
     assert "Host: box" in bots.about("The exporter is down")[0]
     assert not bots.refusals and "hush" not in stack.output and "Traceback" not in stack.output

@@ -85,17 +85,11 @@ def test_an_outline_is_the_same_however_its_points_arrive(seed):
     chance = random.Random(seed)
     steps = sorted(chance.sample(range(10 ** chance.randint(3, 9)), chance.randint(1, 400)))
     series = Series("loss", steps, [0.0] * len(steps), [chance.random() for _ in steps])
-    whole, first, second, cut = (
-        Outline("loss"),
-        Outline("loss"),
-        Outline("loss"),
-        chance.randint(0, len(steps)),
-    )
+    whole, pieces, cut = Outline("loss"), Outline("loss"), chance.randint(1, len(steps) - 1)
     whole.add(series)
-    first.add(series.head(cut))
-    second.add(series.tail(cut))
-    second.continue_from(first)
-    assert second.means() == pytest.approx(whole.means())
+    pieces.add(series.head(cut))
+    pieces.add(series.tail(cut))
+    assert pieces.means() == pytest.approx(whole.means())
     assert len(whole.means()) <= MAX_BUCKETS
 
 

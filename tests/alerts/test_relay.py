@@ -246,7 +246,7 @@ def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_it
     detailed, plain = bots.texts["wecom"]
     for part in ("训练失败 · 实验 a/b", "主机：box", "Tried to allocate 2.00 GiB", "1. batch_size 当前为 8"):
         assert part in detailed
-    assert detailed.endswith(f"https://box.example/tm/monitor#/run/{quote('实验 a/b', safe='')}")
+    assert f"https://box.example/tm/monitor#/run/{quote('实验 a/b', safe='')}?id=" in detailed
     assert "It failed." in plain and "trainmon diagnose" in plain
 
 

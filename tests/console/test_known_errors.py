@@ -10,8 +10,9 @@ from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.known import lookup
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.console.patterns import phrases
+from trainmon.detect.outcome import Evidence
 from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, Diagnosis
-from trainmon.wrapper.outcome import end_of, is_curable
+from trainmon.wrapper.attempts import end_of, is_curable
 
 FAILING = Path(__file__).parents[1] / "data" / "failing"
 EXPECTED = json.loads((FAILING / "expected-logs.json").read_text())
@@ -83,7 +84,8 @@ def test_a_key_from_another_version_gets_the_causes_advice():
     [("no_launcher", False), ("nccl_algorithm", False), ("port_in_use", True), ("hub_rate_limit", True)],
 )
 def test_the_known_error_decides_on_a_restart(key, restarted):
-    assert is_curable(end_of(1, diagnose(CASES[key]), None), 1, b"") == restarted
+    seen = Evidence(exit_status=1, error=diagnose(CASES[key]))
+    assert is_curable(end_of(seen), seen, b"") == restarted
 
 
 @pytest.mark.parametrize(

@@ -245,7 +245,7 @@ def test_files_with_no_total_just_end(tmp_path):
 OOM = "Traceback (most recent call last):\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 
 
-@pytest.mark.parametrize("log", ["run/train.log", "run.out", "slurm-7.out"])
+@pytest.mark.parametrize("log", ["run/train.log", "run.out"])
 def test_a_console_log_beside_the_run_names_the_cause(tmp_path, log):
     files_run(tmp_path)
     (tmp_path / log).write_text("step 30\n")

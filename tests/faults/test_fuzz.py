@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from support.runs import restored
 from support.watch import Watch
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
@@ -18,12 +19,10 @@ from trainmon.model.errors import PushError
 from trainmon.model.run_status import NO_NOTES
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.records import masked_crc
 from trainmon.sources.push import parse_push
-from trainmon.storage import records
 from trainmon.web.api.run_json import details_json, run_json
 from trainmon.web.metrics.exposition import render
 from trainmon.web.metrics.host_samples import host_samples
@@ -96,17 +95,8 @@ def everything_can_be_shown_and_stored(monitor, now):
     assert len(series) == len(set(series))
     for run in monitor.runs.values():
         json.dumps(run_json(RunView(run)) | details_json(RunView(run), NO_NOTES), allow_nan=False)
-        stored = msgspec.msgpack.encode(
-            (
-                records.run_record(run),
-                [records.pusher_record(run, each) for each in run.pushers],
-                RunView(run).row(),
-            )
-        )
-        record, pushers, _ = msgspec.msgpack.decode(
-            stored, type=tuple[records.RunRecord, list[records.PusherRecord], dict]
-        )
-        records.restore(Run(run.name, monitor.options, now), record, pushers)
+        msgspec.msgpack.encode(RunView(run).row())
+        assert restored(run, now).lifecycle.state == run.lifecycle.state
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -6,7 +6,7 @@ import pytest
 from support.cluster import Job
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import End
-from trainmon.monitor import registry
+from trainmon.monitor import retention
 
 
 def body(**fields):
@@ -44,7 +44,7 @@ def test_the_limits_on_runs_and_ranks():
 
 
 def test_ended_runs_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(registry, "MAX_ENDED", 5)
+    monkeypatch.setattr(retention, "MAX_ENDED", 5)
     steady = Job()
     for number in range(50):
         Job(name=f"short{number}", monitor=steady.monitor).push(end=End("finished"))

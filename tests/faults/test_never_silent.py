@@ -68,7 +68,7 @@ def test_a_trimmed_history_says_so(tmp_path, monkeypatch, caplog):
 
     async def trim():
         async with recording(monitor, tmp_path, Retention(90, 2**20)) as recorder:
-            points = (writes.save_points, "r", time.time(), 0, [Series("loss", steps, steps, steps)])
+            points = (writes.save_points, "r", 0, [Series("loss", steps, steps, steps)])
             recorder.history.write([points])
             recorder.sweep(time.time())
             await asyncio.wrap_future(recorder.history.write([]))

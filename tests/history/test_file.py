@@ -123,10 +123,11 @@ def test_retention_and_the_size_limit(tmp_path):
             ("new", 1, False),
             ("live", 20, True),
         ]:
-            writes.save_run(db, name, (100 - age) * DAY, live, False, b"x", b"x")
+            columns = writes.RunColumns(name, (100 - age) * DAY, live, False, None, b"x", b"x", b"x")
+            writes.save_run(db, name, columns)
             for start in range(0, 40_000, 100):  # about a MiB
                 steps = range(start, start + 100)
-                writes.save_points(db, name, 0, 0, [Series("loss", steps, steps, steps)])
+                writes.save_points(db, name, 0, [Series("loss", steps, steps, steps)])
 
         trims = []
 

@@ -5,17 +5,16 @@ import random
 import threading
 import time
 
-from msgspec.msgpack import decode, encode
 from pytest import approx, mark
 
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
-from trainmon.model.logs import ConsoleText
+from support.runs import restored
+from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
 from trainmon.sources.logs.console import ConsoleTail
-from trainmon.storage.records import RunRecord, restore, run_record
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
 CRASH = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'
@@ -250,23 +249,17 @@ def test_a_job_that_was_appended_to_a_table_meanwhile_replaces_no_result(serve, 
     wait_for(lambda: runs() == {"out": ("finished", 2.25), "out~1": ("finished", 3.25)})
 
 
-def texts(tail):
-    return [each for each in tail.read() if isinstance(each, ConsoleText)]
-
-
 def test_an_error_that_a_run_outlived_is_not_found_again(tmp_path):
-    log = tmp_path / "job.log"
-    log.write_text(CRASH)
-    first, tail = Run("job", Options(), 0), ConsoleTail(log, "job.log", "job")
-    first.consoles.add(*texts(tail))
+    def read(run, text):
+        (log := tmp_path / "job.log").write_text(text)
+        for chunk in ConsoleTail(log, "job.log", "job", None).read(time.time()):
+            ingest_chunk(run, chunk, time.time())
+        return run
+
+    first = read(Run("id", "job").prepare(Options(), 0), CRASH)
     first.relaunch(time.time() + 1)
-    stored = decode(encode(run_record(first)), type=RunRecord)
     for text, failed in [(CRASH + "working\n", False), (CRASH * 2, True), (CRASH.replace("no", "so"), True)]:
-        log.write_text(text)
-        again = Run("job", Options(), 0)
-        restore(again, stored, [])
-        again.consoles.add(*texts(ConsoleTail(log, "job.log", "job")))
-        assert bool(again.consoles.error) == failed
+        assert bool(read(restored(first, 0), text).error) == failed
 
 
 def test_time_in_a_phase_survives_a_kill(serve):

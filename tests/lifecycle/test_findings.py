@@ -9,11 +9,10 @@ from support.curves import findings_of
 from support.events import EventFile
 from support.exporter import trainmon
 from support.pushes import api
+from support.runs import restored
 from support.scripts import python, script
 from trainmon.model.host import Space
 from trainmon.monitor.ingest import readings
-from trainmon.monitor.run.run import Run
-from trainmon.storage import records
 
 GIB = 2**30
 FOLDS = """
@@ -57,9 +56,7 @@ def test_a_full_disk_clears_after_a_restart_only_if_it_was_freed(freed):
 
     train(2600, GIB // 4)
     assert job.finding("disk_filling")["severity"] == "critical"
-    restored = Run(job.name, job.monitor.options, job.now)
-    records.restore(restored, records.run_record(job.run), [records.pusher_record(job.run, job.run.ranks[0])])
-    job.monitor.registry.restore(restored)
+    job.monitor.registry.add(restored(job.run, job.now))
     free += 500 * GIB * freed
     train(600, 0 if freed else GIB // 4)
     assert job.finding("disk_filling")["active"] == (not freed)

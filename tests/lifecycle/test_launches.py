@@ -9,6 +9,7 @@ import pytest
 from support.cluster import START, Job
 from support.events import EventFile
 from support.watch import Watch
+from trainmon.model.logs import RunFiles
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.run_status import Notes
 from trainmon.monitor.monitor import Monitor
@@ -120,7 +121,7 @@ def test_a_launch_in_a_finished_directory_that_dies_before_its_first_step_has_fa
 
 
 @pytest.mark.parametrize(
-    ("module", "query"), [(writes, "_run_id"), (reads, "stored_runs")], ids=["write", "read"]
+    ("module", "query"), [(writes, "_row_of"), (reads, "stored_runs")], ids=["write", "read"]
 )
 def test_one_fault_of_the_history_costs_no_earlier_result(tmp_path, monkeypatch, module, query):
     def fail(*_):
@@ -138,14 +139,18 @@ def test_one_fault_of_the_history_costs_no_earlier_result(tmp_path, monkeypatch,
         nonlocal recorder
         async with recording(monitor, tmp_path, Retention(90, 2**30)) as recorder:
             await push("a", [1, 2, 3], end=End("finished"))
-            await recorder.set_notes({"x": Notes(description="good")})
-            monitor.registry.evict([monitor.runs["x"]], time.time())
+            first = monitor.runs["x"]
+            await recorder.set_notes({first.id: Notes(description="good")})
+            monitor.registry.evict({first: RunFiles()}, time.time())
             with monkeypatch.context() as patch:
                 patch.setattr(module, query, fail)
                 await push("b", [])
             await push("b", [1, 2])
-            points = [await recorder.history.read(reads.points, name, "loss") for name in ("x~1", "x")]
-            return [each["step"].tolist() for each in points], [*await recorder.history.read(reads.notes)]
+            ids = {(await recorder.find(name)).id: name for name in ("x~1", "x")}
+            points = [await recorder.history.read(reads.points, each, "loss") for each in ids]
+            return [each["step"].tolist() for each in points], [
+                *map(ids.get, await recorder.history.read(reads.notes))
+            ]
 
     monitor, recorder = Monitor(Options(), time.time()), None
     assert asyncio.run(play()) == ([[1, 2, 3], [1, 2]], ["x~1"])

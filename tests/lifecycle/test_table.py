@@ -36,7 +36,7 @@ def event(name, time):
 
 
 def lifecycle_in(state):
-    lifecycle = RunLifecycle(0)
+    lifecycle = RunLifecycle()
     lifecycle.findings.update(finding("non_finite"), 1)
     lifecycle.apply(event(LEADS_TO[state], 1))
     assert lifecycle.status == state

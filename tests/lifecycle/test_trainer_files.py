@@ -240,7 +240,7 @@ train("out/sft", stop, Script(step21=pause), max_steps=1000, eval_strategy="step
     wait_for(lambda: exporter.value("training_step") == 20, timeout=120)
     job.communicate(b"\n")
     wait_states(exporter, {"sft": "finished"})
-    assert "Step 40." in messages(exporter, bots)["Training finished · sft"]
+    assert "It stopped at step 40 of 1,000." in messages(exporter, bots)["Training finished · sft"]
 
 
 def test_a_stale_trainer_state_beside_a_finished_log_is_no_stall(tmp_path):

@@ -11,6 +11,7 @@ from support.cluster import Job
 from support.events import EventFile
 from support.pushes import api
 from support.watch import Watch
+from trainmon.detect.same_points import LossSample
 from trainmon.model.push_protocol import End
 from trainmon.model.tags import TagRules
 from trainmon.monitor.run.view import RunView
@@ -156,9 +157,9 @@ def test_the_wrapper_names_the_trainers_choice_to_an_exporter_that_sees_only_the
     tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    logs = JobLogs(["train"], {}, lambda: b"".join(b"{'eval_loss': %f}" % each for each in LOSS))
+    (logs := JobLogs(LossSample())).add_program(["train"], os.getpid())
     trainer(tmp_path, [{"eval_loss": LOSS, "eval_f1": F1}], best_metric=0.81)
-    logs.find([], os.getpid())
+    logs.find([])
     assert logs.score == ("eval/f1", "max")
     job = Job(ranks=0)
     job.details, job._sent = [{"launcher": True}], [0]

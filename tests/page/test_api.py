@@ -12,6 +12,7 @@ from support.events import EventFile
 from support.exporter import trainmon, wait_for
 from support.pushes import Pusher, api
 from support.watch import Watch
+from trainmon.monitor.run.view import LogPoints
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.poller import SourceHealth
 from trainmon.storage.history import History
@@ -75,7 +76,9 @@ def test_a_huge_run_is_held_in_bounded_memory(tmp_path, monkeypatch):
     for step in range(3000):
         events.log(step, 1 + step, {"loss": 99 if step == 77 else 1})
     place = next(iter(LogDirectory(tmp_path).poll())).place
-    points = file_points.FilePoints().points({str(events.path): (str(events.path), place)}, "loss")
+    points = file_points.FilePoints().points(
+        LogPoints({str(events.path): (str(events.path), place)}, ()), "loss"
+    )
     assert (len(points) <= 1000, points["value"].max(), points["step"][-1]) == (True, 99, 2999)
 
 
@@ -120,7 +123,7 @@ def test_an_open_chart_drops_the_points_of_a_log_that_was_replaced(tmp_path):
         save_state(tmp_path / f"r/checkpoint-{step}", [{"step": step, "loss": loss}])
         place = next(iter(LogDirectory(tmp_path).poll())).place
         files = {"log": (str(tmp_path / f"r/checkpoint-{step}/trainer_state.json"), place)}
-        values.append(points.points(files, "train/loss")["value"].tolist())
+        values.append(points.points(LogPoints(files, ()), "train/loss")["value"].tolist())
     assert values == [[1], [5]]
 
 

@@ -91,11 +91,12 @@ def test_a_good_fold_does_not_hide_one_that_went_nan(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("after", "state"), [("train_loss: 0.5\nval_loss: 0.6\n", "finished"), (lines(range(1, 9)), "ended")]
+    ("after", "states"),
+    [("train_loss: 0.5\nval_loss: 0.6\n", ["finished"]), (lines(range(1, 9)), ["finished", "ended"])],
 )
-def test_a_frameworks_last_word_holds_until_another_training_begins(tmp_path, after, state):
+def test_a_frameworks_last_word_is_only_of_its_own_training(tmp_path, after, states):
     text = lines(range(1, 9)) + "`Trainer.fit` stopped: `max_epochs=4` reached.\n" + after
-    assert watched(tmp_path, text).run["state"] == state
+    assert [run["state"] for run in watched(tmp_path, text).runs.values()] == states
 
 
 def test_an_old_crash_in_a_twin_log_does_not_fail_the_live_retry(tmp_path):

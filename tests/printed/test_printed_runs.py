@@ -45,7 +45,7 @@ def test_a_file_of_any_name_is_read_and_says_where_its_loss_comes_from(tmp_path)
 def test_old_logs_join_the_runs_whose_losses_they_hold(tmp_path):
     for seed, name in enumerate("ab"):
         events(tmp_path / "out" / name, range(1, 60), seed, ago=9000)
-        write(tmp_path / f"logs/slurm-{seed}.out", lines(range(10, 60, 10), seed) + OOM * seed)
+        write(tmp_path / f"logs/slurm-{seed}.out", lines(range(5, 60, 5), seed) + OOM * seed)
     write(tmp_path / "logs/slurm-2.out", lines(range(10, 60, 10), 2))
     runs = inspected(tmp_path)
     assert {name: (run["loss_source"]["source"], run["cause"]) for name, run in runs.items()} == {
@@ -59,23 +59,23 @@ def test_old_logs_join_the_runs_whose_losses_they_hold(tmp_path):
 def test_a_live_log_gives_way_to_the_files_that_come_later(tmp_path, log):
     write(tmp_path / log, lines(range(1, 4)))
     watch = Watch(tmp_path)
-    write(tmp_path / log, lines(range(4, 11)))
+    write(tmp_path / log, lines(range(4, 13)))
     watch.poll()
-    assert watch.run["step"] == 10
-    events(tmp_path / "out", range(1, 10))
-    for step in (11, 12):
+    assert watch.run["step"] == 12
+    events(tmp_path / "out", range(1, 12))
+    for step in (13, 14):
         watch.poll()
         write(tmp_path / log, lines([step]))
     watch.poll()
     run = watch.run
-    assert (run["name"], run["step"], run["attempt"], run["roles"]["loss"]) == ("out", 9, 1, "train/loss")
+    assert (run["name"], run["step"], run["attempt"], run["roles"]["loss"]) == ("out", 11, 1, "train/loss")
     assert [tag for tag, _ in watch.monitor.view("out").scalars()] == ["train/loss"]
 
 
 def test_two_live_logs_beside_one_run_are_not_both_that_run(tmp_path):
     watch = Watch(tmp_path)
-    events(tmp_path / "out", range(1, 10))
-    for steps in (range(1, 6), range(6, 10)):
+    events(tmp_path / "out", range(1, 12))
+    for steps in (range(1, 6), range(6, 12)):
         write(tmp_path / "other.log", lines(steps, 3))
         write(tmp_path / "own.log", lines(steps))
         watch.poll()

@@ -15,7 +15,7 @@ class Read:
         for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
             parser.feed(data[start:end], last=end == len(data))
             batch = parser.take(0.0, patient=end < len(data))
-            self.finished |= batch.finished
+            self.finished |= batch.end == "said"
             for series in batch.series:
                 self.points.setdefault(series.tag, []).extend(zip(series.steps, series.values, strict=True))
                 self.scalars.add(series)

@@ -2,6 +2,7 @@
 
 from support.exporter import wait_for
 from support.pushes import api
+from trainmon.storage import records
 
 
 def states(exporter):
@@ -22,3 +23,9 @@ def messages(exporter, bots):
     by_title = {text.split("\n")[0].removeprefix("[trainmon] "): text for text in texts}
     assert len(by_title) == len(texts), texts
     return by_title
+
+
+def restored(run, now):
+    """Return the run as the next start of the exporter would build it from the history."""
+    pushers = [(records.pusher_record(run, each), None) for each in run.pushers]
+    return records.build_run(records.Stored(run.id, run.name, records.encode(run), pushers), run.options, now)

@@ -10,6 +10,7 @@ import pytest
 
 from support.watch import Watch
 from trainmon.model.logs import RunLocation
+from trainmon.monitor.run.view import LogPoints
 from trainmon.web.api.file_points import FilePoints
 
 FAILING = Path(__file__).parents[1] / "data/failing"
@@ -109,12 +110,12 @@ def test_ultralytics_events_alone_get_a_loss_and_a_total(tmp_path):
     run = Watch(tmp_path).run
     assert (run["roles"]["loss"], run["step"], run["metrics"]["planned_steps"]) == ("train/loss", 20, 100)
     events = next((tmp_path / "run").glob("events*"))
-    assert len(FilePoints().points({"log": (str(events), PLACE)}, "train/loss")) == 20
+    assert len(FilePoints().points(LogPoints({"log": (str(events), PLACE)}, ()), "train/loss")) == 20
 
 
 def test_the_pages_curve_has_each_point_once_after_a_rewrite(tmp_path):
     table = write(tmp_path / "metrics.csv", "loss,step\n3,0\n2,1\n")
-    page, files = FilePoints(), {"log": (str(table), PLACE)}
+    page, files = FilePoints(), LogPoints({"log": (str(table), PLACE)}, ())
     for text in table.read_text(), "loss,st", "loss,step,val_loss\n3,0,\n2,1,\n1,2,\n":
         table.write_text(text)
         values = page.points(files, "loss")["value"].tolist()
@@ -212,4 +213,4 @@ def test_a_half_written_rewrite_is_waited_out_and_a_fresh_start_is_not_taken_for
         ]
     assert (steps, watch.run["attempt"], watch.run["metrics"]["eval_loss"]) == ([3], 1, 4)
     table.write_text("loss,step\n3,0\n")
-    assert [chunk.content.anew for chunk in watch.poll()] == [True]
+    assert [chunk.content.rewritten for chunk in watch.poll()] == [True]

@@ -5,11 +5,12 @@ import json
 import psutil
 
 from support.trackers import write_run
+from trainmon.detect.same_points import LossSample
 from trainmon.wrapper.job_logs import JobLogs
 
 
 def find(logs):
-    return logs.find([psutil.Process()], psutil.Process().pid)
+    return logs.find([psutil.Process().pid])
 
 
 def table(folder):
@@ -21,7 +22,7 @@ def table(folder):
 
 def test_a_tracker_is_part_of_the_training_until_the_next_one_opens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    logs = JobLogs(["train"], {}, bytes)
+    logs = JobLogs(LossSample())
     first, beside, later = (write_run(tmp_path, [], each) for each in ("a", "b", "c"))
     expected = [str(tmp_path / "out"), str(tmp_path / "wandb/run-a")]
     with first.open("ab"), beside.open("ab"), table(tmp_path / "out"):
@@ -33,7 +34,7 @@ def test_a_tracker_is_part_of_the_training_until_the_next_one_opens(tmp_path, mo
 
 def test_a_table_in_the_working_directory_is_no_training_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    logs = JobLogs(["train"], {}, bytes)
+    logs = JobLogs(LossSample())
     with table(tmp_path):
         assert find(logs) == [[str(tmp_path)]]
     with table(tmp_path / "one"):

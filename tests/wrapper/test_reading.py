@@ -47,7 +47,7 @@ def test_a_skip_lands_on_a_line_and_keeps_the_end(read):
         and log.endswith(console.recent())
         and console.recent().startswith(b"\nstep")
     )
-    assert console.diagnosis().cause == "cuda_oom"
+    assert console.error().cause == "cuda_oom"
 
 
 def test_a_backlog_of_progress_is_read_before_the_error_that_followed_it(read):

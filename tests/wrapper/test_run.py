@@ -15,8 +15,9 @@ from support.runs import states
 from support.scripts import script
 from trainmon.client.guard.words import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.outcome import Evidence
+from trainmon.wrapper.attempts import end_of, is_curable
 from trainmon.wrapper.command import settings_of
-from trainmon.wrapper.outcome import end_of, is_curable
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
@@ -220,8 +221,8 @@ def test_a_guard_stop_under_a_launcher_is_named_and_restarted(prefix):
         "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n".encode()
     )
     console.feed(output)
-    end = end_of(1, console.result(), None)
-    assert (end.diagnosis.cause, is_curable(end, 1, output)) == ("cuda_oom", True)
+    end = end_of(seen := Evidence(exit_status=1, error=console.result()))
+    assert (end.diagnosis.cause, is_curable(end, seen, output)) == ("cuda_oom", True)
 
 
 def test_a_command_that_is_not_there():

@@ -96,7 +96,7 @@ def test_a_nan_stops_a_job_only_while_it_lasts():
     ):
         job.train(1, loss=loss)
         assert job.finding("non_finite")["active"]
-        assert ("non_finite" in job.run.lifecycle.standing) == stops
+        assert ("non_finite" in job.run.standing) == stops
 
 
 def test_an_unknown_kind_is_refused_before_the_job_starts(tmp_path):

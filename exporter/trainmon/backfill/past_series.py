@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from trainmon.model.logs import LogChunk
 from trainmon.model.metrics import SCALAR
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.file_log import FileLog
-from trainmon.monitor.run.writer import AS_LOGGED
+from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.writer import AS_LOGGED, WriterMetrics
 from trainmon.sources.prometheus_api import TimeSeries
 
 MAX_SHIFT_MS = 1000
@@ -17,11 +17,11 @@ class PastSeries:
     """States and findings are left out, so nothing that is loaded can raise an alert."""
 
     def __init__(
-        self, whole: FileLog, options: Options, labels: Mapping[str, str], span: tuple[float, float]
+        self, whole: Log, options: Options, labels: Mapping[str, str], span: tuple[float, float]
     ) -> None:
         """`whole` has read the run to its end, and so knows what each tag turned out to mean."""
         self.counts: Counter[str] = Counter()
-        self._log = FileLog(whole.place, options)
+        self._log = Log(whole.place, whole.source, WriterMetrics(options))
         self._roles = {whole.writer.scalars.tag_of(role): role for role in AS_LOGGED}
         self._step_tag = whole.step_tag
         self._exported = whole.writer.scalars.exported().keys()
@@ -30,8 +30,10 @@ class PastSeries:
         self._last_ms: dict[str, int] = {}
 
     def of(self, chunk: LogChunk) -> Iterator[TimeSeries]:
-        for tag, series in self._log.add(chunk, owner_gone=True, settings={}).batch.items():
-            if not chunk.content.timed:
+        if (chunk.place.home, chunk.content.source) != (self._log.home, self._log.source):
+            return
+        for tag, series in self._log.add(chunk, owner_gone=True).batch.items():
+            if chunk.content.clock == "file":
                 self.counts["untimed"] += len(series)
                 continue
             stamps = self._stamps(tag, series.times)

@@ -82,14 +82,17 @@ def backfill(
         monitor = replay(first_pass, options)
         runs = {
             name: PastSeries(
-                run.files, options, labels | {"run": name}, (oldest, scraped_from.get(name, now))
+                run.shown, options, labels | {"run": name}, (oldest, scraped_from.get(name, now))
             )
             for name, run in monitor.runs.items()
-            if run.files
+            if run.shown
         }
         for update in read_all(second_pass):
-            if isinstance(update, LogChunk) and (name := monitor.owner_of(update)) in runs:
-                prometheus.write(list(runs[name].of(update)))
+            owner = isinstance(update, LogChunk) and monitor.registry.owner(
+                update.place.home, update.job_time
+            )
+            if isinstance(update, LogChunk) and owner and owner.name in runs:
+                prometheus.write(list(runs[owner.name].of(update)))
     except PrometheusError as error:
         raise click.ClickException(error.words.in_language(language)) from None
     counts = sum((run.counts for run in runs.values()), Counter[str]())

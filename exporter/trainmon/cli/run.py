@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 from click.core import ParameterSource
@@ -31,11 +32,11 @@ from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.job_messages import JobMessages
 from trainmon.notify.message import Links
 from trainmon.settings.options import Settings, option, serve_options
-from trainmon.storage.lone_runs import leave_address, new_folder
+from trainmon.storage.lone_runs import folder_name, leave_address, new_folder
 from trainmon.terminal.layout import print_failure
 from trainmon.web.server import ListenError
 from trainmon.wrapper.attempts import Attempts, Result
-from trainmon.wrapper.front import fork_watcher
+from trainmon.wrapper.front import Orphan, fork_watcher
 from trainmon.wrapper.stopping import STOPPABLE, StopOn
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,10 @@ FIRST_OPTIONS = ("name", "restarts", "stop_on", "stall_after", "language", "dige
 FINDING_MESSAGE_SECONDS = 120.0
 END_MESSAGE_SECONDS = 400.0  # An end may have to wait out the quiet time of another run's end.
 REPORTS_TO = Localized("{name} reports to {url}/monitor", "{name} 上报到 {url}/monitor")
+TAKES_OVER = Localized(
+    "the process that watched the job was killed, so this one watches it now",
+    "监控任务的进程已被终止，现由本进程接管",
+)
 WATCHES_ALONE = Localized(
     "{fault}, so this command watches {name} itself: {url}/monitor",
     "没有可用的 exporter（{fault}），由本命令自行监控 {name}：{url}/monitor",
@@ -97,10 +102,12 @@ def run(
         if disabled():
             os.execvp(command[0], command)
         announces = settings.notify == "direct" and bool(read_chats(os.environ).chats)
-        front = fork_watcher()
+        folder, front = folder_name(), fork_watcher()
+        if front.orphan:
+            log.warning("%s", TAKES_OVER.in_language(settings.language))
         attempts = Attempts(command, name, restarts, front, announces=announces, language=settings.language)
         front.listen(attempts.on_signal)
-        front.ended(asyncio.run(_run(attempts, settings, sum(stop_on, ()))))
+        front.exit(asyncio.run(_run(attempts, settings, sum(stop_on, ()), folder, front.orphan)))
     except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -108,13 +115,19 @@ def run(
         sys.exit(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)
 
 
-async def _run(attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...]) -> int:
+async def _run(
+    attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...], name: str, orphan: Orphan | None
+) -> int:
     loop, language = asyncio.get_running_loop(), settings.language
     client = ExporterClient(token=settings.token)
     async with contextlib.AsyncExitStack() as stack:
         exporter, chats = None, []
         if fault := await asyncio.to_thread(client.fault):
-            folder = new_folder(settings.data_dir, settings.history_days)
+            folder = new_folder(settings.data_dir, settings.history_days, name)
+            if orphan and orphan.url != client.url:  # The job's own client knows only that address.
+                settings = replace(
+                    settings, listen=Address(settings.listen.host, urlsplit(orphan.url).port or 0)
+                )
             exporter = await stack.enter_async_context(
                 exporting(replace(settings, data_dir=folder, transient=True))
             )

@@ -69,6 +69,10 @@ class Sender:
         self._outcome: Path | None = None
         self._thread = threading.Thread(target=self._work, name="trainmon", daemon=True)
 
+    def take_over(self, client: str) -> None:
+        """Go on for a sender that was killed. The exporter has had any number of its entries."""
+        self.details["client"], self._outbox.first = client, 2**40
+
     def start(self) -> None:
         self._thread.start()
 

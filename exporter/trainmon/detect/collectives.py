@@ -38,7 +38,9 @@ def judge_collectives(
     """`called` has the ranks that have answered, and `lines` where each rank is."""
     if not called:
         return None
-    pending = sorted({(each.group, each.number) for own in called.values() for each in own if each.pending})
+    # The parts of a coalesced collective share its number and never retire, so the last entry has its state.
+    latest = ({(each.group, each.number): each.pending for each in own} for own in called.values())
+    pending = sorted({key for own in latest for key, is_pending in own.items() if is_pending})
     if not pending:
         everyone = len(called) >= world
         nothing = Localized("No rank is in a collective.", "没有任何 rank 处于集合通信中。")

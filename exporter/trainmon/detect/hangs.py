@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from trainmon.detect.amounts import duration
 from trainmon.detect.collectives import Verdict, judge_collectives, rank_list
 from trainmon.detect.gpu_signs import LOW_POWER, GpuSigns, GpuState
+from trainmon.detect.outcome import is_near
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.host import Activity
 from trainmon.model.push_protocol import Collective
@@ -63,32 +64,22 @@ class Silence:
         return self.gpus.states(peers=self.has_peers)
 
 
-def judge(silence: Silence) -> Finding | Literal["finished", "ended"] | None:
-    """Return a stall, or how the run has ended, or None while the silence may be healthy."""
-    step, total = silence.step, silence.total
-    # Steps may count from 0, and the last one is logged only if the interval fits.
-    near_end = step is not None and total is not None and (total - step <= 1 or total - step < silence.stride)
-    if silence.process != "gone":
-        if silence.seconds <= silence.timeout:
-            return None
-        saving = near_end and silence.supervised
-        if silence.seconds <= silence.phase_timeout and saving:
-            return None
-        longest = silence.phase_timeout * (START_UP_FACTOR if silence.starting else 1)
-        if silence.seconds <= longest and _at_work(silence):
-            return None
-        # Nothing says how often a job ought to print, so one that is known to run may stay quiet.
-        if (
-            silence.progress_source == "console"
-            and _at_work(silence)
-            and (silence.activity or silence.reporting)
-        ):
-            return None
-    if silence.supervised:  # Its step proves nothing, since the last save comes after the last step.
-        return _finding(silence)
-    if silence.complete or (step is not None and total is not None and step >= total):
-        return "finished"
-    return "ended" if near_end or not total else _finding(silence)
+def is_overdue(silence: Silence) -> bool:
+    """Whether the silence is too long to be healthy."""
+    if silence.seconds <= silence.timeout:
+        return False
+    if silence.supervised:
+        may_be_quiet = is_near(silence.step, silence.total, silence.stride)  # It may be in its last save.
+    else:  # With no total, nothing tells a long evaluation in a console log from the end.
+        may_be_quiet = silence.progress_source == "console" and not silence.total and not silence.complete
+    if may_be_quiet and silence.seconds <= silence.phase_timeout:
+        return False
+    if not _at_work(silence):
+        return True
+    # Nothing says how often a job ought to print, so one that is known to run may stay quiet.
+    if silence.progress_source == "console" and (silence.activity or silence.reporting):
+        return False
+    return silence.seconds > silence.phase_timeout * (START_UP_FACTOR if silence.starting else 1)
 
 
 def is_stuck(silence: Silence) -> bool:
@@ -111,7 +102,7 @@ def _at_work(silence: Silence) -> bool:
     return silence.progress_source == "console" and busy
 
 
-def _finding(silence: Silence) -> Finding:
+def stall_finding(silence: Silence) -> Finding:
     time, step = duration(silence.seconds), silence.step
     phase = silence.phase and f" ({silence.phase})"
     if silence.progress_source == "console" and step is None:

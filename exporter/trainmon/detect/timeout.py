@@ -19,12 +19,13 @@ Gaps = tuple[list[float], list[tuple[float, float]]]
 
 
 class AdaptiveTimeout:
-    def __init__(self) -> None:
+    def __init__(self, gaps: Gaps | None = None) -> None:
+        recent, longest = gaps or ((), ())
         self._last: float | None = None
         self._start_up = 0.0  # Its first step took so long.
         self._steps = 0
-        self._recent: deque[float] = deque(maxlen=RECENT_GAPS)
-        self._longest: deque[tuple[float, float]] = deque()  # Each (time, gap) is longer than all later ones.
+        self._recent: deque[float] = deque(recent, RECENT_GAPS)
+        self._longest: deque[tuple[float, float]] = deque(longest)  # Each gap is longer than all later ones.
 
     def add(self, times: Sequence[float]) -> None:
         if len(times) > LONG_STRETCH:
@@ -74,10 +75,6 @@ class AdaptiveTimeout:
     def gaps(self) -> Gaps:
         """Return all that it has learnt, for the history."""
         return list(self._recent), list(self._longest)
-
-    @gaps.setter
-    def gaps(self, gaps: Gaps) -> None:
-        self._recent, self._longest = deque(gaps[0], RECENT_GAPS), deque(gaps[1])
 
     @property
     def known(self) -> bool:

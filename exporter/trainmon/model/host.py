@@ -13,6 +13,13 @@ class ProcessRef:
     alive_at: float = 0.0  # a time at which it ran; one that started later has only inherited the PID
 
 
+class Writers(NamedTuple):
+    """The processes whose output goes into a file. Shells and filters such as `tee` are left out."""
+
+    programs: tuple[ProcessRef, ...]  # No other of them has started these.
+    pids: frozenset[int]
+
+
 class ProbeTargets(NamedTuple):
     """What to look at for one live run."""
 
@@ -24,6 +31,7 @@ class ProbeTargets(NamedTuple):
 class ProcessState(NamedTuple):
     status: str  # psutil's word, or "gone"
     cpu_seconds: float
+    exit_status: int | None = None  # negative for a signal; known only where the kernel tells
 
 
 class TreeUsage(NamedTuple):

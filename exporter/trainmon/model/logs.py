@@ -1,83 +1,144 @@
-"""What a log directory reports."""
+"""What a log's reader reports: an ordered list of events, and where the log lies."""
 
-from dataclasses import dataclass, field
-from pathlib import PurePosixPath
-from typing import Literal, get_args
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Literal, NamedTuple, get_args
 
-from trainmon.model.host import ProcessRef
-from trainmon.model.point import Media, Series
+from trainmon.model.host import ProcessRef, Writers
+from trainmon.model.point import Media, Series, in_a_row
 from trainmon.model.run import Plan, StepUnit
-from trainmon.model.shelf import Woken
 
 COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
 SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
+OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.
 
 # Of one job's logs, the first kind that holds the loss is shown. A tracker is W&B or SwanLab.
 Source = Literal["events", "tracker", "table", "checkpoint", "console"]
 SOURCES: tuple[Source, ...] = get_args(Source)
+# A point has the time of day, or only the time since the point before it, or only the time of its file.
+Clock = Literal["absolute", "relative", "file"]
+# The framework has said so, or its loop has come to the end, or an early stop is due under some of its rules.
+EndProof = Literal["said", "reached", "possible"]
+
+
+class Rewritten:
+    """The log begins here: the file is new to us, or was written again."""
+
+
+class Points(NamedTuple):
+    series: list[Series]
+    step: int | None = None  # The job had reached this step, whether or not it logged there.
+    total: int | None = None
 
 
 @dataclass(frozen=True)
-class TrackerExit:
+class Restarted:
+    """The steps go back, for a resume or for another training."""
+
+    line: str = ""  # In a console, this is the first line with the earlier steps.
+    offset: int = 0  # It begins here in the batch's output.
+
+
+class NextTraining(Restarted):
+    """The steps go back for a further fold or stage, which the job has named."""
+
+
+class Ended(NamedTuple):
+    """The training is over, unless more steps follow."""
+
+    proof: EndProof
+
+
+@dataclass(frozen=True)
+class Exited:
+    """A tracker has recorded the end of its process."""
+
     outcome: Literal["finished", "stopped", "failed", "ended"]
     evidence: str = ""
+    trained: bool = False  # The framework has said that its training is complete.
+    output_before: bytes = b""  # The job printed these just before its last point, and since.
+    output_after: bytes = b""
 
 
-@dataclass(frozen=True)
-class TrackerNews:
-    """What a tracker's file has told so far, beside its points and settings."""
+LogEvent = Rewritten | Points | Restarted | Ended | Exited
 
+
+class TrackerInfo(NamedTuple):
     name: str
-    exit: TrackerExit | None
-    trained: bool  # The framework has said that its training is complete.
     holds_back: bool  # The writer flushes only when a buffer is full.
-    output_before: bytes  # The job printed these just before its last point, and since.
-    output_after: bytes
 
 
 @dataclass
 class ParsedBatch:
     """What a stretch of one file holds."""
 
-    series: list[Series] = field(default_factory=list)
+    events: list[LogEvent] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # Each text tag has its last value.
     media: list[Media] = field(default_factory=list)
     output: bytes = b""  # A console log is also passed on as it is, to be diagnosed.
     plan: Plan | None = None
-    finished: bool = False
     first_tag: str | None = None  # It may be a tag of any kind.
     time: float | None = None  # This is the last record's time, on the writer's clock.
     damaged: int = 0
-    timed: bool = True  # Each point has a time of its own.
-    dated: bool = True  # Those times are in the file. If not, a copy of the file looks new.
+    clock: Clock = "absolute"
     source: Source = "events"
     unit: StepUnit | None = None  # Its steps count these, if it says.
-    anew: bool = False  # The log begins here: the file is new to us, or was written again.
-    step: int | None = None  # The job had reached this step, whether or not it logged there.
     stride: int = 1  # The file is written only every so many steps.
     pace: float | None = None  # The next point is due so many seconds after the last, if the log tells.
-    tracker: TrackerNews | None = None
-    # A console's counter has reached its end, which is short of its total if it began at 0.
-    complete: bool = False
-    staged: bool = False  # A console has named a further fold or stage, so its trainings are one job's.
-    # Where a console's steps begin again, these hold the same points, training by training.
-    trainings: list["ParsedBatch"] = field(default_factory=list)
+    tracker: TrackerInfo | None = None
 
+    @property
+    def series(self) -> list[Series]:
+        found = [each.series for each in self.events if isinstance(each, Points)]
+        return found[0] if len(found) == 1 else in_a_row(series for each in found for series in each)
 
-OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.
+    @property
+    def step(self) -> int | None:
+        return next((each.step for each in reversed(self.events) if isinstance(each, Points)), None)
+
+    @property
+    def rewritten(self) -> bool:
+        return any(isinstance(each, Rewritten) for each in self.events[:1])
+
+    @property
+    def restart(self) -> Restarted | None:
+        return next((each for each in self.events[:1] if isinstance(each, Restarted)), None)
+
+    @property
+    def end(self) -> EndProof | None:
+        return next((each.proof for each in self.events[-1:] if isinstance(each, Ended)), None)
+
+    def trainings(self) -> Iterator["ParsedBatch"]:
+        """Cut it before each restart, so that each part holds one training."""
+        cuts = [(index, each.offset) for index, each in enumerate(self.events) if isinstance(each, Restarted)]
+        for (start, first_byte), (stop, last_byte) in pairwise([(0, 0), *cuts]):
+            events = self.events[start:stop]
+            points = next((each for each in events if isinstance(each, Points)), Points([]))
+            yield replace(
+                self,
+                events=events,
+                output=self.output[first_byte:last_byte],
+                plan=Plan(points.total) if points.total else None,
+                time=self.time and max((each.times[-1] for each in points.series), default=self.time),
+                damaged=0,
+            )
+        start, first_byte = cuts[-1] if cuts else (0, 0)
+        yield replace(self, events=self.events[start:], output=self.output[first_byte:]) if cuts else self
 
 
 @dataclass(frozen=True)
 class RunLocation:
-    """Which run a directory of log files belongs to."""
+    """Where a log lies, and what a run that is made of it is called."""
 
-    source: str  # This is the watched directory.
+    source: str  # This is the watched directory. A console log has none.
     run: str
     long_name: str  # It is used when another watched directory has a run of the same name.
-    home: str  # This is the job's own directory as the host spells it, which a push can claim.
+    home: str  # This is the job's directory, or the console log itself, as the host spells it.
     dir: str  # It is relative to the watched directory.
     tag_prefix: str = ""  # These two keep tags apart where several directories make one run.
     tag_suffix: str = ""
@@ -90,10 +151,14 @@ class LogChunk:
     content: ParsedBatch
     written: float  # This is our best guess of when it was written, on our clock.
     modified: float  # This is the file's own time.
-    writer: ProcessRef | None = None  # It is known if the file's name holds a process of this host.
     file: str = ""  # This is where the log is now, if that is not `path`.
+    offset: int = 0  # The chunk begins here in the file,
+    part: int = 0  # after so many restarts.
     grown: bool = False  # The log was seen to grow, so something is writing it.
     at_end: bool = True  # Nothing follows it in the file yet.
+    named: bool = False  # The user has named this console log, so it is a run even if it holds no metrics.
+    writer: ProcessRef | None = None  # The file's name holds this process of our host.
+    writers: Writers | None = None  # The output of these processes goes into the file.
 
     @property
     def time(self) -> float:
@@ -103,62 +168,76 @@ class LogChunk:
     @property
     def job_time(self) -> float:
         """The chunk belongs to the last job that had begun in its directory by this time."""
-        return self.time + (0 if self.content.series else SETUP_SECONDS)
+        if self.place.source and not self.content.series:
+            return self.time + SETUP_SECONDS
+        return self.time + (
+            0 if self.content.clock == "absolute" else 1e-3
+        )  # Several jobs may share a file's time.
+
+    @property
+    def homes(self) -> list[str]:
+        """The run of `x/train.log` is that file's own, or lives in `x/train/` or in `x/`."""
+        home = self.place.home
+        return [home] if self.place.source else [home, os.path.splitext(home)[0], os.path.dirname(home)]
 
     def our_time(self, writers_time: float) -> float:
         """A plausible clock is taken as it is, so that reading the file again gives the same times."""
         skew = self.written - (self.content.time or self.written)
         return writers_time if -MAX_CLOCK_LEAD < skew < MAX_CLOCK_LAG else writers_time + skew
 
-
-@dataclass(frozen=True)
-class LogsGone:
-    """Every file of a run has been deleted."""
-
-    place: RunLocation
-
-
-@dataclass(frozen=True)
-class CaughtUp:
-    """A run's files have been read to their end, so its last points are its current ones."""
-
-    place: RunLocation
+    def trainings(self) -> list["LogChunk"]:
+        """Each may belong to another run. Only the last is of the processes that write the file now."""
+        *earlier, last = self.content.trainings()
+        if not earlier:
+            return [self]
+        chunks, offset = [], self.offset
+        for part, content in enumerate((*earlier, last), self.part):
+            chunk = replace(self, content=content, offset=offset, part=part)
+            chunks.append(chunk if content is last else replace(chunk, at_end=False, writers=None))
+            offset += len(content.output)
+        return chunks
 
 
-@dataclass(frozen=True)
-class Checkpoints:
+class LogsGone(NamedTuple):
+    """Every file of a directory's job has been deleted, or a console log has."""
+
+    home: str
+
+
+class CaughtUp(NamedTuple):
+    """A job's files have been read to their end, so its last points are its current ones."""
+
+    home: str
+
+
+class Checkpoints(NamedTuple):
     """A Trainer has the checkpoints of these steps."""
 
-    place: RunLocation
+    home: str
     steps: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Unreadable:
+class Unreadable(NamedTuple):
     source: str
     reasons: dict[str, str]  # Keyed by path.
 
 
-@dataclass(frozen=True)
-class ConsoleText:
-    path: str  # It is spelt as `RunLocation.home` is.
-    data: bytes
-    written: float
-    anew: bool = False  # The file is new to us, or was written again.
-    run: str = ""  # This is its name as a run of its own.
-    offset: int = 0  # `data` begins here in the file.
-    grown: bool = True  # The log was seen to grow, so something is writing it.
-    points: LogChunk | None = None  # These were read from the same lines.
-    at_end: bool = True
-    named: bool = False  # The user has named it, so it is a run even if it holds no metrics.
-    file: str = ""  # Where it lies in a watched directory, it is this file, last changed at this time.
-    modified: float = 0.0
+class Idle(NamedTuple):
+    """No console log or tracker's file waits to be read, so none can be about to be attached to an old run."""
 
-    @property
-    def homes(self) -> list[str]:
-        """The run of `x/train.log` is that file's own, or lives in `x/train/` or in `x/`."""
-        path = PurePosixPath(self.path)
-        return [self.path, str(path.with_suffix("")), str(path.parent)]
+    source: str
+    prefix: str  # The paths of the directory's files begin with this.
+    all_read: bool
 
 
-LogUpdate = ConsoleText | LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Woken
+LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle
+
+
+@dataclass(frozen=True, slots=True)
+class RunFiles:
+    """Where the logs of a run lie that only the history holds."""
+
+    homes: tuple[str, ...] = ()
+    source: str = ""
+    # An old run's files are not read again while they keep these times. That makes a start with thousands quick.
+    modified: dict[str, float] = field(default_factory=dict)

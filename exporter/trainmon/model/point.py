@@ -1,7 +1,7 @@
 """What a run logs: numbers, and where its histograms, text and images lie."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -51,6 +51,17 @@ class SeriesBuilder:
 
     def build(self) -> list[Series]:
         return [Series(tag, *columns) for tag, columns in self._columns.items()]
+
+
+def in_a_row(parts: Iterable[Series]) -> list[Series]:
+    """Return one series for each tag, with the points of its parts one after the other."""
+    found: dict[str, tuple[list[int], list[float], list[float]]] = {}
+    for part in parts:
+        steps, times, values = found.setdefault(part.tag, ([], [], []))
+        steps += part.steps
+        times += part.times
+        values += part.values
+    return [Series(tag, *columns) for tag, columns in found.items()]
 
 
 def json_number(value: float) -> float | str:

@@ -13,6 +13,7 @@ MAX_LOG_DIRS = 8
 MAX_COLLECTIVES = 64
 MAX_PHASE_LENGTH = 64
 MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback, stacks and the end of the output.
+GUARD_EXIT_STATUS = 86
 PAUSED = "paused"  # No progress is expected in this phase.
 
 
@@ -38,6 +39,9 @@ class End:
     stopped_by: StopSignal | None = None  # With `ended`, the user has stopped the job by this signal.
     stopped_for: Kind | None = None  # The launcher has sent that signal, as it was asked to on this finding.
     restarts: bool = False  # The launcher is about to start the job again.
+    unknown: bool = (
+        False  # A shell has hidden the trainer's exit status, so its client and its logs may know more.
+    )
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ class Push:
     dropped: int = 0  # A full buffer has cost this client so many entries.
     about: RunMetadata | None = None  # None means no change.
     log_dirs: list[str] = field(default_factory=list)
+    # These were begun during the job, below its directory, and no other trainer works there. That is only a guess.
+    nearby_dirs: list[str] = field(default_factory=list)
     host: str = ""
     process: ProcessRef | None = None
     gpus: list[str] = field(default_factory=list)  # These are UUIDs.
@@ -116,6 +122,7 @@ class Push:
     memory: Allocator | None = None
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
+    later_trainer: bool = False  # The launcher's command has started another trainer before this one.
     resumed: bool = False  # The trainer has loaded a checkpoint.
     origin: str = ""  # The run has a default name, which is the last part of this path.
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
@@ -135,4 +142,5 @@ class PushResponse:
     stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
     has_loss: bool = True
     has_client: bool = False  # A client inside the trainer reports to the run, and will tell of its crash.
+    client_pid: int = 0  # This process of the launcher's job is its first rank.
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.

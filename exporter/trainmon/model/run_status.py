@@ -52,6 +52,7 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class RunStatus:
+    id: str = ""  # It never changes, as the name may.
     name: str
     state: State
     health: Health | None = None
@@ -109,6 +110,7 @@ class RunListItem:
     health: Health | None = None
     problem: Localized | None = None  # It names the worst finding that counts for the health.
     troubles: list[Trouble] = field(default_factory=list)
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Notes:
     dismissed: dict[str, float] = field(default_factory=dict)
 
     def joined(self, other: "Notes") -> "Notes":
-        """Two runs have turned out to be one, and nothing that was typed for either is lost."""
+        """A log has been attached to another run, and nothing that was typed for either is lost."""
         tags = [each.tags for each in (self, other) if each.tags is not None]
         texts = [each.description for each in (self, other) if each.description is not None]
         return Notes(

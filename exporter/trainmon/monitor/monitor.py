@@ -1,5 +1,7 @@
 """All live state."""
 
+import contextlib
+import logging
 import math
 import time
 from collections import Counter
@@ -9,27 +11,27 @@ from dataclasses import replace
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
 from trainmon.model.gpu import Container, GpuSnapshot
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
-from trainmon.model.logs import CaughtUp, Checkpoints, ConsoleText, LogChunk, LogUpdate, Unreadable
+from trainmon.model.logs import CaughtUp, Checkpoints, Idle, LogChunk, LogsGone, LogUpdate, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
-from trainmon.model.shelf import Woken
 from trainmon.monitor.alert_log import XidLog, merged
-from trainmon.monitor.deleted import Deleted, Deletion
 from trainmon.monitor.ingest import readings
-from trainmon.monitor.ingest.console import ingest_console
-from trainmon.monitor.ingest.files import ingest_chunk, on_caught_up, on_files_gone
+from trainmon.monitor.ingest.files import follow_chunk, on_caught_up, on_files_gone, read_chunk
 from trainmon.monitor.ingest.pace import Speeds, judge_pace
 from trainmon.monitor.ingest.push import Ingested, ingest_push
-from trainmon.monitor.log_router import LogRouter
 from trainmon.monitor.options import Options
-from trainmon.monitor.push_router import PushRouter, possible_names
 from trainmon.monitor.pushgateway_store import PushedGroups
-from trainmon.monitor.registry import Forgotten, Registry, client_key
+from trainmon.monitor.registry import Registry, client_key
+from trainmon.monitor.retention import Deleted, without_files
+from trainmon.monitor.routing.launches import settle
+from trainmon.monitor.routing.logs import LogRouter
+from trainmon.monitor.routing.pushes import PushRouter, possible_names
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
-from trainmon.monitor.shelf import Shelf
-from trainmon.monitor.twins import Twins
 from trainmon.sources.poller import SourceHealth, SourceId
+
+log = logging.getLogger(__name__)
 
 GPU = SourceId("gpu")
 XID = SourceId("xid")
@@ -41,6 +43,9 @@ CONSOLE = SourceId("log")
 PUSH = SourceId("push")
 HISTORY = SourceId("history")
 ALERTMANAGER = SourceId("alertmanager")
+JUDGING = SourceId("runs")
+FAULT_SECONDS = 300.0  # A fault in judging a run is shown for so long after it last happened.
+LATE_SECONDS = 86_400.0  # An end that a job has left on disk is news for so long.
 PACE_CHECKS = 8  # Waiting and speed are judged so many times in --stall-after.
 
 
@@ -54,8 +59,8 @@ class Monitor:
         self.registry = Registry(options, now)
         self.runs = self.registry.runs
         self._pushes, self._logs = PushRouter(self.registry), LogRouter(self.registry)
-        self._twins = Twins(self.registry)
-        self.deleted, self.shelf = Deleted(), Shelf(self.registry)
+        self.deleted = Deleted()
+        self._faults: dict[str, tuple[float, str]] = {}  # Keyed by the run's id.
         self.groups = PushedGroups()
         self.sources: dict[SourceId, SourceHealth] = {}
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
@@ -98,7 +103,7 @@ class Monitor:
         return [
             (
                 run.name,
-                run.files_read_until,
+                run.read_until,
                 run.lifecycle.ended,
                 run.lifecycle.state,
                 run.lifecycle.findings.changes,
@@ -149,27 +154,35 @@ class Monitor:
         trees = ((run.name, run.resources.tree) for run in self.registry.live())
         return {pid: name for name, tree in trees if tree for pid in tree.pids}
 
-    def owner_of(self, chunk: LogChunk) -> str:
-        """Return the name of the run that a chunk which has been read belongs to, if any."""
-        run = self._logs.owner(chunk.place.home, chunk.time)
-        return run.name if run else ""
-
     def archived_names(self, news: Push | LogUpdate) -> Sequence[str]:
         """Return the runs that must be loaded from the history before this is ingested."""
-        by_home = self.registry.archived_homes
-        if isinstance(news, Push):
-            names = [] if self._pushes.known_run(news) else possible_names(news)
+        registry, names, homes = self.registry, list[str](), list[str]()
+        if isinstance(news, Push) and not self._pushes.known_run(news):
+            names = possible_names(news)
         elif isinstance(news, LogChunk):
-            names = [news.place.run, news.place.long_name, *by_home.get(news.place.home, ())]
-        else:
-            names = [news.run, *by_home.get(news.path, ())] if isinstance(news, ConsoleText) else []
-        return [name for name in names if name in self.registry.archived]
+            names, homes = [news.place.run, news.place.long_name], news.homes
+        elif isinstance(news, LogsGone):
+            homes = [news.home]
+        names += [name for home in homes for name in tuple(registry.archived_homes.get(home, ()))]
+        return [name for name in names if name in registry.archived]
 
-    def restore(self, run: Run) -> None:
-        """Take a run from the history. A console log that was joined to it is about to be read again."""
-        self.registry.restore(run)
-        if run.pushers:
-            self._twins.join(run)
+    @contextlib.contextmanager
+    def guarding(self, run: Run | RunView) -> Iterator[None]:
+        """A fault in judging or showing one run costs only that run, and is shown as that of a source."""
+        try:
+            yield
+        except Exception as error:
+            if run.id not in self._faults:
+                log.exception("judging %s failed", run.name)
+            self._faults[run.id] = time.monotonic(), f"cannot judge {run.name}: {error!r}"
+            self._show_faults()
+
+    def _show_faults(self) -> None:
+        clock = time.monotonic()
+        self._faults = {run: each for run, each in self._faults.items() if clock - each[0] < FAULT_SECONDS}
+        if self._faults or JUDGING in self.sources:
+            reason = max(self._faults.values(), default=(0, None))[1]
+            self.sources[JUDGING] = SourceHealth(self.options.interval, clock, error=reason)
 
     def ingest_gpus(self, snapshot: GpuSnapshot) -> None:
         self.last_gpus = snapshot
@@ -206,52 +219,61 @@ class Monitor:
                 readings.ingest_disk(run, run.resources.disk, time.time())
 
     def ingest_logs(self, update: LogUpdate, now: float) -> None:
-        if self.deleted.covers(update):
-            return
         if isinstance(update, Unreadable):
             self.unreadable[update.source] = update.reasons
-        elif isinstance(update, Woken):
-            self.shelf.remove(update.name, now)
-        elif isinstance(update, ConsoleText):
-            if run := self._logs.run_for_console(update):
-                run.read[update.file] = update.path, update.modified
-                ingest_console(run, update, now)
-                check_timeouts(run, 0, now)
-                self.registry.settle(run)
-                if update.at_end and run.name in self.runs:
-                    self._twins.join(run)
         elif isinstance(update, LogChunk):
-            source, copied = SourceId("logdir", update.place.source), self._logs.is_copy(update)
-            self.dropped[source, "damaged"] += update.content.damaged
-            for chunk in self._logs.launches_in(update):
-                run = self._logs.run_for(chunk)
-                run.read[chunk.file] = chunk.place.home, chunk.modified
-                self.dropped[source, "tag_cap"] += ingest_chunk(run, chunk, now, copied=copied)
-                self.registry.settle(run)
+            copied = self._logs.is_copy(update)
+            for chunk in () if self.deleted.covers(update) else update.trainings():
+                if run := self._logs.run_for(chunk, now):
+                    with self.guarding(run):
+                        self._ingest_chunk(run, chunk, now, copied=copied)
         elif isinstance(update, Checkpoints):
-            if run := self._logs.owner(update.place.home, math.inf):
+            if run := self.registry.owner(update.home, math.inf):
                 run.checkpoints = update.steps
-        else:
-            for run in self._logs.runs_at(update.place):
-                (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, now)
-                self._twins.join(run)
+        elif not isinstance(update, Idle):
+            for run in self.registry.runs_in(update.home):
+                with self.guarding(run):
+                    (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, update.home, now)
+                    self._logs.matcher.reconsider(run, now)
+
+    def _ingest_chunk(self, run: Run, chunk: LogChunk, now: float, *, copied: bool) -> None:
+        is_console = chunk.content.source == "console"
+        own, reading = read_chunk(run, chunk, now)
+        if is_console and own not in run.shown_logs:  # It must not be blamed on a run whose log it is not.
+            run = self._logs.matcher.detach_misplaced(run, now).get(own, run)
+        # An evaluation before the first step may be dated 0, and would pass for a start from scratch.
+        if run.undecided and (own.has_loss or not chunk.content.series):
+            run.held.append((chunk, now))
+        follow_chunk(run, own, reading, chunk, now, copied=copied)
+        if chunk.place.source:
+            self.dropped[SourceId("logdir", chunk.place.source), "damaged"] += chunk.content.damaged
+            self.dropped[SourceId("logdir", chunk.place.source), "tag_cap"] += reading.dropped
+        settle(self.registry, run)
+        if is_console and chunk.at_end:
+            for each in self.registry.runs_in(own.home)[:1]:
+                check_timeouts(each, 0, now)
+                self._logs.matcher.reconsider(each, now)
 
     def ingest_push(self, push: Push, now: float, *, late: bool = False) -> tuple[PushResponse, Ingested]:
         """A `late` push was left on this host's disk, so its times are on our clock."""
-        if late and not self._pushes.known_run(push):  # Only the end of a run that we watched is news now.
-            now = min(now, push.sent)
+        if late and now - push.sent > LATE_SECONDS and not self._pushes.known_run(push):
+            now = push.sent
         run = self._pushes.run_for(push, now)
-        ingested = ingest_push(run, push, now, 0.0 if late else now - push.sent)
-        for reason, count in ingested.dropped.items():
-            self.dropped[PUSH, reason] += count
-        if push.memory:
-            readings.ingest_allocators(run, now)
+        if run.undecided and (push.entries or push.end or push.console or not run.held):
+            run.held.append((push, now))
         if push.client not in run.retired_clients:
-            self._logs.claim(run, push)
-        self.registry.settle(run)
+            self._logs.claim(run, push, now)
+        ingested = Ingested()
+        with self.guarding(run):
+            ingested = ingest_push(run, push, now, 0.0 if late else now - push.sent)
+            for reason, count in ingested.dropped.items():
+                self.dropped[PUSH, reason] += count
+            if push.memory:
+                readings.ingest_allocators(run, now)
+            settle(self.registry, run)
         run = self.registry.clients[client_key(push)]
         if ingested.points:
-            self._twins.join(run)
+            self._logs.matcher.reconsider(run, now)
         pusher = run.pusher_of(push)
         has_about = bool(not pusher or pusher.details.about)
         response = PushResponse(
@@ -265,52 +287,52 @@ class Monitor:
             has_client=bool(run.ranks),
         )
         if push.launcher:
-            response = replace(response, stuck=how_stuck(run), findings=run.lifecycle.standing)
+            with self.guarding(run):
+                response = replace(response, stuck=how_stuck(run), findings=run.standing)
+            if (rank := run.first_rank) and (process := rank.details.process):
+                response = replace(response, client_pid=process.pid)
         return response, ingested
 
     def delete(self, names: Sequence[str], now: float) -> None:
-        """Forget runs that are in memory or on the shelf. Raise StillRunningError, and change nothing, if one would come back."""
+        """Forget runs that are in memory. Raise StillRunningError, and change nothing, if one would come back."""
         runs = [self.runs[name] for name in dict.fromkeys(names) if name in self.runs]
         for run in runs:
             abandoned = run.lifecycle.state == "stalled" and not any(each.reporting for each in run.pushers)
             if run.caught_up and not (run.lifecycle.over or abandoned):
                 raise StillRunningError(run.name)
         for run in runs:
-            for home, since, until in self._logs.periods_of(run):
-                # A file server's clock may be ahead of ours.
-                self.deleted.add(home, Deletion(since, until, max(now, run.files_read_until)))
+            self.deleted.add(run, self.registry, now)
         self.registry.forget(runs)
-        for shelved in filter(None, map(self.shelf.runs.get, names)):
-            for home in shelved.homes:
-                self.deleted.add(home, Deletion(0.0, math.inf, now))
-            self.shelf.remove(shelved.name, now)
-            self.registry.record(Forgotten(shelved.name))
 
     def conclude(self) -> None:
         """Nothing more will be read, so a log that ends in an error is not waited for."""
         for run in self.registry.live():
             if error := run.fatal_error:
-                run.fail(error.diagnosis, error.time)
+                judge(run, error.time, evidence_of(run, output_is_final=True))
 
     def tick(self, seconds: float, now: float) -> None:
         """Let `seconds` of silence pass for each run that we could have heard from."""
-        self.registry.settle_all()
+        registry, self._pace_due = self.registry, self._pace_due - seconds
+        for run in [*registry.undecided.values()]:
+            with self.guarding(run):
+                settle(registry, run)
         blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
-        for run in self.registry.live():
-            if run.pushers or not run.files or run.files.place.source not in blind:
-                check_timeouts(run, seconds, now)
-        self._pace_due -= seconds
+        names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
+        targets = {}
+        for run in registry.live():
+            with self.guarding(run):
+                if run.pushers or not run.place or run.place.source not in blind:
+                    check_timeouts(run, seconds, now)
+                if self._pace_due <= 0:
+                    judge_pace(run, now)
+                    self.speeds.compare(run, (names.get(uuid, "") for uuid in run.gpu_usage.gpus))
+                if not run.lifecycle.over:
+                    targets[run.name] = run.probe_targets
         if self._pace_due <= 0:
             self._pace_due = self.options.stall_after / PACE_CHECKS
-            self._judge_paces(now)
-        self.registry.evict_ended(now)
-        self.probe_targets = {run.name: run.probe_targets for run in self.registry.live()}
-
-    def _judge_paces(self, now: float) -> None:
-        names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
-        for run in self.registry.live():
-            judge_pace(run, now)
-            self.speeds.compare(run, (names.get(uuid, "") for uuid in run.resources.gpu_usage.gpus))
+        registry.evict(without_files(registry, now), now)
+        self.probe_targets = targets
+        self._show_faults()
 
     def _watched_runs(self) -> list[Run]:
         return [

@@ -1,36 +1,49 @@
-"""The runs in memory, and their names."""
+"""The runs in memory: their names, and which logs are attached to each."""
 
+import hashlib
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from trainmon.model.logs import OUTPUT, RunFiles
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
-from trainmon.monitor.claims import Claims
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.identity import has_result, relation
 from trainmon.monitor.run.lifecycle import Ended
-from trainmon.monitor.run.run import Run
-
-MAX_ENDED = 200
-SCRAPED_SECONDS = 30.0  # By then Prometheus has seen an end.
-MIN_KEPT_SECONDS = 5.0  # A run is loaded from the history just before its news is applied.
+from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.run import Attachment, Reason, Run, is_home
 
 
-class Moved(NamedTuple):
-    """All that was kept under one name now belongs to another, whether or not that one exists."""
+class Archived(NamedTuple):
+    """Only the history holds this run. It is loaded before its name or one of its places is used again."""
 
-    old: str
-    new: str
+    id: str
+    files: RunFiles
 
 
-class Forgotten(NamedTuple):
+class Renamed(NamedTuple):
+    id: str
     name: str
 
 
-Entry = Moved | Forgotten | Run
+class Removed(NamedTuple):
+    run: Run
+    heir: str | None = None  # This run gets its stored points and its notes.
+
+
+class Evicted(NamedTuple):
+    run: Run
+    files: RunFiles
+
+
+Entry = Renamed | Removed | Evicted | Run
+
+
+def new_id(*facts: object) -> str:
+    """The same facts give the same id, so an old run that is only read from its files keeps its own."""
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
 def client_key(push: Push) -> str:
@@ -40,50 +53,55 @@ def client_key(push: Push) -> str:
 
 class Registry:
     def __init__(self, options: Options, started: float) -> None:
-        self.runs: dict[str, Run] = {}
-        # Only the history has these, and each is loaded before its name or its directory is used again.
-        self.archived: set[str] = set()
-        self.archived_homes: dict[str, set[str]] = {}
+        self.runs: dict[str, Run] = {}  # These two are keyed by name.
+        self.archived: dict[str, Archived] = {}
+        self.archived_homes: dict[str, set[str]] = {}  # These names may be out of date.
+        self.reserved_ids: dict[str, str] = {}  # Earlier releases kept notes for a name with no run.
         self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
-        self.claims = Claims()
+        self.undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
         self.journal: list[Entry] | None = None  # The history drains it, where there is one.
         self.options, self._started = options, started
-        self._undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
+        self._by_home: dict[str, list[Run]] = {}  # The latest comes first.
+        self._relative: dict[str, set[str]] = {}  # Each relative home has the absolute ones that it may be.
+        self._ids: set[str] = set()
 
     def live(self) -> list[Run]:
         return [run for run in self.runs.values() if run.caught_up and not run.lifecycle.over]
 
-    def get_or_create(self, name: str) -> Run:
-        if name not in self.runs:
-            if name in self.archived:  # The history could not be read, so what it has is kept out of the way.
-                self.record(Moved(name, aside := self.free_name(name)))
-                self.archived = self.archived - {name} | {aside}
-            self.runs[name] = Run(name, self.options, self._started)
-        return self.runs[name]
+    def create(self, run_id: str, name: str, since: float = 0.0) -> Run:
+        run_id = self.reserved_ids.pop(name, run_id)
+        while run_id in self._ids:
+            run_id = new_id(run_id)
+        self._make_way(name)
+        self.add(run := Run(run_id, name, since=since).prepare(self.options, self._started))
+        return run
 
-    def restore(self, run: Run) -> None:
-        """Take a run from the history."""
+    def add(self, run: Run) -> None:
+        """Take a new run, or one from the history."""
         self.runs[run.name] = run
-        self.archived.discard(run.name)
+        self._ids.add(run.id)
+        self.archived.pop(run.name, None)
         self.clients |= dict.fromkeys(run.retired_clients, run)
-        # Where runs have followed each other in one log, its name does not tell them apart.
-        if run.files and (run.files.place.run != run.name or run.previous):
-            self.claims.add(run.files.place.home, run, run.files_since)
-        for directory, since in run.log_dirs.items():
-            self.claims.add(directory, run, since)
-        for details in (pusher.details for pusher in run.pushers):
-            self.clients[client_key(details)] = run
-            for directory in details.log_dirs:
-                self.claims.add(directory, run, details.started)
-        self._note_undecided(run)
+        self.clients |= {client_key(each.details): run for each in run.pushers}
+        for home in run.homes:
+            self._index(run, home)
+        if run.undecided and run.previous:
+            self.undecided[run.previous] = run
+        for earlier, later in self.undecided.items():
+            if earlier in self.runs:
+                self.runs[earlier].provisional = later.undecided
+
+    def archive(self, name: str, entry: Archived) -> None:
+        self.archived[name] = entry
+        self._ids.add(entry.id)
+        for home in entry.files.homes:
+            self.archived_homes.setdefault(home, set()).add(name)
 
     def take_in(self, run: Run, *, announced: bool) -> None:
         """Take a run that another exporter has watched to its end. The run that has its name must be loaded."""
-        run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or self._started))
-        if run.launcher:
-            run.launcher.details = replace(
-                run.launcher.details, announced=announced or run.launcher.end is None
-            )
+        self._give_up(run, self._started)
+        if launcher := run.launcher:
+            launcher.details = replace(launcher.details, announced=announced or launcher.end is None)
         else:
             run.lifecycle.alertable = False
         run.name, run.previous, run.undecided = base_name(run.name), None, False
@@ -93,88 +111,171 @@ class Registry:
                 run.previous = holder.name
             else:
                 run.name = self.free_name(run.name)
+        while run.id in self._ids:
+            run.id = new_id(run.id)
         run.caught_up = True
-        self.restore(run)
+        self.add(run)
+
+    def names_of(self, keys: Iterable[str]) -> dict[str, str]:
+        """Each key is a run's id or its name. Return the name of each run that exists, by its id."""
+        names = {each.id: name for runs in (self.archived, self.runs) for name, each in runs.items()}
+        ids = {name: key for key, name in names.items()} | {key: key for key in names}
+        return {ids[key]: names[ids[key]] for key in keys if key in ids}
 
     def free_name(self, name: str) -> str:
         names = (f"{base_name(name)}~{number}" for number in itertools.count(1))
         return next(each for each in names if each not in self.runs and each not in self.archived)
 
-    def succeed(self, earlier: Run, since: float, *, undecided: bool) -> Run:
+    def _make_way(self, name: str) -> None:
+        if entry := self.archived.pop(name, None):  # The history could not be read.
+            self.archive(free := self.free_name(name), entry)
+            self.record(Renamed(entry.id, free))
+
+    def rename(self, run: Run, name: str) -> None:
+        self._make_way(name)
+        del self.runs[run.name]
+        run.name = self.free_name(name) if name in self.runs else name
+        self.runs[run.name] = run
+        self.record(Renamed(run.id, run.name))
+
+    def succeed(self, earlier: Run, run_id: str, since: float, *, undecided: bool) -> Run:
         """Set a run aside, and give its name to a new one. `since` is on the writer's clock."""
         name = earlier.name
-        if earlier.files and not self.claims.holds(earlier.files.place.home, earlier):
-            self.claims.add(earlier.files.place.home, earlier, earlier.files_since)
         if base_name(name) in self.runs or base_name(name) in self.archived:
             self.rename(earlier, self.free_name(name))
         else:  # The run that had set it aside was deleted.
             name = base_name(name)
         earlier.caught_up |= earlier.lifecycle.over  # Its result is shown, even if its files are gone.
-        run = self.get_or_create(name)
-        earlier.provisional = undecided
-        run.previous, run.undecided, run.files_since = earlier.name, undecided, since
-        run.earlier_counts = earlier.earlier_counts + earlier.lifecycle.findings.counts
-        self._note_undecided(run)
+        run = self.create(run_id, name, since)
+        run.previous, run.undecided, earlier.provisional = earlier.name, undecided, undecided
+        counts, before = earlier.lifecycle.findings.counts, earlier.earlier_counts
+        run.earlier_counts = {kind: counts.get(kind, 0) + before.get(kind, 0) for kind in counts | before}
+        if undecided:
+            self.undecided[earlier.name] = run
+        self.record(earlier)
+        self.record(run)
         return run
 
     def keep_apart(self, run: Run) -> None:
         """Stop asking whether the launch that set this run aside is its next attempt."""
-        if later := self._undecided.pop(run.name, None):
-            later.undecided = run.provisional = False
+        if later := self.undecided.pop(run.name, None):
+            later.undecided, later.held, run.provisional = False, [], False
 
-    def settle(self, run: Run) -> None:
-        """Join the run with the one that it set aside, or that set it aside, if they have turned out to be one."""
-        later = run if run.undecided else self._undecided.get(run.name, run)
-        while later.undecided and (earlier := self.runs.get(later.previous or "")):
-            steps = later.primary.opening_steps if later.primary else []
-            # A launch that died before its first step may be tried again, and only then show what it is.
-            resumed = any(rank.details.resumed for rank in later.ranks.values())
-            found = relation(earlier, steps, final=has_result(later), resumed=resumed)
-            if found is None:
-                return
-            self.keep_apart(earlier)
-            if found == "attempt":
-                later.continue_from(earlier)
-                self.absorb(earlier, later)
+    def give_up_name(self, run: Run, name: str | None) -> None:
+        """The run takes another name, or leaves memory. The one that it had set aside gets its name back."""
+        former, previous = run.name, self.runs.get(run.previous or "")
+        if name:
+            self.rename(run, name)
+        else:
+            self.drop([run])
+        run.previous, run.earlier_counts = None, {}
+        if previous and base_name(previous.name) == former:
+            self.keep_apart(previous)
+            self.rename(previous, former)
 
-    def settle_all(self) -> None:
-        for later in list(self._undecided.values()):
-            if self.runs.get(later.name) is later:
-                self.settle(later)
+    def discard(self, run: Run, heir: Run) -> None:
+        """Remove a run whose logs have all gone to another."""
+        self.clients = {client: heir if each is run else each for client, each in self.clients.items()}
+        self.record(Removed(run, heir.id))
+        self.give_up_name(run, None)
+        self.record(heir)
 
-    def _note_undecided(self, run: Run) -> None:
-        if run.undecided and run.previous:
-            self._undecided[run.previous] = run
+    def attach(self, run: Run, home: str, attachment: Attachment, after: Run | None = None) -> None:
+        """A run keeps the time since which it has had the place. With `after`, it follows that run there."""
+        if home in run.homes:
+            attachment = attachment._replace(since=min(attachment.since, run.homes[home].since))
+            self._by_home[home].remove(run)
+        elif after and home in after.homes:
+            since = math.nextafter(after.homes[home].since, math.inf)
+            attachment = attachment._replace(since=max(attachment.since, since))
+        run.homes[home] = attachment
+        self._index(run, home)
 
-    def rename(self, run: Run, name: str) -> None:
-        self.record(Moved(run.name, name))
-        self.archived.discard(name)
-        self.runs[name] = self.runs.pop(run.name)
-        run.name = name
+    def _index(self, run: Run, home: str) -> None:
+        self._by_home.setdefault(home, []).insert(0, run)
+        for relative, spellings in self._relative.items() if home.startswith("/") else ():
+            if is_home(home, relative):
+                spellings.add(home)
 
-    def absorb(self, run: Run, into: Run) -> None:
-        """Forget a run that has turned out to be a part of another."""
-        self.record(Moved(run.name, into.name))
-        self._remove(run)
-        into.read |= run.read
-        self._note_undecided(into)
-        self.clients = {client: into if each is run else each for client, each in self.clients.items()}
-        self.claims.transfer(run, into)
+    def _unindex(self, run: Run, home: str) -> None:
+        self._by_home[home].remove(run)
+        if not self._by_home[home]:
+            del self._by_home[home]
 
-    def evict(self, runs: list[Run], now: float) -> None:
+    def detach(self, run: Run, home: str) -> None:
+        """The run keeps what it has read there, and gets no more."""
+        if run.homes.pop(home, None):
+            self._unindex(run, home)
+
+    def move_log(self, log: Log, source: Run, target: Run, now: float) -> None:
+        """A log takes its findings along. A run that shows another log wants only the NaN that it has yet to see."""
+        was_shown, findings = log is source.shown, target.lifecycle.findings
+        source.logs.remove(log)
+        source.choose_logs()
+        if any((each.home, each.source) == (log.home, log.source) for each in target.logs):
+            return
+        target.logs.append(log)
+        target.choose_logs()
+        target.follow_plan()
+        is_shown = log is target.shown and not target.pushes_loss
+        if is_shown and was_shown:
+            target.take_detectors(source)
+        known = {*(findings.counts if is_shown else findings.open)}
+        source.lifecycle.findings.hand_over(
+            log.home,
+            findings,
+            lambda each: (
+                each.finding.kind not in known
+                and (
+                    is_shown
+                    or (each.finding.kind == "non_finite" and each.cleared is None and not target.ranks)
+                )
+            ),
+            now,
+        )
+
+    def move_logs(self, source: Run, target: Run, now: float, reason: Reason | None = None) -> None:
+        """Attach all of a run's logs to another run, the first for this reason. Nothing is then left of it."""
+        for home, attachment in [*source.homes.items()]:
+            self.attach(target, home, attachment._replace(reason=reason or attachment.reason))
+            reason = None
+        for log in [each for each in source.logs if each.home != OUTPUT]:
+            self.move_log(log, source, target, now)
+            if log in target.shown_logs:
+                target.read_until = max(target.read_until, source.read_until)
+        target.checkpoints = target.checkpoints or source.checkpoints
+        self.discard(source, heir=target)
+
+    def attachments_at(self, home: str) -> Iterator[tuple[Run, Attachment]]:
+        """Under compose a log's home may be relative, while a job names its own in full."""
+        spellings = [home]
+        if not home.startswith("/"):
+            if home not in self._relative:
+                self._relative[home] = {
+                    each for each in self._by_home if each != home and is_home(each, home)
+                }
+            spellings += self._relative[home]
+        return ((run, run.homes[each]) for each in spellings for run in self._by_home.get(each, ()))
+
+    def runs_in(self, home: str) -> list[Run]:
+        ends = [each for each in self._relative if is_home(home, each)]
+        return [*dict.fromkeys(run for each in (home, *ends) for run, _ in self.attachments_at(each))]
+
+    def owner(self, home: str, time: float, path: str = "") -> Run | None:
+        """Return the last run that had begun there by then. An event file stays with the run that has read it."""
+        begun = [(run, each) for run, each in self.attachments_at(home) if each.since <= time]
+        if len(begun) > 1:
+            begun = [each for each in begun if _reads_events(each[0], path)] or begun
+        return max(begun, key=lambda each: each[1].since)[0] if begun else None
+
+    def evict(self, runs: dict[Run, RunFiles], now: float) -> None:
         """Leave these runs to the history."""
-        for run in runs:
-            run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or now))
-            self._remove(run)
-            self.archived.add(run.name)
-            self.note_archived_in(run.name, [run.files.place.home] if run.files else [])
-            self.record(run)
-        self._release(set(runs))
-
-    def note_archived_in(self, name: str, homes: Iterable[str]) -> None:
-        """If only the history has the run, it is loaded before a log in one of these is read."""
-        for home in homes if name in self.archived else ():
-            self.archived_homes.setdefault(home, set()).add(name)
+        for run, files in runs.items():
+            self._give_up(run, now)
+            self.record(Evicted(run, files))
+        self.drop(runs)
+        for run, files in runs.items():
+            self.archive(run.name, Archived(run.id, files))
 
     def forget(self, runs: list[Run]) -> None:
         """Remove these runs for good."""
@@ -182,50 +283,32 @@ class Registry:
             self.keep_apart(run)
             if run.undecided and (earlier := self.runs.get(run.previous or "")):
                 self.keep_apart(earlier)
-            self.record(Forgotten(run.name))
+            self.record(Removed(run))
         self.drop(runs)
         names = {run.name for run in runs}
         for run in self.runs.values():
             if run.previous in names:
                 run.previous = None
 
-    def drop(self, runs: list[Run]) -> None:
-        """Take these runs out of memory, and tell the history nothing."""
-        for run in runs:
-            self._remove(run)
-        self._release(set(runs))
-
-    def _release(self, gone: set[Run]) -> None:
+    def drop(self, runs: Iterable[Run]) -> None:
+        gone = set(runs)
+        for run in gone:
+            del self.runs[run.name]
+            for home in run.homes:
+                self._unindex(run, home)
         if gone:
             self.clients = {client: run for client, run in self.clients.items() if run not in gone}
-            self.claims.release(gone)
+            self.undecided = {name: run for name, run in self.undecided.items() if run not in gone}
 
-    def evict_ended(self, now: float) -> None:
-        """Evict the runs that are long over, or have lost their files. A run with a log would come back."""
-        idle = [
-            run
-            for run in self.runs.values()
-            if (not run.files or run.files.stale)
-            and not (run.pushers and run.read)
-            and (run.lifecycle.over or not run.caught_up)
-            and run.name not in self._undecided
-        ]
-        idle.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
-        due = []
-        for place, run in enumerate(idle):
-            age = now - max(run.lifecycle.ended or 0, run.kept_since)
-            awaits_logs = run.files or (run.pushers and run.consoles.paths)
-            surplus = place >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not awaits_logs
-            if surplus or age > max(self.options.keep_ended, MIN_KEPT_SECONDS):
-                due.append(run)
-        self.evict(due, now)
-
-    def _remove(self, run: Run) -> None:
-        del self.runs[run.name]
-        if self._undecided.get(run.previous or "") is run:
-            del self._undecided[run.previous or ""]
+    def _give_up(self, run: Run, now: float) -> None:
+        """Nobody watches it from here on. The end is dated back, so that it is not announced."""
+        run.lifecycle.apply(Ended(run.lifecycle.last_progress or run.lifecycle.began or now))
 
     def record(self, entry: Entry) -> None:
-        """Note a move, a deletion, or a run that must be saved with it."""
+        """Note a change that the history must follow, or a run that it must save now."""
         if self.journal is not None:
             self.journal.append(entry)
+
+
+def _reads_events(run: Run, path: str) -> bool:
+    return not run.lifecycle.over and any(path in log.paths for log in run.logs if log.source == "events")

@@ -32,7 +32,7 @@ def run_alerts(run: RunView, now: float) -> Iterator[Alert]:
 
 def _run_alert(name: str, run: RunView, severity: str, time: float) -> Alert:
     labels = {"alertname": name, "run": run.name, "severity": severity, "episode": f"{time:.3f}"}
-    return Alert(labels, starts_at=at(time))
+    return Alert(labels, {"run_id": run.id}, starts_at=at(time))
 
 
 @dataclass

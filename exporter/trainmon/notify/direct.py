@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 
-from trainmon.model.run import base_name
 from trainmon.model.runbooks import FOR_END
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator
@@ -107,4 +106,4 @@ def _group(alert: Alert) -> tuple[str, str]:
 
 
 def _event(alert: Alert) -> tuple[str, str, str]:
-    return alert.name, base_name(alert.get("run")), alert.get("episode")
+    return alert.name, alert.get("run_id"), alert.get("episode")

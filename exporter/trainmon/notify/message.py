@@ -47,8 +47,10 @@ class Links(NamedTuple):
     page: str | None  # This is the exporter's address.
     grafana: str | None = None
 
-    def to(self, alerts: Sequence[Alert], span: tuple[float, float] | None = None) -> str | None:
-        """`span` runs from the start of the run to the event. Grafana shows it, however late the link is opened."""
+    def to(
+        self, alerts: Sequence[Alert], span: tuple[float, float] | None = None, run_id: str = ""
+    ) -> str | None:
+        """`span` runs from the start of the run to the event. It and the id find the run, however late the link is opened."""
         runs = {quote(alert.labels.get("run", ""), safe="") for alert in alerts}
         run = runs.pop() if len(runs) == 1 and len(min(runs)) <= MAX_NAME else ""
         if self.grafana:
@@ -62,4 +64,5 @@ class Links(NamedTuple):
                     "?"
                 )
             )
-        return self.page and f"{self.page.rstrip('/')}/monitor" + (f"#/run/{run}" if run else "")
+        route = f"#/run/{run}" + (f"?id={quote(run_id, safe='')}" if run_id else "") if run else ""
+        return self.page and f"{self.page.rstrip('/')}/monitor{route}"

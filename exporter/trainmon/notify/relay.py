@@ -142,13 +142,17 @@ class Relay:
         finding = details and details.behind(alert)
         if not (alert.firing and (finding or alert.name in FOR_END.values())):
             return False
-        # Two live runs may share a name but for its suffix, and then only their starts tell them apart.
+        # Two live runs may share a name but for its suffix. An older exporter gives no id, but their starts differ.
         name, when = base_name(alert.get("run")), finding.time if finding else alert.event_time
         began = details.run.began if details and details.run else None
-        key, plain_key = (alert.name, f"{name}@{began}", when), (alert.name, name, when)
-        if (plain_key if began is None else key) in self._findings:
+        runs = (
+            [name]
+            if began is None
+            else [f"{name}@{began}", *filter(None, [details and details.run and details.run.id])]
+        )
+        if any((alert.name, run, when) in self._findings for run in runs):
             return not (details and finding) or details.has_seen(alert)
-        self._findings.extend((key, plain_key))
+        self._findings.extend((alert.name, run, when) for run in {name, *runs})
         return False
 
     async def _ask(self, alerts: Sequence[Alert]) -> dict[tuple[str, str] | None, RunDetails | None]:

@@ -57,11 +57,11 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
     chosen.sort(key=lambda each: not _finished_badly(*each))  # Bad news must not be cut off behind good.
     alerts, bad = [alert for alert, _ in chosen], _finished_badly(*chosen[0])
     items = [_ItemBuilder(alert, details, language).item() for alert, details in chosen]
-    stopped_for = chosen[0][1] and chosen[0][1].run and chosen[0][1].run.stopped_for
-    tone: Tone = "bad" if bad or stopped_for else _tone(alerts[0])
+    run = chosen[0][1] and chosen[0][1].run
+    tone: Tone = "bad" if bad or (run and run.stopped_for) else _tone(alerts[0])
     starts = [details.run.began for _, details in chosen if details and details.run and details.run.began]
     last = max(max(item.time, alert.began) for item, alert in zip(items, alerts, strict=True))
-    link = links.to(alerts, (min(starts, default=last), last))
+    link = links.to(alerts, (min(starts, default=last), last), run.id if run else "")
     return Message(_title(chosen, language), tone, language, items, link, alerts)
 
 

@@ -53,6 +53,14 @@ def score_name(run: RunStatus) -> Localized:
 
 def last_numbers(run: RunStatus) -> Localized | None:
     said = [] if run.step is None else [Localized(f"Step {run.step:,}.", f"第 {run.step:,} 步。")]
+    total = run.metrics.get("planned_steps")
+    if run.step is not None and isinstance(total, int | float) and run.step + 1 < total:
+        said = [
+            Localized(
+                f"It stopped at step {run.step:,} of {total:,.0f}.",
+                f"停在第 {run.step:,} 步（共 {total:,.0f} 步）。",
+            )
+        ]
     # An RL run's loss means nothing.
     roles = [role for role in NAMES if not (role == "loss" and "reward" in run.metrics)]
     named = {NAMES[role]: run.metrics.get(role) for role in roles} | {

@@ -45,7 +45,9 @@ def parse_push(body: bytes) -> Push:
         _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
-    for text in (*push.log_dirs, push.host, push.where, push.parent, push.job, push.origin, push.score):
+    _require(len(push.nearby_dirs) <= MAX_LOG_DIRS, f"`nearby_dirs` has over {MAX_LOG_DIRS} directories")
+    paths = (*push.log_dirs, *push.nearby_dirs, push.origin)
+    for text in (*paths, push.host, push.where, push.parent, push.job, push.score):
         _require(
             len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
         )

@@ -1,4 +1,4 @@
-"""The history file: its format, and who may open it."""
+"""The history file: who may open it, and how."""
 
 import fcntl
 import os
@@ -8,35 +8,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
+from trainmon.storage.migrations import FORMAT, migrate
 
 FILE_NAME = "history.sqlite"
-# Each script upgrades a file by one format. Released ones are never edited.
-MIGRATIONS = (
-    """
-    CREATE TABLE runs (
-        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, updated REAL NOT NULL,
-        live INTEGER NOT NULL DEFAULT 0, has_files INTEGER NOT NULL DEFAULT 0, record BLOB, brief BLOB, notes BLOB
-    );
-    CREATE TABLE pushers (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, rank INTEGER NOT NULL, record BLOB NOT NULL, about BLOB,
-        PRIMARY KEY (run, rank)
-    );
-    CREATE TABLE series (
-        id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-        tag TEXT NOT NULL, rank INTEGER NOT NULL, UNIQUE (run, tag, rank)
-    );
-    CREATE TABLE chunks (
-        id INTEGER PRIMARY KEY, series INTEGER NOT NULL REFERENCES series ON DELETE CASCADE, points BLOB NOT NULL
-    );
-    CREATE INDEX chunks_of_series ON chunks (series);
-    CREATE TABLE gpu_readings (
-        time REAL NOT NULL, uuid TEXT NOT NULL, temperature REAL, utilization REAL, memory_percent REAL, power REAL,
-        PRIMARY KEY (time, uuid)
-    ) WITHOUT ROWID;
-    CREATE TABLE extras (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-    """,
-)
-FORMAT = len(MIGRATIONS)
 
 
 class Refused(SourceError):
@@ -61,24 +35,36 @@ def open_for_writing(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
     path.touch(mode=0o600)  # It holds settings and log lines.
     connection = cleanup.enter_context(closing(sqlite3.connect(path)))
     # NORMAL survives a kill; a power cut may cost the last moments, and never the file.
-    pragmas = "auto_vacuum = INCREMENTAL", "journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"
+    pragmas = "auto_vacuum = INCREMENTAL", "journal_mode = WAL", "synchronous = NORMAL"
     for pragma in (*pragmas, f"journal_size_limit = {2**23}"):
         connection.execute(f"PRAGMA {pragma}")
-    for number, script in enumerate(MIGRATIONS[found:], found + 1):
-        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+    migrate(connection, found)
+    connection.execute("PRAGMA foreign_keys = ON")
     return connection
 
 
 def open_for_reading(path: Path) -> closing[sqlite3.Connection]:
+    """A file of an earlier format is upgraded in memory, since it may be in use."""
+    with ExitStack() as cleanup:
+        connection = cleanup.enter_context(closing(_connect(path)))
+        if (found := _version(connection)) >= FORMAT:
+            cleanup.pop_all()
+            return closing(connection)
+        connection.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))
+    migrate(copy, found)
+    return closing(copy)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
     # If there is no WAL file, SQLite makes one even to read, which a read-only directory does not allow.
     frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
     address = f"{path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
-    return closing(sqlite3.connect(address, uri=True, check_same_thread=False))
+    return sqlite3.connect(address, uri=True, check_same_thread=False)
 
 
 def is_readable(path: Path) -> bool:
     with suppress(OSError, sqlite3.Error):
-        return _format_of(path) == FORMAT
+        return _format_of(path) in range(1, FORMAT + 1)
     return False
 
 
@@ -98,5 +84,9 @@ def quarantine(path: Path) -> Path:
 def _format_of(path: Path) -> int:
     if not path.exists():
         return 0
-    with open_for_reading(path) as connection:
-        return int(connection.execute("PRAGMA user_version").fetchone()[0])
+    with closing(_connect(path)) as connection:
+        return _version(connection)
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])

@@ -24,7 +24,7 @@ from trainmon.storage.database import (
     open_for_writing,
     quarantine,
 )
-from trainmon.storage.writes import delete_run, move_run
+from trainmon.storage.writes import delete_run, rename_run
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ class History:
         self.lost = 0  # This counts the lost writes.
         self.notice = ""  # This describes a loss that the user should know of.
         self._queue: queue.Queue[tuple[Sequence[Write], Future[bool]] | None] = queue.Queue()
-        self._owed: list[Write] = []  # These moves failed, and come before anything else is written.
+        self._owed: list[Write] = []  # These writes failed, and come before anything else is written.
         self._opened: Future[None] = Future()
         self._db: sqlite3.Connection | None = None
         self._held = contextlib.ExitStack()  # It holds the lock and the connection.
@@ -69,8 +69,8 @@ class History:
         if self._queue.qsize() < QUEUE_LENGTH:
             self._queue.put((writes, done))
             return done
-        if moves := _moves(writes):
-            self._queue.put((moves, Future()))
+        if lasting := _lasting(writes):
+            self._queue.put((lasting, Future()))
         self.lost += 1
         done.set_result(False)
         return done
@@ -111,7 +111,7 @@ class History:
                 jobs += [self._queue.get() for _ in range(self._queue.qsize())]
                 batch = [*self._owed, *(write for job in jobs if job for write in job[0])]
                 saved = self._save(batch)
-                self._owed = [] if saved else _moves(batch)
+                self._owed = [] if saved else _lasting(batch)
                 for writes, done in filter(None, jobs):
                     if writes and not saved:
                         self.lost += 1
@@ -180,6 +180,6 @@ class History:
         self.health.error, self.health.last_read = reason or None, time.monotonic()
 
 
-def _moves(batch: Sequence[Write]) -> list[Write]:
-    """A move or a deletion is never given up, or the next run of a name would be written over the last."""
-    return [write for write in batch if write[0] in (move_run, delete_run)]
+def _lasting(batch: Sequence[Write]) -> list[Write]:
+    """A change of name or a deletion is never given up, since the run may not be saved again."""
+    return [write for write in batch if write[0] in (rename_run, delete_run)]

@@ -9,12 +9,13 @@ import shutil
 import sqlite3
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from trainmon.model.run_status import Notes
 from trainmon.storage import reads
-from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading
+from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading, open_for_writing
+from trainmon.storage.records import Stored
 from trainmon.storage.writes import DAY, save_gpus
 
 FOLDER = "lone-runs"
@@ -22,19 +23,18 @@ ADDRESS = "address"
 ANNOUNCED = "announced"  # An exporter that sends to chats keeps what it has told them under this name.
 
 
-class LoneRun(NamedTuple):
-    stored: reads.Stored
-    announced: bool
+def folder_name() -> str:
+    return f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
 
 
-def new_folder(data_dir: Path, days: float) -> Path:
+def new_folder(data_dir: Path, days: float, name: str) -> Path:
     """Also remove the old ones, since an exporter may never come."""
     with suppress(OSError):  # The history reports a directory that cannot be written.
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path in released(data_dir):
             if path.stat().st_mtime < time.time() - days * DAY:
                 discard(path)
-    return data_dir / FOLDER / f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
+    return data_dir / FOLDER / name
 
 
 def leave_address(folder: Path, url: str) -> None:
@@ -67,21 +67,20 @@ def released(data_dir: Path) -> list[Path]:
     return [path for path in histories(data_dir) if not is_in_use(path) and is_readable(path)]
 
 
-def runs_in(path: Path) -> list[LoneRun]:
-    """A run that was set aside comes before the one that took its name."""
-    with open_for_reading(path) as db:
+def runs_in(path: Path) -> tuple[list[Stored], dict[str, Notes], bool]:
+    """Return its runs and their notes, and whether their messages were sent. An earlier format is upgraded first."""
+    with ExitStack() as cleanup:
+        db = open_for_writing(path, cleanup)
         announced = db.execute("SELECT 1 FROM extras WHERE name = ?", (ANNOUNCED,)).fetchone() is not None
-        runs = sorted(reads.stored_runs(db, reads.names(db)), key=lambda each: each.record.began or 0)
-        return [LoneRun(each, announced) for each in runs]
+        return reads.stored_runs(db, [each.id for each in reads.all_runs(db, 0)]), reads.notes(db), announced
 
 
 def copy_points(db: sqlite3.Connection, path: Path, old: str, new: str) -> None:
-    """Add a run's points and notes to the run `new`, which has been saved."""
-    (run,) = db.execute("SELECT id FROM runs WHERE name = ?", (new,)).fetchone()
+    """Add a run's points to the run `new`, which has been saved."""
+    (run,) = db.execute("SELECT id FROM runs WHERE key = ?", (new,)).fetchone()
     with open_for_reading(path) as source:
-        own, notes = source.execute("SELECT id, notes FROM runs WHERE name = ?", (old,)).fetchone()
-        db.execute("UPDATE runs SET notes = ? WHERE id = ?", (notes, run))
-        for series, tag, rank in source.execute("SELECT id, tag, rank FROM series WHERE run = ?", (own,)):
+        query = "SELECT series.id, tag, rank FROM series JOIN runs ON run = runs.id WHERE key = ?"
+        for series, tag, rank in source.execute(query, (old,)):
             copy = db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", (run, tag, rank)).lastrowid
             chunks = ((copy, points) for points in reads.chunks(source, series))
             db.executemany("INSERT INTO chunks VALUES (NULL, ?, ?)", chunks)

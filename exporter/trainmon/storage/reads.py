@@ -3,68 +3,94 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy
-from msgspec.msgpack import decode
+from msgspec.msgpack import decode, encode
 
+from trainmon.model.logs import RunFiles
 from trainmon.model.point import Series
-from trainmon.model.push_protocol import RunMetadata
-from trainmon.model.run_status import Notes
+from trainmon.model.run_status import Notes, RunListItem
+from trainmon.monitor.options import Options
 from trainmon.monitor.run.resources import Span
-from trainmon.storage import shelf
-from trainmon.storage.records import PusherRecord, RunRecord
+from trainmon.monitor.run.view import RunView
+from trainmon.storage.records import Stored, build_run
 from trainmon.storage.writes import POINT
 
+Brief = TypeVar("Brief", bound=RunListItem)
+
+MAX_BRIEFS = 100_000
 MAX_GPU_POINTS = 600
 WARM_UP_POINTS, MAX_WARM_UP_POINTS = 10_000, 100_000
 
 
-class Stored(NamedTuple):
+class Listed(NamedTuple):
+    id: str
     name: str
-    record: RunRecord
-    pushers: list[PusherRecord]
+    has_record: bool
+    is_current: bool  # It is live or has just ended, or its files are about to be read again.
+    skipped_under: str | None
+    files: RunFiles
 
 
-def stored_run(db: sqlite3.Connection, name: str) -> Stored | None:
-    row = db.execute("SELECT id, record FROM runs WHERE name = ? AND record IS NOT NULL", (name,)).fetchone()
-    if row is None:
-        return None
-    pushers = []
-    for record, about in db.execute("SELECT record, about FROM pushers WHERE run = ?", (row[0],)):
-        pushers.append(pusher := decode(record, type=PusherRecord))
-        pusher.details = replace(pusher.details, about=decode(about, type=RunMetadata) if about else None)
-    return Stored(name, decode(row[1], type=RunRecord), pushers)
+def all_runs(db: sqlite3.Connection, since: float) -> list[Listed]:
+    """The latest comes first. A run has just ended if that was after `since`."""
+    columns = "key, name, record IS NOT NULL, live OR has_files OR updated > ?, skipped_under, files"
+    rows = db.execute(f"SELECT {columns} FROM runs WHERE name != '' ORDER BY id DESC", (since,))
+    return [
+        Listed._make((*row, decode(files, type=RunFiles) if files else RunFiles())) for *row, files in rows
+    ]
 
 
-def stored_runs(db: sqlite3.Connection, names: Iterable[str]) -> list[Stored]:
-    return [stored for name in names if (stored := stored_run(db, name))]
+def stored_runs(db: sqlite3.Connection, keys: Iterable[str]) -> list[Stored]:
+    query = "SELECT id, key, name, record FROM runs WHERE key = ? AND record IS NOT NULL"
+    return [
+        Stored(
+            key,
+            name,
+            record,
+            db.execute("SELECT record, about FROM pushers WHERE run = ?", (row,)).fetchall(),
+        )
+        for each in keys
+        for row, key, name, record in db.execute(query, (each,)).fetchall()
+    ]
 
 
-def names(db: sqlite3.Connection) -> set[str]:
-    return {name for (name,) in db.execute("SELECT name FROM runs")}
+def latest_ids(db: sqlite3.Connection, limit: int, name: str | None = None) -> list[str]:
+    """Return the runs that changed last, of one name or of any."""
+    query = (
+        "SELECT key FROM runs WHERE length(record) AND coalesce(?, name) = name ORDER BY updated DESC LIMIT ?"
+    )
+    return [key for (key,) in db.execute(query, (name, limit))]
 
 
-def current_names(db: sqlite3.Connection, since: float) -> list[str]:
-    """Return the runs that are live or have just ended, and those whose files are about to be read again."""
-    current = "SELECT name FROM runs WHERE live OR has_files OR updated > ?"
-    return [name for (name,) in db.execute(f"{current} EXCEPT {shelf.NAMES}", (since,))]
+class Briefs(Generic[Brief]):
+    """The stored runs in brief, for lists that are asked for every few seconds. Only changed ones are read again."""
 
+    def __init__(self, kind: type[Brief], options: Options) -> None:
+        self._kind, self._options = kind, options
+        self._known: dict[tuple[str, str, float], Brief] = {}
 
-def latest_runs(db: sqlite3.Connection, limit: int) -> list[tuple[str, float]]:
-    """Return the names of the runs that changed last, and when they did."""
-    query = "SELECT name, updated FROM runs WHERE length(record) ORDER BY updated DESC LIMIT ?"
-    return db.execute(query, (limit,)).fetchall()
+    def latest(self, db: sqlite3.Connection) -> list[Brief]:
+        query = "SELECT key, name, updated FROM runs WHERE length(brief) ORDER BY updated DESC LIMIT ?"
+        with db:
+            db.execute("BEGIN")  # No run is deleted between the two queries.
+            rows = db.execute(query, (MAX_BRIEFS,)).fetchall()
+            known = self._known = {row: self._known.get(row) or self._read(db, *row[:2]) for row in rows}
+        return [*known.values()]
 
-
-def brief(db: sqlite3.Connection, name: str) -> bytes | None:
-    row = db.execute("SELECT brief FROM runs WHERE name = ?", (name,)).fetchone()
-    return row[0] if row else None
+    def _read(self, db: sqlite3.Connection, key: str, name: str) -> Brief:
+        brief = decode(
+            db.execute("SELECT brief FROM runs WHERE key = ?", (key,)).fetchone()[0], type=self._kind
+        )
+        for stored in stored_runs(db, [key]) if brief.health is None else ():  # Release 0.1.0 stored less.
+            brief = decode(encode(RunView(build_run(stored, self._options, 0.0)).row()), type=self._kind)
+        return replace(brief, id=key, name=name)
 
 
 def notes(db: sqlite3.Connection) -> dict[str, Notes]:
-    rows = db.execute("SELECT name, notes FROM runs WHERE notes IS NOT NULL")
-    return {name: decode(each, type=Notes) for name, each in rows}
+    rows = db.execute("SELECT key, notes FROM runs WHERE notes IS NOT NULL")
+    return {key: decode(each, type=Notes) for key, each in rows}
 
 
 def extra(db: sqlite3.Connection, name: str, kind: Any) -> Any:
@@ -72,10 +98,10 @@ def extra(db: sqlite3.Connection, name: str, kind: Any) -> Any:
     return decode(row[0], type=kind) if row else None
 
 
-def series_of(db: sqlite3.Connection, name: str) -> dict[str, int]:
+def series_of(db: sqlite3.Connection, key: str) -> dict[str, int]:
     """Return each tag's series, from the lowest rank that logs it."""
-    query = "SELECT tag, series.id FROM series JOIN runs ON run = runs.id WHERE name = ? ORDER BY rank DESC"
-    return dict(db.execute(query, (name,)))
+    query = "SELECT tag, series.id FROM series JOIN runs ON run = runs.id WHERE key = ? ORDER BY rank DESC"
+    return dict(db.execute(query, (key,)))
 
 
 def chunks(db: sqlite3.Connection, series: int) -> Iterator[bytes]:
@@ -85,18 +111,18 @@ def chunks(db: sqlite3.Connection, series: int) -> Iterator[bytes]:
     )
 
 
-def points(db: sqlite3.Connection, name: str, tag: str) -> numpy.ndarray:
-    series = series_of(db, name).get(tag)
+def points(db: sqlite3.Connection, key: str, tag: str) -> numpy.ndarray:
+    series = series_of(db, key).get(tag)
     return numpy.frombuffer(b"" if series is None else b"".join(chunks(db, series)), POINT)
 
 
 def latest_points(
-    db: sqlite3.Connection, name: str, tags: list[str], since: float, onset: int | None
+    db: sqlite3.Connection, key: str, tags: list[str], since: float, onset: int | None
 ) -> dict[str, Series]:
     """Return enough of the points since a time to show a detector the run's level before the step `onset`."""
     batch = {}
     for tag in tags:
-        found = points(db, name, tag)[-MAX_WARM_UP_POINTS:]
+        found = points(db, key, tag)[-MAX_WARM_UP_POINTS:]
         found = found[found["time"] >= since]
         troubled = 0 if onset is None else int((found["step"] >= onset).sum())
         if len(found := found[-WARM_UP_POINTS - troubled :]):

@@ -3,34 +3,34 @@
 import asyncio
 import contextlib
 import logging
+import sqlite3
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
-
-from msgspec.msgpack import encode
 
 from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.logs import OUTPUT, Idle, RunFiles
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
 from trainmon.model.run_status import NO_NOTES, Notes
-from trainmon.monitor.deleted import Deletion
 from trainmon.monitor.monitor import HISTORY, Monitor
-from trainmon.monitor.options import Options
-from trainmon.monitor.registry import Forgotten, Moved, client_key
+from trainmon.monitor.registry import Archived, Evicted, Removed, Renamed, client_key
+from trainmon.monitor.retention import Deletion, surplus_of_old
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.poller import SourceHealth, in_thread
-from trainmon.storage import lone_runs, reads, shelf, writes
+from trainmon.storage import lone_runs, reads, writes
+from trainmon.storage.database import Refused
 from trainmon.storage.history import FAULTS, History, Write
-from trainmon.storage.records import LAUNCHER, PRINTED, pusher_record, restore, run_record
+from trainmon.storage.records import LAUNCHER, PRINTED, Stored, build_run, encode, pusher_record
 from trainmon.storage.writes import GpuRows
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,17 @@ Kept = TypeVar("Kept")
 
 REFRESH_SECONDS = 30.0
 TIDY_SECONDS = 60.0
+OPENING_SECONDS = 50.0  # Someone has opened an old run, and the page waits a minute.
+LOOK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Retention:
     days: float
     max_bytes: int
+    reading: str = (
+        ""  # Under other settings or in another release, the same files may come to something else.
+    )
 
 
 class Saved(NamedTuple):
@@ -54,11 +59,13 @@ class Saved(NamedTuple):
 class Recorder:
     def __init__(self, monitor: Monitor, history: History, retention: Retention) -> None:
         self.history = history
-        self.notes: dict[str, Notes] = {}
+        self.notes: dict[str, Notes] = {}  # Keyed by the run's id.
         self.gpu_labels: dict[str, tuple[int, str | None]] = {}  # Each UUID has its index and model.
-        self.wake: Callable[[Sequence[str]], Awaitable[None]] | None = None  # It brings shelved runs back.
-        self._monitor, self._registry, self._retention = monitor, monitor.registry, retention
-        self._registry.journal = []
+        # Each watched directory can be told to skip an archived run's files, or to read them again.
+        self._directories: dict[str, Callable[[RunFiles, bool], None]] = {}
+        self._opened: dict[str, float] = {}
+        self._monitor, self.registry, self._retention = monitor, monitor.registry, retention
+        self.registry.journal = []
         self._saved: dict[Run, Saved] = {}
         self._gpu_rows = GpuRows()
         self._tidied = time.monotonic()
@@ -74,31 +81,62 @@ class Recorder:
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
         self._monitor.deleted.by_home = await self.recall("deleted", dict[str, list[Deletion]]) or {}
         self.gpu_labels = await self.recall("gpus", dict[str, tuple[int, str | None]]) or {}
-        self._registry.archived = await self.history.read(reads.names) or set()
-        if not self.history.health.error:  # A run that cannot be saved would alert again at every start.
-            await self.load(
-                await self.history.read(reads.current_names, now - self._monitor.options.keep_ended) or ()
+        registry, current = self.registry, []
+        for each in await self.history.read(reads.all_runs, now - self._monitor.options.keep_ended) or ():
+            if not each.has_record:
+                registry.reserved_ids[each.name] = each.id
+                continue
+            # A change of name is lost if the disk was full until the end.
+            name = registry.free_name(each.name) if each.name in registry.archived else each.name
+            is_skipped = each.skipped_under == self._retention.reading
+            registry.archive(
+                name, Archived(each.id, each.files if is_skipped else RunFiles(each.files.homes))
             )
+            if each.is_current and not is_skipped:
+                current.append(name)
+        if not self.history.health.error:  # A run that cannot be saved would alert again at every start.
+            await self.load(current)
+
+    def watch(self, source: str, order: Callable[[RunFiles, bool], None]) -> None:
+        """It must come before the directory's first poll."""
+        self._directories[source] = order
+        for each in self.registry.archived.values():
+            if each.files.source == source:
+                order(each.files, True)
+
+    def archive_old_runs(self, directory: Idle, now: float) -> None:
+        if not self.history.health.error and (
+            old := surplus_of_old(self.registry, directory, self._opened, now)
+        ):
+            self.registry.evict(old, now)
+            self.history.write(self._journal_writes(now))
+            for files in old.values():
+                self._directories[directory.source](files, True)
 
     async def load(self, names: Iterable[str]) -> None:
-        """Bring runs back into the monitor, with any run that one of them may yet be joined to."""
-        if not (names := list(names)):
+        """Bring runs back into the monitor, with any run whose next attempt one of them may yet prove to be."""
+        archived = self.registry.archived
+        if not (wanted := {archived[name].id: name for name in names if name in archived}):
             return
         await self.history.commit(self._journal_writes(time.time()))
-        if (found := await self.history.read(reads.stored_runs, names)) is None:
+        if (runs := await self.history.read(self._read_runs, wanted)) is None:
             return
-        runs = [*map(self._build, found)]
         for run in runs:
             if run.ranks and not run.lifecycle.over:
                 await self._warm_up(run)
-        for run in runs:
-            if run.name in self._registry.archived and run.name not in self._registry.runs:
-                self._saved[run] = Saved(_signature(run), time.monotonic())
-                self._monitor.restore(run)
-        self._registry.archived.difference_update(names)  # The history may have dropped some as too old.
-        await self.load(
-            run.previous for run in runs if run.undecided and run.previous in self._registry.archived
-        )
+        by_id = {run.id: run for run in runs}
+        for key, name in wanted.items():
+            if name in archived and archived[name].id == key:
+                files = archived.pop(name).files
+                if found := by_id.get(key):  # The history may have dropped some as too old.
+                    found.name = name
+                    self._saved[found] = Saved(
+                        None if files.modified else _signature(found), time.monotonic()
+                    )
+                    self.registry.add(found)
+                if files.source in self._directories:
+                    self._directories[files.source](files, False)
+        await self.load(run.previous for run in runs if run.undecided and run.previous)
 
     async def collect_lone_runs(self) -> None:
         """Take over the histories that `trainmon run` has written alone."""
@@ -109,20 +147,24 @@ class Recorder:
                 continue
             self._collected.add(path)  # One that fails is left where it is, for the next start.
             try:
-                found = await in_thread(lone_runs.runs_in, path)
-            except FAULTS as error:
+                found, notes, announced = await in_thread(lone_runs.runs_in, path)
+                runs = {self._build(each): each.id for each in found}
+            except (*FAULTS, Refused) as error:
                 log.warning("history: cannot read %s: %s", path, error)
                 continue
-            await self.load({base_name(each.stored.name) for each in found} & self._registry.archived)
+            await self.load({base_name(run.name) for run in runs})
             changes: list[Write] = [(lone_runs.copy_gpu_readings, path)]
-            for stored, announced in found:
-                self._registry.take_in(run := self._build(stored), announced=announced)
+            # A run that was set aside comes before the one that took its name.
+            for run in sorted(runs, key=lambda each: each.lifecycle.began or 0):
+                self.registry.take_in(run, announced=announced)
                 self._saved[run] = Saved(None, 0.0)
                 changes += [*self._journal_writes(time.time()), *self._run_writes(run, time.time())]
-                changes.append((lone_runs.copy_points, path, stored.name, run.name))
+                changes.append((lone_runs.copy_points, path, runs[run], run.id))
+                if runs[run] in notes:
+                    self.notes[run.id] = notes[runs[run]]
+                    changes.append((writes.save_notes, run.id, self.notes[run.id]))
             if await asyncio.wrap_future(self.history.write(changes)):
                 await in_thread(lone_runs.discard, path)
-                self.notes = await self.history.read(reads.notes) or self.notes
 
     def keep(self, name: str, value: object) -> None:
         self.history.write([(writes.save_extra, name, encode(value))])
@@ -130,27 +172,33 @@ class Recorder:
     async def recall(self, name: str, kind: type[Kept]) -> Kept | None:
         return await self.history.read(reads.extra, name, kind)
 
-    async def find(self, name: str) -> RunView | None:
-        """A run that has left the monitor is built anew for each caller."""
-        if self.wake:
-            await self.wake([name])
+    async def find(self, name: str, *, whole: bool = False) -> RunView | None:
+        """A run that has left the monitor is built anew for each caller. For a `whole` one, its files are read again."""
+        runs, entry = self._monitor.runs, self.registry.archived.get(name)
+        if whole and entry and entry.files.source in self._directories:
+            await self.load([name])
+            self._opened[entry.id], deadline = time.time(), time.monotonic() + OPENING_SECONDS
+            while name in runs and time.monotonic() < deadline and _is_unread(runs[name], entry.files):
+                await asyncio.sleep(LOOK_SECONDS)
         self.history.write(self._journal_writes(time.time()))
-        if run := self._monitor.runs.get(name):
-            return RunView(run)
-        stored = await self.history.read(reads.stored_runs, [name])
-        return RunView(self._build(stored[0])) if stored else None
+        if name in runs:
+            return RunView(runs[name])
+        if entry and (found := await self.history.read(self._read_runs, [entry.id])):
+            found[0].name = name
+            return RunView(found[0])
+        return None
 
     async def save_push(self, push: Push, points: Mapping[str, Series]) -> None:
         """Return once a push that the monitor has just ingested would survive a kill."""
-        run, now = self._registry.clients[client_key(push)], time.time()
+        run, now = self.registry.clients[client_key(push)], time.time()
         changes = [*self._journal_writes(now), *self._run_writes(run, now)]
         if (pusher := run.pusher_of(push)) and (push.entries or push.about or push.end):
-            changes.append(_pusher_write(run, pusher, now, with_about=bool(push.about)))
+            changes.append(_pusher_write(run, pusher, with_about=bool(push.about)))
         rank = run.ranks.get(push.rank) or run.earlier_ranks.get(push.rank)
         if push.launcher and points:
-            changes.append((writes.save_points, run.name, now, PRINTED, [*points.values()]))
+            changes.append((writes.save_points, run.id, PRINTED, [*points.values()]))
         elif rank and (kept := _points_to_keep(run, rank, points)):
-            changes.append((writes.save_points, run.name, now, push.rank, kept))
+            changes.append((writes.save_points, run.id, push.rank, kept))
         if changes:
             await self.history.commit(changes)
 
@@ -166,17 +214,19 @@ class Recorder:
         """Return whether they were saved. They hold meanwhile, so that a second edit builds on the first."""
         now = time.time()
         changes = self._journal_writes(now)
-        changes += [(writes.save_notes, name, now, encode(each)) for name, each in notes.items()]
-        before = {name: self.notes.get(name, NO_NOTES) for name in notes}
+        for run in (each for each in self._monitor.runs.values() if each.id in notes):
+            changes += self._run_writes(run, now)
+        changes += [(writes.save_notes, key, each) for key, each in notes.items()]
+        before = {key: self.notes.get(key, NO_NOTES) for key in notes}
         self.notes |= notes
         if not (saved := await self.history.commit(changes)):
             self.notes |= before
         return saved
 
-    async def delete(self, names: Sequence[str]) -> bool:
+    async def delete(self, ids: Sequence[str]) -> bool:
         """Return whether the history has forgotten the runs too."""
-        await self.load(self._registry.archived.intersection(names))
-        self._monitor.delete(names, time.time())
+        await self.load(self.registry.names_of(ids).values())
+        self._monitor.delete([*self.registry.names_of(ids).values()], time.time())
         deleted = (writes.save_extra, "deleted", encode(self._monitor.deleted.by_home))
         return await self.history.commit([*self._journal_writes(time.time()), deleted])
 
@@ -189,7 +239,8 @@ class Recorder:
         for run in self._monitor.runs.values():
             # An old run that nobody saw train is only read from its files again, unless it was renamed.
             if run.caught_up and (run.lifecycle.alertable or run in self._saved):
-                changes += self._run_writes(run, now, refresh=last)
+                with self._monitor.guarding(run):
+                    changes += self._run_writes(run, now, refresh=last)
         self.history.write(changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
@@ -198,7 +249,6 @@ class Recorder:
             self.keep("speeds", self._monitor.speeds.fastest)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
-            self._release_saved()
             # A clock that leaps ahead must not make everything old.
             now = min(now, self._epoch + time.monotonic())
             days, max_bytes = self._retention.days, self._retention.max_bytes
@@ -219,55 +269,72 @@ class Recorder:
             log.warning("history: %s", self.history.notice)
 
     def _journal_writes(self, now: float) -> list[Write]:
-        """Follow the registry's moves, deletions and evictions, in their order. A run that moved is then saved whole."""
-        registry, changes = self._registry, list[Write]()
+        """Follow the registry's changes, in their order."""
+        registry, changes = self.registry, list[Write]()
         journal, registry.journal = registry.journal or [], []
         for entry in journal:
-            if isinstance(entry, Moved):
-                if notes := self.notes.pop(entry.old, None):
-                    self.notes[entry.new] = notes.joined(self.notes.get(entry.new, NO_NOTES))
-                changes.append((writes.move_run, *entry, notes and encode(self.notes[entry.new])))
-            elif isinstance(entry, Forgotten):
-                self.notes.pop(entry.name, None)
-                changes += [(writes.delete_run, entry.name), (shelf.discard, [entry.name])]
-            elif entry in self._saved:
-                changes += self._run_writes(entry, now)
-                if registry.runs.get(entry.name) is not entry:
-                    del self._saved[entry]
-        if moved := {name for entry in journal if not isinstance(entry, Run) for name in entry}:
-            self._release_saved()
-            for run in filter(None, map(registry.runs.get, moved)):
+            if isinstance(entry, Renamed):
+                changes.append((writes.rename_run, *entry))
+            elif isinstance(entry, Removed):
+                self._saved.pop(entry.run, None)
+                changes.append((writes.delete_run, entry.run.id, entry.heir))
+                if (notes := self.notes.pop(entry.run.id, None)) and entry.heir:
+                    self.notes[entry.heir] = notes.joined(self.notes.get(entry.heir, NO_NOTES))
+                    changes.append((writes.save_notes, entry.heir, self.notes[entry.heir]))
+            elif isinstance(entry, Evicted):
+                run, files = entry
                 self._saved[run] = Saved(None, 0.0)
-                changes += self._run_writes(run, now)
+                # A run that nobody saw train is nothing but its files.
+                is_kept = files.modified or run.lifecycle.alertable or run.caught_up or run.id in self.notes
+                changes += (
+                    self._run_writes(run, now, files=files) if is_kept else [(writes.delete_run, run.id)]
+                )
+                del self._saved[run]
+            elif registry.runs.get(entry.name) is entry and (
+                entry in self._saved
+                or base_name(entry.name) != entry.name
+                or entry.previous
+                or entry.lifecycle.alertable
+                or entry.id in self.notes
+            ):
+                self._saved[entry] = Saved(None, 0.0)
+                changes += self._run_writes(entry, now)
         return changes
 
-    def _release_saved(self) -> None:
-        """Let go of the runs that have left the monitor, as those on the shelf do without a word."""
-        runs = self._registry.runs
-        self._saved = {run: saved for run, saved in self._saved.items() if runs.get(run.name) is run}
-
-    def _run_writes(self, run: Run, now: float, *, refresh: bool = False) -> Iterator[Write]:
+    def _run_writes(
+        self, run: Run, now: float, *, refresh: bool = False, files: RunFiles | None = None
+    ) -> Iterator[Write]:
+        """A run that leaves memory comes with its `files`."""
         saved, clock, signature = self._saved.get(run), time.monotonic(), _signature(run)
         live = not run.lifecycle.over
         due = live and saved and (refresh or clock - saved.clock > REFRESH_SECONDS)
         if saved and saved.signature == signature and not due:
             return
         self._saved[run] = Saved(signature, clock)
-        # Its files or its console log will be read again, so it is restored at every start.
-        has_logs = (run.files and run.files.paths) or run.consoles.paths
-        read_again = bool(has_logs) or not (run.pushers or run.earlier_ranks)
-        record, item = encode(run_record(run)), encode(RunView(run).row())
-        yield writes.save_run, run.name, now, live, read_again, record, item
-        yield writes.keep_pushers, run.name, now, {*run.ranks, *run.earlier_ranks}
+        columns = writes.RunColumns(
+            name=run.name,
+            updated=now if live or run.lifecycle.alertable else min(now, run.lifecycle.ended or now),
+            live=live,
+            has_files=bool(files.modified) if files else any(each.home != OUTPUT for each in run.logs),
+            skipped_under=self._retention.reading if files and files.modified else None,
+            files=encode(files or RunFiles(tuple(run.homes))),
+            brief=encode(RunView(run).row()),
+            record=encode(run),
+        )
+        yield writes.save_run, run.id, columns
+        yield writes.keep_pushers, run.id, {*run.ranks, *run.earlier_ranks}
         if run.launcher and run.origin and run.origin.file:  # A file tells them again.
-            yield writes.drop_points, run.name, PRINTED
+            yield writes.drop_points, run.id, PRINTED
         whole = saved and saved.signature is None
         ranks = run.earlier_ranks | run.ranks if whole else run.earlier_ranks
         for pusher in (*ranks.values(), *filter(None, [run.launcher])):
-            yield _pusher_write(run, pusher, now, with_about=True)
+            yield _pusher_write(run, pusher, with_about=True)
 
-    def _build(self, stored: reads.Stored) -> Run:
-        return build_run(stored, self._monitor.options)
+    def _build(self, stored: Stored) -> Run:
+        return build_run(stored, self._monitor.options, time.time())
+
+    def _read_runs(self, db: sqlite3.Connection, ids: Iterable[str]) -> list[Run]:
+        return [*map(self._build, reads.stored_runs(db, ids))]
 
     async def _warm_up(self, run: Run) -> None:
         """Replay the latest points, so that the detectors know the run's level and what is wrong with it."""
@@ -277,15 +344,13 @@ class Recorder:
             tags = [tag for role in FOLLOWED if (tag := scalars.tag_of(role))]
             onsets = [each.finding.step for each in run.lifecycle.findings.open.values() if each.finding.step]
             batch = await self.history.read(
-                reads.latest_points, run.name, tags, since, min(onsets, default=None)
+                reads.latest_points, run.id, tags, since, min(onsets, default=None)
             )
             run.detectors.add_points(scalars, batch or {}, None)
 
 
-def build_run(stored: reads.Stored, options: Options) -> Run:
-    run = Run(stored.name, options, time.time())
-    restore(run, stored.record, stored.pushers)
-    return run
+def _is_unread(run: Run, files: RunFiles) -> bool:
+    return not files.modified.keys() <= {file for each in run.logs if not each.replay for file in each.read}
 
 
 @contextlib.asynccontextmanager
@@ -313,18 +378,22 @@ def _signature(run: Run) -> object:
         lifecycle.timeout().known,
         run.launcher and run.launcher.details.client,
         run.undecided,
-        run.files_read_until if lifecycle.over else bool(run.files),
+        run.read_until if lifecycle.over else bool(run.shown),
         run.origin and run.origin.source,
-        bool(run.read),
-        lifecycle.over and hash((*run.consoles.ends.values(),)),
+        (
+            *run.homes.values(),
+            len(run.logs),
+            *((each.firm, each.kept) for each in lifecycle.findings.open.values()),
+        ),
+        lifecycle.over and hash((*(each.data for each in run.consoles.values()),)),
     )
 
 
-def _pusher_write(run: Run, pusher: Pusher, now: float, *, with_about: bool) -> Write:
+def _pusher_write(run: Run, pusher: Pusher, *, with_about: bool) -> Write:
     details = pusher.details
     about = encode(details.about) if with_about and details.about else None
     rank = LAUNCHER if details.launcher else details.rank
-    return writes.save_pusher, run.name, now, rank, encode(pusher_record(run, pusher)), about
+    return writes.save_pusher, run.id, rank, pusher_record(run, pusher), about
 
 
 def _points_to_keep(run: Run, rank: Rank, points: Mapping[str, Series]) -> list[Series]:

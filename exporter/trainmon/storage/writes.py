@@ -1,6 +1,7 @@
 """What is written to the history, and what is removed from it. The history's own thread runs these."""
 
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from operator import sub
@@ -8,10 +9,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy
+from msgspec.msgpack import encode
 
 from trainmon.model.gpu import GpuReading, GpuSnapshot
 from trainmon.model.point import Series
-from trainmon.storage import shelf
+from trainmon.model.run_status import Notes
 
 POLLS_PER_ROW = 5
 MEMORY_JUMP = 5.0  # A change of so many percent gets a row at once, since a crash may follow.
@@ -63,37 +65,52 @@ GPU_DAYS = 14
 DAY = 86_400
 
 
-def save_run(
-    db: sqlite3.Connection, name: str, now: float, live: bool, has_files: bool, record: bytes, brief: bytes
-) -> None:
-    query = "UPDATE runs SET updated = ?, live = ?, has_files = ?, record = ?, brief = ? WHERE id = ?"
-    db.execute(query, (now, live, has_files, record, brief, _run_id(db, name, now)))
+class RunColumns(NamedTuple):
+    name: str
+    updated: float
+    live: bool
+    has_files: bool  # Its logs will be read again, so it is restored at every start, and does not expire.
+    skipped_under: str | None  # With these settings, its logs need not be read while they keep their times.
+    files: bytes
+    brief: bytes
+    record: bytes
 
 
-def save_notes(db: sqlite3.Connection, name: str, now: float, notes: bytes) -> None:
-    db.execute("UPDATE runs SET notes = ?, updated = ? WHERE id = ?", (notes, now, _run_id(db, name, now)))
+def save_run(db: sqlite3.Connection, key: str, columns: RunColumns) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in columns._fields)
+    db.execute(f"UPDATE runs SET {assignments} WHERE id = ?", (*columns, _row_of(db, key)))
 
 
-def save_pusher(
-    db: sqlite3.Connection, name: str, now: float, rank: int, record: bytes, about: bytes | None
-) -> None:
+def rename_run(db: sqlite3.Connection, key: str, name: str) -> None:
+    db.execute("UPDATE runs SET name = ? WHERE key = ?", (name, key))
+
+
+def save_notes(db: sqlite3.Connection, key: str, notes: Notes) -> None:
+    is_typed = bool(notes.title or notes.tags or notes.description)
     db.execute(
-        "INSERT INTO pushers VALUES (?, ?, ?, ?) ON CONFLICT (run, rank) "
-        "DO UPDATE SET record = excluded.record, about = coalesce(excluded.about, about)",
-        (_run_id(db, name, now), rank, record, about),
+        "UPDATE runs SET notes = ?, has_typed_notes = ? WHERE id = ?",
+        (encode(notes), is_typed, _row_of(db, key)),
     )
 
 
-def keep_pushers(db: sqlite3.Connection, name: str, now: float, ranks: set[int]) -> None:
-    run = _run_id(db, name, now)
+def save_pusher(db: sqlite3.Connection, key: str, rank: int, record: bytes, about: bytes | None) -> None:
+    db.execute(
+        "INSERT INTO pushers VALUES (?, ?, ?, ?) ON CONFLICT (run, rank) "
+        "DO UPDATE SET record = excluded.record, about = coalesce(excluded.about, about)",
+        (_row_of(db, key), rank, record, about),
+    )
+
+
+def keep_pushers(db: sqlite3.Connection, key: str, ranks: set[int]) -> None:
+    run = _row_of(db, key)
     stored = db.execute("SELECT run, rank FROM pushers WHERE run = ?", (run,)).fetchall()
     db.executemany(
         "DELETE FROM pushers WHERE run = ? AND rank = ?", (row for row in stored if row[1] not in ranks)
     )
 
 
-def save_points(db: sqlite3.Connection, name: str, now: float, rank: int, batch: Iterable[Series]) -> None:
-    run = _run_id(db, name, now)
+def save_points(db: sqlite3.Connection, key: str, rank: int, batch: Iterable[Series]) -> None:
+    run = _row_of(db, key)
     newest = "SELECT max(id) FROM chunks WHERE series = series.id"
     known = db.execute(f"SELECT tag, id, ({newest}) FROM series WHERE run = ? AND rank = ?", (run, rank))
     tails = {tag: (series, chunk) for tag, series, chunk in known}
@@ -113,10 +130,8 @@ def save_points(db: sqlite3.Connection, name: str, now: float, rank: int, batch:
             db.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (owner, points))
 
 
-def drop_points(db: sqlite3.Connection, name: str, rank: int) -> None:
-    db.execute(
-        "DELETE FROM series WHERE rank = ? AND run = (SELECT id FROM runs WHERE name = ?)", (rank, name)
-    )
+def drop_points(db: sqlite3.Connection, key: str, rank: int) -> None:
+    db.execute("DELETE FROM series WHERE rank = ? AND run = (SELECT id FROM runs WHERE key = ?)", (rank, key))
 
 
 def as_array(series: Series) -> numpy.ndarray:
@@ -133,22 +148,15 @@ def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
     db.execute("INSERT OR REPLACE INTO extras VALUES (?, ?)", (name, value))
 
 
-def move_run(db: sqlite3.Connection, old: str, new: str, notes: bytes | None) -> None:
-    """Rename a run. If the new name is taken, that run gets its points, and these notes of them both."""
-    ids = dict(db.execute("SELECT name, id FROM runs WHERE name IN (?, ?)", (old, new)))
-    if old in ids and new in ids:
+def delete_run(db: sqlite3.Connection, key: str, heir: str | None = None) -> None:
+    """The `heir` gets its points."""
+    if heir:
+        rows = _row_of(db, key), _row_of(db, heir)
         same_series = "FROM series a JOIN series b USING (tag, rank) WHERE a.run = ? AND b.run = ?"
-        pairs = db.execute(f"SELECT b.id, a.id {same_series}", (ids[old], ids[new])).fetchall()
+        pairs = db.execute(f"SELECT b.id, a.id {same_series}", rows).fetchall()
         db.executemany("UPDATE chunks SET series = ? WHERE series = ?", pairs)
-        db.execute("UPDATE OR IGNORE series SET run = ? WHERE run = ?", (ids[new], ids[old]))
-        db.execute("DELETE FROM runs WHERE id = ?", (ids[old],))
-    else:
-        db.execute("UPDATE runs SET name = ? WHERE name = ?", (new, old))
-    db.execute("UPDATE runs SET notes = coalesce(?, notes) WHERE name = ?", (notes, new))
-
-
-def delete_run(db: sqlite3.Connection, name: str) -> None:
-    db.execute("DELETE FROM runs WHERE name = ?", (name,))
+        db.execute("UPDATE OR IGNORE series SET run = ? WHERE run = ?", rows[::-1])
+    db.execute("DELETE FROM runs WHERE key = ?", (key,))
 
 
 class Trim(NamedTuple):
@@ -162,17 +170,17 @@ class Trim(NamedTuple):
 def tidy(
     db: sqlite3.Connection, now: float, days: float, max_bytes: int, tell: Callable[[Trim], None]
 ) -> None:
-    """Past the size, remove the shelf, then runs that are over, the oldest first, and only then live runs' points."""
+    """Past the size, remove runs that are over, the oldest first, and then points. A run with typed notes stays."""
     expired = db.execute(
-        "DELETE FROM runs WHERE record IS NOT NULL AND updated < ?", (now - days * DAY,)
+        "DELETE FROM runs WHERE NOT (has_typed_notes OR has_files) AND updated < ?", (now - days * DAY,)
     ).rowcount
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
     runs = points = 0
     if _used_bytes(db) > max_bytes:
         before = _counts(db)
         for removal in (
-            f"DELETE {shelf.OWN_ROWS}",
-            "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT live AND record IS NOT NULL ORDER BY updated)",
+            "DELETE FROM runs WHERE id = (SELECT id FROM runs WHERE NOT (live OR has_typed_notes) AND record IS NOT NULL"
+            " ORDER BY skipped_under IS NOT NULL, updated)",
             "DELETE FROM chunks WHERE id IN (SELECT id FROM chunks ORDER BY id LIMIT (SELECT count(*) / 50 + 1 FROM chunks))",
             "DELETE FROM gpu_readings WHERE time < (SELECT min(time) + 3600 FROM gpu_readings)",
         ):
@@ -198,10 +206,7 @@ def _used_bytes(db: sqlite3.Connection) -> int:
     return int((pages - free) * size)
 
 
-def _run_id(db: sqlite3.Connection, name: str, now: float) -> int:
-    row = db.execute("SELECT id FROM runs WHERE name = ?", (name,)).fetchone()
-    return int(
-        row[0]
-        if row
-        else db.execute("INSERT INTO runs (name, updated) VALUES (?, ?)", (name, now)).lastrowid or 0
-    )
+def _row_of(db: sqlite3.Connection, key: str) -> int:
+    """A run's points may be written though the run itself was not, as after a full disk."""
+    db.execute("INSERT OR IGNORE INTO runs (key, name, updated) VALUES (?, '', ?)", (key, time.time()))
+    return int(db.execute("SELECT id FROM runs WHERE key = ?", (key,)).fetchone()[0])

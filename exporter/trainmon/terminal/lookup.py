@@ -24,8 +24,8 @@ from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.login import DIRECT
 from trainmon.sources.poller import SourceHealth
 from trainmon.storage import lone_runs, reads
-from trainmon.storage.database import FILE_NAME, FORMAT, is_readable, open_for_reading
-from trainmon.storage.recorder import build_run
+from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading
+from trainmon.storage.records import build_run
 from trainmon.web.api.overview_json import gpus_json
 
 TIMEOUT = 10.0
@@ -75,15 +75,13 @@ def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
         return
     try:
         if not is_readable(path):
-            raise SourceError(f"{path} is damaged, or is not a history of format {FORMAT}")
+            raise SourceError(f"{path} is damaged, or is not a history that this release knows")
         with open_for_reading(path) as db:
-            found = reads.stored_runs(
-                db, [name] if name else [each for each, _ in reads.latest_runs(db, RECENT_RUNS)]
-            )
+            found = reads.stored_runs(db, reads.latest_ids(db, 1 if name else RECENT_RUNS, name))
+            runs = [RunView(build_run(each, Options(), time.time())).status() for each in found]
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         raise SourceError(f"cannot read {path}: {error}") from None
-    for stored in found:
-        yield replace(RunView(build_run(stored, Options())).status(), watched=False, may_restart=False)
+    yield from (replace(each, watched=False, may_restart=False) for each in runs)
 
 
 def local_gpus() -> list[dict[str, object]]:

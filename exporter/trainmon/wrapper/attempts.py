@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import signal
 import threading
 import time
@@ -15,36 +16,37 @@ from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
-from trainmon.client.warn import never_raise
+from trainmon.detect.console.causes import restart_can_cure
+from trainmon.detect.console.known.lookup import KNOWN_ERRORS
+from trainmon.detect.outcome import Evidence, cause_of, outcome
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProcessRef
 from trainmon.model.origin import NO_LOSS
-from trainmon.model.push_protocol import MAX_LOG_DIRS, End, RunMetadata
+from trainmon.model.push_protocol import GUARD_EXIT_STATUS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
-from trainmon.wrapper.background import TRAINED_CPU_SECONDS, Background
-from trainmon.wrapper.command import name_of, script_of, settings_of
+from trainmon.wrapper.command import name_of, settings_of
 from trainmon.wrapper.console import Console
-from trainmon.wrapper.front import STOPPING, Front
+from trainmon.wrapper.front import STOPPING, Front, Orphan
 from trainmon.wrapper.job import Job
-from trainmon.wrapper.job_logs import JobLogs
-from trainmon.wrapper.outcome import end_of, hides_a_crash, is_curable, is_shell, users_stop
-from trainmon.wrapper.progress import Progress
+from trainmon.wrapper.programs import Program
 from trainmon.wrapper.reader import Reader
-from trainmon.wrapper.redirects import Redirects
-from trainmon.wrapper.stopping import HangWatch, StopOn, StopRequest
+from trainmon.wrapper.stopping import HangWatch, StopOn, StopRequest, users_stop
+from trainmon.wrapper.trainers import Trainers
+from trainmon.wrapper.training import Training
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 PUSH_TIMEOUT = 1.0
 EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
-MAX_SEARCH_PAUSE = 60.0
 MAX_RESTART_PAUSE = 60.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
 LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
 SHORT_JOB_SECONDS = 10.0
+# torchrun, DeepSpeed, Accelerate and Lightning exit with 1, and only print their worker's status.
+WORKER_STATUS = re.compile(rb"(?i)(?:exitcode|return code|exit status|with code) *[:=]? *(\d{1,3})\b")
 ENDED_HANG = Localized("trainmon has ended the job, since it hung.", "任务已卡死，trainmon 已将其终止。")
 UNREAD_LOGS = Localized(
     "Its logs are in {}, which a separate exporter reads only if it is below a --logdir.",
@@ -54,7 +56,8 @@ STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --
 
 
 class Result(NamedTuple):
-    status: int
+    """How one training has ended."""
+
     end: End
     sender: Sender  # It knows the run's name, its settings, and whether the end was delivered.
 
@@ -75,12 +78,13 @@ class Attempts:
         self._front, self._language = front, language
         self._first_name, self._named = run_name(name or name_of(command)), bool(name)
         self._name = self._first_name  # The job or the exporter may change it.
-        self._sender: Sender | None = None
-        self._progress: Progress
+        self._senders: list[Sender] = []  # These are of the present attempt.
+        self._reports: list[threading.Thread] = []
+        self._exporter: ExporterClient
+        self._on_end: Callable[[Result], None]
         self._stop_on: StopOn
         self._stopped_for: Kind | None = None
         self._about = RunMetadata(settings_of(command))
-        self._script = script_of(command) if is_shell(command) else ""  # It may be edited while it runs.
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
         self._hangs = HangWatch(language)
@@ -111,8 +115,8 @@ class Attempts:
             self._stopping.set()
         elif number == signal.SIGCONT:
             self._hangs.on_waking()
-        if self._job and self._sender and users_stop(number):
-            threading.Thread(target=_stop, args=(self._job, self._sender, number), daemon=True).start()
+        if self._job and users_stop(number):
+            threading.Thread(target=_stop, args=(self._job, self._senders, number), daemon=True).start()
         elif self._job:
             self._job.pass_signal(number)
 
@@ -124,227 +128,234 @@ class Attempts:
         stop_on: StopOn,
     ) -> int:
         """Return the last exit status. Raise OSError if the command cannot be started."""
-        self._stop_on = stop_on
-        for restart in range(1, self._restarts + 2):
-            last = restart > self._restarts
-            result = self._attempt(exporter, on_log_dir, _action(restart, self._restarts), last=last)
-            on_end(result)
-            pause = min(2 ** (restart - 1), MAX_RESTART_PAUSE)
-            if not result.end.restarts or self._stopping.wait(pause):
+        self._exporter, self._on_end, self._stop_on = exporter, on_end, stop_on
+        restarts = 0 if self._front.orphan else self._restarts  # It is not known how many are left.
+        for restart in range(1, restarts + 2):
+            status, again = self._attempt(on_log_dir, _action(restart, restarts), last=restart > restarts)
+            if not again or self._stopping.wait(min(2 ** (restart - 1), MAX_RESTART_PAUSE)):
                 break
-        return result.status
+        return status
 
     def _attempt(
-        self,
-        exporter: ExporterClient,
-        on_log_dir: Callable[[str], None],
-        action: Localized | None,
-        *,
-        last: bool,
-    ) -> Result:
-        sender = self._sender = Sender(
-            exporter, self._name, launcher=True, process=None, rank=identity.rank()
-        )
-        sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
-        sender.details.update(script=identity.script_key(self._command), setup=identity.setup(self._command))
-        sender.start()
+        self, on_log_dir: Callable[[str], None], action: Localized | None, *, last: bool
+    ) -> tuple[int, bool]:
+        """Return the command's exit status, and whether it is to be started again."""
+        self._senders, launched = [], time.monotonic()
+        job, sender = self._launch()
+        trainers = Trainers(job, self._command, sender, self._new_sender, on_log_dir, self._report_meanwhile)
+        status = self._follow(job, trainers, lambda: job.poll() is None, end_a_hang=not last)
+        if status == 0 and not self._received:
+            status = self._follow_background(job, trainers)
+        if kind := self._stopped_for:
+            log.warning("%s", STOPPING_FOR.in_language(self._language).format(kind))
+            _announce_stop(self._senders)
+            if kind != "stall":  # A job that hangs saves nothing.
+                job.end_gently()
+            job.end_all()
+        trainers.is_stopping, again, has_failed = True, False, False
+        found = trainers.conclude(status)
+        for training, seen in found:
+            end = self._end_of(seen, status, action)
+            if (
+                training is found[-1][0]
+                and self._may_restart
+                and is_curable(end, seen, job.reader.console.recent())
+            ):
+                end = replace(end, action=action, restarts=not last)
+            again, has_failed = end.restarts, end.outcome == "failed"
+            self._report(training, end)
+        for thread in self._reports:
+            thread.join()
+        job.reader.close()
+        is_long = time.monotonic() > launched + SHORT_JOB_SECONDS
+        if status == 0 and is_long and self._missing_loss_at != math.inf:
+            self._mention_missing_loss(self._senders[-1])
+        if status is None or (self._restarts and self._front.present and has_failed):
+            job.end_all()
+            job.drain()
+        return 1 if status is None else status, again
+
+    def _launch(self) -> tuple[Job, Sender]:
+        sender, reader = self._new_sender(None), Reader(Console())
+        sender.console = reader.console.masked_end
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
-        console, config = Console(), self._about.config
-        sender.console = console.masked_end
-        self._progress, launched = Progress(console, sender), time.monotonic()
-        logs, reader = JobLogs(self._command, config, console.recent), Reader(console)
         try:
-            self._job = job = Job(self._command, self._environment(exporter, sender), reader)
+            job = self._job = Job(self._command, self._environment(sender), reader, self._front)
         except OSError as error:
             sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
             sender.wait()
             raise
-        self._front.started(job.pid)
+        self._front.started(Orphan(job.pid, sender.details["client"], self._exporter.url))
         if self._received:
             job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
-        over = threading.Event()
-        redirects = Redirects(job.output_files) if is_shell(self._command) else None
-        # A search may meet a stuck disk, and the job's end must not wait for that.
-        search = threading.Thread(
-            target=_search, args=(logs, redirects, job, sender, on_log_dir, over), daemon=True
+        # The driver may hang, and the job must not wait for it.
+        threading.Thread(target=lambda: sender.details.update(gpus=own_gpus()), daemon=True).start()
+        return job, sender
+
+    def _new_sender(self, trainer: Program | None) -> Sender:
+        """The first speaks for the command, and each later one for a further trainer of its script."""
+        sender = Sender(self._exporter, self._name, launcher=True, process=None, rank=identity.rank())
+        sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
+        command = trainer.command if trainer else self._command
+        sender.details.update(script=identity.script_key(command), setup=identity.setup(self._command))
+        if trainer:
+            sender.about = RunMetadata(self._about.config | settings_of(command))
+            process, gpus = (
+                ProcessRef(trainer.process.pid, pid_space()),
+                self._senders[0].details.get("gpus", []),
+            )
+            sender.details.update(later_trainer=True, process=process, gpus=gpus)
+        elif orphan := self._front.orphan:
+            sender.take_over(orphan.client)
+        self._senders.append(sender)
+        sender.start()
+        return sender
+
+    def _end_of(self, seen: Evidence, status: int | None, action: Localized | None) -> End:
+        if self._stopped_for:
+            return End("ended", stopped_by="SIGTERM", stopped_for=self._stopped_for)
+        if status is None:
+            return End("ended", action=join(ENDED_HANG, action), restarts=True)
+        return end_of(replace(seen, stopped_by=users_stop(self._received), received=self._received))
+
+    def _report_meanwhile(self, training: Training, seen: Evidence) -> None:
+        """The script goes on, and must still be watched while the exporter reads this training's logs."""
+        self._reports.append(
+            threading.Thread(target=self._report, args=(training, end_of(seen)), daemon=True)
         )
-        search.start()
-        status = self._follow(job, job.wait, console, sender, end_a_hang=not last)
-        if status is not None:
-            self._front.ended(status)
-        if status == 0 and not self._received:
-            status = self._follow_background(job, console, sender)
-        if kind := self._stopped_for:
-            log.warning("%s", STOPPING_FOR.in_language(self._language).format(kind))
-            sender.details["stopping"] = True
-            sender.send_now(POLL_SECONDS)
-            if kind != "stall":  # A job that hangs saves nothing.
-                job.end_gently()
-            job.end_all()
-            job.drain()
-            end = End("ended", stopped_by="SIGTERM", stopped_for=kind)
-        elif status is None:
-            end = End("ended", action=join(ENDED_HANG, action), restarts=True)
-        else:
-            job.drain()
-            self._progress.report(last=True)
-            end = end_of(status, console.diagnosis(succeeded=status == 0), self._received)
-            if redirects and status == 0 and not self._received:
-                end = self._hidden_crash(job, console, redirects, sender) or end
-            if is_curable(end, status, console.recent()) and self._may_restart:
-                end = replace(end, action=action, restarts=not last)
-        over.set()
-        search.join(PUSH_TIMEOUT)
-        sender.about = RunMetadata(console.diagnoser.settings | config)
+        self._reports[-1].start()
+
+    def _report(self, training: Training, end: End) -> None:
+        sender = training.sender
+        assert sender
+        own = settings_of(training.trainers[0].command) if training.trainers else {}
+        sender.about = RunMetadata(training.settings | own | sender.about.config)
         sender.close(end)
         sender.wait()
-        self._name = sender.receipt.run if sender.receipt else self._name
-        reader.close()
-        if (
-            status == 0
-            and self._missing_loss_at != math.inf
-            and time.monotonic() > launched + SHORT_JOB_SECONDS
-        ):
-            self._mention_missing_loss(sender)
-        if end.action or (self._restarts and self._front.present and end.outcome == "failed"):
-            job.end_all()
-            job.drain()
-        return Result(1 if status is None else status, end, sender)
+        if sender is self._senders[-1] and sender.receipt:
+            self._name = sender.receipt.run
+        self._on_end(Result(end, sender))
 
-    def _hidden_crash(self, job: Job, console: Console, redirects: Redirects, sender: Sender) -> End | None:
-        """Return the failure of a script's trainer, though the script has exited with 0."""
-        outputs = [console]
-        if not self._progress.has_curve:
-            # A trainer that dies as it starts has no curve. It is told by there being no other training.
-            did_little = job.exit is not None and job.exit.cpu_seconds < TRAINED_CPU_SECONDS
-            trained = (sender.receipt and sender.receipt.step) or console.shows_progress()
-            outputs += filter(None, [redirects.last_training(or_last_program=did_little and not trained)])
-        for output in outputs:
-            # The diagnosis is empty if the job went on after the error.
-            if (
-                hides_a_crash(self._command, output.recent(), self._script)
-                and (logged := output.diagnosis()).cause != "none"
-            ):
-                return None if _has_client(sender) else End("failed", diagnosis=logged)
-        return None
-
-    def _environment(self, exporter: ExporterClient, sender: Sender) -> dict[str, str]:
+    def _environment(self, sender: Sender) -> dict[str, str]:
         passed = {
             "RUN": self._first_name,
             "RUN_FIXED": "1" if self._named else "",
-            "URL": exporter.url,
-            "TOKEN": exporter.token,
+            "URL": self._exporter.url,
+            "TOKEN": self._exporter.token,
         }
         passed["PARENT"] = sender.details["client"]
         ours = {f"TRAINMON_{name}": value for name, value in passed.items() if value}
         # Python would hold its lines back for as long as it takes to print 8 KiB.
         return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}
 
-    def _follow_background(self, job: Job, console: Console, sender: Sender) -> int | None:
-        """Return the exit status of the trainer that the command has left, or 0 if there is none."""
-        background = Background(job, console)
-        while trainer := background.find_trainer():
-            sender.details["process"] = ProcessRef(trainer, pid_space())
-            if self._front.present:
-                job.drain()
-                self._front.leave(0)
-            if (status := self._follow(job, background.wait, console, sender, end_a_hang=False)) != 0:
-                return status
-        return 0
+    def _follow_background(self, job: Job, trainers: Trainers) -> int | None:
+        """Watch the trainers that the command has left. Return 0, or None if they are to be ended."""
+
+        def goes_on() -> bool:
+            if trainer := trainers.background_trainer():
+                if trainers.open and (sender := trainers.open[-1].sender):
+                    sender.details["process"] = ProcessRef(trainer.process.pid, pid_space())
+                if self._front.present:
+                    job.drain()
+                    self._front.leave(0)
+            return bool(trainer) or trainers.may_go_on
+
+        return self._follow(job, trainers, goes_on, end_a_hang=False)
 
     def _follow(
-        self,
-        job: Job,
-        wait: Callable[[float], int | None],
-        console: Console,
-        sender: Sender,
-        *,
-        end_a_hang: bool,
+        self, job: Job, trainers: Trainers, goes_on: Callable[[], bool], *, end_a_hang: bool
     ) -> int | None:
         """Return the exit status, or None for a job that is to be ended."""
-        looked = None
-        while (status := wait(POLL_SECONDS)) is None:
-            self._progress.report()
-            printed, step = console.last_output, sender.receipt and sender.receipt.step
-            if self._stop_request and self._stop_request.is_survived((printed, step), steady_time()):
-                self._stop_request = None
-                self._stopping.clear()
-                sender.details.pop("stopping", None)
-            if sender.receipt is None:
-                continue
-            self._name = sender.details["run"] = sender.receipt.run
-            self._hangs.report(job, console, sender)
-            if end_a_hang and self._may_restart and self._hangs.gives_up(sender):
-                return None
-            if sender.is_in_touch() and not self._received:
-                self._stopped_for = self._stop_on.reason(
-                    sender.receipt, hangs_for_good=lambda: self._hangs.gives_up(sender)
-                )
-                if self._stopped_for:
-                    return None
-            if self._missing_loss_at is None:
-                if (
-                    sender.receipt.step
-                    or sender.details.get("log_dirs")
-                    or (printed != looked and console.shows_progress(max(0, console.size - LAST_BYTES)))
+        judged_at = time.monotonic()
+        trainers.look()
+        while goes_on():
+            trainers.is_stopping = bool(self._received)
+            trainers.wait()
+            trainers.look()
+            if time.monotonic() > judged_at + 0.9 * POLL_SECONDS and trainers.open:
+                judged_at, training = time.monotonic(), trainers.open[-1]
+                # One trainer's trouble is no reason to end another that runs beside it.
+                if self._is_to_be_ended(
+                    job, training, end_a_hang=end_a_hang, may_end=len(trainers.open) == 1
                 ):
-                    self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
-                looked = printed
-            elif time.monotonic() > self._missing_loss_at:
-                self._mention_missing_loss(sender)
-        return status
+                    return None
+        trainers.look()
+        return job.poll()
+
+    def _is_to_be_ended(self, job: Job, training: Training, *, end_a_hang: bool, may_end: bool) -> bool:
+        sender, console = training.sender, training.console
+        assert sender
+        receipt = sender.receipt
+        signs = console.last_output, receipt and receipt.step
+        if self._stop_request and self._stop_request.is_survived(signs, steady_time()):
+            self._stop_request = None
+            self._stopping.clear()
+            for each in self._senders:
+                each.details.pop("stopping", None)
+        if receipt is None:
+            return False
+        self._name = sender.details["run"] = receipt.run
+        self._hangs.report(job, console, sender)
+        if may_end and end_a_hang and self._may_restart and self._hangs.gives_up(sender):
+            return True
+        if may_end and sender.is_in_touch() and not self._received:
+            self._stopped_for = self._stop_on.reason(
+                receipt, hangs_for_good=lambda: self._hangs.gives_up(sender)
+            )
+        if self._missing_loss_at is None:
+            if (
+                receipt.step
+                or training.has_trained
+                or console.shows_progress(max(0, console.size - LAST_BYTES))
+            ):
+                self._missing_loss_at = time.monotonic() + NO_LOSS_SECONDS
+        elif time.monotonic() > self._missing_loss_at:
+            self._mention_missing_loss(sender)
+        return bool(self._stopped_for)
 
     def _mention_missing_loss(self, sender: Sender) -> None:
         self._missing_loss_at = math.inf
         if sender.receipt and not sender.receipt.has_loss:
             hints = [
                 UNREAD_LOGS.in_language(self._language).format(each)
-                for each in sender.details.get("log_dirs", ())[:1]
-            ]
+                for each in (*sender.details.get("log_dirs", ()), *sender.details.get("nearby_dirs", ()))
+                if not os.path.isfile(each)
+            ][:1]
             log.warning("%s", " ".join([NO_LOSS.in_language(self._language), *hints]))
 
 
-def _has_client(sender: Sender) -> bool:
-    """A client knows better than the output, whose last traceback may be that of an earlier trial."""
-    sender.send_now(PUSH_TIMEOUT)
-    return bool(sender.receipt and sender.receipt.has_client)
+def end_of(seen: Evidence) -> End:
+    verdict = outcome(seen)
+    if verdict == "stopped":
+        return End("ended", stopped_by=seen.stopped_by or "SIGINT")
+    if verdict == "failed":
+        return End("failed", diagnosis=cause_of(seen))
+    if seen.exit_status is None:  # The exporter knows its client and its logs too, so it decides.
+        return End("finished" if verdict == "finished" else "ended", unknown=True)
+    return End("finished" if verdict == "finished" else "ended", diagnosis=seen.error)
 
 
-def _stop(job: Job, sender: Sender, number: int) -> None:
-    """The exporter hears of the stop first, so that it takes no error of the dying ranks for a failure."""
-    sender.details["stopping"] = True
-    sender.send_now(POLL_SECONDS)
+def is_curable(end: End, seen: Evidence, output: bytes) -> bool:
+    """Whether a restart may help. `output` is the end of what the job printed."""
+    if end.outcome != "failed" or end.diagnosis is None or seen.signal_number == signal.SIGPIPE:
+        return False  # After SIGPIPE, our output has no reader any more.
+    # The guard has saved a checkpoint, and a new process starts without what had piled up.
+    by_the_guard = GUARD_EXIT_STATUS in (seen.exit_status, *map(int, WORKER_STATUS.findall(output)))
+    known = KNOWN_ERRORS.get(end.diagnosis.known_error)
+    return by_the_guard or (known.restart_cures if known else restart_can_cure(end.diagnosis.cause))
+
+
+def _announce_stop(senders: Sequence[Sender]) -> None:
+    """The exporter hears of a stop first, so that it takes no error of the dying ranks for a failure."""
+    for sender in (each for each in senders if not each.closed):
+        sender.details["stopping"] = True
+        sender.send_now(POLL_SECONDS)
+
+
+def _stop(job: Job, senders: Sequence[Sender], number: int) -> None:
+    _announce_stop(senders)
     job.pass_signal(number)
-
-
-@never_raise
-def _search(
-    logs: JobLogs,
-    redirects: Redirects | None,
-    job: Job,
-    sender: Sender,
-    on_log_dir: Callable[[str], None],
-    over: threading.Event,
-) -> None:
-    sender.details["gpus"] = own_gpus()
-    found: list[str] = []
-    pause, last = POLL_SECONDS, False
-    while not last:
-        last = over.wait(pause)
-        pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
-        processes = job.processes()
-        if redirects:
-            redirects.look(processes)
-        jobs = logs.find(processes, job.pid)
-        for directory in (each for directories in jobs for each in directories if each not in found):
-            found.append(directory)
-            on_log_dir(logs.folder_of(directory))
-        if jobs:  # The command's run is its latest training. One `update` keeps the fields together.
-            score, mode = logs.score
-            sender.details.update(
-                log_dirs=jobs[-1][:MAX_LOG_DIRS], job=str(len(jobs)), score=score, mode=mode
-            )
 
 
 def _action(restart: int, restarts: int) -> Localized | None:

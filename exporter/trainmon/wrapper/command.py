@@ -43,16 +43,6 @@ def settings_of(command: Sequence[str]) -> dict[str, Setting]:
     return safe_settings({"command": shlex.join(command), **found})
 
 
-def script_of(command: Sequence[str]) -> str:
-    """Return the text of the file that a shell is given, if any."""
-    words = command if command[0].endswith(".sh") else command[1:]
-    with contextlib.suppress(OSError, StopIteration):
-        path = next(filter(os.path.isfile, words))  # To read a pipe would take the script from the shell.
-        if os.path.getsize(path) < CONFIG_BYTES and not path.startswith("/dev/"):
-            return Path(path).read_text(errors="replace")
-    return ""
-
-
 def _yaml_settings(path: str) -> dict[str, object]:
     # A bad file is the job's to refuse.
     with contextlib.suppress(OSError, yaml.YAMLError, ValueError, RecursionError):

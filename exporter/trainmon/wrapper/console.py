@@ -29,6 +29,11 @@ class Console:
         self._masked = (0, "")  # This is the end as it was at that `size`.
         self._repeats, self._metrics = Repeats(), PrintedMetrics(ordered=False)
 
+    def begin_next_program(self) -> None:
+        """What follows is another program's, with errors and steps of its own."""
+        with self._lock:
+            self.diagnoser, self._metrics = Diagnoser(), PrintedMetrics(ordered=False)
+
     @never_raise
     def feed(self, data: bytes, stream: int = 0) -> None:
         self.last_output = steady_time()
@@ -72,6 +77,8 @@ class Console:
             lines = bytes(self._recent[len(self._recent) - count :]).splitlines()
         return any(parse(plain(line)).is_progress for line in lines)
 
-    def diagnosis(self, *, succeeded: bool = False) -> Diagnosis:
+    def error(self, *, succeeded: bool = False, losses_after: float = -1) -> Diagnosis | None:
+        """Return the error that it ends in, or else the last one that up to so many losses have followed."""
         with self._lock:
-            return self.diagnoser.result(succeeded=succeeded)
+            found = self.diagnoser.result(succeeded=succeeded)
+            return found if found.cause != "none" else self.diagnoser.outlived(losses_after)

@@ -5,13 +5,14 @@ The watcher is its child, and can so outlive a script that leaves its trainer in
 
 import contextlib
 import ctypes
+import json
 import os
 import resource
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGCONT)
@@ -20,18 +21,33 @@ PR_SET_CHILD_SUBREAPER = 36
 STANDARD_STREAMS = (0, 1, 2)
 
 
-class Front:
-    """The watcher's side of the front."""
+class Orphan(NamedTuple):
+    """What the front needs to go on watching, should the watcher be killed."""
 
-    def __init__(self, signals: int, news: int) -> None:
+    pid: int
+    client: str
+    url: str
+
+
+class Front:
+    """The watcher's side of the front. With an `orphan`, the front has become the watcher itself."""
+
+    def __init__(self, signals: int, news: int | None, orphan: Orphan | None = None) -> None:
+        self.orphan = orphan
         self.present = True  # It has neither left nor been killed.
         self._signals, self._news = signals, news
 
     def listen(self, on_signal: Callable[[int], None]) -> None:
         threading.Thread(target=self._listen, args=(on_signal,), name="signals", daemon=True).start()
 
-    def started(self, pid: int) -> None:
-        self._tell("started", pid)
+    def started(self, job: Orphan) -> None:
+        self._tell("started", *job)
+
+    def exit(self, status: int) -> None:
+        """Nothing is left to watch."""
+        self.ended(status)
+        if self.orphan:
+            _exit_as(status)
 
     def ended(self, status: int) -> None:
         """The front exits with the last such status once the watcher has gone."""
@@ -39,6 +55,8 @@ class Front:
 
     def leave(self, status: int) -> None:
         """Have the front exit now, and let go of the caller's streams, whose end it may be waiting for."""
+        if self.orphan:
+            return
         self.present = False
         with open(os.devnull, "r+b") as nowhere:
             for descriptor in STANDARD_STREAMS:
@@ -50,13 +68,14 @@ class Front:
             on_signal(number[0])
         self.present = False
 
-    def _tell(self, word: str, number: int) -> None:
+    def _tell(self, *words: object) -> None:
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._news, f"{word} {number}\n".encode())
+            if self._news is not None:
+                os.write(self._news, (json.dumps(words) + "\n").encode())
 
 
 def fork_watcher() -> Front:
-    """Return in the watcher only. Call it before any thread is started."""
+    """Return in the watcher, and in the front only if the watcher dies before its job. Call it before any thread is started."""
     while (spare := os.open(os.devnull, os.O_RDWR)) in STANDARD_STREAMS:
         pass  # This keeps our pipes off the number of a closed stream. The job does not inherit it.
     os.close(spare)
@@ -75,9 +94,13 @@ def fork_watcher() -> Front:
         os.set_blocking(signals_in, False)
         signal.set_wakeup_fd(signals_in)  # Python writes each signal's number to it.
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if watcher:
-        _exit_as(_wait(watcher, news_out, numbers))
-    return Front(signals_out, news_in)
+    if not watcher:
+        return Front(signals_out, news_in)
+    orphan = _wait(watcher, news_out)
+    signals_out, signals_in = os.pipe()
+    os.set_blocking(signals_in, False)
+    signal.set_wakeup_fd(signals_in)
+    return Front(signals_out, None, orphan)
 
 
 def _adopt_orphans() -> None:
@@ -92,25 +115,18 @@ def pass_signal(pid: int, number: int) -> None:
             os.kill(pid, number)
 
 
-def _wait(watcher: int, news: int, numbers: list[signal.Signals]) -> int:
-    word, value = "", 0
+def _wait(watcher: int, news: int) -> Orphan:
+    """Exit as the command did. If the watcher dies first, return its job, which is then our child on Linux."""
+    word, values = "", [0]
     with open(news) as lines:
-        for line in lines:
-            word, value = line.split()[0], int(line.split()[1])
+        for word, *values in map(json.loads, lines):
             if word == "leave":
-                return value
+                _exit_as(values[0])
     signal.set_wakeup_fd(-1)
-    status = _status_of(watcher)
-    if word == "started":  # The watcher has died before the job, which is now our child on Linux.
-        for number in numbers:
-            signal.signal(number, lambda received, _: pass_signal(value, received))
-        with contextlib.suppress(ChildProcessError):
-            return _status_of(value)
-    return value if word == "ended" else status
-
-
-def _status_of(pid: int) -> int:
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(watcher, 0)[1])
+    if word != "started" or sys.platform != "linux":
+        _exit_as(values[0] if word == "ended" else status)
+    return Orphan._make(values)
 
 
 def _exit_as(status: int) -> NoReturn:

@@ -6,11 +6,12 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import psutil
 
-from trainmon.wrapper.front import pass_signal
+from trainmon.sources.host.jobs import command_of, script_of
+from trainmon.wrapper import forwarder
+from trainmon.wrapper.front import Front, pass_signal
 from trainmon.wrapper.output import Output
 from trainmon.wrapper.reader import Reader
 
@@ -19,71 +20,67 @@ SAVING_SECONDS = 120.0
 POLL_SECONDS = 0.05
 
 
-class Exit(NamedTuple):
-    status: int  # It is negative for a signal.
-    cpu_seconds: float  # This includes the children that the process waited for.
-
-
 class Job:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], reader: Reader) -> None:
-        self.reader = reader
-        self.exit: Exit | None = None
-        self._output = output = Output(reader)
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], reader: Reader, front: Front) -> None:
+        """If the front has taken over, the job runs already, and has become our child."""
+        self.reader, self._front, pid = reader, front, front.orphan and front.orphan.pid
+        self.statuses: dict[int, int] = {}  # We have collected these children, as we adopt the job's orphans.
+        self.output = output = Output(reader, is_running=pid is not None)
         try:
             # Descriptors that we inherited, such as MPI's, are the job's; Python's own are never inherited.
-            self._process = subprocess.Popen(
-                command, env=env, stdout=output.stdout, stderr=output.stderr, close_fds=False
+            self._process = (
+                None
+                if pid
+                else subprocess.Popen(
+                    command, env=env, stdout=output.stdout, stderr=output.stderr, close_fds=False
+                )
             )
         finally:
             output.close_inlets()
-        self.pid, self.output_files = self._process.pid, output.files
+        self.pid = self._process.pid if self._process else pid or 0
 
     @property
     def blocked(self) -> bool:
         """Whether its output waits for our reader, so that its silence is no fault of its own."""
-        return self._output.blocked
+        return self.output.blocked
 
-    def wait(self, seconds: float) -> int | None:
+    def poll(self) -> int | None:
         """Return the command's exit status, which is negative for a signal, or None while it runs."""
-        deadline = time.monotonic() + seconds
-        while not self.exit:
-            if ended := _reap(self.pid):
-                self._ended(ended[1])
-            elif time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-            else:
-                self.reap()
-                break
-        return self._process.returncode
-
-    def reap(self) -> dict[int, Exit]:
-        """Return the exits of our children since the last call, by pid. We adopt the job's orphans."""
-        exits = dict(iter(lambda: _reap(-1), None))
-        if self.pid in exits and not self.exit:
-            self._ended(exits.pop(self.pid))
-        return exits
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+                if ended[0] == self.pid:  # Only we know its status now, and we may yet be killed.
+                    self._front.ended(self.statuses[self.pid])
+        if self._process:
+            self._process.returncode = self.statuses.get(self.pid)
+        return self.statuses.get(self.pid)
 
     def drain(self) -> None:
         """Wait until what it has printed is passed on and analysed."""
-        self._output.drain()
+        self.output.drain()
         self.reader.catch_up()
 
     def pass_signal(self, number: int) -> None:
         if number == signal.SIGWINCH:
-            self._output.resize()
-        if not self.exit:
+            self.output.resize()
+        if self.pid not in self.statuses:
             pass_signal(self.pid, number)
 
     def processes(self) -> list[psutil.Process]:
-        forwarders = self._output.forwarders()
-        return [each for each in psutil.Process().children(recursive=True) if each.pid not in forwarders]
+        children = psutil.Process().children(recursive=True)
+        return [
+            each
+            for each in children
+            if script_of(command_of(each.pid)) != os.path.basename(forwarder.__file__)
+        ]
 
     def end_gently(self) -> None:
         """Ask the command alone first, since a trainer that saves on SIGTERM needs its workers for that."""
         deadline = time.monotonic() + SAVING_SECONDS
-        if not self.exit:
+        if self.pid not in self.statuses:
             os.kill(self.pid, signal.SIGTERM)
-            self.wait(SAVING_SECONDS)
+        while self.poll() is None and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
         # A shell script dies at once, and passes nothing on to its trainer.
         self.end_all(max(GRACE_SECONDS, deadline - time.monotonic()))
 
@@ -100,15 +97,4 @@ class Job:
                         process.terminate()
                         process.resume()
             time.sleep(POLL_SECONDS)
-            self.reap()
-
-    def _ended(self, how: Exit) -> None:
-        self.exit, self._process.returncode = how, how.status
-
-
-def _reap(pid: int) -> tuple[int, Exit] | None:
-    with contextlib.suppress(ChildProcessError):
-        ended, status, used = os.wait4(pid, os.WNOHANG)
-        if ended:
-            return ended, Exit(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime)
-    return None
+            self.poll()

@@ -1,8 +1,8 @@
 """Which log directories a job writes.
 
-An event file names its process, or is held open by it. A Trainer's JSON files do neither. They are the job's
-if they are new and lie in the output directory that the command names, or hold the losses that the job printed.
-A tracker's run file is held open too, and belongs to the training that is under way.
+An event file names its process, or is held open by it, and so is a tracker's file. A Trainer's JSON files and
+Lightning's table do neither. They are the job's if they are new and lie in the output directory that the command
+names. Otherwise it is only a guess: no other trainer works there, or they hold the losses that the job printed.
 """
 
 import contextlib
@@ -11,14 +11,16 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import psutil
 
+from trainmon.detect.same_points import LossSample
 from trainmon.model.host import ProcessRef
-from trainmon.model.run import Mode, Setting
+from trainmon.model.run import Mode
+from trainmon.sources.host.jobs import is_scheduled, may_train_in, written_by
 from trainmon.sources.logs.directory import OPENED_AT
 from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, local_writer
@@ -26,51 +28,59 @@ from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers.places import RUN_FILE, home_of
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
-from trainmon.wrapper.lightning_tables import is_own_table
+from trainmon.wrapper.command import settings_of
 
 MAX_ENTRIES = 20_000  # A search stops after this many, since a working directory may hold a data set.
 MAX_IN_A_FOLDER = 1000
+MAX_ROOTS = 2000
+START_SLACK = 0.02  # A file's time comes from a coarser clock than ours.
 CLOCK_SLACK = 2.0
-MATCHED_LOSSES = 3
-MAX_PRINTED_LOSSES = 100_000
 OUTPUT_KEY = re.compile(
     r"(?:.*\.)?(?:out(?:put)?|(?:out(?:put)?|save|ckpt|checkpoint|work|exp)_?(?:dir|path|folder))"
 )
-PRINTED_LOSS = re.compile(rb"loss': '?(\d+\.?\d*(?:e-?\d+)?)")
+GUESSED = re.compile(r".*/(?:version_\d+/metrics\.csv|trainer_state\.json|trainer_log\.jsonl|logging\.jsonl)")
 
 
 class JobLogs:
-    def __init__(
-        self, command: Sequence[str], settings: Mapping[str, Setting], output: Callable[[], bytes]
-    ) -> None:
-        """Call it just before the launch. `output` gives the end of what the job has printed."""
-        self._roots = [*map(str, settings.values()), *command, "."]
-        named = (str(value) for key, value in settings.items() if value and OUTPUT_KEY.fullmatch(key))
-        self._output_dirs = set(map(os.path.realpath, named))
-        self._output = output
-        self._since = time.time()
+    def __init__(self, printed: LossSample) -> None:
+        """Call it just before the launch. `printed` gets the losses that the job prints."""
+        self._roots: list[str] = []
+        self._output_dirs: set[str] = set()
+        self._printed = printed
+        self._known: set[str] = set()  # More than a guess says that these directories are the job's.
+        self._since = time.time() - START_SLACK
         self._pids: set[int] = set()
         self._jobs: list[dict[PurePosixPath, ProcessRef]] = []  # Each directory has its first writer.
         self._directory = PurePosixPath(os.path.realpath("."))
         self._seen_trackers: set[str] = set()
         self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
-        self._tables: dict[str, bool] = {}  # Each is judged once, since a rival may be gone later.
-        self._printed: set[str] = set()
+        self._is_alone: dict[
+            str, bool
+        ] = {}  # Each file is judged once, since another trainer may be gone later.
         self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
         self._scores: dict[str, tuple[str, Mode | None]] = {}  # Keyed by file, in the order found.
-        # Each JSON file has its time and its last losses.
-        self._losses: dict[str, tuple[float, set[str]]] = {}
+        self._samples: dict[str, tuple[float, LossSample]] = {}  # Each JSON file has its time and its losses.
 
-    def find(self, processes: Iterable[psutil.Process], job_pid: int) -> list[list[str]]:
+    def add_program(self, command: Sequence[str], pid: int) -> None:
+        """Its options may name the directories. A script may have gone to another one first."""
+        settings, directory = settings_of(command), str(self._directory)
+        with contextlib.suppress(psutil.Error):
+            directory = psutil.Process(pid).cwd() or directory
+        words = (*map(str, settings.values()), *command, ".")
+        self._roots = [*dict.fromkeys([*(os.path.join(directory, each) for each in words), *self._roots])][
+            :MAX_ROOTS
+        ]
+        named = (str(value) for key, value in settings.items() if value and OUTPUT_KEY.fullmatch(key))
+        self._output_dirs = self._output_dirs | {
+            os.path.realpath(os.path.join(directory, each)) for each in named
+        }
+        self._pids.add(pid)
+
+    def find(self, pids: Collection[int]) -> list[list[str]]:
         """Return the directories of each training that the command has begun, in their order."""
-        files = []
-        self._pids.add(job_pid)  # It may be gone already.
-        for process in processes:
-            self._pids.add(process.pid)
-            files += _written_by(process)
+        self._pids.update(pids)
+        files = [file for pid in pids for file in written_by(pid) if is_log(os.path.basename(file))]
         held_open = set(files)
-        if len(self._printed) < MAX_PRINTED_LOSSES:
-            self._printed.update(_rounded(float(each)) for each in PRINTED_LOSS.findall(self._output()))
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
@@ -78,6 +88,8 @@ class JobLogs:
         for file in sorted({*files} - trackers, key=lambda file: (_opened(file).alive_at or math.inf, file)):
             if home := self._home(file):
                 self._add(home, _opened(file))
+                if file in held_open or file not in self._is_alone:
+                    self._known.add(str(home))
         for file in sorted(trackers - self._seen_trackers):
             self._add_tracker(file, held_open)
         found = [[*map(str, job)] for job in self._jobs]
@@ -91,6 +103,9 @@ class JobLogs:
         homes = self._jobs[-1] if self._jobs else {}
         own = (each for file, each in reversed(self._scores.items()) if self._homes.get(file) in homes)
         return next(own, ("", None))
+
+    def is_guessed(self, home: str) -> bool:
+        return home not in self._known and self.folder_of(home) == home
 
     def folder_of(self, home: str) -> str:
         """Return the directory to watch. A tracker's home names its run, and is no directory."""
@@ -141,28 +156,31 @@ class JobLogs:
         if writer := local_writer(entry.name):
             return writer.pid in self._pids and writer.alive_at >= self._since - CLOCK_SLACK
         with contextlib.suppress(OSError):
-            if (modified := entry.stat().st_mtime) >= self._since - CLOCK_SLACK:
-                named = str(self._home(entry.path)) in self._output_dirs and modified >= self._since
-                if entry.path not in self._tables and modified >= self._since:
-                    self._tables[entry.path] = is_own_table(entry.path, self._since, self._pids)
-                return named or self._tables.get(entry.path) or self._was_printed(entry.path, modified)
+            if (modified := entry.stat().st_mtime) < self._since:
+                return False
+            if str(self._home(entry.path)) in self._output_dirs:
+                return True
+            if GUESSED.fullmatch(entry.path):
+                if entry.path not in self._is_alone:
+                    self._is_alone[entry.path] = self._has_no_other_writer(Path(entry.path))
+                return self._is_alone[entry.path] or self._was_printed(entry.path, modified)
         return False
 
+    def _has_no_other_writer(self, file: Path) -> bool:
+        """A scheduler's other jobs may write here from hosts that we cannot see."""
+        with contextlib.suppress(OSError):
+            if file.with_name("hparams.yaml").stat().st_mtime < self._since:
+                return False
+        family = {*self._pids, *(each.pid for each in psutil.Process().parents())}
+        return not (is_scheduled() or may_train_in(file, Path(self._directory), family))
+
     def _was_printed(self, file: str, modified: float) -> bool:
-        if not self._printed:
-            return False
-        if file not in self._losses or self._losses[file][0] != modified:
-            series = (each for stretch in Tail(Path(file)).read() for each in stretch.content.series)
-            # A loss of 0 or NaN is the same in every broken job, so it proves nothing.
-            losses = [
-                value
-                for each in series
-                if each.tag.rpartition("/")[2] in ("loss", "train_loss")
-                for value in each.values
-                if 0 < value < math.inf
-            ]
-            self._losses[file] = modified, set(map(_rounded, losses[-MATCHED_LOSSES:]))
-        return bool(last := self._losses[file][1]) and last <= self._printed
+        if self._samples.get(file, (None,))[0] != modified and self._printed.steps:
+            self._samples[file] = modified, (sample := LossSample())
+            for series in (each for stretch in Tail(Path(file)).read() for each in stretch.content.series):
+                if series.tag == "train/loss":
+                    sample.add(series)
+        return file in self._samples and self._samples[file][1].compare(self._printed).is_same
 
     def _home(self, file: str) -> PurePosixPath | None:
         """Return the directory that the exporter takes for the file's job, once the file has a first record."""
@@ -186,25 +204,9 @@ def _opened(file: str) -> ProcessRef:
     return local_writer(name) or (ProcessRef(-1, alive_at=int(opened[1])) if opened else ProcessRef(0))
 
 
-def _rounded(loss: float) -> str:
-    """Transformers 5 prints four significant digits of the value that it saves."""
-    return f"{loss:.4g}"
-
-
 def _logs_in(folder: PurePosixPath) -> list[str]:
     with contextlib.suppress(OSError):
         return list(filter(is_log, os.listdir(folder)))
-    return []
-
-
-def _written_by(process: psutil.Process) -> list[str]:
-    with contextlib.suppress(psutil.Error):
-        files = process.open_files()
-        return [
-            each.path
-            for each in files
-            if is_log(os.path.basename(each.path)) and getattr(each, "mode", "") != "r"
-        ]
     return []
 
 

@@ -17,9 +17,12 @@ import termios
 import time
 from typing import IO
 
+import psutil
+
+from trainmon.sources.host.jobs import has_other_writers, script_of
 from trainmon.wrapper import forwarder
 from trainmon.wrapper.forwarder import BLOCK_BYTES, BLOCKED, ERRNO, HEADER_BYTES, RING_BYTES, Ring
-from trainmon.wrapper.reader import OutputFile, Reader, has_other_writers, identity
+from trainmon.wrapper.reader import OutputFile, Reader, identity
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +69,25 @@ class Channel:
 
 
 class Output:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, *, is_running: bool = False) -> None:
+        """If the job `is_running`, an earlier watcher has given it its outputs."""
         self._channels: list[Channel] = []
+        self._is_running = is_running
+        self.own_files: list[str] = []  # The job's output goes into these, and no other's does.
+        for forwarding in psutil.Process().children() if is_running else ():
+            with contextlib.suppress(OSError, psutil.Error):
+                if script_of(command := forwarding.cmdline()) == os.path.basename(forwarder.__file__):
+                    with open(f"/proc/{forwarding.pid}/fd/{command[-2]}", "r+b") as file:
+                        reader.add(ring := Ring(file.fileno()), ring.size())
         self.stdout = self._inlet(STDOUT, reader)
         # If the two are one file, one channel keeps their order.
         self.stderr = self.stdout if os.path.sameopenfile(STDOUT, STDERR) else self._inlet(STDERR, reader)
+        # What is written to these reaches the reader.
         self.files = {identity(os.fstat(each)) for each in (self.stdout or STDOUT, self.stderr or STDERR)}
 
     @property
     def blocked(self) -> bool:
         return any(channel.blocked for channel in self._channels)
-
-    def forwarders(self) -> set[int]:
-        return {channel.process.pid for channel in self._channels}
 
     def close_inlets(self) -> None:
         for channel in self._channels:
@@ -90,6 +99,7 @@ class Output:
 
     def drain(self) -> None:
         deadline = time.monotonic() + DRAIN_SECONDS
+        time.sleep(DRAIN_SECONDS if self._is_running else 0)  # We cannot tell when those forwarders are done.
         for channel in self._channels:
             channel.drain(deadline)
 
@@ -100,7 +110,10 @@ class Output:
         with contextlib.suppress(OSError):
             if _is_own_file(outlet):
                 reader.add(OutputFile(f"/proc/self/fd/{outlet}"), os.lseek(outlet, 0, os.SEEK_CUR))
+                self.own_files.append(os.path.realpath(f"/proc/self/fd/{outlet}"))
                 return None
+        if self._is_running:
+            return None
         with contextlib.suppress(OSError):  # It is better to see no output than to keep the job from running.
             channel = Channel(outlet)
             self._channels.append(channel)
@@ -122,7 +135,7 @@ def _may_refuse_writes(outlet: int) -> bool:
 def _is_own_file(outlet: int) -> bool:
     """A file that is appended to, as nohup.out is, may get another job's lines at any time."""
     status, appends = os.fstat(outlet), fcntl.fcntl(outlet, fcntl.F_GETFL) & os.O_APPEND
-    return stat.S_ISREG(status.st_mode) and not appends and not has_other_writers(status)
+    return stat.S_ISREG(status.st_mode) and not appends and not has_other_writers(outlet)
 
 
 def _ring_file() -> IO[bytes]:

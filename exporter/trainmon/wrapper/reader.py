@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-import psutil
-
 from trainmon.wrapper.console import Console
 
 
@@ -33,30 +31,8 @@ class OutputFile:
         return b""
 
 
-def has_other_writers(file: os.stat_result) -> bool:
-    """Whether the file is the output of a process that is neither ours nor one that we run under."""
-    we = psutil.Process()
-    family = {each.pid for each in (we, *we.parents(), *we.children(recursive=True))}
-    for pid in set(psutil.pids()) - family:
-        for path in output_paths(pid):
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.stat(path), file):
-                    return True
-    return False
-
-
 def identity(file: os.stat_result) -> tuple[int, int]:
     return file.st_dev, file.st_ino
-
-
-def output_paths(pid: int) -> list[str]:
-    return [f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"]
-
-
-def is_appended_to(path: str) -> bool:
-    """`path` is one of `output_paths`."""
-    with open(path.replace("/fd/", "/fdinfo/")) as lines:
-        return any(int(line.split()[1], 8) & os.O_APPEND for line in lines if line.startswith("flags:"))
 
 
 POLL_SECONDS = 0.1
@@ -80,6 +56,7 @@ class Cursor:
     stream: Stream
     position: int
     number: int
+    console: Console
     inside_a_line: bool = False  # A skip has landed here.
 
     def end(self) -> int:
@@ -119,16 +96,29 @@ class OwnMessages(logging.Filter):
 
 class Reader:
     def __init__(self, console: Console) -> None:
-        self._console = console
+        self.console = console  # It gets the command's own output.
         self._cursors: list[Cursor] = []
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._closed = threading.RLock(), threading.Event()
         self._own = [OwnMessages(handler) for handler in logging.getLogger().handlers]
         for own in self._own:
             own.handler.addFilter(own)
         threading.Thread(target=self._work, name="output", daemon=True).start()
 
-    def add(self, stream: Stream, position: int) -> None:
-        self._cursors.append(Cursor(stream, position, len(self._cursors)))
+    def add(self, stream: Stream, position: int, console: Console | None = None) -> None:
+        self._cursors = [
+            *self._cursors,
+            Cursor(stream, position, len(self._cursors), console or self.console),
+        ]
+
+    def remove(self, console: Console) -> None:
+        self._cursors = [each for each in self._cursors if each.console is not console]
+
+    @contextlib.contextmanager
+    def caught_up(self) -> Iterator[None]:
+        """Read what has been written by now, and nothing more meanwhile."""
+        with self._lock:
+            self.catch_up()
+            yield
 
     def catch_up(self) -> None:
         """Read what has been written by now. If that takes too long, read only its end."""
@@ -165,9 +155,9 @@ class Reader:
             size = cursor.stream.size()
             if size - cursor.position > max_backlog:
                 cursor.position, cursor.inside_a_line = size - END_BYTES, True
-                self._console.skip(cursor.number)
+                cursor.console.skip(cursor.number)
             data = cursor.take(min(BLOCK_BYTES, end - cursor.position))
             for own in self._own:
                 data = own.remove_from(data)
             if data:
-                self._console.feed(data, cursor.number)
+                cursor.console.feed(data, cursor.number)

@@ -1,6 +1,8 @@
 """When the wrapper ends a job: for `--stop-on`, for a hang, or at its user's signal."""
 
 import logging
+import os
+import signal
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -9,11 +11,14 @@ from dataclasses import dataclass
 from trainmon.client.sender import Sender
 from trainmon.model.finding import KINDS, Kind, Localized
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH, PushResponse
+from trainmon.model.run import StopSignal
+from trainmon.sources.host.jobs import is_scheduled
 from trainmon.sources.host.processes import ActivityMeter
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.py_spy import stacks_of
 
+FRONT_PID, FRONT_PARENT = os.getpid(), os.getppid()  # This is imported before the watcher is forked.
 STOPPABLE: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind != "failure")
 # As a warning, these concern only the evaluation, or are still far from doing harm.
 ONLY_IF_CRITICAL = (
@@ -25,6 +30,15 @@ ONLY_IF_CRITICAL = (
     "guard",
     "custom",
 )
+
+
+def users_stop(number: int | None) -> StopSignal | None:
+    """Return the signal's name, if it was the user who sent it to us. A scheduler's SIGTERM is a preemption."""
+    if number == signal.SIGINT:
+        return "SIGINT"
+    in_a_pod = FRONT_PARENT == 1 and "KUBERNETES_SERVICE_HOST" in os.environ
+    scheduled = FRONT_PID == 1 or in_a_pod or is_scheduled()
+    return "SIGTERM" if number == signal.SIGTERM and not scheduled else None
 
 
 class StopOn:
@@ -105,7 +119,7 @@ class HangWatch:
         if not (receipt and receipt.state == "stalled" and now > self._awake_at):
             details.pop("stacks", None)
         elif "stacks" not in details:
-            evidence = console.diagnosis().evidence or console.notice()
+            evidence = error.evidence if (error := console.error()) else console.notice()
             stacks = "\n".join(filter(None, (evidence, stacks_of(job.processes()))))
             details["stacks"] = stacks[:MAX_TEXT_LENGTH]
             log.warning(

@@ -17,9 +17,8 @@ from trainmon.client.guard.pieces import loss_counts, pieces_of, rows_of, shifts
 from trainmon.client.warn import reraise_if_users, say, warn_once
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized, Severity, join
-from trainmon.model.push_protocol import PAUSED, End
+from trainmon.model.push_protocol import GUARD_EXIT_STATUS, PAUSED, End
 
-GUARD_EXIT_STATUS = 86
 PAUSE_POLL_SECONDS = 1.0
 PEER_SAVE_SECONDS = 300.0  # NCCL gives up on a collective after twice this.
 

@@ -4,7 +4,8 @@
 `replaces` prefers a later one or the rest of a wrapped line corrects it. Enough progress, a recovery phrase
 or the end of training moves it to `_survived`; the two are never both set. `_survived` is dropped after
 more than `STRAGGLING_STEPS` steps without an error. Neither `_survived` nor `_warning` is ever the verdict:
-each becomes `_failure` only if it explains the next error. `_nan` is tracked apart from errors. It is set
+each becomes `_failure` only if it explains the next error. `outlived` is the last error that progress has
+followed, for a caller who knows that the progress was another process's. `_nan` is tracked apart. It is set
 exactly while `_nan_steps` is positive, and a finite loss clears both. `_message` and `_traceback` hold the
 context of the previous lines; while `reads_every_line`, the caller must pass every line. At other times it
 may hold back lines that change nothing else, and pass the last of them to `read_context` before the next that
@@ -79,6 +80,8 @@ class LogAnalyzer:
         self._survived: Candidate | None = None
         self._nan: Candidate | None = None
         self._nan_steps = 0
+        self.outlived: Candidate | None = None
+        self.losses_since = 0  # So many have been printed since that error, as far as they are counted.
         self._position = 0
         self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
@@ -98,7 +101,8 @@ class LogAnalyzer:
     @property
     def awaits_progress(self) -> bool:
         pending = self._failure or self._warning or self._survived or self._nan
-        return bool(pending or self._finished or self._completed)
+        counting = self.outlived and self.losses_since <= STRAGGLING_STEPS
+        return bool(pending or counting or self._finished or self._completed)
 
     @property
     def verdict(self) -> Candidate | None:
@@ -106,6 +110,11 @@ class LogAnalyzer:
         if self._nan and (not failure or self._nan_steps > 1 or failure.cause == "python_exception"):
             return self._nan
         return failure
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the log ends in an error, for which the verdict may blame a NaN loss."""
+        return self._failure is not None
 
     @property
     def ending(self) -> Ending | None:
@@ -122,7 +131,8 @@ class LogAnalyzer:
     @property
     def positions(self) -> set[int]:
         """The positions of the lines that are the verdict, or may yet become it."""
-        return {each.position for each in (self._failure, self._warning, self._survived, self._nan) if each}
+        kept = (self._failure, self._warning, self._survived, self._nan, self.outlived)
+        return {each.position for each in kept if each}
 
     def forget_message(self) -> None:
         self._message = Message()
@@ -273,7 +283,10 @@ class LogAnalyzer:
         self._steps, self._last_step = self._steps + 1, step
         if self._completed and finite is not None:
             self._completed -= 1
+        self.losses_since += finite is not None
         if self._steps > self._stragglers(line):
+            if self._failure:
+                self.outlived, self.losses_since = self._failure, int(finite is not None)
             self._mark_survived()
             self._traceback = Traceback()
             self._finished, self._interrupted = self._finished and line.is_bar, False

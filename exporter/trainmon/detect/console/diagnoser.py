@@ -53,6 +53,17 @@ class Diagnoser:
         return explain(candidate, self._excerpts.at(candidate.position, self._unfinished or None))
 
     @property
+    def has_failed(self) -> bool:
+        return self._analyzer.has_failed
+
+    def outlived(self, max_losses: float) -> Diagnosis | None:
+        """Return the last error that progress has followed, unless more than so many losses have."""
+        error = self._analyzer.outlived
+        if error is None or self._analyzer.losses_since > max_losses:
+            return None
+        return explain(error, self._excerpts.at(error.position, None))
+
+    @property
     def ending(self) -> Ending | None:
         return self._analyzer.ending
 

@@ -78,6 +78,7 @@ _COUNT = re.compile(
 _SCORE = re.compile(r"(?i)(?:acc(?:uracy)?|reward|rew_mean|ppl|损失|准确率)['\"]?[\s:=：|]{1,20}-?\d+\.\d")
 _NOT_TRAINING = re.compile(
     r"(?i)(?<![a-z])(?:load|download|upload|fetch|map:|sav|writing|resum|srun|slurm|wandb:|swanlab:|frame #|file \")|B/s"
+    r"|overall training speed"
 )
 # Every line of progress holds one of these, in lower case.
 PROGRESS_WORDS = (

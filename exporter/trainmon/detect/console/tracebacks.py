@@ -33,14 +33,15 @@ MAX_LINES = 500
 _HEADING = re.compile(r"Traceback \(most recent call last\)")
 _FRAME = re.compile(r"^File \"[^\"]+\", line \d")
 _CHAIN = re.compile(r"During handling of the above exception|was the direct cause of the following")
+_RAISED_AGAIN = re.compile(r"Exception during training:$")  # Detectron2 logs this, and then dies of it.
 _SPAWNED = re.compile(r"Process \d+ terminated with the following")
 # Python prints such a traceback and continues.
 _NON_FATAL = re.compile(
     r"Exception ignored|^Logging error ---|Error in atexit|Exception in thread|^Thread \w+:$"
 )
-# Every line that the five expressions above match holds one of these, in lower case.
+# Every line that the six expressions above match holds one of these, in lower case.
 STRUCTURE_WORDS = (
-    *("traceback (", 'file "', "above exception", "direct cause", "terminated with"),
+    *("traceback (", 'file "', "above exception", "direct cause", "terminated with", "exception during"),
     *("exception ignored", "logging error", "atexit", "thread"),
 )
 _CLEANUP = re.compile(r"in _run_finalizers|resource_tracker\.py|in __del__")
@@ -53,7 +54,9 @@ _SOURCE = re.compile(r"\w\(|^raise |^f?[\"']| = |│")
 
 
 def is_structure(line: Line) -> bool:
-    return any(each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _NON_FATAL))
+    return any(
+        each.search(line.body) for each in (_HEADING, _FRAME, _CHAIN, _SPAWNED, _RAISED_AGAIN, _NON_FATAL)
+    )
 
 
 def is_heading(line: Line) -> bool:
@@ -88,6 +91,8 @@ class Traceback(NamedTuple):
             return Traceback(MAX_LINES, announced=True, survivable=True)
         if _SPAWNED.search(line.body):
             return Traceback(MAX_LINES, line.rank, announced=True)
+        if _RAISED_AGAIN.search(line.body):
+            return Traceback(MAX_LINES, announced=True, from_the_top=True)
         if _CHAIN.search(line.body):
             return self._replace(lines_left=MAX_LINES, announced=True, chained=True)
         if _HEADING.search(line.body) and not self.announced:

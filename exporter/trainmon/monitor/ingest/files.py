@@ -1,134 +1,207 @@
-"""Turns pieces of log files into points and events."""
+"""Turns what a log has brought into progress, findings and evidence."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trainmon.model.logs import LogChunk
+from trainmon.model.logs import OUTPUT, SOURCES, LogChunk, NextTraining
 from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
 from trainmon.monitor.ingest.pace import judge_pace
-from trainmon.monitor.ingest.trackers import ingest_tracker
-from trainmon.monitor.run.consoles import ERROR_SLACK
 from trainmon.monitor.run.detectors import Clock
-from trainmon.monitor.run.file_log import FileLog, Reading
-from trainmon.monitor.run.identity import is_retry_in_files
 from trainmon.monitor.run.lifecycle import Progress
+from trainmon.monitor.run.log import Log, Reading
+from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.verdict import judge
 from trainmon.monitor.run.watchdog import check_timeouts
+from trainmon.monitor.run.writer import WriterMetrics
 
 
-def ingest_chunk(run: Run, chunk: LogChunk, now: float, *, copied: bool = False) -> int:
-    """Return how many points were dropped. With `copied`, the file begins as another run's does."""
-    content = chunk.content
-    is_replay = run.replay or (content.anew and run.files_read_until)
-    if not content.trainings or is_replay:
-        return _ingest(run, chunk, now, copied=copied)
-    parts = [replace(each, anew=content.anew and not index) for index, each in enumerate(content.trainings)]
-    return sum(_ingest(run, replace(chunk, content=each), now, copied=copied) for each in parts)
+def ingest_chunk(run: Run, chunk: LogChunk, now: float) -> None:
+    follow_chunk(run, *read_chunk(run, chunk, now), chunk, now)
 
 
-def _ingest(run: Run, chunk: LogChunk, now: float, *, copied: bool) -> int:
-    lifecycle, files = run.lifecycle, _open_files(run, chunk)
-    step_before = files.writer.step
-    had_steps = step_before is not None
-    shown = files.writer.scalars.last("loss")
-    reading = files.add(
-        chunk,
-        owner_gone=not shown or now - chunk.our_time(shown.time) > run.timeout,
-        settings=run.about.config,
-    )
-    if (reading.replaced or reading.next_training) and not run.ranks:
+def read_chunk(run: Run, chunk: LogChunk, now: float) -> tuple[Log, Reading]:
+    """Add the chunk to its log. It changes no verdict and no finding, since it may show that the log is another's."""
+    log = _open_log(run, chunk)
+    before = run.shown
+    log.update_plan(chunk)
+    if chunk.content.plan or not log.step_tag:
+        run.choose_logs()
+        run.follow_plan()
+    last = log.writer.scalars.last("loss")
+    reading = log.add(chunk, owner_gone=not last or now - chunk.our_time(last.time) > run.timeout)
+    run.choose_logs()
+    known = log.writers.programs if log.writers else ()
+    # Another process may only just have followed the one whose last lines these are.
+    if chunk.writers and (
+        chunk.content.restart or not known or not set(known).isdisjoint(chunk.writers.programs)
+    ):
+        log.writers = chunk.writers
+        if (
+            chunk.writers.programs != known and not chunk.content.restart
+        ):  # An exit among them is still to be judged.
+            log.writers = chunk.writers._replace(
+                programs=tuple(dict.fromkeys(known + chunk.writers.programs))
+            )
+    if before and before.has_loss and run.shown is log and log is not before:
+        # A log that is no better is shown only long after the other's last point.
+        reading.relaunched |= (
+            SOURCES.index(log.source) >= SOURCES.index(before.source)
+            and log.modified > before.modified + run.timeout
+            and before.source != "checkpoint"
+        )
+        if not run.ranks:
+            run.free_detectors()
+    return log, reading
+
+
+def follow_chunk(
+    run: Run, log: Log, reading: Reading, chunk: LogChunk, now: float, *, copied: bool = False
+) -> None:
+    """With `copied`, the file begins as another run's does."""
+    lifecycle, content, replay = run.lifecycle, chunk.content, log.replay
+    known, new = replay.split(chunk, reading.batch) if replay else ({}, reading.batch)
+    is_news = bool(new) or not (replay and (known or chunk.time <= replay.until))
+    steps, is_console = new.get(log.step_tag or ""), log.source == "console"
+    is_judged = log in run.adding_logs and not (is_console and run.pushers and lifecycle.over)
+    if is_judged:
+        run.read_until = max(run.read_until, chunk.time if content.step is not None or not is_console else 0)
+        if log is run.shown:
+            _follow_launches(run, log, reading, chunk, known, steps)
+        if is_news and not run.ranks:
+            _follow(run, reading, chunk, new, steps if log is run.shown else None, now)
+        until = replay.until if replay else 0.0
+        run.detectors.add_histograms((each for each in content.media if each.time <= until), None)
+        run.detectors.add_histograms((each for each in content.media if each.time > until), chunk.our_time)
+        _detect(run, log, chunk, known, None)
+        _detect(run, log, chunk, new, chunk.our_time)
+        if new and not lifecycle.alertable and log.writer.logged_wait.share is not None:
+            judge_pace(run, chunk.written)  # A live run is judged as time passes.
+    elif steps and is_console and chunk.grown and not (run.ranks or run.is_printed or lifecycle.over):
+        # The log that is shown may be flushed seldom. Meanwhile the console shows that the job lives, and any NaN.
+        lifecycle.note_activity(chunk.written)
+        lifecycle.apply(Progress(chunk.written, now))
+        if log.has_loss and not math.isfinite(steps.values[-1]):
+            run.detectors.add_early_losses(steps, chunk.our_time, log.home)
+    has_ended = log.end == "said" or bool(log.tracker and log.tracker.exit)
+    # A file with no times of its own may be a fresh copy of an old one, until it is seen to grow.
+    is_live = chunk.grown or (content.clock == "absolute" and not copied)
+    if is_news and is_live and ((steps and is_judged) or has_ended):
+        lifecycle.note_activity(chunk.written)
+    if log.tracker:
+        log.tracker.seconds_quiet = max(0.0, now - chunk.written)
+        if run.tracker:
+            lifecycle.set_silence(max(lifecycle.seconds_since_progress, log.tracker.seconds_stuck))
+    if is_console and log.home != OUTPUT:
+        _follow_output(run, log, chunk, now)
+    if lifecycle.ended is not None and is_console:
+        judge(run, lifecycle.ended)
+    elif is_news and has_ended and not run.pushers:
+        judge(run, chunk.our_time(content.time or chunk.written))
+
+
+def on_caught_up(run: Run, home: str, now: float) -> None:
+    for log in (each for each in run.logs if each.home == home and not each.stale):
+        run.caught_up, log.replay = True, None
+    check_timeouts(run, 0, now)
+    if run.lifecycle.ended is not None and now - run.lifecycle.ended > run.options.keep_ended:
+        run.free_detectors()  # A directory may hold thousands of old runs.
+
+
+def on_files_gone(run: Run, home: str, now: float) -> None:
+    """The run is hidden and nothing is concluded, since a directory may come back."""
+    for log in (each for each in run.logs if each.home == home):
+        log.stale, log.read = True, {}
+    if all(log.stale for log in run.logs if log.place.source or not run.place):
+        run.kept_since, run.caught_up = now, bool(run.pushers)
+
+
+def _open_log(run: Run, chunk: LogChunk) -> Log:
+    """A stale or rewritten log is read again from its start, and what was known of it is a replay."""
+    known = run.log_of(chunk)
+    rewritten = known and chunk.content.rewritten and known.paths.keys() == {chunk.path}
+    if known and not (known.stale or rewritten):
+        return known
+    log = Log(chunk.place, chunk.content.source, WriterMetrics(run.options), first_part=chunk.part)
+    if known:
+        log.writer.continue_from(known.writer, counters=False)
+        log.output = replace(known.output) if known.stale else known.output  # Only what is stored goes on.
+        log.grown, log.modified = known.grown, known.modified
+        log.replay = Replay(run.read_until, known.last_point, known.part)
+        run.logs[run.logs.index(known)] = log
+        if known is run.shown and not run.ranks:
+            run.free_detectors()
+    else:
+        log.replay = (
+            Replay(run.read_until, None) if any(each.stale or each.replay for each in run.logs) else None
+        )
+        run.logs.append(log)
+    run.choose_logs()
+    return log
+
+
+def _follow_launches(
+    run: Run, log: Log, reading: Reading, chunk: LogChunk, known: Mapping[str, Series], steps: Series | None
+) -> None:
+    lifecycle, was_read = run.lifecycle, log.step_tag in known
+    if reading.next_training and not run.ranks:
         run.free_detectors()
-    if reading.next_training and (run.launcher or chunk.content.staged):
-        lifecycle.findings.keep_critical()
-    known, new = run.replay.split(chunk, reading.batch) if run.replay else ({}, reading.batch)
-    news = bool(new) or not (run.replay and (known or chunk.time <= run.replay.until))
-    if not reading.covered:
-        run.files_read_until = max(run.files_read_until, chunk.time)
-    if reading.steps and chunk.content.timed:
+        if not was_read and (run.launcher or isinstance(chunk.content.restart, NextTraining)):
+            lifecycle.findings.keep_critical()
+    if reading.steps and chunk.content.clock != "file":
         lifecycle.begin(chunk.our_time(reading.steps.times[0]))
-    steps = new.get(files.step_tag or "")
-    if run.replay and steps and not had_steps and files.step_tag not in known:
-        reading.relaunched = True  # The files that were known have been replaced.
-    if reading.relaunched and files.step_tag in known and not run.ranks:
+    if reading.relaunched and was_read and not run.ranks:
         run.detectors.restart()  # That attempt was counted when the file was first read.
-    elif steps and is_retry_in_files(run, chunk, steps, new_writer=reading.relaunched):
+        return
+    # The files that were known may have been replaced.
+    is_replaced = log.replay and log.replay.last and not was_read and reading.is_first
+    if steps and _is_retry(run, chunk, steps, new_writer=reading.relaunched or bool(is_replaced)):
+        end = log.end
         run.retire_ranks()
         run.retire_launcher()
         run.relaunch(chunk.our_time(steps.times[0]))
-    if news and not run.ranks:
-        _follow(run, chunk, reading, new, now, moved=files.writer.step != step_before)
-    # A file with no times of its own may be a fresh copy of an old one, until it is seen to grow.
-    if news and (steps or reading.finished) and (chunk.grown or (chunk.content.dated and not copied)):
-        lifecycle.note_activity(chunk.written)
-    until = run.replay.until if run.replay else 0.0
-    run.detectors.add_histograms((each for each in chunk.content.media if each.time <= until), None)
-    run.detectors.add_histograms((each for each in chunk.content.media if each.time > until), chunk.our_time)
-    _detect(run, files, chunk, known, None)
-    _detect(run, files, chunk, new, chunk.our_time)
-    if reading.early and chunk.grown and not run.ranks and not lifecycle.over:
-        _follow_console(run, reading.early, chunk, now)
-    if new and not lifecycle.alertable and files.writer.logged_wait.share is not None:
-        judge_pace(run, chunk.written)  # A live run is judged as time passes.
-    if news and reading.finished and not run.pushers:
-        run.finish(chunk.our_time(chunk.content.time or chunk.written))
-    if chunk.content.tracker:
-        ingest_tracker(run, files, chunk, now, live=news and (chunk.grown or not copied))
-    return reading.dropped
+        log.end, log.writers = end, chunk.writers
 
 
-def on_caught_up(run: Run, now: float) -> None:
-    if run.files and not run.files.stale:
-        run.caught_up, run.replay = True, None
-        check_timeouts(run, 0, now)
-        if run.lifecycle.ended is not None and now - run.lifecycle.ended > run.options.keep_ended:
-            run.free_detectors()  # A directory may hold thousands of old runs.
-
-
-def on_files_gone(run: Run, now: float) -> None:
-    """The run is hidden and nothing is concluded, since a directory may come back."""
-    if run.files:
-        run.files.stale, run.kept_since, run.caught_up = True, now, bool(run.pushers)
-        run.read.clear()
-
-
-def _open_files(run: Run, chunk: LogChunk) -> FileLog:
-    """A stale or rewritten log is read again from its start, and what was known of it is a replay."""
-    rewritten = chunk.content.anew and run.files and run.files.paths.keys() == {chunk.path}
-    if run.files and not (run.files.stale or rewritten):
-        return run.files
-    stale, run.files = run.files, FileLog(chunk.place, run.options)
-    if run.files_read_until:
-        run.replay = Replay(run.files_read_until, stale.last_point if stale else None)
-    if stale:
-        run.files.writer.continue_from(stale.writer, counters=False)
-        if not run.ranks:
-            run.free_detectors()
-    return run.files
+def _is_retry(run: Run, chunk: LogChunk, steps: Series, *, new_writer: bool) -> bool:
+    """Whether new steps in a run's own log come from a later process than its last ones."""
+    lifecycle = run.lifecycle
+    if run.pushers:  # They report launches themselves, but the job may have been started again without them.
+        if lifecycle.ended is None:
+            return False
+        if chunk.content.clock == "absolute":
+            return chunk.our_time(steps.times[0]) > lifecycle.ended + ERROR_SLACK
+        return chunk.written > lifecycle.ended + run.timeout
+    if lifecycle.failure and lifecycle.ended:  # A writer's last points may arrive after its error.
+        return new_writer or bool(chunk.content.restart) or chunk.our_time(steps.times[-1]) >= lifecycle.ended
+    # A console log goes on in the same file, and nothing is printed late after Ctrl-C.
+    resumed = lifecycle.stopped_by and run.is_printed and chunk.written > (lifecycle.ended or 0)
+    return new_writer or lifecycle.state == "finished" or bool(resumed)
 
 
 def _follow(
-    run: Run, chunk: LogChunk, reading: Reading, new: Mapping[str, Series], now: float, *, moved: bool
+    run: Run, reading: Reading, chunk: LogChunk, new: Mapping[str, Series], steps: Series | None, now: float
 ) -> None:
     lifecycle = run.lifecycle
     if lifecycle.over and (run.launcher or lifecycle.status != "ended"):
         return
-    if steps := new.get(reading.steps.tag) if reading.steps else None:
-        run.detectors.add_writers(reading.rivals, run.step, chunk.written)
+    if steps or reading.overlapping:
+        run.detectors.add_writers(reading.overlapping, run.step, chunk.written)
+    if steps:
         if chunk.content.source != "console":  # Its gaps are those between any new output.
             lifecycle.timeout().add(steps.times)
         if chunk.content.pace:
             lifecycle.timeout().allow(steps.times[-1], chunk.content.pace)
         lifecycle.switch_activity(chunk.our_time(steps.times[0]), "training")
-        run.consoles.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
+        run.discard_errors_before(chunk.our_time(steps.times[-1]) - ERROR_SLACK)
         if lifecycle.alertable and lifecycle.state == "running":  # This writer holds points back for so long.
             lifecycle.timeout().allow(steps.times[-1], lifecycle.seconds_since_progress)
-    elif reading.rivals:
-        run.detectors.add_writers(reading.rivals, run.step, chunk.written)
     # Other tags may come from a thread that goes on while training hangs.
-    if steps or (chunk.grown and moved) or (any(map(is_evaluation, new)) and not lifecycle.over):
+    moved = chunk.grown and reading.moved and chunk.content.step is not None
+    if steps or moved or (any(map(is_evaluation, new)) and not lifecycle.over):
         lifecycle.switch_activity(chunk.written, "training")
         lifecycle.time_spent.note_step(run.step, run.detectors.data_wait.share)
         lifecycle.apply(Progress(chunk.written, now))
@@ -136,16 +209,29 @@ def _follow(
         lifecycle.set_silence(max(0.0, now - chunk.written))
 
 
-def _follow_console(run: Run, losses: Series, chunk: LogChunk, now: float) -> None:
-    """The file that is shown may be flushed seldom. Meanwhile the console shows that the job lives, and any NaN."""
-    run.lifecycle.note_activity(chunk.written)
-    run.lifecycle.apply(Progress(chunk.written, now))
-    if not math.isfinite(losses.values[-1]):
-        run.detectors.add_early_losses(losses, chunk.our_time)
-
-
-def _detect(run: Run, files: FileLog, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:
+def _detect(run: Run, log: Log, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:
     if not run.pushes_loss:
-        run.detectors.add_points(files.writer.scalars, batch, clock)
-    if (steps := batch.get(files.step_tag or "")) and not run.ranks and chunk.content.timed:
+        run.detectors.add_points(log.writer.scalars, batch, clock, log.home)
+    steps = batch.get(log.step_tag or "")
+    if steps and log is run.shown and not run.ranks and chunk.content.clock != "file":
         run.detectors.add_steps(steps.steps, steps.times, clock)
+
+
+def _follow_output(run: Run, log: Log, chunk: LogChunk, now: float) -> None:
+    lifecycle, content = run.lifecycle, chunk.content
+    log.output.add(
+        content.output, chunk.written, chunk.offset, rewritten=content.rewritten, grown=chunk.grown
+    )
+    if chunk.at_end:
+        log.replay = None
+    if run.has_only(log.home):
+        run.caught_up |= chunk.at_end
+        last, is_new = lifecycle.last_progress, run.repeats.is_news(content.output)
+        is_progress = last is None or (is_new and chunk.written >= last and run.error is None)
+        if is_progress and lifecycle.apply(Progress(chunk.written, now)):
+            lifecycle.timeout().add([chunk.written])
+        if chunk.named or chunk.grown:  # A log that was only found may be a fresh copy of an old one.
+            lifecycle.note_activity(chunk.written)
+    if lifecycle.last_progress is not None:
+        buffered = 0.0 if run.ranks else run.options.stall_after  # A writer may hold its points back.
+        run.discard_errors_before(lifecycle.last_progress - ERROR_SLACK - buffered)

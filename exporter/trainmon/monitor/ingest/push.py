@@ -1,22 +1,19 @@
 """Turns pushes into points and events."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from trainmon.detect.console.advice import printed_nan_finding
-from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import OUTPUT, ConsoleText, LogChunk, ParsedBatch, RunLocation
-from trainmon.model.origin import Origin
+from trainmon.model.logs import OUTPUT, Ended, LogChunk, LogEvent, ParsedBatch, Points, Restarted, RunLocation
 from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import PAUSED, End, Entry, Push
 from trainmon.model.run import Plan
 from trainmon.monitor.ingest.files import ingest_chunk
-from trainmon.monitor.run.consoles import ERROR_SLACK, EXIT_TRACEBACK
-from trainmon.monitor.run.lifecycle import Ended, Paused, Progress, Stopped
+from trainmon.monitor.run.lifecycle import Paused, Progress
+from trainmon.monitor.run.output import ERROR_SLACK, LastLines
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import NAN_KINDS, Run
+from trainmon.monitor.run.verdict import evidence_of, judge, with_failure
 
 
 class Ingested(NamedTuple):
@@ -29,8 +26,14 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     lifecycle, pusher = run.lifecycle, run.pusher_of(push)
     if pusher is None:
         # The launcher of another node has only its failure to add.
-        if push.end and push.end.outcome == "failed" and push.client not in run.retired_clients:
-            _on_end(run, Pusher(push), push.end, now)
+        is_stopping = run.launcher and run.launcher.details.stopping
+        if (
+            push.end
+            and push.end.outcome == "failed"
+            and not (is_stopping or push.client in run.retired_clients)
+        ):
+            judge(run, now, with_failure(evidence_of(run), run, push.end))
+            lifecycle.findings.amend("failure", action=push.end.action)
         return Ingested()
     run.caught_up = lifecycle.alertable = True
     if lifecycle.began is None:
@@ -43,9 +46,8 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         points, dropped["tag_cap"] = _ingest_entries(run, pusher, entries, skew, now)
     elif not lifecycle.over:
         points = _ingest_printed(run, push, [each for each in entries if each.step is not None], skew, now)
-        if push.score and run.files:  # The launcher has read files that we may not see.
-            run.files.plan = replace(run.files.plan, score=push.score, mode=push.mode)
-            run.files.writer.scalars.follow_plan(run.plan)
+        if push.score:
+            run.follow_plan()
         if entries and run.progress_source == "console":
             if not run.training_over:
                 lifecycle.timeout().add([entry.time for entry in entries])
@@ -54,7 +56,7 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         if entry.event:
             lifecycle.findings.add_event(entry.event, entry.time + skew)
     if push.console:
-        run.consoles.set_end(OUTPUT, push.console.encode(errors="replace"))
+        run.pushed_output = LastLines(push.console.encode(errors="replace"))
     if push.stacks:
         lifecycle.findings.amend("stall", evidence=push.stacks)
     # A script may crash after its trainer has reported a finish, as in the last save.
@@ -65,52 +67,27 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     return Ingested(points, dropped)
 
 
-def report_ends(run: Run, now: float) -> None:
-    """Turn the ends that the pushers have reported into the run's. A launcher has the last word."""
-    deciding = [run.launcher] if run.launcher else [rank for _, rank in sorted(run.ranks.items())]
-    ends = [each.end for each in deciding if each.end]
-    if signal := next((end.stopped_by for end in ends if end.stopped_by), None):
-        run.lifecycle.apply(Stopped(now, signal))
-    elif ends and len(ends) == len(deciding):
-        # Often only the first rank calls `finish`, and the others just exit.
-        if ends[0].outcome == "finished":
-            run.finish(now)
-        else:
-            run.lifecycle.apply(Ended(now))
-
-
 def _ingest_printed(run: Run, push: Push, entries: list[Entry], skew: float, now: float) -> dict[str, Series]:
     """Read what a launcher has parsed as the console log that it is. Return the points that are shown."""
     if not entries or run.pushes_loss:
         return {}
-    content = _printed_batch(push, entries, skew, now)
-    # The steps go back where the job begins its next training.
-    cuts = [
-        index
-        for index, (one, other) in enumerate(pairwise(entries), 1)
-        if (other.step or 0) < (one.step or 0)
-    ]
-    if cuts:
-        spans = pairwise([0, *cuts, len(entries)])
-        content.trainings = [_printed_batch(push, entries[start:end], skew, now) for start, end in spans]
-    last = content.trainings[-1] if cuts else content
-    last.plan, last.finished = content.plan, content.finished = Plan(push.total_steps), push.trained
-    time = content.time or now
-    place = RunLocation("", run.name, run.name, OUTPUT, "")
-    ingest_chunk(run, LogChunk(place, OUTPUT, content, time, time, grown=True), now)
-    files = run.files
-    shown = files.writer.scalars.by_tag if files and files.origin == Origin("console", "", push.unit) else {}
-    return {each.tag: each for each in content.series if each.tag in shown}
-
-
-def _printed_batch(push: Push, entries: list[Entry], skew: float, now: float) -> ParsedBatch:
-    points, time = SeriesBuilder(), min(now, entries[-1].time + skew)
+    events: list[LogEvent] = []
+    points, step, time = SeriesBuilder(), 0, now
     for entry in entries:
+        if (entry.step or 0) < step:  # The job has begun its next training.
+            events, points = [*events, Points(points.build(), step), Restarted()], SeriesBuilder()
+        step, time = entry.step or 0, min(now, entry.time + skew)
         for tag, value in entry.values.items():
-            points.add(tag, entry.step or 0, min(now, entry.time + skew), value)
-    return ParsedBatch(
-        points.build(), time=time, timed=False, source="console", unit=push.unit, step=entries[-1].step
+            points.add(tag, step, time, value)
+    events += [Points(points.build(), step), *([Ended("said")] if push.trained else [])]
+    content = ParsedBatch(
+        events, plan=Plan(push.total_steps), time=time, clock="file", source="console", unit=push.unit
     )
+    place = RunLocation("", run.name, run.name, OUTPUT, "")
+    for chunk in LogChunk(place, OUTPUT, content, time, time, grown=True).trainings():
+        ingest_chunk(run, chunk, now)
+    shown = run.shown.writer.scalars.by_tag if run.shown and run.shown.home == OUTPUT else {}
+    return {each.tag: each for each in content.series if each.tag in shown}
 
 
 def _ingest_entries(
@@ -134,7 +111,7 @@ def _ingest_entries(
     if progress:
         rank.last_progress = min(now, progress[-1].time + skew)
         lifecycle.apply(Progress(rank.last_progress, now))
-        run.consoles.discard_errors_before(rank.last_progress - ERROR_SLACK)
+        run.discard_errors_before(rank.last_progress - ERROR_SLACK)
     if run.phase == PAUSED and all(each.reporting or each.end for each in run.pushers):
         lifecycle.apply(Paused(now))
     elif run.phase != PAUSED and lifecycle.state == "paused":
@@ -175,30 +152,14 @@ def _follow_phases(run: Run, progress: list[Entry], phase: str, skew: float, now
 
 
 def _on_end(run: Run, pusher: Pusher, end: End, now: float) -> None:
-    """One failed rank fails the run, unless the launcher is stopping the job or has reported its end."""
-    findings, launcher = run.lifecycle.findings, run.launcher
-    if (
-        launcher
-        and pusher is not launcher
-        and (launcher.details.stopping or (launcher.end and isinstance(pusher, Rank)))
-    ):
-        return
-    if end.outcome == "failed":
-        run.fail(_diagnosis(run, pusher, end, now), now)
-        if end.action:
-            findings.amend("failure", action=end.action)
-    elif end.action and run.lifecycle.state == "stalled":
-        findings.amend("stall", action=end.action)  # It stays stalled until its relaunch.
-    else:
-        if end.diagnosis and end.diagnosis.cause == "nan_loss" and not findings.open.keys() & NAN_KINDS:
-            findings.update(printed_nan_finding(end.diagnosis), now)
-        report_ends(run, now)
-
-
-def _diagnosis(run: Run, pusher: Pusher, end: End, now: float) -> Diagnosis:
+    findings = run.lifecycle.findings
     prefix = f"[rank{pusher.details.rank}]: " if len(run.ranks) > 1 else ""
     if traceback := "".join(f"{prefix}{line}\n" for line in end.error.splitlines()):
-        run.consoles.add(ConsoleText(EXIT_TRACEBACK, traceback.encode(errors="replace"), now))
-    found = (end.diagnosis, run.consoles.error and run.consoles.error.diagnosis, run.lifecycle.failure)
-    known = [each for each in found if each]
-    return next((each for each in known if each.cause != "none"), known[0] if known else Diagnosis())
+        run.tracebacks.handled = None  # A retry may die in the same words.
+        run.tracebacks.add(traceback.encode(errors="replace"), now, rewritten=False, grown=True)
+    ends_in_nan = end.outcome != "failed" and end.diagnosis and end.diagnosis.cause == "nan_loss"
+    if end.diagnosis and ends_in_nan and not findings.open.keys() & NAN_KINDS:
+        findings.update(printed_nan_finding(end.diagnosis), now)
+    judge(run, now)
+    if end.action:
+        findings.amend("failure" if end.outcome == "failed" else "stall", action=end.action)

@@ -31,12 +31,6 @@ class Outline:
         for step, value in zip(series.steps[::stride], series.values[::stride], strict=True):
             self._add(int(step), (float(value), 1, 0) if math.isfinite(value) else (0.0, 0, 1))
 
-    def continue_from(self, earlier: "Outline") -> None:
-        while self.width < earlier.width:
-            self._widen()
-        for index, bucket in earlier.buckets.items():
-            self._add(index * earlier.width, bucket)
-
     def means(self) -> list[float]:
         """A bucket whose values are mostly NaN or infinite gives NaN."""
         buckets = (bucket for _, bucket in sorted(self.buckets.items()))
@@ -191,19 +185,11 @@ class MonotonicCounter:
     def __init__(self) -> None:
         self.total: float | None = None
         self.count = 0.0
-        self._first: float | None = None
 
     def add(self, counts: Iterable[float]) -> None:
         total = self.total or 0.0
         for count in counts:
             if 0 <= count < float("inf"):
                 total += max(0.0, count - self.count)
-                self.count, self._first = count, count if self._first is None else self._first
+                self.count = count
         self.total = total
-
-    def continue_from(self, earlier: "MonotonicCounter", *, from_zero: bool) -> None:
-        """Add an earlier attempt's total. A count that does not start `from_zero` includes part of it."""
-        if self._first is None:
-            self.total, self.count = earlier.total, earlier.count
-        elif earlier.total is not None and self.total is not None:
-            self.total += earlier.total - (0 if from_zero else min(self._first, earlier.count))

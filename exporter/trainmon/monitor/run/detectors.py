@@ -25,6 +25,7 @@ class Detectors:
         self._min_timeout = min_timeout
         self._curves = Curves()
         self._loss_tag: str | None = None
+        self._home = ""
         self.restart()
 
     def restart(self) -> None:
@@ -38,13 +39,15 @@ class Detectors:
         self._growth: dict[Subject, Growth] = {}
         self._reported: dict[Kind, tuple[Detector, Finding]] = {}
 
-    def add_points(self, scalars: Scalars, batch: Mapping[str, Series], clock: Clock) -> None:
+    def add_points(self, scalars: Scalars, batch: Mapping[str, Series], clock: Clock, home: str = "") -> None:
+        """`home` is that of the points' log. Another log may hold the evaluations of the run's loss."""
         if not batch:
             return
-        if scalars.tag_of("loss") != self._loss_tag:
+        self._home = home
+        if (loss := scalars.tag_of("loss")) != self._loss_tag and scalars.contenders("loss"):
             if self._loss_tag is not None:
                 self._curves.restart()
-            self._loss_tag = scalars.tag_of("loss")
+            self._loss_tag = loss
         self._curves.note_tags(batch)
         tags = {role: scalars.tag_of(role) for role in FOLLOWED}
         by_role = {role: batch[tag] for role, tag in tags.items() if tag and tag in batch}
@@ -67,8 +70,9 @@ class Detectors:
         for tag in batch.keys() & scalars.contenders("loss"):
             self._report_curves(self._curves.add_other_loss(batch[tag], rank), clock)
 
-    def add_early_losses(self, losses: Series, clock: Clock) -> None:
+    def add_early_losses(self, losses: Series, clock: Clock, home: str) -> None:
         """Judge only NaN in losses that the log which is shown has yet to tell."""
+        self._home = home
         self._report_curves(self._curves.add_other_loss(losses, None), clock)
 
     def add_histograms(self, items: Iterable[Media], clock: Clock) -> None:
@@ -118,25 +122,25 @@ class Detectors:
                     or kind in self.findings.open
                     or any(each.finding for each in detectors)
                 ):
-                    self._report(detectors, time, clock)
+                    self._report(detectors, time, clock, self._home)
 
-    def _report(self, detectors: Sequence[Detector], time: float, clock: Clock) -> None:
+    def _report(self, detectors: Sequence[Detector], time: float, clock: Clock, home: str = "") -> None:
         """Bring the episode of one kind in line with what that kind's detectors say now."""
         kind = detectors[0].kind
         found = [(each, each.finding) for each in detectors if each.finding]
         reporter, reported = self._reported.pop(kind, (None, None))
         if found:
             self._reported[kind] = max(found, key=lambda each: each[1].severity == "critical")
-        if found and all(each.tentative for each, _ in found):
-            self.findings.tentative.add(kind)
-        else:
-            self.findings.tentative.discard(kind)
-        if clock is None or kind in self.findings.kept:
-            return
-        if reporter and reporter not in detectors:  # It was replaced, as when the loss moves to another tag.
-            self.findings.clear(kind, clock(time))
-        if found:
-            if (finding := self._reported[kind][1]) is not reported:
-                self.findings.update(finding, clock(time))
-        elif reporter or all(each.ready for each in detectors):
-            self.findings.clear(kind, clock(time), reporter.resolved if reporter else None)
+        episode = self.findings.open.get(kind)
+        if clock and not (episode and episode.kept):
+            if (
+                reporter and reporter not in detectors
+            ):  # It was replaced, as when the loss moves to another tag.
+                self.findings.clear(kind, clock(time))
+            if found:
+                if (finding := self._reported[kind][1]) is not reported:
+                    self.findings.update(finding, clock(time), home)
+            elif reporter or all(each.ready for each in detectors):
+                self.findings.clear(kind, clock(time), reporter.resolved if reporter else None)
+        if found and (episode := self.findings.open.get(kind)):
+            episode.firm = not all(each.tentative for each, _ in found)

@@ -1,12 +1,12 @@
 """A run's findings. One episode is one finding, however often a detector reports it."""
 
-from collections import Counter, deque
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity
 
 MAX_EPISODES = 200
+ANNOUNCED_SECONDS = 15.0  # By then a finding has been sent, and must not alert again under another name.
 
 
 @dataclass(eq=False)
@@ -14,29 +14,28 @@ class Episode:
     finding: Finding
     time: float
     cleared: float | None = None
+    firm: bool = False  # It is reason enough to stop the job, as one NaN is not.
+    kept: bool = False  # It spoilt an earlier training of this attempt, so no later point clears it.
+    home: str = ""  # The points of the log at this place raised it.
 
 
+@dataclass(eq=False)
 class Findings:
-    def __init__(self) -> None:
-        self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
-        self.open: dict[Kind, Episode] = {}
-        # These spoilt an earlier training of this attempt, so no later point clears them.
-        self.kept: set[Kind] = set()
-        self.tentative: set[Kind] = set()  # These are too weak a reason to stop the job.
-        self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
-        self.counts: Counter[Kind] = Counter()
-        self.last_raised: dict[tuple[Kind, Severity], float] = {}
+    episodes: list[Episode] = field(default_factory=list)
+    counts: dict[Kind, int] = field(default_factory=dict)
+    last_raised: dict[tuple[Kind, Severity], float] = field(default_factory=dict)
 
-    def update(self, finding: Finding, time: float) -> None:
+    def __post_init__(self) -> None:
+        self.open = {each.finding.kind: each for each in self.episodes if each.cleared is None}
+        self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
+
+    def update(self, finding: Finding, time: float, home: str = "") -> None:
         """Open an episode of the finding's kind, or reword the open one."""
         kind, severity = finding.kind, finding.severity
         if severity == "warning" and kind in self.open and self.open[kind].finding.severity == "critical":
             self.clear(kind, time)  # The urgent part is over, and its return would be news.
         if (episode := self.open.get(kind)) is None:
-            self.open[kind] = Episode(finding, time)
-            self.episodes.append(self.open[kind])
-            self.counts[kind] += 1
-            self.changes += 1
+            self._add(Episode(finding, time, home=home))
             self.last_raised[kind, severity] = time
             return
         known = episode.finding
@@ -47,20 +46,26 @@ class Findings:
         if (severity, evidence, action) != (known.severity, known.evidence, known.action):
             self.changes += 1
 
+    def _add(self, episode: Episode) -> None:
+        kind = episode.finding.kind
+        if len(self.episodes) >= MAX_EPISODES:
+            self.episodes.remove(next(each for each in self.episodes if each.cleared is not None))
+        self.episodes.append(episode)
+        if episode.cleared is None:
+            self.open[kind] = episode
+        self.counts[kind] = self.counts.get(kind, 0) + 1
+        self.changes += 1
+
     def clear(self, kind: Kind, time: float, last_wording: Finding | None = None) -> None:
         if episode := self.open.pop(kind, None):
             episode.cleared, episode.finding = time, last_wording or episode.finding
             self.changes += 1
 
     def keep_critical(self) -> None:
-        self.kept |= {
-            kind
-            for kind, each in self.open.items()
-            if each.finding.severity == "critical" and KINDS[kind].lasting
-        }
+        for kind, episode in self.open.items():
+            episode.kept |= episode.finding.severity == "critical" and KINDS[kind].lasting
 
     def clear_all(self, time: float) -> None:
-        self.kept.clear()
         for kind in list(self.open):
             self.clear(kind, time)
 
@@ -73,20 +78,17 @@ class Findings:
         self.update(finding, time)
         self.clear(finding.kind, time)
 
-    def prepend(self, earlier: "Findings") -> None:
-        """Take over the episodes of an earlier attempt."""
-        for kind in earlier.open.keys() & self.open.keys():
-            earlier.clear(kind, self.open[kind].time)
-        self.episodes = deque([*earlier.episodes, *self.episodes], MAX_EPISODES)
-        self.open = earlier.open | self.open
-        self.counts += earlier.counts
-        self.last_raised = earlier.last_raised | self.last_raised
+    def hand_over(self, home: str, to: "Findings", wanted: Callable[[Episode], bool], now: float) -> None:
+        """A log takes its episodes along to its next run. That run keeps the `wanted` ones."""
+        moving = [each for each in self.episodes if each.home == home]
+        for episode in [*filter(wanted, moving)]:
+            to._add(episode)
+            to.last_raised[episode.finding.kind, episode.finding.severity] = episode.time
+        for episode in moving:
+            self.episodes.remove(episode)
+            self.counts[episode.finding.kind] -= 1
+            self.last_raised.pop((episode.finding.kind, episode.finding.severity), None)
+            if now - episode.time > ANNOUNCED_SECONDS:
+                to.last_raised.pop((episode.finding.kind, episode.finding.severity), None)
+        self.open = {kind: each for kind, each in self.open.items() if each not in moving}
         self.changes += 1
-
-    def adopt(self, other: "Findings", but: Collection[Kind]) -> None:
-        """Take over the episodes of a run that was really this one, but for some kinds."""
-        other.episodes = deque(each for each in other.episodes if each.finding.kind not in but)
-        other.open = {kind: each for kind, each in other.open.items() if kind not in but}
-        other.counts = Counter({kind: count for kind, count in other.counts.items() if kind not in but})
-        other.last_raised = {key: time for key, time in other.last_raised.items() if key[0] not in but}
-        self.prepend(other)

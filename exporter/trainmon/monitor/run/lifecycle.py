@@ -15,12 +15,12 @@ These invariants hold for every run:
 The docs show the same table, and a test holds the two equal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from trainmon.detect.timeout import AdaptiveTimeout
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import KINDS, Finding, Kind, Severity
+from trainmon.model.finding import KINDS, Finding
 from trainmon.model.run import Health, State, StopSignal
 from trainmon.monitor.run.findings import Episode, Findings
 from trainmon.monitor.run.step_timing import TimeBreakdown
@@ -99,29 +99,28 @@ TRANSITIONS: dict[Status, dict[type[Event], Status]] = {
     "stopped": {Launched: "running"},
     "failed": {Launched: "running", Failed: "failed"},
 }
-VERDICT_KINDS: tuple[Kind, ...] = ("stall", "failure")  # Events open these episodes, and no detector does.
 MAX_PHASES = 32
 MAX_ATTEMPTS_KEPT = 100
 
 
+@dataclass(eq=False)
 class RunLifecycle:
-    def __init__(self, watching_since: float) -> None:
-        self.state: State = "running"
-        self.stopped_by: StopSignal | None = None
-        self.attempt = 1
-        self.findings = Findings()
-        self.failure: Diagnosis | None = None
-        self.earlier_failures: list[str] = []  # These are their causes.
-        self.began: float | None = None
-        self.relaunches: list[float] = []  # These are their times.
-        self.last_progress: float | None = None
-        self.ended: float | None = None
-        self.earlier_finish: float | None = None  # An attempt finished then, perhaps between two scrapes.
-        self.alertable = False  # Only a run that was seen to train while trainmon was up may raise an alert.
-        self.seconds_since_progress = 0.0
-        self.time_spent = TimeBreakdown()
-        self.timeouts = {"": AdaptiveTimeout()}  # Keyed by phase.
-        self.watching_since = watching_since
+    state: State = "running"
+    stopped_by: StopSignal | None = None
+    attempt: int = 1
+    findings: Findings = field(default_factory=Findings)
+    failure: Diagnosis | None = None
+    earlier_failures: list[str] = field(default_factory=list)  # These are their causes.
+    began: float | None = None
+    relaunches: list[float] = field(default_factory=list)  # These are their times.
+    last_progress: float | None = None
+    ended: float | None = None
+    earlier_finish: float | None = None  # An attempt finished then, perhaps between two scrapes.
+    alertable: bool = False  # Only a run that was seen to train while trainmon was up may raise an alert.
+    seconds_since_progress: float = 0.0
+    time_spent: TimeBreakdown = field(default_factory=TimeBreakdown)
+    timeouts: dict[str, AdaptiveTimeout] = field(default_factory=dict)  # Keyed by phase.
+    watching_since: float = 0.0
 
     @property
     def status(self) -> Status:
@@ -146,15 +145,6 @@ class RunLifecycle:
     def health(self) -> Health:
         found = {each.finding.severity for each in self.findings.open.values() if self.is_unresolved(each)}
         return "critical" if "critical" in found else "warning" if found else "ok"
-
-    @property
-    def standing(self) -> dict[Kind, Severity]:
-        """What may stop the job: firm findings that are open, and this attempt's own critical message."""
-        firm = (kind for kind in self.findings.open if kind not in self.findings.tentative)
-        found = {kind: self.findings.open[kind].finding.severity for kind in firm}
-        if self.findings.last_raised.get(("custom", "critical"), 0) > max(self.relaunches, default=0):
-            found["custom"] = "critical"
-        return found
 
     def apply(self, event: Event) -> bool:
         """Make the transition. Return False if the table has none."""
@@ -206,19 +196,8 @@ class RunLifecycle:
         self.findings.clear_all(time)
         self.timeout().relaunch()
 
-    def continue_from(self, earlier: "RunLifecycle") -> None:
-        """This run has turned out to be the attempt that `earlier` has just launched, and takes over its past."""
-        self.attempt += earlier.attempt - 1
-        self.began = earlier.began or self.began
-        self.relaunches = (earlier.relaunches + self.relaunches)[-MAX_ATTEMPTS_KEPT:]
-        self.earlier_failures = (earlier.earlier_failures + self.earlier_failures)[-MAX_ATTEMPTS_KEPT:]
-        self.earlier_finish = self.earlier_finish or earlier.earlier_finish
-        self.timeouts = earlier.timeouts | self.timeouts
-        self.time_spent.add(earlier.time_spent)
-        self.findings.prepend(earlier.findings)
-
     def timeout(self, phase: str = "") -> AdaptiveTimeout:
-        if phase not in self.timeouts and len(self.timeouts) < MAX_PHASES:
+        if phase not in self.timeouts and (len(self.timeouts) < MAX_PHASES or not phase):
             self.timeouts[phase] = AdaptiveTimeout()
         return self.timeouts.get(phase) or AdaptiveTimeout()
 

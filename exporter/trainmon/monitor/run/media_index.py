@@ -75,9 +75,3 @@ class MediaIndex:
             self.by_tag[item.kind, name] = TagIndex(item.tag)
         self.by_tag[item.kind, name].add(item, path)
         return True
-
-    def prepend(self, earlier: "MediaIndex") -> None:
-        later, self.by_tag = self.by_tag, earlier.by_tag
-        for (kind, name), index in later.items():
-            for step, path, tag, offset, part in index.locations():
-                self.add(name, Media(kind, tag, step, 0.0, offset, index.spread, part), path)

@@ -1,28 +1,29 @@
 """The processes that push to one run."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.tags import is_evaluation
-from trainmon.monitor.options import Options
 from trainmon.monitor.run.step_timing import Mark, RecentSteps
 from trainmon.monitor.run.writer import UNITS, WriterMetrics
 
 HEARTBEAT_TIMEOUT = 15.0  # A client that lives pushes more often than this.
 
 
+@dataclass(eq=False)
 class Pusher:
-    """One client in one attempt: a rank, or the `trainmon run` around the ranks."""
+    """One client in one attempt: a rank, or the `trainmon run` around the ranks. The history stores its fields."""
 
-    def __init__(self, push: Push) -> None:
-        self.details = replace(push, entries=[], dropped=0)
-        self.end: End | None = None
-        self.taken = 0  # It has sent this many entries.
+    details: Push
+    end: End | None = None
+    taken: int = 0  # It has sent this many entries.
+
+    def __post_init__(self) -> None:
         self.seconds_since_heartbeat = 0.0
         self.seconds_since_entry = math.inf  # A launcher sends one when the job prints something new.
-        self.heard_since_restart = True
+        self.heard_since_restart = False
 
     @property
     def reporting(self) -> bool:
@@ -40,13 +41,15 @@ class Pusher:
         return entries
 
 
+@dataclass(eq=False, kw_only=True)
 class Rank(Pusher):
-    def __init__(self, push: Push, options: Options) -> None:
-        super().__init__(push)
-        self.writer = WriterMetrics(options)
-        self.last_progress: float | None = None
+    writer: WriterMetrics
+    last_progress: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.last_entry: Entry | None = None
-        self.recent = RecentSteps(options.stall_after)
+        self.recent = RecentSteps(self.writer.options.stall_after)
         self._trained = 0.0
         self._losses: dict[str, float] = {}
 

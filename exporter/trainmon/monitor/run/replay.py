@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.model.logs import LogChunk
@@ -15,12 +14,13 @@ class Replay(NamedTuple):
 
     until: float  # This is on the writer's clock.
     last: Point | None  # This was the last point of the series that gives the step.
+    part: int = 0  # It lay after so many restarts.
 
     def known(self, chunk: LogChunk, series: Series) -> int:
         """Return how many of the series' first points were read before."""
-        if chunk.time <= self.until:
+        if chunk.time <= self.until or (chunk.part < self.part and not chunk.at_end):
             return len(series)
-        if chunk.content.dated or not self.repeats_in(chunk):
+        if chunk.content.clock == "absolute" or chunk.part != self.part or not self.repeats_in(chunk):
             return bisect_right(series.times, self.until)
         # A copy has new times, and so has each checkpoint, so only the steps can tell.
         last_step, steps = self.last.step if self.last else 0, list(series.steps)
@@ -33,7 +33,9 @@ class Replay(NamedTuple):
         if (last := self.last) is None:
             return False
         points = (zip(each.steps, each.values, strict=True) for each in chunk.content.series)
-        same = (_same(value, last.value) for each in points for step, value in each if step == last.step)
+        same = (
+            is_same_value(value, last.value) for each in points for step, value in each if step == last.step
+        )
         return not chunk.at_end or any(same)
 
     def split(
@@ -46,32 +48,7 @@ class Replay(NamedTuple):
             {tag: batch[tag].tail(cut) for tag, cut in cuts.items() if cut < len(batch[tag])},
         )
 
-    def launches_in(self, chunk: LogChunk) -> list[LogChunk]:
-        """Cut a log with no clock in two, if its steps begin again right after the last known point."""
-        content, last = chunk.content, self.last
-        if last is None or chunk.time <= self.until:
-            return [chunk]
-        starts = [(each, _starts(each)) for each in content.series]
-        found = (
-            number
-            for series, indices in starts
-            for number, index in enumerate(indices)
-            if series.steps[index - 1] == last.step and _same(series.values[index - 1], last.value)
-        )
-        if (number := next(found, None)) is None:
-            return [chunk]
-        # A series that does not begin again may be either launch's, so it is left out.
-        cuts = [(series, indices[number]) for series, indices in starts if number < len(indices)]
-        known = replace(content, series=[each.head(cut) for each, cut in cuts], time=self.until, step=None)
-        new = replace(content, series=[each.tail(cut) for each, cut in cuts], anew=False, damaged=0)
-        return [replace(chunk, content=known), replace(chunk, content=new)]
 
-
-def _starts(series: Series) -> list[int]:
-    """Return the indices at which its steps go back."""
-    return [index for index in range(1, len(series)) if series.steps[index] < series.steps[index - 1]]
-
-
-def _same(one: float, other: float) -> bool:
+def is_same_value(one: float, other: float) -> bool:
     """An event file holds a value in single precision, and JSON in double."""
     return math.isclose(one, other, rel_tol=1e-6) or (math.isnan(one) and math.isnan(other))

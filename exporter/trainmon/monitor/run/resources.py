@@ -40,18 +40,10 @@ class GpuUsage:
             else:
                 self.spans = [*self.spans, Span(uuid, launched, now)][-MAX_SPANS:]
 
-    def add(self, earlier: "GpuUsage") -> None:
-        self.gpus |= earlier.gpus
-        self.spans = (earlier.spans + self.spans)[-MAX_SPANS:]
-        self.joules = (self.joules or 0) + (earlier.joules or 0) or None
-        self.utilization_sum += earlier.utilization_sum
-        self.readings += earlier.readings
-        self.pressure = max(self.pressure, earlier.pressure)
-
 
 class Resources:
-    def __init__(self) -> None:
-        self.gpu_usage = GpuUsage()
+    def __init__(self, gpu_usage: GpuUsage) -> None:
+        self.gpu_usage = gpu_usage
         self.disk: Space | None = None
         # A worker that exits takes its counts with it.
         self.read, self.written = MonotonicCounter(), MonotonicCounter()
@@ -65,10 +57,13 @@ class Resources:
         self.seconds_gone = 0.0
 
     def pass_time(self, seconds: float) -> None:
-        self.seconds_gone = self.seconds_gone + seconds if self.gone else 0.0
+        self.seconds_gone = self.seconds_gone + seconds if self.exits else 0.0
 
     def update(self, run: str, refs: tuple[ProcessRef, ...], reading: HostReading) -> None:
+        exits = len(self.exits)
         self.processes = {ref: reading.processes[ref] for ref in refs if ref in reading.processes}
+        if len(self.exits) != exits:
+            self.seconds_gone = 0.0
         self.activity = reading.activity.get(run)
         if tree := reading.trees.get(run):
             self.tree, self.load = tree, self.tree and load_between(self.tree, tree)
@@ -79,6 +74,11 @@ class Resources:
             self.tree = None
 
     @property
+    def exits(self) -> list[int | None]:
+        """Return the exit statuses of the processes that are gone, as far as the kernel has told."""
+        return [state.exit_status for state in self.processes.values() if state.status == "gone"]
+
+    @property
     def gone(self) -> bool:
         """Whether the run's processes are known, and have all exited."""
-        return bool(self.processes) and all(state.status == "gone" for state in self.processes.values())
+        return bool(self.processes) and len(self.exits) == len(self.processes)

@@ -1,64 +1,96 @@
-"""One run: its files, its pushers and its consoles, and what they add up to."""
+"""One run: its logs and its pushers, and what they add up to."""
 
-from collections import Counter, deque
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from trainmon.detect.console.advice import failure_finding
+from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.curves.gradients import last_gradient_finding
 from trainmon.detect.hangs import ProgressSource
+from trainmon.detect.repeats import Repeats
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Kind, Localized, join
+from trainmon.model.finding import Kind, Localized, Severity, join
 from trainmon.model.host import ProbeTargets
+from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, RunLocation
 from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import Push, RunMetadata
 from trainmon.model.run import Plan
 from trainmon.monitor.options import Options
-from trainmon.monitor.run.consoles import Consoles, LoggedError
 from trainmon.monitor.run.detectors import Detectors
-from trainmon.monitor.run.file_log import FileLog
-from trainmon.monitor.run.fingerprint import Fingerprint
-from trainmon.monitor.run.lifecycle import VERDICT_KINDS, Failed, Finished, Launched, RunLifecycle
+from trainmon.monitor.run.lifecycle import Failed, Finished, Launched, RunLifecycle
+from trainmon.monitor.run.log import Log, Tracker
+from trainmon.monitor.run.output import LastLines, LoggedError, Output
 from trainmon.monitor.run.pushers import Pusher, Rank
-from trainmon.monitor.run.replay import Replay
-from trainmon.monitor.run.resources import Resources
-from trainmon.monitor.run.tracker import Tracker
+from trainmon.monitor.run.resources import GpuUsage, Resources
 from trainmon.monitor.run.writer import WriterMetrics
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
 FILE_TIMEOUT_FACTOR = 2.5
+SAME_LAUNCH_SECONDS = 3 * 3600.0  # A log that has been still for longer than this is from an earlier launch.
 NAN_KINDS = ("non_finite", "collapse")
+# These follow from another process's failure, which that process's own log may name.
+SECONDARY_CAUSES = (*SYMPTOMS, "preempted")
 NO_METADATA = RunMetadata()
+MAX_CONSOLES_SHOWN, MAX_CRASHES, MAX_RETIRED_CLIENTS = 4, 3, 4096
+
+Reason = Literal["declared", "process", "place", "same_points"]
+CERTAIN: tuple[Reason, ...] = ("declared", "process")  # The others are guesses, and never stop a job.
 
 
+class Attachment(NamedTuple):
+    """The logs at one place belong to a run."""
+
+    reason: Reason
+    since: float = 0.0  # This is on the writer's clock. What was written before is an earlier job's.
+
+
+class Crash(NamedTuple):
+    traceback: str
+    consoles: dict[str, LastLines]
+
+
+@dataclass(eq=False)
 class Run:
-    def __init__(self, name: str, options: Options, watching_since: float) -> None:
-        self.name = name
-        self.previous: str | None = None  # It took its name from the run that is now called this.
-        self.undecided = False  # It may yet turn out to be the next attempt of that run.
-        self.provisional = False  # The run that has taken its name is undecided.
-        self.earlier_counts: Counter[Kind] = Counter()  # Earlier runs had these findings under its name.
+    """The history stores its fields, and its pushers beside it. Call `prepare` before any use."""
+
+    id: str
+    name: str
+    lifecycle: RunLifecycle = field(default_factory=RunLifecycle)
+    gpu_usage: GpuUsage = field(default_factory=GpuUsage)
+    homes: dict[str, Attachment] = field(default_factory=dict)
+    logs: list[Log] = field(default_factory=list)
+    # These two are on the writer's clock. What was written before the first is an earlier run's.
+    since: float = 0.0
+    read_until: float = 0.0
+    previous: str | None = None  # It took its name from the run that is now called this.
+    undecided: bool = False  # It may yet turn out to be the next attempt of that run.
+    earlier_counts: dict[Kind, int] = field(default_factory=dict)  # Earlier runs had these under its name.
+    retired_clients: list[str] = field(default_factory=list)  # Their pushes are ignored.
+    checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
+    crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
+    pushed_output: LastLines = field(default_factory=LastLines)
+
+    def prepare(self, options: Options, now: float) -> "Run":
         self.options = options
-        self.kept_since = watching_since  # It is not evicted for some time after this.
+        self.kept_since = self.lifecycle.watching_since = now  # It is not evicted for some time after this.
         self.caught_up = False  # Until its files have been read to their end, its last point is an old one.
-        self.lifecycle = RunLifecycle(watching_since)
-        self.resources = Resources()
-        self.consoles = Consoles()
-        self.files: FileLog | None = None
-        # These two are on the writer's clock. What was written before the first is an earlier run's.
-        self.files_since = self.files_read_until = 0.0
-        self.joined: set[str] = set()  # Runs made of these kinds of source have turned out to be this one.
-        self.strangers: set[str] = set()  # These console logs lie with its files, and are other jobs'.
-        self.read: dict[str, tuple[str, float]] = {}  # Each file has its home, and its time when it was read.
-        self.log_dirs: dict[str, float] = {}  # Its attempts have claimed these, each since that time.
-        self.checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
-        self.replay: Replay | None = None
+        self.provisional = False  # The run that has taken its name is undecided.
+        self.held: list[tuple[Push | LogChunk, float]] = []  # It has taken these while it was undecided.
+        self.holds_all = not self.undecided  # What it held before a restart is lost.
+        self.resources = Resources(self.gpu_usage)
         self.ranks: dict[int, Rank] = {}
         self.launcher: Pusher | None = None
         self.earlier_ranks: dict[int, Rank] = {}  # Their counters go on in the next attempt.
-        self.retired_clients: deque[str] = deque(maxlen=4096)  # Their pushes are ignored.
+        self.tracebacks = Output()  # Its ranks have pushed these as they died.
+        self.repeats = Repeats()
+        self.shown: Log | None = None  # This log gives its step, unless ranks push.
+        self.shown_logs: list[Log] = []  # Others follow that one, if they have points that it lacks.
         self._detectors: Detectors | None = None
+        self.choose_logs()
+        return self
 
     @property
     def detectors(self) -> Detectors:
@@ -69,6 +101,61 @@ class Run:
     def free_detectors(self) -> None:
         """Most of a run's memory is its detectors. They are made anew when they are next fed."""
         self._detectors = None
+
+    def take_detectors(self, other: "Run") -> None:
+        """They have learnt from a log that has come over from the other run."""
+        self._detectors, other._detectors = other.detectors, None
+        self._detectors.findings = self.lifecycle.findings
+
+    def log_of(self, chunk: LogChunk) -> Log | None:
+        wanted = chunk.place.home, chunk.content.source
+        return next((log for log in self.logs if (log.home, log.source) == wanted), None)
+
+    def choose_logs(self) -> None:
+        """The best kind of log that holds the loss speaks for the run, and worse kinds add no points."""
+        logs = [log for log in self.logs if log.step_tag or log.source != "console"]
+        if len(logs) > 1:
+            logs.sort(key=self._rank)
+            if with_loss := [log for log in logs if log.has_loss]:
+                newest = max(log.modified for log in with_loss)
+                best = next(log for log in with_loss if self._is_current(log, with_loss, newest))
+                logs = [best, *(log for log in logs[: logs.index(best)] if not log.has_loss)]
+            else:
+                logs.sort(key=lambda log: log.step_tag is None)
+        self.shown, self.shown_logs = next(iter(logs), None), logs
+
+    def _rank(self, log: Log) -> tuple[bool, float, bool]:
+        order: float = SOURCES.index(log.source)
+        if log.source == "console" and log.writer.sample.unit != "line":
+            # A checkpoint has every digit, but the console is live and goes on after the last one.
+            saved = max(
+                (each.writer.step or 0 for each in self.logs if each.source == "checkpoint"), default=0
+            )
+            order -= 1.5 * (log.grown or (log.writer.step or 0) > saved)
+        return bool(self.launcher) and not self.is_certain(log.home), order, log.home != OUTPUT
+
+    def _is_current(self, log: Log, logs: list[Log], newest: float) -> bool:
+        """Each rank may have a console, so one gives way to a later one only when it has fallen silent."""
+        later = max(each.modified for each in logs if each.source == log.source) - log.modified
+        return newest - log.modified < SAME_LAUNCH_SECONDS and (later < COPY_SECONDS or log.home == OUTPUT)
+
+    def is_certain(self, home: str) -> bool:
+        """Whether the logs at that place are known to be its job's."""
+        known = (each for each, attachment in self.homes.items() if attachment.reason in CERTAIN)
+        return home in ("", OUTPUT) or any(is_home(each, home) for each in known)
+
+    @property
+    def place(self) -> RunLocation | None:
+        """Where its files lie, as opposed to its consoles."""
+        return next((log.place for log in self.logs if log.place.source), None)
+
+    @property
+    def recent_logs(self) -> list[Log]:
+        """Return the shown log, and the others that are of the same launch."""
+        if (shown := self.shown) is None:
+            return []
+        since = shown.modified - SAME_LAUNCH_SECONDS
+        return [shown, *(log for log in self.logs if log is not shown and log.modified > since)]
 
     @property
     def pushers(self) -> list[Pusher]:
@@ -83,48 +170,109 @@ class Run:
         pusher = self.launcher if push.launcher else self.ranks.get(push.rank)
         return pusher if pusher and pusher.details.client == push.client else None
 
+    def add_pusher(self, push: Push) -> None:
+        details = replace(push, entries=[], dropped=0)
+        if push.launcher:
+            self.launcher = self.launcher or Pusher(details)
+            return
+        if not self.ranks:
+            self.lifecycle.timeout().relaunch()  # What it printed or wrote before says nothing of its steps.
+        self.lifecycle.set_silence(0.0)
+        rank = self.ranks[push.rank] = Rank(details, writer=WriterMetrics(self.options))
+        if earlier := self.earlier_ranks.pop(push.rank, None):
+            rank.writer.continue_from(earlier.writer)
+
     def has_only(self, console: str) -> bool:
-        """Whether that console log is all that there is of the run."""
-        return not self.pushers and (self.files is None or self.files.place.home == console)
+        """Whether its progress is known by that console log alone."""
+        return not self.pushers and (self.shown is None or self.shown.home == console)
+
+    @property
+    def is_printed(self) -> bool:
+        return self.shown is not None and self.shown.source == "console"
 
     @property
     def training_over(self) -> bool:
         """Whether the training has reported its end, while the command under its launcher goes on."""
         if self.ranks:
             return bool(self.launcher) and all(rank.end for rank in self.ranks.values())
-        return bool(self.launcher and self.files and self.files.finished)
+        return bool(self.launcher) and any(log.end == "said" for log in self.logs_with_the_end)
+
+    @property
+    def logs_with_the_end(self) -> list[Log]:
+        """A log that is behind the shown one, or older, ended with an earlier launch."""
+        if (shown := self.shown) is None:
+            return self.logs
+        step, unit = shown.writer.step or 0, shown.writer.sample.unit
+
+        def is_level(log: Log) -> bool:
+            if log.writer.step is None or log.writer.sample.unit != unit:
+                # A guess announces no success by itself: its points must show that it is this job's.
+                return log.writer.step is not None or log.home == shown.home or self.is_certain(log.home)
+            gap = log.writer.step - step
+            return gap >= -1 and (
+                gap <= shown.writer.stride + 1 or log.home == shown.home or self.is_certain(log.home)
+            )
+
+        recent = (log for log in self.recent_logs[1:] if log.modified > shown.modified - COPY_SECONDS)
+        return [shown, *filter(is_level, recent)]
 
     @property
     def complete(self) -> bool:
-        """Whether a console log shows that the training has come to its end."""
-        end = self.consoles.ending
-        return bool((self.files and self.files.complete) or (end and end.ending == "completed"))
+        """Whether a log shows that the training has come to its end."""
+        return any(
+            log.end in ("said", "reached") or (log.output.ending and log.output.ending[1] == "completed")
+            for log in self.logs_with_the_end
+        )
 
     @property
-    def interrupted_at(self) -> float | None:
-        """When a console log ended in Ctrl-C. A pusher would report that itself."""
-        end = None if self.pushers else self.consoles.ending
-        return end.time if end and end.ending == "interrupted" else None
+    def outputs(self) -> list[Output]:
+        return [self.tracebacks, *(log.output for log in self.logs if log.source == "console")]
+
+    @property
+    def error(self) -> LoggedError | None:
+        errors = filter(None, (each.error for each in self.outputs))
+        return min(
+            errors, key=lambda each: (each.diagnosis.cause in SECONDARY_CAUSES, each.time), default=None
+        )
 
     @property
     def fatal_error(self) -> LoggedError | None:
         """A job that has trained to its end with a NaN loss has a bad result, but did not crash."""
-        error = self.consoles.error
-        is_judged = self.complete and not self.lifecycle.findings.open.keys().isdisjoint(NAN_KINDS)
-        return None if error and error.diagnosis.cause == "nan_loss" and is_judged else error
+        if (error := self.error) and error.diagnosis.cause == "nan_loss":
+            is_judged = self.complete and not self.lifecycle.findings.open.keys().isdisjoint(NAN_KINDS)
+            return None if is_judged else error
+        return error
+
+    @property
+    def interrupted_at(self) -> float | None:
+        """When a console log ended in Ctrl-C. A pusher would report that itself."""
+        time, ending = max(filter(None, (each.ending for each in self.outputs)), default=(None, ""))
+        has_crashed = (error := self.error) and error.diagnosis.cause != "nan_loss"
+        return time if ending == "interrupted" and not (self.pushers or has_crashed) else None
+
+    def discard_errors_before(self, time: float) -> None:
+        for output in self.outputs:
+            output.discard_errors_before(time)
+
+    @property
+    def consoles(self) -> dict[str, LastLines]:
+        """The log with the error is the one that people come for, however early it fell silent."""
+        logs = [log for log in self.logs if log.output.lines.data]
+        logs.sort(key=lambda log: (bool(log.output.error), log.modified))
+        ends = {log.home: log.output.lines for log in logs[-MAX_CONSOLES_SHOWN:]}
+        return ends | ({OUTPUT: self.pushed_output} if self.pushed_output.data else {})
 
     @property
     def progress_source(self) -> ProgressSource:
         """Progress is judged by the best source that there is."""
-        if self.training_over or not (self.ranks or (self.files and not self.files.is_printed)):
+        if self.training_over or not (self.ranks or (self.shown and not self.is_printed)):
             return "console"
         return "pushes" if self.ranks else "files"
 
     @property
     def tracker(self) -> Tracker | None:
         """Return the tracker's file, if progress is judged by it."""
-        files = self.files if self.progress_source == "files" else None
-        return files.tracker if files and (files.origin is None or files.origin.source == "tracker") else None
+        return self.shown.tracker if self.shown and self.progress_source == "files" else None
 
     @property
     def pushes_loss(self) -> bool:
@@ -135,26 +283,27 @@ class Run:
         """Where its loss comes from."""
         if any(rank.writer.scalars.tag_of("loss") for rank in self.ranks.values()):
             return Origin("pushes")
-        return self.files.origin if self.files and self.files.writer.scalars.tag_of("loss") else None
+        return self.shown.origin if self.shown and self.shown.has_loss else None
 
     @property
     def primary(self) -> WriterMetrics | None:
         """This writer speaks for the whole run."""
         if rank := self.first_rank:
             return rank.writer
-        return self.files.writer if self.files else None
+        return self.shown.writer if self.shown else None
+
+    @property
+    def adding_logs(self) -> list[Log]:
+        """Return the shown logs, but for consoles that only repeat what its ranks push."""
+        return [log for log in self.shown_logs if log.source != "console" or not self.pushes_loss]
 
     @property
     def writers(self) -> list[WriterMetrics]:
         """They come in the order in which they are trusted."""
         return [
             *(rank.writer for _, rank in sorted(self.ranks.items())),
-            *([self.files.writer] if self.files else []),
+            *(log.writer for log in self.adding_logs),
         ]
-
-    @property
-    def fingerprint(self) -> Fingerprint:
-        return next((each.fingerprint for each in self.writers if each.fingerprint.marks), Fingerprint())
 
     @property
     def step(self) -> int | None:
@@ -170,13 +319,39 @@ class Run:
 
     @property
     def plan(self) -> Plan:
-        from_files = self.files.plan if self.files else Plan()
-        config = from_files.config | self.about.config
+        logged = self._logged_plan()
+        config = logged.config | self.about.config
         if rank := self.first_rank:
-            chooser = rank.details if rank.details.score else from_files
-            total = rank.details.total_steps or from_files.total_steps
-            return Plan(total, config=config, score=chooser.score, mode=chooser.mode)
-        return replace(from_files, config=config) if self.launcher else from_files
+            chooser = rank.details if rank.details.score else logged
+            total = rank.details.total_steps or logged.total_steps
+            return Plan(total, config=config, score=chooser.score, mode=chooser.mode, saved=logged.saved)
+        if self.launcher and self.launcher.details.score:  # It has read files that we may not see.
+            logged = replace(logged, score=self.launcher.details.score, mode=self.launcher.details.mode)
+        return replace(logged, config=config) if self.launcher else logged
+
+    def _logged_plan(self) -> Plan:
+        """A coarse log, such as a checkpoint, may still know the total, the settings or the score."""
+        if len(self.logs) < 2 or self.shown is None:
+            return self.shown.plan if self.shown else Plan()
+        plan, unit = self.shown.plan, self.shown.writer.sample.unit
+        for log in self.recent_logs[1:]:
+            other = log.plan
+            plan = replace(plan, config=other.config | plan.config, saved=plan.saved or other.saved)
+            if other.score and not plan.score:
+                plan = replace(plan, score=other.score, mode=other.mode)
+            # A console's or a tracker's total may count something other than the steps that are shown.
+            same_unit = log.writer.sample.unit == unit or log.writer.step == self.shown.writer.step
+            if same_unit and log.source not in ("console", "tracker") and not plan.total_steps:
+                plan = replace(
+                    plan, total_steps=other.total_steps, total_epochs=plan.total_epochs or other.total_epochs
+                )
+        return plan
+
+    def follow_plan(self) -> None:
+        """The plan may name the score."""
+        plan = self.plan
+        for log in self.logs:
+            log.writer.scalars.follow_plan(plan)
 
     @property
     def about(self) -> RunMetadata:
@@ -198,7 +373,7 @@ class Run:
     def timeout(self) -> float:
         """After this many seconds without progress, the run is judged."""
         patient = self.phase or self.training_over
-        unbuffered = self.ranks or (self.launcher and self.files and self.files.is_printed)
+        unbuffered = self.ranks or (self.launcher and self.is_printed)
         factor = PHASE_TIMEOUT_FACTOR if patient else 1 if unbuffered else FILE_TIMEOUT_FACTOR
         least = max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval)
         return self.lifecycle.timeout(self.phase).seconds(least, start_up=not patient)
@@ -210,20 +385,35 @@ class Run:
         return silent > self.options.stall_after / 4 and silent > self.timeout / 4
 
     @property
+    def standing(self) -> dict[Kind, Severity]:
+        """What may stop the job: open findings that rest on its own evidence, and this attempt's critical message."""
+        findings = self.lifecycle.findings
+        found = {
+            kind: each.finding.severity
+            for kind, each in findings.open.items()
+            if (each.firm or kind == "stall") and self.is_certain(each.home)
+        }
+        if findings.last_raised.get(("custom", "critical"), 0) > max(self.lifecycle.relaunches, default=0):
+            found["custom"] = "critical"
+        return found
+
+    @property
     def probe_targets(self) -> ProbeTargets:
-        directories = [self.files.directory] if self.files and self.files.directory else []
+        shown = self.shown
+        directories = [shown.directory] if shown and shown.directory else []
         processes = [pusher.details.process for pusher in self.pushers if pusher.details.process]
         for pusher in self.pushers:
             # A pushed path means something here only if the process that it comes from is here.
             if (process := pusher.details.process) and process in self.resources.processes:
                 directories += pusher.details.log_dirs or [f"/proc/{process.pid}/cwd"]
                 break
-        if not self.pushers and self.files and self.files.process:
-            processes.append(self.files.process)
+        if shown and not self.pushers:
+            own = [shown.process] if shown.process else shown.writers.programs if shown.writers else ()
+            processes += own
         return ProbeTargets(tuple(processes), tuple(directories), self.quiet)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
-        """Yield each writer's rank, canonical metrics and scalars. Files supply only what no rank pushes."""
+        """Yield each writer's rank, canonical metrics and scalars. Logs supply only what no rank pushes."""
         plan, moving = self.plan, self.lifecycle.state == "running"
         pushed: set[str] = set()
         pushed_tags: set[str] = set()
@@ -233,29 +423,29 @@ class Run:
             pushed.update(values)
             pushed_tags.update(scalars)
             yield number, values, scalars
-        if self.files:
-            values, scalars = self.files.values(plan, moving=moving), self.files.writer.scalars.exported()
+        values, scalars = {}, {}
+        for log in reversed(self.adding_logs):
+            values |= log.values(plan, moving=moving and log is self.shown)
+            scalars |= log.writer.scalars.exported()
+        if self.adding_logs:
             yield None, _without(values, pushed), _without(scalars, pushed_tags)
 
     def relaunch(self, time: float) -> None:
         self.lifecycle.apply(Launched(time))
         self.detectors.restart()
-        self.consoles.discard_errors_before(time)
+        self.discard_errors_before(time)
         self.resources.restart()
-        if self.files and self.files.is_printed:  # Its one log goes on, so nothing else shows the launch.
-            self.files.writer.restart(relaunched=True)
-            self.files.finished = False
+        for log in self.logs:
+            log.end = None
+            if log.source == "console":  # Its one file goes on, so nothing else shows the launch.
+                log.writer.restart(relaunched=True)
 
     def retire_ranks(self) -> None:
         """A rank that was only presumed dead may prove to be another job, so its pushes are not ignored."""
-        certain = (
-            self.lifecycle.state == "failed"
-            or self.lifecycle.stopped_by
-            or (self.launcher and self.launcher.end)
-        )
-        self.retired_clients.extend(
-            rank.details.client for rank in self.ranks.values() if certain or rank.end
-        )
+        lifecycle = self.lifecycle
+        certain = lifecycle.state == "failed" or lifecycle.stopped_by or (self.launcher and self.launcher.end)
+        self.retired_clients += [rank.details.client for rank in self.ranks.values() if certain or rank.end]
+        del self.retired_clients[:-MAX_RETIRED_CLIENTS]
         self.earlier_ranks |= self.ranks
         self.ranks = {}
 
@@ -264,64 +454,32 @@ class Run:
             self.retired_clients.append(self.launcher.details.client)
         self.launcher = None
 
-    def continue_from(self, earlier: "Run", *, relaunched: bool = False) -> None:
-        """This run has turned out to be the next attempt of `earlier`, which knows that if it has `relaunched`."""
-        earlier.retire_ranks()
-        earlier.retire_launcher()
-        if not relaunched:
-            earlier.lifecycle.apply(Launched(self.lifecycle.began or earlier.lifecycle.last_alive or 0))
-        self.lifecycle.continue_from(earlier.lifecycle)
-        self.previous, self.undecided = earlier.previous, earlier.undecided
-        self.earlier_counts, self.files_since = earlier.earlier_counts, earlier.files_since
-        self.resources.gpu_usage.add(earlier.resources.gpu_usage)
-        self.consoles.handled |= earlier.consoles.handled
-        self.log_dirs |= earlier.log_dirs
-        self.retired_clients += earlier.retired_clients
-        for number, rank in earlier.earlier_ranks.items():
-            if successor := self.ranks.get(number) or self.earlier_ranks.get(number):
-                successor.writer.continue_from(rank.writer)
-                successor.writer.scalars.continue_from(rank.writer.scalars)
-            else:
-                self.earlier_ranks[number] = rank
-        if self.files and earlier.files:
-            self.files.continue_from(earlier.files)
-            self.files_read_until = max(self.files_read_until, earlier.files_read_until)
-        elif earlier.files:
-            self.files, self.files_read_until = earlier.files, earlier.files_read_until
-
-    def adopt_files(
-        self, other: "Run", *, same_launch: bool = True, but: Collection[Kind] = VERDICT_KINDS
-    ) -> None:
-        """`other` was made of this job's files before the job claimed them. Its verdicts were guesses."""
-        own, found = self.files, other.files
-        if own and own.is_printed and found:
-            if found.origin and found.origin.source != "checkpoint":
-                own = None
-            else:  # What it prints goes on after its last checkpoint.
-                own.place, own.sources, same_launch = found.place, own.sources | found.sources, False
-        self.files, self.replay = own or found, other.replay if own is None else self.replay
-        self.files_since, self.files_read_until = other.files_since, other.files_read_until
-        self.checkpoints = self.checkpoints or other.checkpoints
-        if same_launch and not self.pushes_loss:
-            self.lifecycle.findings.adopt(other.lifecycle.findings, but)
-            self._detectors = other.detectors
-            self._detectors.findings = self.lifecycle.findings
-
     def finish(self, time: float) -> None:
         """Hugging Face hides a NaN loss behind a mean, so with few points only the last gradient may show it."""
+        if not self.lifecycle.apply(Finished(time)):
+            return
+        for output in self.outputs:  # It has survived these, which a second reading must know too.
+            output.discard_errors_before(math.inf if output.error else 0)
         norms = (writer.scalars.by_tag.get("train/grad_norm") for writer in self.writers)
-        norm = next((each.last for each in norms if each), None)
-        if (
-            self.lifecycle.apply(Finished(time))
-            and self.lifecycle.health != "critical"
-            and (finding := last_gradient_finding(norm))
-        ):
+        finding = last_gradient_finding(next((each.last for each in norms if each), None))
+        if finding and self.lifecycle.health != "critical":
             self.lifecycle.findings.update(finding, time)
 
     def fail(self, diagnosis: Diagnosis, time: float, remark: Localized | None = None) -> None:
         before = self.lifecycle.earlier_failures.count(diagnosis.cause)
-        finding = failure_finding(diagnosis, self.step, self.consoles.settings | self.plan.config, before)
-        self.lifecycle.apply(Failed(time, diagnosis, replace(finding, message=join(finding.message, remark))))
+        printed = {name: value for output in self.outputs for name, value in output.settings.items()}
+        finding = failure_finding(diagnosis, self.step, printed | self.plan.config, before)
+        if self.lifecycle.apply(
+            Failed(time, diagnosis, replace(finding, message=join(finding.message, remark)))
+        ):
+            # The next attempt may write over its output.
+            self.crashes[self.lifecycle.attempt] = Crash(diagnosis.traceback, self.consoles)
+            self.crashes = dict([*self.crashes.items()][-MAX_CRASHES:])
+
+
+def is_home(directory: str, home: str) -> bool:
+    """Under compose a log's home may be relative to a directory that we cannot know."""
+    return directory == home or (not home.startswith("/") and directory.endswith("/" + home))
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

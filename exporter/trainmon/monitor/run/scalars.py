@@ -62,16 +62,6 @@ class Scalars:
         self._tags.clear()
         vars(self).pop("score", None)
 
-    def continue_from(self, earlier: "Scalars") -> None:
-        """Keep the last value of each tag that this attempt has not logged yet."""
-        for tag, scalar in earlier.by_tag.items():
-            if tag not in self.by_tag:
-                step, time, value = scalar.last
-                self.add(
-                    Series(tag, [step], [time], [value]),
-                    has_role=any(tag in each for each in earlier._candidates.values()),
-                )
-
     def _displaced_by(self, newcomer: Candidate) -> str | None:
         """Canonical metrics come first: one that is likely to win takes the place of the newest other tag."""
         if newcomer.unknown and self._candidates[newcomer.role]:

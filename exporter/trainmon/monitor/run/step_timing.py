@@ -1,6 +1,6 @@
 """Where a run's time went: in its recent steps, and as a whole."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -150,17 +150,6 @@ class TimeBreakdown:
         """It did not run until then."""
         self.away += max(0.0, time - (self.until or time))
         self.skip(time)
-
-    def add(self, earlier: "TimeBreakdown") -> None:
-        self.seconds = dict(Counter(earlier.seconds) + Counter(self.seconds))
-        self.away += earlier.away
-        self.data_wait += earlier.data_wait
-        # The steps that it has made before the two were joined may have been made before.
-        own = self.noted - self.redone - self.data_wait + earlier.data_wait
-        self.redone += earlier.redone + (max(0.0, own) if self.furthest <= earlier.furthest else 0.0)
-        self.untimed = 0.0 if self.furthest <= earlier.furthest else self.untimed
-        self.noted += earlier.seconds.get("training", 0.0)
-        self.done_before, self.furthest = earlier.furthest, max(self.furthest, earlier.furthest)
 
 
 def goodput(account: dict[str, float]) -> float | None:

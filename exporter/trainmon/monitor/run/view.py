@@ -1,7 +1,7 @@
 """The one view of a run that the web and the notifiers read. It changes nothing."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
@@ -10,15 +10,15 @@ from trainmon.detect.hangs import RankSigns
 from trainmon.detect.waiting import RankPace
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.origin import NO_LOSS
-from trainmon.model.point import MediaKind, json_number
+from trainmon.model.point import MediaKind, Point, json_number
 from trainmon.model.push_protocol import Push
-from trainmon.model.run import GIT_COMMIT, Setting
+from trainmon.model.run import GIT_COMMIT, Setting, base_name
 from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunRow, RunStatus, Trouble, Wording
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
 from trainmon.monitor.ingest.pace import rank_paces
-from trainmon.monitor.run.file_log import LogFile
 from trainmon.monitor.run.findings import Episode
+from trainmon.monitor.run.log import LogFile
 from trainmon.monitor.run.media_index import TagIndex
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.scalars import Scalar
@@ -26,7 +26,7 @@ from trainmon.monitor.run.step_timing import LOST
 from trainmon.monitor.run.summary import Summary, summarize
 from trainmon.monitor.run.watchdog import rank_signs
 
-__all__ = ["Alerting", "LogFile", "RunView"]
+__all__ = ["Alerting", "LogPoints", "RunView"]
 
 FORGOTTEN_SECONDS = 24 * 3600.0
 SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
@@ -42,13 +42,30 @@ class Alerting(NamedTuple):
     cause: str | None
 
 
+class LogPoints(NamedTuple):
+    """Which points in a log's files are its run's. Other runs may have come before and after it there."""
+
+    files: Mapping[str, LogFile]
+    tags: Collection[str]
+    first_part: int = 0
+    since: float = 0.0
+    last_part: float = math.inf
+    until: float = math.inf
+    last: tuple[str, Point] | None = None  # If the files no longer hold this, they have been written over.
+
+
 class RunView:
     """It is cheap to make. What costs time is a property or a method."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         lifecycle = run.lifecycle
-        self.name, self.state, self.stopped_by = run.name, lifecycle.state, lifecycle.stopped_by
+        self.id, self.name, self.state, self.stopped_by = (
+            run.id,
+            run.name,
+            lifecycle.state,
+            lifecycle.stopped_by,
+        )
         self.over, self.health, self.attempt = lifecycle.over, lifecycle.health, lifecycle.attempt
         self.began, self.ended, self.relaunches = lifecycle.began, lifecycle.ended, lifecycle.relaunches
         self.last_progress, self.last_alive = lifecycle.last_progress, lifecycle.last_alive
@@ -59,19 +76,39 @@ class RunView:
         self.phase, self.metadata = run.phase, run.about
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
-        files = run.files
-        self.log_files: Mapping[str, LogFile] = files.paths if files else {}
-        self.files_read_until = run.files_read_until
-        self.media: Mapping[tuple[MediaKind, str], TagIndex] = files.media.by_tag if files else {}
-        self.raw_scalars: Mapping[tuple[str, str], Scalar] = files.raw if files else {}
-        claimed = files and files.place.source and run.pushers
+        place = run.place
         # Nodes that only read a shared directory know a pushed run's files by this name.
-        self.claimed_name = files.place.run if claimed and files and files.place.run != run.name else None
+        self.claimed_name = place.run if place and run.pushers and place.run != run.name else None
+
+    @property
+    def media(self) -> Mapping[tuple[MediaKind, str], TagIndex]:
+        return {key: index for log in self._run.logs for key, index in log.media.by_tag.items()}
+
+    @property
+    def raw_scalars(self) -> Mapping[tuple[str, str], Scalar]:
+        return {key: each for log in reversed(self._run.shown_logs) for key, each in log.raw.items()}
+
+    @property
+    def attached(self) -> list[dict[str, str]]:
+        return [{"path": home, "reason": each.reason} for home, each in self._run.homes.items()]
+
+    @property
+    def log_points(self) -> list[LogPoints]:
+        """The log that is trusted most comes first."""
+        run, found = self._run, []
+        for log in filter(lambda each: each.paths, run.adding_logs):
+            since = run.since if run.previous and not run.pushers else 0.0
+            own = LogPoints(dict(log.paths), {*log.writer.scalars.by_tag}, log.first_part, since)
+            if run.lifecycle.over and (base_name(run.name) != run.name or log.home not in run.homes):
+                last = (log.step_tag, log.last_point) if log.step_tag and log.last_point else None
+                own = own._replace(last_part=log.part, until=run.read_until + 1, last=last)
+            found.append(own)
+        return found
 
     @property
     def config(self) -> dict[str, Setting]:
-        run = self._run
-        return (run.files.plan.saved if run.files else {}) | run.plan.config
+        plan = self._run.plan
+        return plan.saved | plan.config
 
     @property
     def setup(self) -> dict[str, str]:
@@ -81,13 +118,21 @@ class RunView:
 
     @property
     def console(self) -> dict[str, str]:
-        """Return the masked end of each of its console logs."""
-        return self._run.consoles.masked_ends()
+        """Return the masked end of each of its console logs, after those of the attempts that crashed."""
+        earlier = ((attempt, crash) for attempt, crash in self._run.crashes.items() if attempt < self.attempt)
+        ends = {
+            f"{path} #{attempt}": lines
+            for attempt, crash in earlier
+            for path, lines in crash.consoles.items()
+        }
+        return {path: text for path, lines in (ends | self._run.consoles).items() if (text := lines.masked())}
 
     @property
     def traceback(self) -> str:
-        failure = self._run.lifecycle.failure
-        return failure.traceback if failure else ""
+        """Return that of its last crash, even if it was started again since."""
+        if failure := self._run.lifecycle.failure:
+            return failure.traceback
+        return next((crash.traceback for crash in reversed(self._run.crashes.values())), "")
 
     @property
     def alerting(self) -> Alerting:
@@ -175,6 +220,7 @@ class RunView:
         tags = ((role, writer.scalars.tag_of(role)) for writer in reversed(run.writers) for role in ROLES)
         end = run.launcher.end if run.launcher else None
         return RunStatus(
+            id=self.id,
             name=self.name,
             state=self.state,
             health=self.health,
@@ -239,6 +285,7 @@ class RunView:
             self.health,
             problem=self._trouble(worst).headline if worst else None,
             troubles=self._troubles() if run.lifecycle.alertable else [],
+            id=self.id,
         )
 
     def row(self) -> RunRow:

@@ -2,19 +2,30 @@
 
 from dataclasses import replace
 
-from trainmon.detect.hangs import ProcessStatus, RankSigns, Silence, collective_verdict, is_stuck, judge
+from trainmon.detect.hangs import (
+    ProcessStatus,
+    RankSigns,
+    Silence,
+    collective_verdict,
+    is_overdue,
+    is_stuck,
+    stall_finding,
+)
+from trainmon.detect.outcome import Quiet, is_near
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.finding import Finding, Localized, join
-from trainmon.monitor.run.lifecycle import Ended, Stalled, Stopped
+from trainmon.model.finding import Localized, join
+from trainmon.monitor.run.lifecycle import Ended, Stalled
 from trainmon.monitor.run.pushers import HEARTBEAT_TIMEOUT
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.verdict import evidence_of, judge
 
 EXIT_GRACE_POLLS = 2  # A process that has exited may have logs that we have yet to read.
 # A run with an error in its log may have caught it, so it gets this share of --stall-after.
 ERROR_TIMEOUT_FACTOR = 1 / 4
 # A job is stuck for good after so many of its timeouts, and at least so many times --stall-after.
 STUCK_TIMEOUTS, STUCK_FACTOR = 2, 5
+CRASH_SECONDS = 60.0  # A process exits within this time of its traceback.
 GIVE_UP_SECONDS = 24 * 3600.0
 UNSEEN = Localized(
     "trainmon was not running when it stopped, so it may also have finished: see its own output.",
@@ -39,24 +50,65 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         lifecycle.set_silence(max(waits, default=0.0))
     process, silent = _process(run), lifecycle.seconds_since_progress
     timeout = max(stall_after, HEARTBEAT_TIMEOUT) if lifecycle.state == "paused" else run.timeout
-    if process != "gone" and silent < min(timeout, ERROR_TIMEOUT_FACTOR * stall_after):
+    if crash := _crash_among_writers(run, now):
+        lifecycle.note_activity(now)
+        judge(run, now, replace(evidence_of(run), error=crash))
+    elif process == "gone" or silent >= min(timeout, ERROR_TIMEOUT_FACTOR * stall_after):
+        _judge_silence(run, _silence(run, process, timeout), now)
+
+
+def _judge_silence(run: Run, silence: Silence, now: float) -> None:
+    lifecycle, pushers, process = run.lifecycle, run.pushers, silence.process
+    quiet: Quiet | None = "gone" if process == "gone" else "overdue" if is_overdue(silence) else None
+    is_lost = False  # Nothing will tell how it has ended.
+    if (tracker := run.tracker) and process != "gone":
+        # The file would hold an exit record if the job had finished, so no silence means that.
+        patience = max(silence.timeout, silence.phase_timeout if tracker.holds_back else 0)
+        if not pushers:
+            silence = replace(silence, seconds=tracker.seconds_stuck, supervised=True)
+            quiet = "overdue" if is_overdue(silence) else None
+            is_lost = not quiet and tracker.seconds_quiet > patience
+        elif tracker.seconds_stuck <= silence.timeout and silence.seconds <= patience:
+            quiet = None  # The launcher sees the process, so it needs only to wait for the writer.
+    doubt = UNSEEN if pushers and not any(each.heard_since_restart for each in pushers) else None
+    is_lost |= bool(
+        quiet and doubt and process == "unknown" and is_near(run.step, silence.total, silence.stride)
+    )
+    is_final = _output_is_final(run, process, silence.timeout)
+    seen = evidence_of(run, quiet, output_is_final=is_final)
+    seen = replace(
+        seen,
+        said=seen.said or ("ended" if is_lost else None),
+        supervised=seen.supervised or (silence.supervised and not pushers),
+    )
+    time = due = now - max(0.0, lifecycle.seconds_since_progress - silence.timeout)
+    error = run.fatal_error if is_final else None
+    if error and error.grown:
+        lifecycle.note_activity(error.time)
+    if said_at := (error.time if error else is_final and run.interrupted_at):
+        time = now if lifecycle.alertable else said_at
+    elif pushers or process == "gone":
+        time = now if lifecycle.alertable else due
+    if judge(run, time, seen, doubt if process == "gone" and not error else None) != "stalled":
         return
-    if run.launcher and run.launcher.details.stopping and (process == "gone" or not run.launcher.reporting):
-        lifecycle.apply(Stopped(now, "SIGTERM"))  # The user has killed a launcher that was slow to stop.
-    elif (stop := run.interrupted_at) and _error_was_the_end(run, process, timeout):
-        lifecycle.apply(Stopped(now if lifecycle.alertable else stop, "SIGINT"))
-    elif (error := run.fatal_error) and _error_was_the_end(run, process, timeout):
-        if error.grown:
-            lifecycle.note_activity(error.time)
-        run.fail(error.diagnosis, now if lifecycle.alertable else error.time)
-    elif verdict := (tracker.judge if tracker else judge)(_silence(run, process, timeout)):
-        due = now - max(0.0, silent - timeout)
-        if isinstance(verdict, Finding):
-            _report_silence(run, verdict, process, due, now)
-        elif verdict == "finished":
-            run.finish(due)
-        else:
-            lifecycle.apply(Ended(due))
+    stall = stall_finding(silence)
+    lifecycle.apply(
+        Stalled(now if lifecycle.alertable else due, replace(stall, message=join(stall.message, doubt)))
+    )
+    no_sign = process != "alive" and not any(each.reporting for each in pushers)
+    if not lifecycle.alertable or (no_sign and lifecycle.seconds_since_progress > GIVE_UP_SECONDS):
+        lifecycle.apply(Ended(due))  # It is dated back, so that it is not announced.
+
+
+def _crash_among_writers(run: Run, now: float) -> Diagnosis | None:
+    """Two jobs may append to one `nohup.out`. The lines of one then follow the other's traceback."""
+    resources, error = run.resources, run.shown and run.shown.output.last_error
+    if run.pushers or resources.gone or not error or resources.seconds_gone < _grace(run):
+        return None
+    has_failed = any(status != 0 for status in resources.exits)
+    return (
+        error.diagnosis if has_failed and now - resources.seconds_gone - error.time < CRASH_SECONDS else None
+    )
 
 
 def how_stuck(run: Run) -> float:
@@ -67,19 +119,6 @@ def how_stuck(run: Run) -> float:
     return run.lifecycle.seconds_since_progress / limit
 
 
-def _report_silence(run: Run, stall: Finding, process: ProcessStatus, due: float, now: float) -> None:
-    lifecycle, pushers = run.lifecycle, run.pushers
-    doubt = UNSEEN if pushers and not any(each.heard_since_restart for each in pushers) else None
-    if process == "gone" and pushers:
-        run.fail(Diagnosis(), now, doubt)  # It would have reported its end, unless it was killed.
-        return
-    stall = replace(stall, message=join(stall.message, doubt))
-    lifecycle.apply(Stalled(now if lifecycle.alertable else due, stall))
-    no_sign = process != "alive" and not any(each.reporting for each in pushers)
-    if not lifecycle.alertable or (no_sign and lifecycle.seconds_since_progress > GIVE_UP_SECONDS):
-        lifecycle.apply(Ended(due))  # It is dated back, so that it is not announced.
-
-
 def _process(run: Run) -> ProcessStatus:
     if not run.resources.processes:
         return "unknown"
@@ -88,11 +127,14 @@ def _process(run: Run) -> ProcessStatus:
     launcher = run.launcher
     if launcher and (launcher.end.action if launcher.end else launcher.reporting):
         return "unknown"  # The launcher is restarting the job, or is about to say how it ended.
-    grace = max(1.0, EXIT_GRACE_POLLS * run.options.interval)
-    return "gone" if run.resources.seconds_gone >= grace else "unknown"
+    return "gone" if run.resources.seconds_gone >= _grace(run) else "unknown"
 
 
-def _error_was_the_end(run: Run, process: ProcessStatus, timeout: float) -> bool:
+def _grace(run: Run) -> float:
+    return max(1.0, EXIT_GRACE_POLLS * run.options.interval)
+
+
+def _output_is_final(run: Run, process: ProcessStatus, timeout: float) -> bool:
     silent = run.lifecycle.seconds_since_progress
     if process == "gone" or silent > timeout:
         return not run.launcher or silent > timeout

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from trainmon.detect.same_points import LossSample
 from trainmon.model.point import Point, Series
-from trainmon.model.run import Mode, Plan
+from trainmon.model.run import Mode, Plan, StepUnit
 from trainmon.model.score import may_be_score
 from trainmon.model.tags import PLAIN_ROLES, TIMING_TAGS
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.curve_stats import Best, MonotonicCounter, Outline, WindowedRate, WindowMinMax
-from trainmon.monitor.run.fingerprint import Fingerprint
 from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.step_timing import LoggedWait
 
@@ -31,15 +31,18 @@ class WriterSnapshot:
     step: int | None = None
     first_step: int | None = None
     stride: int = 1
+    unit: StepUnit = "step"
     scalars: dict[str, Point] | None = None
     tallies: dict[str, tuple[float | None, float]] | None = None
     bests: dict[str, tuple[str, Point]] | None = None
     counted: list[str] | None = None
     outlines: dict[str, Outline] | None = None
+    sample: tuple[list[int], list[float]] | None = None
 
 
 class WriterMetrics:
     def __init__(self, options: Options) -> None:
+        self.options = options
         self.scalars = Scalars(options.tags, options.max_tags)
         self.step: int | None = None
         self.first_step: int | None = None  # This is the first step of all attempts.
@@ -52,7 +55,7 @@ class WriterMetrics:
         self.outlines: dict[str, Outline] = {}  # Keyed by role.
         self.logged_wait = LoggedWait()
         self._last_losses: Series | None = None
-        self.fingerprint = Fingerprint()
+        self.sample = LossSample()
         self._loss_range = WindowMinMax()
         self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
         self._long_speed = WindowedRate(ETA_WINDOW)
@@ -62,6 +65,7 @@ class WriterMetrics:
         if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
             if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
                 self.bests, self.outlines = {}, {}
+                self.sample.clear()
             self.first_step = steps[0]
         self._restarted = False
         if len(self.opening_steps) < 2:
@@ -99,7 +103,7 @@ class WriterMetrics:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
-            self.fingerprint.add(losses, batch.get(self.scalars.tag_of("grad_norm") or ""))
+            self.sample.add(losses)
         for role in OUTLINED:
             if series := batch.get(self.scalars.tag_of(role) or ""):
                 if role not in self.outlines or self.outlines[role].tag != series.tag:
@@ -148,27 +152,19 @@ class WriterMetrics:
         )
 
     def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
-        """Take over from the attempt before, whether or not this one has logged anything yet."""
+        """Take over from the attempt before. Call it before this one's first point."""
+        self._restarted, self.first_step, self.outlines = True, earlier.first_step, earlier.outlines
+        for tag, best in earlier.bests.items():
+            self.bests.setdefault(tag, Best()).keep(best.extremes)
         if counters:
-            self.fingerprint.continue_from(earlier.fingerprint, self.first_step)
-        known = self.first_step is not None and earlier.first_step is not None
-        # An attempt that trains from scratch keeps no best value.
-        if not (known and (self.first_step or 0) <= (earlier.first_step or 0)):
-            self._restarted = self.first_step is None
-            self.first_step = self.first_step if earlier.first_step is None else earlier.first_step
-            for tag, best in earlier.bests.items():
-                self.bests.setdefault(tag, Best()).keep(best.extremes)
-            for role, outline in earlier.outlines.items():
-                if self.outlines.setdefault(role, Outline(outline.tag)).tag == outline.tag:
-                    self.outlines[role].continue_from(outline)
-        for unit in UNITS if counters else ():
-            self.counters[unit].continue_from(earlier.counters[unit], from_zero=unit in self._counted)
+            self.counters, self.sample = earlier.counters, earlier.sample
 
     def snapshot(self) -> WriterSnapshot:
         return WriterSnapshot(
             step=self.step,
             first_step=self.first_step,
             stride=self.stride,
+            unit=self.sample.unit,
             scalars={tag: scalar.last for tag, scalar in self.scalars.by_tag.items()},
             tallies={unit: (each.total, each.count) for unit, each in self.counters.items()},
             bests={
@@ -178,9 +174,10 @@ class WriterMetrics:
             },
             counted=sorted(self._counted),
             outlines=self.outlines,
+            sample=self.sample.ends(),
         )
 
-    def restore(self, saved: WriterSnapshot) -> None:
+    def restore(self, saved: WriterSnapshot) -> "WriterMetrics":
         self.step, self.first_step, self.stride = saved.step, saved.first_step, saved.stride
         self._restarted = saved.step is None and saved.first_step is not None
         points = (saved.scalars or {}).items()
@@ -188,7 +185,8 @@ class WriterMetrics:
         for series in last.values():
             self.scalars.add(series)
         self.follow_roles(last)
-        self.outlines = saved.outlines or {}
+        self.outlines, self.sample = saved.outlines or {}, LossSample(*saved.sample or ())
+        self.sample.unit = saved.unit
         for unit, (total, count) in (saved.tallies or {}).items():
             self.counters[unit].total, self.counters[unit].count = total, count
             if (
@@ -199,6 +197,7 @@ class WriterMetrics:
                 self._counted.add(unit)
         for tag, point in (saved.bests or {}).values():
             self.bests.setdefault(tag, Best()).keep([point])
+        return self
 
     def restart(self, *, relaunched: bool) -> None:
         self._restarted |= relaunched
@@ -211,12 +210,6 @@ class WriterMetrics:
 
     def begin_training(self) -> None:
         self.first_step, self.bests, self.outlines = None, {}, {}
-        self.restart(relaunched=False)
-
-    def change_source(self) -> None:
-        """Another log tells the run from its start."""
-        self.step, self.first_step, self.opening_steps, self.outlines = None, None, [], {}
-        self.bests, self._loss_range, self.fingerprint = {}, WindowMinMax(), Fingerprint()
         self.restart(relaunched=False)
 
     def total_steps(self, plan: Plan) -> int | None:

@@ -20,6 +20,7 @@ from trainmon.model.host import (
     Space,
     TreeUsage,
 )
+from trainmon.sources.host.jobs import Process
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
 from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
 
@@ -69,7 +70,7 @@ class ProcessSource:
         self._interval = interval
         self._own_container = own_container
         self._space = pid_space()
-        self._found: dict[ProcessRef, psutil.Process | None] = {}
+        self._found: dict[ProcessRef, Process | None] = {}
         # Each run maps to its last measurement, and to each process's private bytes at that time.
         self._counted: dict[str, tuple[TreeUsage, dict[int, int]]] = {}
         self._polls = 0
@@ -89,7 +90,7 @@ class ProcessSource:
         alive = {
             run: pids
             for run, each in wanted.items()
-            if (pids := [ref.pid for ref in each.processes if states.get(ref, GONE) != GONE])
+            if (pids := [ref.pid for ref in each.processes if states.get(ref, GONE).status != "gone"])
         }
         trees = self._measure(alive, host) if alive and time.monotonic() >= self._measure_at else {}
         activity = self._activity({run: roots for run, roots in alive.items() if wanted[run].quiet})
@@ -110,17 +111,17 @@ class ProcessSource:
                 found[run] = activity
         return found
 
-    def _find(self, ref: ProcessRef) -> psutil.Process | None:
+    def _find(self, ref: ProcessRef) -> Process | None:
         if ref.space and ref.space != self._space:
             return None
         with contextlib.suppress(psutil.Error):
-            process = psutil.Process(ref.pid)
+            process = Process(ref.pid)
+            old_enough = process.started <= ref.alive_at + START_TIME_SLACK
             if ref.space:
-                return process
+                return process if old_enough or not ref.alive_at else None
             # This PID comes only from a file's name, and its writer may have been in another namespace.
-            old_enough = process.create_time() <= ref.alive_at + START_TIME_SLACK
             same_pids = sees_host_pids() or not self._own_container
-            if old_enough and same_pids and ref.pid != os.getpid() and _is_python(process):
+            if old_enough and same_pids and ref.pid != os.getpid() and _is_python(process.info):
                 return process
         return None
 
@@ -171,14 +172,11 @@ def _is_python(process: psutil.Process) -> bool:
         return "python" in os.path.basename("".join(process.cmdline()[:1]))
 
 
-def _state(process: psutil.Process) -> ProcessState:
-    try:
-        with process.oneshot():
-            if process.status() == psutil.STATUS_ZOMBIE or not process.is_running():
-                return GONE
-            return ProcessState(process.status(), sum(process.cpu_times()[:2]))
-    except psutil.NoSuchProcess:
-        return GONE
+def _state(process: Process) -> ProcessState:
+    while not process.has_exited():
+        with contextlib.suppress(psutil.NoSuchProcess), process.info.oneshot():
+            return ProcessState(process.info.status(), sum(process.info.cpu_times()[:2]))
+    return GONE._replace(exit_status=process.status)
 
 
 def _work(pids: frozenset[int]) -> Work | None:

@@ -1,10 +1,12 @@
 """A console log, as text to diagnose and as the metrics that it prints."""
 
 import os
+from dataclasses import replace
 from typing import BinaryIO
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import ParsedBatch, Restarted
 from trainmon.sources.logs.reader import LineReader
+from trainmon.sources.printed.lines import start_of
 from trainmon.sources.printed.metrics import PrintedMetrics
 
 BLOCK_BYTES = 2**16  # The event loop diagnoses one block at a time.
@@ -24,5 +26,16 @@ class ConsoleReader(LineReader):
         modified, at_end = os.fstat(file.fileno()).st_mtime, offset + len(block) == size
         self._metrics.feed(block, last=at_end and self.is_complete(modified))
         content = self._metrics.take(modified, patient=not at_end)
-        content.output = b"" if backlog > 0 else block
+        if backlog <= 0:
+            content.output = block
+            _place_restarts(content)
         return content, offset + len(block)
+
+
+def _place_restarts(content: ParsedBatch) -> None:
+    """An error belongs to the training before it. Jobs of one seed begin with the same line, so the search runs backwards."""
+    offset = len(content.output)
+    for index, event in reversed([*enumerate(content.events)]):
+        if isinstance(event, Restarted):
+            offset = start_of(event.line, content.output[:offset])
+            content.events[index] = replace(event, offset=offset)

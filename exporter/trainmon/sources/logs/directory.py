@@ -18,7 +18,7 @@ from trainmon.model.logs import (
     SOURCES,
     CaughtUp,
     Checkpoints,
-    ConsoleText,
+    Idle,
     LogChunk,
     LogsGone,
     LogUpdate,
@@ -27,11 +27,12 @@ from trainmon.model.logs import (
     Unreadable,
 )
 from trainmon.model.run import run_name
+from trainmon.sources.host.jobs import OutputWriters
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
-from trainmon.sources.logs.shelf import ShelvedFiles
+from trainmon.sources.logs.skipped import SkippedFiles
 from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers import places
@@ -58,7 +59,9 @@ class LogDirectory:
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
-        self.shelf = ShelvedFiles(str(self._root))
+        self._prefix = str(self._root).rstrip("/") + "/"
+        self.skipped = SkippedFiles(self._prefix, self._home)
+        self._writers = None if final else OutputWriters()
         self._final = final  # It is read only once.
         self._tails: dict[str, Tail] = {}
         self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
@@ -66,7 +69,7 @@ class LogDirectory:
         self._tracker_places: dict[str, RunLocation] = {}  # Keyed by home.
         self._has_peers = len(excluded) > 1
         self._refused: set[str] = set()  # These are of an unknown version, so only a change helps.
-        self._emptied: dict[str, RunLocation] = {}  # These runs have lost a folder's logs.
+        self._emptied: dict[str, str] = {}  # Each of these homes has lost the logs of that folder.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
         self._rotated: set[PurePosixPath] = set()  # A checkpoint has come or gone in these folders.
@@ -89,7 +92,12 @@ class LogDirectory:
             yield from self._report_gone()
             raise SourceError(f"cannot read {self.name}: {error.strerror or error}") from None
         changed = self._tree.take_changes()
-        changed |= self.shelf.wake_changed(changed, self._tree.files)
+        closed, reopened = self.skipped.update(changed, self._tree.files)
+        self._close(closed)
+        for run in reopened:
+            changed.update(files := self.skipped.files_of(run))
+            if self._tree.files.keys().isdisjoint(files):
+                self._emptied |= dict.fromkeys(run.homes, ".")
         self._forget(changed - self._tree.files.keys())
         self._queue(changed | (self._unreadable_files.keys() - self._refused))
         stop = time.monotonic() + budget
@@ -100,23 +108,19 @@ class LogDirectory:
             yield from self._report_checkpoints()
             yield from self._report_gone()
         yield from self._read_consoles(consoles, stop, only_live=jobs_wait)
-        for woken, held in self.shelf.finish_waking(self._pending):
-            yield woken
-            self._queue(held)
-        # A console log or a tracker's file may be the twin of any run, so all stay in memory until those are read.
         if all(_format(file).source not in ("console", "tracker") for file in self._pending):
-            self._close(self.shelf.add(self.shelf.ask(not self._pending)))
+            yield Idle(self.name, self._prefix, all_read=not self._pending)
         if not self._pending:
             yield from self._report_unreadable()
 
     def _queue(self, files: set[str]) -> None:
-        """A shelved checkpoint is queued too, so that an older one is not taken for the newest."""
+        """A skipped checkpoint is queued too, so that an older one is not taken for the newest."""
         snapshots = {file for file in files if _format(file).snapshot}
         self._rotated |= {likely_home(PurePosixPath(file).parent) for file in snapshots}
         self._pending |= {
             file
             for file in files
-            if file in self._tree.files and (file in snapshots or file not in self.shelf.by_file)
+            if file in self._tree.files and (file in snapshots or file not in self.skipped.files)
         }
 
     def _close(self, files: Iterable[str]) -> None:
@@ -126,24 +130,9 @@ class LogDirectory:
             self._consoles.pop(file, None)
             self._places.pop(_place_key(file), None)
 
-    def _is_put_off(self, update: LogUpdate, file: str, job: Iterable[str] = ()) -> bool:
-        """Whether a shelved run must be read first. The file then waits for it, and so do the job's other new ones."""
-        if run := self.shelf.run_ahead_of(update, file):
-            known = max(run.files.values())
-            newer = (each for each in job if self._tree.files[each].modified > known)
-            held = {file, *(each for each in newer if self.shelf.prefix + each not in run.files)}
-            self._close(held)
-            self._pending -= held
-            self._queue(self.shelf.hold(held, run))
-        return bool(run)
-
     def _read_jobs(self, stop: float) -> Iterator[LogUpdate]:
         for files in self._jobs():
             for update in self._read_job(files):
-                if isinstance(update, LogChunk) and self._is_put_off(
-                    update, update.file.removeprefix(self.shelf.prefix), files
-                ):
-                    break
                 yield update
                 if time.monotonic() > stop and isinstance(update, LogChunk):
                     return
@@ -159,7 +148,7 @@ class LogDirectory:
     def _pending_consoles(self) -> set[str]:
         return {file for file in self._pending if _format(file) is CONSOLE}
 
-    def _read_consoles(self, consoles: set[str], stop: float, *, only_live: bool) -> Iterator[ConsoleText]:
+    def _read_consoles(self, consoles: set[str], stop: float, *, only_live: bool) -> Iterator[LogChunk]:
         """Console logs are read after the runs that they may belong to, and a backlog after what is live."""
         for file in sorted(consoles, key=self._turn):
             is_old, modified, _ = self._turn(file)
@@ -168,13 +157,11 @@ class LogDirectory:
             if file not in self._consoles:
                 name = run_name(str(PurePosixPath(file).with_suffix("")))
                 self._consoles[file] = ConsoleTail(
-                    self._root / file, str(self._home / file), name, final=self._final
+                    self._root / file, str(self._home / file), name, self._writers
                 )
             with self._noting_faults(file):
-                for text in self._consoles[file].read():
-                    if self._is_put_off(text, file):
-                        break
-                    yield replace(text, file=self.shelf.prefix + file, modified=modified)
+                for text in self._consoles[file].read(modified):
+                    yield text
                     if time.monotonic() > stop and not text.at_end:
                         return
             self._pending.discard(file)
@@ -218,11 +205,11 @@ class LogDirectory:
         )
         for file in files:
             with self._noting_faults(file):
-                if (file not in states or file == newest_state) and file not in self.shelf.by_file:
+                if (file not in states or file == newest_state) and file not in self.skipped.files:
                     yield from self._read_file(file)
         self._pending.difference_update(files)
         found = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
-        yield from map(CaughtUp, {place.run: place for place in found}.values())
+        yield from map(CaughtUp, {place.home for place in found})
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
         snapshot, log = _format(file).snapshot, _log_of(file)
@@ -231,18 +218,19 @@ class LogDirectory:
         elif snapshot:
             self._tails[log].move_to(self._root / file)
         modified, writer = self._tree.files[file].modified, local_writer(os.path.basename(file))
-        for content, written, _, grown, at_end in self._tails[log].read():
+        for content, written, _, part, grown, at_end in self._tails[log].read():
             content.plan = content.plan or plan_from_texts(content.texts)
             if place := self._place(file, content):
                 yield LogChunk(
                     place,
-                    self.shelf.prefix + log,
+                    self._prefix + log,
                     content,
                     written,
                     modified,
-                    writer,
-                    file=self.shelf.prefix + file,
-                    grown=grown and not content.anew,
+                    file=self._prefix + file,
+                    part=part,
+                    grown=grown,
+                    writer=writer,
                     at_end=at_end,
                 )
 
@@ -288,14 +276,14 @@ class LogDirectory:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
-            if (console := self._consoles.pop(file, None)) and console.has_points:
-                self._emptied[console.place.home] = console.place
+            if console := self._consoles.pop(file, None):
+                self._emptied[console.place.home] = console.place.dir
             self._unreadable_files.pop(file, None)
             self._refused.discard(file)
             self._not_logs.discard(file)
             key = _place_key(file)
             if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
-                self._emptied[place.home] = place
+                self._emptied[place.home] = place.dir
 
     def _report_checkpoints(self) -> Iterator[Checkpoints]:
         while self._rotated:
@@ -306,21 +294,21 @@ class LogDirectory:
                 if CHECKPOINT.fullmatch(os.path.basename(each))
             ]
             if place := next(filter(None, map(self._places.get, (*saved, str(home)))), None):
-                yield Checkpoints(place, tuple(sorted(int(each.rpartition("-")[2]) for each in saved)))
+                yield Checkpoints(place.home, tuple(sorted(int(each.rpartition("-")[2]) for each in saved)))
 
     def _report_gone(self) -> Iterator[LogsGone]:
         """This comes after the new files are read, since a new checkpoint may have replaced the only old one."""
         emptied, self._emptied = self._emptied, {}
         remaining = {place.home for place in self._places.values()} if emptied else set()
-        for place in emptied.values():
-            if place.home not in remaining:
-                home = likely_home(PurePosixPath(place.dir))
+        for gone, folder in emptied.items():
+            if gone not in remaining:
+                home = likely_home(PurePosixPath(folder))
                 self._tails = {
                     log: tail
                     for log, tail in self._tails.items()
                     if log in self._tree.files or PurePosixPath(log).parent != home
                 }
-                yield LogsGone(place)
+                yield LogsGone(gone)
 
     def _report_unreadable(self) -> Iterator[Unreadable]:
         unreadable = self._tree.unreadable | self._unreadable_files

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import ParsedBatch, Points
 from trainmon.model.point import SeriesBuilder
 from trainmon.sources.logs.event_schema import Event
-from trainmon.sources.logs.reader import Clock, Item, add_media
+from trainmon.sources.logs.reader import Item, RecordTimes, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
 from trainmon.sources.logs.summaries import PLUGINS, item_of
 
@@ -26,7 +26,7 @@ class EventReader:
         self._bulk_from = bulk_from
         self._blocks = 1
         self._records = Records(TF_RECORDS)
-        self._clock = Clock()
+        self._clock = RecordTimes()
         # These tags belong to other plugins, which their later events may not say.
         self._foreign: set[str] = set()
 
@@ -57,7 +57,7 @@ class EventReader:
                     elif item is not None:
                         add_media(content, item, tag, event.step, time, offset)
             offset = record.end
-        content.series = (bulk or points).build()
+        content.events = [Points((bulk or points).build())]
         self._blocks = min(MAX_BLOCKS, 1 + len(content.series) // TAGS_PER_BLOCK)
         return content, offset
 

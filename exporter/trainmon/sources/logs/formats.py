@@ -45,7 +45,9 @@ class Format(NamedTuple):
 # rsync and editors keep their half-made copies under names with a leading dot.
 VISUALDL = Format(r"(?!\.).*vdlrecords.*", VisualDLReader)
 CONSOLE = Format(
-    r"(?!\.)(?:.*\.(?:log|out|err|[oe]\d+)|.*(?:log|stdout|output).*\.txt)", ConsoleReader, "console"
+    r"(?!\.)(?:.*\.(?:log|out|err|[oe]\d+)|.*(?:logs?(?:file|ging|ger)?(?![a-z])|stdout|output).*\.txt)",
+    ConsoleReader,
+    "console",
 )
 TABLE = Format(
     r"(?:(?:train|training|loss|metrics)[_-]?)?(?:logs?|history|metrics|loss|losses|stats)\.(?:csv|tsv|jsonl)"

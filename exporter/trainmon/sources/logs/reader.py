@@ -2,10 +2,11 @@
 
 import os
 import time
+from collections.abc import Iterable
 from typing import BinaryIO
 
-from trainmon.model.logs import ParsedBatch
-from trainmon.model.point import Image, Media
+from trainmon.model.logs import Ended, EndProof, LogEvent, ParsedBatch, Points, Restarted
+from trainmon.model.point import Image, Media, SeriesBuilder
 from trainmon.sources.logs.histograms import Distribution
 
 LATEST_TIME = 1e10  # This is in the year 2286.
@@ -15,7 +16,7 @@ MAX_TEXT_LENGTH = 2**18
 Item = float | str | Distribution | Image
 
 
-class Clock:
+class RecordTimes:
     """A check of record times. An absurd time is replaced by the previous record's, or else by the file's."""
 
     def __init__(self) -> None:
@@ -43,6 +44,30 @@ def add_media(content: ParsedBatch, item: Item, tag: str, step: int, time: float
 
 
 WRITING_SECONDS = 60.0
+
+
+class RowEvents:
+    """Turns rows into events. Rows at steps 490, 500, 10 show that another launch has appended to the table."""
+
+    def __init__(self) -> None:
+        self.total: int | None = None
+        self.end: EndProof | None = None  # The rows so far end with this.
+        self._points = SeriesBuilder()
+        self._events: list[LogEvent] = []
+        self._last_step = 0
+
+    def add(self, step: int, time: float, values: Iterable[tuple[str, float]], *, trains: bool) -> None:
+        if trains:
+            if step < self._last_step / 2:
+                self._events = [*self.take(), Restarted()]
+            self._last_step, self.end = step, None
+        for tag, value in values:
+            self._points.add(tag, step, time, value)
+
+    def take(self) -> list[LogEvent]:
+        events = [*self._events, Points(self._points.build(), total=self.total)]
+        self._points, self._events = SeriesBuilder(), []
+        return [*events, Ended(self.end)] if self.end else events
 
 
 class LineReader:

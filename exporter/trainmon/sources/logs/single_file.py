@@ -31,19 +31,19 @@ class SingleFile:
         path, status = self._path, self._path.stat()
         log_format, name = format_of_file(path), run_name(path.stem)
         if log_format is CONSOLE:
-            for text in ConsoleTail(path, str(path), name, named=True, final=True).read():
+            for text in ConsoleTail(path, str(path), name, None, named=True).read(status.st_mtime):
                 self.progress = text.offset, status.st_size
                 yield text
             return
         if log_format is TABLE and not status.st_size:
             raise NotALogError("the file is empty")
         place = RunLocation(str(path), name, name, str(path), ".")
-        for content, written, offset, _, at_end in Tail(path, log_format, final=True).read():
-            if content.anew and content.tracker and (shown := run_name(content.tracker.name)):
+        for content, written, offset, part, _, at_end in Tail(path, log_format, final=True).read():
+            if content.rewritten and content.tracker and (shown := run_name(content.tracker.name)):
                 place = replace(place, run=shown, long_name=shown)
             self.progress, content.plan = (
                 (offset, status.st_size),
                 content.plan or plan_from_texts(content.texts),
             )
-            yield LogChunk(place, str(path), content, written, status.st_mtime, at_end=at_end)
-        yield CaughtUp(place)
+            yield LogChunk(place, str(path), content, written, status.st_mtime, part=part, at_end=at_end)
+        yield CaughtUp(place.home)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trainmon.model.logs import MARK_BYTES, ParsedBatch
+from trainmon.model.logs import MARK_BYTES, ParsedBatch, Restarted, Rewritten
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.reader import LineReader, unpacker_of
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
@@ -19,6 +19,7 @@ class Stretch(NamedTuple):
     content: ParsedBatch
     written: float  # This is on our clock.
     offset: int
+    part: int  # So many restarts lie before it in the file.
     grown: bool  # It was added after we had read the log to its end.
     at_end: bool
 
@@ -27,7 +28,7 @@ class Tail:
     def __init__(self, path: Path, log_format: Format | None = None, *, final: bool = False) -> None:
         """With `final`, the file is read only once."""
         self._final = final
-        self.offset = 0
+        self.offset = self._part = 0
         self.path = path
         self._format = log_format or format_of(path.name) or CONSOLE
         self._reader = self._format.reader()
@@ -64,14 +65,24 @@ class Tail:
                 content, end = self._reader.read(file, start, status.st_size)
                 if end == start:
                     break
-                content.anew |= self._mark is None
+                if self._mark is None and not content.rewritten:
+                    content.events.insert(0, Rewritten())
+                part = 0 if content.rewritten else self._part
+                self._part = part + sum(isinstance(each, Restarted) for each in content.events)
                 content.source = self._format.source
                 if self._summed:
                     self._summed.complete(content)
                 self.offset, last_time = end, content.time or last_time
                 self._mark = os.pread(file.fileno(), min(MARK_BYTES, end), max(0, end - MARK_BYTES))
                 written, grown = self._written(content, status.st_mtime), self._caught_up_at is not None
-                yield Stretch(content, written, start, grown, at_end=end == status.st_size)
+                yield Stretch(
+                    content,
+                    written,
+                    start,
+                    part,
+                    grown and not content.rewritten,
+                    at_end=end == status.st_size,
+                )
             self._caught_up_at, self._last_time = time.time(), last_time
 
     def _written(self, content: ParsedBatch, modified: float) -> float:

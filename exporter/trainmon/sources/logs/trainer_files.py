@@ -10,13 +10,13 @@ from pathlib import Path
 from time import time as clock
 from typing import Any, BinaryIO
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import Ended, ParsedBatch, Points, Rewritten
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.run import Mode, Plan, Setting
 from trainmon.model.secrets import safe_settings
 from trainmon.model.tags import trainer_tag
 from trainmon.sources.logs.plans import whole
-from trainmon.sources.logs.reader import WRITING_SECONDS
+from trainmon.sources.logs.reader import WRITING_SECONDS, RowEvents
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
@@ -35,6 +35,7 @@ class JsonLinesReader:
     def __init__(self) -> None:
         self._launched: float | None = None
         self._elapsed = 0.0
+        self._rows = RowEvents()
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         file.seek(offset)
@@ -43,14 +44,14 @@ class JsonLinesReader:
         # It lacks only its line break, or is too long to be ours.
         if _entry(rest) or len(rest) == BLOCK_BYTES:
             lines, rest = [*lines, rest], b""
-        content, points = ParsedBatch(dated=False), SeriesBuilder()
+        content = ParsedBatch(clock="relative")
         for entry in map(_entry, filter(bytes.strip, lines)):
             if _position(entry):
-                _add_entry(content, points, entry, self._time(entry, file, size))
-                content.timed = "elapsed_time" in entry or len(lines) == 1
+                _add_entry(content, self._rows, entry, self._time(entry, file, size))
+                content.clock = "relative" if "elapsed_time" in entry or len(lines) == 1 else "file"
             elif not entry or "current_steps" in entry:  # ms-swift ends with summaries of another shape.
                 content.damaged += 1
-        content.series = points.build()
+        content.events = self._rows.take() if content.time else []
         content.first_tag = "" if content.time or content.damaged else None
         return content, offset + len(block) - len(rest)
 
@@ -85,11 +86,10 @@ class TrainerStateReader:
                 return ParsedBatch(), 0  # It is half written.
             return ParsedBatch(first_tag="", damaged=1), size
         total = whole(state.get("max_steps"))
-        content = ParsedBatch(first_tag="", time=time, timed=False, dated=False)
+        content = ParsedBatch(first_tag="", time=time, clock="file")
         saved = _saved_settings(state, Path(file.name))
         content.plan = Plan(total, None, None, {}, *_best_metric(state, history), saved) if total else None
         content.stride = whole(state.get("save_steps")) or 1
-        content.step = _step(state.get("global_step"))
         continued = 0 < self._taken <= len(history) and repr(history[self._taken - 1]) == self._last
         points = SeriesBuilder()
         for entry in history[self._taken if continued else 0 :]:
@@ -101,8 +101,10 @@ class TrainerStateReader:
             else:
                 content.damaged += 1
         self._taken, self._last = len(history), repr(history[-1]) if history else None
-        content.series, content.anew = points.build(), not continued
-        content.finished = (total is not None and content.step == total) or _stopped_early(state)
+        reached = _step(state.get("global_step"))
+        content.events = [*([] if continued else [Rewritten()]), Points(points.build(), reached)]
+        if (total is not None and reached == total) or _stopped_early(state):
+            content.events.append(Ended("said"))
         return content, size
 
 
@@ -150,16 +152,16 @@ def _stopped_early(state: dict[str, Any]) -> bool:
     return any(isinstance(entry, dict) and "train_runtime" in entry for entry in state["log_history"][-3:])
 
 
-def _add_entry(content: ParsedBatch, points: SeriesBuilder, entry: dict[str, Any], time: float) -> None:
+def _add_entry(content: ParsedBatch, rows: RowEvents, entry: dict[str, Any], time: float) -> None:
     step, total = _position(entry) or (0, None)
-    for tag, value in _scalars(entry):
-        points.add(tag, step, time, value)
-    content.time = time
+    rows.add(step, time, _scalars(entry), trains="loss" in entry)
+    content.time, rows.total = time, total or rows.total
     content.plan = Plan(total) if total else content.plan
     # LLaMA-Factory logs the Trainer's summary as a line with no loss, also after an early stop.
     no_loss = not any(key.endswith("loss") for key in entry)
     summary = "current_steps" in entry and no_loss and (step == total or "epoch" in entry)
-    content.finished = summary or "train_runtime" in entry or (content.finished and "loss" not in entry)
+    if summary or "train_runtime" in entry:
+        rows.end = "said"
 
 
 def _position(entry: dict[str, Any]) -> tuple[int, int | None] | None:

@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import ParsedBatch, Points
 from trainmon.model.point import Image, SeriesBuilder
 from trainmon.sources.logs.histograms import distribution
-from trainmon.sources.logs.reader import LATEST_TIME, Clock, Item, add_media
+from trainmon.sources.logs.reader import LATEST_TIME, Item, RecordTimes, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
 from trainmon.sources.schema import Field, Schema, message_class
 
@@ -52,7 +52,7 @@ VDL_RECORDS = Framing(8, 0, re.compile(rb"\0(?=\0\0\0\x0a)"), _is_header)
 class VisualDLReader:
     def __init__(self) -> None:
         self._records = Records(VDL_RECORDS)
-        self._clock = Clock()
+        self._clock = RecordTimes()
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         content, points, stop = ParsedBatch(), SeriesBuilder(), offset + BLOCK_BYTES
@@ -71,7 +71,7 @@ class VisualDLReader:
                 elif item is not None:
                     add_media(content, item, tag, value.step, time, offset)
             offset = record.end
-        content.series = points.build()
+        content.events = [Points(points.build())]
         return content, offset
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
+from trainmon.model.logs import NextTraining, Restarted
 from trainmon.model.point import Series
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import MEAN, SUMMARY, candidate, is_reward
@@ -15,7 +16,7 @@ from trainmon.sources.printed.steps import StepCounter
 Tags = tuple[str, ...]
 
 
-class Points:
+class PointBuffer:
     def __init__(self) -> None:
         self.rows: defaultdict[Tags, list[tuple[int, tuple[float, ...]]]] = defaultdict(list)
         self._evaluations: dict[Tags, tuple[int, tuple[str, ...]]] = {}  # These came last.
@@ -33,8 +34,8 @@ class Points:
             self._evaluations[tags] = step, texts
             self.rows[tags].append((step, numbers(texts)))
 
-    def take(self, time: float) -> list[Series]:
-        """Lines with different keys may share a tag, whose points are then put in order of their steps."""
+    def take(self) -> list[Series]:
+        """Lines with different keys may share a tag, whose points are then put in order of their steps. They have no times."""
         found: dict[str, Series] = {}
         for tags, each in self.rows.items():
             steps, values = zip(*each, strict=True)
@@ -46,19 +47,9 @@ class Points:
                         *zip(steps, column, strict=True),
                     ]
                     own_steps, column = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-                found[tag] = Series(tag, own_steps, [time] * len(own_steps), column)
+                found[tag] = Series(tag, own_steps, (), column)
         self.rows.clear()
         return list(found.values())
-
-
-def in_a_row(parts: Iterable[Series], time: float) -> list[Series]:
-    """Return one series for each tag, with the points of its parts one after the other."""
-    found: dict[str, tuple[list[int], list[float]]] = {}
-    for part in parts:
-        steps, values = found.setdefault(part.tag, ([], []))
-        steps += part.steps
-        values += part.values
-    return [Series(tag, steps, [time] * len(steps), values) for tag, (steps, values) in found.items()]
 
 
 class RunningMeans:
@@ -67,8 +58,8 @@ class RunningMeans:
         self._epoch: Position | None = None  # This was the last to have an end.
         self._length: int | None = None
 
-    def add(self, record: Record) -> None:
-        """Keep the line if it ends its epoch, or if its mean has turned NaN."""
+    def add(self, record: Record) -> bool:
+        """Keep the line if it ends its epoch, or if its mean has turned NaN. Return whether it ends an evaluation."""
         layout = record.reader.layout
         count, length = record.position if layout.step else (0, 0)
         if self._length is None:
@@ -77,6 +68,7 @@ class RunningMeans:
         is_whole = count == length and (length == self._length or record.epoch != self._epoch)
         if is_whole or not math.isfinite(record.values[layout.loss or 0]):
             self.end, self._epoch = record, record.epoch
+        return count == length and not is_whole
 
     def take(self) -> Record | None:
         record, self.end = self.end, None
@@ -88,18 +80,18 @@ class Curve:
         self,
         first: Record,
         unit: StepUnit,
-        points: Points,
-        on_restart: Callable[[int], None],
+        points: PointBuffer,
+        on_restart: Callable[[Restarted], None],
         *,
         buffered: bool,
     ) -> None:
-        """`on_restart` is given the last step before they go back. Output that is `buffered` may hold late copies."""
+        """`on_restart` is called before the steps go back. Output that is `buffered` may hold late copies."""
         self.reader, self.layout, self.unit = first.reader, first.reader.layout, unit
         self.loss_tag = self.layout.training.tags[self.layout.loss or 0]
         self.step: int | None = None  # A bar moves it on between two points.
         self.announced: int | None = None  # A line of its own has given this total.
         self.finished = False  # The Trainer has said so since the last point.
-        self.staged = False
+        self.earlier_total: int | None = None  # This was the total before the counter began again.
         self._points, self._on_restart, self._buffered = points, on_restart, buffered
         self._last = first
         self._logged: int | None = None  # This is the last point's step.
@@ -134,7 +126,6 @@ class Curve:
             if not self._is_training(record, epoch, count, length):
                 return None
             counter = self.counter
-        self._last = record
         # A bar's place and its values change in turn.
         values = () if texts == self._shown and math.isfinite(self._loss) else numbers(texts)
         if values:
@@ -146,7 +137,8 @@ class Curve:
                 self._shown, self._shown_loss = texts, texts[reader.loss]
         if step is not None:
             return self.add_point(record, step, values)
-        self._move_to(counter.step)
+        self._move_to(counter.step, record)
+        self._last = record
         return self.add_evaluation(record, self.step) if reader.evaluates else None
 
     def _is_placeholder(self, loss: str) -> bool:
@@ -165,6 +157,8 @@ class Curve:
         """Judge a line that does not simply go on. It may begin a new training, or be an evaluation's, or a copy."""
         counter, layout, place = self.counter, record.reader.layout, (epoch or 0, count)
         goes_back = place < counter.front and (epoch is None) == (counter.epoch is None)
+        if goes_back:
+            self.earlier_total = self.total
         if goes_back and record.stage != self._last.stage:
             self._begin()
         elif counter.is_aside(epoch, count, length, is_bar=layout.is_bar, labelled=bool(layout.epoch)):
@@ -183,7 +177,6 @@ class Curve:
                 counter.next_round()
         elif goes_back and self._buffered and layout.step and not counter.is_repeat(epoch, count):
             return not self.copies.suspects(record, place, self._last.skipped)
-        self.staged |= self.counter is not counter and record.stage != self._last.stage
         return True
 
     def add_point(self, record: Record, step: int, values: tuple[float, ...] = ()) -> None:
@@ -192,8 +185,7 @@ class Curve:
         if last is not None and step > last:  # Most lines only go on, so they are spared a call.
             self._gap, self._last_gap, self.step = self._last_gap, step - last, step
         else:
-            self.staged |= last is not None and step < last and record.stage != self._last.stage
-            self._move_to(step)
+            self._move_to(step, record)
         self._last, self._logged, self.finished = record, step, False
         if self.loss_tag not in tags:
             tags = tuple(self.loss_tag if index == layout.loss else tag for index, tag in enumerate(tags))
@@ -211,13 +203,15 @@ class Curve:
         if reader.evaluates:
             self.add_evaluation(record, step)
 
-    def _move_to(self, step: int) -> None:
+    def _move_to(self, step: int, record: Record) -> None:
         last = self.step
         if last is not None and step > last:
             self._gap, self._last_gap = self._last_gap, step - last
         elif last is None or step < last:
             if last is not None:
-                self._on_restart(last)
+                is_named = record.stage != self._last.stage  # A line such as `Fold 2` has come between.
+                self._on_restart((NextTraining if is_named else Restarted)(record.line))
+                self.earlier_total = None
             self._first_step, self._gap, self._last_gap = step, 1, 1
         self.step = step
 

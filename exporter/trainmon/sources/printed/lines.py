@@ -21,7 +21,19 @@ _KEYWORD = re.compile(
     r"|fold|stage|phase|trial|seed|折|阶段".encode()
 )
 _WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
+# An end counts as many lines, so that the steps after `Killed` are never taken for another rank's copies.
+_ENDS, END_LINES = ("Killed", "Traceback (", "Trainer.fit` stopped"), 100
 _ROW = re.compile(rb"[\s|]*0").match
+
+
+def start_of(line: str, block: bytes) -> int:
+    """Return where a line that `Lines` has given begins last in the block, or 0 if it lay before the block."""
+    wanted, offset = line.strip().encode(), len(block)
+    for raw in reversed(block.splitlines(keepends=True)):
+        offset -= len(raw)
+        if wanted in _ESCAPE.sub(b"", raw):
+            break
+    return offset
 
 
 class Reader:
@@ -65,7 +77,7 @@ class Lines:
             block = _BAR_END.sub(rb"\g<0>\n", block)
         block = block.replace(_NO_BREAK_SPACE, b" ")
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
-        readers = self._readers
+        readers, ends = self._readers, [end for end in _ENDS if end.encode() in block]
         for line, shape in zip(
             block.decode(errors="replace").split("\n"), block.translate(_SHAPE).split(b"\n"), strict=True
         ):
@@ -73,7 +85,7 @@ class Lines:
             if reader and reader.spelling:
                 reader = self._respelt(reader, line)
             if reader is None:
-                self.skipped += len(line) > 1
+                self.skipped += END_LINES if ends and any(end in line for end in ends) else len(line) > 1
             elif not reader.layout.columns:
                 yield line, reader
             elif reader.layout.columns != self._columns:

@@ -8,24 +8,22 @@ placed at that step, and any other line's loss is only a summary.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trainmon.model.logs import ParsedBatch
-from trainmon.model.point import Series
+from trainmon.model.logs import Ended, LogEvent, ParsedBatch, Points, Restarted
 from trainmon.model.run import Plan
-from trainmon.sources.printed.curve import Curve, Points, RunningMeans, in_a_row
+from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
 from trainmon.sources.printed.hf_bar import BarMarks, paired
 from trainmon.sources.printed.layout import Layout, Values
 from trainmon.sources.printed.lines import Lines, Position, Reader, Record, position, whole
 from trainmon.sources.printed.loss_line import Choice, Chooser
 
 MAX_WAITING = 4096
-MAX_TRAININGS = 64  # In one batch, any more are not told apart.
 
 
 class PrintedMetrics:
     def __init__(self, *, ordered: bool = True) -> None:
         """The output is not `ordered` if standard output and error may overtake each other."""
         self._ordered = ordered
-        self._lines, self._chooser, self._points = Lines(), Chooser(), Points()
+        self._lines, self._chooser, self._points = Lines(), Chooser(), PointBuffer()
         self._bar, self._means = BarMarks(), RunningMeans()
         self._curve: Curve | None = None
         self._follows_bar = False  # Its lines are a Trainer's with no step.
@@ -37,8 +35,9 @@ class PrintedMetrics:
         self._other_records = 0
         self._announced: int | None = None
         self._stopped_at: int | None = None
-        self._earlier: list[tuple[int, list[Series]]] = []  # Each training that is over has its last step.
-        self._finished = self._ended = False
+        self._tested_at: list[int | None] = []  # A Keras bar evaluated the model after these epochs.
+        self._events: list[LogEvent] = []  # These are of the trainings that have ended since the last `take`.
+        self._ended = False
 
     def feed(self, data: bytes, *, last: bool = False, stream: int = 0) -> None:
         """With `last`, no more is expected. A line that one `stream` has begun is not continued by another."""
@@ -77,29 +76,28 @@ class PrintedMetrics:
         if due:
             self._end_epoch()
         self._overdue = self._oldest_undecided()
-        content = ParsedBatch(self._points.take(time), source="console", timed=False, dated=False)
-        if curve := self._curve:
-            content.unit, content.staged = curve.unit, curve.staged
-            earlier = [
-                replace(content, series=in_a_row(each, time), step=step) for step, each in self._earlier
-            ]
-            self._describe(content, curve)
-            if earlier:
-                content.trainings = [*earlier, replace(content)]
-                content.series = in_a_row((each for part in content.trainings for each in part.series), time)
-        self._earlier, self._finished = [], False
+        content = ParsedBatch(source="console", clock="file")
+        if (curve := self._curve) and curve.step is not None:
+            step = max(curve.step, (self._follows_bar and self._bar.step) or 0)
+            if self._announced and not curve.layout.per_epoch:
+                curve.announced, self._announced = self._announced, None
+            total = self._add_events(curve, step, curve.total)
+            content.plan, content.unit, content.stride = Plan(total), curve.unit, curve.stride
+        content.events, self._events = [_at(time, each) for each in self._events], []
         return content
 
-    def _describe(self, content: ParsedBatch, curve: Curve) -> None:
-        content.finished = self._finished and curve.finished
-        if curve.step is None:
-            return
-        step = content.step = max(curve.step, (self._follows_bar and self._bar.step) or 0)
-        if self._announced and not curve.layout.per_epoch:
-            curve.announced, self._announced = self._announced, None
-        total = None if self._stopped_at == curve.step else curve.total
-        content.plan, content.stride = Plan(total if total and step <= total else None), curve.stride
-        content.complete = bool(total) and total in (step, step + curve.counts_from_zero)
+    def _add_events(self, curve: Curve, step: int, total: int | None) -> int | None:
+        """Add the training's new points, and its end if it has come. Return its total, if that still holds."""
+        stopped_early = self._stopped_at == curve.step
+        total = total if total and step <= total and not stopped_early else None
+        self._events.append(Points(self._points.take(), step, total))
+        # Keras's early stopping prints nothing. But `fit` has returned if a test follows an epoch for the first time.
+        is_tested = self._tested_at == [curve.step] and self._heading and self._heading[0] == curve.step
+        if curve.finished:
+            self._events.append(Ended("said"))
+        elif is_tested or total in (step, step + curve.counts_from_zero):
+            self._events.append(Ended("reached"))
+        return total
 
     @property
     def _others(self) -> int:
@@ -167,7 +165,8 @@ class PrintedMetrics:
         elif layout.per_epoch:
             if self._means.end and self._means.end.epoch != record.epoch:
                 self._end_epoch()
-            self._means.add(record)
+            if self._means.add(record) and record.epoch:
+                self._tested_at = [*dict.fromkeys([*self._tested_at, record.epoch[0]])][-2:]
         else:
             curve.add(record)
             self._chooser.rivals.clear()
@@ -183,12 +182,13 @@ class PrintedMetrics:
             self._rank = next(filter(None, (each.rank for each in choice.alike)), None)
         else:
             curve.loss_tag, curve.step, self._announced = earlier.loss_tag, earlier.step, None
+            curve.earlier_total = earlier.total
 
-    def _cut(self, step: int) -> None:
-        series = self._points.take(0.0)
-        if len(self._earlier) >= MAX_TRAININGS:
-            series = in_a_row([*self._earlier.pop()[1], *series], 0.0)
-        self._earlier.append((step, series))
+    def _cut(self, restart: Restarted) -> None:
+        if curve := self._curve:
+            self._add_events(curve, curve.step or 0, curve.earlier_total or curve.total)
+            self._events.append(restart)
+            self._tested_at = []
 
     def _add_other(self, curve: Curve, record: Record) -> None:
         if record.reader.layout.is_bar:
@@ -204,7 +204,7 @@ class PrintedMetrics:
             self._curve.add(record)
 
     def _finish(self, curve: Curve, record: Record) -> None:
-        self._finished = curve.finished = True
+        curve.finished = True
         self._points.rows[record.reader.layout.training.tags].append((curve.step or 0, record.values))
 
     def _pair(self, *, force: bool = False) -> None:
@@ -225,6 +225,13 @@ class PrintedMetrics:
             else:
                 curve.counter.length = bar.total
                 (curve.add_evaluation if layout.loss is None else curve.add_point)(record, step)
+
+
+def _at(time: float, event: LogEvent) -> LogEvent:
+    """Printed times are not read, so each point gets that of its batch."""
+    if not isinstance(event, Points):
+        return event
+    return event._replace(series=[replace(each, times=[time] * len(each)) for each in event.series])
 
 
 def _only_loss(record: Record) -> Record:

@@ -7,7 +7,7 @@ well be the next epoch or launch, so the lines are held until what follows tells
 
 import math
 
-from trainmon.sources.printed.lines import Record
+from trainmon.sources.printed.lines import END_LINES, Record
 from trainmon.sources.printed.steps import Place, StepCounter
 
 MAX_HELD = 8192
@@ -29,6 +29,8 @@ class Copies:
     def suspects(self, record: Record, place: Place, skipped: int) -> bool:
         """Take a line that goes back, if it may be a copy. `skipped` is that of the line before."""
         counter = self._counter
+        if record.skipped - skipped >= END_LINES:
+            return False
         if not counter.is_start(place):
             self.is_open = self._seen_at is not None or record.skipped - skipped <= MAX_OTHER_LINES
             self._seen_at = self._seen_at or (counter.step if self.is_open else None)

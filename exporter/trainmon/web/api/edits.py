@@ -35,6 +35,7 @@ class Seen(msgspec.Struct, forbid_unknown_fields=True):
     run: str
     kind: Kind
     raised: float
+    id: str = ""  # The name may have passed to another run since.
 
 
 class Edits:
@@ -55,44 +56,44 @@ class Edits:
             checked = checked_about(RunMetadata(tags=edit.tags or [], description=edit.description or ""))
         except PushError as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
-        known = self._recorder.notes.get(run.name, NO_NOTES)
+        known = self._recorder.notes.get(run.id, NO_NOTES)
         notes = replace(
             known,
             tags=known.tags if edit.tags is None else checked.tags,
             description=known.description if edit.description is None else edit.description,
             title=known.title if edit.title is None else edit.title.strip(),
         )
-        self._require_saved(saved=await self._recorder.set_notes({run.name: notes}))
+        self._require_saved(saved=await self._recorder.set_notes({run.id: notes}))
         return json_response(notes_json(run, notes))
 
     async def _dismiss(self, request: web.Request) -> web.Response:
         changed: dict[str, Notes] = {}
-        for seen in await body_of(request, list[Seen]):
-            if self._exists(seen.run):
-                notes = changed.get(seen.run) or self._recorder.notes.get(seen.run, NO_NOTES)
+        troubles = await body_of(request, list[Seen])
+        names = self._monitor.registry.names_of(each.id or each.run for each in troubles)
+        ids = {key: run_id for run_id, name in names.items() for key in (run_id, name)}
+        for seen in troubles:
+            if run_id := ids.get(seen.id or seen.run):
+                notes = changed.get(run_id) or self._recorder.notes.get(run_id, NO_NOTES)
                 until = max(seen.raised, notes.dismissed.get(seen.kind, 0))
-                changed[seen.run] = replace(notes, dismissed=notes.dismissed | {seen.kind: until})
+                changed[run_id] = replace(notes, dismissed=notes.dismissed | {seen.kind: until})
         self._require_saved(saved=await self._recorder.set_notes(changed))
-        return json_response({"runs": [*changed]})
+        return json_response({"runs": [names[each] for each in changed]})
 
     async def _delete_one(self, request: web.Request) -> web.Response:
-        return await self._delete([(await named_run(request, self._recorder)).name])
+        return await self._delete([(await named_run(request, self._recorder)).id])
 
     async def _delete_several(self, request: web.Request) -> web.Response:
-        return await self._delete([*filter(self._exists, await body_of(request, list[str]))])
+        return await self._delete(await body_of(request, list[str]))
 
-    async def _delete(self, names: Sequence[str]) -> web.Response:
+    async def _delete(self, keys: Sequence[str]) -> web.Response:
+        names = self._monitor.registry.names_of(keys)
         try:
-            self._require_saved(saved=await self._recorder.delete(names))
+            self._require_saved(saved=await self._recorder.delete([*names]))
         except StillRunningError as error:
             raise web.HTTPConflict(
                 text=f"Nothing was deleted: {error} is still running. Stop its job first.\n"
             ) from None
-        return json_response({"deleted": names})
-
-    def _exists(self, name: str) -> bool:
-        monitor = self._monitor
-        return name in monitor.runs or name in monitor.registry.archived or name in monitor.shelf.runs
+        return json_response({"deleted": [*names.values()]})
 
     def _require_saved(self, *, saved: bool) -> None:
         if not saved:

@@ -1,9 +1,11 @@
 """A run's points, read again from its files when someone looks at it."""
 
 import contextlib
+import math
 import threading
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ import numpy
 
 from trainmon.model.logs import ParsedBatch, RunLocation
 from trainmon.model.point import Series
-from trainmon.monitor.run.view import LogFile
+from trainmon.monitor.run.replay import is_same_value
+from trainmon.monitor.run.view import LogPoints
 from trainmon.sources.logs.tail import Tail
 from trainmon.storage.writes import POINT, as_array
 
@@ -53,11 +56,40 @@ def means_around(points: numpy.ndarray, indices: numpy.ndarray, reach: int) -> n
 MAX_POINTS = 2_000_000  # Past this many in a run, its longest curves are thinned.
 
 
-def read_new(tail: Tail, place: RunLocation) -> Iterator[tuple[ParsedBatch, list[tuple[str, Series]]]]:
-    """Yield each batch, and its points under the run's tags."""
+def read_new(
+    tail: Tail, place: RunLocation, log: LogPoints
+) -> Iterator[tuple[ParsedBatch, list[tuple[str, Series]]]]:
+    """Yield each batch, and the run's points in it under the run's tags."""
     with contextlib.suppress(OSError):  # The log source reports what cannot be read.
-        for content, *_ in tail.read():
-            yield content, [(place.tag_prefix + each.tag + place.tag_suffix, each) for each in content.series]
+        for whole, _, _, first_part, *_ in tail.read():
+            for part, content in enumerate(whole.trainings(), first_part):
+                own = content.series if log.first_part <= part <= log.last_part else []
+                if content.clock == "absolute" and (log.since or log.until < math.inf):
+                    own = [each.head(bisect_right(each.times, log.until)) for each in own]
+                    own = [each.tail(bisect_left(each.times, log.since)) for each in own]
+                yield (
+                    content,
+                    [(place.tag_prefix + each.tag + place.tag_suffix, each) for each in own if each],
+                )
+
+
+def is_written_over(log: LogPoints) -> bool:
+    """Whether a later job has replaced a run's files, so that their points would be that job's."""
+    if log.last is None:
+        return False
+    tag, last = log.last
+    batches = (
+        tagged for file, place in log.files.values() for _, tagged in read_new(Tail(Path(file)), place, log)
+    )
+    points = (
+        zip(each.steps, each.values, strict=True)
+        for tagged in batches
+        for name, each in tagged
+        if name == tag
+    )
+    return not any(
+        step == last.step and is_same_value(value, last.value) for each in points for step, value in each
+    )
 
 
 class Window(NamedTuple):
@@ -67,13 +99,10 @@ class Window(NamedTuple):
     axis: str  # It is "step" or "time".
     start: float
     end: float
-    until: float  # Later points are another run's.
 
     def cut(self, points: numpy.ndarray) -> numpy.ndarray:
         along = points[self.axis]
-        inside: numpy.ndarray = points[
-            (along >= self.start) & (along <= self.end) & (points["time"] <= self.until)
-        ]
+        inside: numpy.ndarray = points[(along >= self.start) & (along <= self.end)]
         return inside
 
 
@@ -93,27 +122,28 @@ class FilePoints:
         self._tails: dict[str, Tail] = {}
         self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
 
-    def points(self, files: Mapping[str, LogFile], tag: str) -> numpy.ndarray:
+    def points(self, log: LogPoints, tag: str) -> numpy.ndarray:
         with self._lock:
-            if self._tails.keys() - files.keys() or not self._catch_up(files):
+            if not self._tails or self._tails.keys() - log.files.keys() or not self._catch_up(log):
                 self._clear()
-                self._catch_up(files)
+                if not is_written_over(log):
+                    self._catch_up(log)
             return self._whole(tag)
 
-    def _catch_up(self, files: Mapping[str, LogFile]) -> bool:
-        """Return False if a log has been written anew, so that the points from before are no longer its own."""
-        for log, (file, place) in files.items():
-            known = log in self._tails
+    def _catch_up(self, log: LogPoints) -> bool:
+        """Return False if a file has been written anew, so that the points from before are no longer its own."""
+        for path, (file, place) in log.files.items():
+            known = path in self._tails
             if not known:
-                self._tails[log] = Tail(Path(file))
-            elif self._tails[log].path != Path(file):
-                self._tails[log].move_to(Path(file))
-            for content, tagged in read_new(self._tails[log], place):
-                if known and content.anew:
+                self._tails[path] = Tail(Path(file))
+            elif self._tails[path].path != Path(file):
+                self._tails[path].move_to(Path(file))
+            for content, tagged in read_new(self._tails[path], place, log):
+                if known and content.rewritten:
                     return False
                 for name, series in tagged:
                     self._add(name, series)
-                    if not content.timed:
+                    if content.clock == "file":
                         self.untimed.add(name)
         return True
 

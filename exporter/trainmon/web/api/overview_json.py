@@ -32,11 +32,12 @@ def runs_json(items: Iterable[RunListItem], notes: Mapping[str, Notes]) -> list[
             (True, -(each.updated or 0), each.name) if each.state in OUTCOMES else (False, 0, each.name)
         ),
     )
-    return [list_item_json(each, notes.get(each.name, NO_NOTES)) for each in ordered]
+    return [list_item_json(each, notes.get(each.id, NO_NOTES)) for each in ordered]
 
 
 def list_item_json(item: RunListItem, notes: Notes) -> dict[str, Any]:
     return {
+        "id": item.id,
         "name": item.name,
         "title": notes.title,
         "state": item.state,

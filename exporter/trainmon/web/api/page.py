@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -16,14 +16,14 @@ from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.poller import in_thread
-from trainmon.storage import reads, shelf
-from trainmon.storage.briefs import Brief, Briefs
+from trainmon.storage import reads
 from trainmon.storage.database import open_for_reading
+from trainmon.storage.reads import Brief, Briefs
 from trainmon.storage.recorder import Recorder
 from trainmon.web.api import overview_json, run_media
 from trainmon.web.api.requests import body_of, json_response, named_run, number, required
 from trainmon.web.api.run_json import alert_json, alerts_of, details_json, run_json
-from trainmon.web.api.run_points import RunPoints, View, csv_pieces, last_time
+from trainmon.web.api.run_points import RunPoints, View, csv_pieces
 from trainmon.web.api.run_table import TableQuery, table_json
 from trainmon.web.api.runs import Api
 from trainmon.web.api.troubles import troubles_json
@@ -53,19 +53,24 @@ class PageApi:
             web.get("/api/run/image", self._image),
         ]
 
-    async def _all_runs(
-        self, shelved: Mapping[str, Brief], stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]
-    ) -> list[Brief]:
-        over = {
-            each.name: each
-            for each in await self._history.read(stored.latest) or ()
-            if each.state in OUTCOMES
+    async def _all_runs(self, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]) -> list[Brief]:
+        """A run that was seen to train stays listed when its files are gone."""
+        monitor, briefs = self._monitor, await self._history.read(stored.latest) or ()
+        kept = {each.id for each in monitor.registry.archived.values()}
+        kept |= {
+            run.id
+            for run in monitor.runs.values()
+            if run.lifecycle.alertable or run.id in self._recorder.notes
         }
-        return [*{**over, **shelved, **{run.name: brief_of(run) for run in self._monitor.views()}}.values()]
+        found = {each.id: each for each in briefs if each.state in OUTCOMES and each.id in kept}
+        for run in monitor.views():
+            with monitor.guarding(run):
+                found[run.id] = brief_of(run)
+        return [*found.values()]
 
     async def _overview(self, _: web.Request) -> web.Response:
         monitor = self._monitor
-        items = await self._all_runs(monitor.shelf.items, self._items, RunView.list_item)
+        items = await self._all_runs(self._items, RunView.list_item)
         notes, notices = self._recorder.notes, overview_json.notices(monitor)
         return json_response(
             {
@@ -81,16 +86,12 @@ class PageApi:
         )
 
     async def _table(self, request: web.Request) -> web.Response:
-        query, whole = await body_of(request, TableQuery), await self._history.read(shelf.rows) or {}
-        shelved = {
-            name: whole.get(name) or RunRow(**vars(item)) for name, item in self._monitor.shelf.items.items()
-        }
-        rows = await self._all_runs(shelved, self._rows, RunView.row)
+        query, rows = await body_of(request, TableQuery), await self._all_runs(self._rows, RunView.row)
         return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
 
     async def _gpus(self, request: web.Request) -> web.Response:
         end = min(number(request, "to", math.inf), time.time())
-        if "name" in request.query:
+        if request.query.keys() & {"name", "id"}:
             spans, start = (
                 _spans_of(await named_run(request, self._recorder)),
                 number(request, "from", -math.inf),
@@ -115,7 +116,7 @@ class PageApi:
     async def _details(self, request: web.Request) -> web.Response:
         run = await named_run(request, self._recorder)
         alerts = [*map(alert_json, alerts_of(run, self._monitor.current_alerts))]
-        details = details_json(run, self._recorder.notes.get(run.name, NO_NOTES))
+        details = details_json(run, self._recorder.notes.get(run.id, NO_NOTES))
         return json_response(run_json(run) | details | self._api.about() | {"alerts": alerts})
 
     async def _console(self, request: web.Request) -> web.Response:
@@ -140,13 +141,13 @@ class PageApi:
             headers={"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": disposition}
         )
         with ExitStack() as cleanup:
-            stored = await self._history.read(reads.series_of, run.name)
+            stored = await self._history.read(reads.series_of, run.id)
             db = (
                 cleanup.enter_context(await in_thread(open_for_reading, self._history.path))
                 if stored
                 else None
             )
-            pieces = csv_pieces(db, run.name, dict(run.log_files), last_time(run))
+            pieces = csv_pieces(db, run.id, run.log_points)
             await response.prepare(request)
             with suppress(ConnectionError):
                 while piece := await in_thread(_some_of, pieces):

@@ -12,7 +12,7 @@ from trainmon.storage.recorder import Recorder
 
 Body = TypeVar("Body")
 
-NO_SUCH_RUN = "No run has that name. /api/overview lists them.\n"
+NO_SUCH_RUN = "No run has that name or id. /api/overview lists them.\n"
 
 
 def required(request: web.Request, name: str) -> str:
@@ -38,7 +38,10 @@ async def body_of(request: web.Request, kind: type[Body]) -> Body:
 
 
 async def named_run(request: web.Request, recorder: Recorder) -> RunView:
-    if (run := await recorder.find(required(request, "name"))) is None:
+    """The query has the run's `id`, or else its `name`."""
+    key = request.query.get("id")
+    name = recorder.registry.names_of([key]).get(key) if key else required(request, "name")
+    if name is None or (run := await recorder.find(name, whole=True)) is None:
         raise web.HTTPNotFound(text=NO_SUCH_RUN)
     return run
 

@@ -43,6 +43,7 @@ def run_json(run: RunView, *, only_active: bool = False) -> dict[str, Any]:
 def details_json(run: RunView, notes: Notes) -> dict[str, Any]:
     return notes_json(run, notes) | {
         "git_commit": run.setup.get(GIT_COMMIT),
+        "logs": run.attached,
         "setup": run.setup,
         "config": run.config,
         "phase": run.phase,

@@ -3,18 +3,16 @@
 import asyncio
 import csv
 import io
-import math
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
 
 from trainmon.model.point import json_number
-from trainmon.model.run import base_name
-from trainmon.monitor.run.view import LogFile, RunView
+from trainmon.monitor.run.view import LogPoints, RunView
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.poller import in_thread
 from trainmon.storage import reads
@@ -24,6 +22,7 @@ from trainmon.web.api.file_points import (
     MAX_POINTS,
     FilePoints,
     Window,
+    is_written_over,
     means_around,
     minmax_indices,
     read_new,
@@ -52,17 +51,16 @@ class Curve(NamedTuple):
 class RunPoints:
     def __init__(self, history: History) -> None:
         self._history = history
-        # A name may pass to another run, so the key holds its start too. The least recently seen come first.
-        self._read: dict[tuple[str, float | None, Window | None], tuple[float, FilePoints]] = {}
+        self._read: dict[object, tuple[float, FilePoints]] = {}  # The least recently seen come first.
 
     async def curve(self, run: RunView, tag: str, beside: str | None, view: View) -> dict[str, Any]:
         """`beside` is the tag whose steps the chart counts."""
         points, left_out, timed = await self._points(run, tag)
         placed = None
         # Pushes have one step for all their tags.
-        if beside and timed and run.log_files and not run.rank_progress:
+        if beside and timed and run.log_points and not run.rank_progress:
             placed = await in_thread(_on_steps_of, await self._points(run, beside), points)
-        window = Window(tag, view.axis, view.start, view.end, last_time(run))
+        window = Window(tag, view.axis, view.start, view.end)
         if left_out and placed is None and len(window.cut(points)) < len(points):
             points, left_out, _ = await self._points(run, tag, window)
         thinned = await in_thread(_thinned, points if placed is None else placed, view)
@@ -73,16 +71,14 @@ class RunPoints:
         }
 
     async def _points(self, run: RunView, tag: str, window: Window | None = None) -> Curve:
-        pushed = await self._history.read(reads.points, run.name, tag)
+        pushed = await self._history.read(reads.points, run.id, tag)
         if pushed is None:
             pushed = numpy.empty(0, POINT)
-        if not run.log_files or (len(pushed) and run.attempt == 1):
+        log = next((each for each in run.log_points if tag in each.tags), None)
+        if log is None or (len(pushed) and run.attempt == 1):
             return Curve(pushed)
-        files = self._files_of(run, window)
-        written = await in_thread(files.points, dict(run.log_files), tag)
-        own = written["time"] <= last_time(run)
-        # A console log has no clock that could part two runs.
-        written = written[own] if own.any() else written
+        files = self._files_of(run, log, window)
+        written = await in_thread(files.points, log, tag)
         if not len(pushed):
             return Curve(written, files.left_out[tag], tag not in files.untimed)
         before, after = _unpushed(written, pushed["time"][0], pushed["time"][-1])
@@ -97,18 +93,13 @@ class RunPoints:
             if crowded or time.monotonic() - seen > CACHE_SECONDS:
                 del self._read[name]
 
-    def _files_of(self, run: RunView, window: Window | None) -> FilePoints:
-        key = run.name, run.began, window
+    def _files_of(self, run: RunView, log: LogPoints, window: Window | None) -> FilePoints:
+        key = run.id, next(iter(log.files)), log.first_part, log.until, window
         _, files = self._read.pop(key, (0, FilePoints(window)))
         self._read[key] = time.monotonic(), files
         self._release()
         asyncio.get_running_loop().call_later(CACHE_SECONDS + 1, self._release)
         return files
-
-
-def last_time(run: RunView) -> float:
-    """A run that was set aside may share a file with its successor, whose points are not its own."""
-    return run.files_read_until + 1 if run.over and base_name(run.name) != run.name else math.inf
 
 
 def _unpushed(written: numpy.ndarray, first: float, last: float) -> list[numpy.ndarray]:
@@ -146,23 +137,25 @@ def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
     }
 
 
-def csv_pieces(
-    db: sqlite3.Connection | None, name: str, files: Mapping[str, LogFile], until: float
-) -> Iterator[bytes]:
+def csv_pieces(db: sqlite3.Connection | None, run_id: str, logs: list[LogPoints]) -> Iterator[bytes]:
     """Yield every point. Pushes outrank files. Each piece may block."""
     yield "\ufefftag,step,time,value\r\n".encode()  # The mark tells Excel that it is UTF-8.
     spans: dict[str, tuple[float, float]] = {}
-    for tag, series in sorted(reads.series_of(db, name).items()) if db else ():
+    for tag, series in sorted(reads.series_of(db, run_id).items()) if db else ():
         for chunk in reads.chunks(db, series) if db else ():
             points = numpy.frombuffer(chunk, POINT)
             spans[tag] = spans[tag][0] if tag in spans else points["time"][0], points["time"][-1]
             yield _rows(tag, points.tolist())
-    for path, place in files.values():
-        for content, tagged in read_new(Tail(Path(path)), place):
-            for tag, written in tagged:
-                parts = _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]
-                for part in parts:
-                    yield _rows(tag, part[part["time"] <= until].tolist(), timed=content.timed)
+    earlier_tags: set[str] = set()
+    for log in logs:
+        for path, place in () if is_written_over(log) else log.files.values():
+            for content, tagged in read_new(Tail(Path(path)), place, log):
+                for tag, written in (each for each in tagged if each[0] not in earlier_tags):
+                    for part in (
+                        _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]
+                    ):
+                        yield _rows(tag, part.tolist(), timed=content.clock != "file")
+        earlier_tags.update(log.tags)
 
 
 def _rows(tag: str, points: Iterable[tuple[int, float, float]], *, timed: bool = True) -> bytes:

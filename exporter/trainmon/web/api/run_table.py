@@ -52,7 +52,7 @@ def table_json(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQ
         "choices": [key for key in (*(METRIC + tag for tag in metrics), *differing) if key not in columns],
         "scores": [each._asdict() for each in _scores(rows)],
         "rows": [
-            list_item_json(row, notes.get(row.name, NO_NOTES))
+            list_item_json(row, notes.get(row.id, NO_NOTES))
             | {"score": _json(row.best_score), "score_tag": row.score and row.score.tag}
             | {"best": row.name in best, "cells": [_json(_cell(row, key)) for key in columns]}
             for row in _sorted(rows, notes, query)[: query.limit]
@@ -106,7 +106,7 @@ def _sorted(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQuer
 
     def order(row: RunRow) -> tuple[object, ...] | None:
         if query.sort == "name":
-            return _in_order(notes.get(row.name, NO_NOTES).title or row.name)
+            return _in_order(notes.get(row.id, NO_NOTES).title or row.name)
         if query.sort == "state":
             return row.health != "critical", row.health != "warning", STATES.index(row.state)
         if query.sort == "score":

@@ -47,9 +47,10 @@ def status_routes(
             names = [name]
         else:
             views = sorted(monitor.views(), key=lambda run: -(run.last_alive or 0))
-            stored = await recorder.history.read(reads.latest_runs, RECENT_RUNS) or ()
+            stored = await recorder.history.read(reads.latest_ids, RECENT_RUNS) or ()
             names = [run.name for run in views if not run.over]
-            names += [*(run.name for run in views if run.over)][:RECENT_RUNS] + [name for name, _ in stored]
+            names += [run.name for run in views if run.over][:RECENT_RUNS]
+            names += [*monitor.registry.names_of(stored).values()]
         runs = [run.status() for name in dict.fromkeys(names) if (run := await recorder.find(name))]
         return web.json_response(body=encode(Status(api.hostname, runs, gpus_json(monitor))))
 

@@ -14,6 +14,7 @@ MAX_APART = 3  # So many runs with one cause still have a card each, on which ea
 
 class Member(NamedTuple):
     run: str
+    id: str
     trouble: Trouble
     live: bool  # It goes on in a run that is not over, so it cannot be dismissed.
     labels: object
@@ -27,13 +28,13 @@ def troubles_json(
     groups: defaultdict[tuple[object, ...], list[Member]] = defaultdict(list)
     alerts = {(each["run"], each["kind"]): each for each in active}
     for item in items:
-        dismissed = notes.get(item.name, NO_NOTES).dismissed
+        dismissed = notes.get(item.id, NO_NOTES).dismissed
         for trouble in item.troubles:
             finding = trouble.finding
             live = finding.active and item.state not in OUTCOMES
             if live or trouble.raised > dismissed.get(finding.kind, 0):
                 alert = alerts.get((item.name, finding.kind), {}) if finding.active else {}
-                member = Member(item.name, trouble, live, alert.get("labels"), alert.get("silence"))
+                member = Member(item.name, item.id, trouble, live, alert.get("labels"), alert.get("silence"))
                 groups[_likeness(member)].append(member)
     cards = [
         _card(members)
@@ -70,5 +71,8 @@ def _card(members: list[Member]) -> dict[str, Any]:
         "live": latest.live,
         "labels": latest.labels if alone else None,
         "silence": latest.silence,
-        "runs": [{"run": each.run, "kind": card["kind"], "raised": each.trouble.raised} for each in members],
+        "runs": [
+            {"run": each.run, "id": each.id, "kind": card["kind"], "raised": each.trouble.raised}
+            for each in members
+        ],
     }

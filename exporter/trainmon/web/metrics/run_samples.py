@@ -1,6 +1,7 @@
 """Runs as series."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 
 from trainmon.detect.hangs import SIGNS
@@ -13,43 +14,50 @@ from trainmon.monitor.run.view import RunView
 from trainmon.web.metrics.exposition import Labels
 
 
-def run_samples(runs: Iterable[RunView], max_series: int, page: str = "") -> tuple[list[Sample], int]:
+def run_samples(
+    runs: Iterable[RunView],
+    max_series: int,
+    page: str = "",
+    guarding: Callable[[RunView], AbstractContextManager[object]] = nullcontext,
+) -> tuple[list[Sample], int]:
     """Also return how many the cap has cut. State and canonical metrics come before other scalars."""
     canonical: list[Sample] = []
     others: list[Sample] = []
     unbuilt = 0
     for run in runs:
-        canonical.extend(_state_samples(run))
-        if page:
-            canonical.append(Sample(metrics.RUN_PAGE, {"run": run.name, "url": page}, 1))
-        canonical.extend(_sign_samples(run))
-        canonical.extend(_pace_samples(run))
-        for rank, values, scalars in run.measurements():
-            labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
-            if (value := values.pop("score", None)) is not None and (score := run.score):
-                canonical.append(Sample(metrics.SCORE, labels | {"tag": score.tag}, value))
-            canonical.extend(
-                Sample(metrics.DECLARED[f"training_{name}"], labels, value) for name, value in values.items()
-            )
-            progress = run.last_progress if rank is None else run.rank_progress[rank]
-            if progress is not None and (rank is not None or not run.rank_progress):
-                canonical.append(Sample(metrics.LAST_PROGRESS, labels, progress))
-            if len(others) >= max_series:
-                unbuilt += len(scalars)
-                continue
-            others.extend(
-                Sample(metrics.SCALAR, labels | {"tag": tag}, value) for tag, value in scalars.items()
-            )
-        for (_, tag), index in run.media.items():
-            spread = index.spread._asdict() if index.spread else {}
-            stats = {stat: value for stat, value in spread.items() if value is not None}
-            if len(others) >= max_series:
-                unbuilt += len(stats)
-                continue
-            labels = {"run": run.name, "tag": tag}
-            others.extend(
-                Sample(metrics.HISTOGRAM, labels | {"stat": s}, value) for s, value in stats.items()
-            )
+        with guarding(run):
+            canonical.extend(_state_samples(run))
+            if page:
+                canonical.append(Sample(metrics.RUN_PAGE, {"run": run.name, "url": page}, 1))
+            canonical.extend(_sign_samples(run))
+            canonical.extend(_pace_samples(run))
+            for rank, values, scalars in run.measurements():
+                labels = {"run": run.name} if rank is None else {"run": run.name, "rank": str(rank)}
+                if (value := values.pop("score", None)) is not None and (score := run.score):
+                    canonical.append(Sample(metrics.SCORE, labels | {"tag": score.tag}, value))
+                canonical.extend(
+                    Sample(metrics.DECLARED[f"training_{name}"], labels, value)
+                    for name, value in values.items()
+                )
+                progress = run.last_progress if rank is None else run.rank_progress[rank]
+                if progress is not None and (rank is not None or not run.rank_progress):
+                    canonical.append(Sample(metrics.LAST_PROGRESS, labels, progress))
+                if len(others) >= max_series:
+                    unbuilt += len(scalars)
+                    continue
+                others.extend(
+                    Sample(metrics.SCALAR, labels | {"tag": tag}, value) for tag, value in scalars.items()
+                )
+            for (_, tag), index in run.media.items():
+                spread = index.spread._asdict() if index.spread else {}
+                stats = {stat: value for stat, value in spread.items() if value is not None}
+                if len(others) >= max_series:
+                    unbuilt += len(stats)
+                    continue
+                labels = {"run": run.name, "tag": tag}
+                others.extend(
+                    Sample(metrics.HISTOGRAM, labels | {"stat": s}, value) for s, value in stats.items()
+                )
     samples = canonical + others
     dropped = unbuilt + max(0, len(samples) - max_series)
     return samples[:max_series], dropped

@@ -50,11 +50,15 @@ class Scraper:
     def _run_samples(self) -> list[Sample]:
         """Old runs get the room that the others leave under the cap."""
         monitor, now, cap = self._monitor, time.time(), self._monitor.options.max_series
-        samples, dropped = run_samples(monitor.exported_runs(now, old=False), cap, self._page)
+        samples, dropped = run_samples(
+            monitor.exported_runs(now, old=False), cap, self._page, monitor.guarding
+        )
         room = cap - len(samples)
         room -= room % (1 + cap // ROOM_STEPS)  # The text then outlasts small changes in the live runs.
         if (latest := (room, monitor.old_runs_version(now))) != self._old_version:
-            old, self._old_dropped = run_samples(monitor.exported_runs(now, old=True), room, self._page)
+            old, self._old_dropped = run_samples(
+                monitor.exported_runs(now, old=True), room, self._page, monitor.guarding
+            )
             self._old, self._old_version = families_of(old), latest
         return [*samples, Sample(metrics.SERIES_DROPPED, {}, dropped + self._old_dropped)]
 

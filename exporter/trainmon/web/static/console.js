@@ -16,7 +16,7 @@ export function consoleView(name) {
     const scrolledUp = [...element.querySelectorAll("pre")].filter((box) => box.scrollTop + box.clientHeight < box.scrollHeight - 4);
     redraw(element, [traceback, logs], () => [
       traceback && card(t("Traceback"), traceback),
-      logs.map(({ path, text }) => card(path === OUTPUT ? t("End of the output") : path, text)),
+      logs.map(({ path, text }) => card(path.replace(OUTPUT, t("End of the output")), text)),
       h("p.faint", {}, t(logs.length ? "This is the last 16 KB of each log, with secrets masked." : "No output is known. Start the job with “trainmon run”, or write its output to a .log file beside its other logs.")),
     ]);
     for (const box of element.querySelectorAll("pre")) if (!scrolledUp.includes(box)) box.scrollTop = box.scrollHeight;

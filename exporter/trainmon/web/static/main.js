@@ -9,7 +9,7 @@ import { homeView } from "./home.js";
 import { learnNames } from "./names.js";
 import { release } from "./plot.js";
 import { rankingView } from "./ranking.js";
-import { carryParams, route } from "./route.js";
+import { carryParams, followId, route } from "./route.js";
 import { runView } from "./run.js";
 import { runList } from "./runs.js";
 import { t } from "./words.js";
@@ -44,6 +44,7 @@ function enterView() {
 async function show() {
   carryParams();
   if (!overview) return;
+  followId(overview.runs);
   enterView();
   drawRuns(overview.runs);
   const shown = view;

@@ -7,14 +7,15 @@ import { deleteRuns } from "./runs.js";
 import { runsTable } from "./table.js";
 import { t } from "./words.js";
 
-const ticked = new Set();
+const ticked = new Map(); // Each name has the id of the run that was ticked, since a name may pass to another.
+let ids = new Map();
 
 export function rankingView() {
   const bar = h("div.row.selection");
   const table = runsTable({
     has: (name) => ticked.has(name),
     set(names, on) {
-      for (const name of names) ticked[on ? "add" : "delete"](name);
+      for (const name of names) on ? ticked.set(name, ids.get(name)) : ticked.delete(name);
       setParams({});
     },
   });
@@ -22,15 +23,17 @@ export function rankingView() {
   async function update({ runs }) {
     const found = matching(runs);
     // A run that a filter hides loses its tick, so that nothing is deleted unseen.
-    const names = found.map((run) => run.name).filter((name) => ticked.has(name));
+    ids = new Map(found.map(({ name, id }) => [name, id]));
+    const chosen = found.filter(({ name, id }) => ticked.get(name) === id);
+    const names = chosen.map(({ name }) => name);
     ticked.clear();
-    for (const name of names) ticked.add(name);
-    redraw(bar, [names, found.length], () => [
+    for (const { name, id } of chosen) ticked.set(name, id);
+    redraw(bar, [[...ticked], found.length], () => [
       h("h1", {}, t("Runs")),
       names.length > 0
         ? [h("span", {}, t("{} ticked", names.length)), actions(
           names.length <= MAX_COMPARED && [t("Compare"), () => (location.hash = compareLink(names))],
-          [t("Delete"), () => deleteRuns(names)],
+          [t("Delete"), () => deleteRuns(chosen)],
         ), names.length > MAX_COMPARED && h("span.faint", {}, t("Up to {} runs can be compared.", MAX_COMPARED))]
         : h("span.faint", {}, t(found.length ? "Tick runs to compare or delete them." : "No run matches.")),
     ]);

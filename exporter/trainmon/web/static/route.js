@@ -15,6 +15,13 @@ function replaceParams(params) {
   history.replaceState(null, "", `${location.hash.split("?")[0] || "#/"}${`${params}` && `?${params}`}`);
 }
 
+/** A message links to a run by its id too, since a later launch may have taken its name. */
+export function followId(runs) {
+  const { page, params } = route();
+  const run = page === "run" && params.has("id") && runs.find(({ id }) => id === params.get("id"));
+  if (run) history.replaceState(null, "", runLink(run.name));
+}
+
 /** Change how the present view looks, without a step in the browser's history. */
 export function setParams(changes) {
   const { params } = route();

@@ -25,10 +25,11 @@ export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 export const draftKey = (name) => `draft ${name}`;
 
 /** Return whether the reader has confirmed it. */
-export async function deleteRuns(names) {
+export async function deleteRuns(runs) {
+  const names = runs.map(({ name }) => name);
   const what = names.length === 1 ? labelOf(names[0]) : t("{} runs", names.length);
   if (!confirm(t("Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.", what))) return false;
-  await send("DELETE", "runs", names);
+  await send("DELETE", "runs", runs.map(({ id }) => id));
   for (const name of names) sessionStorage.removeItem(draftKey(name));
   return true;
 }

@@ -5,6 +5,7 @@ import { deleteRuns, draftKey } from "./runs.js";
 import { t } from "./words.js";
 
 export function settingsView(name) {
+  let id; // An edit goes to the run that was shown, even if its name has passed to another since.
   const fields = { title: h("input", { maxLength: 200, placeholder: name }), tags: h("textarea", { rows: 2 }), description: h("textarea", { rows: 4 }) };
   const [status, config] = [h("span", { role: "status" }), h("div.stack")];
   // The draft holds only the fields that were edited, so that saving them cannot undo another window's edit.
@@ -16,7 +17,7 @@ export function settingsView(name) {
     event.preventDefault();
     const sent = draft();
     try {
-      await send("PUT", "run/notes", { ...sent, tags: sent.tags?.split("\n").map((tag) => tag.trim()).filter(Boolean) }, { name });
+      await send("PUT", "run/notes", { ...sent, tags: sent.tags?.split("\n").map((tag) => tag.trim()).filter(Boolean) }, { name, id });
       keepDraft(Object.fromEntries(Object.entries(draft()).filter(([key, text]) => text !== sent[key])));
       say(t("Saved."));
       dispatchEvent(new Event("changed"));
@@ -38,9 +39,10 @@ export function settingsView(name) {
     h("label.stack", {}, t("Tags, one on each line"), fields.tags),
     h("label.stack", {}, t("Description"), fields.description),
     h("div.row", {}, h("button", {}, t("Save")), status));
-  const remove = actions([t("Delete this run"), async () => (await deleteRuns([name])) && (location.hash = "#/runs")]);
+  const remove = actions([t("Delete this run"), async () => (await deleteRuns([{ name, id }])) && (location.hash = "#/runs")]);
 
   function update(_, run) {
+    id = run.id;
     const texts = { title: run.title, tags: run.tags.join("\n"), description: run.description, ...draft() };
     for (const [key, field] of Object.entries(fields)) if (field.value !== texts[key]) field.value = texts[key];
     const card = (title, values) => Object.keys(values).length > 0 && h("section.card", {}, h("h2", {}, title), table(null, Object.entries(values).map(([key, value]) => [key, `${value}`]), "pairs"));

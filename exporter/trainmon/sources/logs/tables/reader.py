@@ -5,11 +5,10 @@ import time
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from trainmon.model.logs import ParsedBatch
-from trainmon.model.point import SeriesBuilder
+from trainmon.model.logs import ParsedBatch, Rewritten
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
-from trainmon.sources.logs.reader import LineReader
+from trainmon.sources.logs.reader import LineReader, RowEvents
 from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tables.rows import Entry, History
 from trainmon.sources.logs.tables.sniff import Table, history_of, open_table, text_of
@@ -31,7 +30,8 @@ class TableReader(LineReader):
 
     def __init__(self) -> None:
         self._opened: Opened | None = None
-        self._anew = True
+        self._is_new = True
+        self._events = RowEvents()
         self._rows = 0  # So many have been taken.
         self._repeats = 0  # So many of them are yet to come again, after a rewrite.
         self._mid_line = False
@@ -74,32 +74,33 @@ class TableReader(LineReader):
         if earlier and header and earlier.columns < columns and earlier.first_row == first_row:
             history, self._repeats = earlier.history, self._rows
         else:
-            history, self._anew, self._rows, self._repeats = history_of(table, path), True, 0, 0
+            history, self._is_new, self._rows, self._repeats = history_of(table, path), True, 0, 0
+            self._events = RowEvents()
         self._mid_line = False
         self._opened = Opened(table, history, header, columns, first_row)
         return self._opened
 
     def _batch(self, opened: Opened, lines: list[bytes], modified: float, *, at_end: bool) -> ParsedBatch:
-        history, content = opened.history, ParsedBatch(dated=False)
+        history, content = opened.history, ParsedBatch(clock="relative")
         new_settings = bool(lines) and history.settings.refresh()
         entries = self._entries(opened, lines, content)
         if not entries:
             return content
         entries += history.release(time.time() - modified) if at_end else []
-        times, points = self._times(entries, modified), SeriesBuilder()
+        times, events = self._times(entries, modified), self._events
+        events.total = history.total
         for entry, moment in zip(entries, times, strict=True):
-            for tag, value in entry.values.items():
-                points.add(tag, entry.step, moment, value)
-        content.series, content.first_tag, content.unit = points.build(), "", history.unit
-        content.timed = entries[-1].seconds is not None or entries[0].step == entries[-1].step
+            events.add(entry.step, moment, entry.values.items(), trains=entry.is_training)
+        events.end = history.end if at_end else None
+        content.events = [Rewritten(), *events.take()] if self._is_new else events.take()
+        content.first_tag, content.unit = "", history.unit
+        if entries[-1].seconds is None and entries[0].step != entries[-1].step:
+            content.clock = "file"
         content.pace = self._pace(history, entries[-1], modified)
         content.time = self._time = times[-1]
-        content.anew, self._anew = self._anew, False
-        config = safe_settings(history.settings.values) if new_settings or content.anew else {}
+        config = safe_settings(history.settings.values) if new_settings or self._is_new else {}
         content.plan = Plan(history.total, config=config) if history.total or config else None
-        content.finished = at_end and history.finished
-        if history.may_have_finished:  # No further row is owed, so silence is an end and no stall.
-            content.stride = history.total or 1
+        self._is_new = False
         return content
 
     def _entries(self, opened: Opened, lines: list[bytes], content: ParsedBatch) -> list[Entry]:
@@ -130,7 +131,7 @@ class TableReader(LineReader):
     def _pace(self, history: History, last: Entry, modified: float) -> float | None:
         """Return an epoch's length, which the times of the first rows that we see cannot tell."""
         began = history.settings.modified or self._created
-        if last.seconds or not self._anew or history.unit != "epoch" or not began:
+        if last.seconds or not self._is_new or history.unit != "epoch" or not began:
             return last.seconds
         return max(0.0, modified - began) / self._rows
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from trainmon.model.logs import EndProof
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import is_evaluation
 from trainmon.sources.logs.plans import whole
@@ -88,8 +89,8 @@ class History:
         )
 
     @property
-    def may_have_finished(self) -> bool:
-        return False
+    def end(self) -> EndProof | None:
+        return "said" if self.finished else None
 
 
 def count(value: object) -> int | None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from trainmon.model.logs import ParsedBatch
+from trainmon.model.logs import EndProof, ParsedBatch
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
@@ -78,8 +78,8 @@ class UltralyticsHistory(History):
         return super().finished or (bool(stops) and all(stops))
 
     @property
-    def may_have_finished(self) -> bool:
-        return any(self._stops())
+    def end(self) -> EndProof | None:
+        return super().end or ("possible" if any(self._stops()) else None)
 
     def _stops(self) -> list[bool]:
         """Return whether `patience` ends it here, for each weight that would not have ended it earlier."""

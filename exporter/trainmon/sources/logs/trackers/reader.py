@@ -5,11 +5,12 @@ import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from trainmon.model.logs import ParsedBatch, TrackerExit, TrackerNews
+from trainmon.model.logs import Exited, ParsedBatch, Points, TrackerInfo
 from trainmon.model.point import SeriesBuilder
 from trainmon.model.push_protocol import MAX_TAG_LENGTH
 from trainmon.model.run import Plan, Setting
@@ -31,7 +32,7 @@ class TrackerReader(ABC):
     def __init__(self) -> None:
         self.name: str | None = None  # It is empty if the run has none, and None until that is known.
         self.steps = Steps()
-        self.exit: TrackerExit | None = None
+        self.exit: Exited | None = None
         self.trained = False
         self._framing = Framing(self.header)
         self._points = SeriesBuilder()
@@ -65,21 +66,18 @@ class TrackerReader(ABC):
             except (DecodeError, RecursionError):
                 content.damaged += 1
         self.after_stretch(file)
-        content.series, self._points = self._points.build(), SeriesBuilder()
+        series, self._points = self._points.build(), SeriesBuilder()
+        content.events = [Points(series, self.steps.reached if series else None)]
         content.time, content.unit = self._time or None, self.steps.unit
-        content.step = self.steps.reached if content.series else None
+        content.tracker = TrackerInfo(self.name or "", self.holds_back(size))
         if self.name is not None or self._row_time or content.damaged:
             content.first_tag, content.plan = "", self._new_plan()
         # The last row may follow the exit, so the exit waits until the file has been written out.
-        whole = records.last and size % BLOCK_BYTES != 0
-        content.tracker = TrackerNews(
-            name=self.name or "",
-            exit=self.exit if whole else None,
-            trained=self.trained,
-            holds_back=self.holds_back(size),
-            output_before=self._printed(after=False),
-            output_after=self._printed(after=True),
-        )
+        if self.exit and records.last and size % BLOCK_BYTES != 0:
+            before, after = self._printed(after=False), self._printed(after=True)
+            content.events.append(
+                replace(self.exit, trained=self.trained, output_before=before, output_after=after)
+            )
         return content, records.end
 
     def note_time(self, time: float) -> float:

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 import yaml
 
-from trainmon.model.logs import TrackerExit
+from trainmon.model.logs import Exited
 from trainmon.sources.logs.trackers.framing import Header
 from trainmon.sources.logs.trackers.reader import TIME, TrackerReader, seconds, text
 from trainmon.sources.logs.trackers.steps import MAX_TAGS
@@ -44,9 +44,9 @@ SYSTEM_COLUMN, SYSTEM_PREFIX = 2, "__swanlab__"
 CONFIG_SAVE = 1
 MAX_CONFIG_BYTES = 2**18
 EXITS = {
-    1: TrackerExit("finished"),
-    2: TrackerExit("failed", "SwanLab recorded a crash"),
-    3: TrackerExit("stopped"),
+    1: Exited("finished"),
+    2: Exited("failed", "SwanLab recorded a crash"),
+    3: Exited("stopped"),
 }
 
 
@@ -81,7 +81,7 @@ class SwanLabReader(TrackerReader):
                 self.note_time(seconds(value.started_at))
             elif field.name == "finish":
                 self.add_output(value.error + b"\n", seconds(value.finished_at))
-                self.exit = EXITS.get(value.state, TrackerExit("ended"))
+                self.exit = EXITS.get(value.state, Exited("ended"))
 
     def _add_scalar(self, scalar: Any) -> None:
         key, time = text(scalar.key), self.note_time(seconds(scalar.timestamp))

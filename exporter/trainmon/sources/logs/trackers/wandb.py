@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trainmon.model.logs import TrackerExit
+from trainmon.model.logs import Exited
 from trainmon.sources.logs.trackers.framing import BLOCK_BYTES, Header
 from trainmon.sources.logs.trackers.reader import TIME, TrackerReader, seconds, text
 from trainmon.sources.schema import Field, Schema, message_class
@@ -126,11 +126,11 @@ class WandbReader(TrackerReader):
         if self._started and record.relative_time_ms:
             self.note_time(self._started + record.relative_time_ms / 1000)
         if record.exit_code == CTRL_C and not self._has_console:
-            self.exit = TrackerExit("stopped")  # With a console, the traceback tells it from `sys.exit(255)`.
+            self.exit = Exited("stopped")  # With a console, the traceback tells it from `sys.exit(255)`.
         elif record.exit_code:
-            self.exit = TrackerExit("failed", f"exit status {record.exit_code}")
+            self.exit = Exited("failed", f"exit status {record.exit_code}")
         else:
-            self.exit = TrackerExit("ended" if record.not_complete else "finished")
+            self.exit = Exited("ended" if record.not_complete else "finished")
 
 
 def _path(item: Any) -> Path:

@@ -12,9 +12,7 @@ from support.watch import Watch
 from trainmon.sources.logs import tree
 
 THEN = time.time() - 40 * 86400
-FEW = (
-    "from trainmon.monitor import shelf; shelf.MAX_OLD_RUNS, shelf.KEPT_OLD_RUNS, shelf.MIN_SHELVED = 5, 2, 1"
-)
+FEW = "from trainmon.monitor import retention as r; r.MAX_OLD_RUNS, r.KEPT_OLD_RUNS, r.MIN_ARCHIVED = 5, 2, 1"
 
 
 def old_run(directory, number):
@@ -30,13 +28,13 @@ def names(exporter, path="overview"):
     return sorted(run["name"] for run in api(exporter, path)["runs"])
 
 
-def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_path):
+def test_a_archived_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_path):
     logs = tmp_path / "logs"
     files = [old_run(logs / f"r{number}", number) for number in range(10)]
     (logs / "r4/train.log").write_text("Traceback (most recent call last):\nKeyError: 'x'\n")
     os.utime(logs / "r4/train.log", (THEN + 407,) * 2)
-    (logs / "slurm-1.out").write_text("".join(f"step {step} loss {7 / step:.4f}\n" for step in range(1, 6)))
-    os.utime(logs / "slurm-1.out", (THEN + 606,) * 2)  # It is joined to r6, which the history then holds too.
+    (logs / "r6/train.log").write_text("".join(f"step {step} loss {7 / step:.4f}\n" for step in range(1, 6)))
+    os.utime(logs / "r6/train.log", (THEN + 606,) * 2)
     (tmp_path / "sitecustomize.py").write_text(FEW)
     exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
     everyone = [f"r{number}" for number in range(10)]
@@ -72,7 +70,7 @@ def test_a_shelved_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_pa
     assert api(exporter, "run/points", name="r6", tag="loss")["values"] == [9, 8]
 
 
-def test_a_watched_run_is_shelved_too_and_comes_back_whole(serve, tmp_path):
+def test_a_watched_run_is_archived_too_and_comes_back_whole(serve, tmp_path):
     logs = tmp_path / "logs"
     logs.mkdir()
     options = ["--logdir", logs, "--keep-ended", "0.1", "--data-dir", tmp_path / "data"]
@@ -102,9 +100,9 @@ def test_a_watched_run_is_shelved_too_and_comes_back_whole(serve, tmp_path):
     listed = api(exporter, "overview")
 
     exporter.stop()
-    (tmp_path / "sitecustomize.py").write_text(f"{FEW}; shelf.OLD_SECONDS = 0")
+    (tmp_path / "sitecustomize.py").write_text(f"{FEW}; r.OLD_SECONDS = 0")
     env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
-    for settings in ([], [], ["--max-tags", "500"]):  # Other settings make the shelf useless.
+    for settings in ([], [], ["--max-tags", "500"]):  # Other settings make the stored times useless.
         exporter = serve(*options, *settings, env=env)
         wait_for(lambda exporter=exporter: names(exporter, "runs") == ["job6", "job7"])
         overview = api(exporter, "overview")

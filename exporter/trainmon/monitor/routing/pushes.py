@@ -2,16 +2,15 @@
 
 from pathlib import PurePosixPath
 
+from trainmon.detect.outcome import Evidence
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name, run_name
-from trainmon.monitor.ingest.push import report_ends
-from trainmon.monitor.registry import Registry, client_key
-from trainmon.monitor.run.identity import is_fellow_launcher, joins, relation
-from trainmon.monitor.run.pushers import Pusher, Rank
+from trainmon.monitor.registry import Registry, client_key, new_id
+from trainmon.monitor.routing.launches import is_other_job, relation
+from trainmon.monitor.run.findings import ANNOUNCED_SECONDS
 from trainmon.monitor.run.run import Run
-
-ANNOUNCED_SECONDS = 15.0  # By then a finding has been sent, and must not alert again under another name.
+from trainmon.monitor.run.verdict import judge
 
 
 def possible_names(push: Push) -> list[str]:
@@ -32,7 +31,7 @@ class PushRouter:
             return run if run and push.client in run.retired_clients and push.run in run.name else None
         if run.pusher_of(push):
             return run
-        if push.client in run.retired_clients or (push.launcher and is_fellow_launcher(run, push)):
+        if push.client in run.retired_clients or (push.launcher and _is_fellow_launcher(run, push)):
             return run
         return None
 
@@ -54,21 +53,22 @@ class PushRouter:
         """One command has begun another training in another directory. The first goes on by its files alone."""
         if run.ranks or run.lifecycle.over:
             return run
-        if run.files is None or not run.files.place.source:
-            self._registry.claims.release({run})
+        if run.place is None:
+            for home in [*run.homes]:
+                self._registry.detach(run, home)
             return run
-        later = self._registry.succeed(run, push.started, undecided=False)
+        later = self._registry.succeed(run, _id_of(push), push.started, undecided=False)
         later.launcher, run.launcher = run.launcher, None
         later.lifecycle.begin(now)
-        if run.files.finished:
-            run.finish(now)
+        run.resources.restart()
+        judge(run, now)
         return later
 
     def _admit(self, push: Push, now: float) -> Run:
         registry = self._registry
         run = registry.clients.get(push.client)
         if push.launcher and run and any(rank.details.parent == push.client for rank in run.ranks.values()):
-            run.launcher = run.launcher or Pusher(push)  # The job's own first push has overtaken this one.
+            run.add_pusher(push)  # The job's own first push has overtaken this one.
             return run
         wrapped = registry.clients.get(push.parent)
         if not (wrapped and wrapped.launcher and wrapped.launcher.details.client == push.parent):
@@ -78,22 +78,22 @@ class PushRouter:
             self._move_launcher(wrapped, run, now)
         if push.parent:
             registry.clients[push.parent] = run
-        if push.launcher:
-            run.launcher = run.launcher or Pusher(push)
-        else:
-            self._add_rank(run, push)
+        if not push.launcher and len(run.ranks) >= self._options.max_ranks:
+            raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
+        run.add_pusher(push)
         return run
 
     def _choose_run(self, push: Push, wrapped: Run | None, now: float) -> Run:
         """`wrapped` is the run of the launcher that the sender runs under."""
         registry, name = self._registry, self._name_for(push)
-        holder = (
-            wrapped
-            if wrapped and name in (wrapped.name, base_name(wrapped.name))
-            else registry.runs.get(name)
-        )
+        is_wrapped_name = wrapped and name in (wrapped.name, base_name(wrapped.name))
+        holder = wrapped if is_wrapped_name else registry.runs.get(name)
         if holder is None:
-            return self._create(name, push)
+            return (
+                self._rename(wrapped, name, now)
+                if wrapped and not wrapped.ranks
+                else self._create(name, push)
+            )
         # Two jobs of one name may start together, so a late rank may belong to the one that was set aside.
         previous = registry.runs.get(holder.previous or "")
         same_job = (
@@ -102,15 +102,16 @@ class PushRouter:
         for run in (holder, previous) if same_job else (holder,):
             if (
                 run
-                and joins(run, push, push.started + now - push.sent)
-                and not _has_rival_launcher(run, wrapped)
+                and _joins(run, push, push.started + now - push.sent)
+                and not _has_other_launcher(run, wrapped)
             ):
                 return run
         if holder.pushers and push.started < min(each.details.started for each in holder.pushers):
             return self._create(registry.free_name(name), push)  # A name always means the newest run.
-        if relation(holder) != "attempt":
+        is_other = is_other_job(holder, [push], has_begun=False)
+        if (found := relation(holder, is_other=is_other, resumed=push.resumed)) != "attempt":
             self._check_room()
-            return registry.succeed(holder, push.started, undecided=relation(holder) is None)
+            return registry.succeed(holder, _id_of(push), push.started, undecided=found is None)
         holder.retire_ranks()
         # A launcher outlives the attempt only if it has started the new ranks, as an elastic agent does.
         if not push.parent or wrapped not in (None, holder) or (holder.launcher and holder.launcher.end):
@@ -118,64 +119,72 @@ class PushRouter:
         holder.relaunch(now)
         return holder
 
+    def _rename(self, wrapped: Run, name: str, now: float) -> Run:
+        """The job under a launcher has given its own name."""
+        findings = wrapped.lifecycle.findings
+        raised = findings.last_raised.items()
+        findings.last_raised = {key: time for key, time in raised if now - time < ANNOUNCED_SECONDS}
+        self._registry.give_up_name(wrapped, name)
+        return wrapped
+
     def _name_for(self, push: Push) -> str:
-        rivals: list[str] = []
+        others: list[str] = []
         for name in possible_names(push):
             origin = _origin_of(self._registry.runs[name]) if name in self._registry.runs else None
             if origin and push.origin and origin != push.origin:
-                rivals.append(origin)
-            elif origin is not None or not any(each.endswith("/" + name) for each in rivals):
+                others.append(origin)
+            elif origin is not None or not any(each.endswith("/" + name) for each in others):
                 return name
         return push.run
 
     def _create(self, name: str, push: Push) -> Run:
         self._check_room()
-        run = self._registry.get_or_create(name)
-        run.files_since = push.started
-        return run
+        return self._registry.create(_id_of(push), name, push.started)
 
     def _check_room(self) -> None:
         runs, limit = self._registry.runs, self._options.max_runs
         if len(runs) >= limit and (count := len(self._registry.live())) >= limit:
             raise PushError(f"{count} runs are live already, which is the limit")
 
-    def _add_rank(self, run: Run, push: Push) -> None:
-        if len(run.ranks) >= self._options.max_ranks:
-            raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
-        if not run.ranks:
-            run.lifecycle.timeout().relaunch()  # What it printed or wrote before says nothing of its steps.
-        run.lifecycle.set_silence(0.0)
-        rank = run.ranks[push.rank] = Rank(push, self._options)
-        if earlier := run.earlier_ranks.pop(push.rank, None):
-            rank.writer.continue_from(earlier.writer)
-
     def _move_launcher(self, wrapped: Run, run: Run, now: float) -> None:
-        """The job under a launcher has given its own name, or has begun its next training."""
-        registry = self._registry
+        """The job under a launcher has named a run that exists, or has begun its next training."""
         run.launcher, wrapped.launcher = run.launcher or wrapped.launcher, None
-        if wrapped.ranks:
-            report_ends(wrapped, now)
-            registry.record(wrapped)  # After a kill, the launcher must not be found in two runs.
-            return
-        previous = registry.runs.get(wrapped.previous or "")  # It gets its name back.
-        if wrapped.lifecycle.attempt > 1:  # An earlier attempt died before it could give the name.
-            raised = wrapped.lifecycle.findings.last_raised
-            for key in [key for key, time in raised.items() if now - time > ANNOUNCED_SECONDS]:
-                del raised[key]
-            wrapped.previous, wrapped.undecided = run.previous, run.undecided
-            run.continue_from(wrapped, relaunched=True)
-        elif wrapped.files and wrapped.files.place.source:
-            run.adopt_files(wrapped)
-        registry.absorb(wrapped, run)
-        if previous:
-            registry.keep_apart(previous)
-            registry.rename(previous, wrapped.name)
+        wrapped.resources.restart()
+        if wrapped.ranks or wrapped.lifecycle.attempt > 1:
+            judge(wrapped, now, None if wrapped.ranks else Evidence(said="ended"))
+            self._registry.record(wrapped)  # After a kill, the launcher must not be found in two runs.
+        else:
+            self._registry.move_logs(wrapped, run, now)
 
 
-def _has_rival_launcher(run: Run, wrapped: Run | None) -> bool:
+def _id_of(push: Push) -> str:
+    return new_id(push.client, push.run, push.job)
+
+
+def _joins(run: Run, push: Push, started: float) -> bool:
+    """Whether a new client is one more process of the run's current attempt. `started` is on our clock."""
+    if push.launcher:
+        return _is_fellow_launcher(run, push)
+    ended = run.lifecycle.ended
+    late = (ended is not None and started > ended) or (run.launcher and run.launcher.end)
+    jobs = {each.details.job for each in run.ranks.values() if each.details.host == push.host} - {""}
+    # A launcher's own job would name it as its parent, unless it runs in a container.
+    unrelated = run.launcher and push.host and push.host == run.launcher.details.host and not push.parent
+    return push.rank not in run.ranks and not (late or unrelated or (push.job and jobs - {push.job}))
+
+
+def _is_fellow_launcher(run: Run, push: Push) -> bool:
+    """Each node or task of one job may have a `trainmon run` of its own. The first speaks for all."""
+    first = run.launcher
+    if first is None or (first.details.host, first.details.rank) == (push.host, push.rank):
+        return False
+    return push.started <= first.details.sent or (first.end is None and first.reporting)
+
+
+def _has_other_launcher(run: Run, wrapped: Run | None) -> bool:
     if not (run.launcher and wrapped and wrapped.launcher) or wrapped is run:
         return False
-    return not is_fellow_launcher(run, wrapped.launcher.details)
+    return not _is_fellow_launcher(run, wrapped.launcher.details)
 
 
 def _origin_of(run: Run) -> str:

@@ -1,0 +1,273 @@
+"""Attaches a console log or a tracker's file to the run of its job, and detaches it if that was a wrong guess.
+
+Such a log lies anywhere, so with metrics it begins as a run of its own. The reasons, strongest first: a process
+of the job writes it, it lies in the run's directory, or it holds the same losses. A contradiction beats a guess.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from weakref import WeakKeyDictionary, WeakSet
+
+from trainmon.detect.same_points import Comparison, LossSample
+from trainmon.model.host import Writers
+from trainmon.model.logs import MAX_CLOCK_LAG, LogChunk, RunLocation
+from trainmon.model.point import Series
+from trainmon.monitor.registry import Registry, new_id
+from trainmon.monitor.run.lifecycle import Progress
+from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.output import ERROR_SLACK
+from trainmon.monitor.run.run import SAME_LAUNCH_SECONDS, Attachment, Reason, Run
+from trainmon.monitor.run.verdict import judge
+from trainmon.sources.host.namespace import pid_space
+
+SPACE = pid_space()
+MAX_ALIKE = 500  # A loss that so many runs share tells nothing.
+MIN_PRUNED = 10_000
+UNSENT_SECONDS = 10.0  # No message of a run's end has left before this.
+# Each rank has losses of its own, in a log such as `rank1.log` or `workerlog.1`.
+_RANKS = re.compile(r"(?i)(?:rank|worker|node|gpu|proc)[a-z]*\W?_?\d")
+# A job's output is called `train.log`, `slurm-7.err` or `stderr.0.log`, and not `pip.log` or `eval.log`.
+_TRAINING = re.compile(r"(?i)train|finetun|sft|slurm|nohup|训练")
+_PLAIN = re.compile(r"(?i)(?:logs?|std|out(?:put)?|err(?:or)?s?|console|job|run|main|exp|txt|[eot]|[\W\d_])*")
+
+
+class LogMatcher:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        # An index, so that thousands of runs need not be compared in pairs. It has losses at steps such as 40.
+        self._by_loss: dict[tuple[int, str], WeakSet[Run]] = defaultdict(WeakSet)
+        self._indexed: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # Each had so many points then.
+        self._prune_at = MIN_PRUNED
+        self._unattached: WeakSet[Run] = WeakSet()
+
+    def create(self, place: RunLocation, name: str, time: float) -> Run:
+        """Make a run of a log. If another run has its name, a console keeps its extension."""
+        registry = self._registry
+        if name in registry.runs and not place.source:
+            name = place.long_name
+        run = registry.create(
+            new_id(place.home, time), registry.free_name(name) if name in registry.runs else name
+        )
+        registry.attach(run, place.home, Attachment("place"))
+        return run
+
+    def host_of_text(self, chunk: LogChunk) -> tuple[Run, Reason] | None:
+        """Find the run of a console that has no metrics. Only its writers or its place can show that."""
+        if run := self._by_process(chunk.writers):
+            return run, "process"
+        path = PurePosixPath(chunk.place.home)
+        namesake = self._registry.runs.get(chunk.place.run)  # `slurm-7.err` goes with `slurm-7.out`.
+        run = (
+            namesake
+            or self._registry.owner(str(path.with_suffix(".out")), chunk.time)
+            or self._in_place(path, chunk.time)
+        )
+        if run is None or _has_other_writer(run, chunk.writers):
+            return None
+        names = {PurePosixPath(run.name).name, *(PurePosixPath(home).stem for home in run.homes)}
+        is_named = any(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.stem) for name in names)
+        is_output = _TRAINING.search(path.stem) or _RANKS.search(path.name) or _PLAIN.fullmatch(path.stem)
+        return (run, "place") if chunk.named or is_named or is_output else None
+
+    def reconsider(self, run: Run, now: float) -> None:
+        """Call it when a run has new points or processes. Its logs may go to other runs, and others' come to it."""
+        if not (run.caught_up and self._is_current(run)):
+            return
+        self.detach_misplaced(run, now)
+        alike = self._alike(run)
+        if _is_unattached(run):
+            self._unattached.add(run)
+            self._attach(run, alike, now)
+        others = {each for each in self._unattached if not each.lifecycle.over} | alike
+        for other in others if self._unattached and self._is_current(run) else ():
+            if (
+                other is not run
+                and self._is_current(other)
+                and _is_unattached(other)
+                and _may_host(run, other)
+            ):
+                self._attach(other, self._alike(other, anew=True) if other in alike else set(), now)
+
+    def detach_misplaced(self, run: Run, now: float) -> dict[Log, Run]:
+        """Return each log that has left, with the run that it now is."""
+        misplaced = [log for log in run.logs if self._is_misplaced(run, log)]
+        return {log: self._detach(run, log, now) for log in misplaced}
+
+    def _attach(self, guest: Run, alike: set[Run], now: float) -> None:
+        log, lifecycle = guest.shown, guest.lifecycle
+        was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > UNSENT_SECONDS
+        if log is None or was_announced or not (found := self._host_of(guest, log, alike)):
+            return
+        host, reason = found
+        if reason != "process" and _contradicts(host, log):
+            return
+        last, had_nan = log.writer.scalars.last("loss"), "non_finite" in lifecycle.findings.open
+        host.lifecycle.alertable |= lifecycle.alertable and not host.lifecycle.over
+        self._unattached.discard(guest)
+        self._registry.move_logs(guest, host, now, reason)
+        if last and had_nan and log is not host.shown:  # The host's detector must know what is to clear.
+            host.detectors.add_early_losses(
+                Series("", [last.step], [last.time], [last.value]), None, log.home
+            )
+        if host.lifecycle.ended is not None or any(each.end == "said" or each.tracker for each in host.logs):
+            judge(host, host.lifecycle.ended or lifecycle.ended or now)
+
+    def _host_of(self, guest: Run, log: Log, alike: set[Run]) -> tuple[Run, Reason] | None:
+        if (host := self._by_process(log.writers)) and host is not guest:
+            return host, "process"
+        host = self._in_place(PurePosixPath(log.home), log.modified) or self._pushed_namesake(log)
+        if host and host is not guest and log.source == "console" and _is_of_its_time(host, log):
+            return host, "place"
+        # The runs of a sweep may begin alike, so each must be the other's only match.
+        same = [each for each in alike if self._is_current(each) and _compare(each, log).is_same]
+        hosts = [each for each in same if _may_host(each, guest)]
+        if len(hosts) != 1 or any(
+            _is_unattached(each) and each.is_printed == guest.is_printed for each in same
+        ):
+            return None
+        return hosts[0], "same_points"
+
+    def _by_process(self, writers: Writers | None) -> Run | None:
+        if not writers or len(writers.programs) != 1:
+            return None
+        found = [run for run in self._registry.live() if not writers.pids.isdisjoint(_pids_of(run))]
+        return found[0] if len(found) == 1 else None
+
+    def _in_place(self, log: PurePosixPath, time: float) -> Run | None:
+        """The run of `x/train.log` lives in `x/train/` or in `x/`."""
+        owners = (
+            self._registry.owner(str(home), time) for home in (log.with_suffix(""), log.parent) if home != log
+        )
+        return next(filter(None, owners), None)
+
+    def _pushed_namesake(self, log: Log) -> Run | None:
+        run = self._registry.runs.get(log.place.run)
+        return run if run and run.pushers else None
+
+    def _is_misplaced(self, run: Run, log: Log) -> bool:
+        attachment = run.homes.get(log.home)
+        if attachment is None or log.stale or log.replay or log.source not in ("console", "tracker"):
+            return False
+        if not run.pushers and log.home == next(iter(run.homes)):
+            return False  # The run is made of it.
+        if attachment.reason == "process":  # Another job has begun to append to it.
+            return bool(log.step_tag and log.writers and len(log.writers.programs) > 1)
+        return attachment.reason != "declared" and bool(log.step_tag) and _contradicts(run, log)
+
+    def _detach(self, host: Run, log: Log, now: float) -> Run:
+        registry = self._registry
+        registry.detach(host, log.home)
+        own = self.create(log.place, log.place.run, log.modified)
+        registry.move_log(log, host, own, now)
+        own.caught_up, own.read_until = True, log.modified
+        own.lifecycle.alertable = host.lifecycle.alertable and log.grown
+        own.lifecycle.apply(Progress(min(now, log.modified), now))
+        self._unattached.add(own)
+        return own
+
+    def _alike(self, run: Run, *, anew: bool = False) -> set[Run]:
+        """Return the other runs that have one of its losses, if it has new ones or is looked at `anew`."""
+        samples = [*_samples_of(run)]
+        size = sum(len(each.steps) for each in samples)
+        if not anew and self._indexed.get(run) == size:
+            return set()
+        self._indexed[run] = size
+        if len(self._by_loss) > self._prune_at:
+            self._by_loss = defaultdict(WeakSet, {key: runs for key, runs in self._by_loss.items() if runs})
+            self._prune_at = 2 * len(self._by_loss) + MIN_PRUNED
+        buckets = [self._by_loss[key] for sample in samples for key in sample.keys]
+        for runs in buckets:
+            runs.add(run)
+        if not (self._unattached or _is_unattached(run)):  # Most exporters have no such run.
+            return set()
+        return {each for runs in buckets if len(runs) < MAX_ALIKE for each in runs} - {run}
+
+    def _is_current(self, run: Run) -> bool:
+        return self._registry.runs.get(run.name) is run
+
+
+def _is_unattached(run: Run) -> bool:
+    only_such = all(log.source in ("console", "tracker") for log in run.logs)
+    return bool(run.shown) and only_such and not (run.pushers or run.earlier_ranks or run.undecided)
+
+
+def _may_host(run: Run, guest: Run) -> bool:
+    """A tracker's run takes a console, and neither takes another of its kind."""
+    if not _is_unattached(run):
+        return guest.is_printed or all(log.source != "tracker" for log in run.logs)
+    return guest.is_printed and not run.is_printed
+
+
+def _pids_of(run: Run) -> set[int]:
+    """Return the processes that report to the run, or that its event files name."""
+    pushing = (each.details.process for each in run.pushers if each.end is None)
+    named = [] if run.pushers else [log.process for log in run.logs]
+    return {ref.pid for ref in (*pushing, *named) if ref and ref.space in ("", SPACE)}
+
+
+def _has_other_writer(run: Run, writers: Writers | None) -> bool:
+    if not (writers and writers.programs):
+        return False
+    pids = _pids_of(run).union(
+        *(log.writers.pids for log in run.logs if log.writers and not log.place.source and log is run.logs[0])
+    )
+    tree = run.resources.tree.pids if run.resources.tree else frozenset()
+    return bool(pids) and writers.pids.isdisjoint(pids | tree)
+
+
+def _samples_of(run: Run, but: Log | None = None) -> Iterator[LossSample]:
+    writers = [
+        *(rank.writer for rank in (run.first_rank,) if rank),
+        *(log.writer for log in run.logs if log is not but),
+    ]
+    return (writer.sample for writer in writers if writer.sample.steps)
+
+
+def _compare(run: Run, log: Log) -> Comparison:
+    """Compare a log with the run's best other one that has steps in common with it."""
+    found = (log.writer.sample.compare(sample) for sample in _samples_of(run, log))
+    return next((each for each in found if each != Comparison()), Comparison())
+
+
+def _is_of_its_time(run: Run, log: Log) -> bool:
+    """Until the run has two steps, too little can be compared."""
+    has_begun = run.lifecycle.over or bool(run.primary and len(run.primary.opening_steps) > 1)
+    newest = max((each.modified for each in run.logs), default=math.inf)
+    return (
+        has_begun
+        and (run.lifecycle.began or 0) - SAME_LAUNCH_SECONDS < log.modified < newest + SAME_LAUNCH_SECONDS
+    )
+
+
+def _contradicts(run: Run, log: Log) -> bool:
+    """Whether a fact speaks against the guess that a log is this run's."""
+    lifecycle, is_rank = run.lifecycle, bool(_RANKS.search(PurePosixPath(log.home).name))
+    if log.modified < max(lifecycle.relaunches, default=0):
+        return False if log in run.logs else not _compare(run, log).values  # It is an earlier attempt's.
+    if not is_rank and (_has_other_writer(run, log.writers) or _compare(run, log).differs):
+        return True
+    if log.grown and (log.began or 0) > (lifecycle.last_alive or math.inf) + run.timeout:
+        return True  # A job that is run again with the same seed logs the same losses.
+    own = next(
+        (each for each in run.logs if each is not log and each.step_tag and each.source != "checkpoint"), None
+    )
+    writer, total = (
+        (rank.writer, rank.details.total_steps)
+        if (rank := run.first_rank)
+        else (own and own.writer, own and own.plan.total_steps)
+    )
+    if not writer or writer.sample.unit != log.writer.sample.unit:
+        return False
+    if total and log.plan.total_steps and abs(total - log.plan.total_steps) > 1:
+        return True
+    # One of the two has ended, and the other has gone on.
+    lead = (writer.step or 0) - (log.writer.step or 0)
+    if lead > 2 * log.writer.stride:
+        return (
+            bool(log.end or log.output.crash(0))
+            and (lifecycle.last_progress or 0) > log.modified + ERROR_SLACK
+        )
+    return -lead > 2 * writer.stride and bool(log.end) and log.modified > run.read_until + MAX_CLOCK_LAG

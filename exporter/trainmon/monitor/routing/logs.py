@@ -1,0 +1,205 @@
+"""Which run a piece of a log belongs to: the last that had begun at its place when it was written."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainmon.model.logs import SOURCES, LogChunk, NextTraining, RunLocation
+from trainmon.model.push_protocol import Push
+from trainmon.monitor.registry import Registry, new_id
+from trainmon.monitor.routing.launches import has_result, have_other_settings, relation
+from trainmon.monitor.routing.log_matching import LogMatcher
+from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.output import ERROR_SLACK
+from trainmon.monitor.run.replay import Replay
+from trainmon.monitor.run.run import CERTAIN, SAME_LAUNCH_SECONDS, Attachment, Reason, Run, is_home
+from trainmon.monitor.run.verdict import evidence_of, judge
+
+
+class LogRouter:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self.matcher = LogMatcher(registry)
+        self._homes: dict[str, set[str]] = {}  # Keyed by the name that each would like.
+        self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
+        self._copies: set[str] = set()
+        self._begun: set[str] = set()  # These have a point. A writer opens its file long before that.
+
+    def run_for(self, chunk: LogChunk, now: float) -> Run | None:
+        """Return None for a console that holds no metrics and is no run's, and for an earlier run's part of a file."""
+        is_console, name = chunk.content.source == "console", self._name_of(chunk.place)
+        run = self._registry.owner(chunk.place.home, chunk.job_time, chunk.path)
+        if run is None:
+            return self._run_for_console(chunk) if is_console else self._run_for_directory(chunk, name)
+        log = run.log_of(chunk)
+        if log and log.stale and chunk.part < log.first_part and not chunk.at_end:
+            return None
+        is_other = bool(log and self._close_training(run, log, chunk))
+        if is_console and (run.pushers or chunk.place.home != next(iter(run.homes))):
+            if not (is_other or _leaves(run, log, chunk)):
+                return run
+            self._registry.detach(run, chunk.place.home)
+            return self.run_for(chunk, now)
+        return self._follow_launch(run, log, chunk, is_other=is_other)
+
+    def _run_for_directory(self, chunk: LogChunk, name: str) -> Run:
+        """A pushed run `exp1` that names no directory may well write into `logs/exp1`."""
+        holder, registry = self._registry.runs.get(name), self._registry
+        pids = (
+            {each.details.process.pid for each in holder.pushers if each.details.process} if holder else set()
+        )
+        if holder and holder.place is None and holder.since <= chunk.job_time and holder.pushers:
+            is_its = chunk.writer and chunk.writer.pid in pids
+            registry.attach(
+                holder, chunk.place.home, Attachment("process" if is_its else "place", holder.since)
+            )
+            return holder
+        if holder and not (holder.place or holder.pushers or holder.earlier_ranks) and holder.logs:
+            registry.rename(holder, holder.logs[0].place.long_name)  # `out.log` gives way to `out/`.
+        return self.matcher.create(chunk.place, name, chunk.time)
+
+    def _run_for_console(self, chunk: LogChunk) -> Run | None:
+        """With metrics it begins as a run of its own, until there is a reason to attach it."""
+        if chunk.content.step is None and (found := self.matcher.host_of_text(chunk)):
+            self._registry.attach(found[0], chunk.place.home, Attachment(found[1], found[0].since))
+            return found[0]
+        if chunk.content.step is None and not chunk.named:
+            return None
+        return self.matcher.create(chunk.place, chunk.place.run, chunk.time)
+
+    def _close_training(self, run: Run, log: Log, chunk: LogChunk) -> bool:
+        """If a console's steps go back after a crash or under another process, judge the training before. Return whether so."""
+        if not chunk.content.restart or (log.replay and chunk.part <= log.replay.part) or run.pushers:
+            return False
+        crash, before = log.output.crash(), set(log.writers.programs if log.writers else ())
+        is_gone = before and chunk.writers and before.isdisjoint(chunk.writers.programs)
+        if not (crash or is_gone):
+            return False
+        if chunk.grown:
+            run.lifecycle.note_activity(chunk.written)
+        seen = evidence_of(run, "gone" if run.resources.gone else "left", output_is_final=True)
+        judge(run, chunk.written, replace(seen, error=crash or seen.error))
+        return True
+
+    def _follow_launch(self, run: Run, log: Log | None, chunk: LogChunk, *, is_other: bool) -> Run:
+        """Return the run's successor, if the chunk shows that another job has begun in its log."""
+        config, lifecycle = chunk.content.plan and chunk.content.plan.config, run.lifecycle
+        if config and chunk.content.rewritten and not run.pushers and run.step is not None:
+            is_other |= have_other_settings(run.plan.config, config)
+        if isinstance(chunk.content.restart, NextTraining) and not (is_other or lifecycle.over):
+            return run
+        # Nothing tells a retry that is appended to a log from the next job of a loop.
+        is_other |= bool(chunk.content.restart and lifecycle.failure)
+        steps = _opening_steps(run, log, chunk) if is_other or has_result(run) else None
+        if steps is None and _is_launch_without_points(run, chunk):
+            steps = ()
+        if steps is None:
+            return run
+        if (found := relation(run, steps, is_other=is_other)) == "attempt":
+            if chunk.content.source == "console" and not steps:
+                run.relaunch(chunk.written)
+            return run
+        if not (run.pushers or lifecycle.over) and has_result(run):
+            judge(
+                run, lifecycle.last_progress or chunk.written, evidence_of(run, "left", output_is_final=True)
+            )
+        home = chunk.place.home
+        since = min(chunk.time, math.nextafter(max(run.read_until, run.since), math.inf))
+        run_id = new_id(home, chunk.time, chunk.part, run.id)
+        later = self._registry.succeed(run, run_id, since, undecided=found is None)
+        self._registry.attach(later, home, Attachment("place", since), after=run)
+        return later
+
+    def claim(self, run: Run, push: Push, now: float) -> None:
+        """A job names its logs. A run that was made of them so far gives them up."""
+        registry = self._registry
+        named: list[tuple[str, Reason]] = [(each, "declared") for each in push.log_dirs]
+        for home, reason in [*named, *((each, "place") for each in push.nearby_dirs)]:
+            known = run.homes.get(home)
+            if known and (known.reason in CERTAIN or reason not in CERTAIN):
+                continue
+            registry.attach(run, home, Attachment(reason, known.since if known else push.started))
+            for other in registry.runs_in(home):
+                is_live = other.read_until >= push.started or not other.lifecycle.over
+                is_first = other is not run and is_home(home, next(iter(other.homes)))
+                if is_first and is_live and not (other.pushers or other.earlier_ranks):
+                    registry.move_logs(other, run, now, reason)
+
+    def is_copy(self, chunk: LogChunk) -> bool:
+        """Whether the chunk's file begins with the very point that a file in another directory does."""
+        series = chunk.content.series
+        if chunk.content.rewritten:
+            self._begun.discard(chunk.path)
+        if series and chunk.path not in self._begun and chunk.content.clock == "absolute":
+            self._begun.add(chunk.path)
+            first, home = (series[0].tag, repr(series[0].head(1).last)), chunk.place.home
+            if self._first_points.setdefault(first, home) != home:
+                self._copies.add(chunk.path)
+        return chunk.path in self._copies
+
+    def _name_of(self, place: RunLocation) -> str:
+        """When a second watched directory has a run of the same name, both take their long names."""
+        if not place.source:
+            return place.run
+        homes = self._homes.setdefault(place.run, set())
+        if place.home not in homes:
+            homes.add(place.home)
+            run = self._registry.runs.get(place.run)
+            if len(homes) == 2 and run and run.place and run.place.home != place.home and not run.pushers:
+                self._registry.rename(run, run.place.long_name)
+        return place.long_name if len(homes) > 1 else place.run
+
+
+def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] | None:
+    """If the chunk shows a launch in a run's log, return its first steps, if any.
+
+    A launch shows in settings, in new steps, or in a known tag that begins again. A last evaluation does none of these.
+    """
+    place, content, shown = chunk.place, chunk.content, run.shown
+    if content.tracker:  # Its home is its ID, so a further file there is a resume.
+        return None
+    if shown and shown.has_loss and log is not shown and not shown.stale:
+        is_worse = SOURCES.index(content.source) > SOURCES.index(shown.source)
+        if is_worse and chunk.modified - shown.modified < SAME_LAUNCH_SECONDS:
+            return None  # It repeats what the better log tells.
+    writer = known.writer if (known := log or shown) else run.primary
+    last_points = {tag: each.last for tag, each in writer.scalars.by_tag.items()} if writer else {}
+    step_tag = (log.step_tag if log else None) or (writer and writer.scalars.tag_of("loss")) or ""
+    # A Trainer's files may follow its own report of the end by as long as a save takes.
+    lateness = ERROR_SLACK if content.clock == "absolute" else run.timeout
+    until = max(run.read_until, (run.lifecycle.ended or math.inf) + lateness if run.pushers else 0)
+    replay = (log and log.replay) or Replay(until, last_points.get(step_tag), log.part if log else 0)
+    by_tag = {place.tag_prefix + each.tag + place.tag_suffix: each for each in content.series}
+    is_next = content.restart and log and chunk.part > replay.part and not run.pushers
+    if not is_next and (chunk.time <= until or any(replay.known(chunk, each) for each in by_tag.values())):
+        return None
+    if steps := by_tag.get(step_tag):
+        # Some tables count the steps of each epoch anew, so only after an end is that a launch in the same file.
+        certain = run.lifecycle.over or content.source == "console"
+        went_back = replay.last and steps.steps[0] < replay.last.step and certain
+        return [*dict.fromkeys(steps.steps[:100])][:2] if content.rewritten or went_back else None
+    begins_again = any(
+        tag in last_points and each.steps[0] < last_points[tag].step for tag, each in by_tag.items()
+    )
+    has_settings = content.plan and content.plan.config
+    return () if has_settings or is_next or (begins_again and content.rewritten) else None
+
+
+def _is_launch_without_points(run: Run, chunk: LogChunk) -> bool:
+    """A console that is all there is of a run was written again."""
+    lifecycle, content = run.lifecycle, chunk.content
+    if content.source != "console" or content.series or lifecycle.state not in ("finished", "failed"):
+        return False
+    return content.rewritten and chunk.at_end and chunk.written > (lifecycle.ended or 0)
+
+
+def _leaves(run: Run, log: Log | None, chunk: LogChunk) -> bool:
+    """Whether a console that is attached to a run has begun to show another training."""
+    ended = run.lifecycle.ended
+    if log is None or log.stale or log.replay:
+        return False
+    if chunk.content.rewritten:
+        return ended is not None or not run.pushers
+    return ended is not None and bool(
+        chunk.content.restart or (chunk.content.series and chunk.written > ended + run.timeout)
+    )

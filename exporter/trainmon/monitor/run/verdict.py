@@ -1,0 +1,131 @@
+"""Gathers a run's evidence, and lets the table of outcomes decide. No other place ends a run that is watched."""
+
+from dataclasses import replace
+
+from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.outcome import Evidence, Quiet, Verdict, cause_of, outcome
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.finding import Localized
+from trainmon.model.push_protocol import End
+from trainmon.monitor.run.lifecycle import Ended, Stopped
+from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.output import ERROR_SLACK
+from trainmon.monitor.run.run import Run
+
+
+def judge(
+    run: Run, time: float, seen: Evidence | None = None, remark: Localized | None = None
+) -> Verdict | None:
+    """End the run at that time, if the evidence says so. A stall is only returned."""
+    seen, lifecycle = seen or evidence_of(run), run.lifecycle
+    verdict = outcome(seen)
+    if verdict == "finished":
+        run.finish(time)
+    elif verdict == "stopped":
+        lifecycle.apply(Stopped(time, seen.stopped_by or "SIGINT"))
+    elif verdict == "ended":
+        lifecycle.apply(Ended(time))
+    elif verdict == "failed" and (cause := cause_of(seen)) != lifecycle.failure:
+        run.fail(cause, time, remark)
+    return verdict
+
+
+def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool = False) -> Evidence:
+    """The last lines of a job's output count only once no more are expected, since it may have caught an error."""
+    lifecycle, logs = run.lifecycle, run.logs_with_the_end
+    error = run.fatal_error
+    # Long after a finish, an error in the same log is another program's.
+    is_late = error and lifecycle.state == "finished" and error.time > (lifecycle.ended or 0) + run.timeout
+    known = [lifecycle.failure, error.diagnosis if error and not is_late else None]
+    is_final = output_is_final or lifecycle.over
+    ends = {log.end for log in logs} | ({"reached"} if run.complete else set())
+    if error or (run.resources.processes and not (quiet or is_final)):
+        ends = {"reached" if end == "said" else end for end in ends}  # It may yet fail in its last save.
+    seen = Evidence(
+        stopped_by="SIGINT" if is_final and run.interrupted_at else None,
+        error=_best(known) if is_final else None,
+        end=next((end for end in ("said", "reached", "possible") if end in ends), None),
+        step=run.step,
+        total=run.total_steps,
+        stride=run.primary.stride if run.primary else 1,
+        quiet=quiet or ("overdue" if lifecycle.over else None),
+    )
+    if run.pushers:
+        return _with_reports(seen, run)
+    exits = run.resources.exits
+    if quiet == "gone" and len(set(exits)) == 1:
+        seen = replace(seen, exit_status=exits[0])
+    for log in run.recent_logs:
+        seen = _with_tracker(seen, run, log)
+    return seen
+
+
+def _with_reports(seen: Evidence, run: Run) -> Evidence:
+    """A launcher has the last word. But one failed rank fails the run at once, unless the job is being stopped."""
+    launcher, ranks = run.launcher, [rank for _, rank in sorted(run.ranks.items())]
+    ends, word = [rank.end for rank in ranks if rank.end], launcher.end if launcher else None
+    if launcher and launcher.details.stopping and not word:
+        was_killed = seen.quiet == "gone" or not launcher.reporting  # The user found it too slow to stop.
+        return replace(seen, stopped_by="SIGTERM" if was_killed else None, error=None, supervised=True)
+    if word and word.action and word.outcome != "failed" and run.lifecycle.state == "stalled":
+        return replace(seen, error=None, supervised=True)  # It stays stalled until its relaunch.
+    if word and not word.unknown:
+        ends, is_whole = [word], True
+    else:
+        is_whole = len(ends) == len(ranks) and bool(ends) and (word is not None or launcher is None)
+    statuses = (run.resources.processes.get(rank.details.process) for rank in ranks if rank.details.process)
+    if seen.quiet == "gone" or (word and word.unknown):
+        seen = replace(
+            seen, exit_status=next((each.exit_status for each in statuses if each and each.exit_status), None)
+        )
+    if failures := [end for end in ends if end.outcome == "failed"]:
+        return with_failure(seen, run, failures[-1])
+    return replace(
+        seen,
+        stopped_by=next((end.stopped_by for end in ends if end.stopped_by and (word or not launcher)), None),
+        said=ends[0].outcome if is_whole else None,  # Often only the first rank calls `finish`.
+        quiet="left" if word else seen.quiet,
+        end=seen.end or ("reached" if word and word.outcome == "finished" else None),
+        supervised=not is_whole and (bool(ranks) or word is None),
+    )
+
+
+def with_failure(seen: Evidence, run: Run, end: End) -> Evidence:
+    logged = run.error.diagnosis if run.error else None
+    return replace(seen, said="failed", error=_best([end.diagnosis, logged, run.lifecycle.failure]))
+
+
+def _with_tracker(seen: Evidence, run: Run, log: Log) -> Evidence:
+    """Both trackers record a success after `raise SystemExit(3)` and `finally: finish()`, so one must be plausible."""
+    tracker, last = log.tracker, run.shown and run.shown.last_point
+    if not (tracker and (exit := tracker.exit)) or (last and last.time > tracker.last_record + ERROR_SLACK):
+        return seen
+    error = _diagnose(exit.output_after)
+    is_short = (
+        not exit.trained and seen.total is not None and (seen.step or 0) + tracker.widest_gap < seen.total
+    )
+    is_complete = exit.outcome == "finished" and (exit.trained or seen.total) and not is_short
+    if not is_complete and (exit.outcome == "stopped" or b"KeyboardInterrupt" in exit.output_after):
+        return replace(seen, stopped_by="SIGINT")
+    if exit.outcome == "failed":
+        logged = run.error.diagnosis if run.error else None
+        found = [error, _diagnose(exit.output_before + exit.output_after), logged]
+        return replace(seen, said="failed", error=_best(found) or Diagnosis(evidence=exit.evidence))
+    if error and (error.cause != "python_exception" or is_short):
+        return replace(seen, error=error)
+    # Otherwise it may as well have stopped early, or survived the exception.
+    is_plausible = is_complete or (exit.outcome == "finished" and not (error or is_short))
+    return replace(seen, end="said") if is_plausible else replace(seen, said="ended")
+
+
+def _best(diagnoses: list[Diagnosis | None]) -> Diagnosis | None:
+    """Return the first that names a cause, or else the first."""
+    return min(filter(None, diagnoses), key=lambda each: each.cause == "none", default=None)
+
+
+def _diagnose(output: bytes) -> Diagnosis | None:
+    """A printed NaN is left out, since the points show it and it ends no job."""
+    diagnoser = Diagnoser()
+    diagnoser.feed(output)
+    found = diagnoser.result()
+    return None if found.cause == "none" or (found.cause == "nan_loss" and b"Error" not in output) else found

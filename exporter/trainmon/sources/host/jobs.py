@@ -1,0 +1,243 @@
+"""What the operating system knows of a job: its processes, the files that they write, and their ends.
+
+It only reads /proc and holds process descriptors. Nothing here traces a process or reads from its pipes.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import struct
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+
+from trainmon.model.host import ProcessRef, Writers
+from trainmon.sources.host.namespace import pid_space
+
+# Linux 6.15 and later give the exit status of any process to whoever holds its descriptor. See pidfd.h.
+PIDFD_GET_INFO, PIDFD_INFO_EXIT, PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
+REFRESH_SECONDS = 0.05
+REFRESH_SHARE = 0.005  # On a host with many processes, listing them takes no more than this share of a core.
+
+# A shell starts programs, a filter passes their output on, and a helper is known to train nothing.
+Role = Literal["shell", "filter", "helper", "program"]
+_ROLES: dict[Role, str] = {
+    "shell": r"-?(ba|da|z|k|a)?sh|env|nohup|setsid|stdbuf|nice|time|timeout|xargs|make",
+    "filter": r"tee|cat|[ef]?grep|sed|[gm]?awk|tr|cut|ts|head|tail|forwarder\.py",
+    "helper": r"tensorboard(\.main)?|wandb(-core|-service.*)?|mlflow|jupyter(-\w+)?|http\.server|trainmon|py-spy"
+    r"|raylet|gcs_server|ray::.*|.*/ray/.*\.py|from multiprocessing\.(resource_tracker|forkserver) .*"
+    r"|sleep|watch|nvidia-smi|(ssh|gpg)-agent|sshd|torch_shm_manager|date|ls|rm|mv|cp|ln|mkdir|touch|seq|p?kill|pgrep",
+}
+
+
+def script_of(command: Sequence[str]) -> str:
+    """Return `train.py` for `python -u train.py --lr 1`, and for any other program its first word."""
+    words = [word for word in command if word and not word.startswith("-")] or [*command[:1], ""]
+    return words[1] if words[1:] and "python" in os.path.basename(words[0]) else words[0]
+
+
+def role_of(command: Sequence[str]) -> Role:
+    names = (script := script_of(command), os.path.basename(script))
+    found = (role for role, pattern in _ROLES.items() if any(re.fullmatch(pattern, each) for each in names))
+    return next(found, "program")
+
+
+class Process:
+    """A process, known by its PID and start time, whose end is seen though it may be another's child."""
+
+    def __init__(self, pid: int) -> None:
+        """Raises psutil.Error if there is none."""
+        self.pid, self.info = pid, psutil.Process(pid)
+        self.started = self.info.create_time()
+        self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
+        self.descriptor: int | None = None  # It can be read once the process has exited.
+        with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
+            self.descriptor = os.pidfd_open(pid)
+            weakref.finalize(self, os.close, self.descriptor)
+
+    def has_exited(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            if self.info.is_running() and self.info.status() != psutil.STATUS_ZOMBIE:
+                return False
+        if self.status is None and (code := self._wait_status()) is not None:
+            self.status = os.waitstatus_to_exitcode(code)
+        return True
+
+    def _wait_status(self) -> int | None:
+        # Until its parent collects it, /proc has the status. It shows 0 to those who may not see it.
+        with contextlib.suppress(OSError, IndexError, psutil.Error):
+            code = int(Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[49])
+            if (code or self.info.uids().real == os.geteuid()) and self.info.is_running():
+                return code
+        with contextlib.suppress(OSError, ValueError):
+            asked = PIDFD_INFO.pack(PIDFD_INFO_EXIT, 0)
+            told, code = PIDFD_INFO.unpack(fcntl.ioctl(self.descriptor or -1, PIDFD_GET_INFO, asked))
+            return int(code) if told & PIDFD_INFO_EXIT else None
+        return None
+
+
+def is_scheduled() -> bool:
+    return any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
+
+
+def command_of(pid: int) -> list[str]:
+    """It is empty for a process that has exited."""
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).cmdline()
+    return []
+
+
+def written_by(pid: int) -> list[str]:
+    """Return the regular files that a process holds open for writing."""
+    with contextlib.suppress(psutil.Error):
+        return [each.path for each in psutil.Process(pid).open_files() if getattr(each, "mode", "") != "r"]
+    return []
+
+
+def is_appended_to(link: str) -> bool:
+    """`link` is a descriptor's path in /proc."""
+    with open(link.replace("/fd/", "/fdinfo/")) as lines:
+        return any(int(line.split()[1], 8) & os.O_APPEND for line in lines if line.startswith("flags:"))
+
+
+def may_train_in(file: Path, directory: Path, but: Collection[int]) -> bool:
+    """Whether a process with PyTorch loaded works in the directory, or in a folder of the file below that."""
+    for process in (each for each in psutil.process_iter() if each.pid not in but):
+        with contextlib.suppress(psutil.Error, OSError):
+            own = Path(process.cwd())
+            if own == directory or (directory in own.parents and own in file.parents):
+                maps = Path(f"/proc/{process.pid}/maps")
+                if b"libtorch" in maps.read_bytes() if maps.exists() else "python" in process.name().lower():
+                    return True
+    return False
+
+
+class Streams(NamedTuple):
+    """A process's standard streams as /proc names them: a path, or such as `pipe:[123]`."""
+
+    source: str
+    outputs: dict[str, str]  # Each has its descriptor's path in /proc. Those of `tee` include its files.
+
+
+def streams_of(pid: int) -> Streams:
+    source, numbers = _target(pid, 0), ["1", "2"]
+    if source.startswith("pipe:") and role_of(command := command_of(pid)) == "filter":
+        numbers = ["1"]  # What a filter reads does not go to its standard error.
+        with contextlib.suppress(OSError):
+            if os.path.basename(script_of(command)) == "tee":
+                numbers += set(os.listdir(f"/proc/{pid}/fd")) - {"0", "1", "2"}
+    return Streams(
+        source, {name: f"/proc/{pid}/fd/{each}" for each in numbers if (name := _target(pid, each))}
+    )
+
+
+def destinations(pid: int, number: int, filters: Collection[int]) -> dict[str, str]:
+    """Return where one of a process's outputs ends up, after any of these filters, as `Streams.outputs` does."""
+    readers = {streams.source: streams for streams in map(streams_of, filters) if ":[" in streams.source}
+    found = {_target(pid, number): f"/proc/{pid}/fd/{number}"}
+    while pipe := next(filter(readers.__contains__, found), None):
+        del found[pipe]
+        found |= readers.pop(pipe).outputs
+    return found
+
+
+def _target(pid: int, number: int | str) -> str:
+    with contextlib.suppress(OSError):  # It is closed, or the process is gone or another user's.
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    return ""
+
+
+def has_other_writers(file: str | int) -> bool:
+    """Whether the file is the output of a process that is neither ours nor one that we run under."""
+    we, writers = psutil.Process(), OutputWriters().of(file)
+    family = {each.pid for each in (we, *we.parents(), *we.children(recursive=True))}
+    return bool(writers and writers.pids - family)
+
+
+class NewProcesses:
+    """Tells which processes have appeared. The kernel does not announce that to an ordinary user."""
+
+    def __init__(self) -> None:
+        self.pids: set[int] = set()
+        self.pause = REFRESH_SECONDS  # Looking more often would cost too much.
+
+    def look(self) -> list[int]:
+        """Return the new ones, with parents before their children unless the numbers have wrapped."""
+        start, before, self.pids = time.thread_time(), self.pids, set(psutil.pids())
+        self.pause = max(REFRESH_SECONDS, (time.thread_time() - start) / REFRESH_SHARE)
+        return sorted(self.pids - before)
+
+
+class OutputWriters:
+    """Finds the processes whose output goes into a file, directly or through filters such as `tee`."""
+
+    def __init__(self) -> None:
+        self._new, self._space = NewProcesses(), pid_space()
+        self._streams: dict[int, Streams] = {}
+        self._by_output: dict[str, list[int]] = {}
+        self._young: list[int] = []  # A shell redirects a child just after making it, so each is read twice.
+        self._due = 0.0
+
+    def of(self, file: str | int) -> Writers | None:
+        """Return None if no such process can be seen. The file may be given as a descriptor."""
+        programs: dict[int, psutil.Process] = {}
+        pids = frozenset(self._writing(file))
+        for pid in pids:
+            with contextlib.suppress(psutil.Error):
+                if (command := command_of(pid)) and role_of(command) == "program":
+                    programs[pid] = psutil.Process(pid)
+        refs = []
+        for pid, process in sorted(programs.items()):
+            with contextlib.suppress(psutil.Error):
+                if not _descends(process, programs.keys(), pids):
+                    refs.append(ProcessRef(pid, self._space, process.create_time()))
+        return Writers(tuple(refs), pids) if pids else None
+
+    def _writing(self, file: str | int) -> Iterator[int]:
+        self._refresh()
+        with contextlib.suppress(OSError):
+            path = os.path.realpath(f"/proc/self/fd/{file}" if isinstance(file, int) else file)
+            # A container may have another file under the same path.
+            found = [
+                pid
+                for pid in self._by_output.get(path, ())
+                if _is_same(self._streams[pid].outputs[path], os.stat(file))
+            ]
+            for pid in found:  # It grows by those who write into a filter that has been found.
+                yield pid
+                if (source := self._streams[pid].source).startswith("pipe:") and (
+                    role_of(command_of(pid)) == "filter"
+                ):
+                    found += [each for each in self._by_output.get(source, ()) if each not in found]
+
+    def _refresh(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        new = self._new.look()
+        unread, self._young, self._due = [*self._young, *new], new, time.monotonic() + self._new.pause
+        if unread or self._streams.keys() - self._new.pids:
+            streams = self._streams | {pid: streams_of(pid) for pid in unread}
+            self._streams = {pid: each for pid, each in streams.items() if pid in self._new.pids}
+            self._by_output = defaultdict(list)
+            for pid, each in self._streams.items():
+                for output in each.outputs:
+                    self._by_output[output].append(pid)
+
+
+def _is_same(link: str, file: os.stat_result) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samestat(os.stat(link), file)
+    return False
+
+
+def _descends(process: psutil.Process, programs: Collection[int], writers: Collection[int]) -> bool:
+    """Whether one of the programs has started it, as torchrun starts its ranks."""
+    while (parent := process.ppid()) in writers and parent not in programs:
+        process = psutil.Process(parent)
+    return parent in programs

@@ -1,0 +1,132 @@
+"""The history's formats. Each function upgrades a file by one, and released ones are never edited."""
+
+import sqlite3
+from contextlib import suppress
+from typing import Any
+
+from msgspec import DecodeError
+from msgspec.msgpack import decode, encode
+
+Record = dict[str, Any]
+
+FORMAT_1 = """
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, updated REAL NOT NULL,
+        live INTEGER NOT NULL DEFAULT 0, has_files INTEGER NOT NULL DEFAULT 0, record BLOB, brief BLOB, notes BLOB
+    );
+    CREATE TABLE pushers (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, rank INTEGER NOT NULL, record BLOB NOT NULL, about BLOB,
+        PRIMARY KEY (run, rank)
+    );
+    CREATE TABLE series (
+        id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        tag TEXT NOT NULL, rank INTEGER NOT NULL, UNIQUE (run, tag, rank)
+    );
+    CREATE TABLE chunks (
+        id INTEGER PRIMARY KEY, series INTEGER NOT NULL REFERENCES series ON DELETE CASCADE, points BLOB NOT NULL
+    );
+    CREATE INDEX chunks_of_series ON chunks (series);
+    CREATE TABLE gpu_readings (
+        time REAL NOT NULL, uuid TEXT NOT NULL, temperature REAL, utilization REAL, memory_percent REAL, power REAL,
+        PRIMARY KEY (time, uuid)
+    ) WITHOUT ROWID;
+    CREATE TABLE extras (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+"""
+FORMAT_2 = """
+    CREATE TABLE keyed_runs (
+        id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, name TEXT NOT NULL, updated REAL NOT NULL,
+        live INTEGER NOT NULL DEFAULT 0, has_files INTEGER NOT NULL DEFAULT 0, has_typed_notes INTEGER NOT NULL DEFAULT 0,
+        skipped_under TEXT, files BLOB, brief BLOB, notes BLOB, record BLOB
+    );
+    INSERT INTO keyed_runs (id, key, name, updated, live, has_files, has_typed_notes, brief, notes, record)
+        SELECT id, lower(hex(randomblob(8))), name, updated, live, has_files, notes IS NOT NULL, brief, notes, record FROM runs;
+    DROP TABLE runs;
+    ALTER TABLE keyed_runs RENAME TO runs;
+    DELETE FROM extras WHERE name GLOB 'shelf:*';
+"""
+
+
+def _to_format_1(db: sqlite3.Connection) -> None:
+    db.executescript(f"BEGIN; {FORMAT_1}")
+
+
+def _to_format_2(db: sqlite3.Connection) -> None:
+    """A run gets an id, and a list of logs in place of one merged log."""
+    db.executescript(f"BEGIN; {FORMAT_2}")
+    for row, record in db.execute("SELECT id, record FROM runs WHERE record IS NOT NULL").fetchall():
+        with suppress(DecodeError, LookupError, TypeError):  # One damaged record must not cost the others.
+            run = _run(decode(record))
+            for number, old in db.execute(
+                "SELECT rowid, record FROM pushers WHERE run = ?", (row,)
+            ).fetchall():
+                pusher = decode(old)
+                for home in pusher["details"].get("log_dirs", ()):
+                    run["homes"].setdefault(home, ["declared", pusher["details"]["started"]])
+                new = {
+                    "launcher" if pusher["details"].get("launcher") else "rank": pusher | {"writer": pusher}
+                }
+                new |= {"time_spent": pusher.get("ledger"), "earlier": pusher.get("earlier", False)}
+                db.execute("UPDATE pushers SET record = ? WHERE rowid = ?", (encode(new), number))
+            files = encode({"homes": [*run["homes"]]})
+            db.execute("UPDATE runs SET record = ?, files = ? WHERE id = ?", (encode(run), files, row))
+
+
+def _run(old: Record) -> Record:
+    """Most fields keep their names, and a reader ignores those that it does not know."""
+    if old.get("cleared_at_end", True):  # Release 0.1.0 closed every episode at a run's end.
+        for episode in old["episodes"]:
+            finished_a_stall = old["state"] == "finished" and episode["finding"]["kind"] == "stall"
+            if episode["cleared"] == old["ended"] and not finished_a_stall:
+                episode["cleared"] = None
+    findings = old | {"last_raised": {(kind, severity): time for kind, severity, time in old["last_raised"]}}
+    renamed = {
+        "seconds_since_progress": old["silence"],
+        "time_spent": old["ledger"],
+        "timeouts": old["rhythms"],
+    }
+    since, consoles, logs = old.get("files_since", 0.0), old.get("console", {}), {}
+    if files := old.get("files"):
+        origin, place = files.get("origin") or {}, files["place"]
+        source = origin.get("source", "events" if place["source"] else "console")
+        shown = files | {"source": source, "writer": files | {"unit": origin.get("unit", "step")}}
+        if (
+            source == "console" and place["source"]
+        ):  # A console was shown in place of the directory's checkpoints.
+            logs[place["home"]] = {"place": place, "source": "checkpoint", "writer": {}}
+            own = (each for _, each in files["paths"].values() if not each["source"])
+            shown["place"] = next(own, place | {"source": "", "home": "<output>"})
+        logs[shown["place"]["home"]] = shown
+    for path in (consoles.keys() | old["outlived"].keys()) - {"<output>"}:
+        place = {"source": "", "run": path, "long_name": path, "home": path, "dir": ""}
+        log = logs.setdefault(path, {"place": place, "source": "console", "writer": {}})
+        log["output"] = {"lines": consoles.get(path, ""), "handled": old["outlived"].get(path)}
+    homes = {home: ["place", since] for home in logs if home != "<output>"}
+    return {
+        **{
+            name: old[name]
+            for name in ("previous", "undecided", "earlier_counts", "checkpoints")
+            if name in old
+        },
+        "id": "",
+        "name": "",
+        "lifecycle": {"alertable": True} | old | renamed | {"findings": findings},
+        "gpu_usage": old["usage"],
+        "homes": homes | {home: ["declared", time] for home, time in old.get("log_dirs", {}).items()},
+        "logs": [*logs.values()],
+        "since": since,
+        "read_until": old["files_read_until"],
+        "retired_clients": old["retired_clients"],
+        "pushed_output": consoles.get("<output>", ""),
+    }
+
+
+MIGRATIONS = (_to_format_1, _to_format_2)
+FORMAT = len(MIGRATIONS)
+
+
+def migrate(db: sqlite3.Connection, found: int) -> None:
+    """Each step is one transaction. Foreign keys must be off, since a step may replace a table."""
+    for number, step in enumerate(MIGRATIONS[found:], found + 1):
+        with db:
+            step(db)
+            db.execute(f"PRAGMA user_version = {number}")

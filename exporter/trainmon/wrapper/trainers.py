@@ -1,0 +1,274 @@
+"""Tells the trainers among a command's programs, and gives each its own run and its own evidence.
+
+A shell's exit status says nothing of `python train.py | tee log`. So a program is a trainer if a loss curve,
+a training's logs or a client appear while it runs, and its own status is taken from the kernel.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from trainmon.client.sender import Sender
+from trainmon.detect.outcome import Evidence, outcome
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.wrapper.console import Console
+from trainmon.wrapper.job import Job
+from trainmon.wrapper.programs import Program, Programs
+from trainmon.wrapper.training import Training
+
+REPORT_SECONDS = 0.5
+HOLD_SECONDS = (
+    3.0  # A script that exits so soon after its trainer's crash may be restarted, which the message tells.
+)
+LEFTOVER_SECONDS = 3.0  # What a command leaves running gets so long to show that it trains.
+LAUNCHER_SECONDS = 10.0  # A program that ran for longer may have trained without printing.
+STRAGGLING_LOSSES = 2
+MAX_FAILED = 100
+
+
+class Trainers:
+    def __init__(
+        self,
+        job: Job,
+        command: Sequence[str],
+        first: Sender,
+        new_sender: Callable[[Program], Sender],
+        on_log_dir: Callable[[str], None],
+        on_end: Callable[[Training, Evidence], None],
+    ) -> None:
+        """The `first` sender speaks for the command until it has a trainer. `on_end` is to close a training's sender."""
+        self._job, self._new_sender, self._on_log_dir, self._on_end = job, new_sender, on_log_dir, on_end
+        self._programs, self._console = Programs(job, command), job.reader.console
+        self._by_console = {self._console: Training(self._console, on_log_dir)}
+        self._by_console[self._console].sender = first
+        self.open = [self._by_console[self._console]]  # These have a sender that is not closed.
+        self._scripts: set[str] = set()  # These have trained.
+        self._others: list[Program] = []  # These have exited, and have not trained.
+        self._reported_at = self._left_at = 0.0
+        self._has_failed = self._is_script_over = False
+        self.is_stopping = False
+
+    def wait(self) -> None:
+        self._programs.wait(REPORT_SECONDS)
+
+    def look(self) -> None:
+        """Report what the job has done."""
+        is_first_after_exit = not self._is_script_over and self._job.pid in self._job.statuses
+        self._take_exits()
+        if is_first_after_exit:
+            self._is_script_over, self._left_at = True, time.monotonic()
+        for program in self._programs.started(orphans=is_first_after_exit):
+            training = self._training_on(program.console)
+            training.add(program)
+            if program.script in self._scripts:
+                self._begin(training, program)
+        if is_first_after_exit:
+            self._take_exits()
+        if time.monotonic() >= self._reported_at + 0.9 * REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            for training in [*self._by_console.values()]:
+                self._follow(training, last=False)
+            self._close_held()
+
+    def background_trainer(self) -> Program | None:
+        """Return a program that the command has left, if that trains or may be about to."""
+        live = self._programs.live
+        if trainers := [each for training in self.open for each in training.trainers if each in live]:
+            return trainers[0]
+        if self._scripts:
+            return None
+        # A monitor is started before the trainer, and a trainer after the preparations.
+        worked = [each for each in self._others if each.seconds > LAUNCHER_SECONDS]
+        return next(
+            (
+                each
+                for each in live
+                if all(other.seen < each.seen and other.process.pid != self._job.pid for other in worked)
+                and (each.console is self._console or not self._console.shows_progress())
+            ),
+            None,
+        )
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether what the command has left is still to show if it trains."""
+        is_left = self._programs.live or self._programs.shells
+        return bool(is_left) and time.monotonic() < self._left_at + LEFTOVER_SECONDS
+
+    def conclude(self, status: int | None) -> list[tuple[Training, Evidence]]:
+        """Return the open trainings with their evidence. The command has exited so, or is about to be ended."""
+        self._job.drain()
+        self._take_exits()
+        for training in [*self._by_console.values()]:
+            training.stop_searching()
+            self._follow(training, last=True)
+            training.settings |= training.console.diagnoser.settings
+        found = [(each, each.evidence or self._evidence_without_trainer(each)) for each in self.open]
+        if found and status:
+            training, seen = found[-1]
+            # The script has failed after its trainer, unless its status only sums up an earlier crash.
+            if seen.exit_status is None or (seen.exit_status == 0 and not self._has_failed):
+                error = (seen.error if seen.exit_status is None else None) or self._console.error()
+                found[-1] = training, replace(seen, exit_status=status, error=error)
+        return found
+
+    def _training_on(self, console: Console) -> Training:
+        if console not in self._by_console:
+            self._by_console[console] = Training(console, self._on_log_dir)
+        return self._by_console[console]
+
+    def _take_exits(self) -> None:
+        if not (exited := self._programs.exited()):
+            return
+        if any(each.process.pid == self._job.pid for each in exited):
+            self._job.drain()
+        with self._job.reader.caught_up():
+            for console in dict.fromkeys(each.console for each in exited):
+                training = self._by_console[console]
+                is_last = all(each.ended for each in training.trainers or training.programs)
+                if is_last and (
+                    training.trainers or console is not self._console or not self._programs.shells
+                ):
+                    training.stop_searching()
+                self._follow(training, last=is_last, has_exits=True)
+                for program in (each for each in exited if each.console is console):
+                    self._on_exit(training, program)
+
+    def _follow(self, training: Training, *, last: bool, has_exits: bool = False) -> None:
+        training.batch = training.console.take_metrics(last=last)
+        if not training.trainers and (trainer := self._trainer_of(training, ask=has_exits)):
+            self._begin(training, trainer)
+        consoles = [training.console] if training.trainers else self._by_console
+        news = max((each.last_news or 0 for each in consoles), default=0)
+        training.report(news, self._job.output.own_files)
+        for held in (each for each in self.open if each.evidence and training.console is self._console):
+            held.report(news, self._job.output.own_files)  # Its script goes on, as with an evaluation.
+
+    def _trainer_of(self, training: Training, *, ask: bool) -> Program | None:
+        """Of several programs with one output, such as a monitor and a trainer, it is the one that has done most."""
+        sender = self.open[-1].sender if self.open else None
+        if ask and sender and not training.has_trained and self._programs.shells:
+            sender.send_now(REPORT_SECONDS)  # A short job's client may have come since the last answer.
+        client = sender.receipt.client_pid if sender and sender.receipt else 0
+        programs = [each for each in training.programs if each not in self._others]
+        if client and (own := [each for each in programs if client in each.pids()]):
+            return own[0]
+        for program in programs if training.has_trained and len(programs) > 1 else ():
+            program.measure()
+        return max(programs, key=lambda each: each.work, default=None) if training.has_trained else None
+
+    def _begin(self, training: Training, trainer: Program) -> None:
+        """The program trains. So did the others of its script, though they died before their first step."""
+        self._scripts.add(trainer.script)
+        training.trainers = [
+            each for each in training.programs if each.script == trainer.script and each not in self._others
+        ]
+        for early in [each for each in self._others if each.script == trainer.script and _has_failed(each)]:
+            self._others.remove(early)
+            self._report_apart(early)
+        if training.sender is None:
+            self._give_sender(training, trainer)
+
+    def _give_sender(self, training: Training, trainer: Program) -> None:
+        latest = self.open[-1] if self.open else None
+        receipt = latest.sender.receipt if latest and latest.sender else None
+        # Each client makes a run of its own, and takes the command's sender along.
+        has_client = (
+            receipt
+            and receipt.client_pid
+            and (receipt.client_pid in trainer.pids() or not training.has_trained)
+        )
+        if latest and (has_client or not (latest.trainers or latest.has_trained)):
+            training.sender, latest.sender = latest.sender, None
+            self.open.remove(latest)
+        self.open.append(training)
+        self._close_held()
+        training.sender = training.sender or self._new_sender(trainer)
+        training.sender.console = training.console.masked_end
+
+    def _report_apart(self, program: Program) -> None:
+        training = Training(Console(), self._on_log_dir)
+        training.trainers = [program]
+        self._give_sender(training, program)
+        self._close(training, _evidence(program))
+
+    def _on_exit(self, training: Training, program: Program) -> None:
+        status, console = program.process.status, training.console
+        peers = [each for each in training.trainers if each is not program and each.ended is None]
+        after = math.inf if peers else STRAGGLING_LOSSES if status else -1
+        program.error = console.error(succeeded=status == 0, losses_after=-1 if status == 0 else after)
+        if console is not self._console and status != 0:  # Its standard error may be the command's.
+            program.error = program.error or self._console.error()
+        if program not in training.trainers:
+            self._others = [*self._others, program][-MAX_FAILED:]
+            if not (training.trainers or any(each.ended is None for each in training.programs)):
+                self._next_on(training)
+        elif peers:  # Their lines are mixed, but each has its own end.
+            if _has_failed(program):
+                self._report_apart(program)
+        elif training.evidence is None:
+            training.evidence, training.ended = _evidence(program, training), time.monotonic()
+            self._left_at = training.ended
+            self._next_on(training)
+
+    def _next_on(self, training: Training) -> None:
+        console, live = training.console, [each for each in training.programs if each.ended is None]
+        training.settings |= console.diagnoser.settings
+        console.begin_next_program()
+        if training.evidence or console is not self._console:
+            del self._by_console[console]
+            training.stop_searching()
+            if live or console is self._console:
+                following = self._training_on(console)
+                for program in live:
+                    following.add(program)
+
+    def _close_held(self) -> None:
+        """The last training stays open, since its script may yet fail, or be restarted."""
+        for training in [*self.open]:
+            if (seen := training.evidence) and not self.is_stopping:
+                has_client = (
+                    training.sender and training.sender.receipt and training.sender.receipt.client_pid
+                )
+                is_due = outcome(seen) == "failed" and time.monotonic() > training.ended + HOLD_SECONDS
+                if len(self.open) > 1 or (is_due and not has_client):
+                    self._close(training, seen)
+
+    def _close(self, training: Training, seen: Evidence) -> None:
+        self.open.remove(training)
+        self._has_failed |= outcome(seen) == "failed"
+        self._on_end(training, seen)
+
+    def _evidence_without_trainer(self, training: Training) -> Evidence:
+        """Nothing has shown which program trained. It may be the last one, or one that ran far longer."""
+        programs = self._others[-1:] if not training.has_trained else []
+        programs += [
+            each for each in self._others if programs and each.seconds > 2 * programs[0].seconds + 0.1
+        ]
+        longest = sorted(programs[1:], key=lambda each: each.seconds)[-1:]
+        found = [_evidence(each) for each in (*programs[:1], *longest)]
+        if found:
+            return max(found, key=lambda seen: (outcome(seen) == "failed", seen.exit_status is None))
+        # The shell has done it all, or its program has lived too briefly to be seen.
+        seen = _progress(training, self._console.error())
+        has_crashed = seen.error and seen.error != self._console.error(succeeded=True)
+        return seen if has_crashed or seen.owes_steps or training.trainers else replace(seen, exit_status=0)
+
+
+def _progress(training: Training, error: Diagnosis | None) -> Evidence:
+    batch = training.batch
+    total = batch.plan.total_steps if batch.plan else None
+    end = batch.end or ("reached" if training.console.diagnoser.ending == "completed" else None)
+    return Evidence(error=error, end=end, step=batch.step, total=total, stride=batch.stride, quiet="left")
+
+
+def _evidence(program: Program, training: Training | None = None) -> Evidence:
+    seen = _progress(training, program.error) if training else Evidence(error=program.error, quiet="left")
+    if seen.is_at_total and seen.error and seen.error.cause == "nan_loss" and program.process.status is None:
+        seen = replace(seen, error=None)  # Its points show that, and it ends no job.
+    return replace(seen, exit_status=program.process.status)
+
+
+def _has_failed(program: Program) -> bool:
+    return outcome(_evidence(program)) == "failed"
