@@ -179,9 +179,9 @@ class Exporter:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
                 log.warning("cannot read %s in %s: %s", path, update.source, reason)
-        elif isinstance(update, Idle):
-            self._recorder.archive_old_runs(update, time.time())
         self.monitor.ingest_logs(update, time.time())
+        if isinstance(update, Idle):
+            self._recorder.archive_old_runs(update, time.time())
 
 
 @contextlib.asynccontextmanager

@@ -61,13 +61,18 @@ class Job:
     bad_in_a_row: int = 0
     spoilt: bool = False  # An earlier fold of this attempt ended with a NaN that had not cleared.
     went_bad: bool = False
-    killed_at: float = 0.0
-    hasty: int = 0
+    silent_since: float = 0.0
+    may_be_two: bool = False
 
-    def note_haste(self, now):
-        """Until its heartbeat is overdue, a killed job may be alive. Its next launch is held apart for so long,
-        and stays apart if it is launched again or the exporter restarts."""
-        self.hasty += self.way in ("pushes", "wrapped", "printed") and now - self.killed_at < 6 * TICK
+    def interrupt(self, now):
+        """Until its heartbeat is overdue, a killed job may be alive, so its next launch is held apart.
+
+        That launch stays apart if it is relaunched meanwhile, or if the exporter restarts.
+        """
+        is_held = (
+            self.launches and self.silent_since < self.launches[-1][1] and now < self.silent_since + 6 * TICK
+        )
+        self.may_be_two |= bool(is_held) and self.way in ("pushes", "wrapped", "printed")
 
     def loss(self):
         if self.way == "sweep" and self.step <= 4:  # The learning rate is still warming up.
@@ -124,7 +129,7 @@ class World:
 
     async def launch(self, job, ticks=2):
         self.now += 0.5
-        job.note_haste(self.now)
+        job.interrupt(self.now)
         job.launches.append((next(self.pids), self.now))
         job.fate, job.nan, job.sent, job.spoilt, job.went_bad = "training", False, 0, False, False
         if job.way == "console":
@@ -204,7 +209,8 @@ class World:
             self.jobs.append(Job(number, f"sweep/{number}" if way == "sweep" else name, way, stride))
             await self.launch(self.jobs[-1], ticks=3)
         elif action == "resume" and newest and newest.fate != "training":
-            newest.step -= rng.choice([0, 3]) * newest.stride
+            # A console shows a resume only by steps that go back.
+            newest.step -= rng.choice([0, 3][newest.way == "console" and newest.nan :]) * newest.stride
             if rng.random() < 0.3 and newest.fate in ("crashed", "killed") and newest.way != "console":
                 await self.launch(newest, ticks=0)
                 await self.end(newest, "crashed")
@@ -248,7 +254,8 @@ class World:
             }
 
         for job in self.jobs:
-            job.note_haste(self.now)
+            job.interrupt(self.now)
+            job.silent_since = self.now if job.fate == "killed" else job.silent_since
         before = await verdicts()
         await self.start_exporter()
         assert await verdicts() == before
@@ -258,7 +265,9 @@ class World:
         self.now += 0.5
         pushes = job.way in ("pushes", "wrapped", "printed")
         job.fate = "killed" if not pushes and fate == "stopped" else fate
-        job.killed_at = self.now if fate == "killed" else job.killed_at
+        if fate == "killed":
+            job.interrupt(self.now)
+            job.silent_since = self.now
         self.troubles += 2 * (job.fate in ("crashed", "killed"))  # A stall may come before the failure.
         if pushes and fate in ENDS:
             await self.push(job, end=ENDS[fate])
@@ -298,7 +307,7 @@ class World:
             if job.retried_by_another:
                 assert not any(run.state == "finished" for run in own), job
                 continue
-            assert len(own) == 1 or (own and (job.hasty > 1 or not settled)), (job, own)
+            assert len(own) == 1 or (own and (job.may_be_two or not settled)), (job, own)
             run = max(own, key=lambda each: (each.last_progress, each.name == job.name))
             assert run.step == job.step, (job, run)
             assert (run.state == "finished") == (job.fate == "finished"), (job, run)

@@ -33,3 +33,35 @@ def torchrun(path, *arguments):
         str(path),
         *arguments,
     ]
+
+
+# It stands in for a trainer that only prints. `--end` comes after step `--at`, or else after the last.
+PRINTING_TRAINER = """
+import argparse, math, os, random, signal, time
+parser = argparse.ArgumentParser()
+for name, default in dict(steps=60, at=0, end="", lr=1.0, pause=0.01, nan=10**9, total=1).items():
+    parser.add_argument("--" + name, type=type(default), default=default)
+given, noise = parser.parse_args(), random.Random(0)
+for step in range(1, (given.at or given.steps) + 1):
+    loss = math.nan if step >= given.nan else 3 / step ** (0.3 * given.lr) + noise.random() / 50
+    print(f"step {step}{f'/{given.steps}' * given.total} loss {loss:.4f}", flush=True)
+    time.sleep(given.pause)
+if given.end == "oom":
+    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+if given.end == "caught":
+    import traceback
+    try:
+        1 / 0
+    except ZeroDivisionError:
+        traceback.print_exc()
+if given.end == "wait":
+    while not os.path.exists("go"):
+        time.sleep(0.02)
+if given.end.startswith("SIG"):
+    os.kill(os.getpid(), getattr(signal, given.end))
+"""
+
+
+def printing_trainer(directory):
+    """Return the words that start it in a shell."""
+    return f"{sys.executable} {script(directory, PRINTING_TRAINER)}"

@@ -230,7 +230,9 @@ class Monitor:
         elif isinstance(update, Checkpoints):
             if run := self.registry.owner(update.home, math.inf):
                 run.checkpoints = update.steps
-        elif not isinstance(update, Idle):
+        elif isinstance(update, Idle):
+            self._logs.matcher.match_points(now)
+        else:
             for run in self.registry.runs_in(update.home):
                 with self.guarding(run):
                     (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, update.home, now)
@@ -316,6 +318,7 @@ class Monitor:
         for run in [*registry.undecided.values()]:
             with self.guarding(run):
                 settle(registry, run)
+        self._logs.matcher.match_points(now)
         blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
         names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
         targets = {}

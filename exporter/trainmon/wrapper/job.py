@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 
 import psutil
 
-from trainmon.sources.host.jobs import command_of, script_of
-from trainmon.wrapper import forwarder
+from trainmon.sources.host.jobs import command_of
 from trainmon.wrapper.front import Front, pass_signal
-from trainmon.wrapper.output import Output
+from trainmon.wrapper.output import Output, is_forwarder
 from trainmon.wrapper.reader import Reader
 
 GRACE_SECONDS = 10.0
@@ -68,11 +67,7 @@ class Job:
 
     def processes(self) -> list[psutil.Process]:
         children = psutil.Process().children(recursive=True)
-        return [
-            each
-            for each in children
-            if script_of(command_of(each.pid)) != os.path.basename(forwarder.__file__)
-        ]
+        return [each for each in children if not is_forwarder(command_of(each.pid))]
 
     def end_gently(self) -> None:
         """Ask the command alone first, since a trainer that saves on SIGTERM needs its workers for that."""

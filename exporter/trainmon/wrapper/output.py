@@ -15,6 +15,7 @@ import sys
 import tempfile
 import termios
 import time
+from collections.abc import Sequence
 from typing import IO
 
 import psutil
@@ -76,7 +77,7 @@ class Output:
         self.own_files: list[str] = []  # The job's output goes into these, and no other's does.
         for forwarding in psutil.Process().children() if is_running else ():
             with contextlib.suppress(OSError, psutil.Error):
-                if script_of(command := forwarding.cmdline()) == os.path.basename(forwarder.__file__):
+                if is_forwarder(command := forwarding.cmdline()):
                     with open(f"/proc/{forwarding.pid}/fd/{command[-2]}", "r+b") as file:
                         reader.add(ring := Ring(file.fileno()), ring.size())
         self.stdout = self._inlet(STDOUT, reader)
@@ -120,6 +121,10 @@ class Output:
             reader.add(channel.ring, 0)
             return channel.inlet
         return None
+
+
+def is_forwarder(command: Sequence[str]) -> bool:
+    return script_of(command) == os.path.basename(forwarder.__file__)
 
 
 def _may_refuse_writes(outlet: int) -> bool:

@@ -14,6 +14,7 @@ from trainmon.model.diagnosis import Diagnosis
 from trainmon.sources.host import jobs
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import POLL_SECONDS, Job
+from trainmon.wrapper.output import is_forwarder
 from trainmon.wrapper.reader import OutputFile, identity
 
 QUICKEST_LOOK = 0.005
@@ -108,7 +109,7 @@ class Programs:
                     self.shells.add(pid)
                     parents.add(pid)
                     continue
-                if role == "filter":
+                if role == "filter" and not is_forwarder(command):
                     self._filters = {pid, *filter(psutil.pid_exists, self._filters)}
                 elif role == "program":
                     yield jobs.Process(pid), command

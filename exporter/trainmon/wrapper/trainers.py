@@ -55,6 +55,8 @@ class Trainers:
     def look(self) -> None:
         """Report what the job has done."""
         is_first_after_exit = not self._is_script_over and self._job.pid in self._job.statuses
+        if is_first_after_exit:
+            self._job.drain()
         self._take_exits()
         if is_first_after_exit:
             self._is_script_over, self._left_at = True, time.monotonic()

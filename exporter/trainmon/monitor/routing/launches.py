@@ -45,6 +45,8 @@ def relation(
             return None
         if is_other is False:
             return "attempt"
+    if final and not steps and is_other is False and earlier.lifecycle.failure:
+        return "attempt"  # It has died before its first step, and so replaces no result.
     resumes = resumed or _resumes(earlier, steps)
     too_early = resumes is None or (is_other is None and not has_result(earlier))
     return "attempt" if resumes else None if too_early and not final else "separate"
@@ -87,7 +89,10 @@ def settle(registry: Registry, run: Run) -> None:
     later = run if run.undecided else registry.undecided.get(run.name, run)
     while later.undecided and (earlier := registry.runs.get(later.previous or "")):
         steps = later.primary.opening_steps if later.primary else []
-        is_other: bool | None = True  # A log's launch is undecided only if it is no retry.
+        # A log's launch is undecided only after a result, or if it is no retry.
+        is_other: bool | None = not has_result(earlier) or have_other_settings(
+            earlier.plan.config, later.plan.config
+        )
         if later.pushers:
             is_other = is_other_job(earlier, [each.details for each in later.pushers], has_begun=bool(steps))
         resumed = any(rank.details.resumed for rank in later.ranks.values())

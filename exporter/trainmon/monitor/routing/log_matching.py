@@ -8,6 +8,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import PurePosixPath
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -42,6 +43,7 @@ class LogMatcher:
         self._indexed: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # Each had so many points then.
         self._prune_at = MIN_PRUNED
         self._unattached: WeakSet[Run] = WeakSet()
+        self._changed: WeakSet[Run] = WeakSet()  # These have new losses since the last matching.
 
     def create(self, place: RunLocation, name: str, time: float) -> Run:
         """Make a run of a log. If another run has its name, a console keeps its extension."""
@@ -77,36 +79,52 @@ class LogMatcher:
         if not (run.caught_up and self._is_current(run)):
             return
         self.detach_misplaced(run, now)
-        alike = self._alike(run)
+        self._index(run)
+        guests = [each for each in self._unattached if not each.lifecycle.over and _may_host(run, each)]
         if _is_unattached(run):
             self._unattached.add(run)
-            self._attach(run, alike, now)
-        others = {each for each in self._unattached if not each.lifecycle.over} | alike
-        for other in others if self._unattached and self._is_current(run) else ():
-            if (
-                other is not run
-                and self._is_current(other)
-                and _is_unattached(other)
-                and _may_host(run, other)
+            guests.insert(0, run)
+        for guest in filter(self._is_guest, guests):
+            if guest.shown and (found := self._host_of(guest.shown, None if guest is run else run)):
+                self._attach(guest, *found, now)
+
+    def match_points(self, now: float) -> None:
+        """Call it after a round of reading. The runs of a sweep may begin alike, so each must be the other's only match."""
+        if any(map(self._is_guest, self._changed)):  # A run from the history has brought no new points.
+            for run in (each for each in self._registry.runs.values() if each.pushers):
+                self._index(run)
+        changed, self._changed = self._changed, WeakSet()
+        candidates = (
+            {*changed, *(each for run in changed for each in self._alike(run))} if self._unattached else ()
+        )
+        for guest in filter(self._is_guest, candidates):
+            hosts = [*islice((each for each in self._alike(guest) if self._is_match(each, guest)), 2)]
+            if len(hosts) == 1 and not any(
+                each is not guest and each.is_printed == guest.is_printed and self._is_match(hosts[0], each)
+                for each in filter(self._is_guest, self._alike(hosts[0]))
             ):
-                self._attach(other, self._alike(other, anew=True) if other in alike else set(), now)
+                self._attach(guest, hosts[0], "same_points", now)
+
+    def _is_match(self, host: Run, guest: Run) -> bool:
+        log = guest.shown
+        return bool(log and self._is_current(host) and _may_host(host, guest) and _compare(host, log).is_same)
 
     def detach_misplaced(self, run: Run, now: float) -> dict[Log, Run]:
         """Return each log that has left, with the run that it now is."""
         misplaced = [log for log in run.logs if self._is_misplaced(run, log)]
         return {log: self._detach(run, log, now) for log in misplaced}
 
-    def _attach(self, guest: Run, alike: set[Run], now: float) -> None:
+    def _attach(self, guest: Run, host: Run, reason: Reason, now: float) -> None:
         log, lifecycle = guest.shown, guest.lifecycle
         was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > UNSENT_SECONDS
-        if log is None or was_announced or not (found := self._host_of(guest, log, alike)):
+        if log is None or host is guest or was_announced:
             return
-        host, reason = found
         if reason != "process" and _contradicts(host, log):
             return
         last, had_nan = log.writer.scalars.last("loss"), "non_finite" in lifecycle.findings.open
         host.lifecycle.alertable |= lifecycle.alertable and not host.lifecycle.over
         self._unattached.discard(guest)
+        self._changed.add(host)  # Another log may have been waiting to be its only match.
         self._registry.move_logs(guest, host, now, reason)
         if last and had_nan and log is not host.shown:  # The host's detector must know what is to clear.
             host.detectors.add_early_losses(
@@ -115,20 +133,13 @@ class LogMatcher:
         if host.lifecycle.ended is not None or any(each.end == "said" or each.tracker for each in host.logs):
             judge(host, host.lifecycle.ended or lifecycle.ended or now)
 
-    def _host_of(self, guest: Run, log: Log, alike: set[Run]) -> tuple[Run, Reason] | None:
-        if (host := self._by_process(log.writers)) and host is not guest:
+    def _host_of(self, log: Log, changed: Run | None) -> tuple[Run, Reason] | None:
+        """Find a log's run by its writers or its place. If only one run has `changed`, only that can have become it."""
+        is_written = changed is None or (log.writers and not log.writers.pids.isdisjoint(_pids_of(changed)))
+        if is_written and (host := self._by_process(log.writers)) and log not in host.logs:
             return host, "process"
         host = self._in_place(PurePosixPath(log.home), log.modified) or self._pushed_namesake(log)
-        if host and host is not guest and log.source == "console" and _is_of_its_time(host, log):
-            return host, "place"
-        # The runs of a sweep may begin alike, so each must be the other's only match.
-        same = [each for each in alike if self._is_current(each) and _compare(each, log).is_same]
-        hosts = [each for each in same if _may_host(each, guest)]
-        if len(hosts) != 1 or any(
-            _is_unattached(each) and each.is_printed == guest.is_printed for each in same
-        ):
-            return None
-        return hosts[0], "same_points"
+        return (host, "place") if host and log.source == "console" and _is_of_its_time(host, log) else None
 
     def _by_process(self, writers: Writers | None) -> Run | None:
         if not writers or len(writers.programs) != 1:
@@ -166,24 +177,29 @@ class LogMatcher:
         own.lifecycle.alertable = host.lifecycle.alertable and log.grown
         own.lifecycle.apply(Progress(min(now, log.modified), now))
         self._unattached.add(own)
+        self._index(own)
         return own
 
-    def _alike(self, run: Run, *, anew: bool = False) -> set[Run]:
-        """Return the other runs that have one of its losses, if it has new ones or is looked at `anew`."""
+    def _index(self, run: Run) -> None:
         samples = [*_samples_of(run)]
         size = sum(len(each.steps) for each in samples)
-        if not anew and self._indexed.get(run) == size:
-            return set()
+        if self._indexed.get(run) == size:
+            return
         self._indexed[run] = size
+        self._changed.add(run)
         if len(self._by_loss) > self._prune_at:
             self._by_loss = defaultdict(WeakSet, {key: runs for key, runs in self._by_loss.items() if runs})
             self._prune_at = 2 * len(self._by_loss) + MIN_PRUNED
-        buckets = [self._by_loss[key] for sample in samples for key in sample.keys]
-        for runs in buckets:
-            runs.add(run)
-        if not (self._unattached or _is_unattached(run)):  # Most exporters have no such run.
-            return set()
+        for key in (key for sample in samples for key in sample.keys):
+            self._by_loss[key].add(run)
+
+    def _alike(self, run: Run) -> set[Run]:
+        """Return the other runs that have one of its losses."""
+        buckets = (self._by_loss.get(key, ()) for sample in _samples_of(run) for key in sample.keys)
         return {each for runs in buckets if len(runs) < MAX_ALIKE for each in runs} - {run}
+
+    def _is_guest(self, run: Run) -> bool:
+        return run in self._unattached and self._is_current(run) and _is_unattached(run)
 
     def _is_current(self, run: Run) -> bool:
         return self._registry.runs.get(run.name) is run

@@ -1,0 +1,242 @@
+"""Real jobs beside each other: none is joined to another's log, blamed for it, or stopped by it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from support.exporter import TRAINMON, trainmon, wait_for
+from support.pushes import Pusher, api
+from support.runs import messages, states, wait_states
+from support.scripts import printing_trainer, script
+
+TESTS = Path(__file__).parents[1]
+RUN = [*TRAINMON, "run", "--name", "r"]
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    return tmp_path / "logs"
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Starts a shell in which `$T` is a trainer that prints. Each job that waits for it gets its `go`."""
+    started, trainer = [], printing_trainer(tmp_path)
+
+    def start(text, under=()):
+        started.append(subprocess.Popen([*under, "bash", "-c", f"T='{trainer}'; {text}"], cwd=tmp_path))
+        return started[-1]
+
+    yield start
+    (tmp_path / "go").touch()
+    for each in started:
+        each.wait(60)
+
+
+def healths(exporter):
+    return {run["name"]: run["health"] for run in api(exporter, "overview")["runs"]}
+
+
+def test_a_job_is_not_stopped_for_the_nan_of_one_with_the_same_seed(watching, shell, logs, tmp_path):
+    exporter = watching("--logdir", logs)
+    healthy = shell("$T --steps 99 --at 60 --end wait", under=[*RUN, "--stop-on", "non_finite"])
+    shell("$T --steps 99 --at 60 --nan 40 --pause 0.05 --end wait >logs/other.log")
+    wait_for(lambda: healths(exporter) == {"r": "ok", "other": "critical"})
+    (tmp_path / "go").touch()
+    assert (healthy.wait(60), states(exporter)["r"], healths(exporter)["r"]) == (0, "finished", "ok")
+
+
+def test_a_crash_is_reported_though_another_job_has_begun_alike(watching, shell, logs):
+    exporter = watching("--logdir", logs, "--stall-after", 4)
+    shell("$T --steps 99 --at 60 --end wait", under=RUN)
+    exporter.wait_value(60, "training_step", run="r")
+    shell("$T --steps 99 --at 40 --pause 0.05 --end oom >logs/other.log 2>&1")
+    wait_for(lambda: states(exporter).get("other") == "failed")
+    assert api(exporter, "run", name="r")["cause"] is None
+
+
+def test_a_log_behind_tee_is_attached_to_the_job_that_writes_it(watching, shell, logs, tmp_path):
+    exporter = watching("--logdir", logs)
+    job = """
+        import os, time, trainmon
+        trainmon.init("r")
+        for step in range(1, 1200):
+            trainmon.log({"loss": 2.0}, step)
+            print(f"step {step} loss 2.0", flush=True)
+            time.sleep(0.05)
+            if os.path.exists("go"):
+                break
+    """
+    shell(f"{sys.executable} {script(tmp_path, job, 'job.py')} | tee logs/any.log >/dev/null")
+    expected = [{"path": str(logs / "any.log"), "reason": "process"}]
+    wait_for(lambda: "r" in states(exporter) and api(exporter, "run", name="r")["logs"] == expected)
+    assert states(exporter).keys() == {"r"}
+
+
+def test_each_job_of_a_loop_into_one_log_has_its_own_outcome(watching, shell, logs):
+    exporter = watching("--logdir", logs, "--stall-after", 4)
+    shell(
+        "for a in '' '--lr 2 --at 30 --end oom' '--lr 3'; do $T --pause 0.03 $a; done >>logs/nohup.out 2>&1"
+    )
+    expected = {"nohup~1": "finished", "nohup~2": "failed", "nohup": "finished"}
+    wait_states(exporter, expected)
+    exporter.start()
+    wait_states(exporter, expected)
+
+
+def test_a_crash_is_told_though_another_job_appends_to_the_same_log(watching, bots, shell, logs):
+    watching("--logdir", logs)
+    log = ">>logs/nohup.out 2>&1"
+    shell(f"$T --steps 200 --pause 0.05 {log} & $T --steps 200 --at 60 --pause 0.05 --end oom {log} & wait")
+    wait_for(lambda: bots.about("GPU memory ran out"))
+
+
+def test_a_long_evaluation_is_neither_a_stall_nor_an_end(watching, shell, logs, tmp_path):
+    exporter = watching("--logdir", logs, "--stall-after", 1)
+    shell("$T --total 0 --end wait >logs/train.log")
+    exporter.wait_value(60, "training_step")
+    time.sleep(4)  # A log with a total would have stalled after 2.5 s.
+    assert states(exporter) == {"train": "running"}
+
+
+SWEEP_JOB = """
+import math, os, sys, time
+sys.path.insert(0, {tests!r})
+from pathlib import Path
+from support.events import EventFile
+
+def job(number):
+    os.dup2(os.open(f"logs/slurm-{{number}}.out", os.O_WRONLY | os.O_CREAT), 1)
+    file = EventFile(Path(f"logs/job{{number}}"), time.time(), os.getpid())
+    for step in range(1, 61):
+        loss = 3 / step**0.3 - max(0, step - 12) * number / 1e4  # They differ only after the warm-up.
+        loss = math.nan if number == 7 and step > 50 else loss
+        print(f"step {{step}}/60 loss {{loss:.4f}}", flush=True)
+        file.log(step, time.time(), {{"train/loss": loss}})
+        time.sleep(0.1)
+    while not os.path.exists("go"):
+        time.sleep(0.2)
+    os._exit(0)
+
+for number in range(60):
+    if not os.fork():
+        job(number)
+for _ in range(60):
+    os.wait()
+"""
+
+
+def test_a_sweep_of_sixty_jobs_with_one_seed_is_sixty_runs_live_and_afterwards(serve, shell, logs, tmp_path):
+    exporter = serve("--logdir", logs)
+    sweep = shell(f"{sys.executable} {script(tmp_path, SWEEP_JOB.format(tests=str(TESTS)), 'sweep.py')}")
+    expected = {f"job{number}": "critical" if number == 7 else "ok" for number in range(60)}
+
+    def is_right(exporter):
+        runs = api(exporter, "overview")["runs"]
+        return healths(exporter) == expected and all(run["step"] == 60 for run in runs)
+
+    wait_for(lambda: is_right(exporter), timeout=60)
+    (tmp_path / "go").touch()
+    sweep.wait(60)
+    later = serve("--logdir", logs)
+    wait_for(lambda: is_right(later), timeout=60)
+    for each in (exporter, later):
+        paths = [log["path"] for log in api(each, "run", name="job7")["logs"]]
+        assert paths == [str(logs / "job7"), str(logs / "slurm-7.out")]
+
+
+FOLDS = """
+import os, time
+for fold in range(1, {folds} + 1):
+    print(f"Fold {{fold}}")
+    for step in range(1, 41):
+        print(f"step {{step}}/40 loss", "nan" if fold == 1 and step in {bad} else round(3 / step**0.3 + fold, 4))
+        while (fold, step) == ({folds}, 25) and not os.path.exists("go"):
+            time.sleep(0.02)
+        time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("folds", [1, 2])
+def test_one_recovered_nan_stops_no_job_after_a_fold_or_a_restart(watching, start, tmp_path, folds):
+    exporter = watching()
+    job = start(FOLDS.format(folds=folds, bad=[20]), under=[*RUN, "--stop-on", "non_finite"])
+    exporter.wait_value(round(3 / 25**0.3 + folds, 4), "training_loss")
+    exporter.start()
+    (tmp_path / "go").touch()
+    assert (job.wait(60), states(exporter)) == (0, {"r": "finished"})
+
+
+def test_a_restart_does_not_forget_a_ruined_fold(watching, start, tmp_path):
+    exporter = watching()
+    job = start(FOLDS.format(folds=2, bad=range(30, 41)), under=RUN)
+    exporter.wait_value(round(3 / 25**0.3 + 2, 4), "training_loss")
+    exporter.start()
+    (tmp_path / "go").touch()
+    assert (job.wait(60), states(exporter), healths(exporter)) == (0, {"r": "finished"}, {"r": "critical"})
+
+
+def test_a_launch_with_other_settings_is_another_run(watching, start):
+    exporter = watching()
+    job = """
+        import sys, trainmon
+        trainmon.init("r", config={"lr": float(sys.argv[1])})
+        trainmon.log({"loss": 2.0}, 1)
+        assert sys.argv[1] != "0.3"
+    """
+    for rate in (0.3, 0.3, 0.1):
+        start(job, rate).wait(60)
+    runs = [api(exporter, "run", name=name) for name in ("r~1", "r")]
+    assert [(run["config"]["lr"], run["attempt"], run["cause"]) for run in runs] == [
+        (0.3, 2, "python_exception"),
+        (0.1, 1, None),
+    ]
+
+
+def test_a_restart_keeps_the_traceback_and_the_output_of_the_crash(watching, start):
+    exporter = watching()
+    job = """
+        import os, signal
+        print("step 1 loss 2.0")
+        if not os.path.exists("tried"):
+            open("tried", "w").close()
+            print("last words")
+            raise RuntimeError("NCCL error: unhandled system error")
+    """
+    assert start(job, under=[*RUN, "--restarts", "1"]).wait(60) == 0
+    exporter.start()
+    console = api(exporter, "run/console", name="r")
+    assert "unhandled system error" in console["traceback"]
+    assert any("last words" in log["text"] for log in console["logs"])
+
+
+def test_a_messages_link_and_an_edit_find_the_run_that_has_lost_its_name(watching, bots):
+    exporter = watching()
+    Pusher(exporter, client="first").train(range(1, 9), end={"outcome": "finished"})
+    first = api(exporter, "run", name="r")["id"]
+    Pusher(exporter, client="second").train(range(1, 5))
+    assert exporter.request(f"/api/run/notes?id={first}", b'{"title": "kept"}', "PUT")[0] == 200
+    titles = {run["name"]: run["title"] for run in api(exporter, "overview")["runs"]}
+    assert (titles["r~1"], bool(titles["r"])) == ("kept", False)
+    assert any(text.endswith(f"?id={first}") for text in messages(exporter, bots).values())
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "cause"),
+    [
+        ("crash-after-last-step.log", "failed", "missing_file"),
+        ("detectron2-crash.log", "failed", "python_exception"),
+        ("keras-silent-early-stop.log", "finished", None),
+    ],
+)
+def test_an_old_log_ends_as_its_job_did(logs, name, state, cause):
+    os.utime(shutil.copy(TESTS / "data/failing" / name, logs), (time.time() - 86400,) * 2)
+    (run,) = json.loads(trainmon("inspect", "--json", logs).stdout)["runs"]
+    assert (run["state"], run["cause"]) == (state, cause)

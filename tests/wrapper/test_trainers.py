@@ -1,0 +1,162 @@
+"""Each trainer of a script is judged by its own end, whatever the shell's exit status says."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support.exporter import TRAINMON, wait_for
+from support.printed import write
+from support.pushes import api
+from support.runs import states, wait_states
+from support.scripts import printing_trainer, script
+from trainmon.detect.same_points import LossSample
+from trainmon.sources.host.jobs import Process
+from trainmon.wrapper.job_logs import JobLogs
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+
+# It stands in for a kernel before 6.15, when the shell collects its child before we have looked.
+OLD_KERNEL = """
+from trainmon.sources.host import jobs
+jobs.Process._wait_status = lambda self: None
+import trainmon.__main__
+"""
+SCRIPTS = ["{} 2>&1 | tee log", "{}; echo done", "{} & wait", "{} >log 2>&1; echo done", "{} | tee log | cat"]
+
+
+def run_script(directory, text, *options, kernel="new"):
+    trainmon = [sys.executable, "-c", OLD_KERNEL] if kernel == "old" else TRAINMON
+    text = f"T='{printing_trainer(directory)}'; {text}"
+    command = [*trainmon, "run", "--name", "r", *options, "bash", "-c", text]
+    return subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=60)
+
+
+def results(exporter):
+    """Return each run's state, step and cause, the oldest first."""
+    runs = [api(exporter, "run", name=name) for name in states(exporter)]
+    return [(run["state"], run["step"], run["cause"]) for run in sorted(runs, key=lambda run: run["began"])]
+
+
+def kernel_tells():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        process = Process(child.pid)
+    return process.has_exited() and process.status == 0
+
+
+needs_new_kernel = pytest.mark.skipif(
+    "not kernel_tells()", reason="Linux 6.15 tells any process's exit status"
+)
+
+
+@needs_new_kernel
+@pytest.mark.parametrize("text", SCRIPTS)
+@pytest.mark.parametrize(("end", "at"), [("SIGKILL", 25), ("SIGSEGV", 60)])
+def test_a_killed_trainer_fails_though_its_shell_succeeds(exporter, tmp_path, text, end, at):
+    assert run_script(tmp_path, text.format(f"$T --end {end} --at {at}")).returncode == 0
+    ((state, step, cause),) = results(exporter)
+    assert (state, step, cause == "host_oom") == ("failed", at, end == "SIGKILL")
+
+
+@pytest.mark.parametrize("kernel", ["new", "old"])
+@pytest.mark.parametrize("text", SCRIPTS)
+def test_a_crash_fails_and_a_finish_finishes_on_any_kernel(exporter, tmp_path, text, kernel):
+    run_script(
+        tmp_path,
+        text.format("$T --end oom") + "; " + text.format("$T --lr 2").replace("log", "log2"),
+        kernel=kernel,
+    )
+    assert results(exporter) == [("failed", 60, "cuda_oom"), ("finished", 60, None)]
+
+
+@pytest.mark.parametrize("text", ["{} 2>&1 | tee log", "{{ {}; echo done; }} 2>/dev/null"])
+def test_with_no_proof_the_message_states_the_facts(exporter, tmp_path, text):
+    run_script(tmp_path, "exec 2>/dev/null; " + text.format("$T --end SIGKILL --at 25"), kernel="old")
+    assert results(exporter) == [("ended", 25, None)]
+
+
+def test_each_trainer_of_a_loop_has_its_own_outcome(exporter, tmp_path):
+    run_script(tmp_path, "for a in '--lr 1' '--lr 2 --end oom --at 30' '--lr 3'; do $T $a; done")
+    assert results(exporter) == [("finished", 60, None), ("failed", 30, "cuda_oom"), ("finished", 60, None)]
+    assert [api(exporter, "run", name=name)["config"]["lr"] for name in ("r~1", "r~2", "r")] == [1, 2, 3]
+
+
+def test_a_trainer_that_dies_before_its_first_step_is_known_by_the_next(exporter, tmp_path):
+    run_script(tmp_path, "$T --steps 1 --pause 0.5 --end oom; $T --lr 2")
+    assert sorted(each[::2] for each in results(exporter)) == [("failed", "cuda_oom"), ("finished", None)]
+
+
+@needs_new_kernel
+@pytest.mark.parametrize("output", [">{}.log 2>&1", ""], ids=["a file each", "one output"])
+def test_trainers_side_by_side_do_not_share_a_crash(exporter, tmp_path, output):
+    first, second = output.format("a"), output.format("b")
+    run_script(
+        tmp_path, f"$T --pause 0.05 {first} & $T --lr 2 --pause 0.05 --at 25 --end SIGKILL {second} & wait"
+    )
+    assert sorted(each[::2] for each in results(exporter)) == [("failed", "host_oom"), ("finished", None)]
+
+
+@needs_new_kernel
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$T --end caught; echo done",
+        "$T; $P -c 'import time; time.sleep(0.3); 1 / 0' || true",
+        "$P -c 'import time; time.sleep(0.3); 1 / 0'; $T",
+        "$P -c 'import time; time.sleep(0.3); 1 / 0' >monitor.log 2>&1 & $T",
+        "$T --at 20 | tee log",
+    ],
+    ids=["caught", "a plot", "a download", "a monitor", "early stop"],
+)
+def test_a_trainer_that_exits_with_0_has_finished(exporter, tmp_path, text):
+    run_script(tmp_path, f"P={sys.executable}; {text}")
+    assert states(exporter) == {"r": "finished"}
+
+
+def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path):
+    job = script(tmp_path, "import time; time.sleep(0.5); raise ValueError('bad')", "job.py")
+    run_script(tmp_path, f"{sys.executable} {job} >t.log 2>&1 & wait")
+    assert results(exporter) == [("failed", None, "python_exception")]
+
+
+def test_a_killed_watcher_is_replaced(exporter, tmp_path):
+    job = script(
+        tmp_path,
+        """
+        import os, time
+        for step in range(1, 1200):
+            print(f"step {step} loss {3 / step}")
+            time.sleep(0.05)
+            if os.path.exists("go"):
+                raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        """,
+    )
+    command = [*TRAINMON, "run", "--name", "r", sys.executable, job]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as front:
+        wait_for(lambda: exporter.value("training_step"))
+        (watcher,) = psutil.Process(front.pid).children()
+        watcher.kill()
+        step = exporter.value("training_step")
+        wait_for(lambda: exporter.value("training_step") > step + 20)
+        (tmp_path / "go").touch()
+        output = front.communicate(timeout=60)[0]
+    wait_states(exporter, {"r": "failed"})
+    assert (front.returncode, results(exporter)[0][2], b"was killed" in output) == (1, "cuda_oom", True)
+
+
+@pytest.mark.parametrize("case", ["own", "begun earlier", "scheduled"])
+def test_lightnings_table_is_the_jobs_if_no_other_could_have_begun_it(tmp_path, monkeypatch, case):
+    monkeypatch.chdir(tmp_path)
+    logs, home = JobLogs(LossSample()), tmp_path / "lightning_logs/version_0"
+    logs.add_program(["python", "t.py"], os.getpid())
+    write(home / "hparams.yaml", "{}\n")
+    write(home / "metrics.csv", "epoch,step,train_loss\n0,49,nan\n0,99,nan\n")
+    for file in home.iterdir():
+        shift = -60 if (case, file.name) == ("begun earlier", "hparams.yaml") else 1
+        os.utime(file, (file.stat().st_mtime + shift,) * 2)
+    if case == "scheduled":
+        monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert logs.find([]) == [[str(home)]] * (case == "own")
+    assert logs.is_guessed(str(home))
