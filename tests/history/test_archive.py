@@ -5,6 +5,8 @@ import os
 import shutil
 import time
 
+import pytest
+
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
@@ -28,7 +30,7 @@ def names(exporter, path="overview"):
     return sorted(run["name"] for run in api(exporter, path)["runs"])
 
 
-def test_a_archived_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_path):
+def test_an_archived_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_path):
     logs = tmp_path / "logs"
     files = [old_run(logs / f"r{number}", number) for number in range(10)]
     (logs / "r4/train.log").write_text("Traceback (most recent call last):\nKeyError: 'x'\n")
@@ -125,3 +127,32 @@ def test_a_new_run_among_many_old_ones_is_seen_at_the_next_poll(tmp_path, monkey
     EventFile(tmp_path / "team/f3/new", time.time()).log(1, time.time(), {"loss": 9})
     watch.poll()
     assert "team/f3/new" in watch.runs
+
+
+@pytest.mark.parametrize("others", [0, 9], ids=["in memory", "archived"])
+@pytest.mark.parametrize(("mode", "kept"), [("w", []), ("a", [1.0, 0.5, 0.25])])
+def test_a_new_job_in_an_old_runs_file_replaces_neither_its_result_nor_its_curve(
+    serve, tmp_path, others, mode, kept
+):
+    logs, file = tmp_path / "logs", tmp_path / "logs/sft/trainer_log.jsonl"
+    for number in range(others):
+        old_run(logs / f"r{number}", 1 + number)
+
+    def rows(level):
+        row = '{{"current_steps": {}, "total_steps": 3, "loss": {}}}\n'
+        return "".join(row.format(step, level / 2 ** (step - 1)) for step in (1, 2, 3))
+
+    file.parent.mkdir(parents=True)
+    file.write_text(rows(1))
+    os.utime(file, (THEN - 86400,) * 2)
+    (tmp_path / "sitecustomize.py").write_text(FEW)
+    exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
+    wait_for(lambda: "sft" in names(exporter) and ("sft" in names(exporter, "runs")) != bool(others))
+    with file.open(mode) as log:
+        log.write(rows(8))
+    wait_for(lambda: "sft~1" in names(exporter))
+    runs = [api(exporter, "run", name=name) for name in ("sft~1", "sft")]
+    curves = [
+        api(exporter, "run/points", name=run["name"], tag=run["roles"]["loss"])["values"] for run in runs
+    ]
+    assert ([run["metrics"]["loss"] for run in runs], curves) == ([0.25, 2], [kept, [8, 4, 2]])

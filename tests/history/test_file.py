@@ -3,6 +3,8 @@ import gzip
 import json
 import resource
 import sqlite3
+import tarfile
+import time
 from pathlib import Path
 
 import numpy
@@ -11,6 +13,7 @@ import pytest
 
 from support.exporter import free_port, trainmon, wait_for
 from support.pushes import Pusher, api
+from support.runs import states
 from trainmon.model.point import Series
 from trainmon.storage import reads, writes
 from trainmon.storage.database import FORMAT, open_for_writing
@@ -84,6 +87,59 @@ def test_runs_that_finished_before_there_was_a_health_get_the_right_one(serve, t
     exporter = serve("--data-dir", tmp_path, "--history-days", 10**6)
     runs = [api(exporter, "run", name=name) for name in ("nan", "recovered")]
     assert [(run["state"], run["health"]) for run in runs] == [("finished", "critical"), ("finished", "ok")]
+
+
+def test_a_released_data_directory_opens_whole(serve, tmp_path):
+    """Commit 5a6f0dc wrote it: a history, the folder of a lone `trainmon run`, and an outcome that no exporter took."""
+    with tarfile.open(STORED / "data-dir-5a6f0dc.tar.gz") as archive:
+        archive.extractall(tmp_path / "state", filter="data")
+    exporter = serve("--data-dir", tmp_path / "state/trainmon", "--history-days", 10**6)
+    expected = {
+        "pushed~1": ("finished", "critical", 1, 30, "kept"),
+        "pushed": ("finished", "ok", 1, 30, ""),
+        "retried": ("finished", "ok", 2, 30, ""),
+        "wrapped": ("failed", "critical", 1, 60, ""),
+        "console": ("failed", "critical", 1, 40, ""),
+        "sft": ("finished", "ok", 1, 40, "kept"),
+        "lone": ("finished", "critical", 1, 60, ""),
+    }
+    wait_for(lambda: "lone" in states(exporter))
+    runs = {name: api(exporter, "run", name=name) for name in expected}
+    fields = ("state", "health", "attempt", "step", "title")
+    assert {name: tuple(run[each] for each in fields) for name, run in runs.items()} == expected
+    for name, count in {"pushed~1": 30, "retried": 60, "wrapped": 60, "lone": 60}.items():
+        assert api(exporter, "run/points", name=name, tag=runs[name]["roles"]["loss"])["count"] == count
+    assert "out of memory" in api(exporter, "run/console", name="wrapped")["traceback"]
+    (outcome,) = (tmp_path / "state/trainmon/outcomes").iterdir()
+    assert (
+        exporter.request("/api/push", outcome.read_bytes())[0] == 200
+    )  # Its name has another host and port.
+    assert api(exporter, "run", name="away")["cause"] == "cuda_oom"
+
+
+def test_a_full_disk_gives_no_run_another_runs_curve(serve):
+    exporter = serve()
+    Pusher(exporter, client="first").train(range(1, 51), end={"outcome": "finished"})
+    psutil.Process(exporter.process.pid).rlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
+    Pusher(exporter, client="second").train(range(1, 71))
+    assert [api(exporter, "run/points", name=name, tag="loss")["count"] for name in ("r~1", "r")] == [50, 0]
+
+
+def test_typed_notes_do_not_expire(serve):
+    exporter = serve()
+    for name in ("noted", "plain"):
+        Pusher(exporter, name).train(range(1, 5), end={"outcome": "finished"})
+    exporter.request("/api/run/notes?name=noted", b'{"title": "for the paper"}', "PUT")
+    exporter.stop()
+    with (
+        contextlib.ExitStack() as cleanup,
+        open_for_writing(exporter.directory / "data/history.sqlite", cleanup) as db,
+    ):
+        writes.tidy(db, time.time() + 91 * DAY, 90, 2**30, print)
+    exporter.start()
+    assert [(run["name"], run["title"]) for run in api(exporter, "overview")["runs"]] == [
+        ("noted", "for the paper")
+    ]
 
 
 def test_a_disk_that_cannot_be_written_costs_only_history(serve, tmp_path):

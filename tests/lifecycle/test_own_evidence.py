@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.exporter import TRAINMON, trainmon, wait_for
+from support.exporter import TRAINMON, Exporter, trainmon, wait_for
 from support.pushes import Pusher, api
 from support.runs import messages, states, wait_states
 from support.scripts import printing_trainer, script
@@ -240,3 +240,37 @@ def test_an_old_log_ends_as_its_job_did(logs, name, state, cause):
     os.utime(shutil.copy(TESTS / "data/failing" / name, logs), (time.time() - 86400,) * 2)
     (run,) = json.loads(trainmon("inspect", "--json", logs).stdout)["runs"]
     assert (run["state"], run["cause"]) == (state, cause)
+
+
+def test_a_crash_of_the_night_is_sent_when_the_exporter_is_back(watching, bots, start, tmp_path):
+    exporter = watching()
+    exporter.stop()
+    start("import trainmon; trainmon.init('r'); trainmon.log({'loss': 2.0}, 1); 1 / 0").wait(60)
+    (path,) = (tmp_path / "state/trainmon/outcomes").iterdir()
+    push = json.loads(path.read_text())
+    for each, key in ((push, "sent"), (push, "started"), *((entry, "time") for entry in push["entries"])):
+        each[key] -= 8 * 3600
+    path.write_text(json.dumps(push))
+    exporter.start()
+    assert [*messages(exporter, bots)] == ["Training failed · r"]
+
+
+FAULTY = """
+from trainmon.monitor.run import watchdog
+sound = watchdog._process
+watchdog._process = lambda run: 1 / 0 if run.name == "odd" else sound(run)
+"""
+
+
+def test_a_fault_in_judging_one_run_costs_only_that_run_and_shows(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY)
+    path = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
+    exporter = Exporter(tmp_path / "exporter", "--stall-after", 1, env={"PYTHONPATH": path})
+    try:
+        for name in ("odd", "hung"):
+            Pusher(exporter, name).train(range(1, 9))
+        exporter.wait_value(1, "training_run_state", run="hung", state="stalled")
+        assert exporter.value("trainmon_source_up", source="runs") == 0
+        assert "cannot judge odd" in str(api(exporter, "overview")["problems"])
+    finally:
+        exporter.stop()

@@ -157,6 +157,12 @@ def test_only_an_exporter_that_sees_all_ranks_blames_the_network(world, words):
     assert words in judge_collectives(called, {}, world).message.en
 
 
+def test_the_parts_of_a_coalesced_collective_are_not_taken_for_a_hang():
+    part, closing = (Collective("0", 7, "all_gather", "Float[3]", pending) for pending in (True, False))
+    called = dict.fromkeys(range(2), (part, part, closing))
+    assert judge_collectives(called, {}, 2).message.en == "No rank is in a collective."
+
+
 def test_a_recorder_that_blocks_or_has_changed_costs_only_its_sign(monkeypatch):
     gate = threading.Event()
     dumps = types.SimpleNamespace(_dump_fr_trace_json=lambda: gate.wait() and b'{"entries": [{"new": 1}]}')

@@ -263,8 +263,6 @@ class Monitor:
         run = self._pushes.run_for(push, now)
         if run.undecided and (push.entries or push.end or push.console or not run.held):
             run.held.append((push, now))
-        if push.client not in run.retired_clients:
-            self._logs.claim(run, push, now)
         ingested = Ingested()
         with self.guarding(run):
             ingested = ingest_push(run, push, now, 0.0 if late else now - push.sent)
@@ -274,6 +272,8 @@ class Monitor:
                 readings.ingest_allocators(run, now)
             settle(self.registry, run)
         run = self.registry.clients[client_key(push)]
+        if push.client not in run.retired_clients:  # Its own points come first, and beat a guessed log's.
+            self._logs.claim(run, push, now)
         if ingested.points:
             self._logs.matcher.reconsider(run, now)
         pusher = run.pusher_of(push)

@@ -48,7 +48,9 @@ class LogRouter:
         pids = (
             {each.details.process.pid for each in holder.pushers if each.details.process} if holder else set()
         )
-        if holder and holder.place is None and holder.since <= chunk.job_time and holder.pushers:
+        # The histories of release 0.1.0 know a run's directory only by its name.
+        may_be_its = holder and (holder.pushers or (holder.read_until and not holder.shown))
+        if holder and may_be_its and holder.place is None and holder.since <= chunk.job_time:
             is_its = chunk.writer and chunk.writer.pid in pids
             registry.attach(
                 holder, chunk.place.home, Attachment("process" if is_its else "place", holder.since)

@@ -16,7 +16,7 @@ class Episode:
     cleared: float | None = None
     firm: bool = False  # It is reason enough to stop the job, as one NaN is not.
     kept: bool = False  # It spoilt an earlier training of this attempt, so no later point clears it.
-    home: str = ""  # The points of the log at this place raised it.
+    home: str = ""  # The points of this log were the last to show it.
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Findings:
             self._add(Episode(finding, time, home=home))
             self.last_raised[kind, severity] = time
             return
-        known = episode.finding
+        known, episode.home = episode.finding, home or episode.home
         evidence, action = finding.evidence or known.evidence, finding.action or known.action
         episode.finding = replace(finding, step=known.step, evidence=evidence, action=action)
         if severity != known.severity:
