@@ -236,7 +236,10 @@ async def _watch_outcomes(exporter: Exporter) -> None:
     """A job may give up on us just as we start, or while we are frozen."""
     while True:
         await asyncio.sleep(exporter.monitor.options.beat)
-        await exporter.ingest_outcomes()
+        try:
+            await exporter.ingest_outcomes()
+        except Exception:
+            log.exception("taking the outcomes that jobs have left failed")
 
 
 async def _tick(monitor: Monitor, recorder: Recorder) -> None:

@@ -7,6 +7,8 @@ import pytest
 
 from trainmon.detect.outcome import TABLE, Evidence, cause_of, outcome
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.monitor.routing.launches import have_other_settings
+from trainmon.wrapper.command import settings_of
 
 OOM = Diagnosis("cuda_oom")
 SHORT, WHOLE = {"step": 25, "total": 60}, {"step": 60, "total": 60}
@@ -34,6 +36,31 @@ CASES = [
 def test_each_row_decides_its_case(row, case):
     seen, verdict = case
     assert (next(each for each in TABLE if each.holds(seen)), outcome(seen)) == (row, verdict)
+
+
+@pytest.mark.parametrize(
+    ("output", "verdict"),
+    [(SHORT, "ended"), ({"error": OOM}, "failed"), (WHOLE | {"error": OOM}, "finished"), ({}, "finished")],
+)
+def test_a_0_that_may_be_another_programs_counts_unless_the_output_speaks_against_it(output, verdict):
+    assert outcome(Evidence(exit_status=0, indirect=True, quiet="gone", **output)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "differ"),
+    [
+        ("a.py", "b.py", True),
+        ("t.py a.json", "t.py b.json", True),
+        ("t.py --lr 1", "t.py", True),
+        ("t.py", "t.py --no-amp", True),
+        ("t.py -b 8", "t.py -b 64", True),
+        ("t.py --time_steps 10", "t.py --time_steps 99", True),
+        ("t.py --lr 1 -b 8", "t.py --resume last.pt -b 8 --lr 1", False),
+        ("t.py --master_port 1 output_dir=a", "t.py --master_port 2 output_dir=b", False),
+    ],
+)
+def test_two_commands_are_compared_but_for_what_belongs_to_one_launch(earlier, later, differ):
+    assert have_other_settings(settings_of(earlier.split()), settings_of(later.split())) == differ
 
 
 @pytest.mark.parametrize("seen", [Evidence(), Evidence(**WHOLE), Evidence(end="said", supervised=True)])

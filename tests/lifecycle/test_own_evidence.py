@@ -13,7 +13,7 @@ import pytest
 from support.exporter import TRAINMON, Exporter, trainmon, wait_for
 from support.pushes import Pusher, api
 from support.runs import messages, states, wait_states
-from support.scripts import printing_trainer, script
+from support.scripts import needs_new_kernel, printing_trainer, script
 
 TESTS = Path(__file__).parents[1]
 RUN = [*TRAINMON, "run", "--name", "r"]
@@ -150,6 +150,53 @@ def test_a_sweep_of_sixty_jobs_with_one_seed_is_sixty_runs_live_and_afterwards(s
     for each in (exporter, later):
         paths = [log["path"] for log in api(each, "run", name="job7")["logs"]]
         assert paths == [str(logs / "job7"), str(logs / "slurm-7.out")]
+
+
+EVENTS_JOB = f"""
+import os, socket, sys, time
+sys.path.insert(0, {str(TESTS)!r})
+from support.events import EventFile
+
+file = EventFile("logs/dir", time.time())
+name = f"events.out.tfevents.{{int(time.time())}}.{{socket.gethostname()}}.{{os.getpid()}}.0"
+file.path = file.path.rename(file.path.with_name(name))
+file.log(0, time.time(), {{"parameters": 7}})
+time.sleep(1)
+for step in range(1, 1 + int(sys.argv[2])):
+    if not os.path.exists("go"):
+        file.log(step, time.time(), {{"train/loss": float(sys.argv[1]) / step}})
+        time.sleep(0.1)
+if sys.argv[3:]:
+    file.log(step, time.time(), {{"train/train_runtime": 1, "train/train_loss": 9}})
+"""
+
+
+def test_a_job_is_not_stopped_for_another_that_writes_into_its_directory(watching, start, logs, tmp_path):
+    exporter = watching("--logdir", logs)
+    start(EVENTS_JOB, "nan", 600)
+    wait_for(lambda: healths(exporter) == {"dir": "critical"})
+    assert start(None, 2, 50, under=[*RUN, "--stop-on", "non_finite"]).wait(60) == 0
+    assert healths(exporter)["dir"] == "critical"
+
+
+def test_a_new_launch_leaves_the_earlier_run_in_its_directory_alone(watching, start, logs):
+    exporter = watching("--logdir", logs)
+    start(EVENTS_JOB, 1, 10, "finish").wait(60)
+    wait_states(exporter, {"dir": "finished"})
+    first = api(exporter, "run", name="dir")["id"]
+    start(None, 5, 20, under=RUN).wait(60)
+    assert states(exporter) == {"dir": "finished", "r": "finished"}
+    assert [api(exporter, "run", **key)["step"] for key in ({"id": first}, {"name": "r"})] == [10, 20]
+
+
+@needs_new_kernel
+def test_a_later_programs_error_does_not_undo_a_finish_nor_does_a_restart(watching, shell, logs):
+    exporter = watching("--logdir", logs)
+    shell(f"($T --pause 0.05; sleep 4; {sys.executable} -c 1/0) >logs/train.log 2>&1").wait(60)
+    for _ in range(2):
+        wait_for(lambda: states(exporter) and "Zero" in str(api(exporter, "run/console", name="train")))
+        assert states(exporter) == {"train": "finished"}
+        exporter.start()
 
 
 FOLDS = """

@@ -5,7 +5,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from support.exporter import free_port
+from trainmon.sources.host.jobs import Process
 
 
 def script(directory, text, name="train.py"):
@@ -65,3 +68,12 @@ if given.end.startswith("SIG"):
 def printing_trainer(directory):
     """Return the words that start it in a shell."""
     return f"{sys.executable} {script(directory, PRINTING_TRAINER)}"
+
+
+def kernel_tells():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        process = Process(child.pid)
+    return process.has_exited() and process.status == 0
+
+
+needs_new_kernel = pytest.mark.skipif(not kernel_tells(), reason="Linux 6.15 tells any process's exit status")

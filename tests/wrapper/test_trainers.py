@@ -11,9 +11,8 @@ from support.exporter import TRAINMON, wait_for
 from support.printed import write
 from support.pushes import api
 from support.runs import states, wait_states
-from support.scripts import printing_trainer, script
+from support.scripts import needs_new_kernel, printing_trainer, script
 from trainmon.detect.same_points import LossSample
-from trainmon.sources.host.jobs import Process
 from trainmon.wrapper.job_logs import JobLogs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
@@ -38,17 +37,6 @@ def results(exporter):
     """Return each run's state, step and cause, the oldest first."""
     runs = [api(exporter, "run", name=name) for name in states(exporter)]
     return [(run["state"], run["step"], run["cause"]) for run in sorted(runs, key=lambda run: run["began"])]
-
-
-def kernel_tells():
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        process = Process(child.pid)
-    return process.has_exited() and process.status == 0
-
-
-needs_new_kernel = pytest.mark.skipif(
-    "not kernel_tells()", reason="Linux 6.15 tells any process's exit status"
-)
 
 
 @needs_new_kernel
@@ -119,6 +107,42 @@ def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path):
     job = script(tmp_path, "import time; time.sleep(0.5); raise ValueError('bad')", "job.py")
     run_script(tmp_path, f"{sys.executable} {job} >t.log 2>&1 & wait")
     assert results(exporter) == [("failed", None, "python_exception")]
+
+
+@needs_new_kernel
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$P -c 'import os, sys; os.system(sys.argv[1])' \"{}\"",
+        "{} | $P -uc 'for l in open(0): print(l)' >log",
+    ],
+)
+@pytest.mark.parametrize(("end", "state"), [("--at 25 --end SIGKILL", "ended"), ("", "finished")])
+def test_the_0_of_a_program_around_the_trainer_is_no_finish(exporter, tmp_path, text, end, state):
+    run_script(tmp_path, f"P={sys.executable}; exec 2>/dev/null; " + text.format(f"$T --pause 0.08 {end}"))
+    assert states(exporter) in ({"r": state}, {"r": "failed"} if end else None)
+
+
+def test_a_later_launch_that_does_not_train_announces_no_success(exporter, tmp_path):
+    run_script(tmp_path, "$T --end oom; $T --steps 1 --pause 0.5 >/dev/null")
+    assert results(exporter) == [("failed", 60, "cuda_oom")]
+
+
+def test_one_trainers_nan_does_not_stop_another_beside_it(exporter, tmp_path):
+    done = run_script(tmp_path, "$T --pause 0.1 & $T --pause 0.1 --nan 15 & wait", "--stop-on", "non_finite")
+    assert (done.returncode, done.stdout.count("step 60/60")) == (0, 2)
+
+
+def test_short_programs_beside_the_trainer_cost_no_descriptors(exporter, tmp_path):
+    count = "ls /proc/$PPID/fd | wc -l >>counts"
+    helpers = "for n in $(seq 12); do { sha1sum <(sleep 0.1) & sha1sum <(sleep 0.1) & wait; } >sums; done"
+    done = run_script(tmp_path, f"$T --end wait & sleep 1; {count}; ({helpers}); {count}; touch go; wait")
+    before, after = map(int, (tmp_path / "counts").read_text().split())
+    assert (after < before + 6, "Traceback" in done.stderr, states(exporter)) == (
+        True,
+        False,
+        {"r": "finished"},
+    )
 
 
 def test_a_killed_watcher_is_replaced(exporter, tmp_path):

@@ -22,6 +22,9 @@ class Evidence:
     stopped_by: StopSignal | None = None
     said: Outcome | None = None  # A client, a tracker or `trainmon run` has reported this.
     exit_status: int | None = None  # It is the trainer's own, and negative for a signal.
+    indirect: bool = (
+        False  # The status may be that of a program that only started the trainer, or read its output.
+    )
     received: int | None = None  # A scheduler or a closed terminal has sent this signal.
     error: Diagnosis | None = None  # Its output ends in this.
     end: EndProof | None = None
@@ -46,6 +49,12 @@ class Evidence:
     def owes_steps(self) -> bool:
         return self.total is not None and self.end is None and not is_near(self.step, self.total, self.stride)
 
+    @property
+    def has_succeeded(self) -> bool:
+        """`python sweep.py` exits with 0 though its child was killed, so the output must not speak against that."""
+        is_doubtful = self.indirect and (self.owes_steps or (self.error and not self.is_at_total))
+        return self.exit_status == 0 and not is_doubtful
+
 
 class Row(NamedTuple):
     words: str
@@ -68,7 +77,7 @@ TABLE = (
         ),
         "ended",
     ),
-    Row("The trainer exited with 0", lambda seen: seen.exit_status == 0, "finished"),
+    Row("The trainer exited with 0", lambda seen: seen.has_succeeded, "finished"),
     Row("It reported a finish", lambda seen: seen.said == "finished", "finished"),
     Row("Its output ends in an error", lambda seen: seen.error, "failed"),
     Row("It reported an end, and no outcome", lambda seen: seen.said == "ended", "ended"),
@@ -92,7 +101,11 @@ TABLE = (
         lambda seen: seen.quiet and seen.is_at_total,
         "finished",
     ),
-    Row("Its script has gone on, and its exit status is unknown", lambda seen: seen.quiet == "left", "ended"),
+    Row(
+        "Its script has gone on or exited, and its own exit status is unknown",
+        lambda seen: seen.quiet == "left" or seen.exit_status == 0,
+        "ended",
+    ),
     Row("It is silent or gone, and owes more steps", lambda seen: seen.quiet and seen.owes_steps, "stalled"),
     Row("It is silent or gone, near its total or with none", lambda seen: seen.quiet, "ended"),
 )

@@ -272,10 +272,11 @@ class Monitor:
                 readings.ingest_allocators(run, now)
             settle(self.registry, run)
         run = self.registry.clients[client_key(push)]
-        if push.client not in run.retired_clients:  # Its own points come first, and beat a guessed log's.
-            self._logs.claim(run, push, now)
-        if ingested.points:
-            self._logs.matcher.reconsider(run, now)
+        with self.guarding(run):
+            if push.client not in run.retired_clients:  # Its own points come first, and beat a guessed log's.
+                self._logs.claim(run, push, now)
+            if ingested.points:
+                self._logs.matcher.reconsider(run, now)
         pusher = run.pusher_of(push)
         has_about = bool(not pusher or pusher.details.about)
         response = PushResponse(
@@ -318,7 +319,6 @@ class Monitor:
         for run in [*registry.undecided.values()]:
             with self.guarding(run):
                 settle(registry, run)
-        self._logs.matcher.match_points(now)
         blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
         names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
         targets = {}
@@ -336,6 +336,7 @@ class Monitor:
         registry.evict(without_files(registry, now), now)
         self.probe_targets = targets
         self._show_faults()
+        self._logs.matcher.match_points(now)
 
     def _watched_runs(self) -> list[Run]:
         return [

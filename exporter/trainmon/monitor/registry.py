@@ -13,7 +13,7 @@ from trainmon.model.run import base_name
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.lifecycle import Ended
 from trainmon.monitor.run.log import Log
-from trainmon.monitor.run.run import Attachment, Reason, Run, is_home
+from trainmon.monitor.run.run import CERTAIN, Attachment, Reason, Run, is_home
 
 
 class Archived(NamedTuple):
@@ -235,10 +235,15 @@ class Registry:
         )
 
     def move_logs(self, source: Run, target: Run, now: float, reason: Reason | None = None) -> None:
-        """Attach all of a run's logs to another run, the first for this reason. Nothing is then left of it."""
-        for home, attachment in [*source.homes.items()]:
-            self.attach(target, home, attachment._replace(reason=reason or attachment.reason))
-            reason = None
+        """Attach all of a run's logs to another run, for this reason or their own. Its earlier attempts go along."""
+        for index, (home, attachment) in enumerate([*source.homes.items()]):
+            is_given = reason and (index == 0 or reason not in CERTAIN)  # What hangs on a guess is a guess.
+            self.attach(
+                target, home, attachment._replace(reason=reason) if reason and is_given else attachment
+            )
+        if source.lifecycle.attempt > 1 and target.lifecycle.attempt == 1 and reason:
+            target.lifecycle.follow_attempts(source.lifecycle, now)
+            target.crashes = source.crashes
         for log in [each for each in source.logs if each.home != OUTPUT]:
             self.move_log(log, source, target, now)
             if log in target.shown_logs:

@@ -24,7 +24,7 @@ from trainmon.storage.database import (
     open_for_writing,
     quarantine,
 )
-from trainmon.storage.writes import delete_run, rename_run
+from trainmon.storage.writes import delete_run, rename_run, save_notes
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -181,5 +181,10 @@ class History:
 
 
 def _lasting(batch: Sequence[Write]) -> list[Write]:
-    """A change of name or a deletion is never given up, since the run may not be saved again."""
-    return [write for write in batch if write[0] in (rename_run, delete_run)]
+    """A change of name or a deletion is never given up, since the run may not be saved again. Nor are its heir's notes."""
+    heirs = {write[2] for write in batch if write[0] is delete_run and write[2:]}
+    return [
+        each
+        for each in batch
+        if each[0] in (rename_run, delete_run) or (each[0] is save_notes and each[1] in heirs)
+    ]

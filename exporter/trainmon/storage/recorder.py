@@ -239,8 +239,7 @@ class Recorder:
         for run in self._monitor.runs.values():
             # An old run that nobody saw train is only read from its files again, unless it was renamed.
             if run.caught_up and (run.lifecycle.alertable or run in self._saved):
-                with self._monitor.guarding(run):
-                    changes += self._run_writes(run, now, refresh=last)
+                changes += self._run_writes(run, now, refresh=last)
         self.history.write(changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
@@ -310,7 +309,12 @@ class Recorder:
         due = live and saved and (refresh or clock - saved.clock > REFRESH_SECONDS)
         if saved and saved.signature == signature and not due:
             return
-        self._saved[run] = Saved(signature, clock)
+        with self._monitor.guarding(run):
+            yield from [*self._all_writes(run, now, files, whole=bool(saved and saved.signature is None))]
+            self._saved[run] = Saved(signature, clock)
+
+    def _all_writes(self, run: Run, now: float, files: RunFiles | None, *, whole: bool) -> Iterator[Write]:
+        live = not run.lifecycle.over
         columns = writes.RunColumns(
             name=run.name,
             updated=now if live or run.lifecycle.alertable else min(now, run.lifecycle.ended or now),
@@ -325,7 +329,6 @@ class Recorder:
         yield writes.keep_pushers, run.id, {*run.ranks, *run.earlier_ranks}
         if run.launcher and run.origin and run.origin.file:  # A file tells them again.
             yield writes.drop_points, run.id, PRINTED
-        whole = saved and saved.signature is None
         ranks = run.earlier_ranks | run.ranks if whole else run.earlier_ranks
         for pusher in (*ranks.values(), *filter(None, [run.launcher])):
             yield _pusher_write(run, pusher, with_about=True)

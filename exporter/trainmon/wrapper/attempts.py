@@ -205,7 +205,7 @@ class Attempts:
                 ProcessRef(trainer.process.pid, pid_space()),
                 self._senders[0].details.get("gpus", []),
             )
-            sender.details.update(later_trainer=True, process=process, gpus=gpus)
+            sender.details.update(later_trainer=True, process=process, gpus=gpus, started=trainer.began)
         elif orphan := self._front.orphan:
             sender.take_over(orphan.client)
         self._senders.append(sender)
@@ -277,7 +277,7 @@ class Attempts:
                 judged_at, training = time.monotonic(), trainers.open[-1]
                 # One trainer's trouble is no reason to end another that runs beside it.
                 if self._is_to_be_ended(
-                    job, training, end_a_hang=end_a_hang, may_end=len(trainers.open) == 1
+                    job, training, end_a_hang=end_a_hang, may_end=not trainers.are_side_by_side
                 ):
                     return None
         trainers.look()
@@ -331,7 +331,7 @@ def end_of(seen: Evidence) -> End:
         return End("ended", stopped_by=seen.stopped_by or "SIGINT")
     if verdict == "failed":
         return End("failed", diagnosis=cause_of(seen))
-    if seen.exit_status is None:  # The exporter knows its client and its logs too, so it decides.
+    if not seen.has_succeeded:  # The exporter knows its client and its logs too, so it decides.
         return End("finished" if verdict == "finished" else "ended", unknown=True)
     return End("finished" if verdict == "finished" else "ended", diagnosis=seen.error)
 

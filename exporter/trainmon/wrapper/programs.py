@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from trainmon.client.clock import steady_time
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.sources.host import jobs
 from trainmon.wrapper.console import Console
@@ -18,7 +19,8 @@ from trainmon.wrapper.output import is_forwarder
 from trainmon.wrapper.reader import OutputFile, identity
 
 QUICKEST_LOOK = 0.005
-PIPE_SECONDS = 0.03  # A shell starts `tee` just after the program that writes into it.
+PIPE_SECONDS = 0.25  # A shell starts `tee` just after the program that writes into it.
+PASSING_SECONDS = 1.0  # A program's last lines get so long to pass through `tee` and the like.
 MAX_FILES = 64
 
 
@@ -29,13 +31,15 @@ class Program:
     console: Console  # It gets the program's standard output.
     files: list[str]  # Its output goes into these too, and no other job's does.
     seen: float = field(default_factory=time.monotonic)
+    began: float = field(default_factory=steady_time)  # This is the same moment, as a time of day.
     ended: float | None = None
     error: Diagnosis | None = None  # Its output ended in this.
+    indirect: bool = False  # Another program may have done its training.
     work: tuple[bool, float] = (False, 0.0)  # It has written something, and used so many CPU seconds.
 
     @property
     def script(self) -> str:
-        return jobs.script_of(self.command)
+        return jobs.program_of(self.command)
 
     @property
     def seconds(self) -> float:
@@ -59,6 +63,9 @@ class Programs:
         self.shells = {job.pid}  # A shell's child is a shell too, until it has become its program.
         self._job, self._command = job, command
         self._new, self._filters = jobs.NewProcesses(), set[int]()
+        self._forwarders = {
+            each.pid for each in psutil.Process().children() if is_forwarder(jobs.command_of(each.pid))
+        }
         self._consoles: dict[tuple[int, int], Console] = {}  # Keyed by the identity of a file.
         self._changed_at = time.monotonic()
 
@@ -77,9 +84,12 @@ class Programs:
         """Return those that have exited since the last call."""
         found = [each for each in self.live if each.process.has_exited()]
         self._job.poll()
+        if found:
+            jobs.wait_until_idle({*self._filters, *self._forwarders}, PASSING_SECONDS)
         for program in found:
             program.process.status = self._job.statuses.get(program.process.pid, program.process.status)
             program.ended = self._changed_at = time.monotonic()
+            program.process.close()
             self.live.remove(program)
         return found
 
@@ -89,13 +99,21 @@ class Programs:
             known = {each.process.pid for each in self.live}
             self.shells |= {each.pid for each in psutil.Process().children()} - known
         found = [*self._among_the_shells()]
-        piped = any(":[" in jobs.destinations(each.pid, 1, self._filters).popitem()[0] for each, _ in found)
-        if piped and self.shells:
-            time.sleep(PIPE_SECONDS)
+        deadline = time.monotonic() + PIPE_SECONDS
+        while any(self._awaits_a_filter(each.pid) for each, _ in found) and time.monotonic() < deadline:
+            time.sleep(QUICKEST_LOOK)
             found += self._among_the_shells()
         new = [Program(process, command, *self._output_of(process.pid)) for process, command in found]
         self.live += new
         return new
+
+    def _awaits_a_filter(self, pid: int) -> bool:
+        """Whether its output ends in a pipe whose reader we have yet to find."""
+        jobs.wait_until_idle(self._filters, PIPE_SECONDS)  # By then `tee` has opened its files.
+        with contextlib.suppress(OSError):
+            pipes = (link for name, link in jobs.destinations(pid, 1, self._filters).items() if ":[" in name)
+            return any(identity(os.stat(link)) not in self._job.output.files for link in pipes)
+        return False
 
     def _among_the_shells(self) -> Iterator[tuple[jobs.Process, Sequence[str]]]:
         parents = {*self.shells, os.getpid()}
@@ -109,7 +127,7 @@ class Programs:
                     self.shells.add(pid)
                     parents.add(pid)
                     continue
-                if role == "filter" and not is_forwarder(command):
+                if role == "filter" and pid not in self._forwarders:
                     self._filters = {pid, *filter(psutil.pid_exists, self._filters)}
                 elif role == "program":
                     yield jobs.Process(pid), command

@@ -63,8 +63,8 @@ class Trainers:
         for program in self._programs.started(orphans=is_first_after_exit):
             training = self._training_on(program.console)
             training.add(program)
-            if program.script in self._scripts:
-                self._begin(training, program)
+            if training.trainers and program.script == training.trainers[0].script:
+                training.trainers.append(program)
         if is_first_after_exit:
             self._take_exits()
         if time.monotonic() >= self._reported_at + 0.9 * REPORT_SECONDS:
@@ -79,7 +79,7 @@ class Trainers:
         if trainers := [each for training in self.open for each in training.trainers if each in live]:
             return trainers[0]
         if self._scripts:
-            return None
+            return next((each for each in live if each.script in self._scripts), None)
         # A monitor is started before the trainer, and a trainer after the preparations.
         worked = [each for each in self._others if each.seconds > LAUNCHER_SECONDS]
         return next(
@@ -91,6 +91,10 @@ class Trainers:
             ),
             None,
         )
+
+    @property
+    def are_side_by_side(self) -> bool:
+        return len(self.open) > 1 or sum(each.script in self._scripts for each in self._programs.live) > 1
 
     @property
     def may_go_on(self) -> bool:
@@ -154,8 +158,14 @@ class Trainers:
             sender.send_now(REPORT_SECONDS)  # A short job's client may have come since the last answer.
         client = sender.receipt.client_pid if sender and sender.receipt else 0
         programs = [each for each in training.programs if each not in self._others]
+        programs = [each for each in programs if each.script in self._scripts] or programs
         if client and (own := [each for each in programs if client in each.pids()]):
             return own[0]
+        if not (
+            self.open or training.has_trained
+        ):  # Otherwise nobody would see it hang before its first step.
+            late = (each for each in programs if each.seconds > LAUNCHER_SECONDS and each.ended is None)
+            return next((each for each in late if each.script in self._scripts), None)
         for program in programs if training.has_trained and len(programs) > 1 else ():
             program.measure()
         return max(programs, key=lambda each: each.work, default=None) if training.has_trained else None
@@ -163,14 +173,18 @@ class Trainers:
     def _begin(self, training: Training, trainer: Program) -> None:
         """The program trains. So did the others of its script, though they died before their first step."""
         self._scripts.add(trainer.script)
+        trainer.indirect = trainer.process.may_delegate()
         training.trainers = [
             each for each in training.programs if each.script == trainer.script and each not in self._others
         ]
-        for early in [each for each in self._others if each.script == trainer.script and _has_failed(each)]:
-            self._others.remove(early)
-            self._report_apart(early)
+        self._report_early_deaths(trainer.script)
         if training.sender is None:
             self._give_sender(training, trainer)
+
+    def _report_early_deaths(self, script: str) -> None:
+        for early in [each for each in self._others if each.script == script and _has_failed(each)]:
+            self._others.remove(early)
+            self._report_apart(early)
 
     def _give_sender(self, training: Training, trainer: Program) -> None:
         latest = self.open[-1] if self.open else None
@@ -204,6 +218,8 @@ class Trainers:
             program.error = program.error or self._console.error()
         if program not in training.trainers:
             self._others = [*self._others, program][-MAX_FAILED:]
+            if program.script in self._scripts:
+                self._report_early_deaths(program.script)
             if not (training.trainers or any(each.ended is None for each in training.programs)):
                 self._next_on(training)
         elif peers:  # Their lines are mixed, but each has its own end.
@@ -219,7 +235,7 @@ class Trainers:
         training.settings |= console.diagnoser.settings
         console.begin_next_program()
         if training.evidence or console is not self._console:
-            del self._by_console[console]
+            self._by_console.pop(console, None)
             training.stop_searching()
             if live or console is self._console:
                 following = self._training_on(console)
@@ -269,7 +285,7 @@ def _evidence(program: Program, training: Training | None = None) -> Evidence:
     seen = _progress(training, program.error) if training else Evidence(error=program.error, quiet="left")
     if seen.is_at_total and seen.error and seen.error.cause == "nan_loss" and program.process.status is None:
         seen = replace(seen, error=None)  # Its points show that, and it ends no job.
-    return replace(seen, exit_status=program.process.status)
+    return replace(seen, exit_status=program.process.status, indirect=program.indirect)
 
 
 def _has_failed(program: Program) -> bool:

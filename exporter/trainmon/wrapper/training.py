@@ -47,7 +47,8 @@ class Training:
         return self.batch.step is not None or bool(self._found)
 
     def add(self, program: Program) -> None:
-        self.programs = [*(each for each in self.programs if each.ended is None or self.has_trained), program]
+        kept = (each for each in self.programs if each.ended is None or each in self.trainers)
+        self.programs = [*kept, program]
         self._logs.add_program(program.command, program.process.pid)
         if self._search.ident is None:
             self._search.start()

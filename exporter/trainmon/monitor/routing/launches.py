@@ -23,8 +23,8 @@ Relation = Literal["attempt", "separate"] | None  # None means that it is too ea
 MAX_HELD = 1000
 # These change from launch to launch of one experiment, as `logging_dir` and `--resume last.pt` do.
 _OF_THE_LAUNCH = re.compile(
-    r"(?i)^command$|resum|restore|run_?(?:name|id)|(?:log(?:ging)?|out(?:put)?|save|work)_?(?:dir|path)"
-    r"|(?<![a-z])(?:ckpt|checkpoint|port|token|time(?:stamp)?|date|host(?:name)?|pid)(?![a-z])"
+    r"(?i)resum|restore|run_?(?:name|id)|(?:log(?:ging)?|out(?:put)?|save|work)[-_]?(?:dir|path)|ckpt_path"
+    r"|(?<![a-z])(?:port|token|time(?:stamp)?|date|host(?:name)?|pid)$"
 )
 
 
@@ -64,9 +64,20 @@ def has_result(run: Run) -> bool:
 
 
 def have_other_settings(earlier: Mapping[str, Setting], later: Mapping[str, Setting]) -> bool:
-    """A setting that only one has may just not be known of the other, unless it is an option of a command."""
-    names = later.keys() if "command" in earlier and "command" in later else earlier.keys() & later.keys()
-    return any(_differ(earlier.get(name), later[name]) and not _OF_THE_LAUNCH.search(name) for name in names)
+    """A setting that only one has may just not be known of the other. A command is known whole."""
+    names = (name for name in earlier.keys() & later.keys() if not _OF_THE_LAUNCH.search(name))
+    return any(
+        _lasting_words(earlier[name]) != _lasting_words(later[name])
+        if name == "command"
+        else _differ(earlier[name], later[name])
+        for name in names
+    )
+
+
+def _lasting_words(command: Setting) -> list[str]:
+    """`train.py --resume a.pt -b 8` gives `train.py` and `-b 8`."""
+    parts = re.split(r" (?=-|\S+=)", str(command))
+    return sorted(each for each in parts if not _OF_THE_LAUNCH.search(re.split("[ =]", each)[0]))
 
 
 def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bool | None:

@@ -43,6 +43,7 @@ class LogMatcher:
         self._indexed: WeakKeyDictionary[Run, int] = WeakKeyDictionary()  # Each had so many points then.
         self._prune_at = MIN_PRUNED
         self._unattached: WeakSet[Run] = WeakSet()
+        self._live: WeakSet[Run] = WeakSet()  # These are the unattached ones whose job may yet show itself.
         self._changed: WeakSet[Run] = WeakSet()  # These have new losses since the last matching.
 
     def create(self, place: RunLocation, name: str, time: float) -> Run:
@@ -80,10 +81,14 @@ class LogMatcher:
             return
         self.detach_misplaced(run, now)
         self._index(run)
-        guests = [each for each in self._unattached if not each.lifecycle.over and _may_host(run, each)]
+        guests = []
         if _is_unattached(run):
             self._unattached.add(run)
-            guests.insert(0, run)
+            self._live.add(run)
+            guests.append(run)
+        if not (guests and run.is_printed):
+            self._live -= [each for each in self._live if each.lifecycle.over]
+            guests += [each for each in self._live if _may_host(run, each)]
         for guest in filter(self._is_guest, guests):
             if guest.shown and (found := self._host_of(guest.shown, None if guest is run else run)):
                 self._attach(guest, *found, now)
@@ -177,6 +182,7 @@ class LogMatcher:
         own.lifecycle.alertable = host.lifecycle.alertable and log.grown
         own.lifecycle.apply(Progress(min(now, log.modified), now))
         self._unattached.add(own)
+        self._live.add(own)
         self._index(own)
         return own
 

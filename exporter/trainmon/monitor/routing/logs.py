@@ -122,9 +122,8 @@ class LogRouter:
                 continue
             registry.attach(run, home, Attachment(reason, known.since if known else push.started))
             for other in registry.runs_in(home):
-                is_live = other.read_until >= push.started or not other.lifecycle.over
                 is_first = other is not run and is_home(home, next(iter(other.homes)))
-                if is_first and is_live and not (other.pushers or other.earlier_ranks):
+                if is_first and not (other.pushers or other.earlier_ranks) and _is_launched_by(other, push):
                     registry.move_logs(other, run, now, reason)
 
     def is_copy(self, chunk: LogChunk) -> bool:
@@ -150,6 +149,17 @@ class LogRouter:
             if len(homes) == 2 and run and run.place and run.place.home != place.home and not run.pushers:
                 self._registry.rename(run, run.place.long_name)
         return place.long_name if len(homes) > 1 else place.run
+
+
+def _is_launched_by(run: Run, push: Push) -> bool:
+    """Whether a run that was made of files is the pusher's job. An earlier job may have written there."""
+    launched = max([run.lifecycle.began or math.inf, *run.lifecycle.relaunches])
+    if push.launcher:
+        return launched >= push.started
+    # A client may start long after its trainer's first points.
+    pids = {log.process.pid for log in run.logs if log.process}
+    is_writer = push.process.pid in pids if pids and push.process else not run.lifecycle.over
+    return is_writer or launched >= push.started
 
 
 def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] | None:

@@ -196,6 +196,15 @@ class RunLifecycle:
         self.findings.clear_all(time)
         self.timeout().relaunch()
 
+    def follow_attempts(self, other: "RunLifecycle", now: float) -> None:
+        """This attempt is the other's latest, so the earlier ones are its own too."""
+        self.attempt, self.earlier_failures, self.earlier_finish = (
+            other.attempt,
+            other.earlier_failures,
+            other.earlier_finish,
+        )
+        other.findings.hand_over("", self.findings, lambda each: each.cleared is not None, now)
+
     def timeout(self, phase: str = "") -> AdaptiveTimeout:
         if phase not in self.timeouts and (len(self.timeouts) < MAX_PHASES or not phase):
             self.timeouts[phase] = AdaptiveTimeout()

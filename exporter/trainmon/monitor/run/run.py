@@ -70,6 +70,7 @@ class Run:
     earlier_counts: dict[Kind, int] = field(default_factory=dict)  # Earlier runs had these under its name.
     retired_clients: list[str] = field(default_factory=list)  # Their pushes are ignored.
     checkpoints: tuple[int, ...] | None = None  # These steps are saved, if its files show that.
+    exit_status: int | None = None  # The kernel told this of a job that has no pusher to report it.
     crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
     pushed_output: LastLines = field(default_factory=LastLines)
 
@@ -388,14 +389,22 @@ class Run:
     def standing(self) -> dict[Kind, Severity]:
         """What may stop the job: open findings that rest on its own evidence, and this attempt's critical message."""
         findings = self.lifecycle.findings
+        shown = self.shown.home if self.shown and not self.ranks else ""  # Its steps are timed by this log.
         found = {
             kind: each.finding.severity
             for kind, each in findings.open.items()
-            if (each.firm or kind == "stall") and self.is_certain(each.home)
+            if (each.firm or kind == "stall") and self._is_own(each.home or shown)
         }
         if findings.last_raised.get(("custom", "critical"), 0) > max(self.lifecycle.relaunches, default=0):
             found["custom"] = "critical"
         return found
+
+    def _is_own(self, home: str) -> bool:
+        """Another job may write into the same directory. An event file's name tells its process."""
+        tree, writers = self.resources.tree, (log.process for log in self.logs if log.home == home)
+        is_shared = "shared_logdir" in self.lifecycle.findings.open and home not in ("", OUTPUT)
+        is_others = tree and any(each and each.pid not in tree.pids for each in writers)
+        return self.is_certain(home) and not (is_shared or is_others)
 
     @property
     def probe_targets(self) -> ProbeTargets:

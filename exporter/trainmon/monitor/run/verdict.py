@@ -27,6 +27,8 @@ def judge(
         lifecycle.apply(Ended(time))
     elif verdict == "failed" and (cause := cause_of(seen)) != lifecycle.failure:
         run.fail(cause, time, remark)
+    if lifecycle.over and not run.pushers:
+        run.exit_status = seen.exit_status
     return verdict
 
 
@@ -53,8 +55,10 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
     if run.pushers:
         return _with_reports(seen, run)
     exits = run.resources.exits
-    if quiet == "gone" and len(set(exits)) == 1:
-        seen = replace(seen, exit_status=exits[0])
+    status = (
+        exits[0] if quiet == "gone" and len(set(exits)) == 1 else run.exit_status if lifecycle.over else None
+    )
+    seen = replace(seen, exit_status=status, indirect=True)
     for log in run.recent_logs:
         seen = _with_tracker(seen, run, log)
     return seen
@@ -71,6 +75,7 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         return replace(seen, error=None, supervised=True)  # It stays stalled until its relaunch.
     if word and not word.unknown:
         ends, is_whole = [word], True
+        seen = replace(seen, error=None)  # It has read the same output, and knew the exit status too.
     else:
         is_whole = len(ends) == len(ranks) and bool(ends) and (word is not None or launcher is None)
     statuses = (run.resources.processes.get(rank.details.process) for rank in ranks if rank.details.process)
@@ -78,6 +83,8 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         seen = replace(
             seen, exit_status=next((each.exit_status for each in statuses if each and each.exit_status), None)
         )
+    if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.home)):
+        seen = replace(seen, end=None, total=None)  # A guess announces no success.
     if failures := [end for end in ends if end.outcome == "failed"]:
         return with_failure(seen, run, failures[-1])
     return replace(

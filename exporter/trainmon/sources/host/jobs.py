@@ -32,6 +32,7 @@ _ROLES: dict[Role, str] = {
     "filter": r"tee|cat|[ef]?grep|sed|[gm]?awk|tr|cut|ts|head|tail|forwarder\.py",
     "helper": r"tensorboard(\.main)?|wandb(-core|-service.*)?|mlflow|jupyter(-\w+)?|http\.server|trainmon|py-spy"
     r"|raylet|gcs_server|ray::.*|.*/ray/.*\.py|from multiprocessing\.(resource_tracker|forkserver) .*"
+    r"|from multiprocessing\.spawn .*|.*/compile_worker/__main__\.py"
     r"|sleep|watch|nvidia-smi|(ssh|gpg)-agent|sshd|torch_shm_manager|date|ls|rm|mv|cp|ln|mkdir|touch|seq|p?kill|pgrep",
 }
 
@@ -40,6 +41,16 @@ def script_of(command: Sequence[str]) -> str:
     """Return `train.py` for `python -u train.py --lr 1`, and for any other program its first word."""
     words = [word for word in command if word and not word.startswith("-")] or [*command[:1], ""]
     return words[1] if words[1:] and "python" in os.path.basename(words[0]) else words[0]
+
+
+def program_of(command: Sequence[str]) -> str:
+    """Return what a launcher runs: `train.py` for `torchrun --nproc 2 train.py`, and `swift sft` for `swift sft --lr 1`."""
+    if python_file := next((word for word in command if word.endswith(".py") and "=" not in word), None):
+        return python_file
+    script = script_of(command)
+    return (
+        " ".join([script, *filter(str.isalpha, command[command.index(script) + 1 :][:1])]) if script else ""
+    )
 
 
 def role_of(command: Sequence[str]) -> Role:
@@ -59,7 +70,7 @@ class Process:
         self.descriptor: int | None = None  # It can be read once the process has exited.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
             self.descriptor = os.pidfd_open(pid)
-            weakref.finalize(self, os.close, self.descriptor)
+            self._close = weakref.finalize(self, os.close, self.descriptor)
 
     def has_exited(self) -> bool:
         with contextlib.suppress(psutil.Error):
@@ -68,6 +79,19 @@ class Process:
         if self.status is None and (code := self._wait_status()) is not None:
             self.status = os.waitstatus_to_exitcode(code)
         return True
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            self.descriptor = self._close()
+
+    def may_delegate(self) -> bool:
+        """Whether the output may be another program's: one that it has started, or that writes into its input."""
+        own, source = program_of(command_of(self.pid)), _target(self.pid, 0)
+        with contextlib.suppress(psutil.Error):
+            started = filter(None, (command_of(each.pid) for each in self.info.children(recursive=True)))
+            if any(role_of(each) == "program" and program_of(each) != own for each in started):
+                return True
+        return source.startswith("pipe:") and source != _target(os.getpid(), 0)
 
     def _wait_status(self) -> int | None:
         # Until its parent collects it, /proc has the status. It shows 0 to those who may not see it.
@@ -151,6 +175,18 @@ def _target(pid: int, number: int | str) -> str:
     with contextlib.suppress(OSError):  # It is closed, or the process is gone or another user's.
         return os.readlink(f"/proc/{pid}/fd/{number}")
     return ""
+
+
+def wait_until_idle(filters: Collection[int], seconds: float) -> None:
+    """A filter sleeps only when its input is empty. One may wake another, so all must sleep at two looks in a row."""
+    deadline, calm_looks = time.monotonic() + seconds, 0
+    while calm_looks < 2 and time.monotonic() < deadline:
+        calm_looks += 1
+        for pid in filters:
+            with contextlib.suppress(psutil.Error):
+                if psutil.Process(pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+                    calm_looks = 0
+                    time.sleep(0.001)
 
 
 def has_other_writers(file: str | int) -> bool:
