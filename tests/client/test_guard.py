@@ -12,7 +12,6 @@ import trainmon
 from support.exporter import wait_for
 from trainmon import Memory, MemoryGuard
 from trainmon.client.guard import guard as guard_module
-from trainmon.client.guard import peers
 
 
 def guarded(need, steps=100, outside=lambda: 0, model=None, rows=8, **settings):
@@ -161,5 +160,5 @@ def test_pieces_of_uneven_lengths_give_the_whole_gradient(pieces):
     ],
 )
 def test_ranks_agree_on_a_device_that_their_backend_takes(monkeypatch, backends, in_use, device):
-    monkeypatch.setattr(peers, "devices_in_use", lambda: in_use)
-    assert peers._device(backends) == device
+    monkeypatch.setattr(guard_module, "devices_in_use", lambda: in_use)
+    assert guard_module._device(backends) == device

@@ -8,7 +8,7 @@ from support.exporter import free_port, trainmon, wait_for
 from support.gpus import dcgm_values
 from trainmon.model.errors import SourceError
 from trainmon.model.gpu_fields import DCGM_FIELDS
-from trainmon.sources.gpu.counters import parse_counters, read_counters
+from trainmon.settings.dcgm import parse_counters, read_counters
 
 CLEAN = """\
 # Heat, with a "stray quote

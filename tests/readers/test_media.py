@@ -15,7 +15,7 @@ from support.reading import NOW, Reading, tensor_event
 from trainmon.model.errors import SourceError
 from trainmon.model.point import Histogram, Image
 from trainmon.sources.logs.formats import format_of, is_log
-from trainmon.sources.logs.media import read_media
+from trainmon.web.api.run_media import read_media
 
 SAMPLES = Path(__file__).parents[1] / "data/event-logs"
 WEIGHTS = np.random.default_rng(0).normal(0.5, 2, 10_000)

@@ -13,7 +13,7 @@ import pytest
 from support.exporter import TRAINMON, request, trainmon, wait_for
 from support.runs import states
 from support.scripts import script
-from trainmon.client.guard.words import STOPPED
+from trainmon.client.guard.guard import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.outcome import Evidence
 from trainmon.wrapper.attempts import end_of, is_curable

@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 from trainmon.cli.up import up
-from trainmon.doctor.chats import check_chats
-from trainmon.doctor.files import check_files
+from trainmon.doctor.files import check_chats, check_files
 from trainmon.doctor.gpus import check_gpus
 from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus
 from trainmon.doctor.verdict import Verdict, problem

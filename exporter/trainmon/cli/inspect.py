@@ -7,14 +7,13 @@ from typing import Any
 
 import click
 
-from trainmon.backfill.replay import replay
+from trainmon.backfill.replay import SingleFile, replay
 from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
 from trainmon.model.tags import TagRules
 from trainmon.monitor.options import Options
 from trainmon.settings.options import LANGUAGE_OPTION, reading_options
 from trainmon.sources.logs.directory import LogDirectory
-from trainmon.sources.logs.single_file import SingleFile
 from trainmon.terminal.layout import plain
 from trainmon.terminal.run_table import run_notes, runs_table
 from trainmon.web.api.run_json import loss_note, raw_scalars, run_json, summary_json

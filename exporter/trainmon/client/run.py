@@ -13,12 +13,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from trainmon.client import allocator, exit_hooks, identity
-from trainmon.client.batches import Batch, TimedBatches
+from trainmon.client.batches import Batch, TimedBatches, look_until_closed
 from trainmon.client.buffer import Call
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.identity import amended
-from trainmon.client.peer_wait import look_until_closed
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import never_raise, reraise_if_users, warn_once

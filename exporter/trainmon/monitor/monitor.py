@@ -16,8 +16,8 @@ from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.monitor.alert_log import XidLog, merged
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.files import follow_chunk, on_caught_up, on_files_gone, read_chunk
-from trainmon.monitor.ingest.pace import Speeds, judge_pace
 from trainmon.monitor.ingest.push import Ingested, ingest_push
+from trainmon.monitor.ingest.readings import Speeds, judge_pace
 from trainmon.monitor.options import Options
 from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.monitor.registry import Registry, client_key

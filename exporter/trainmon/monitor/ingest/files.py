@@ -7,7 +7,7 @@ from dataclasses import replace
 from trainmon.model.logs import OUTPUT, SOURCES, LogChunk, NextTraining
 from trainmon.model.point import Series
 from trainmon.model.tags import is_evaluation
-from trainmon.monitor.ingest.pace import judge_pace
+from trainmon.monitor.ingest.readings import judge_pace
 from trainmon.monitor.run.detectors import Clock
 from trainmon.monitor.run.lifecycle import Progress
 from trainmon.monitor.run.log import Log, Reading

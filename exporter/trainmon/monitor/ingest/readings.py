@@ -1,10 +1,15 @@
-"""Feeds the host's and the GPUs' readings to a run's detectors."""
+"""Feeds a run's detectors with the host's and the GPUs' readings, and with its own pace."""
 
-from collections.abc import Mapping
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Sample, Subject
+from trainmon.detect.slowdown import Speed
+from trainmon.detect.waiting import Circumstances, RankPace
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
+from trainmon.model.run import is_passing
 from trainmon.monitor.run.resources import GpuUsage
 from trainmon.monitor.run.run import Run
 
@@ -67,3 +72,71 @@ def _add(run: Run, subject: Subject, used: float, free: float, now: float) -> No
         return  # Memory is meant to grow while a job loads.
     time_left = writer.time_left(run.plan) if writer else None
     run.detectors.add_usage(subject, Sample(now, used, run.step), free, time_left)
+
+
+INFERENCE_FACTOR = 5  # Without timings, a run must have trained for so many times --stall-after.
+
+
+def judge_pace(run: Run, now: float) -> None:
+    writer, lifecycle = run.primary, run.lifecycle
+    if writer is None or lifecycle.over or (run.quiet and lifecycle.alertable):
+        return
+    ranks, plan, gpus = rank_paces(run), run.plan, run.detectors.gpus
+    details = run.pushers[0].details if run.pushers else None
+    cores = details.setup.get("cores", "") if details else ""
+    sharing = Counter(rank.details.host for rank in run.ranks.values())[details.host] if details else 0
+    each = max(1, int(cores) // max(1, sharing)) if cores.isdecimal() else None
+    circumstances = Circumstances(run.step, writer.time_left(plan), plan.config, each)
+    trained = lifecycle.time_spent.seconds.get("training", 0) > INFERENCE_FACTOR * run.options.stall_after
+    usual, load = gpus.usual if trained else None, run.resources.load
+    run.detectors.add_pace(ranks, (usual.utilization, load) if usual and load else None, circumstances, now)
+
+
+def rank_paces(run: Run) -> list[RankPace]:
+    gpus, found = run.detectors.gpus, []
+    logged = next((share for each in run.writers if (share := each.logged_wait.share) is not None), None)
+    for number, rank in run.ranks.items():
+        if rank.end is None and (shares := rank.recent.shares):
+            details = rank.details
+            utilization, clock = gpus.training_load(details.gpus[0]) if details.gpus else (None, None)
+            found.append(RankPace(number, details.host, *shares, bool(details.memory), utilization, clock))
+    if logged is not None and all(each.data_wait is None for each in found):
+        usual = gpus.usual
+        # Such a framework waits for its loss at each step, so the GPU hides little.
+        whole = RankPace(min(run.ranks, default=0), data_wait=logged, utilization=usual and usual.utilization)
+        found = [found[0]._replace(data_wait=logged), *found[1:]] if found else [whole]
+    return found
+
+
+MAX_SCRIPTS = 500
+REMEMBERED_SECONDS = 30 * 86_400.0
+
+
+class Speeds:
+    def __init__(self) -> None:
+        self.fastest: dict[str, Speed] = {}
+
+    def compare(self, run: Run, gpu_names: Iterable[str]) -> None:
+        step_seconds, began = run.detectors.slowdown.step_seconds, run.lifecycle.began
+        if not (run.pushers and step_seconds and began and (details := run.pushers[0].details).script):
+            return
+        settings = sorted(
+            (name, str(value)) for name, value in run.plan.config.items() if not is_passing(name)
+        )
+        key = hashlib.sha256(ascii((details.script, details.world, settings)).encode()).hexdigest()[:16]
+        setup = {"host": details.host, "GPU": ", ".join(sorted(set(gpu_names))) or "-", **details.setup}
+        own, earlier = Speed(run.name, began, step_seconds, setup), self.fastest.get(key)
+        is_rival = earlier and 0 < began - earlier.began < REMEMBERED_SECONDS
+        if earlier and is_rival:
+            run.detectors.slower_run.judge(
+                own, earlier._replace(run=run.previous or earlier.run) if earlier.run == run.name else earlier
+            )
+        if (
+            earlier is None
+            or step_seconds < earlier.step_seconds
+            or (not is_rival and began >= earlier.began)
+        ):
+            self.fastest.pop(key, None)
+            self.fastest[key] = own
+            if len(self.fastest) > MAX_SCRIPTS:
+                del self.fastest[next(iter(self.fastest))]

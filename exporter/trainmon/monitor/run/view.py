@@ -16,7 +16,7 @@ from trainmon.model.run import GIT_COMMIT, Setting, base_name
 from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunRow, RunStatus, Trouble, Wording
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
-from trainmon.monitor.ingest.pace import rank_paces
+from trainmon.monitor.ingest.readings import rank_paces
 from trainmon.monitor.run.findings import Episode
 from trainmon.monitor.run.log import LogFile
 from trainmon.monitor.run.media_index import TagIndex
