@@ -32,7 +32,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("row", "case"), zip(TABLE, CASES, strict=True), ids=[row.words for row in TABLE])
+@pytest.mark.parametrize(("row", "case"), [*zip(TABLE, CASES, strict=True)], ids=[row.words for row in TABLE])
 def test_each_row_decides_its_case(row, case):
     seen, verdict = case
     assert (next(each for each in TABLE if each.holds(seen)), outcome(seen)) == (row, verdict)

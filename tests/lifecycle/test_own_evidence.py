@@ -179,6 +179,38 @@ def test_a_job_is_not_stopped_for_another_that_writes_into_its_directory(watchin
     assert healths(exporter)["dir"] == "critical"
 
 
+def test_a_job_that_names_its_directory_late_takes_no_other_jobs_run(watching, start, logs):
+    exporter = watching("--logdir", logs)
+    start(EVENTS_JOB, "nan", 600)
+    wait_for(lambda: healths(exporter) == {"dir": "critical"})
+    started, second = time.time(), start(EVENTS_JOB, 2, 600)
+    wait_for(lambda: "shared_logdir" in str(api(exporter, "run", name="dir")["findings"]))
+    details = {"launcher": True, "started": started, "process": {"pid": second.pid}}
+    Pusher(exporter, "r", log_dirs=[str(logs / "dir")], **details).push()
+    assert healths(exporter) == {"dir": "critical", "r": "ok"}
+
+
+@needs_new_kernel
+def test_a_resume_that_goes_on_in_the_same_log_is_the_next_attempt(watching, shell, logs):
+    exporter = watching("--logdir", logs)
+    rest = (
+        "for n in range(31, 61): print(f'step {n}/60 loss {3 / n**0.3:.4f}'); __import__('time').sleep(0.05)"
+    )
+    shell(
+        f'{{ $T --at 30 --pause 0.1 --end oom; sleep 0.6; {sys.executable} -uc "{rest}"; }} >logs/a.log 2>&1'
+    )
+    wait_states(exporter, {"a": "finished"})
+    run = api(exporter, "run", name="a")
+    assert (run["attempt"], "GPU memory ran out" in str(run["findings"])) == (2, True)
+
+
+def test_a_log_that_the_next_job_writes_over_replaces_no_run(watching, shell, logs):
+    exporter = watching("--logdir", logs)
+    shell("for lr in 1 2; do $T --lr $lr --pause 0.05 >logs/a.log 2>&1; done")
+    wait_for(lambda: states(exporter).get("a") == "finished" and "a~1" in states(exporter))
+    assert api(exporter, "run", name="a")["attempt"] == 1
+
+
 def test_a_new_launch_leaves_the_earlier_run_in_its_directory_alone(watching, start, logs):
     exporter = watching("--logdir", logs)
     start(EVENTS_JOB, 1, 10, "finish").wait(60)

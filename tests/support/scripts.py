@@ -42,12 +42,18 @@ def torchrun(path, *arguments):
 PRINTING_TRAINER = """
 import argparse, math, os, random, signal, time
 parser = argparse.ArgumentParser()
-for name, default in dict(steps=60, at=0, end="", lr=1.0, pause=0.01, nan=10**9, total=1).items():
+for name, default in dict(steps=60, at=0, end="", lr=1.0, pause=0.01, nan=10**9, total=1, client=0, prints=1).items():
     parser.add_argument("--" + name, type=type(default), default=default)
 given, noise = parser.parse_args(), random.Random(0)
+if given.client:
+    import trainmon
+    trainmon.init(total_steps=given.steps, config={"lr": given.lr})
 for step in range(1, (given.at or given.steps) + 1):
     loss = math.nan if step >= given.nan else 3 / step ** (0.3 * given.lr) + noise.random() / 50
-    print(f"step {step}{f'/{given.steps}' * given.total} loss {loss:.4f}", flush=True)
+    if given.prints:
+        print(f"step {step}{f'/{given.steps}' * given.total} loss {loss:.4f}", flush=True)
+    if given.client:
+        trainmon.log({"loss": loss}, step)
     time.sleep(given.pause)
 if given.end == "oom":
     raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")

@@ -26,10 +26,10 @@ import trainmon.__main__
 SCRIPTS = ["{} 2>&1 | tee log", "{}; echo done", "{} & wait", "{} >log 2>&1; echo done", "{} | tee log | cat"]
 
 
-def run_script(directory, text, *options, kernel="new"):
+def run_script(directory, text, *options, kernel="new", name=("--name", "r")):
     trainmon = [sys.executable, "-c", OLD_KERNEL] if kernel == "old" else TRAINMON
     text = f"T='{printing_trainer(directory)}'; {text}"
-    command = [*trainmon, "run", "--name", "r", *options, "bash", "-c", text]
+    command = [*trainmon, "run", *name, *options, "bash", "-c", text]
     return subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=60)
 
 
@@ -71,6 +71,89 @@ def test_each_trainer_of_a_loop_has_its_own_outcome(exporter, tmp_path):
     assert [api(exporter, "run", name=name)["config"]["lr"] for name in ("r~1", "r~2", "r")] == [1, 2, 3]
 
 
+def by_rate(exporter):
+    """Return each run's learning rate, state and cause."""
+    runs = [api(exporter, "run", name=name) for name in states(exporter)]
+    return sorted((float(run["config"]["lr"]), run["state"], run["cause"]) for run in runs)
+
+
+@needs_new_kernel
+@pytest.mark.parametrize("name", [(), ("--name", "r")], ids=["own names", "one name"])
+@pytest.mark.parametrize("prints", [0, 1])
+@pytest.mark.parametrize("glue", [";", "&", ">$lr.log 2>&1 &"])
+def test_each_trainer_with_a_client_is_one_run(exporter, tmp_path, glue, prints, name):
+    trainer = f"$T --client 1 --prints {prints} --pause 0.03 --lr $lr"
+    ends = "$([ $lr = 2 ] && echo --at 40 --end SIGKILL)"
+    run_script(tmp_path, f"for lr in 1 2 3; do {trainer} {ends} {glue} done; wait", name=name)
+    assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "host_oom"), (3, "finished", None)]
+
+
+def test_each_trainer_behind_a_remote_launcher_is_one_run(exporter, tmp_path):
+    """Behind `srun`, a client does not descend from `trainmon run`, and an older one does not say so."""
+    trainer = "TRAINMON_PARENT_PID= $T --client 1 --pause 0.03"
+    run_script(tmp_path, f"for a in '--lr 1' '--lr 2 --end oom' '--lr 3'; do {trainer} $a; done", name=())
+    assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "cuda_oom"), (3, "finished", None)]
+
+
+@needs_new_kernel
+def test_each_trainer_that_a_python_program_starts_has_its_own_outcome(exporter, tmp_path):
+    sweep = script(tmp_path, "import os, sys\nfor each in sys.argv[1:]: os.system(each)", "sweep.py")
+    trainers = '"$T --lr 1 --pause 0.06" "$T --lr 2 --end oom" "$T --lr 3"'
+    run_script(tmp_path, f"{sys.executable} {sweep} {trainers}")
+    assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "cuda_oom"), (3, "finished", None)]
+
+
+def test_trainers_side_by_side_behind_tee_keep_their_own_curves(exporter, tmp_path):
+    trainer = "$T --pause 0.05 --steps $((lr * 30)) --nan $((lr * 40 - 20)) --lr $lr"
+    run_script(tmp_path, f"for lr in 1 3; do {trainer} 2>&1 | tee $lr.log & done; wait")
+    runs = [api(exporter, "run", name=name) for name in states(exporter)]
+    found = sorted((run["config"]["lr"], run["step"], run["health"]) for run in runs)
+    assert found == [(1, 30, "critical"), (3, 90, "ok")]
+
+
+@pytest.mark.parametrize("text", ["$T >log 2>&1; cat log; sleep 1", "$T >log 2>&1 & tail -f log --pid $!"])
+def test_a_log_that_the_script_shows_is_no_second_training(exporter, tmp_path, text):
+    run_script(tmp_path, text + f"; {sys.executable} -c 'import time; time.sleep(0.3)'")
+    assert results(exporter) == [("finished", 60, None)]
+
+
+def test_a_bar_on_standard_error_gives_the_steps_of_the_losses_in_a_file(exporter, tmp_path):
+    job = """
+        import sys, time
+        time.sleep(0.5)
+        for step in range(1, 61):
+            print(f"\\r {step * 100 // 60}%|#| {step}/60 [00:01<00:01, 9.0it/s]", end="", file=sys.stderr)
+            time.sleep(0.02)
+            if step % 20 == 0:
+                print({"loss": 9 / step, "grad_norm": 1.0, "learning_rate": 0.1, "epoch": step / 60})
+    """
+    run_script(tmp_path, f"{sys.executable} {script(tmp_path, job, 'job.py')} >log; echo done")
+    assert results(exporter) == [("finished", 60, None)]
+    assert api(exporter, "run/points", name="r", tag="train/loss")["count"] == 3
+
+
+def test_a_script_that_waits_after_its_trainer_has_not_stalled(serve, monkeypatch, tmp_path):
+    exporter = serve("--stall-after", 0.5)
+    monkeypatch.setenv("TRAINMON_URL", exporter.url)
+    done = run_script(tmp_path, "$T; sleep 8", "--stop-on", "stall")
+    assert (done.returncode, api(exporter, "run", name="r")["findings"]) == (0, [])
+
+
+def test_a_script_in_the_background_is_followed_to_its_last_trainer(exporter, tmp_path):
+    run_script(tmp_path, "{ $T --lr 1; sleep 4; $T --lr 2 --end oom; } >log 2>&1 &")
+    wait_states(exporter, {"r~1": "finished", "r": "failed"})
+
+
+def test_a_script_that_is_restarted_mixes_no_trainers(exporter, tmp_path):
+    second = "$T --lr 2 $([ -e once ] || { touch once; echo --end SIGTERM; })"
+    run_script(tmp_path, f"set -e; $T --lr 1; {second}", "--restarts", "1")
+    assert [each[:2] for each in by_rate(exporter)] == [
+        *[(1, "finished")] * 2,
+        (2, "failed"),
+        (2, "finished"),
+    ]
+
+
 def test_a_trainer_that_dies_before_its_first_step_is_known_by_the_next(exporter, tmp_path):
     run_script(tmp_path, "$T --steps 1 --pause 0.5 --end oom; $T --lr 2")
     assert sorted(each[::2] for each in results(exporter)) == [("failed", "cuda_oom"), ("finished", None)]
@@ -103,9 +186,10 @@ def test_a_trainer_that_exits_with_0_has_finished(exporter, tmp_path, text):
     assert states(exporter) == {"r": "finished"}
 
 
-def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path):
+@pytest.mark.parametrize("then", ["& wait", f"; {sys.executable} -c 'import time; time.sleep(0.5)'"])
+def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path, then):
     job = script(tmp_path, "import time; time.sleep(0.5); raise ValueError('bad')", "job.py")
-    run_script(tmp_path, f"{sys.executable} {job} >t.log 2>&1 & wait")
+    run_script(tmp_path, f"{sys.executable} {job} >t.log 2>&1 {then}")
     assert results(exporter) == [("failed", None, "python_exception")]
 
 
@@ -168,6 +252,15 @@ def test_a_killed_watcher_is_replaced(exporter, tmp_path):
         output = front.communicate(timeout=60)[0]
     wait_states(exporter, {"r": "failed"})
     assert (front.returncode, results(exporter)[0][2], b"was killed" in output) == (1, "cuda_oom", True)
+
+
+def test_a_watcher_that_is_killed_in_a_loop_leaves_the_earlier_result_alone(exporter, tmp_path):
+    text = f"T='{printing_trainer(tmp_path)}'; $T; $T --lr 2 --end oom --pause 0.1"
+    with subprocess.Popen([*TRAINMON, "run", "--name", "r", "bash", "-c", text], cwd=tmp_path) as front:
+        wait_states(exporter, {"r~1": "finished", "r": "running"})
+        (watcher,) = psutil.Process(front.pid).children()
+        watcher.kill()
+    wait_states(exporter, {"r~1": "finished", "r": "failed"})
 
 
 @pytest.mark.parametrize("case", ["own", "begun earlier", "scheduled"])

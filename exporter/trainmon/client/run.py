@@ -85,6 +85,7 @@ class Run:
         parent = os.environ.get("TRAINMON_PARENT", "")
         sender = Sender(exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), **details)
         sender.details.update(script=identity.script_key(sys.argv), setup=identity.setup(sys.argv))
+        sender.details["lineage"] = identity.lineage()
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)

@@ -11,6 +11,7 @@ MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
 MAX_LOG_DIRS = 8
 MAX_COLLECTIVES = 64
+MAX_LINEAGE = 64
 MAX_PHASE_LENGTH = 64
 MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback, stacks and the end of the output.
 GUARD_EXIT_STATUS = 86
@@ -98,7 +99,10 @@ class Push:
     gpus: list[str] = field(default_factory=list)  # These are UUIDs.
     # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
     launcher: bool = False
-    parent: str = ""  # The sender runs under the launcher with this client id.
+    parent: str = ""  # The sender runs under the `trainmon run` whose first launcher has this client id.
+    lineage: list[int] = field(
+        default_factory=list
+    )  # These lead from the client's process up to that command.
     score: str = ""  # This tag is the headline metric.
     mode: Mode | None = None
     unit: StepUnit = "step"  # The steps that a launcher has read from the job's output count these.
@@ -122,7 +126,10 @@ class Push:
     memory: Allocator | None = None
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
-    later_trainer: bool = False  # The launcher's command has started another trainer before this one.
+    # Each further trainer of a script has a launcher of its own. This is the first one's client id.
+    first_launcher: str = ""
+    trainer_pid: int = 0  # Until a launcher knows its trainer, it speaks for the whole command.
+    trainer_exited: bool = False  # A client that comes now is the next trainer's.
     resumed: bool = False  # The trainer has loaded a checkpoint.
     origin: str = ""  # The run has a default name, which is the last part of this path.
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
@@ -143,4 +150,10 @@ class PushResponse:
     has_loss: bool = True
     has_client: bool = False  # A client inside the trainer reports to the run, and will tell of its crash.
     client_pid: int = 0  # This process of the launcher's job is its first rank.
+    # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.
+    other_clients: list[int] = field(default_factory=list)
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
+
+    @property
+    def client_pids(self) -> list[int]:
+        return [*self.other_clients, *filter(None, [self.client_pid])]

@@ -292,6 +292,7 @@ class Monitor:
         if push.launcher:
             with self.guarding(run):
                 response = replace(response, stuck=how_stuck(run), findings=run.standing)
+            response = replace(response, other_clients=pusher.other_clients if pusher else [])
             if (rank := run.first_rank) and (process := rank.details.process):
                 response = replace(response, client_pid=process.pid)
         return response, ingested

@@ -9,6 +9,7 @@ from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, MAX_TRACEBACK_LENGT
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import (
     MAX_COLLECTIVES,
+    MAX_LINEAGE,
     MAX_LOG_DIRS,
     MAX_PHASE_LENGTH,
     MAX_STEP,
@@ -47,7 +48,7 @@ def parse_push(body: bytes) -> Push:
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     _require(len(push.nearby_dirs) <= MAX_LOG_DIRS, f"`nearby_dirs` has over {MAX_LOG_DIRS} directories")
     paths = (*push.log_dirs, *push.nearby_dirs, push.origin)
-    for text in (*paths, push.host, push.where, push.parent, push.job, push.score):
+    for text in (*paths, push.host, push.where, push.parent, push.first_launcher, push.job, push.score):
         _require(
             len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
         )
@@ -73,7 +74,9 @@ def parse_push(body: bytes) -> Push:
     )
     _require(all(0 <= each <= MAX_STEP for each in numbers), "a count or a time is out of range")
     _require(len(push.gpus) <= 64 and all(len(gpu) <= 64 for gpu in push.gpus), "`gpus` must hold UUIDs")
-    _require(push.process is None or 0 < push.process.pid < 2**31, "`process.pid` is out of range")
+    _require(len(push.lineage) <= MAX_LINEAGE, f"`lineage` may have {MAX_LINEAGE} processes")
+    pids = [*push.lineage, push.trainer_pid or 1, push.process.pid if push.process else 1]
+    _require(all(0 < pid < 2**31 for pid in pids), "a PID is out of range")
     _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")
     for entry in push.entries:
         _require(

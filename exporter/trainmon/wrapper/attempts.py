@@ -79,6 +79,7 @@ class Attempts:
         self._first_name, self._named = run_name(name or name_of(command)), bool(name)
         self._name = self._first_name  # The job or the exporter may change it.
         self._senders: list[Sender] = []  # These are of the present attempt.
+        self._first_client = ""
         self._reports: list[threading.Thread] = []
         self._exporter: ExporterClient
         self._on_end: Callable[[Result], None]
@@ -180,12 +181,12 @@ class Attempts:
         sender.console = reader.console.masked_end
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         try:
-            job = self._job = Job(self._command, self._environment(sender), reader, self._front)
+            job = self._job = Job(self._command, self._environment(), reader, self._front)
         except OSError as error:
             sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
             sender.wait()
             raise
-        self._front.started(Orphan(job.pid, sender.details["client"], self._exporter.url))
+        self._tell_front()
         if self._received:
             job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
@@ -195,22 +196,30 @@ class Attempts:
 
     def _new_sender(self, trainer: Program | None) -> Sender:
         """The first speaks for the command, and each later one for a further trainer of its script."""
-        sender = Sender(self._exporter, self._name, launcher=True, process=None, rank=identity.rank())
+        name, orphan = self._first_name if trainer else self._name, self._front.orphan
+        sender = Sender(self._exporter, name, launcher=True, process=None, rank=identity.rank())
         sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
         command = trainer.command if trainer else self._command
         sender.details.update(script=identity.script_key(command), setup=identity.setup(self._command))
         if trainer:
             sender.about = RunMetadata(self._about.config | settings_of(command))
-            process, gpus = (
-                ProcessRef(trainer.process.pid, pid_space()),
-                self._senders[0].details.get("gpus", []),
-            )
-            sender.details.update(later_trainer=True, process=process, gpus=gpus, started=trainer.began)
-        elif orphan := self._front.orphan:
+            gpus = self._senders[0].details.get("gpus", [])
+            sender.details.update(trainer.details, gpus=gpus, started=trainer.began)
+        elif orphan and orphan.client:
             sender.take_over(orphan.client)
+        if not trainer:
+            self._first_client = orphan.first_client if orphan else sender.details["client"]
+        if sender.details["client"] != self._first_client:
+            sender.details["first_launcher"] = self._first_client
         self._senders.append(sender)
         sender.start()
+        self._tell_front()
         return sender
+
+    def _tell_front(self) -> None:
+        if self._job and self._job.pid not in self._job.statuses:
+            client = next((each.details["client"] for each in self._senders[::-1] if not each.closed), "")
+            self._front.started(Orphan(self._job.pid, client, self._first_client, self._exporter.url))
 
     def _end_of(self, seen: Evidence, status: int | None, action: Localized | None) -> End:
         if self._stopped_for:
@@ -229,22 +238,25 @@ class Attempts:
     def _report(self, training: Training, end: End) -> None:
         sender = training.sender
         assert sender
-        own = settings_of(training.trainers[0].command) if training.trainers else {}
+        own = (
+            settings_of(training.trainers[0].command) if training.trainers and not training.is_shared else {}
+        )
         sender.about = RunMetadata(training.settings | own | sender.about.config)
         sender.close(end)
+        self._tell_front()
         sender.wait()
         if sender is self._senders[-1] and sender.receipt:
             self._name = sender.receipt.run
         self._on_end(Result(end, sender))
 
-    def _environment(self, sender: Sender) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         passed = {
             "RUN": self._first_name,
             "RUN_FIXED": "1" if self._named else "",
             "URL": self._exporter.url,
             "TOKEN": self._exporter.token,
         }
-        passed["PARENT"] = sender.details["client"]
+        passed |= {"PARENT": self._first_client, "PARENT_PID": str(os.getpid())}
         ours = {f"TRAINMON_{name}": value for name, value in passed.items() if value}
         # Python would hold its lines back for as long as it takes to print 8 KiB.
         return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}
@@ -254,12 +266,12 @@ class Attempts:
 
         def goes_on() -> bool:
             if trainer := trainers.background_trainer():
-                if trainers.open and (sender := trainers.open[-1].sender):
-                    sender.details["process"] = ProcessRef(trainer.process.pid, pid_space())
+                if trainers.open and not trainers.open[-1].trainers and (sender := trainers.open[-1].sender):
+                    sender.details["process"] = trainer.process.ref
                 if self._front.present:
                     job.drain()
                     self._front.leave(0)
-            return bool(trainer) or trainers.may_go_on
+            return bool(trainer) or trainers.may_go_on or (trainers.has_script and not self._front.present)
 
         return self._follow(job, trainers, goes_on, end_a_hang=False)
 

@@ -34,6 +34,10 @@ class Console:
         with self._lock:
             self.diagnoser, self._metrics = Diagnoser(), PrintedMetrics(ordered=False)
 
+    def forget_metrics(self) -> None:
+        with self._lock:
+            self._metrics = PrintedMetrics(ordered=False)
+
     @never_raise
     def feed(self, data: bytes, stream: int = 0) -> None:
         self.last_output = steady_time()

@@ -25,7 +25,8 @@ class Orphan(NamedTuple):
     """What the front needs to go on watching, should the watcher be killed."""
 
     pid: int
-    client: str
+    client: str  # This is its newest open sender, and the next is its first.
+    first_client: str
     url: str
 
 

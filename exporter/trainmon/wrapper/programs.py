@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import psutil
 
@@ -36,6 +37,7 @@ class Program:
     error: Diagnosis | None = None  # Its output ended in this.
     indirect: bool = False  # Another program may have done its training.
     work: tuple[bool, float] = (False, 0.0)  # It has written something, and used so many CPU seconds.
+    written: list[int | None] = field(default_factory=list)  # It had written so many bytes at the last looks.
 
     @property
     def script(self) -> str:
@@ -45,10 +47,20 @@ class Program:
     def seconds(self) -> float:
         return (self.ended or time.monotonic()) - self.seen
 
+    @property
+    def details(self) -> dict[str, object]:
+        """A sender that speaks for this program has these fields."""
+        return {"process": self.process.ref, "trainer_pid": self.process.pid, "trainer_exited": False}
+
     def pids(self) -> list[int]:
         with contextlib.suppress(psutil.Error):
             return [self.process.pid, *(each.pid for each in self.process.info.children(recursive=True))]
         return [self.process.pid]
+
+    def is_silent(self) -> bool:
+        """Call it at each look. Return whether the process itself has written nothing for the last two."""
+        self.written = [*self.written[-2:], self.process.bytes_written()]
+        return None not in self.written and self.written == self.written[:1] * 3
 
     def measure(self) -> None:
         with contextlib.suppress(psutil.Error, AttributeError):
@@ -68,6 +80,23 @@ class Programs:
         }
         self._consoles: dict[tuple[int, int], Console] = {}  # Keyed by the identity of a file.
         self._changed_at = time.monotonic()
+        self._launchers: set[int] = set()
+
+    def look_behind(self, launcher: Program) -> Program | None:
+        """`python sweep.py` and `conda run` start trainers as a shell does. Return the one that runs now."""
+        pids = launcher.process.other_programs()
+        with contextlib.suppress(psutil.Error):
+            if len(pids) == 1 and (command := jobs.command_of(pids[0])):
+                trainer = Program(jobs.Process(pids[0]), command, launcher.console, launcher.files)
+                between = takewhile(
+                    lambda each: each.pid != launcher.process.pid, trainer.process.info.parents()
+                )
+                self.shells |= {launcher.process.pid, *(each.pid for each in between)}
+                self._launchers.add(launcher.process.pid)
+                self.live[self.live.index(launcher)] = trainer
+                self._new = jobs.NewProcesses()  # Filters such as `tee` have yet to be found.
+                return trainer
+        return None
 
     def wait(self, seconds: float) -> None:
         """Return early at a program's exit. A shell is looked at most often just after one, when it starts the next."""
@@ -103,7 +132,7 @@ class Programs:
         while any(self._awaits_a_filter(each.pid) for each, _ in found) and time.monotonic() < deadline:
             time.sleep(QUICKEST_LOOK)
             found += self._among_the_shells()
-        new = [Program(process, command, *self._output_of(process.pid)) for process, command in found]
+        new = [Program(each, command, *self._output_of(each.pid)) for each, command in found]
         self.live += new
         return new
 
@@ -116,13 +145,13 @@ class Programs:
         return False
 
     def _among_the_shells(self) -> Iterator[tuple[jobs.Process, Sequence[str]]]:
-        parents = {*self.shells, os.getpid()}
+        parents, known = {*self.shells, os.getpid()}, {each.process.pid for each in self.live}
         for pid in dict.fromkeys([*sorted(self.shells), *(self._new.look() if self.shells else ())]):
             try:
-                if pid not in self.shells and psutil.Process(pid).ppid() not in parents:
+                if pid in known or (pid not in self.shells and psutil.Process(pid).ppid() not in parents):
                     continue
                 command = jobs.command_of(pid) or (self._command if pid == self._job.pid else ())
-                role = jobs.role_of(command) if command else "shell"
+                role = jobs.role_of(command) if command and pid not in self._launchers else "shell"
                 if role == "shell" and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                     self.shells.add(pid)
                     parents.add(pid)
@@ -138,29 +167,38 @@ class Programs:
 
     def _output_of(self, pid: int) -> tuple[Console, list[str]]:
         """Read the files that a program is redirected to. Those that one script uses again keep their console."""
-        reader, files = self._job.reader, []
+        reader, files, ours = self._job.reader, [], self._job.output.files
         console = reader.console
-        for number in (1, 2):
-            with contextlib.suppress(OSError):
-                links = jobs.destinations(pid, number, self._filters)
-                found = {path: (link, os.stat(link)) for path, link in links.items()}
-                is_read = any(identity(file) in self._job.output.files for _, file in found.values())
-                for path, (link, file) in found.items():
-                    key = identity(file)
-                    if not stat.S_ISREG(file.st_mode) or key in self._job.output.files:
+        with contextlib.suppress(OSError):
+            out, err = (self._destinations(pid, number) for number in (1, 2))
+            # A Trainer's bar has the steps of its losses, so the two streams stay together if they can.
+            # But with `&`, the command's output may have another trainer's lines too.
+            is_teed, has_errors_here = (not each.keys().isdisjoint(ours) for each in (out, err))
+            is_apart = jobs.is_in_background(pid) and (not is_teed or out.keys() == err.keys())
+            for found in (out, err):
+                is_read = not (found.keys().isdisjoint(ours) or (is_apart and found.keys() <= out.keys()))
+                for key, (path, link, file) in found.items():
+                    if not stat.S_ISREG(file.st_mode) or key in ours:
                         continue
                     if key not in self._consoles and jobs.has_other_writers(link):
                         continue
                     files.append(path)
                     if not is_read and key not in self._consoles:
-                        self._consoles[key] = Console() if number == 1 else console
+                        is_own = found is out and (is_apart or not has_errors_here)
+                        self._consoles[key] = Console() if is_own else console
                         start = file.st_size if jobs.is_appended_to(link) else 0
                         reader.add(OutputFile(link), start, self._consoles[key])
-                    if not is_read and number == 1:
+                    if not is_read and found is out:
                         console = self._consoles[key]
                     is_read = True
         self._close_unused(console)
         return console, [*dict.fromkeys(files)]
+
+    def _destinations(self, pid: int, number: int) -> dict[tuple[int, int], tuple[str, str, os.stat_result]]:
+        """Return the path, the link in /proc and the status of each end of an output, by the file's identity."""
+        links = jobs.destinations(pid, number, self._filters)
+        files = ((path, link, os.stat(link)) for path, link in links.items() if path)
+        return {identity(each[2]): each for each in files}
 
     def _close_unused(self, newest: Console) -> None:
         used = {newest, self._job.reader.console, *(each.console for each in self.live)}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from trainmon.client.sender import Sender
-from trainmon.detect.outcome import Evidence, outcome
+from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
@@ -46,6 +46,7 @@ class Trainers:
         self._scripts: set[str] = set()  # These have trained.
         self._others: list[Program] = []  # These have exited, and have not trained.
         self._reported_at = self._left_at = 0.0
+        self._shell = 0  # It has started the latest trainer.
         self._has_failed = self._is_script_over = False
         self.is_stopping = False
 
@@ -62,6 +63,7 @@ class Trainers:
             self._is_script_over, self._left_at = True, time.monotonic()
         for program in self._programs.started(orphans=is_first_after_exit):
             training = self._training_on(program.console)
+            self._drop_copies(training)
             training.add(program)
             if training.trainers and program.script == training.trainers[0].script:
                 training.trainers.append(program)
@@ -69,7 +71,7 @@ class Trainers:
             self._take_exits()
         if time.monotonic() >= self._reported_at + 0.9 * REPORT_SECONDS:
             self._reported_at = time.monotonic()
-            for training in [*self._by_console.values()]:
+            for training in self._trainings():
                 self._follow(training, last=False)
             self._close_held()
 
@@ -102,20 +104,31 @@ class Trainers:
         is_left = self._programs.live or self._programs.shells
         return bool(is_left) and time.monotonic() < self._left_at + LEFTOVER_SECONDS
 
+    @property
+    def has_script(self) -> bool:
+        """Whether the shell that has started a trainer is still there, and so may start another."""
+        return self._shell in self._programs.shells
+
     def conclude(self, status: int | None) -> list[tuple[Training, Evidence]]:
         """Return the open trainings with their evidence. The command has exited so, or is about to be ended."""
         self._job.drain()
         self._take_exits()
-        for training in [*self._by_console.values()]:
+        for training in self._trainings():
             training.stop_searching()
             self._follow(training, last=True)
             training.settings |= training.console.diagnoser.settings
         found = [(each, each.evidence or self._evidence_without_trainer(each)) for each in self.open]
+        if status and not (found or self._has_failed) and self._others and _has_failed(self._others[-1]):
+            self._report_apart(self._others[-1])
         if found and status:
             training, seen = found[-1]
             # The script has failed after its trainer, unless its status only sums up an earlier crash.
             if seen.exit_status is None or (seen.exit_status == 0 and not self._has_failed):
                 error = (seen.error if seen.exit_status is None else None) or self._console.error()
+                if training.trainers and seen.exit_status == 0 and 0 < status < SHELL_SIGNALS and not error:
+                    error = Diagnosis(
+                        evidence=f"the trainer exited with 0, and then its script with {status}"
+                    )
                 found[-1] = training, replace(seen, exit_status=status, error=error)
         return found
 
@@ -123,6 +136,18 @@ class Trainers:
         if console not in self._by_console:
             self._by_console[console] = Training(console, self._on_log_dir)
         return self._by_console[console]
+
+    def _trainings(self) -> list[Training]:
+        """The command's own output comes last, since it may only repeat a file."""
+        return sorted(self._by_console.values(), key=lambda each: each.console is self._console)
+
+    def _drop_copies(self, training: Training) -> None:
+        """After `python train.py > log`, the curve that `tail -f log` or `cat log` prints is no further training."""
+        has_writer = training.trainers or any(each not in self._others for each in training.programs)
+        is_written_elsewhere = self._scripts or len(self._by_console) > 1
+        if is_written_elsewhere and training.console is self._console and not has_writer:
+            self._job.reader.catch_up()
+            self._console.forget_metrics()
 
     def _take_exits(self) -> None:
         if not (exited := self._programs.exited()):
@@ -142,7 +167,9 @@ class Trainers:
                     self._on_exit(training, program)
 
     def _follow(self, training: Training, *, last: bool, has_exits: bool = False) -> None:
-        training.batch = training.console.take_metrics(last=last)
+        self._drop_copies(training)
+        step, training.batch = training.batch.step, training.console.take_metrics(last=last)
+        self._look_behind_launchers(training, has_progress=training.batch.step != step)
         if not training.trainers and (trainer := self._trainer_of(training, ask=has_exits)):
             self._begin(training, trainer)
         consoles = [training.console] if training.trainers else self._by_console
@@ -151,35 +178,46 @@ class Trainers:
         for held in (each for each in self.open if each.evidence and training.console is self._console):
             held.report(news, self._job.output.own_files)  # Its script goes on, as with an evaluation.
 
+    def _look_behind_launchers(self, training: Training, *, has_progress: bool) -> None:
+        """If the output moves on while its program writes nothing, the trainer is one that the program has started."""
+        receipt = training.sender and training.sender.receipt
+        for program in [each for each in training.trainers if each.indirect and each.ended is None]:
+            is_client = receipt and receipt.client_pid == program.process.pid
+            is_launcher = program.is_silent() and has_progress and not is_client
+            if is_launcher and (trainer := self._programs.look_behind(program)):
+                training.programs.remove(program)
+                training.add(trainer)
+                self._begin(training, trainer)
+
     def _trainer_of(self, training: Training, *, ask: bool) -> Program | None:
         """Of several programs with one output, such as a monitor and a trainer, it is the one that has done most."""
         sender = self.open[-1].sender if self.open else None
         if ask and sender and not training.has_trained and self._programs.shells:
             sender.send_now(REPORT_SECONDS)  # A short job's client may have come since the last answer.
-        client = sender.receipt.client_pid if sender and sender.receipt else 0
         programs = [each for each in training.programs if each not in self._others]
         programs = [each for each in programs if each.script in self._scripts] or programs
-        if client and (own := [each for each in programs if client in each.pids()]):
+        receipts = [each.sender.receipt for each in self.open if each.sender and each.sender.receipt]
+        clients = {pid for each in receipts for pid in each.client_pids}
+        if own := [each for each in programs if clients and not clients.isdisjoint(each.pids())]:
             return own[0]
-        if not (
-            self.open or training.has_trained
-        ):  # Otherwise nobody would see it hang before its first step.
-            late = (each for each in programs if each.seconds > LAUNCHER_SECONDS and each.ended is None)
-            return next((each for each in late if each.script in self._scripts), None)
-        for program in programs if training.has_trained and len(programs) > 1 else ():
-            program.measure()
-        return max(programs, key=lambda each: each.work, default=None) if training.has_trained else None
+        if training.has_trained or 0 in clients:
+            for program in programs if len(programs) > 1 else ():
+                program.measure()
+            return max(programs, key=lambda each: each.work, default=None)
+        # With no sender, nobody would see it hang before its first step.
+        late = (each for each in programs if each.seconds > LAUNCHER_SECONDS and each.ended is None)
+        return None if self.open else next((each for each in late if each.script in self._scripts), None)
 
     def _begin(self, training: Training, trainer: Program) -> None:
         """The program trains. So did the others of its script, though they died before their first step."""
         self._scripts.add(trainer.script)
+        self._shell = trainer.process.parent
         trainer.indirect = trainer.process.may_delegate()
         training.trainers = [
             each for each in training.programs if each.script == trainer.script and each not in self._others
         ]
         self._report_early_deaths(trainer.script)
-        if training.sender is None:
-            self._give_sender(training, trainer)
+        self._give_sender(training, trainer)
 
     def _report_early_deaths(self, script: str) -> None:
         for early in [each for each in self._others if each.script == script and _has_failed(each)]:
@@ -187,20 +225,14 @@ class Trainers:
             self._report_apart(early)
 
     def _give_sender(self, training: Training, trainer: Program) -> None:
-        latest = self.open[-1] if self.open else None
-        receipt = latest.sender.receipt if latest and latest.sender else None
-        # Each client makes a run of its own, and takes the command's sender along.
-        has_client = (
-            receipt
-            and receipt.client_pid
-            and (receipt.client_pid in trainer.pids() or not training.has_trained)
-        )
-        if latest and (has_client or not (latest.trainers or latest.has_trained)):
-            training.sender, latest.sender = latest.sender, None
-            self.open.remove(latest)
-        self.open.append(training)
-        self._close_held()
+        if training.sender is None:
+            if self.open and _is_free_for(self.open[-1], trainer):
+                latest = self.open.pop()
+                training.sender, latest.sender = latest.sender, None
+            self.open.append(training)
+            self._close_held()
         training.sender = training.sender or self._new_sender(trainer)
+        training.sender.details.update(trainer.details)
         training.sender.console = training.console.masked_end
 
     def _report_apart(self, program: Program) -> None:
@@ -223,11 +255,17 @@ class Trainers:
             if not (training.trainers or any(each.ended is None for each in training.programs)):
                 self._next_on(training)
         elif peers:  # Their lines are mixed, but each has its own end.
+            training.trainers.remove(program)
+            training.is_shared = True
+            self._give_sender(training, peers[0])
             if _has_failed(program):
                 self._report_apart(program)
         elif training.evidence is None:
             training.evidence, training.ended = _evidence(program, training), time.monotonic()
             self._left_at = training.ended
+            if training.sender:
+                training.sender.details["trainer_exited"] = True
+                training.sender.send_now(0)
             self._next_on(training)
 
     def _next_on(self, training: Training) -> None:
@@ -246,11 +284,10 @@ class Trainers:
         """The last training stays open, since its script may yet fail, or be restarted."""
         for training in [*self.open]:
             if (seen := training.evidence) and not self.is_stopping:
-                has_client = (
-                    training.sender and training.sender.receipt and training.sender.receipt.client_pid
-                )
                 is_due = outcome(seen) == "failed" and time.monotonic() > training.ended + HOLD_SECONDS
-                if len(self.open) > 1 or (is_due and not has_client):
+                # A script that only waits, as in `sleep infinity`, must not pass for a trainer that hangs.
+                is_idle = training.sender and training.sender.receipt and training.sender.receipt.quiet
+                if len(self.open) > 1 or is_due or (is_idle and not self._programs.live):
                     self._close(training, seen)
 
     def _close(self, training: Training, seen: Evidence) -> None:
@@ -259,19 +296,27 @@ class Trainers:
         self._on_end(training, seen)
 
     def _evidence_without_trainer(self, training: Training) -> Evidence:
-        """Nothing has shown which program trained. It may be the last one, or one that ran far longer."""
-        programs = self._others[-1:] if not training.has_trained else []
-        programs += [
-            each for each in self._others if programs and each.seconds > 2 * programs[0].seconds + 0.1
-        ]
-        longest = sorted(programs[1:], key=lambda each: each.seconds)[-1:]
-        found = [_evidence(each) for each in (*programs[:1], *longest)]
-        if found:
+        """Nothing has shown which program trained. It may be the last to start, or one that ran far longer."""
+        if self._others and not training.has_trained:
+            last = max(self._others, key=lambda each: each.seen)
+            longest = max(self._others, key=lambda each: each.seconds)
+            programs = [last, longest] if longest.seconds > 2 * last.seconds + 0.1 else [last]
+            if longest.seconds < LAUNCHER_SECONDS:  # None has trained, so any script may have failed to.
+                programs += [each for each in self._others if each.script.endswith(".py")]
+            found = map(_evidence, programs)
             return max(found, key=lambda seen: (outcome(seen) == "failed", seen.exit_status is None))
         # The shell has done it all, or its program has lived too briefly to be seen.
         seen = _progress(training, self._console.error())
         has_crashed = seen.error and seen.error != self._console.error(succeeded=True)
         return seen if has_crashed or seen.owes_steps or training.trainers else replace(seen, exit_status=0)
+
+
+def _is_free_for(training: Training, trainer: Program) -> bool:
+    """Whether its sender has had no trainer, or only a program that has started this one and exited."""
+    receipt = training.sender and training.sender.receipt
+    if training.evidence and receipt and receipt.client_pid in trainer.pids():
+        return True
+    return not (training.trainers or training.has_trained)
 
 
 def _progress(training: Training, error: Diagnosis | None) -> Evidence:

@@ -29,6 +29,7 @@ class Training:
         self.sender: Sender | None = None
         self.programs: list[Program] = []  # These write to the console, or did when it began to train.
         self.trainers: list[Program] = []
+        self.is_shared = False  # Its curve has had the lines of several trainers.
         self.evidence: Evidence | None = None  # It is set once its trainers have exited,
         self.ended = 0.0  # at this time.
         self.settings: dict[str, Setting] = {}  # Its trainer has printed these.

@@ -83,13 +83,13 @@ def _lasting_words(command: Setting) -> list[str]:
 def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bool | None:
     """Judge a launch by its pushers' words. A client gives its settings a moment after its first push."""
     if earlier.launcher and earlier.launcher.end and earlier.launcher.end.restarts:
-        return False
+        return bool(earlier.launcher.details.first_launcher)  # A script begins again with its first trainer.
     known = {
         each.details.launcher: each.details.about for each in reversed(earlier.pushers) if each.details.about
     }
     for push in pushes:
         before = known[push.launcher].config if push.launcher in known else {}
-        if push.later_trainer or (push.about and have_other_settings(before, push.about.config)):
+        if push.first_launcher or (push.about and have_other_settings(before, push.about.config)):
             return True
     has_told = any(push.about and push.about.config for push in pushes if not push.launcher)
     return None if False in known and known[False].config and not (has_told or has_begun) else False
@@ -109,7 +109,12 @@ def settle(registry: Registry, run: Run) -> None:
         resumed = any(rank.details.resumed for rank in later.ranks.values())
         found = relation(earlier, steps, is_other=is_other, resumed=resumed, final=later.lifecycle.over)
         would_lose = not later.holds_all and (later.lifecycle.over or later.lifecycle.findings.counts)
-        if would_lose or later.lifecycle.attempt > 1 or len(later.held) > MAX_HELD:
+        if (
+            would_lose
+            or _is_another_trainer(earlier, later)
+            or later.lifecycle.attempt > 1
+            or len(later.held) > MAX_HELD
+        ):
             found = "separate"
         if found is None:
             return
@@ -124,6 +129,14 @@ def settle(registry: Registry, run: Run) -> None:
             else:
                 ingest_chunk(earlier, news, time)
         later = earlier
+
+
+def _is_another_trainer(earlier: Run, later: Run) -> bool:
+    """Each trainer of a script that is run again may resume from a checkpoint of its own."""
+    before, now = (run.launcher.details if run.launcher else None for run in (earlier, later))
+    if not (before and before.about and before.end and now and now.about and now.first_launcher):
+        return False
+    return have_other_settings(before.about.config, now.about.config)
 
 
 def _continue(registry: Registry, earlier: Run, later: Run) -> None:

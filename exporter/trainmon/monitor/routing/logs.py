@@ -14,6 +14,7 @@ from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import CERTAIN, SAME_LAUNCH_SECONDS, Attachment, Reason, Run, is_home
 from trainmon.monitor.run.verdict import evidence_of, judge
+from trainmon.sources.host.processes import is_running
 
 
 class LogRouter:
@@ -70,12 +71,20 @@ class LogRouter:
         return self.matcher.create(chunk.place, chunk.place.run, chunk.time)
 
     def _close_training(self, run: Run, log: Log, chunk: LogChunk) -> bool:
-        """If a console's steps go back after a crash or under another process, judge the training before. Return whether so."""
-        if not chunk.content.restart or (log.replay and chunk.part <= log.replay.part) or run.pushers:
+        """If a console goes on after a crash or under another process, judge the training before. Return whether so."""
+        content, before = chunk.content, set(log.writers.programs if log.writers else ())
+        if (log.replay and chunk.part <= log.replay.part) or run.pushers:
             return False
-        crash, before = log.output.crash(), set(log.writers.programs if log.writers else ())
         is_gone = before and chunk.writers and before.isdisjoint(chunk.writers.programs)
-        if not (crash or is_gone):
+        # A resume need not take the steps back. By now, the last lines of the process before have been read.
+        is_resumed = (
+            content.series and run.resources.gone and run.resources.seconds_gone >= run.options.interval
+        )
+        if not (
+            content.restart or (is_gone and not run.lifecycle.over and (content.rewritten or is_resumed))
+        ):
+            return False
+        if not ((crash := log.output.crash()) or is_gone):
             return False
         if chunk.grown:
             run.lifecycle.note_activity(chunk.written)
@@ -153,12 +162,16 @@ class LogRouter:
 
 def _is_launched_by(run: Run, push: Push) -> bool:
     """Whether a run that was made of files is the pusher's job. An earlier job may have written there."""
-    launched = max([run.lifecycle.began or math.inf, *run.lifecycle.relaunches])
+    began = run.lifecycle.began or math.inf
+    firsts, own = filter(None, (log.first_process for log in run.logs)), push.process and push.process.pid
+    if began < push.started and any(is_running(each) for each in firsts if each.pid != own):
+        return False  # What looked like a relaunch is a second job in its directory.
+    launched = max([began, *run.lifecycle.relaunches])
     if push.launcher:
         return launched >= push.started
     # A client may start long after its trainer's first points.
     pids = {log.process.pid for log in run.logs if log.process}
-    is_writer = push.process.pid in pids if pids and push.process else not run.lifecycle.over
+    is_writer = own in pids if pids and own else not run.lifecycle.over
     return is_writer or launched >= push.started
 
 

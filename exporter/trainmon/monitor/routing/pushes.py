@@ -12,6 +12,8 @@ from trainmon.monitor.run.findings import ANNOUNCED_SECONDS
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import judge
 
+MAX_OTHER_CLIENTS = 1000
+
 
 def possible_names(push: Push) -> list[str]:
     """A default name that another output directory has taken gives way to a longer end of the path."""
@@ -39,6 +41,9 @@ class PushRouter:
         """Raises PushError at a limit."""
         registry = self._registry
         run = self.known_run(push)
+        if run and push.launcher and run.pusher_of(push) and _has_other_trainer(run, push):
+            self._release_launcher(run, now)
+            run = None
         if run is None:
             run = self._admit(push, now)
         elif not (push.end or run.lifecycle.over or push.client in run.retired_clients):
@@ -65,23 +70,45 @@ class PushRouter:
         return later
 
     def _admit(self, push: Push, now: float) -> Run:
-        registry = self._registry
-        run = registry.clients.get(push.client)
-        if push.launcher and run and any(rank.details.parent == push.client for rank in run.ranks.values()):
-            run.add_pusher(push)  # The job's own first push has overtaken this one.
+        if push.launcher and (
+            run := self._clients_run(push)
+        ):  # The trainer's own first push has come before.
+            if (
+                run.launcher
+                and not run.launcher.end
+                and _command_of(run.launcher.details) == _command_of(push)
+            ):
+                run.launcher = None  # That one goes on with another trainer.
+            run.add_pusher(push)
             return run
-        wrapped = registry.clients.get(push.parent)
-        if not (wrapped and wrapped.launcher and wrapped.launcher.details.client == push.parent):
-            wrapped = None
+        wrapped = self._launchers_run(push) if push.parent else None
         run = self._choose_run(push, wrapped, now)
         if wrapped and wrapped is not run:
             self._move_launcher(wrapped, run, now)
-        if push.parent:
-            registry.clients[push.parent] = run
         if not push.launcher and len(run.ranks) >= self._options.max_ranks:
             raise PushError(f"{len(run.ranks)} ranks push to this run already, which is the limit")
         run.add_pusher(push)
         return run
+
+    def _clients_run(self, launcher: Push) -> Run | None:
+        """Return the run of the newest client that the launcher's trainer has started."""
+        ranks = ((rank.details, run) for run in self._registry.runs.values() for rank in run.ranks.values())
+        served = [(client.started, run) for client, run in ranks if _serves(launcher, client)]
+        return max(served, key=lambda each: each[0])[1] if served else None
+
+    def _launchers_run(self, client: Push) -> Run | None:
+        """Return the run of the launcher whose trainer has started the client. If there is none, ask for one."""
+        launchers = [
+            (run.launcher, run)
+            for run in self._registry.runs.values()
+            if run.launcher and _command_of(run.launcher.details) == client.parent
+        ]
+        for launcher, run in sorted(launchers, key=lambda each: -each[0].details.started):
+            if _serves(launcher.details, client) and (client.lineage or not launcher.details.trainer_exited):
+                return run
+        for launcher, _ in launchers:
+            launcher.other_clients = [*launcher.other_clients, *(client.lineage or [0])][-MAX_OTHER_CLIENTS:]
+        return None
 
     def _choose_run(self, push: Push, wrapped: Run | None, now: float) -> Run:
         """`wrapped` is the run of the launcher that the sender runs under."""
@@ -114,7 +141,7 @@ class PushRouter:
             return registry.succeed(holder, _id_of(push), push.started, undecided=found is None)
         holder.retire_ranks()
         # A launcher outlives the attempt only if it has started the new ranks, as an elastic agent does.
-        if not push.parent or wrapped not in (None, holder) or (holder.launcher and holder.launcher.end):
+        if not push.parent or wrapped not in (None, holder) or _has_left(holder, push):
             holder.retire_launcher()
         holder.relaunch(now)
         return holder
@@ -148,17 +175,52 @@ class PushRouter:
 
     def _move_launcher(self, wrapped: Run, run: Run, now: float) -> None:
         """The job under a launcher has named a run that exists, or has begun its next training."""
-        run.launcher, wrapped.launcher = run.launcher or wrapped.launcher, None
-        wrapped.resources.restart()
+        if launcher := wrapped.launcher:
+            run.launcher = run.launcher or launcher
+            self._registry.clients[launcher.details.client] = run
         if wrapped.ranks or wrapped.lifecycle.attempt > 1:
-            judge(wrapped, now, None if wrapped.ranks else Evidence(said="ended"))
-            self._registry.record(wrapped)  # After a kill, the launcher must not be found in two runs.
+            self._release_launcher(wrapped, now)
         else:
+            wrapped.launcher = None
             self._registry.move_logs(wrapped, run, now)
+
+    def _release_launcher(self, run: Run, now: float) -> None:
+        run.launcher = None
+        run.resources.restart()
+        judge(run, now, None if run.ranks else Evidence(said="ended"))
+        self._registry.record(run)  # After a kill, the launcher must not be found in two runs.
 
 
 def _id_of(push: Push) -> str:
     return new_id(push.client, push.run, push.job)
+
+
+def _command_of(launcher: Push) -> str:
+    """Return what the clients below a launcher know as their parent."""
+    return launcher.first_launcher or launcher.client
+
+
+def _serves(launcher: Push, client: Push) -> bool:
+    """Whether the launcher's trainer has started the client. Behind `srun`, or for an older client, only time tells."""
+    if client.parent != _command_of(launcher):
+        return False
+    if client.lineage and launcher.trainer_pid:
+        return launcher.trainer_pid in client.lineage
+    return not launcher.first_launcher or client.started >= launcher.started
+
+
+def _has_other_trainer(run: Run, launcher: Push) -> bool:
+    """A launcher speaks for a whole script until it knows its trainer, which may not be the one that reports here."""
+    own = [rank.details for rank in run.ranks.values() if rank.details.parent == _command_of(launcher)]
+    return bool(own) and all(client.lineage and not _serves(launcher, client) for client in own)
+
+
+def _has_left(run: Run, client: Push) -> bool:
+    """Whether the run's launcher has ended, or is that of an earlier trainer of the client's script."""
+    if (launcher := run.launcher) is None or launcher.end:
+        return True
+    details = launcher.details
+    return client.parent == _command_of(details) and (details.trainer_exited or not _serves(details, client))
 
 
 def _joins(run: Run, push: Push, started: float) -> bool:
@@ -166,7 +228,7 @@ def _joins(run: Run, push: Push, started: float) -> bool:
     if push.launcher:
         return _is_fellow_launcher(run, push)
     ended = run.lifecycle.ended
-    late = (ended is not None and started > ended) or (run.launcher and run.launcher.end)
+    late = (ended is not None and started > ended) or (run.launcher and _has_left(run, push))
     jobs = {each.details.job for each in run.ranks.values() if each.details.host == push.host} - {""}
     # A launcher's own job would name it as its parent, unless it runs in a container.
     unrelated = run.launcher and push.host and push.host == run.launcher.details.host and not push.parent

@@ -93,6 +93,7 @@ class Log:
         self.began: float | None = None  # Its first point was written then, on our clock.
         self.directory: str | None = None  # These two belong to the file that gives the step.
         self.process: ProcessRef | None = None
+        self.first_process: ProcessRef | None = None
         self.writers: Writers | None = None
         self.read: dict[str, float] = {}  # Each file had been modified at that time when it was read.
         self.raw: dict[tuple[str, str], Scalar] = {}  # Keyed by directory and tag, whoever wrote it.
@@ -148,7 +149,7 @@ class Log:
             file = "" if chunk.path == OUTPUT else chunk.file or chunk.path
             self.origin = Origin(self.source, file, content.unit or "step")
             self.directory, self.process = os.path.dirname(chunk.path), chunk.writer
-            self.began = self.began or chunk.written
+            self.began, self.first_process = self.began or chunk.written, self.first_process or chunk.writer
             writer.stride = max(writer.stride, content.stride)
         if (reading.batch or chunk.path in self.paths) and chunk.path != OUTPUT:
             self.paths[chunk.path] = LogFile(chunk.file or chunk.path, place)

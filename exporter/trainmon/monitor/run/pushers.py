@@ -24,6 +24,9 @@ class Pusher:
         self.seconds_since_heartbeat = 0.0
         self.seconds_since_entry = math.inf  # A launcher sends one when the job prints something new.
         self.heard_since_restart = False
+        self.other_clients: list[
+            int
+        ] = []  # A launcher is told of its command's clients that it does not serve.
 
     @property
     def reporting(self) -> bool:

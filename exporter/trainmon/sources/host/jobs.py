@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import os
 import re
+import signal
 import struct
 import time
 import weakref
@@ -65,7 +66,8 @@ class Process:
     def __init__(self, pid: int) -> None:
         """Raises psutil.Error if there is none."""
         self.pid, self.info = pid, psutil.Process(pid)
-        self.started = self.info.create_time()
+        self.started, self.ref = self.info.create_time(), ProcessRef(pid, pid_space())
+        self.parent = self.info.ppid()
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
         self.descriptor: int | None = None  # It can be read once the process has exited.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
@@ -84,14 +86,30 @@ class Process:
         if self.descriptor is not None:
             self.descriptor = self._close()
 
+    def other_programs(self) -> list[int]:
+        """Return the programs of another script that it has started, without what those have started in turn."""
+        own, parents = program_of(command_of(self.pid)), {}
+        with contextlib.suppress(psutil.Error):
+            for each in self.info.children(recursive=True):
+                if (
+                    (words := command_of(each.pid))
+                    and role_of(words) == "program"
+                    and program_of(words) != own
+                ):
+                    parents[each.pid] = each.ppid()
+        return [pid for pid, parent in parents.items() if parent not in parents]
+
     def may_delegate(self) -> bool:
         """Whether the output may be another program's: one that it has started, or that writes into its input."""
-        own, source = program_of(command_of(self.pid)), _target(self.pid, 0)
-        with contextlib.suppress(psutil.Error):
-            started = filter(None, (command_of(each.pid) for each in self.info.children(recursive=True)))
-            if any(role_of(each) == "program" and program_of(each) != own for each in started):
-                return True
-        return source.startswith("pipe:") and source != _target(os.getpid(), 0)
+        source = _target(self.pid, 0)
+        return bool(self.other_programs()) or (
+            source.startswith("pipe:") and source != _target(os.getpid(), 0)
+        )
+
+    def bytes_written(self) -> int | None:
+        with contextlib.suppress(psutil.Error, AttributeError):
+            return int(self.info.io_counters().write_chars)
+        return None
 
     def _wait_status(self) -> int | None:
         # Until its parent collects it, /proc has the status. It shows 0 to those who may not see it.
@@ -122,6 +140,13 @@ def written_by(pid: int) -> list[str]:
     with contextlib.suppress(psutil.Error):
         return [each.path for each in psutil.Process(pid).open_files() if getattr(each, "mode", "") != "r"]
     return []
+
+
+def is_in_background(pid: int) -> bool:
+    """A script's shell has a program ignore Ctrl-C if it starts it with `&`."""
+    with open(f"/proc/{pid}/status", "rb") as lines:
+        masks = (int(line.split()[1], 16) for line in lines if line.startswith(b"SigIgn:"))
+        return any(mask >> (signal.SIGINT - 1) & 1 for mask in masks)
 
 
 def is_appended_to(link: str) -> bool:

@@ -165,6 +165,14 @@ def _estimate(counted: TreeUsage, then: Mapping[int, int]) -> TreeUsage:
     )
 
 
+def is_running(ref: ProcessRef) -> bool:
+    """Whether the process that an event file names is still there."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(ref.pid)
+        return process.create_time() <= ref.alive_at + START_TIME_SLACK and _is_python(process)
+    return False
+
+
 def _is_python(process: psutil.Process) -> bool:
     try:
         return "python" in os.path.basename(process.exe())
