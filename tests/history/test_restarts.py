@@ -1,7 +1,9 @@
 import contextlib
 import http.client
 import json
+import os
 import random
+import shutil
 import threading
 import time
 
@@ -302,3 +304,17 @@ def test_kills_in_the_midst_of_pushes_lose_and_double_nothing(serve):
     rows = exporter.request("/api/run/csv?name=r")[1].splitlines()[1:]
     assert [int(row.split(",")[1]) for row in rows] == list(range(1, pusher.sent + 1))
     assert exporter.value("training_samples_total") == 8 * pusher.sent
+
+
+def test_a_run_in_a_directory_that_is_not_named_in_utf_8_is_kept(serve, tmp_path):
+    folder = tmp_path / "logs" / os.fsdecode("实验".encode("gbk"))
+    folder.mkdir(parents=True)
+    (folder / "train.log").write_text("".join(f"step {n}/30 loss {3 / n:.4f}\n" for n in range(1, 31)))
+    exporter = serve("--logdir", folder.parent)
+    (run,) = wait_for(lambda: api(exporter, "status")["runs"])
+    exporter.start()
+    assert [each["id"] for each in wait_for(lambda: api(exporter, "overview")["runs"])] == [run["id"]]
+    exporter.stop()
+    shutil.rmtree(folder)
+    exporter.start()
+    assert api(exporter, "run", id=run["id"])["step"] == 30

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy
-from msgspec.msgpack import decode, encode
 
 from trainmon.model.logs import RunFiles
 from trainmon.model.point import Series
@@ -14,7 +13,7 @@ from trainmon.model.run_status import Notes, RunListItem
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
-from trainmon.storage.records import Stored, build_run
+from trainmon.storage.records import Stored, build_run, decode, encode
 from trainmon.storage.writes import POINT
 
 Brief = TypeVar("Brief", bound=RunListItem)

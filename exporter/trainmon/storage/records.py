@@ -3,11 +3,14 @@
 A field that is added needs a default, so that the records of every earlier release still open.
 """
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import msgpack
 
 from trainmon.detect.timeout import AdaptiveTimeout, Gaps
 from trainmon.model.logs import OUTPUT
@@ -20,6 +23,7 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.step_timing import TimeBreakdown
 from trainmon.monitor.run.writer import WriterMetrics, WriterSnapshot
 
+T = TypeVar("T")
 LAUNCHER = -1  # It stands in for a rank.
 PRINTED = 1_000_000  # Printed points are kept under this rank, which is past any that pushes.
 
@@ -59,7 +63,31 @@ def _rebuilt(options: Options, kind: type, saved: Any) -> object:
     return LastLines(saved.encode())
 
 
-encode = msgspec.msgpack.Encoder(enc_hook=_reduced).encode
+def encode(value: object) -> bytes:
+    try:
+        return msgpack.encode(value, enc_hook=_reduced)
+    except (
+        UnicodeEncodeError
+    ):  # A file's name may be any bytes, such as GBK, which MessagePack's text cannot be.
+        return msgpack.encode(
+            _with_raw_text(msgspec.to_builtins(value, enc_hook=_reduced, builtin_types=[bytes]))
+        )
+
+
+def decode(data: bytes, type: type[T], dec_hook: Callable[[type, Any], object] | None = None) -> T:
+    try:
+        return msgpack.decode(data, type=type, dec_hook=dec_hook)
+    except msgspec.ValidationError:
+        plain = msgpack.decode(data, ext_hook=lambda _, raw: os.fsdecode(bytes(raw)))
+        return msgspec.convert(plain, type, dec_hook=dec_hook)
+
+
+def _with_raw_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_with_raw_text(key): _with_raw_text(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_with_raw_text, value))
+    return msgpack.Ext(0, os.fsencode(value)) if isinstance(value, str) and not value.isascii() else value
 
 
 def pusher_record(run: Run, pusher: Pusher) -> bytes:
@@ -72,15 +100,13 @@ def pusher_record(run: Run, pusher: Pusher) -> bytes:
 
 
 def build_run(stored: Stored, options: Options, now: float) -> Run:
-    decode = partial(msgspec.msgpack.decode, dec_hook=partial(_rebuilt, options))
-    run: Run = decode(stored.record, type=Run).prepare(options, now)
+    rebuilt = partial(_rebuilt, options)
+    run = decode(stored.record, Run, rebuilt).prepare(options, now)
     run.id, run.name, lifecycle = stored.id, stored.name, run.lifecycle
     if lifecycle.state != "stalled":  # The time for which we were away is nobody's silence.
         lifecycle.set_silence(0.0)
     for record, about in stored.pushers:
-        _add_pusher(
-            run, decode(record, type=PusherRecord), decode(about, type=RunMetadata) if about else None
-        )
+        _add_pusher(run, decode(record, PusherRecord, rebuilt), decode(about, RunMetadata) if about else None)
     for log in run.logs:
         log.stale = log.home != OUTPUT
     run.choose_logs()

@@ -147,7 +147,9 @@ class Log:
         self._follow(reading)
         if reading.steps:
             file = "" if chunk.path == OUTPUT else chunk.file or chunk.path
-            self.origin = Origin(self.source, file, content.unit or "step")
+            self.origin = Origin(
+                self.source, os.fsencode(file).decode(errors="replace"), content.unit or "step"
+            )
             self.directory, self.process = os.path.dirname(chunk.path), chunk.writer
             self.began, self.first_process = self.began or chunk.written, self.first_process or chunk.writer
             writer.stride = max(writer.stride, content.stride)
