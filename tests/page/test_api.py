@@ -75,7 +75,7 @@ def test_a_huge_run_is_held_in_bounded_memory(tmp_path, monkeypatch):
     events = EventFile(tmp_path, 1)
     for step in range(3000):
         events.log(step, 1 + step, {"loss": 99 if step == 77 else 1})
-    place = next(iter(LogDirectory(tmp_path).poll())).place
+    place = next(iter(LogDirectory(tmp_path).poll())).location
     points = file_points.FilePoints().points(
         LogPoints({str(events.path): (str(events.path), place)}, ()), "loss"
     )
@@ -121,7 +121,7 @@ def test_an_open_chart_drops_the_points_of_a_log_that_was_replaced(tmp_path):
     points, values = file_points.FilePoints(), []
     for step, loss in ((20, 1), (10, 5)):
         save_state(tmp_path / f"r/checkpoint-{step}", [{"step": step, "loss": loss}])
-        place = next(iter(LogDirectory(tmp_path).poll())).place
+        place = next(iter(LogDirectory(tmp_path).poll())).location
         files = {"log": (str(tmp_path / f"r/checkpoint-{step}/trainer_state.json"), place)}
         values.append(points.points(LogPoints(files, ()), "train/loss")["value"].tolist())
     assert values == [[1], [5]]

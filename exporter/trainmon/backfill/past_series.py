@@ -21,7 +21,7 @@ class PastSeries:
     ) -> None:
         """`whole` has read the run to its end, and so knows what each tag turned out to mean."""
         self.counts: Counter[str] = Counter()
-        self._log = Log(whole.place, whole.source, WriterMetrics(options))
+        self._log = Log(whole.location, whole.source, WriterMetrics(options))
         self._roles = {whole.writer.scalars.tag_of(role): role for role in AS_LOGGED}
         self._step_tag = whole.step_tag
         self._exported = whole.writer.scalars.exported().keys()
@@ -30,7 +30,7 @@ class PastSeries:
         self._last_ms: dict[str, int] = {}
 
     def of(self, chunk: LogChunk) -> Iterator[TimeSeries]:
-        if (chunk.place.home, chunk.content.source) != (self._log.home, self._log.source):
+        if (chunk.location.run_path, chunk.content.source) != (self._log.run_path, self._log.source):
             return
         for tag, series in self._log.add(chunk, owner_gone=True).batch.items():
             if chunk.content.clock == "file":

@@ -45,16 +45,16 @@ class SingleFile:
             return
         if log_format is TABLE and not status.st_size:
             raise NotALogError("the file is empty")
-        place = RunLocation(str(path), name, name, str(path), ".")
+        location = RunLocation(str(path), name, name, str(path), ".")
         for content, written, offset, part, _, at_end in Tail(path, log_format, final=True).read():
             if content.rewritten and content.tracker and (shown := run_name(content.tracker.name)):
-                place = replace(place, run=shown, long_name=shown)
+                location = replace(location, run=shown, long_name=shown)
             self.progress, content.plan = (
                 (offset, status.st_size),
                 content.plan or plan_from_texts(content.texts),
             )
-            yield LogChunk(place, str(path), content, written, status.st_mtime, part=part, at_end=at_end)
-        yield CaughtUp(place.home)
+            yield LogChunk(location, str(path), content, written, status.st_mtime, part=part, at_end=at_end)
+        yield CaughtUp(location.run_path)
 
 
 LONG_READ_SECONDS = 0.5

@@ -89,7 +89,7 @@ def backfill(
         }
         for update in read_all(second_pass):
             owner = isinstance(update, LogChunk) and monitor.registry.owner(
-                update.place.home, update.job_time
+                update.location.run_path, update.job_time
             )
             if isinstance(update, LogChunk) and owner and owner.name in runs:
                 prometheus.write(list(runs[owner.name].of(update)))

@@ -22,7 +22,7 @@ class Resting(Protocol):
 
 
 def rest_between_cells(runs: Iterable[Resting]) -> None:
-    """`runs` is read anew after each cell."""
+    """`runs` is read again after each cell."""
 
     def after_cell(result: Any) -> None:
         # After an error it is left to stall, which tells whoever has walked away.

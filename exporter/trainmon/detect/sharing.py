@@ -17,13 +17,13 @@ class SharedLogdir(Detector):
     def ready(self) -> bool:
         return self._alone_since is not None and self._time - self._alone_since > self._timeout
 
-    def add(self, rivals: tuple[str, str] | None, step: int | None, time: float) -> None:
-        """`rivals` names two files, if both are being written."""
+    def add(self, overlapping: tuple[str, str] | None, step: int | None, time: float) -> None:
+        """`overlapping` names two files, if both are being written."""
         self._time = time
-        if rivals or self._alone_since is None:
+        if overlapping or self._alone_since is None:
             self._alone_since = time
-        if rivals:
-            self.finding = self.finding or _finding(*rivals, step)
+        if overlapping:
+            self.finding = self.finding or _finding(*overlapping, step)
         elif self.ready:
             self.finding = None
 

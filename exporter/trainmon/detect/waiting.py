@@ -66,7 +66,7 @@ class _Wait(Detector):
     def _report(
         self, share: float, message: Localized, advice: Sequence[Localized], run: Circumstances
     ) -> None:
-        """It is worded anew each time, since a wait that begins mid-run is found before it fills the window."""
+        """It is worded again each time, since a wait that begins mid-run is found before it fills the window."""
         found = Finding(
             self.kind, "warning", self.finding.step if self.finding else run.step, message, (*advice,)
         )

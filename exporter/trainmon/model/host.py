@@ -63,7 +63,7 @@ class HostReading:
     memory: Space
     shared_memory: Space | None
     processes: dict[ProcessRef, ProcessState] = field(default_factory=dict)  # only those we can see
-    trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured anew
+    trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured again
     activity: dict[str, Activity] = field(default_factory=dict)  # of quiet runs
     estimates: dict[str, TreeUsage] = field(default_factory=dict)  # often, and only good for a trend
 

@@ -138,7 +138,7 @@ class RunLocation:
     source: str  # This is the watched directory. A console log has none.
     run: str
     long_name: str  # It is used when another watched directory has a run of the same name.
-    home: str  # This is the job's directory, or the console log itself, as the host spells it.
+    run_path: str  # This is the job's directory, or the console log itself, as the host spells it.
     dir: str  # It is relative to the watched directory.
     tag_prefix: str = ""  # These two keep tags apart where several directories make one run.
     tag_suffix: str = ""
@@ -146,7 +146,7 @@ class RunLocation:
 
 @dataclass(frozen=True)
 class LogChunk:
-    place: RunLocation
+    location: RunLocation
     path: str  # This names the log. A trainer_state.json keeps it as it moves between checkpoints.
     content: ParsedBatch
     written: float  # This is our best guess of when it was written, on our clock.
@@ -168,17 +168,21 @@ class LogChunk:
     @property
     def job_time(self) -> float:
         """The chunk belongs to the last job that had begun in its directory by this time."""
-        if self.place.source and not self.content.series:
+        if self.location.source and not self.content.series:
             return self.time + SETUP_SECONDS
         return self.time + (
             0 if self.content.clock == "absolute" else 1e-3
         )  # Several jobs may share a file's time.
 
     @property
-    def homes(self) -> list[str]:
+    def run_paths(self) -> list[str]:
         """The run of `x/train.log` is that file's own, or lives in `x/train/` or in `x/`."""
-        home = self.place.home
-        return [home] if self.place.source else [home, os.path.splitext(home)[0], os.path.dirname(home)]
+        run_path = self.location.run_path
+        return (
+            [run_path]
+            if self.location.source
+            else [run_path, os.path.splitext(run_path)[0], os.path.dirname(run_path)]
+        )
 
     def our_time(self, writers_time: float) -> float:
         """A plausible clock is taken as it is, so that reading the file again gives the same times."""
@@ -201,19 +205,19 @@ class LogChunk:
 class LogsGone(NamedTuple):
     """Every file of a directory's job has been deleted, or a console log has."""
 
-    home: str
+    run_path: str
 
 
 class CaughtUp(NamedTuple):
     """A job's files have been read to their end, so its last points are its current ones."""
 
-    home: str
+    run_path: str
 
 
 class Checkpoints(NamedTuple):
     """A Trainer has the checkpoints of these steps."""
 
-    home: str
+    run_path: str
     steps: tuple[int, ...]
 
 
@@ -237,7 +241,7 @@ LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle
 class RunFiles:
     """Where the logs of a run lie that only the history holds."""
 
-    homes: tuple[str, ...] = ()
+    run_paths: tuple[str, ...] = ()
     source: str = ""
     # An old run's files are not read again while they keep these times. That makes a start with thousands quick.
     modified: dict[str, float] = field(default_factory=dict)

@@ -156,14 +156,14 @@ class Monitor:
 
     def archived_names(self, news: Push | LogUpdate) -> Sequence[str]:
         """Return the runs that must be loaded from the history before this is ingested."""
-        registry, names, homes = self.registry, list[str](), list[str]()
+        registry, names, run_paths = self.registry, list[str](), list[str]()
         if isinstance(news, Push) and not self._pushes.known_run(news):
             names = possible_names(news)
         elif isinstance(news, LogChunk):
-            names, homes = [news.place.run, news.place.long_name], news.homes
+            names, run_paths = [news.location.run, news.location.long_name], news.run_paths
         elif isinstance(news, LogsGone):
-            homes = [news.home]
-        names += [name for home in homes for name in tuple(registry.archived_homes.get(home, ()))]
+            run_paths = [news.run_path]
+        names += [name for run_path in run_paths for name in tuple(registry.archived_paths.get(run_path, ()))]
         return [name for name in names if name in registry.archived]
 
     @contextlib.contextmanager
@@ -228,14 +228,16 @@ class Monitor:
                     with self.guarding(run):
                         self._ingest_chunk(run, chunk, now, copied=copied)
         elif isinstance(update, Checkpoints):
-            if run := self.registry.owner(update.home, math.inf):
+            if run := self.registry.owner(update.run_path, math.inf):
                 run.checkpoints = update.steps
         elif isinstance(update, Idle):
             self._logs.matcher.match_points(now)
         else:
-            for run in self.registry.runs_in(update.home):
+            for run in self.registry.runs_in(update.run_path):
                 with self.guarding(run):
-                    (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(run, update.home, now)
+                    (on_caught_up if isinstance(update, CaughtUp) else on_files_gone)(
+                        run, update.run_path, now
+                    )
                     self._logs.matcher.reconsider(run, now)
 
     def _ingest_chunk(self, run: Run, chunk: LogChunk, now: float, *, copied: bool) -> None:
@@ -247,12 +249,12 @@ class Monitor:
         if run.undecided and (own.has_loss or not chunk.content.series):
             run.held.append((chunk, now))
         follow_chunk(run, own, reading, chunk, now, copied=copied)
-        if chunk.place.source:
-            self.dropped[SourceId("logdir", chunk.place.source), "damaged"] += chunk.content.damaged
-            self.dropped[SourceId("logdir", chunk.place.source), "tag_cap"] += reading.dropped
+        if chunk.location.source:
+            self.dropped[SourceId("logdir", chunk.location.source), "damaged"] += chunk.content.damaged
+            self.dropped[SourceId("logdir", chunk.location.source), "tag_cap"] += reading.dropped
         settle(self.registry, run)
         if is_console and chunk.at_end:
-            for each in self.registry.runs_in(own.home)[:1]:
+            for each in self.registry.runs_in(own.run_path)[:1]:
                 check_timeouts(each, 0, now)
                 self._logs.matcher.reconsider(each, now)
 
@@ -325,7 +327,7 @@ class Monitor:
         targets = {}
         for run in registry.live():
             with self.guarding(run):
-                if run.pushers or not run.place or run.place.source not in blind:
+                if run.pushers or not run.location or run.location.source not in blind:
                     check_timeouts(run, seconds, now)
                 if self._pace_due <= 0:
                     judge_pace(run, now)

@@ -13,11 +13,11 @@ from trainmon.model.run import base_name
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.lifecycle import Ended
 from trainmon.monitor.run.log import Log
-from trainmon.monitor.run.run import CERTAIN, Attachment, Reason, Run, is_home
+from trainmon.monitor.run.run import CERTAIN, Attachment, Reason, Run, is_same_path
 
 
 class Archived(NamedTuple):
-    """Only the history holds this run. It is loaded before its name or one of its places is used again."""
+    """Only the history holds this run. It is loaded before its name or one of its paths is used again."""
 
     id: str
     files: RunFiles
@@ -55,14 +55,14 @@ class Registry:
     def __init__(self, options: Options, started: float) -> None:
         self.runs: dict[str, Run] = {}  # These two are keyed by name.
         self.archived: dict[str, Archived] = {}
-        self.archived_homes: dict[str, set[str]] = {}  # These names may be out of date.
+        self.archived_paths: dict[str, set[str]] = {}  # These names may be out of date.
         self.reserved_ids: dict[str, str] = {}  # Earlier releases kept notes for a name with no run.
         self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
         self.undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
         self.journal: list[Entry] | None = None  # The history drains it, where there is one.
         self.options, self._started = options, started
-        self._by_home: dict[str, list[Run]] = {}  # The latest comes first.
-        self._relative: dict[str, set[str]] = {}  # Each relative home has the absolute ones that it may be.
+        self._by_path: dict[str, list[Run]] = {}  # The latest comes first.
+        self._relative: dict[str, set[str]] = {}  # Each relative path has the absolute ones that it may be.
         self._ids: set[str] = set()
 
     def live(self) -> list[Run]:
@@ -83,8 +83,8 @@ class Registry:
         self.archived.pop(run.name, None)
         self.clients |= dict.fromkeys(run.retired_clients, run)
         self.clients |= {client_key(each.details): run for each in run.pushers}
-        for home in run.homes:
-            self._index(run, home)
+        for run_path in run.run_paths:
+            self._index(run, run_path)
         if run.undecided and run.previous:
             self.undecided[run.previous] = run
         for earlier, later in self.undecided.items():
@@ -94,8 +94,8 @@ class Registry:
     def archive(self, name: str, entry: Archived) -> None:
         self.archived[name] = entry
         self._ids.add(entry.id)
-        for home in entry.files.homes:
-            self.archived_homes.setdefault(home, set()).add(name)
+        for run_path in entry.files.run_paths:
+            self.archived_paths.setdefault(run_path, set()).add(name)
 
     def take_in(self, run: Run, *, announced: bool) -> None:
         """Take a run that another exporter has watched to its end. The run that has its name must be loaded."""
@@ -180,39 +180,39 @@ class Registry:
         self.give_up_name(run, None)
         self.record(heir)
 
-    def attach(self, run: Run, home: str, attachment: Attachment, after: Run | None = None) -> None:
-        """A run keeps the time since which it has had the place. With `after`, it follows that run there."""
-        if home in run.homes:
-            attachment = attachment._replace(since=min(attachment.since, run.homes[home].since))
-            self._by_home[home].remove(run)
-        elif after and home in after.homes:
-            since = math.nextafter(after.homes[home].since, math.inf)
+    def attach(self, run: Run, run_path: str, attachment: Attachment, after: Run | None = None) -> None:
+        """A run keeps the time since which it has had the path. With `after`, it follows that run there."""
+        if run_path in run.run_paths:
+            attachment = attachment._replace(since=min(attachment.since, run.run_paths[run_path].since))
+            self._by_path[run_path].remove(run)
+        elif after and run_path in after.run_paths:
+            since = math.nextafter(after.run_paths[run_path].since, math.inf)
             attachment = attachment._replace(since=max(attachment.since, since))
-        run.homes[home] = attachment
-        self._index(run, home)
+        run.run_paths[run_path] = attachment
+        self._index(run, run_path)
 
-    def _index(self, run: Run, home: str) -> None:
-        self._by_home.setdefault(home, []).insert(0, run)
-        for relative, spellings in self._relative.items() if home.startswith("/") else ():
-            if is_home(home, relative):
-                spellings.add(home)
+    def _index(self, run: Run, run_path: str) -> None:
+        self._by_path.setdefault(run_path, []).insert(0, run)
+        for relative, spellings in self._relative.items() if run_path.startswith("/") else ():
+            if is_same_path(run_path, relative):
+                spellings.add(run_path)
 
-    def _unindex(self, run: Run, home: str) -> None:
-        self._by_home[home].remove(run)
-        if not self._by_home[home]:
-            del self._by_home[home]
+    def _unindex(self, run: Run, run_path: str) -> None:
+        self._by_path[run_path].remove(run)
+        if not self._by_path[run_path]:
+            del self._by_path[run_path]
 
-    def detach(self, run: Run, home: str) -> None:
+    def detach(self, run: Run, run_path: str) -> None:
         """The run keeps what it has read there, and gets no more."""
-        if run.homes.pop(home, None):
-            self._unindex(run, home)
+        if run.run_paths.pop(run_path, None):
+            self._unindex(run, run_path)
 
     def move_log(self, log: Log, source: Run, target: Run, now: float) -> None:
         """A log takes its findings along. A run that shows another log wants only the NaN that it has yet to see."""
         was_shown, findings = log is source.shown, target.lifecycle.findings
         source.logs.remove(log)
         source.choose_logs()
-        if any((each.home, each.source) == (log.home, log.source) for each in target.logs):
+        if any((each.run_path, each.source) == (log.run_path, log.source) for each in target.logs):
             return
         target.logs.append(log)
         target.choose_logs()
@@ -222,7 +222,7 @@ class Registry:
             target.take_detectors(source)
         known = {*(findings.counts if is_shown else findings.open)}
         source.lifecycle.findings.hand_over(
-            log.home,
+            log.run_path,
             findings,
             lambda each: (
                 each.finding.kind not in known
@@ -236,39 +236,39 @@ class Registry:
 
     def move_logs(self, source: Run, target: Run, now: float, reason: Reason | None = None) -> None:
         """Attach all of a run's logs to another run, for this reason or their own. Its earlier attempts go along."""
-        for index, (home, attachment) in enumerate([*source.homes.items()]):
+        for index, (run_path, attachment) in enumerate([*source.run_paths.items()]):
             is_given = reason and (index == 0 or reason not in CERTAIN)  # What hangs on a guess is a guess.
             self.attach(
-                target, home, attachment._replace(reason=reason) if reason and is_given else attachment
+                target, run_path, attachment._replace(reason=reason) if reason and is_given else attachment
             )
         if source.lifecycle.attempt > 1 and target.lifecycle.attempt == 1 and reason:
             target.lifecycle.follow_attempts(source.lifecycle, now)
             target.crashes = source.crashes
-        for log in [each for each in source.logs if each.home != OUTPUT]:
+        for log in [each for each in source.logs if each.run_path != OUTPUT]:
             self.move_log(log, source, target, now)
             if log in target.shown_logs:
                 target.read_until = max(target.read_until, source.read_until)
         target.checkpoints = target.checkpoints or source.checkpoints
         self.discard(source, heir=target)
 
-    def attachments_at(self, home: str) -> Iterator[tuple[Run, Attachment]]:
-        """Under compose a log's home may be relative, while a job names its own in full."""
-        spellings = [home]
-        if not home.startswith("/"):
-            if home not in self._relative:
-                self._relative[home] = {
-                    each for each in self._by_home if each != home and is_home(each, home)
+    def attachments_at(self, run_path: str) -> Iterator[tuple[Run, Attachment]]:
+        """Under compose a log's run path may be relative, while a job names its own in full."""
+        spellings = [run_path]
+        if not run_path.startswith("/"):
+            if run_path not in self._relative:
+                self._relative[run_path] = {
+                    each for each in self._by_path if each != run_path and is_same_path(each, run_path)
                 }
-            spellings += self._relative[home]
-        return ((run, run.homes[each]) for each in spellings for run in self._by_home.get(each, ()))
+            spellings += self._relative[run_path]
+        return ((run, run.run_paths[each]) for each in spellings for run in self._by_path.get(each, ()))
 
-    def runs_in(self, home: str) -> list[Run]:
-        ends = [each for each in self._relative if is_home(home, each)]
-        return [*dict.fromkeys(run for each in (home, *ends) for run, _ in self.attachments_at(each))]
+    def runs_in(self, run_path: str) -> list[Run]:
+        ends = [each for each in self._relative if is_same_path(run_path, each)]
+        return [*dict.fromkeys(run for each in (run_path, *ends) for run, _ in self.attachments_at(each))]
 
-    def owner(self, home: str, time: float, path: str = "") -> Run | None:
+    def owner(self, run_path: str, time: float, path: str = "") -> Run | None:
         """Return the last run that had begun there by then. An event file stays with the run that has read it."""
-        begun = [(run, each) for run, each in self.attachments_at(home) if each.since <= time]
+        begun = [(run, each) for run, each in self.attachments_at(run_path) if each.since <= time]
         if len(begun) > 1:
             begun = [each for each in begun if _reads_events(each[0], path)] or begun
         return max(begun, key=lambda each: each[1].since)[0] if begun else None
@@ -299,8 +299,8 @@ class Registry:
         gone = set(runs)
         for run in gone:
             del self.runs[run.name]
-            for home in run.homes:
-                self._unindex(run, home)
+            for run_path in run.run_paths:
+                self._unindex(run, run_path)
         if gone:
             self.clients = {client: run for client, run in self.clients.items() if run not in gone}
             self.undecided = {name: run for name, run in self.undecided.items() if run not in gone}

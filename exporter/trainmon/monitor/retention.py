@@ -16,7 +16,7 @@ MAX_OLD_RUNS, KEPT_OLD_RUNS = 1000, 200
 MIN_ARCHIVED = 50  # Looking for fewer is not worth the time.
 OLD_SECONDS = 86_400.0
 OPENED_SECONDS = 600.0  # An old run that someone has opened stays for so long.
-MAX_DELETED_HOMES = 50_000
+MAX_DELETED_PATHS = 50_000
 
 
 def without_files(registry: Registry, now: float) -> dict[Run, RunFiles]:
@@ -30,12 +30,12 @@ def without_files(registry: Registry, now: float) -> dict[Run, RunFiles]:
     ]
     idle.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
     due = {}
-    for place, run in enumerate(idle):
+    for location, run in enumerate(idle):
         age = now - max(run.lifecycle.ended or 0, run.kept_since)
         awaits_logs = any(log.stale for log in run.logs)
-        surplus = place >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not awaits_logs
+        surplus = location >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not awaits_logs
         if surplus or age > max(registry.options.keep_ended, MIN_KEPT_SECONDS):
-            due[run] = RunFiles(tuple(run.homes))
+            due[run] = RunFiles(tuple(run.run_paths))
     return due
 
 
@@ -54,16 +54,16 @@ def surplus_of_old(
     if len(old) < least or len(old) + skipped <= MAX_OLD_RUNS:
         return {}
     old.sort(key=lambda run: -(run.lifecycle.ended or 0))
-    users, due = Counter(home for run in runs for home in run.homes), {}
+    users, due = Counter(run_path for run in runs for run_path in run.run_paths), {}
     for run in old[KEPT_OLD_RUNS:]:
         files = {file: modified for log in run.logs for file, modified in log.read.items()}
-        is_alone = all(users[home] == 1 for home in run.homes)
+        is_alone = all(users[run_path] == 1 for run_path in run.run_paths)
         if (
             is_alone
             and all(file.startswith(directory.prefix) for file in files)
             and (directory.all_read or not run.pushers)
         ):
-            due[run] = RunFiles(tuple(run.homes), directory.source, files)
+            due[run] = RunFiles(tuple(run.run_paths), directory.source, files)
     return due
 
 
@@ -89,20 +89,20 @@ class Deletion(NamedTuple):
 
 class Deleted:
     def __init__(self) -> None:
-        self.by_home: dict[str, list[Deletion]] = {}
+        self.by_path: dict[str, list[Deletion]] = {}
 
     def add(self, run: Run, registry: Registry, now: float) -> None:
-        for home, own in run.homes.items():
-            later = (each.since for other, each in registry.attachments_at(home) if other is not run)
+        for run_path, own in run.run_paths.items():
+            later = (each.since for other, each in registry.attachments_at(run_path) if other is not run)
             until = min((since for since in later if since > own.since), default=math.inf)
             # A file server's clock may be ahead of ours.
-            self.by_home[home] = [
-                *self.by_home.pop(home, ()),
+            self.by_path[run_path] = [
+                *self.by_path.pop(run_path, ()),
                 Deletion(own.since, until, max(now, run.read_until)),
             ]
-        while len(self.by_home) > MAX_DELETED_HOMES:
-            del self.by_home[next(iter(self.by_home))]
+        while len(self.by_path) > MAX_DELETED_PATHS:
+            del self.by_path[next(iter(self.by_path))]
 
     def covers(self, chunk: LogChunk) -> bool:
-        deletions = (each for home in chunk.homes for each in self.by_home.get(home, ()))
+        deletions = (each for run_path in chunk.run_paths for each in self.by_path.get(run_path, ()))
         return any(each.covers(chunk.job_time, chunk.modified) for each in deletions)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT = 5.0
 POLL_SECONDS = 1.0
-# An exporter that has a chat is asked again only in case it was started anew without one.
+# An exporter that has a chat is asked again only in case it was started again without one.
 IDLE_POLL_SECONDS = 30.0
 NOTICE_SECONDS = 30.0  # A message that is in no quiet time has left by then.
 SENDS_ITSELF = Localized(

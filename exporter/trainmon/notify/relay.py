@@ -138,7 +138,7 @@ class Relay:
         return lapsed
 
     def _sent_before(self, alert: Alert, details: RunDetails | None) -> bool:
-        """An event is sent once, though Prometheus raises it anew after an outage or when its run is set aside."""
+        """An event is sent once, though Prometheus raises it again after an outage or when its run is set aside."""
         finding = details and details.behind(alert)
         if not (alert.firing and (finding or alert.name in FOR_END.values())):
             return False

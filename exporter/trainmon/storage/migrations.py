@@ -60,14 +60,14 @@ def _to_format_2(db: sqlite3.Connection) -> None:
                 "SELECT rowid, record FROM pushers WHERE run = ?", (row,)
             ).fetchall():
                 pusher = decode(old)
-                for home in pusher["details"].get("log_dirs", ()):
-                    run["homes"].setdefault(home, ["declared", pusher["details"]["started"]])
+                for path in pusher["details"].get("log_dirs", ()):
+                    run["run_paths"].setdefault(path, ["declared", pusher["details"]["started"]])
                 new = {
                     "launcher" if pusher["details"].get("launcher") else "rank": pusher | {"writer": pusher}
                 }
                 new |= {"time_spent": pusher.get("ledger"), "earlier": pusher.get("earlier", False)}
                 db.execute("UPDATE pushers SET record = ? WHERE rowid = ?", (encode(new), number))
-            files = encode({"homes": [*run["homes"]]})
+            files = encode({"run_paths": [*run["run_paths"]]})
             db.execute("UPDATE runs SET record = ?, files = ? WHERE id = ?", (encode(run), files, row))
 
 
@@ -100,7 +100,10 @@ def _run(old: Record) -> Record:
         place = {"source": "", "run": path, "long_name": path, "home": path, "dir": ""}
         log = logs.setdefault(path, {"place": place, "source": "console", "writer": {}})
         log["output"] = {"lines": consoles.get(path, ""), "handled": old["outlived"].get(path)}
-    homes = {home: ["place", since] for home in logs if home != "<output>"}
+    for log in logs.values():
+        log["location"] = _location(log["place"])
+        log["paths"] = {key: (file, _location(each)) for key, (file, each) in log.get("paths", {}).items()}
+    paths = {path: ["place", since] for path in logs if path != "<output>"}
     return {
         **{
             name: old[name]
@@ -111,13 +114,17 @@ def _run(old: Record) -> Record:
         "name": "",
         "lifecycle": {"alertable": True} | old | renamed | {"findings": findings},
         "gpu_usage": old["usage"],
-        "homes": homes | {home: ["declared", time] for home, time in old.get("log_dirs", {}).items()},
+        "run_paths": paths | {path: ["declared", time] for path, time in old.get("log_dirs", {}).items()},
         "logs": [*logs.values()],
         "since": since,
         "read_until": old["files_read_until"],
         "retired_clients": old["retired_clients"],
         "pushed_output": consoles.get("<output>", ""),
     }
+
+
+def _location(place: Record) -> Record:
+    return place | {"run_path": place["home"]}
 
 
 MIGRATIONS = (_to_format_1, _to_format_2)

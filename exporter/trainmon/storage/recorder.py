@@ -79,7 +79,7 @@ class Recorder:
         self.notes = await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
-        self._monitor.deleted.by_home = await self.recall("deleted", dict[str, list[Deletion]]) or {}
+        self._monitor.deleted.by_path = await self.recall("deleted", dict[str, list[Deletion]]) or {}
         self.gpu_labels = await self.recall("gpus", dict[str, tuple[int, str | None]]) or {}
         registry, current = self.registry, []
         for each in await self.history.read(reads.all_runs, now - self._monitor.options.keep_ended) or ():
@@ -90,7 +90,7 @@ class Recorder:
             name = registry.free_name(each.name) if each.name in registry.archived else each.name
             is_skipped = each.skipped_under == self._retention.reading
             registry.archive(
-                name, Archived(each.id, each.files if is_skipped else RunFiles(each.files.homes))
+                name, Archived(each.id, each.files if is_skipped else RunFiles(each.files.run_paths))
             )
             if each.is_current and not is_skipped:
                 current.append(name)
@@ -173,7 +173,7 @@ class Recorder:
         return await self.history.read(reads.extra, name, kind)
 
     async def find(self, name: str, *, whole: bool = False) -> RunView | None:
-        """A run that has left the monitor is built anew for each caller. For a `whole` one, its files are read again."""
+        """A run that has left the monitor is built again for each caller. For a `whole` one, its files are read again."""
         runs, entry = self._monitor.runs, self.registry.archived.get(name)
         if whole and entry and entry.files.source in self._directories:
             await self.load([name])
@@ -227,7 +227,7 @@ class Recorder:
         """Return whether the history has forgotten the runs too."""
         await self.load(self.registry.names_of(ids).values())
         self._monitor.delete([*self.registry.names_of(ids).values()], time.time())
-        deleted = (writes.save_extra, "deleted", encode(self._monitor.deleted.by_home))
+        deleted = (writes.save_extra, "deleted", encode(self._monitor.deleted.by_path))
         return await self.history.commit([*self._journal_writes(time.time()), deleted])
 
     def sweep(self, now: float, *, last: bool = False) -> None:
@@ -319,9 +319,9 @@ class Recorder:
             name=run.name,
             updated=now if live or run.lifecycle.alertable else min(now, run.lifecycle.ended or now),
             live=live,
-            has_files=bool(files.modified) if files else any(each.home != OUTPUT for each in run.logs),
+            has_files=bool(files.modified) if files else any(each.run_path != OUTPUT for each in run.logs),
             skipped_under=self._retention.reading if files and files.modified else None,
-            files=encode(files or RunFiles(tuple(run.homes))),
+            files=encode(files or RunFiles(tuple(run.run_paths))),
             brief=encode(RunView(run).row()),
             record=encode(run),
         )
@@ -384,7 +384,7 @@ def _signature(run: Run) -> object:
         run.read_until if lifecycle.over else bool(run.shown),
         run.origin and run.origin.source,
         (
-            *run.homes.values(),
+            *run.run_paths.values(),
             len(run.logs),
             *((each.firm, each.kept) for each in lifecycle.findings.open.values()),
         ),

@@ -108,7 +108,7 @@ def build_run(stored: Stored, options: Options, now: float) -> Run:
     for record, about in stored.pushers:
         _add_pusher(run, decode(record, PusherRecord, rebuilt), decode(about, RunMetadata) if about else None)
     for log in run.logs:
-        log.stale = log.home != OUTPUT
+        log.stale = log.run_path != OUTPUT
     run.choose_logs()
     run.follow_plan()
     for rank in run.ranks.values():

@@ -59,7 +59,7 @@ ACTIVITIES = {
     "between_attempts": "两次启动之间",
     "unseen": "未监控",
 }
-MAX_RIVALS = 8
+MAX_LISTED_TAGS = 8
 
 
 def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
@@ -119,7 +119,7 @@ def run_notes(run: RunStatus, language: str, summary: Mapping[str, Any] | None =
         return plain(f"  {text.in_language(language)}")
 
     for role, tags in run.ambiguous.items():
-        listed = ", ".join(tags[:MAX_RIVALS]) + (", …" if len(tags) > MAX_RIVALS else "")
+        listed = ", ".join(tags[:MAX_LISTED_TAGS]) + (", …" if len(tags) > MAX_LISTED_TAGS else "")
         yield say(
             Localized(
                 f"No {role}: {listed} compete. Choose one with `--tags {role}=NAME`.",

@@ -26,7 +26,7 @@ from trainmon.sources.logs.formats import is_log
 from trainmon.sources.logs.layout import layout_of, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
-from trainmon.sources.logs.trackers.places import RUN_FILE, home_of
+from trainmon.sources.logs.trackers.places import RUN_FILE, run_path_of
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
 from trainmon.wrapper.command import settings_of
 
@@ -57,7 +57,7 @@ class JobLogs:
         self._is_alone: dict[
             str, bool
         ] = {}  # Each file is judged once, since another trainer may be gone later.
-        self._homes: dict[str, PurePosixPath] = {}  # Keyed by file.
+        self._run_paths: dict[str, PurePosixPath] = {}  # Keyed by file.
         self._scores: dict[str, tuple[str, Mode | None]] = {}  # Keyed by file, in the order found.
         self._samples: dict[str, tuple[float, LossSample]] = {}  # Each JSON file has its time and its losses.
 
@@ -86,31 +86,33 @@ class JobLogs:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
         trackers = {file for file in files if RUN_FILE.fullmatch(os.path.basename(file))}
         for file in sorted({*files} - trackers, key=lambda file: (_opened(file).alive_at or math.inf, file)):
-            if home := self._home(file):
-                self._add(home, _opened(file))
+            if run_path := self._run_path(file):
+                self._add(run_path, _opened(file))
                 if file in held_open or file not in self._is_alone:
-                    self._known.add(str(home))
+                    self._known.add(str(run_path))
         for file in sorted(trackers - self._seen_trackers):
             self._add_tracker(file, held_open)
         found = [[*map(str, job)] for job in self._jobs]
         for index, file in self._trackers.items():
-            found[index].append(str(home_of(PurePosixPath(file))))
+            found[index].append(str(run_path_of(PurePosixPath(file))))
         return found
 
     @property
     def score(self) -> tuple[str, Mode | None]:
         """The latest training keeps its best checkpoint by this metric, which its output does not name."""
-        homes = self._jobs[-1] if self._jobs else {}
-        own = (each for file, each in reversed(self._scores.items()) if self._homes.get(file) in homes)
+        run_paths = self._jobs[-1] if self._jobs else {}
+        own = (
+            each for file, each in reversed(self._scores.items()) if self._run_paths.get(file) in run_paths
+        )
         return next(own, ("", None))
 
-    def is_guessed(self, home: str) -> bool:
-        return home not in self._known and self.folder_of(home) == home
+    def is_guessed(self, run_path: str) -> bool:
+        return run_path not in self._known and self.folder_of(run_path) == run_path
 
-    def folder_of(self, home: str) -> str:
-        """Return the directory to watch. A tracker's home names its run, and is no directory."""
+    def folder_of(self, run_path: str) -> str:
+        """Return the directory to watch. A tracker's run path names its run, and is no directory."""
         files = (PurePosixPath(file) for file in reversed(self._trackers.values()))
-        return next((str(file.parent) for file in files if str(home_of(file)) == home), home)
+        return next((str(file.parent) for file in files if str(run_path_of(file)) == run_path), run_path)
 
     def _add_tracker(self, file: str, held_open: set[str]) -> None:
         """One that opens after the last has closed is the next training. One beside it is a rank's, or a copy."""
@@ -118,36 +120,39 @@ class JobLogs:
         last = self._trackers.get(len(self._jobs) - 1)
         if last in held_open:
             return
-        if not self._jobs or (last and home_of(PurePosixPath(last)) != home_of(PurePosixPath(file))):
+        if not self._jobs or (last and run_path_of(PurePosixPath(last)) != run_path_of(PurePosixPath(file))):
             self._jobs.append({})
         self._trackers[len(self._jobs) - 1] = file
 
-    def _add(self, home: PurePosixPath, writer: ProcessRef) -> None:
+    def _add(self, run_path: PurePosixPath, writer: ProcessRef) -> None:
         """A training may keep its checkpoints apart from its event files, or open several writers at its start."""
-        known = [(each, self._is_aside(each, first)) for job in self._jobs for each, first in job.items()]
-        if any(home == each or (home.is_relative_to(each) and not aside) for each, aside in known):
+        known = [(each, self._says_nothing(each, first)) for job in self._jobs for each, first in job.items()]
+        if any(
+            run_path == each or (run_path.is_relative_to(each) and not says_nothing)
+            for each, says_nothing in known
+        ):
             return
         last = self._jobs[-1] if self._jobs else {}
-        others = [first for each, first in last.items() if not self._is_aside(each, first)]
+        others = [first for each, first in last.items() if not self._says_nothing(each, first)]
         same_kind = [each for each in others if bool(each.pid) == bool(writer.pid)]
         together = (
             each.pid == writer.pid != 0 and writer.alive_at - each.alive_at <= CLOCK_SLACK
             for each in same_kind
         )
         is_next = not all(together) or (others and self._has_checkpoints_of_its_own(writer))
-        if not self._jobs or (is_next and not self._is_aside(home, writer)):
+        if not self._jobs or (is_next and not self._says_nothing(run_path, writer)):
             self._jobs.append({})
-        self._jobs[-1][home] = writer
+        self._jobs[-1][run_path] = writer
 
-    def _is_aside(self, home: PurePosixPath, writer: ProcessRef) -> bool:
+    def _says_nothing(self, run_path: PurePosixPath, writer: ProcessRef) -> bool:
         """A table in the working directory says nothing of where one training ends, or of what lies below."""
-        return home == self._directory and not writer.pid
+        return run_path == self._directory and not writer.pid
 
     def _has_checkpoints_of_its_own(self, writer: ProcessRef) -> bool:
         """Whether these are JSON files, and the last training has some beside its event files already."""
         return not writer.pid and any(
-            home in self._jobs[-1] and home != self._directory and not _opened(file).pid
-            for file, home in self._homes.items()
+            run_path in self._jobs[-1] and run_path != self._directory and not _opened(file).pid
+            for file, run_path in self._run_paths.items()
         )
 
     def _is_ours(self, entry: os.DirEntry[str]) -> bool:
@@ -158,7 +163,7 @@ class JobLogs:
         with contextlib.suppress(OSError):
             if (modified := entry.stat().st_mtime) < self._since:
                 return False
-            if str(self._home(entry.path)) in self._output_dirs:
+            if str(self._run_path(entry.path)) in self._output_dirs:
                 return True
             if GUESSED.fullmatch(entry.path):
                 if entry.path not in self._is_alone:
@@ -182,19 +187,19 @@ class JobLogs:
                     sample.add(series)
         return file in self._samples and self._samples[file][1].compare(self._printed).is_same
 
-    def _home(self, file: str) -> PurePosixPath | None:
+    def _run_path(self, file: str) -> PurePosixPath | None:
         """Return the directory that the exporter takes for the file's job, once the file has a first record."""
-        if file not in self._homes:
+        if file not in self._run_paths:
             with contextlib.suppress(OSError):
                 for content, *_ in islice(Tail(Path(file)).read(), 1):
                     if content.first_tag is not None:
                         if content.plan and content.plan.score:
                             self._scores[file] = content.plan.score, content.plan.mode
                         plan = plan_from_texts(content.texts)
-                        self._homes[file] = layout_of(
+                        self._run_paths[file] = layout_of(
                             PurePosixPath(file), content.first_tag, plan, _logs_in
-                        ).home
-        return self._homes.get(file)
+                        ).run_path
+        return self._run_paths.get(file)
 
 
 def _opened(file: str) -> ProcessRef:

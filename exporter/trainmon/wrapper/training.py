@@ -65,13 +65,13 @@ class Training:
         """Send the last batch, where its logs are, and that the job printed something new at the time `news`."""
         if (sender := self.sender) is None:
             return
-        homes, (score, mode) = self._found[-1] if self._found else [], self._logs.score
+        run_paths, (score, mode) = self._found[-1] if self._found else [], self._logs.score
         consoles = [*own_files, *(file for each in self.trainers for file in each.files)]
-        certain = [each for each in homes if not self._logs.is_guessed(each)]
+        certain = [each for each in run_paths if not self._logs.is_guessed(each)]
         # The run is the latest training of these trainers. One `update` keeps the fields together.
         sender.details.update(
             log_dirs=[*dict.fromkeys([*certain, *consoles])][:MAX_LOG_DIRS],
-            nearby_dirs=[each for each in homes if each not in certain][:MAX_LOG_DIRS],
+            nearby_dirs=[each for each in run_paths if each not in certain][:MAX_LOG_DIRS],
             job=str(len(self._found) or ""),
             score=score,
             mode=mode,
@@ -111,7 +111,7 @@ class Training:
             found = self._logs.find(
                 [pid for each in self.programs if each.ended is None for pid in each.pids()]
             )
-            for home in (each for homes in found for each in homes if each not in watched):
-                watched.add(home)
-                self._on_log_dir(self._logs.folder_of(home))
+            for run_path in (each for run_paths in found for each in run_paths if each not in watched):
+                watched.add(run_path)
+                self._on_log_dir(self._logs.folder_of(run_path))
             self._found = found

@@ -66,7 +66,7 @@ class Curves:
         self._detectors = [each for detectors in self.by_kind for each in detectors]
 
     def end_replay(self) -> None:
-        """Count points anew: a replay may lack what raised an episode, such as another rank's loss."""
+        """Count points again: a replay may lack what raised an episode, such as another rank's loss."""
         self._context.live_points = 0
 
     def note_tags(self, tags: Iterable[str]) -> None:

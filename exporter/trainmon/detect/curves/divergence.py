@@ -93,7 +93,7 @@ class Divergence(CurveDetector):
             return True
         if math.exp(level) < CREEP_RATIO * context.reached:
             return True
-        # A running mean wanders in its first points. Steps that begin anew each epoch are a sign of one.
+        # A running mean wanders in its first points. Steps that begin again each epoch are a sign of one.
         early = size * curve.block_points < SMOOTHED_WINDOW_POINTS
         return early and rise < math.log(2) and (context.reached > 0 or context.is_smoothed())
 

@@ -85,7 +85,7 @@ def follow_chunk(
         lifecycle.note_activity(chunk.written)
         lifecycle.apply(Progress(chunk.written, now))
         if log.has_loss and not math.isfinite(steps.values[-1]):
-            run.detectors.add_early_losses(steps, chunk.our_time, log.home)
+            run.detectors.add_early_losses(steps, chunk.our_time, log.run_path)
     has_ended = log.end == "said" or bool(log.tracker and log.tracker.exit)
     # A file with no times of its own may be a fresh copy of an old one, until it is seen to grow.
     is_live = chunk.grown or (content.clock == "absolute" and not copied)
@@ -95,7 +95,7 @@ def follow_chunk(
         log.tracker.seconds_quiet = max(0.0, now - chunk.written)
         if run.tracker:
             lifecycle.set_silence(max(lifecycle.seconds_since_progress, log.tracker.seconds_stuck))
-    if is_console and log.home != OUTPUT:
+    if is_console and log.run_path != OUTPUT:
         _follow_output(run, log, chunk, now)
     if lifecycle.ended is not None and is_console:
         judge(run, lifecycle.ended)
@@ -103,19 +103,19 @@ def follow_chunk(
         judge(run, chunk.our_time(content.time or chunk.written))
 
 
-def on_caught_up(run: Run, home: str, now: float) -> None:
-    for log in (each for each in run.logs if each.home == home and not each.stale):
+def on_caught_up(run: Run, run_path: str, now: float) -> None:
+    for log in (each for each in run.logs if each.run_path == run_path and not each.stale):
         run.caught_up, log.replay = True, None
     check_timeouts(run, 0, now)
     if run.lifecycle.ended is not None and now - run.lifecycle.ended > run.options.keep_ended:
         run.free_detectors()  # A directory may hold thousands of old runs.
 
 
-def on_files_gone(run: Run, home: str, now: float) -> None:
+def on_files_gone(run: Run, run_path: str, now: float) -> None:
     """The run is hidden and nothing is concluded, since a directory may come back."""
-    for log in (each for each in run.logs if each.home == home):
+    for log in (each for each in run.logs if each.run_path == run_path):
         log.stale, log.read = True, {}
-    if all(log.stale for log in run.logs if log.place.source or not run.place):
+    if all(log.stale for log in run.logs if log.location.source or not run.location):
         run.kept_since, run.caught_up = now, bool(run.pushers)
 
 
@@ -125,7 +125,7 @@ def _open_log(run: Run, chunk: LogChunk) -> Log:
     rewritten = known and chunk.content.rewritten and known.paths.keys() == {chunk.path}
     if known and not (known.stale or rewritten):
         return known
-    log = Log(chunk.place, chunk.content.source, WriterMetrics(run.options), first_part=chunk.part)
+    log = Log(chunk.location, chunk.content.source, WriterMetrics(run.options), first_part=chunk.part)
     if known:
         log.writer.continue_from(known.writer, counters=False)
         log.output = replace(known.output) if known.stale else known.output  # Only what is stored goes on.
@@ -211,7 +211,7 @@ def _follow(
 
 def _detect(run: Run, log: Log, chunk: LogChunk, batch: Mapping[str, Series], clock: Clock) -> None:
     if not run.pushes_loss:
-        run.detectors.add_points(log.writer.scalars, batch, clock, log.home)
+        run.detectors.add_points(log.writer.scalars, batch, clock, log.run_path)
     steps = batch.get(log.step_tag or "")
     if steps and log is run.shown and not run.ranks and chunk.content.clock != "file":
         run.detectors.add_steps(steps.steps, steps.times, clock)
@@ -224,7 +224,7 @@ def _follow_output(run: Run, log: Log, chunk: LogChunk, now: float) -> None:
     )
     if chunk.at_end:
         log.replay = None
-    if run.has_only(log.home):
+    if run.has_only(log.run_path):
         run.caught_up |= chunk.at_end
         last, is_new = lifecycle.last_progress, run.repeats.is_news(content.output)
         is_progress = last is None or (is_new and chunk.written >= last and run.error is None)

@@ -83,10 +83,10 @@ def _ingest_printed(run: Run, push: Push, entries: list[Entry], skew: float, now
     content = ParsedBatch(
         events, plan=Plan(push.total_steps), time=time, clock="file", source="console", unit=push.unit
     )
-    place = RunLocation("", run.name, run.name, OUTPUT, "")
-    for chunk in LogChunk(place, OUTPUT, content, time, time, grown=True).trainings():
+    location = RunLocation("", run.name, run.name, OUTPUT, "")
+    for chunk in LogChunk(location, OUTPUT, content, time, time, grown=True).trainings():
         ingest_chunk(run, chunk, now)
-    shown = run.shown.writer.scalars.by_tag if run.shown and run.shown.home == OUTPUT else {}
+    shown = run.shown.writer.scalars.by_tag if run.shown and run.shown.run_path == OUTPUT else {}
     return {each.tag: each for each in content.series if each.tag in shown}
 
 

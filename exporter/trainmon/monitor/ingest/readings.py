@@ -126,15 +126,15 @@ class Speeds:
         key = hashlib.sha256(ascii((details.script, details.world, settings)).encode()).hexdigest()[:16]
         setup = {"host": details.host, "GPU": ", ".join(sorted(set(gpu_names))) or "-", **details.setup}
         own, earlier = Speed(run.name, began, step_seconds, setup), self.fastest.get(key)
-        is_rival = earlier and 0 < began - earlier.began < REMEMBERED_SECONDS
-        if earlier and is_rival:
+        is_comparable = earlier and 0 < began - earlier.began < REMEMBERED_SECONDS
+        if earlier and is_comparable:
             run.detectors.slower_run.judge(
                 own, earlier._replace(run=run.previous or earlier.run) if earlier.run == run.name else earlier
             )
         if (
             earlier is None
             or step_seconds < earlier.step_seconds
-            or (not is_rival and began >= earlier.began)
+            or (not is_comparable and began >= earlier.began)
         ):
             self.fastest.pop(key, None)
             self.fastest[key] = own

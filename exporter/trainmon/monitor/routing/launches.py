@@ -148,8 +148,8 @@ def _continue(registry: Registry, earlier: Run, later: Run) -> None:
     for pusher in later.pushers:
         earlier.add_pusher(pusher.details)
         registry.clients[client_key(pusher.details)] = earlier
-    for home, attachment in [*later.homes.items()]:
-        registry.attach(earlier, home, attachment)
+    for run_path, attachment in [*later.run_paths.items()]:
+        registry.attach(earlier, run_path, attachment)
     registry.discard(later, heir=earlier)
 
 

@@ -46,31 +46,31 @@ class LogMatcher:
         self._live: WeakSet[Run] = WeakSet()  # These are the unattached ones whose job may yet show itself.
         self._changed: WeakSet[Run] = WeakSet()  # These have new losses since the last matching.
 
-    def create(self, place: RunLocation, name: str, time: float) -> Run:
+    def create(self, location: RunLocation, name: str, time: float) -> Run:
         """Make a run of a log. If another run has its name, a console keeps its extension."""
         registry = self._registry
-        if name in registry.runs and not place.source:
-            name = place.long_name
+        if name in registry.runs and not location.source:
+            name = location.long_name
         run = registry.create(
-            new_id(place.home, time), registry.free_name(name) if name in registry.runs else name
+            new_id(location.run_path, time), registry.free_name(name) if name in registry.runs else name
         )
-        registry.attach(run, place.home, Attachment("place"))
+        registry.attach(run, location.run_path, Attachment("place"))
         return run
 
-    def host_of_text(self, chunk: LogChunk) -> tuple[Run, Reason] | None:
+    def owner_of_text(self, chunk: LogChunk) -> tuple[Run, Reason] | None:
         """Find the run of a console that has no metrics. Only its writers or its place can show that."""
         if run := self._by_process(chunk.writers):
             return run, "process"
-        path = PurePosixPath(chunk.place.home)
-        namesake = self._registry.runs.get(chunk.place.run)  # `slurm-7.err` goes with `slurm-7.out`.
+        path = PurePosixPath(chunk.location.run_path)
+        namesake = self._registry.runs.get(chunk.location.run)  # `slurm-7.err` goes with `slurm-7.out`.
         run = (
             namesake
             or self._registry.owner(str(path.with_suffix(".out")), chunk.time)
-            or self._in_place(path, chunk.time)
+            or self._in_directory(path, chunk.time)
         )
         if run is None or _has_other_writer(run, chunk.writers):
             return None
-        names = {PurePosixPath(run.name).name, *(PurePosixPath(home).stem for home in run.homes)}
+        names = {PurePosixPath(run.name).name, *(PurePosixPath(run_path).stem for run_path in run.run_paths)}
         is_named = any(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.stem) for name in names)
         is_output = _TRAINING.search(path.stem) or _RANKS.search(path.name) or _PLAIN.fullmatch(path.stem)
         return (run, "place") if chunk.named or is_named or is_output else None
@@ -81,70 +81,74 @@ class LogMatcher:
             return
         self.detach_misplaced(run, now)
         self._index(run)
-        guests = []
+        others = []
         if _is_unattached(run):
             self._unattached.add(run)
             self._live.add(run)
-            guests.append(run)
-        if not (guests and run.is_printed):
+            others.append(run)
+        if not (others and run.is_printed):
             self._live -= [each for each in self._live if each.lifecycle.over]
-            guests += [each for each in self._live if _may_host(run, each)]
-        for guest in filter(self._is_guest, guests):
-            if guest.shown and (found := self._host_of(guest.shown, None if guest is run else run)):
-                self._attach(guest, *found, now)
+            others += [each for each in self._live if _may_take(run, each)]
+        for other in filter(self._is_unmatched, others):
+            if other.shown and (found := self._owner_of(other.shown, None if other is run else run)):
+                self._attach(other, *found, now)
 
     def match_points(self, now: float) -> None:
         """Call it after a round of reading. The runs of a sweep may begin alike, so each must be the other's only match."""
-        if any(map(self._is_guest, self._changed)):  # A run from the history has brought no new points.
+        if any(map(self._is_unmatched, self._changed)):  # A run from the history has brought no new points.
             for run in (each for each in self._registry.runs.values() if each.pushers):
                 self._index(run)
         changed, self._changed = self._changed, WeakSet()
         candidates = (
             {*changed, *(each for run in changed for each in self._alike(run))} if self._unattached else ()
         )
-        for guest in filter(self._is_guest, candidates):
-            hosts = [*islice((each for each in self._alike(guest) if self._is_match(each, guest)), 2)]
-            if len(hosts) == 1 and not any(
-                each is not guest and each.is_printed == guest.is_printed and self._is_match(hosts[0], each)
-                for each in filter(self._is_guest, self._alike(hosts[0]))
+        for other in filter(self._is_unmatched, candidates):
+            owners = [*islice((each for each in self._alike(other) if self._is_match(each, other)), 2)]
+            if len(owners) == 1 and not any(
+                each is not other and each.is_printed == other.is_printed and self._is_match(owners[0], each)
+                for each in filter(self._is_unmatched, self._alike(owners[0]))
             ):
-                self._attach(guest, hosts[0], "same_points", now)
+                self._attach(other, owners[0], "same_points", now)
 
-    def _is_match(self, host: Run, guest: Run) -> bool:
-        log = guest.shown
-        return bool(log and self._is_current(host) and _may_host(host, guest) and _compare(host, log).is_same)
+    def _is_match(self, owner: Run, other: Run) -> bool:
+        log = other.shown
+        return bool(
+            log and self._is_current(owner) and _may_take(owner, other) and _compare(owner, log).is_same
+        )
 
     def detach_misplaced(self, run: Run, now: float) -> dict[Log, Run]:
         """Return each log that has left, with the run that it now is."""
         misplaced = [log for log in run.logs if self._is_misplaced(run, log)]
         return {log: self._detach(run, log, now) for log in misplaced}
 
-    def _attach(self, guest: Run, host: Run, reason: Reason, now: float) -> None:
-        log, lifecycle = guest.shown, guest.lifecycle
+    def _attach(self, other: Run, owner: Run, reason: Reason, now: float) -> None:
+        log, lifecycle = other.shown, other.lifecycle
         was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > UNSENT_SECONDS
-        if log is None or host is guest or was_announced:
+        if log is None or owner is other or was_announced:
             return
-        if reason != "process" and _contradicts(host, log):
+        if reason != "process" and _contradicts(owner, log):
             return
         last, had_nan = log.writer.scalars.last("loss"), "non_finite" in lifecycle.findings.open
-        host.lifecycle.alertable |= lifecycle.alertable and not host.lifecycle.over
-        self._unattached.discard(guest)
-        self._changed.add(host)  # Another log may have been waiting to be its only match.
-        self._registry.move_logs(guest, host, now, reason)
-        if last and had_nan and log is not host.shown:  # The host's detector must know what is to clear.
-            host.detectors.add_early_losses(
-                Series("", [last.step], [last.time], [last.value]), None, log.home
+        owner.lifecycle.alertable |= lifecycle.alertable and not owner.lifecycle.over
+        self._unattached.discard(other)
+        self._changed.add(owner)  # Another log may have been waiting to be its only match.
+        self._registry.move_logs(other, owner, now, reason)
+        if last and had_nan and log is not owner.shown:  # The owner's detector must know what is to clear.
+            owner.detectors.add_early_losses(
+                Series("", [last.step], [last.time], [last.value]), None, log.run_path
             )
-        if host.lifecycle.ended is not None or any(each.end == "said" or each.tracker for each in host.logs):
-            judge(host, host.lifecycle.ended or lifecycle.ended or now)
+        if owner.lifecycle.ended is not None or any(
+            each.end == "said" or each.tracker for each in owner.logs
+        ):
+            judge(owner, owner.lifecycle.ended or lifecycle.ended or now)
 
-    def _host_of(self, log: Log, changed: Run | None) -> tuple[Run, Reason] | None:
+    def _owner_of(self, log: Log, changed: Run | None) -> tuple[Run, Reason] | None:
         """Find a log's run by its writers or its place. If only one run has `changed`, only that can have become it."""
         is_written = changed is None or (log.writers and not log.writers.pids.isdisjoint(_pids_of(changed)))
-        if is_written and (host := self._by_process(log.writers)) and log not in host.logs:
-            return host, "process"
-        host = self._in_place(PurePosixPath(log.home), log.modified) or self._pushed_namesake(log)
-        return (host, "place") if host and log.source == "console" and _is_of_its_time(host, log) else None
+        if is_written and (owner := self._by_process(log.writers)) and log not in owner.logs:
+            return owner, "process"
+        owner = self._in_directory(PurePosixPath(log.run_path), log.modified) or self._pushed_namesake(log)
+        return (owner, "place") if owner and log.source == "console" and _is_of_its_time(owner, log) else None
 
     def _by_process(self, writers: Writers | None) -> Run | None:
         if not writers or len(writers.programs) != 1:
@@ -152,34 +156,36 @@ class LogMatcher:
         found = [run for run in self._registry.live() if not writers.pids.isdisjoint(_pids_of(run))]
         return found[0] if len(found) == 1 else None
 
-    def _in_place(self, log: PurePosixPath, time: float) -> Run | None:
+    def _in_directory(self, log: PurePosixPath, time: float) -> Run | None:
         """The run of `x/train.log` lives in `x/train/` or in `x/`."""
         owners = (
-            self._registry.owner(str(home), time) for home in (log.with_suffix(""), log.parent) if home != log
+            self._registry.owner(str(run_path), time)
+            for run_path in (log.with_suffix(""), log.parent)
+            if run_path != log
         )
         return next(filter(None, owners), None)
 
     def _pushed_namesake(self, log: Log) -> Run | None:
-        run = self._registry.runs.get(log.place.run)
+        run = self._registry.runs.get(log.location.run)
         return run if run and run.pushers else None
 
     def _is_misplaced(self, run: Run, log: Log) -> bool:
-        attachment = run.homes.get(log.home)
+        attachment = run.run_paths.get(log.run_path)
         if attachment is None or log.stale or log.replay or log.source not in ("console", "tracker"):
             return False
-        if not run.pushers and log.home == next(iter(run.homes)):
+        if not run.pushers and log.run_path == next(iter(run.run_paths)):
             return False  # The run is made of it.
         if attachment.reason == "process":  # Another job has begun to append to it.
             return bool(log.step_tag and log.writers and len(log.writers.programs) > 1)
         return attachment.reason != "declared" and bool(log.step_tag) and _contradicts(run, log)
 
-    def _detach(self, host: Run, log: Log, now: float) -> Run:
+    def _detach(self, owner: Run, log: Log, now: float) -> Run:
         registry = self._registry
-        registry.detach(host, log.home)
-        own = self.create(log.place, log.place.run, log.modified)
-        registry.move_log(log, host, own, now)
+        registry.detach(owner, log.run_path)
+        own = self.create(log.location, log.location.run, log.modified)
+        registry.move_log(log, owner, own, now)
         own.caught_up, own.read_until = True, log.modified
-        own.lifecycle.alertable = host.lifecycle.alertable and log.grown
+        own.lifecycle.alertable = owner.lifecycle.alertable and log.grown
         own.lifecycle.apply(Progress(min(now, log.modified), now))
         self._unattached.add(own)
         self._live.add(own)
@@ -204,7 +210,7 @@ class LogMatcher:
         buckets = (self._by_loss.get(key, ()) for sample in _samples_of(run) for key in sample.keys)
         return {each for runs in buckets if len(runs) < MAX_ALIKE for each in runs} - {run}
 
-    def _is_guest(self, run: Run) -> bool:
+    def _is_unmatched(self, run: Run) -> bool:
         return run in self._unattached and self._is_current(run) and _is_unattached(run)
 
     def _is_current(self, run: Run) -> bool:
@@ -216,11 +222,11 @@ def _is_unattached(run: Run) -> bool:
     return bool(run.shown) and only_such and not (run.pushers or run.earlier_ranks or run.undecided)
 
 
-def _may_host(run: Run, guest: Run) -> bool:
+def _may_take(run: Run, other: Run) -> bool:
     """A tracker's run takes a console, and neither takes another of its kind."""
     if not _is_unattached(run):
-        return guest.is_printed or all(log.source != "tracker" for log in run.logs)
-    return guest.is_printed and not run.is_printed
+        return other.is_printed or all(log.source != "tracker" for log in run.logs)
+    return other.is_printed and not run.is_printed
 
 
 def _pids_of(run: Run) -> set[int]:
@@ -234,7 +240,11 @@ def _has_other_writer(run: Run, writers: Writers | None) -> bool:
     if not (writers and writers.programs):
         return False
     pids = _pids_of(run).union(
-        *(log.writers.pids for log in run.logs if log.writers and not log.place.source and log is run.logs[0])
+        *(
+            log.writers.pids
+            for log in run.logs
+            if log.writers and not log.location.source and log is run.logs[0]
+        )
     )
     tree = run.resources.tree.pids if run.resources.tree else frozenset()
     return bool(pids) and writers.pids.isdisjoint(pids | tree)
@@ -266,7 +276,7 @@ def _is_of_its_time(run: Run, log: Log) -> bool:
 
 def _contradicts(run: Run, log: Log) -> bool:
     """Whether a fact speaks against the guess that a log is this run's."""
-    lifecycle, is_rank = run.lifecycle, bool(_RANKS.search(PurePosixPath(log.home).name))
+    lifecycle, is_rank = run.lifecycle, bool(_RANKS.search(PurePosixPath(log.run_path).name))
     if log.modified < max(lifecycle.relaunches, default=0):
         return False if log in run.logs else not _compare(run, log).values  # It is an earlier attempt's.
     if not is_rank and (_has_other_writer(run, log.writers) or _compare(run, log).differs):

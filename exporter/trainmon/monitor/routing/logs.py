@@ -12,7 +12,7 @@ from trainmon.monitor.routing.log_matching import LogMatcher
 from trainmon.monitor.run.log import Log
 from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.replay import Replay
-from trainmon.monitor.run.run import CERTAIN, SAME_LAUNCH_SECONDS, Attachment, Reason, Run, is_home
+from trainmon.monitor.run.run import CERTAIN, SAME_LAUNCH_SECONDS, Attachment, Reason, Run, is_same_path
 from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.sources.host.processes import is_running
 
@@ -21,25 +21,27 @@ class LogRouter:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self.matcher = LogMatcher(registry)
-        self._homes: dict[str, set[str]] = {}  # Keyed by the name that each would like.
-        self._first_points: dict[tuple[str, str], str] = {}  # Each has the home in which it was first seen.
+        self._run_paths: dict[str, set[str]] = {}  # Keyed by the name that each would like.
+        self._first_points: dict[
+            tuple[str, str], str
+        ] = {}  # Each has the run path at which it was first seen.
         self._copies: set[str] = set()
         self._begun: set[str] = set()  # These have a point. A writer opens its file long before that.
 
     def run_for(self, chunk: LogChunk, now: float) -> Run | None:
         """Return None for a console that holds no metrics and is no run's, and for an earlier run's part of a file."""
-        is_console, name = chunk.content.source == "console", self._name_of(chunk.place)
-        run = self._registry.owner(chunk.place.home, chunk.job_time, chunk.path)
+        is_console, name = chunk.content.source == "console", self._name_of(chunk.location)
+        run = self._registry.owner(chunk.location.run_path, chunk.job_time, chunk.path)
         if run is None:
             return self._run_for_console(chunk) if is_console else self._run_for_directory(chunk, name)
         log = run.log_of(chunk)
         if log and log.stale and chunk.part < log.first_part and not chunk.at_end:
             return None
         is_other = bool(log and self._close_training(run, log, chunk))
-        if is_console and (run.pushers or chunk.place.home != next(iter(run.homes))):
+        if is_console and (run.pushers or chunk.location.run_path != next(iter(run.run_paths))):
             if not (is_other or _leaves(run, log, chunk)):
                 return run
-            self._registry.detach(run, chunk.place.home)
+            self._registry.detach(run, chunk.location.run_path)
             return self.run_for(chunk, now)
         return self._follow_launch(run, log, chunk, is_other=is_other)
 
@@ -51,24 +53,24 @@ class LogRouter:
         )
         # The histories of release 0.1.0 know a run's directory only by its name.
         may_be_its = holder and (holder.pushers or (holder.read_until and not holder.shown))
-        if holder and may_be_its and holder.place is None and holder.since <= chunk.job_time:
+        if holder and may_be_its and holder.location is None and holder.since <= chunk.job_time:
             is_its = chunk.writer and chunk.writer.pid in pids
             registry.attach(
-                holder, chunk.place.home, Attachment("process" if is_its else "place", holder.since)
+                holder, chunk.location.run_path, Attachment("process" if is_its else "place", holder.since)
             )
             return holder
-        if holder and not (holder.place or holder.pushers or holder.earlier_ranks) and holder.logs:
-            registry.rename(holder, holder.logs[0].place.long_name)  # `out.log` gives way to `out/`.
-        return self.matcher.create(chunk.place, name, chunk.time)
+        if holder and not (holder.location or holder.pushers or holder.earlier_ranks) and holder.logs:
+            registry.rename(holder, holder.logs[0].location.long_name)  # `out.log` gives way to `out/`.
+        return self.matcher.create(chunk.location, name, chunk.time)
 
     def _run_for_console(self, chunk: LogChunk) -> Run | None:
         """With metrics it begins as a run of its own, until there is a reason to attach it."""
-        if chunk.content.step is None and (found := self.matcher.host_of_text(chunk)):
-            self._registry.attach(found[0], chunk.place.home, Attachment(found[1], found[0].since))
+        if chunk.content.step is None and (found := self.matcher.owner_of_text(chunk)):
+            self._registry.attach(found[0], chunk.location.run_path, Attachment(found[1], found[0].since))
             return found[0]
         if chunk.content.step is None and not chunk.named:
             return None
-        return self.matcher.create(chunk.place, chunk.place.run, chunk.time)
+        return self.matcher.create(chunk.location, chunk.location.run, chunk.time)
 
     def _close_training(self, run: Run, log: Log, chunk: LogChunk) -> bool:
         """If a console goes on after a crash or under another process, judge the training before. Return whether so."""
@@ -114,24 +116,24 @@ class LogRouter:
             judge(
                 run, lifecycle.last_progress or chunk.written, evidence_of(run, "left", output_is_final=True)
             )
-        home = chunk.place.home
+        run_path = chunk.location.run_path
         since = min(chunk.time, math.nextafter(max(run.read_until, run.since), math.inf))
-        run_id = new_id(home, chunk.time, chunk.part, run.id)
+        run_id = new_id(run_path, chunk.time, chunk.part, run.id)
         later = self._registry.succeed(run, run_id, since, undecided=found is None)
-        self._registry.attach(later, home, Attachment("place", since), after=run)
+        self._registry.attach(later, run_path, Attachment("place", since), after=run)
         return later
 
     def claim(self, run: Run, push: Push, now: float) -> None:
         """A job names its logs. A run that was made of them so far gives them up."""
         registry = self._registry
         named: list[tuple[str, Reason]] = [(each, "declared") for each in push.log_dirs]
-        for home, reason in [*named, *((each, "place") for each in push.nearby_dirs)]:
-            known = run.homes.get(home)
+        for run_path, reason in [*named, *((each, "place") for each in push.nearby_dirs)]:
+            known = run.run_paths.get(run_path)
             if known and (known.reason in CERTAIN or reason not in CERTAIN):
                 continue
-            registry.attach(run, home, Attachment(reason, known.since if known else push.started))
-            for other in registry.runs_in(home):
-                is_first = other is not run and is_home(home, next(iter(other.homes)))
+            registry.attach(run, run_path, Attachment(reason, known.since if known else push.started))
+            for other in registry.runs_in(run_path):
+                is_first = other is not run and is_same_path(run_path, next(iter(other.run_paths)))
                 if is_first and not (other.pushers or other.earlier_ranks) and _is_launched_by(other, push):
                     registry.move_logs(other, run, now, reason)
 
@@ -142,22 +144,28 @@ class LogRouter:
             self._begun.discard(chunk.path)
         if series and chunk.path not in self._begun and chunk.content.clock == "absolute":
             self._begun.add(chunk.path)
-            first, home = (series[0].tag, repr(series[0].head(1).last)), chunk.place.home
-            if self._first_points.setdefault(first, home) != home:
+            first, run_path = (series[0].tag, repr(series[0].head(1).last)), chunk.location.run_path
+            if self._first_points.setdefault(first, run_path) != run_path:
                 self._copies.add(chunk.path)
         return chunk.path in self._copies
 
-    def _name_of(self, place: RunLocation) -> str:
+    def _name_of(self, location: RunLocation) -> str:
         """When a second watched directory has a run of the same name, both take their long names."""
-        if not place.source:
-            return place.run
-        homes = self._homes.setdefault(place.run, set())
-        if place.home not in homes:
-            homes.add(place.home)
-            run = self._registry.runs.get(place.run)
-            if len(homes) == 2 and run and run.place and run.place.home != place.home and not run.pushers:
-                self._registry.rename(run, run.place.long_name)
-        return place.long_name if len(homes) > 1 else place.run
+        if not location.source:
+            return location.run
+        run_paths = self._run_paths.setdefault(location.run, set())
+        if location.run_path not in run_paths:
+            run_paths.add(location.run_path)
+            run = self._registry.runs.get(location.run)
+            if (
+                len(run_paths) == 2
+                and run
+                and run.location
+                and run.location.run_path != location.run_path
+                and not run.pushers
+            ):
+                self._registry.rename(run, run.location.long_name)
+        return location.long_name if len(run_paths) > 1 else location.run
 
 
 def _is_launched_by(run: Run, push: Push) -> bool:
@@ -180,8 +188,8 @@ def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] 
 
     A launch shows in settings, in new steps, or in a known tag that begins again. A last evaluation does none of these.
     """
-    place, content, shown = chunk.place, chunk.content, run.shown
-    if content.tracker:  # Its home is its ID, so a further file there is a resume.
+    location, content, shown = chunk.location, chunk.content, run.shown
+    if content.tracker:  # Its run path is its ID, so a further file there is a resume.
         return None
     if shown and shown.has_loss and log is not shown and not shown.stale:
         is_worse = SOURCES.index(content.source) > SOURCES.index(shown.source)
@@ -194,12 +202,12 @@ def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] 
     lateness = ERROR_SLACK if content.clock == "absolute" else run.timeout
     until = max(run.read_until, (run.lifecycle.ended or math.inf) + lateness if run.pushers else 0)
     replay = (log and log.replay) or Replay(until, last_points.get(step_tag), log.part if log else 0)
-    by_tag = {place.tag_prefix + each.tag + place.tag_suffix: each for each in content.series}
+    by_tag = {location.tag_prefix + each.tag + location.tag_suffix: each for each in content.series}
     is_next = content.restart and log and chunk.part > replay.part and not run.pushers
     if not is_next and (chunk.time <= until or any(replay.known(chunk, each) for each in by_tag.values())):
         return None
     if steps := by_tag.get(step_tag):
-        # Some tables count the steps of each epoch anew, so only after an end is that a launch in the same file.
+        # Some tables count the steps of each epoch again, so only after an end is that a launch in the same file.
         certain = run.lifecycle.over or content.source == "console"
         went_back = replay.last and steps.steps[0] < replay.last.step and certain
         return [*dict.fromkeys(steps.steps[:100])][:2] if content.rewritten or went_back else None

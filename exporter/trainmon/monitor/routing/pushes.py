@@ -58,9 +58,9 @@ class PushRouter:
         """One command has begun another training in another directory. The first goes on by its files alone."""
         if run.ranks or run.lifecycle.over:
             return run
-        if run.place is None:
-            for home in [*run.homes]:
-                self._registry.detach(run, home)
+        if run.location is None:
+            for run_path in [*run.run_paths]:
+                self._registry.detach(run, run_path)
             return run
         later = self._registry.succeed(run, _id_of(push), push.started, undecided=False)
         later.launcher, run.launcher = run.launcher, None

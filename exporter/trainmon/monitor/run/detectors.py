@@ -25,7 +25,7 @@ class Detectors:
         self._min_timeout = min_timeout
         self._curves = Curves()
         self._loss_tag: str | None = None
-        self._home = ""
+        self._run_path = ""
         self.restart()
 
     def restart(self) -> None:
@@ -39,11 +39,13 @@ class Detectors:
         self._growth: dict[Subject, Growth] = {}
         self._reported: dict[Kind, tuple[Detector, Finding]] = {}
 
-    def add_points(self, scalars: Scalars, batch: Mapping[str, Series], clock: Clock, home: str = "") -> None:
-        """`home` is that of the points' log. Another log may hold the evaluations of the run's loss."""
+    def add_points(
+        self, scalars: Scalars, batch: Mapping[str, Series], clock: Clock, run_path: str = ""
+    ) -> None:
+        """`run_path` is that of the points' log. Another log may hold the evaluations of the run's loss."""
         if not batch:
             return
-        self._home = home
+        self._run_path = run_path
         if (loss := scalars.tag_of("loss")) != self._loss_tag and scalars.contenders("loss"):
             if self._loss_tag is not None:
                 self._curves.restart()
@@ -70,9 +72,9 @@ class Detectors:
         for tag in batch.keys() & scalars.contenders("loss"):
             self._report_curves(self._curves.add_other_loss(batch[tag], rank), clock)
 
-    def add_early_losses(self, losses: Series, clock: Clock, home: str) -> None:
+    def add_early_losses(self, losses: Series, clock: Clock, run_path: str) -> None:
         """Judge only NaN in losses that the log which is shown has yet to tell."""
-        self._home = home
+        self._run_path = run_path
         self._report_curves(self._curves.add_other_loss(losses, None), clock)
 
     def add_histograms(self, items: Iterable[Media], clock: Clock) -> None:
@@ -101,8 +103,8 @@ class Detectors:
         for detector in (self.data_wait, self._straggler):
             self._report([detector], now, float)
 
-    def add_writers(self, rivals: tuple[str, str] | None, step: int | None, now: float) -> None:
-        self._sharing.add(rivals, step, now)
+    def add_writers(self, overlapping: tuple[str, str] | None, step: int | None, now: float) -> None:
+        self._sharing.add(overlapping, step, now)
         self._report([self._sharing], now, float)
 
     def add_usage(self, subject: Subject, sample: Sample, free: float, run_left: float | None) -> None:
@@ -122,9 +124,9 @@ class Detectors:
                     or kind in self.findings.open
                     or any(each.finding for each in detectors)
                 ):
-                    self._report(detectors, time, clock, self._home)
+                    self._report(detectors, time, clock, self._run_path)
 
-    def _report(self, detectors: Sequence[Detector], time: float, clock: Clock, home: str = "") -> None:
+    def _report(self, detectors: Sequence[Detector], time: float, clock: Clock, run_path: str = "") -> None:
         """Bring the episode of one kind in line with what that kind's detectors say now."""
         kind = detectors[0].kind
         found = [(each, each.finding) for each in detectors if each.finding]
@@ -139,7 +141,7 @@ class Detectors:
                 self.findings.clear(kind, clock(time))
             if found:
                 if (finding := self._reported[kind][1]) is not reported:
-                    self.findings.update(finding, clock(time), home)
+                    self.findings.update(finding, clock(time), run_path)
             elif reporter or all(each.ready for each in detectors):
                 self.findings.clear(kind, clock(time), reporter.resolved if reporter else None)
         if found and (episode := self.findings.open.get(kind)):

@@ -16,7 +16,7 @@ class Episode:
     cleared: float | None = None
     firm: bool = False  # It is reason enough to stop the job, as one NaN is not.
     kept: bool = False  # It spoilt an earlier training of this attempt, so no later point clears it.
-    home: str = ""  # The points of this log were the last to show it.
+    run_path: str = ""  # The points of this log were the last to show it.
 
 
 @dataclass(eq=False)
@@ -29,16 +29,16 @@ class Findings:
         self.open = {each.finding.kind: each for each in self.episodes if each.cleared is None}
         self.changes = 0  # It goes up whenever there is news, and not when a message's numbers move.
 
-    def update(self, finding: Finding, time: float, home: str = "") -> None:
+    def update(self, finding: Finding, time: float, run_path: str = "") -> None:
         """Open an episode of the finding's kind, or reword the open one."""
         kind, severity = finding.kind, finding.severity
         if severity == "warning" and kind in self.open and self.open[kind].finding.severity == "critical":
             self.clear(kind, time)  # The urgent part is over, and its return would be news.
         if (episode := self.open.get(kind)) is None:
-            self._add(Episode(finding, time, home=home))
+            self._add(Episode(finding, time, run_path=run_path))
             self.last_raised[kind, severity] = time
             return
-        known, episode.home = episode.finding, home or episode.home
+        known, episode.run_path = episode.finding, run_path or episode.run_path
         evidence, action = finding.evidence or known.evidence, finding.action or known.action
         episode.finding = replace(finding, step=known.step, evidence=evidence, action=action)
         if severity != known.severity:
@@ -78,9 +78,9 @@ class Findings:
         self.update(finding, time)
         self.clear(finding.kind, time)
 
-    def hand_over(self, home: str, to: "Findings", wanted: Callable[[Episode], bool], now: float) -> None:
+    def hand_over(self, run_path: str, to: "Findings", wanted: Callable[[Episode], bool], now: float) -> None:
         """A log takes its episodes along to its next run. That run keeps the `wanted` ones."""
-        moving = [each for each in self.episodes if each.home == home]
+        moving = [each for each in self.episodes if each.run_path == run_path]
         for episode in [*filter(wanted, moving)]:
             to._add(episode)
             to.last_raised[episode.finding.kind, episode.finding.severity] = episode.time

@@ -28,7 +28,7 @@ SAMPLE_AXIS = "Train/Samples/"
 
 class LogFile(NamedTuple):
     file: str
-    place: RunLocation
+    location: RunLocation
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Tracker:
 class Log:
     """The history stores its fields. All else is learnt again from its files."""
 
-    place: RunLocation
+    location: RunLocation
     source: Source
     writer: WriterMetrics
     output: Output = field(default_factory=Output)  # Only a console has any.
@@ -104,8 +104,8 @@ class Log:
         self._superseded: set[str] = set()
 
     @property
-    def home(self) -> str:
-        return self.place.home
+    def run_path(self) -> str:
+        return self.location.run_path
 
     @property
     def has_loss(self) -> bool:
@@ -118,7 +118,7 @@ class Log:
 
     def add(self, chunk: LogChunk, *, owner_gone: bool) -> Reading:
         """With `owner_gone`, the file that is shown has been silent for long enough to be over."""
-        place, content, writer, reading = chunk.place, chunk.content, self.writer, Reading()
+        location, content, writer, reading = chunk.location, chunk.content, self.writer, Reading()
         step_before, self.part = writer.step, chunk.part
         self.modified, self.grown = max(self.modified, chunk.modified), self.grown or chunk.grown
         if chunk.path != OUTPUT:
@@ -128,12 +128,12 @@ class Log:
             writer.begin_training()
         self._record(chunk)
         for item in content.media:
-            if writer.options.tags.allows(name := place.tag_prefix + item.tag):
+            if writer.options.tags.allows(name := location.tag_prefix + item.tag):
                 reading.dropped += not self.media.add(name, item, chunk.path)
         last_step, end = content.step, content.end
         has_summary = RUNTIME in writer.scalars.by_tag or any(each.tag == RUNTIME for each in content.series)
         for logged in content.series:
-            tag = place.tag_prefix + logged.tag + place.tag_suffix
+            tag = location.tag_prefix + logged.tag + location.tag_suffix
             series = logged if tag == logged.tag else replace(logged, tag=tag)
             if not (admitted := self._admit(series, chunk.path, owner_gone, reading)):
                 continue
@@ -154,14 +154,14 @@ class Log:
             self.began, self.first_process = self.began or chunk.written, self.first_process or chunk.writer
             writer.stride = max(writer.stride, content.stride)
         if (reading.batch or chunk.path in self.paths) and chunk.path != OUTPUT:
-            self.paths[chunk.path] = LogFile(chunk.file or chunk.path, place)
+            self.paths[chunk.path] = LogFile(chunk.file or chunk.path, location)
         # The loss is logged only at intervals, and the job may have gone further.
         if last_step is not None and self._owners.get(self.step_tag or "", chunk.path) == chunk.path:
             writer.move_to(chunk.time, last_step)
         reading.is_first, reading.moved = step_before is None, writer.step != step_before
         self.end = end or (None if reading.steps or reading.moved else self.end)
         if self.source == "console" and content.step is not None:
-            # A console says its end anew each time, and a bar moves more often than its loss does.
+            # A console says its end again each time, and a bar moves more often than its loss does.
             self.end, writer.stride = end, content.stride
         if content.tracker:
             self._follow_tracker(chunk, content.tracker.holds_back)
@@ -189,7 +189,7 @@ class Log:
 
     def _record(self, chunk: LogChunk) -> None:
         for series in chunk.content.series:
-            key = (chunk.place.dir, series.tag)
+            key = (chunk.location.dir, series.tag)
             if scalar := self.raw.get(key):
                 scalar.count += len(series)
                 if series.times[-1] >= scalar.last.time:

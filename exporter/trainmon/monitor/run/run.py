@@ -41,7 +41,7 @@ CERTAIN: tuple[Reason, ...] = ("declared", "process")  # The others are guesses,
 
 
 class Attachment(NamedTuple):
-    """The logs at one place belong to a run."""
+    """The logs at one path belong to a run."""
 
     reason: Reason
     since: float = 0.0  # This is on the writer's clock. What was written before is an earlier job's.
@@ -60,7 +60,7 @@ class Run:
     name: str
     lifecycle: RunLifecycle = field(default_factory=RunLifecycle)
     gpu_usage: GpuUsage = field(default_factory=GpuUsage)
-    homes: dict[str, Attachment] = field(default_factory=dict)
+    run_paths: dict[str, Attachment] = field(default_factory=dict)
     logs: list[Log] = field(default_factory=list)
     # These two are on the writer's clock. What was written before the first is an earlier run's.
     since: float = 0.0
@@ -100,7 +100,7 @@ class Run:
         return self._detectors
 
     def free_detectors(self) -> None:
-        """Most of a run's memory is its detectors. They are made anew when they are next fed."""
+        """Most of a run's memory is its detectors. They are made again when they are next fed."""
         self._detectors = None
 
     def take_detectors(self, other: "Run") -> None:
@@ -109,8 +109,8 @@ class Run:
         self._detectors.findings = self.lifecycle.findings
 
     def log_of(self, chunk: LogChunk) -> Log | None:
-        wanted = chunk.place.home, chunk.content.source
-        return next((log for log in self.logs if (log.home, log.source) == wanted), None)
+        wanted = chunk.location.run_path, chunk.content.source
+        return next((log for log in self.logs if (log.run_path, log.source) == wanted), None)
 
     def choose_logs(self) -> None:
         """The best kind of log that holds the loss speaks for the run, and worse kinds add no points."""
@@ -133,22 +133,24 @@ class Run:
                 (each.writer.step or 0 for each in self.logs if each.source == "checkpoint"), default=0
             )
             order -= 1.5 * (log.grown or (log.writer.step or 0) > saved)
-        return bool(self.launcher) and not self.is_certain(log.home), order, log.home != OUTPUT
+        return bool(self.launcher) and not self.is_certain(log.run_path), order, log.run_path != OUTPUT
 
     def _is_current(self, log: Log, logs: list[Log], newest: float) -> bool:
         """Each rank may have a console, so one gives way to a later one only when it has fallen silent."""
         later = max(each.modified for each in logs if each.source == log.source) - log.modified
-        return newest - log.modified < SAME_LAUNCH_SECONDS and (later < COPY_SECONDS or log.home == OUTPUT)
+        return newest - log.modified < SAME_LAUNCH_SECONDS and (
+            later < COPY_SECONDS or log.run_path == OUTPUT
+        )
 
-    def is_certain(self, home: str) -> bool:
-        """Whether the logs at that place are known to be its job's."""
-        known = (each for each, attachment in self.homes.items() if attachment.reason in CERTAIN)
-        return home in ("", OUTPUT) or any(is_home(each, home) for each in known)
+    def is_certain(self, run_path: str) -> bool:
+        """Whether the logs at that path are known to be its job's."""
+        known = (each for each, attachment in self.run_paths.items() if attachment.reason in CERTAIN)
+        return run_path in ("", OUTPUT) or any(is_same_path(each, run_path) for each in known)
 
     @property
-    def place(self) -> RunLocation | None:
+    def location(self) -> RunLocation | None:
         """Where its files lie, as opposed to its consoles."""
-        return next((log.place for log in self.logs if log.place.source), None)
+        return next((log.location for log in self.logs if log.location.source), None)
 
     @property
     def recent_logs(self) -> list[Log]:
@@ -185,7 +187,7 @@ class Run:
 
     def has_only(self, console: str) -> bool:
         """Whether its progress is known by that console log alone."""
-        return not self.pushers and (self.shown is None or self.shown.home == console)
+        return not self.pushers and (self.shown is None or self.shown.run_path == console)
 
     @property
     def is_printed(self) -> bool:
@@ -208,10 +210,16 @@ class Run:
         def is_level(log: Log) -> bool:
             if log.writer.step is None or log.writer.sample.unit != unit:
                 # A guess announces no success by itself: its points must show that it is this job's.
-                return log.writer.step is not None or log.home == shown.home or self.is_certain(log.home)
+                return (
+                    log.writer.step is not None
+                    or log.run_path == shown.run_path
+                    or self.is_certain(log.run_path)
+                )
             gap = log.writer.step - step
             return gap >= -1 and (
-                gap <= shown.writer.stride + 1 or log.home == shown.home or self.is_certain(log.home)
+                gap <= shown.writer.stride + 1
+                or log.run_path == shown.run_path
+                or self.is_certain(log.run_path)
             )
 
         recent = (log for log in self.recent_logs[1:] if log.modified > shown.modified - COPY_SECONDS)
@@ -260,7 +268,7 @@ class Run:
         """The log with the error is the one that people come for, however early it fell silent."""
         logs = [log for log in self.logs if log.output.lines.data]
         logs.sort(key=lambda log: (bool(log.output.error), log.modified))
-        ends = {log.home: log.output.lines for log in logs[-MAX_CONSOLES_SHOWN:]}
+        ends = {log.run_path: log.output.lines for log in logs[-MAX_CONSOLES_SHOWN:]}
         return ends | ({OUTPUT: self.pushed_output} if self.pushed_output.data else {})
 
     @property
@@ -389,22 +397,24 @@ class Run:
     def standing(self) -> dict[Kind, Severity]:
         """What may stop the job: open findings that rest on its own evidence, and this attempt's critical message."""
         findings = self.lifecycle.findings
-        shown = self.shown.home if self.shown and not self.ranks else ""  # Its steps are timed by this log.
+        shown = (
+            self.shown.run_path if self.shown and not self.ranks else ""
+        )  # Its steps are timed by this log.
         found = {
             kind: each.finding.severity
             for kind, each in findings.open.items()
-            if (each.firm or kind == "stall") and self._is_own(each.home or shown)
+            if (each.firm or kind == "stall") and self._is_own(each.run_path or shown)
         }
         if findings.last_raised.get(("custom", "critical"), 0) > max(self.lifecycle.relaunches, default=0):
             found["custom"] = "critical"
         return found
 
-    def _is_own(self, home: str) -> bool:
+    def _is_own(self, run_path: str) -> bool:
         """Another job may write into the same directory. An event file's name tells its process."""
-        tree, writers = self.resources.tree, (log.process for log in self.logs if log.home == home)
-        is_shared = "shared_logdir" in self.lifecycle.findings.open and home not in ("", OUTPUT)
+        tree, writers = self.resources.tree, (log.process for log in self.logs if log.run_path == run_path)
+        is_shared = "shared_logdir" in self.lifecycle.findings.open and run_path not in ("", OUTPUT)
         is_others = tree and any(each and each.pid not in tree.pids for each in writers)
-        return self.is_certain(home) and not (is_shared or is_others)
+        return self.is_certain(run_path) and not (is_shared or is_others)
 
     @property
     def probe_targets(self) -> ProbeTargets:
@@ -486,9 +496,9 @@ class Run:
             self.crashes = dict([*self.crashes.items()][-MAX_CRASHES:])
 
 
-def is_home(directory: str, home: str) -> bool:
-    """Under compose a log's home may be relative to a directory that we cannot know."""
-    return directory == home or (not home.startswith("/") and directory.endswith("/" + home))
+def is_same_path(directory: str, run_path: str) -> bool:
+    """Under compose a log's run path may be relative to a directory that we cannot know."""
+    return directory == run_path or (not run_path.startswith("/") and directory.endswith("/" + run_path))
 
 
 def _without(values: dict[str, float], names: set[str]) -> dict[str, float]:

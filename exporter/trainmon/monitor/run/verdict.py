@@ -83,7 +83,7 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         seen = replace(
             seen, exit_status=next((each.exit_status for each in statuses if each and each.exit_status), None)
         )
-    if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.home)):
+    if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.run_path)):
         seen = replace(seen, end=None, total=None)  # A guess announces no success.
     if failures := [end for end in ends if end.outcome == "failed"]:
         return with_failure(seen, run, failures[-1])

@@ -76,9 +76,9 @@ class RunView:
         self.phase, self.metadata = run.phase, run.about
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
-        place = run.place
+        location = run.location
         # Nodes that only read a shared directory know a pushed run's files by this name.
-        self.claimed_name = place.run if place and run.pushers and place.run != run.name else None
+        self.claimed_name = location.run if location and run.pushers and location.run != run.name else None
 
     @property
     def media(self) -> Mapping[tuple[MediaKind, str], TagIndex]:
@@ -90,7 +90,7 @@ class RunView:
 
     @property
     def attached(self) -> list[dict[str, str]]:
-        return [{"path": home, "reason": each.reason} for home, each in self._run.homes.items()]
+        return [{"path": run_path, "reason": each.reason} for run_path, each in self._run.run_paths.items()]
 
     @property
     def log_points(self) -> list[LogPoints]:
@@ -99,7 +99,7 @@ class RunView:
         for log in filter(lambda each: each.paths, run.adding_logs):
             since = run.since if run.previous and not run.pushers else 0.0
             own = LogPoints(dict(log.paths), {*log.writer.scalars.by_tag}, log.first_part, since)
-            if run.lifecycle.over and (base_name(run.name) != run.name or log.home not in run.homes):
+            if run.lifecycle.over and (base_name(run.name) != run.name or log.run_path not in run.run_paths):
                 last = (log.step_tag, log.last_point) if log.step_tag and log.last_point else None
                 own = own._replace(last_part=log.part, until=run.read_until + 1, last=last)
             found.append(own)
@@ -232,7 +232,7 @@ class RunView:
             ended=lifecycle.ended,
             metrics={name: json_number(value) for name, value in metrics.items()},
             roles={role: tag for role, tag in tags if tag},
-            ambiguous={role: rivals for role, rivals in contenders.items() if len(rivals) > 1},
+            ambiguous={role: tags for role, tags in contenders.items() if len(tags) > 1},
             cause=lifecycle.failure.cause if lifecycle.failure else None,
             previous=run.previous,
             provisional=run.provisional,

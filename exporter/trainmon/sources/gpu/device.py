@@ -45,7 +45,7 @@ def _name(pid: int) -> str | None:
         return None
 
 
-# The MIG instances of one GPU. They come and go while we run, so each poll lists them anew.
+# The MIG instances of one GPU. They come and go while we run, so each poll lists them again.
 PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # A name looks like "NVIDIA H100 MIG 1c.3g.40gb".
 OWN = {*METRICS, *(quantity for quantities in MEMORY for quantity in quantities)}
 

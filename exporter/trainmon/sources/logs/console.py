@@ -21,14 +21,14 @@ class ConsoleTail:
     ) -> None:
         """With no `writers`, it is read only once. A log that the user has `named` is a run even without metrics."""
         self._tail, self._writers, self._named = Tail(path, CONSOLE, final=not writers), writers, named
-        self.place = RunLocation("", run, run + path.suffix, shown_as, path.name)
+        self.location = RunLocation("", run, run + path.suffix, shown_as, path.name)
 
     def read(self, modified: float) -> Iterator[LogChunk]:
         file = str(self._tail.path)
         for content, written, offset, part, grown, at_end in self._tail.read():
             writers = self._writers.of(file) if self._writers and at_end else None
             yield LogChunk(
-                self.place,
+                self.location,
                 file,
                 content,
                 written,

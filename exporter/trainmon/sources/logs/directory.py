@@ -30,7 +30,7 @@ from trainmon.model.run import run_name
 from trainmon.sources.host.jobs import OutputWriters
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
-from trainmon.sources.logs.layout import Layout, layout_of, likely_home, local_writer
+from trainmon.sources.logs.layout import Layout, layout_of, likely_run_path, local_writer
 from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.skipped import SkippedFiles
 from trainmon.sources.logs.tables.columns import NotALogError, UnreadableTableError
@@ -55,21 +55,21 @@ class LogDirectory:
         """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
         self._root = Path(os.path.abspath(root))  # It is not resolved, so a link keeps its name.
         self.name = shown_as or str(self._root)
-        self._home = PurePosixPath(shown_as or self._root.resolve())
+        self._run_path = PurePosixPath(shown_as or self._root.resolve())
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
         self._tree = Tree(str(self._root), excluded)
         self._prefix = str(self._root).rstrip("/") + "/"
-        self.skipped = SkippedFiles(self._prefix, self._home)
+        self.skipped = SkippedFiles(self._prefix, self._run_path)
         self._writers = None if final else OutputWriters()
         self._final = final  # It is read only once.
         self._tails: dict[str, Tail] = {}
-        self._places: dict[str, RunLocation] = {}  # Keyed by `_place_key`.
+        self._locations: dict[str, RunLocation] = {}  # Keyed by `_location_key`.
         self._not_logs: set[str] = set()  # These have only the name of one.
-        self._tracker_places: dict[str, RunLocation] = {}  # Keyed by home.
+        self._tracker_locations: dict[str, RunLocation] = {}  # Keyed by run path.
         self._has_peers = len(excluded) > 1
         self._refused: set[str] = set()  # These are of an unknown version, so only a change helps.
-        self._emptied: dict[str, str] = {}  # Each of these homes has lost the logs of that folder.
+        self._emptied: dict[str, str] = {}  # Each of these run paths has lost the logs of that folder.
         self._consoles: dict[str, ConsoleTail] = {}
         self._pending: set[str] = set()
         self._rotated: set[PurePosixPath] = set()  # A checkpoint has come or gone in these folders.
@@ -97,7 +97,7 @@ class LogDirectory:
         for run in reopened:
             changed.update(files := self.skipped.files_of(run))
             if self._tree.files.keys().isdisjoint(files):
-                self._emptied |= dict.fromkeys(run.homes, ".")
+                self._emptied |= dict.fromkeys(run.run_paths, ".")
         self._forget(changed - self._tree.files.keys())
         self._queue(changed | (self._unreadable_files.keys() - self._refused))
         stop = time.monotonic() + budget
@@ -116,7 +116,7 @@ class LogDirectory:
     def _queue(self, files: set[str]) -> None:
         """A skipped checkpoint is queued too, so that an older one is not taken for the newest."""
         snapshots = {file for file in files if _format(file).snapshot}
-        self._rotated |= {likely_home(PurePosixPath(file).parent) for file in snapshots}
+        self._rotated |= {likely_run_path(PurePosixPath(file).parent) for file in snapshots}
         self._pending |= {
             file
             for file in files
@@ -124,11 +124,11 @@ class LogDirectory:
         }
 
     def _close(self, files: Iterable[str]) -> None:
-        """Let go of all that was read of these files, so that a next reading starts anew."""
+        """Let go of all that was read of these files, so that a next reading starts again."""
         for file in files:
             self._tails.pop(_log_of(file), None)
             self._consoles.pop(file, None)
-            self._places.pop(_place_key(file), None)
+            self._locations.pop(_location_key(file), None)
 
     def _read_jobs(self, stop: float) -> Iterator[LogUpdate]:
         for files in self._jobs():
@@ -157,7 +157,7 @@ class LogDirectory:
             if file not in self._consoles:
                 name = run_name(str(PurePosixPath(file).with_suffix("")))
                 self._consoles[file] = ConsoleTail(
-                    self._root / file, str(self._home / file), name, self._writers
+                    self._root / file, str(self._run_path / file), name, self._writers
                 )
             with self._noting_faults(file):
                 for text in self._consoles[file].read(modified):
@@ -208,8 +208,8 @@ class LogDirectory:
                 if (file not in states or file == newest_state) and file not in self.skipped.files:
                     yield from self._read_file(file)
         self._pending.difference_update(files)
-        found = [self._places[key] for key in set(map(_place_key, files)) if key in self._places]
-        yield from map(CaughtUp, {place.home for place in found})
+        found = [self._locations[key] for key in set(map(_location_key, files)) if key in self._locations]
+        yield from map(CaughtUp, {location.run_path for location in found})
 
     def _read_file(self, file: str) -> Iterator[LogChunk]:
         snapshot, log = _format(file).snapshot, _log_of(file)
@@ -220,9 +220,9 @@ class LogDirectory:
         modified, writer = self._tree.files[file].modified, local_writer(os.path.basename(file))
         for content, written, _, part, grown, at_end in self._tails[log].read():
             content.plan = content.plan or plan_from_texts(content.texts)
-            if place := self._place(file, content):
+            if location := self._location(file, content):
                 yield LogChunk(
-                    place,
+                    location,
                     self._prefix + log,
                     content,
                     written,
@@ -237,76 +237,80 @@ class LogDirectory:
     def _logs_in(self, folder: PurePosixPath) -> list[str]:
         return [name for name in self._tree.logs_in(str(folder)) if str(folder / name) not in self._not_logs]
 
-    def _place(self, file: str, content: ParsedBatch) -> RunLocation | None:
+    def _location(self, file: str, content: ParsedBatch) -> RunLocation | None:
         if content.tracker:
-            return self._place_tracker(file, content.tracker.name) if content.first_tag is not None else None
-        key = _place_key(file)
-        if key not in self._places and content.first_tag is not None:
+            return (
+                self._location_tracker(file, content.tracker.name) if content.first_tag is not None else None
+            )
+        key = _location_key(file)
+        if key not in self._locations and content.first_tag is not None:
             path = PurePosixPath(file)
-            home, prefix, suffix = (
+            run_path, prefix, suffix = (
                 Layout(path.with_suffix(""))
                 if key == file
                 else layout_of(path, content.first_tag, content.plan, self._logs_in)
             )
-            self._places[key] = RunLocation(
+            self._locations[key] = RunLocation(
                 source=self.name,
-                run=run_name(str(home) if home.name else self._own_name),
-                long_name=run_name(str(self._label / home)),
-                home=str(self._home / home),
+                run=run_name(str(run_path) if run_path.name else self._own_name),
+                long_name=run_name(str(self._label / run_path)),
+                run_path=str(self._run_path / run_path),
                 dir=str(path.parent),
                 tag_prefix=prefix,
                 tag_suffix=suffix,
             )
-        return self._places.get(key)
+        return self._locations.get(key)
 
-    def _place_tracker(self, file: str, name: str) -> RunLocation:
+    def _location_tracker(self, file: str, name: str) -> RunLocation:
         """The file is the key, since a person may gather run files in one folder."""
-        if file not in self._places:
+        if file not in self._locations:
             label = self._label if self._has_peers else ""
-            place = places.locate(self.name, self._home, PurePosixPath(file), name, label)
+            location = places.locate(self.name, self._run_path, PurePosixPath(file), name, label)
             # A directory's own logs have the first claim to its name.
-            if os.path.isdir(self._root / place.run):
-                place = replace(place, run=place.long_name)
+            if os.path.isdir(self._root / location.run):
+                location = replace(location, run=location.long_name)
             # A resume need not give the name again.
-            first = self._tracker_places.setdefault(place.home, place)
-            self._places[file] = replace(first, dir=place.dir)
-        return self._places[file]
+            first = self._tracker_locations.setdefault(location.run_path, location)
+            self._locations[file] = replace(first, dir=location.dir)
+        return self._locations[file]
 
     def _forget(self, files: set[str]) -> None:
         for file in files:
             self._pending.discard(file)
             self._tails.pop(file, None)
             if console := self._consoles.pop(file, None):
-                self._emptied[console.place.home] = console.place.dir
+                self._emptied[console.location.run_path] = console.location.dir
             self._unreadable_files.pop(file, None)
             self._refused.discard(file)
             self._not_logs.discard(file)
-            key = _place_key(file)
-            if not self._logs_in(PurePosixPath(key)) and (place := self._places.pop(key, None)):
-                self._emptied[place.home] = place.dir
+            key = _location_key(file)
+            if not self._logs_in(PurePosixPath(key)) and (location := self._locations.pop(key, None)):
+                self._emptied[location.run_path] = location.dir
 
     def _report_checkpoints(self) -> Iterator[Checkpoints]:
         while self._rotated:
-            home = self._rotated.pop()
+            run_path = self._rotated.pop()
             saved = [
                 each
-                for each in self._tree.folders_in(str(home))
+                for each in self._tree.folders_in(str(run_path))
                 if CHECKPOINT.fullmatch(os.path.basename(each))
             ]
-            if place := next(filter(None, map(self._places.get, (*saved, str(home)))), None):
-                yield Checkpoints(place.home, tuple(sorted(int(each.rpartition("-")[2]) for each in saved)))
+            if location := next(filter(None, map(self._locations.get, (*saved, str(run_path)))), None):
+                yield Checkpoints(
+                    location.run_path, tuple(sorted(int(each.rpartition("-")[2]) for each in saved))
+                )
 
     def _report_gone(self) -> Iterator[LogsGone]:
         """This comes after the new files are read, since a new checkpoint may have replaced the only old one."""
         emptied, self._emptied = self._emptied, {}
-        remaining = {place.home for place in self._places.values()} if emptied else set()
+        remaining = {location.run_path for location in self._locations.values()} if emptied else set()
         for gone, folder in emptied.items():
             if gone not in remaining:
-                home = likely_home(PurePosixPath(folder))
+                run_path = likely_run_path(PurePosixPath(folder))
                 self._tails = {
                     log: tail
                     for log, tail in self._tails.items()
-                    if log in self._tree.files or PurePosixPath(log).parent != home
+                    if log in self._tree.files or PurePosixPath(log).parent != run_path
                 }
                 yield LogsGone(gone)
 
@@ -315,7 +319,7 @@ class LogDirectory:
         if unreadable != self._reported:
             self._reported = unreadable
             yield Unreadable(self.name, unreadable)
-        if unreadable and not self._places:
+        if unreadable and not self._locations:
             path, reason = min(unreadable.items())
             raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
 
@@ -330,11 +334,11 @@ def _format(file: str) -> Format:
 def _log_of(file: str) -> str:
     """A job's trainer_state.json is one log that moves from checkpoint to checkpoint."""
     path = PurePosixPath(file)
-    return str(likely_home(path.parent) / path.name) if _format(file).snapshot else file
+    return str(likely_run_path(path.parent) / path.name) if _format(file).snapshot else file
 
 
 @lru_cache(maxsize=LIVE_LOGS)
-def _place_key(file: str) -> str:
+def _location_key(file: str) -> str:
     found = _format(file)
     return file if found.own_run or found.source == "tracker" else str(PurePosixPath(file).parent)
 
@@ -342,8 +346,8 @@ def _place_key(file: str) -> str:
 @lru_cache(maxsize=LIVE_LOGS)
 def _job_of(file: str) -> str:
     path = PurePosixPath(file)
-    home = places.home_of(path) if _format(file).source == "tracker" else likely_home(path.parent)
-    return str(home.parent if home.name == "runs" else home)
+    run_path = places.run_path_of(path) if _format(file).source == "tracker" else likely_run_path(path.parent)
+    return str(run_path.parent if run_path.name == "runs" else run_path)
 
 
 def _state_step(file: str) -> float:

@@ -25,12 +25,12 @@ WRITTEN_BY = re.compile(r"tfevents\.(?P<time>\d{1,12})\.(?P<host>.+)\.(?P<pid>[1
 
 
 class Layout(NamedTuple):
-    home: PurePosixPath
+    run_path: PurePosixPath
     tag_prefix: str = ""
     tag_suffix: str = ""
 
 
-def likely_home(folder: PurePosixPath) -> PurePosixPath:
+def likely_run_path(folder: PurePosixPath) -> PurePosixPath:
     """Return the job's directory as far as the path alone tells."""
     if folder.name in KERAS_SIDES or CHECKPOINT.fullmatch(folder.name):
         return folder.parent
@@ -65,7 +65,7 @@ def layout_of(
         if "/" not in first_tag or any(logs_in(folder.with_name(KERAS_SIDES[folder.name]))):
             return Layout(folder.parent, tag_prefix=folder.name + "/")
     elif first_tag in HF_FIRST_TAGS:
-        return Layout(likely_home(folder))
+        return Layout(likely_run_path(folder))
     return Layout(folder)
 
 
@@ -92,7 +92,7 @@ def _sub_writer(
         found = Layout(folder.parents[depth], tag_suffix="/" + folder.name)
     else:
         return None
-    return found if _writer(file.name) in map(_writer, logs_in(found.home)) else None
+    return found if _writer(file.name) in map(_writer, logs_in(found.run_path)) else None
 
 
 @lru_cache(maxsize=512)

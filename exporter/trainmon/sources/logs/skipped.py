@@ -12,13 +12,13 @@ from trainmon.sources.logs.tree import FileState
 class SkippedFiles:
     """Its paths are relative to the directory. Only `orders` may be used from another thread."""
 
-    def __init__(self, prefix: str, home: PurePosixPath) -> None:
+    def __init__(self, prefix: str, run_path: PurePosixPath) -> None:
         self.orders: deque[tuple[RunFiles, bool]] = (
             deque()
         )  # Each says whether a run's files are to be skipped.
         self.files: dict[str, RunFiles] = {}
-        self._prefix, self._home = prefix, home
-        self._by_home: dict[str, RunFiles] = {}
+        self._prefix, self._run_path = prefix, run_path
+        self._by_path: dict[str, RunFiles] = {}
 
     def update(
         self, changed: Iterable[str], states: Mapping[str, FileState]
@@ -28,7 +28,7 @@ class SkippedFiles:
         for run, skip in (self.orders.popleft() for _ in range(len(self.orders))):
             if skip:
                 self.files |= dict.fromkeys(self.files_of(run), run)
-                self._by_home |= dict.fromkeys(run.homes, run)
+                self._by_path |= dict.fromkeys(run.run_paths, run)
                 closed += self.files_of(run)
             (doubtful if skip else wanted).append(run)
         for file in changed if self.files else ():
@@ -46,11 +46,11 @@ class SkippedFiles:
         return [path.removeprefix(self._prefix) for path in run.modified]
 
     def _around(self, file: str) -> Iterator[RunFiles]:
-        path = self._home / file
-        homes = (os.path.splitext(path)[0], *map(str, path.parents))
-        return filter(None, map(self._by_home.get, homes))
+        path = self._run_path / file
+        run_paths = (os.path.splitext(path)[0], *map(str, path.parents))
+        return filter(None, map(self._by_path.get, run_paths))
 
     def _release(self, run: RunFiles) -> bool:
-        for home in run.homes:
-            self._by_home.pop(home, None)
+        for run_path in run.run_paths:
+            self._by_path.pop(run_path, None)
         return bool([file for file in self.files_of(run) if self.files.pop(file, None)])

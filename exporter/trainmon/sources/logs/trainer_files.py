@@ -68,7 +68,7 @@ class JsonLinesReader:
 
 
 class TrainerStateReader:
-    """The whole history, written anew at each checkpoint. All that is new is dated by the file."""
+    """The whole history, written again at each checkpoint. All that is new is dated by the file."""
 
     def __init__(self) -> None:
         self._taken = 0

@@ -121,7 +121,7 @@ class Curve:
             epoch != counter.epoch
             or length != counter.length
             or count <= (counter.count or 0)
-            or counter.aside
+            or counter.evaluation
         ):
             if not self._is_training(record, epoch, count, length):
                 return None

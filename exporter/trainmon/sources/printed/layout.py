@@ -20,7 +20,7 @@ from trainmon.sources.printed.tokens import (
     take_step,
 )
 
-MAX_LOOSE_WORDS = 10  # A line with more words outside its pairs is prose.
+MAX_OTHER_WORDS = 10  # A line with more words outside its pairs is prose.
 JUDGED = ("loss", "eval_loss", "accuracy", "eval_accuracy")
 
 _TOTAL = re.compile(
@@ -147,7 +147,7 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
         return True
     if not (layout.epoch or layout.step or len(pairs) > 1 or len(layout.words) < 2):
         pairs = [each for each in pairs if each.signed]
-    layout.is_prose = not is_dict and len(layout.words) > MAX_LOOSE_WORDS + len(pairs)
+    layout.is_prose = not is_dict and len(layout.words) > MAX_OTHER_WORDS + len(pairs)
     found = (
         {trainer_tag(each.key): each.value for each in pairs} if layout.of_trainer else _tags(pairs, layout)
     )

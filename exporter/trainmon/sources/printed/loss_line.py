@@ -20,7 +20,7 @@ class Chooser:
     def __init__(self) -> None:
         self.held: deque[Record] = deque(maxlen=MAX_HELD)  # These came before the first choice.
         # These other lines of training have come since the chosen kind's last.
-        self.rivals: deque[Record] = deque(maxlen=STAGE_LINES)
+        self.other_lines: deque[Record] = deque(maxlen=STAGE_LINES)
         self.training_length = 0  # A bar that is called the training's, and shows no loss, was so long.
 
     def first(self, record: Record) -> Choice | None:
@@ -48,8 +48,8 @@ class Chooser:
         # The batches of an evaluation that has no word for its side must not pass for one.
         if layout.loss is None or layout.is_bar or not _says_training(record):
             return None
-        self.rivals.append(record)
-        alike = [each for each in self.rivals if each.reader.kind == record.reader.kind]
+        self.other_lines.append(record)
+        alike = [each for each in self.other_lines if each.reader.kind == record.reader.kind]
         return _judge(alike) if len(alike) == STAGE_LINES and (layout.step or layout.epoch) else None
 
 

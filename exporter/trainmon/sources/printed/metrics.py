@@ -41,7 +41,7 @@ class PrintedMetrics:
 
     def feed(self, data: bytes, *, last: bool = False, stream: int = 0) -> None:
         """With `last`, no more is expected. A line that one `stream` has begun is not continued by another."""
-        lines, bar, rivals, self._ended = self._lines, self._bar, self._chooser.rivals, last
+        lines, bar, other_lines, self._ended = self._lines, self._bar, self._chooser.other_lines, last
         for line, reader in lines.read(data, last=last, stream=stream):
             layout = reader.layout
             epoch = position(line, layout.epoch) if layout.epoch else self._heading
@@ -50,7 +50,7 @@ class PrintedMetrics:
             if reader.has_values:
                 record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
                 curve = self._curve
-                if curve and reader.curve is curve and not (curve.copies.is_open or rivals):
+                if curve and reader.curve is curve and not (curve.copies.is_open or other_lines):
                     curve.add(record)
                 else:
                     self._add(record)
@@ -169,7 +169,7 @@ class PrintedMetrics:
                 self._tested_at = [*dict.fromkeys([*self._tested_at, record.epoch[0]])][-2:]
         else:
             curve.add(record)
-            self._chooser.rivals.clear()
+            self._chooser.other_lines.clear()
             reader.curve = None if layout.rank else curve
 
     def _choose(self, choice: Choice) -> None:
@@ -177,7 +177,7 @@ class PrintedMetrics:
         earlier, record = self._curve, choice.alike[-1]
         curve = self._curve = Curve(record, choice.unit, self._points, self._cut, buffered=self._ordered)
         self._follows_bar = curve.layout.of_trainer and not curve.layout.step
-        self._chooser.rivals.clear()
+        self._chooser.other_lines.clear()
         if earlier is None:
             self._rank = next(filter(None, (each.rank for each in choice.alike)), None)
         else:

@@ -28,7 +28,9 @@ class StepCounter:
         self._before: tuple[int | None, int | None] = (None, None)
         self._first_loss = math.nan
         self._losses: deque[float] = deque(maxlen=RECENT_LOSSES)
-        self.aside: tuple[int | None, int | None] | None = None  # An evaluation has this epoch and length.
+        self.evaluation: tuple[int | None, int | None] | None = (
+            None  # An evaluation has this epoch and length.
+        )
 
     def place(self, epoch: int | None, count: int, length: int | None, loss: float) -> int | None:
         """Return the step, or None for another rank's copy of a line, which may come a little late."""
@@ -78,7 +80,7 @@ class StepCounter:
         self, epoch: int | None, count: int, length: int | None, *, is_bar: bool, labelled: bool
     ) -> bool:
         """Whether a line like the training's counts the batches of an evaluation. A `labelled` one names its epoch."""
-        if (epoch, length) == self.aside:
+        if (epoch, length) == self.evaluation:
             return True
         if not (length and self.length and epoch in (None, self.epoch) and count < (self.count or 0)):
             return False
@@ -89,7 +91,7 @@ class StepCounter:
                 length < self.length if epoch is not None else is_bar and length < SAME_LENGTH * self.length
             )
         if is_aside:
-            self.aside = epoch, length
+            self.evaluation = epoch, length
         return is_aside
 
     def is_another(self, epoch: int | None, length: int | None) -> bool:

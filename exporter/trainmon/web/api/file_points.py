@@ -57,7 +57,7 @@ MAX_POINTS = 2_000_000  # Past this many in a run, its longest curves are thinne
 
 
 def read_new(
-    tail: Tail, place: RunLocation, log: LogPoints
+    tail: Tail, location: RunLocation, log: LogPoints
 ) -> Iterator[tuple[ParsedBatch, list[tuple[str, Series]]]]:
     """Yield each batch, and the run's points in it under the run's tags."""
     with contextlib.suppress(OSError):  # The log source reports what cannot be read.
@@ -69,7 +69,7 @@ def read_new(
                     own = [each.tail(bisect_left(each.times, log.since)) for each in own]
                 yield (
                     content,
-                    [(place.tag_prefix + each.tag + place.tag_suffix, each) for each in own if each],
+                    [(location.tag_prefix + each.tag + location.tag_suffix, each) for each in own if each],
                 )
 
 
@@ -79,7 +79,9 @@ def is_written_over(log: LogPoints) -> bool:
         return False
     tag, last = log.last
     batches = (
-        tagged for file, place in log.files.values() for _, tagged in read_new(Tail(Path(file)), place, log)
+        tagged
+        for file, location in log.files.values()
+        for _, tagged in read_new(Tail(Path(file)), location, log)
     )
     points = (
         zip(each.steps, each.values, strict=True)
@@ -131,14 +133,14 @@ class FilePoints:
             return self._whole(tag)
 
     def _catch_up(self, log: LogPoints) -> bool:
-        """Return False if a file has been written anew, so that the points from before are no longer its own."""
-        for path, (file, place) in log.files.items():
+        """Return False if a file has been written again, so that the points from before are no longer its own."""
+        for path, (file, location) in log.files.items():
             known = path in self._tails
             if not known:
                 self._tails[path] = Tail(Path(file))
             elif self._tails[path].path != Path(file):
                 self._tails[path].move_to(Path(file))
-            for content, tagged in read_new(self._tails[path], place, log):
+            for content, tagged in read_new(self._tails[path], location, log):
                 if known and content.rewritten:
                     return False
                 for name, series in tagged:

@@ -148,8 +148,8 @@ def csv_pieces(db: sqlite3.Connection | None, run_id: str, logs: list[LogPoints]
             yield _rows(tag, points.tolist())
     earlier_tags: set[str] = set()
     for log in logs:
-        for path, place in () if is_written_over(log) else log.files.values():
-            for content, tagged in read_new(Tail(Path(path)), place, log):
+        for path, location in () if is_written_over(log) else log.files.values():
+            for content, tagged in read_new(Tail(Path(path)), location, log):
                 for tag, written in (each for each in tagged if each[0] not in earlier_tags):
                     for part in (
                         _unpushed(as_array(written), *spans[tag]) if tag in spans else [as_array(written)]

@@ -83,11 +83,11 @@ def _badness(row: RunRow) -> float | None:
 
 def _best(rows: Sequence[RunRow]) -> set[str]:
     """A run is compared only with those that have the same score, and one alone is not the best."""
-    rivals: defaultdict[Score | None, dict[str, float]] = defaultdict(dict)
+    by_score: defaultdict[Score | None, dict[str, float]] = defaultdict(dict)
     for row in rows:
         if (badness := _badness(row)) is not None:
-            rivals[row.score][row.name] = badness
-    bounds = ((each, min(each.values()), max(each.values())) for each in rivals.values())
+            by_score[row.score][row.name] = badness
+    bounds = ((each, min(each.values()), max(each.values())) for each in by_score.values())
     return {name for each, low, high in bounds for name, badness in each.items() if badness == low < high}
 
 

@@ -87,7 +87,7 @@ def _sign_samples(run: RunView) -> Iterator[Sample]:
                 )
 
 
-# Half of a live run's series hardly ever change, so they are not made anew for each scrape.
+# Half of a live run's series hardly ever change, so they are not made again for each scrape.
 @lru_cache(maxsize=256)
 def _states(run: str, current: str) -> list[Sample]:
     return [

@@ -26,7 +26,7 @@ class Opened(NamedTuple):
 
 
 class TableReader(LineReader):
-    """One reader outlives the rewrites of its file, and says itself when the log begins anew."""
+    """One reader outlives the rewrites of its file, and says itself when the log begins again."""
 
     def __init__(self) -> None:
         self._opened: Opened | None = None

@@ -36,7 +36,7 @@ class History:
         self.first: int | None = None  # These two are steps of training rows.
         self.last: int | None = None
         self._last_epoch: int | None = None
-        self._earlier_steps = 0  # Where each epoch counts its steps anew, the earlier ones had so many.
+        self._earlier_steps = 0  # Where each epoch counts its steps again, the earlier ones had so many.
         self._summed_up = False
 
     def add(self, row: Row) -> list[Entry] | None:

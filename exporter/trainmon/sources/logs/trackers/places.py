@@ -31,8 +31,8 @@ def run_id(file: PurePosixPath) -> str:
     return file.stem.removeprefix("run-") if file.stem != "backup" else file.parent.name.rpartition("-")[2]
 
 
-def home_of(file: PurePosixPath) -> PurePosixPath:
-    """A resume writes into a new folder, so a run's home is its ID beside those folders. No such path exists."""
+def run_path_of(file: PurePosixPath) -> PurePosixPath:
+    """A resume writes into a new folder, so a run's path is its ID beside those folders. No such path exists."""
     holder = file.parent.parent if RUN_FOLDER.fullmatch(file.parent.name) else file.parent
     return holder / f"run-{run_id(file)}"
 
@@ -44,7 +44,7 @@ def launch_order(file: PurePosixPath) -> int:
 
 
 def project_folder(file: PurePosixPath) -> PurePosixPath:
-    folder = home_of(file).parent
+    folder = run_path_of(file).parent
     while folder.name in ROOTS:
         folder = folder.parent
     return folder
@@ -60,6 +60,6 @@ def locate(source: str, root: PurePosixPath, file: PurePosixPath, name: str, lab
         source=source,
         run=run_name(str(project / shown)),
         long_name=run_name(str(label / project / unique)),
-        home=str(home_of(root / file)),
+        run_path=str(run_path_of(root / file)),
         dir=str(file.parent),
     )
