@@ -90,7 +90,7 @@ def test_each_trainer_with_a_client_is_one_run(exporter, tmp_path, glue, prints,
 
 def test_each_trainer_behind_a_remote_launcher_is_one_run(exporter, tmp_path):
     """Behind `srun`, a client does not descend from `trainmon run`, and an older one does not say so."""
-    trainer = "TRAINMON_PARENT_PID= $T --client 1 --pause 0.03"
+    trainer = "TRAINMON_PARENT_PIDS= $T --client 1 --pause 0.03"
     run_script(tmp_path, f"for a in '--lr 1' '--lr 2 --end oom' '--lr 3'; do {trainer} $a; done", name=())
     assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "cuda_oom"), (3, "finished", None)]
 
@@ -142,6 +142,20 @@ def test_a_script_that_waits_after_its_trainer_has_not_stalled(serve, monkeypatc
 def test_a_script_in_the_background_is_followed_to_its_last_trainer(exporter, tmp_path):
     run_script(tmp_path, "{ $T --lr 1; sleep 4; $T --lr 2 --end oom; } >log 2>&1 &")
     wait_states(exporter, {"r~1": "finished", "r": "failed"})
+
+
+def test_a_trainer_that_its_script_resumes_is_one_run(exporter, tmp_path):
+    job = """
+        import os, time
+        first = 31 if os.path.exists("saved") else 1
+        for step in range(first, first + 30):
+            print(f"step {step}/60 loss {3 / step:.4f}")
+            time.sleep(0.02)
+        open("saved", "w")
+        assert step == 60
+    """
+    run_script(tmp_path, f"until {sys.executable} {script(tmp_path, job, 'job.py')} --lr 1; do :; done")
+    assert (states(exporter), api(exporter, "run", name="r")["attempt"]) == ({"r": "finished"}, 2)
 
 
 def test_a_script_that_is_restarted_mixes_no_trainers(exporter, tmp_path):
@@ -201,7 +215,10 @@ def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path, 
         "{} | $P -uc 'for l in open(0): print(l)' >log",
     ],
 )
-@pytest.mark.parametrize(("end", "state"), [("--at 25 --end SIGKILL", "ended"), ("", "finished")])
+@pytest.mark.parametrize(
+    ("end", "state"),
+    [("--at 25 --end SIGKILL", "ended"), ("--at 9 --end oom 2>&1", "failed"), ("", "finished")],
+)
 def test_the_0_of_a_program_around_the_trainer_is_no_finish(exporter, tmp_path, text, end, state):
     run_script(tmp_path, f"P={sys.executable}; exec 2>/dev/null; " + text.format(f"$T --pause 0.08 {end}"))
     assert states(exporter) in ({"r": state}, {"r": "failed"} if end else None)

@@ -199,11 +199,11 @@ def job_key() -> str:
 
 def lineage() -> list[int]:
     """Return our PID and our ancestors', up to `trainmon run`. It is empty where that is none of them, as behind `srun`."""
-    watcher, pids = _number(("TRAINMON_PARENT_PID",)), [os.getpid()]
+    watchers, pids = os.environ.get("TRAINMON_PARENT_PIDS", "").split(), [os.getpid()]
     with suppress(OSError):
-        while watcher and len(pids) <= MAX_LINEAGE:
+        while watchers and len(pids) <= MAX_LINEAGE:
             parent = int(Path(f"/proc/{pids[-1]}/stat").read_bytes().rpartition(b")")[2].split()[1])
-            if parent == watcher:
+            if str(parent) in watchers:
                 return pids
             pids.append(parent)
     return []

@@ -32,7 +32,7 @@ from trainmon.wrapper.front import STOPPING, Front, Orphan
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.programs import Program
 from trainmon.wrapper.reader import Reader
-from trainmon.wrapper.stopping import HangWatch, StopOn, StopRequest, users_stop
+from trainmon.wrapper.stopping import FRONT_PID, HangWatch, StopOn, StopRequest, users_stop
 from trainmon.wrapper.trainers import Trainers
 from trainmon.wrapper.training import Training
 
@@ -256,7 +256,7 @@ class Attempts:
             "URL": self._exporter.url,
             "TOKEN": self._exporter.token,
         }
-        passed |= {"PARENT": self._first_client, "PARENT_PID": str(os.getpid())}
+        passed |= {"PARENT": self._first_client, "PARENT_PIDS": f"{FRONT_PID} {os.getpid()}"}
         ours = {f"TRAINMON_{name}": value for name, value in passed.items() if value}
         # Python would hold its lines back for as long as it takes to print 8 KiB.
         return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}

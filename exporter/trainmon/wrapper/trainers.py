@@ -245,7 +245,10 @@ class Trainers:
         status, console = program.process.status, training.console
         peers = [each for each in training.trainers if each is not program and each.ended is None]
         after = math.inf if peers else STRAGGLING_LOSSES if status else -1
-        program.error = console.error(succeeded=status == 0, losses_after=-1 if status == 0 else after)
+        succeeded = replace(
+            _progress(training, None), exit_status=status, indirect=program.indirect
+        ).has_succeeded
+        program.error = console.error(succeeded=succeeded, losses_after=-1 if status == 0 else after)
         if console is not self._console and status != 0:  # Its standard error may be the command's.
             program.error = program.error or self._console.error()
         if program not in training.trainers:

@@ -136,7 +136,8 @@ def _is_another_trainer(earlier: Run, later: Run) -> bool:
     before, now = (run.launcher.details if run.launcher else None for run in (earlier, later))
     if not (before and before.about and before.end and now and now.about and now.first_launcher):
         return False
-    return have_other_settings(before.about.config, now.about.config)
+    options = {name: value for name, value in before.about.config.items() if name != "command"}
+    return have_other_settings(options, now.about.config)  # The first trainer's command is its script's.
 
 
 def _continue(registry: Registry, earlier: Run, later: Run) -> None:
