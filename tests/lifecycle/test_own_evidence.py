@@ -147,9 +147,11 @@ def test_a_sweep_of_sixty_jobs_with_one_seed_is_sixty_runs_live_and_afterwards(s
     sweep.wait(60)
     later = serve("--logdir", logs)
     wait_for(lambda: is_right(later), timeout=60)
-    for each in (exporter, later):
-        paths = [log["path"] for log in api(each, "run", name="job7")["logs"]]
-        assert paths == [str(logs / "job7"), str(logs / "slurm-7.out")]
+
+    def paths(exporter):
+        return [log["path"] for log in api(exporter, "run", name="job7")["logs"]]
+
+    wait_for(lambda: paths(exporter) == paths(later) == [str(logs / "job7"), str(logs / "slurm-7.out")])
 
 
 EVENTS_JOB = f"""
@@ -206,7 +208,7 @@ def test_a_resume_that_goes_on_in_the_same_log_is_the_next_attempt(watching, she
 
 def test_a_log_that_the_next_job_writes_over_replaces_no_run(watching, shell, logs):
     exporter = watching("--logdir", logs)
-    shell("for lr in 1 2; do $T --lr $lr --pause 0.05 >logs/a.log 2>&1; done")
+    shell("for lr in 1 2; do $T --lr $lr --pause 0.05 >logs/a.log 2>&1; done").wait(60)
     wait_for(lambda: states(exporter).get("a") == "finished" and "a~1" in states(exporter))
     assert api(exporter, "run", name="a")["attempt"] == 1
 

@@ -13,7 +13,7 @@ def wait_states(exporter, expected):
     try:
         wait_for(lambda: states(exporter) == expected, timeout=60)
     except AssertionError:
-        assert states(exporter) == expected
+        assert states(exporter) == expected, states(exporter)
 
 
 def messages(exporter, bots):

@@ -45,6 +45,7 @@ parser = argparse.ArgumentParser()
 for name, default in dict(steps=60, at=0, end="", lr=1.0, pause=0.01, nan=10**9, total=1, client=0, prints=1).items():
     parser.add_argument("--" + name, type=type(default), default=default)
 given, noise = parser.parse_args(), random.Random(0)
+time.sleep(0.5)  # A real one imports its framework first.
 if given.client:
     import trainmon
     trainmon.init(total_steps=given.steps, config={"lr": given.lr})

@@ -30,7 +30,9 @@ def run_script(directory, text, *options, kernel="new", name=("--name", "r")):
     trainmon = [sys.executable, "-c", OLD_KERNEL] if kernel == "old" else TRAINMON
     text = f"T='{printing_trainer(directory)}'; {text}"
     command = [*trainmon, "run", *name, *options, "bash", "-c", text]
-    return subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=60)
+    assert "trainmon/wrapper" not in done.stderr, done.stderr
+    return done
 
 
 def results(exporter):
@@ -113,7 +115,7 @@ def test_trainers_side_by_side_behind_tee_keep_their_own_curves(exporter, tmp_pa
 
 @pytest.mark.parametrize("text", ["$T >log 2>&1; cat log; sleep 1", "$T >log 2>&1 & tail -f log --pid $!"])
 def test_a_log_that_the_script_shows_is_no_second_training(exporter, tmp_path, text):
-    run_script(tmp_path, text + f"; {sys.executable} -c 'import time; time.sleep(0.3)'")
+    run_script(tmp_path, f"touch log; {text}; {sys.executable} -c 'import time; time.sleep(0.3)'")
     assert results(exporter) == [("finished", 60, None)]
 
 
@@ -275,6 +277,7 @@ def test_a_watcher_that_is_killed_in_a_loop_leaves_the_earlier_result_alone(expo
     text = f"T='{printing_trainer(tmp_path)}'; $T; $T --lr 2 --end oom --pause 0.1"
     with subprocess.Popen([*TRAINMON, "run", "--name", "r", "bash", "-c", text], cwd=tmp_path) as front:
         wait_states(exporter, {"r~1": "finished", "r": "running"})
+        wait_for(lambda: (api(exporter, "run", name="r")["step"] or 0) > 2)
         (watcher,) = psutil.Process(front.pid).children()
         watcher.kill()
     wait_states(exporter, {"r~1": "finished", "r": "failed"})

@@ -79,7 +79,7 @@ class Attempts:
         self._first_name, self._named = run_name(name or name_of(command)), bool(name)
         self._name = self._first_name  # The job or the exporter may change it.
         self._senders: list[Sender] = []  # These are of the present attempt.
-        self._first_client = ""
+        self._first_client, self._telling = "", threading.Lock()
         self._reports: list[threading.Thread] = []
         self._exporter: ExporterClient
         self._on_end: Callable[[Result], None]
@@ -212,14 +212,15 @@ class Attempts:
         if sender.details["client"] != self._first_client:
             sender.details["first_launcher"] = self._first_client
         self._senders.append(sender)
-        sender.start()
         self._tell_front()
+        sender.start()
         return sender
 
     def _tell_front(self) -> None:
-        if self._job and self._job.pid not in self._job.statuses:
-            client = next((each.details["client"] for each in self._senders[::-1] if not each.closed), "")
-            self._front.started(Orphan(self._job.pid, client, self._first_client, self._exporter.url))
+        with self._telling:
+            if self._job and self._job.pid not in self._job.statuses:
+                client = next((each.details["client"] for each in self._senders[::-1] if not each.closed), "")
+                self._front.started(Orphan(self._job.pid, client, self._first_client, self._exporter.url))
 
     def _end_of(self, seen: Evidence, status: int | None, action: Localized | None) -> End:
         if self._stopped_for:

@@ -77,16 +77,17 @@ class LogRouter:
         content, before = chunk.content, set(log.writers.programs if log.writers else ())
         if (log.replay and chunk.part <= log.replay.part) or run.pushers:
             return False
-        is_gone = before and chunk.writers and before.isdisjoint(chunk.writers.programs)
         # A resume need not take the steps back. By now, the last lines of the process before have been read.
         is_resumed = (
             content.series and run.resources.gone and run.resources.seconds_gone >= run.options.interval
         )
-        if not (
-            content.restart or (is_gone and not run.lifecycle.over and (content.rewritten or is_resumed))
-        ):
+        if not (content.restart or ((content.rewritten or is_resumed) and not run.lifecycle.over)):
             return False
-        if not ((crash := log.output.crash()) or is_gone):
+        is_gone = before and chunk.writers and before.isdisjoint(chunk.writers.programs)
+        if content.rewritten:  # The next process may not be there yet.
+            is_gone = before and not any(map(is_running, before))
+        crash = log.output.crash()
+        if not (is_gone or (crash and content.restart)):
             return False
         if chunk.grown:
             run.lifecycle.note_activity(chunk.written)
@@ -170,16 +171,12 @@ class LogRouter:
 
 def _is_launched_by(run: Run, push: Push) -> bool:
     """Whether a run that was made of files is the pusher's job. An earlier job may have written there."""
-    began = run.lifecycle.began or math.inf
-    firsts, own = filter(None, (log.first_process for log in run.logs)), push.process and push.process.pid
-    if began < push.started and any(is_running(each) for each in firsts if each.pid != own):
-        return False  # What looked like a relaunch is a second job in its directory.
-    launched = max([began, *run.lifecycle.relaunches])
+    launched = max([run.lifecycle.began or math.inf, *run.lifecycle.relaunches])
     if push.launcher:
         return launched >= push.started
     # A client may start long after its trainer's first points.
     pids = {log.process.pid for log in run.logs if log.process}
-    is_writer = own in pids if pids and own else not run.lifecycle.over
+    is_writer = push.process.pid in pids if pids and push.process else not run.lifecycle.over
     return is_writer or launched >= push.started
 
 
@@ -221,9 +218,9 @@ def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] 
 def _is_launch_without_points(run: Run, chunk: LogChunk) -> bool:
     """A console that is all there is of a run was written again."""
     lifecycle, content = run.lifecycle, chunk.content
-    if content.source != "console" or content.series or lifecycle.state not in ("finished", "failed"):
+    if content.source != "console" or content.series or not lifecycle.over:
         return False
-    return content.rewritten and chunk.at_end and chunk.written > (lifecycle.ended or 0)
+    return content.rewritten and chunk.at_end and chunk.written >= (lifecycle.ended or 0)
 
 
 def _leaves(run: Run, log: Log | None, chunk: LogChunk) -> bool:

@@ -19,6 +19,7 @@ from trainmon.monitor.run.output import Output
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.scalars import Scalar
 from trainmon.monitor.run.writer import RUNTIME, WriterMetrics
+from trainmon.sources.host.processes import is_running
 
 # Hugging Face writes these once, at the end. They are means over the whole run.
 RUN_SUMMARY = ("train/train_loss", "train/train_samples_per_second")
@@ -93,7 +94,6 @@ class Log:
         self.began: float | None = None  # Its first point was written then, on our clock.
         self.directory: str | None = None  # These two belong to the file that gives the step.
         self.process: ProcessRef | None = None
-        self.first_process: ProcessRef | None = None
         self.writers: Writers | None = None
         self.read: dict[str, float] = {}  # Each file had been modified at that time when it was read.
         self.raw: dict[tuple[str, str], Scalar] = {}  # Keyed by directory and tag, whoever wrote it.
@@ -135,7 +135,7 @@ class Log:
         for logged in content.series:
             tag = location.tag_prefix + logged.tag + location.tag_suffix
             series = logged if tag == logged.tag else replace(logged, tag=tag)
-            if not (admitted := self._admit(series, chunk.path, owner_gone, reading)):
+            if not (admitted := self._admit(series, chunk, owner_gone, reading)):
                 continue
             is_summary = has_summary and tag in RUN_SUMMARY
             reading.dropped += writer.scalars.add(admitted, has_role=not is_summary)
@@ -151,7 +151,7 @@ class Log:
                 self.source, os.fsencode(file).decode(errors="replace"), content.unit or "step"
             )
             self.directory, self.process = os.path.dirname(chunk.path), chunk.writer
-            self.began, self.first_process = self.began or chunk.written, self.first_process or chunk.writer
+            self.began = self.began or chunk.written
             writer.stride = max(writer.stride, content.stride)
         if (reading.batch or chunk.path in self.paths) and chunk.path != OUTPUT:
             self.paths[chunk.path] = LogFile(chunk.file or chunk.path, location)
@@ -197,15 +197,17 @@ class Log:
             elif len(self.raw) < self.writer.options.max_tags:
                 self.raw[key] = Scalar(series.last, len(series), series.times[0])
 
-    def _admit(self, series: Series, file: str, owner_gone: bool, reading: Reading) -> Series | None:
+    def _admit(self, series: Series, chunk: LogChunk, owner_gone: bool, reading: Reading) -> Series | None:
         """Return the points to show. When two files hold a tag, one follows the other or they are two jobs."""
+        file = chunk.path
         owner, scalar = self._owners.get(series.tag, file), self.writer.scalars.by_tag.get(series.tag)
         if owner == file or scalar is None:
             return series
         if self.source == "table" and not owner_gone:
             return None  # Tables have no clock that could show two jobs, and each rank may keep one.
         gives_step = series.tag == self.step_tag
-        if gives_step and (series.times[0] < scalar.last.time or file in self._superseded):
+        is_beside = series.times[0] < scalar.last.time or file in self._superseded
+        if gives_step and (is_beside or (not owner_gone and self._has_other_live_writer(chunk))):
             self._shared |= {owner, file}
             reading.overlapping = (PurePosixPath(owner).name, PurePosixPath(file).name)
         if file in self._shared and owner in self._shared and not owner_gone:
@@ -215,6 +217,10 @@ class Log:
             reading.relaunched = True
             self._superseded = (self._superseded | {owner}) - {file}
         return later
+
+    def _has_other_live_writer(self, chunk: LogChunk) -> bool:
+        own, other = chunk.writer, self.process
+        return bool(own and other and own.pid != other.pid and is_running(other))
 
     def _follow(self, reading: Reading) -> None:
         step_tag = self._choose_step_tag()

@@ -166,10 +166,11 @@ def _estimate(counted: TreeUsage, then: Mapping[int, int]) -> TreeUsage:
 
 
 def is_running(ref: ProcessRef) -> bool:
-    """Whether the process that an event file names is still there."""
+    """A PID that comes only from a file's name may be of another namespace, so it must be a Python's."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(ref.pid)
-        return process.create_time() <= ref.alive_at + START_TIME_SLACK and _is_python(process)
+        is_same = process.create_time() <= ref.alive_at + START_TIME_SLACK
+        return is_same and process.status() != psutil.STATUS_ZOMBIE and bool(ref.space or _is_python(process))
     return False
 
 
