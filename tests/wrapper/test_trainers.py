@@ -90,9 +90,93 @@ def test_each_trainer_with_a_client_is_one_run(exporter, tmp_path, glue, prints,
     assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "host_oom"), (3, "finished", None)]
 
 
+WORKERS = """
+import multiprocessing, os, sys, time, trainmon
+
+def train(name, end="", steps=40, meanwhile=None):
+    trainmon.init(name, total_steps=steps)
+    for step in range(1, steps + 1):
+        trainmon.log({"loss": float("nan") if end == "nan" and step > 10 else 3 / step}, step)
+        time.sleep(0.05)
+        if step == 20 and meanwhile:
+            meanwhile()
+        if step == 20 and end == "kill":
+            os.kill(os.getpid(), 9)
+    trainmon.finish()
+
+def workers(*each):
+    started = [multiprocessing.Process(target=train, args=arguments) for arguments in each]
+    for worker in started:
+        worker.start()
+        time.sleep(0.5)
+    for worker in started:
+        worker.join()
+
+def prints():
+    for step in range(1, 61):
+        print(f"step {step}/60 loss {3 / step:.4f}")
+        time.sleep(0.05)
+        if step == 50:
+            workers(("eval",))
+
+exec(sys.argv[1])
+"""
+
+
+def run_workers(directory, code, *options):
+    text = f"exec {sys.executable} {script(directory, WORKERS, 'job.py')} '{code}'"
+    return run_script(directory, text, *options, name=())
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('workers(("a", "kill"))', {"a": "failed"}),
+        ('workers(("a",), ("b", "kill"))', {"a": "finished", "b": "failed"}),
+        ('train("a", "kill", 40, lambda: workers(("eval",)))', {"a": "failed", "eval": "finished"}),
+    ],
+    ids=["one", "two", "an evaluator"],
+)
+def test_a_programs_exit_status_is_not_its_workers(exporter, tmp_path, code, expected):
+    run_workers(tmp_path, code)
+    wait_states(exporter, expected)
+
+
+def test_an_evaluators_client_does_not_take_the_trainers_run(exporter, tmp_path):
+    run_workers(tmp_path, "prints()")
+    assert results(exporter) == [("finished", 60, None), ("finished", 40, None)]
+
+
+def test_one_workers_nan_does_not_stop_another(exporter, tmp_path):
+    code = 'workers(("a", "nan", 100), ("b", "", 100))'
+    run_workers(tmp_path, code, "--stop-on", "non_finite", "--notify", "off")
+    assert api(exporter, "run", name="b")["state"] == "finished"
+
+
+def test_a_restart_of_several_folds_leaves_the_failed_one_as_it_was(exporter, tmp_path):
+    code = 'is_first = not os.path.exists("once"); open("once", "w"); train("a"); '
+    run_workers(
+        tmp_path,
+        code + 'train("b", "", 40, lambda: is_first and os.kill(os.getpid(), 15))',
+        "--restarts",
+        "1",
+    )
+    assert states(exporter) == {"a": "finished", "a~1": "finished", "b": "finished", "b~1": "failed"}
+    assert api(exporter, "run", name="b~1")["attempt"] == 1
+
+
+@needs_new_kernel
+def test_clients_that_tell_no_ancestors_are_told_apart_on_the_exporters_host(exporter, tmp_path):
+    trainer = "TRAINMON_PARENT_PIDS= $T --client 1 --pause 0.05"
+    run_script(tmp_path, f"{trainer} --lr 1 & {trainer} --lr 2 --at 30 --end SIGKILL & wait", name=())
+    assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "host_oom")]
+
+
 def test_each_trainer_behind_a_remote_launcher_is_one_run(exporter, tmp_path):
-    """Behind `srun`, a client does not descend from `trainmon run`, and an older one does not say so."""
-    trainer = "TRAINMON_PARENT_PIDS= $T --client 1 --pause 0.03"
+    """Behind `srun`, a client's process is on another host."""
+    remote = "import runpy, sys, trainmon.client.sender as s; s.pid_space = lambda: 'other'; sys.argv.pop(0)"
+    start = script(tmp_path, remote + "; runpy.run_path('train.py')", "remote.py")
+    trainer = f"TRAINMON_PARENT_PIDS= {sys.executable} {start} train.py --client 1 --pause 0.03"
     run_script(tmp_path, f"for a in '--lr 1' '--lr 2 --end oom' '--lr 3'; do {trainer} $a; done", name=())
     assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "cuda_oom"), (3, "finished", None)]
 

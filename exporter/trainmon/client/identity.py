@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trainmon.model.push_protocol import MAX_LINEAGE, MAX_TEXT_LENGTH, RunMetadata
+from trainmon.model.push_protocol import MAX_TEXT_LENGTH, RunMetadata
 from trainmon.model.run import GIT_COMMIT, MAX_RUN_TAG_LENGTH, MAX_RUN_TAGS, is_passing, run_name
 from trainmon.model.secrets import MASK, is_secret, safe_settings, safe_tag
 
@@ -195,18 +195,6 @@ def job_key() -> str:
     """Return what the ranks of one launch share, or "" outside a distributed job."""
     values = [os.environ.get(name, "") for name in JOB_VARIABLES]
     return short_hash(values) if any(values) else ""
-
-
-def lineage() -> list[int]:
-    """Return our PID and our ancestors', up to `trainmon run`. It is empty where that is none of them, as behind `srun`."""
-    watchers, pids = os.environ.get("TRAINMON_PARENT_PIDS", "").split(), [os.getpid()]
-    with suppress(OSError):
-        while watchers and len(pids) <= MAX_LINEAGE:
-            parent = int(Path(f"/proc/{pids[-1]}/stat").read_bytes().rpartition(b")")[2].split()[1])
-            if str(parent) in watchers:
-                return pids
-            pids.append(parent)
-    return []
 
 
 def shares_arguments() -> bool:

@@ -32,6 +32,7 @@ from trainmon.model.push_protocol import (
     Allocator,
     End,
 )
+from trainmon.sources.host.namespace import lineage
 
 if TYPE_CHECKING:
     from trainmon.client.event_files import EventFiles
@@ -85,7 +86,7 @@ class Run:
         parent = os.environ.get("TRAINMON_PARENT", "")
         sender = Sender(exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), **details)
         sender.details.update(script=identity.script_key(sys.argv), setup=identity.setup(sys.argv))
-        sender.details["lineage"] = identity.lineage()
+        sender.details["lineage"] = lineage(os.getpid(), os.environ.get("TRAINMON_PARENT_PIDS", "").split())
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)

@@ -100,9 +100,8 @@ class Push:
     # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
     launcher: bool = False
     parent: str = ""  # The sender runs under the `trainmon run` whose first launcher has this client id.
-    lineage: list[int] = field(
-        default_factory=list
-    )  # These lead from the client's process up to that command.
+    # These lead from a client's process up to that command. A launcher gives its own processes.
+    lineage: list[int] = field(default_factory=list)
     score: str = ""  # This tag is the headline metric.
     mode: Mode | None = None
     unit: StepUnit = "step"  # The steps that a launcher has read from the job's output count these.

@@ -199,6 +199,7 @@ class Attempts:
         name, orphan = self._first_name if trainer else self._name, self._front.orphan
         sender = Sender(self._exporter, name, launcher=True, process=None, rank=identity.rank())
         sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
+        sender.details["lineage"] = [FRONT_PID, os.getpid()]
         command = trainer.command if trainer else self._command
         sender.details.update(script=identity.script_key(command), setup=identity.setup(self._command))
         if trainer:

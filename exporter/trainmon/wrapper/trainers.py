@@ -96,7 +96,12 @@ class Trainers:
 
     @property
     def are_side_by_side(self) -> bool:
-        return len(self.open) > 1 or sum(each.script in self._scripts for each in self._programs.live) > 1
+        live, receipts = self._programs.live, (each.sender and each.sender.receipt for each in self.open)
+        others = {pid for each in receipts if each for pid in each.other_clients}
+        has_workers = others and any(others.intersection(each.pids()[1:]) for each in live)
+        return (
+            len(self.open) > 1 or sum(each.script in self._scripts for each in live) > 1 or bool(has_workers)
+        )
 
     @property
     def may_go_on(self) -> bool:

@@ -83,7 +83,7 @@ def _lasting_words(command: Setting) -> list[str]:
 def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bool | None:
     """Judge a launch by its pushers' words. A client gives its settings a moment after its first push."""
     if earlier.launcher and earlier.launcher.end and earlier.launcher.end.restarts:
-        return bool(earlier.launcher.details.first_launcher)  # A script begins again with its first trainer.
+        return earlier.launcher.is_later
     known = {
         each.details.launcher: each.details.about for each in reversed(earlier.pushers) if each.details.about
     }

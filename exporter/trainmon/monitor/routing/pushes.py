@@ -1,16 +1,21 @@
 """Which run a push belongs to. A client stays with its run, whatever the run comes to be called."""
 
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from trainmon.detect.outcome import Evidence
 from trainmon.model.errors import PushError
+from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name, run_name
 from trainmon.monitor.registry import Registry, client_key, new_id
 from trainmon.monitor.routing.launches import is_other_job, relation
 from trainmon.monitor.run.findings import ANNOUNCED_SECONDS
+from trainmon.monitor.run.pushers import Pusher
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import judge
+from trainmon.sources.host.namespace import lineage, pid_space
+from trainmon.sources.host.processes import is_running
 
 MAX_OTHER_CLIENTS = 1000
 
@@ -81,7 +86,14 @@ class PushRouter:
                 run.launcher = None  # That one goes on with another trainer.
             run.add_pusher(push)
             return run
-        wrapped = self._launchers_run(push) if push.parent else None
+        launchers = self._launchers_of(push)
+        if launchers and not push.lineage and push.process and push.process.space == pid_space():
+            push = replace(
+                push, lineage=lineage(push.process.pid, [*map(str, launchers[0][0].details.lineage)])
+            )
+        wrapped = next((run for _, run in launchers if _is_launchers_client(run, push)), None)
+        for launcher, _ in () if wrapped else launchers:  # They are to send it a launcher of its own.
+            launcher.other_clients = [*launcher.other_clients, *(push.lineage or [0])][-MAX_OTHER_CLIENTS:]
         run = self._choose_run(push, wrapped, now)
         if wrapped and wrapped is not run:
             self._move_launcher(wrapped, run, now)
@@ -96,19 +108,14 @@ class PushRouter:
         served = [(client.started, run) for client, run in ranks if _serves(launcher, client)]
         return max(served, key=lambda each: each[0])[1] if served else None
 
-    def _launchers_run(self, client: Push) -> Run | None:
-        """Return the run of the launcher whose trainer has started the client. If there is none, ask for one."""
-        launchers = [
+    def _launchers_of(self, client: Push) -> list[tuple[Pusher, Run]]:
+        """Return the launchers of the command that the client runs under, the newest first."""
+        found = [
             (run.launcher, run)
-            for run in self._registry.runs.values()
+            for run in (self._registry.runs.values() if client.parent else ())
             if run.launcher and _command_of(run.launcher.details) == client.parent
         ]
-        for launcher, run in sorted(launchers, key=lambda each: -each[0].details.started):
-            if _serves(launcher.details, client) and (client.lineage or not launcher.details.trainer_exited):
-                return run
-        for launcher, _ in launchers:
-            launcher.other_clients = [*launcher.other_clients, *(client.lineage or [0])][-MAX_OTHER_CLIENTS:]
-        return None
+        return sorted(found, key=lambda each: -each[0].details.started)
 
     def _choose_run(self, push: Push, wrapped: Run | None, now: float) -> Run:
         """`wrapped` is the run of the launcher that the sender runs under."""
@@ -176,7 +183,10 @@ class PushRouter:
     def _move_launcher(self, wrapped: Run, run: Run, now: float) -> None:
         """The job under a launcher has named a run that exists, or has begun its next training."""
         if launcher := wrapped.launcher:
-            run.launcher = run.launcher or launcher
+            run.launcher, launcher.has_moved = (
+                run.launcher or launcher,
+                launcher.has_moved or bool(wrapped.ranks),
+            )
             self._registry.clients[launcher.details.client] = run
         if wrapped.ranks or wrapped.lifecycle.attempt > 1:
             self._release_launcher(wrapped, now)
@@ -215,12 +225,30 @@ def _has_other_trainer(run: Run, launcher: Push) -> bool:
     return bool(own) and all(client.lineage and not _serves(launcher, client) for client in own)
 
 
+def _is_launchers_client(run: Run, client: Push) -> bool:
+    """Whether the run's launcher is to follow this client. A trainer's evaluator, or its second worker, goes alone."""
+    details, rank = run.launcher.details if run.launcher else None, run.ranks.get(client.rank)
+    if not (details and _serves(details, client)):
+        return False
+    if not client.lineage:
+        return not details.trainer_exited
+    if rank is None:
+        has_own_curve = run.is_printed and not (run.ranks or run.earlier_ranks)
+        return not has_own_curve or details.trainer_pid in (0, client.lineage[0])
+    process = rank.details.process
+    return bool(rank.end) or not (process and process.pid != client.lineage[0] and _is_alive(process, rank))
+
+
+def _is_alive(process: ProcessRef, rank: Pusher) -> bool:
+    return process.space == pid_space() and is_running(replace(process, alive_at=rank.details.started))
+
+
 def _has_left(run: Run, client: Push) -> bool:
-    """Whether the run's launcher has ended, or is that of an earlier trainer of the client's script."""
+    """Whether the run's launcher has ended, or is that of another trainer of the client's script."""
     if (launcher := run.launcher) is None or launcher.end:
         return True
-    details = launcher.details
-    return client.parent == _command_of(details) and (details.trainer_exited or not _serves(details, client))
+    is_same_command = client.parent == _command_of(launcher.details)
+    return is_same_command and (launcher.details.trainer_exited or not _is_launchers_client(run, client))
 
 
 def _joins(run: Run, push: Push, started: float) -> bool:

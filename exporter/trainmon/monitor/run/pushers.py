@@ -19,6 +19,7 @@ class Pusher:
     details: Push
     end: End | None = None
     taken: int = 0  # It has sent this many entries.
+    has_moved: bool = False  # A launcher has left an earlier client's run for this one.
 
     def __post_init__(self) -> None:
         self.seconds_since_heartbeat = 0.0
@@ -32,12 +33,18 @@ class Pusher:
     def reporting(self) -> bool:
         return self.seconds_since_heartbeat < HEARTBEAT_TIMEOUT
 
+    @property
+    def is_later(self) -> bool:
+        """Whether a launcher's command has trained before, and so would begin with another run if it is restarted."""
+        return self.has_moved or bool(self.details.first_launcher)
+
     def new_entries(self, push: Push) -> list[Entry]:
         """Take the push's details, and return the entries that no earlier copy of it has brought."""
         entries = push.entries[max(0, self.taken - push.first) :]
         self.taken = max(self.taken, push.first + len(push.entries))
         dropped = max(push.dropped, self.details.dropped)
-        self.details = replace(push, entries=[], about=push.about or self.details.about, dropped=dropped)
+        about, lineage = push.about or self.details.about, push.lineage or self.details.lineage
+        self.details = replace(push, entries=[], about=about, lineage=lineage, dropped=dropped)
         self.seconds_since_heartbeat, self.heard_since_restart = 0.0, True
         if entries:
             self.seconds_since_entry = 0.0

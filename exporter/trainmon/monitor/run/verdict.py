@@ -71,9 +71,14 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
     if launcher and launcher.details.stopping and not word:
         was_killed = seen.quiet == "gone" or not launcher.reporting  # The user found it too slow to stop.
         return replace(seen, stopped_by="SIGTERM" if was_killed else None, error=None, supervised=True)
-    comes_back = launcher and word and word.action and not launcher.details.first_launcher
+    comes_back = launcher and word and word.action and not launcher.is_later
     if comes_back and word and word.outcome != "failed" and run.lifecycle.state == "stalled":
         return replace(seen, error=None, supervised=True)  # It stays stalled until its relaunch.
+    if launcher and word and word.outcome == "finished" and not (ends or seen.is_at_total):
+        # The 0 of a program says nothing of a worker that it has started, and that has not reported.
+        own = launcher.details.process and launcher.details.process.pid
+        is_others = all(rank.details.lineage[:1] not in ([], [own]) for rank in ranks)
+        word = replace(word, unknown=True) if ranks and is_others else word
     if word and not word.unknown:
         ends, is_whole = [word], True
         seen = replace(seen, error=None)  # It has read the same output, and knew the exit status too.
