@@ -172,6 +172,11 @@ def test_clients_that_tell_no_ancestors_are_told_apart_on_the_exporters_host(exp
     assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "host_oom")]
 
 
+def test_a_client_is_no_attempt_of_the_trainer_before_it(exporter, tmp_path):
+    run_script(tmp_path, "$T --lr 1 --end oom; sleep 4; $T --lr 2 --client 1")
+    assert by_rate(exporter) == [(1, "failed", "cuda_oom"), (2, "finished", None)]
+
+
 def test_each_trainer_behind_a_remote_launcher_is_one_run(exporter, tmp_path):
     """Behind `srun`, a client's process is on another host."""
     remote = "import runpy, sys, trainmon.client.sender as s; s.pid_space = lambda: 'other'; sys.argv.pop(0)"
@@ -357,8 +362,9 @@ def test_a_killed_watcher_is_replaced(exporter, tmp_path):
     assert (front.returncode, results(exporter)[0][2], b"was killed" in output) == (1, "cuda_oom", True)
 
 
-def test_a_watcher_that_is_killed_in_a_loop_leaves_the_earlier_result_alone(exporter, tmp_path):
-    text = f"T='{printing_trainer(tmp_path)}'; $T; $T --lr 2 --end oom --pause 0.1"
+@pytest.mark.parametrize("client", [0, 1])
+def test_a_watcher_that_is_killed_in_a_loop_leaves_the_earlier_result_alone(exporter, tmp_path, client):
+    text = f"T='{printing_trainer(tmp_path)} --client {client}'; $T; $T --lr 2 --end oom --pause 0.1"
     with subprocess.Popen([*TRAINMON, "run", "--name", "r", "bash", "-c", text], cwd=tmp_path) as front:
         wait_states(exporter, {"r~1": "finished", "r": "running"})
         wait_for(lambda: (api(exporter, "run", name="r")["step"] or 0) > 2)

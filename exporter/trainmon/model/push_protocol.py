@@ -134,6 +134,11 @@ class Push:
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
     announced: bool = False  # The sender has told the chats of this end itself.
 
+    @property
+    def command(self) -> str:
+        """The clients below a launcher know this as their `parent`."""
+        return self.first_launcher or self.client
+
 
 @dataclass(frozen=True)
 class PushResponse:

@@ -87,7 +87,10 @@ def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bo
     known = {
         each.details.launcher: each.details.about for each in reversed(earlier.pushers) if each.details.about
     }
+    launcher = earlier.launcher and earlier.launcher.details
     for push in pushes:
+        if launcher and launcher.trainer_exited and push.parent == launcher.command:
+            return True  # It is the client of the script's next trainer.
         before = known[push.launcher].config if push.launcher in known else {}
         if push.first_launcher or (push.about and have_other_settings(before, push.about.config)):
             return True

@@ -78,11 +78,7 @@ class PushRouter:
         if push.launcher and (
             run := self._clients_run(push)
         ):  # The trainer's own first push has come before.
-            if (
-                run.launcher
-                and not run.launcher.end
-                and _command_of(run.launcher.details) == _command_of(push)
-            ):
+            if run.launcher and not run.launcher.end and run.launcher.details.command == push.command:
                 run.launcher = None  # That one goes on with another trainer.
             run.add_pusher(push)
             return run
@@ -113,7 +109,7 @@ class PushRouter:
         found = [
             (run.launcher, run)
             for run in (self._registry.runs.values() if client.parent else ())
-            if run.launcher and _command_of(run.launcher.details) == client.parent
+            if run.launcher and run.launcher.details.command == client.parent
         ]
         return sorted(found, key=lambda each: -each[0].details.started)
 
@@ -205,14 +201,9 @@ def _id_of(push: Push) -> str:
     return new_id(push.client, push.run, push.job)
 
 
-def _command_of(launcher: Push) -> str:
-    """Return what the clients below a launcher know as their parent."""
-    return launcher.first_launcher or launcher.client
-
-
 def _serves(launcher: Push, client: Push) -> bool:
     """Whether the launcher's trainer has started the client. Behind `srun`, or for an older client, only time tells."""
-    if client.parent != _command_of(launcher):
+    if client.parent != launcher.command:
         return False
     if client.lineage and launcher.trainer_pid:
         return launcher.trainer_pid in client.lineage
@@ -221,8 +212,10 @@ def _serves(launcher: Push, client: Push) -> bool:
 
 def _has_other_trainer(run: Run, launcher: Push) -> bool:
     """A launcher speaks for a whole script until it knows its trainer, which may not be the one that reports here."""
-    own = [rank.details for rank in run.ranks.values() if rank.details.parent == _command_of(launcher)]
-    return bool(own) and all(client.lineage and not _serves(launcher, client) for client in own)
+    own = [rank.details for rank in run.ranks.values() if rank.details.parent == launcher.command]
+    return bool(own and launcher.trainer_pid) and all(
+        client.lineage and not _serves(launcher, client) for client in own
+    )
 
 
 def _is_launchers_client(run: Run, client: Push) -> bool:
@@ -247,7 +240,7 @@ def _has_left(run: Run, client: Push) -> bool:
     """Whether the run's launcher has ended, or is that of another trainer of the client's script."""
     if (launcher := run.launcher) is None or launcher.end:
         return True
-    is_same_command = client.parent == _command_of(launcher.details)
+    is_same_command = client.parent == launcher.details.command
     return is_same_command and (launcher.details.trainer_exited or not _is_launchers_client(run, client))
 
 
