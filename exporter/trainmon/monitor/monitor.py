@@ -75,7 +75,7 @@ class Monitor:
         # Other threads read this, so it is replaced and never changed.
         self.probe_targets: dict[str, ProbeTargets] = {}
         self.speeds = Speeds()
-        self._started, self._pace_due = now, 0.0
+        self.started, self._pace_due = now, 0.0
 
     @property
     def gpus(self) -> GpuSnapshot | None:
@@ -114,7 +114,7 @@ class Monitor:
     def _exported(self, now: float, old: bool) -> Iterator[Run]:
         for run in self.runs.values():
             ended = run.lifecycle.ended
-            recent = ended is None or now - max(ended, self._started) < self.options.keep_ended
+            recent = ended is None or now - max(ended, self.started) < self.options.keep_ended
             if run.caught_up and recent and old == (ended is not None and not run.lifecycle.alertable):
                 yield run
 

@@ -51,7 +51,7 @@ async def notifying(
     # With no record of what was announced, nothing from before this start is news.
     before = await recorder.recall(ANNOUNCED, list[Alert])
     announced.note(before or ())
-    announced.since = time.time() if before is None else None
+    announced.since = monitor.started if before is None else None
     waiting = await recorder.recall(WAITING, dict[str, list[Message]]) or {}
     for outbox in outboxes:
         for message in waiting.get(outbox.chat.name, ()):
