@@ -66,9 +66,8 @@ def _rebuilt(options: Options, kind: type, saved: Any) -> object:
 def encode(value: object) -> bytes:
     try:
         return msgpack.encode(value, enc_hook=_reduced)
-    except (
-        UnicodeEncodeError
-    ):  # A file's name may be any bytes, such as GBK, which MessagePack's text cannot be.
+    except UnicodeEncodeError:
+        # A file's name may be any bytes, such as GBK, which MessagePack's text cannot be.
         return msgpack.encode(
             _with_raw_text(msgspec.to_builtins(value, enc_hook=_reduced, builtin_types=[bytes]))
         )

@@ -96,8 +96,8 @@ class Trainers:
 
     @property
     def are_side_by_side(self) -> bool:
-        live, receipts = self._programs.live, (each.sender and each.sender.receipt for each in self.open)
-        others = {pid for each in receipts if each for pid in each.other_clients}
+        live = self._programs.live
+        others = {pid for each in self.open if each.receipt for pid in each.receipt.other_clients}
         has_workers = others and any(others.intersection(each.pids()[1:]) for each in live)
         return (
             len(self.open) > 1 or sum(each.script in self._scripts for each in live) > 1 or bool(has_workers)
@@ -185,7 +185,7 @@ class Trainers:
 
     def _look_behind_launchers(self, training: Training, *, has_progress: bool) -> None:
         """If the output moves on while its program writes nothing, the trainer is one that the program has started."""
-        receipt = training.sender and training.sender.receipt
+        receipt = training.receipt
         for program in [each for each in training.trainers if each.indirect and each.ended is None]:
             is_client = receipt and receipt.client_pid == program.process.pid
             is_launcher = program.is_silent() and has_progress and not is_client
@@ -201,8 +201,7 @@ class Trainers:
             sender.send_now(REPORT_SECONDS)  # A short job's client may have come since the last answer.
         programs = [each for each in training.programs if each not in self._others]
         programs = [each for each in programs if each.script in self._scripts] or programs
-        receipts = [each.sender.receipt for each in self.open if each.sender and each.sender.receipt]
-        clients = {pid for each in receipts for pid in each.client_pids}
+        clients = {pid for each in self.open if each.receipt for pid in each.receipt.client_pids}
         if own := [each for each in programs if clients and not clients.isdisjoint(each.pids())]:
             return own[0]
         if training.has_trained or 0 in clients:
@@ -294,7 +293,7 @@ class Trainers:
             if (seen := training.evidence) and not self.is_stopping:
                 is_due = outcome(seen) == "failed" and time.monotonic() > training.ended + HOLD_SECONDS
                 # A script that only waits, as in `sleep infinity`, must not pass for a trainer that hangs.
-                is_idle = training.sender and training.sender.receipt and training.sender.receipt.quiet
+                is_idle = training.receipt and training.receipt.quiet
                 if len(self.open) > 1 or is_due or (is_idle and not self._programs.live):
                     self._close(training, seen)
 
@@ -321,7 +320,7 @@ class Trainers:
 
 def _is_free_for(training: Training, trainer: Program) -> bool:
     """Whether its sender has had no trainer, or only a program that has started this one and exited."""
-    receipt = training.sender and training.sender.receipt
+    receipt = training.receipt
     if training.evidence and receipt and receipt.client_pid in trainer.pids():
         return True
     return not (training.trainers or training.has_trained)

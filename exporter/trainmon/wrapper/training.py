@@ -11,7 +11,7 @@ from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
 from trainmon.model.logs import ParsedBatch
-from trainmon.model.push_protocol import MAX_LOG_DIRS
+from trainmon.model.push_protocol import MAX_LOG_DIRS, PushResponse
 from trainmon.model.run import Setting
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job_logs import JobLogs
@@ -46,6 +46,10 @@ class Training:
     @property
     def has_trained(self) -> bool:
         return self.batch.step is not None or bool(self._found)
+
+    @property
+    def receipt(self) -> PushResponse | None:
+        return self.sender.receipt if self.sender else None
 
     def add(self, program: Program) -> None:
         kept = (each for each in self.programs if each.ended is None or each in self.trainers)

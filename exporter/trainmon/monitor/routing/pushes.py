@@ -75,9 +75,8 @@ class PushRouter:
         return later
 
     def _admit(self, push: Push, now: float) -> Run:
-        if push.launcher and (
-            run := self._clients_run(push)
-        ):  # The trainer's own first push has come before.
+        # The trainer's own first push may have come before its launcher's.
+        if push.launcher and (run := self._clients_run(push)):
             if run.launcher and not run.launcher.end and run.launcher.details.command == push.command:
                 run.launcher = None  # That one goes on with another trainer.
             run.add_pusher(push)
@@ -179,10 +178,8 @@ class PushRouter:
     def _move_launcher(self, wrapped: Run, run: Run, now: float) -> None:
         """The job under a launcher has named a run that exists, or has begun its next training."""
         if launcher := wrapped.launcher:
-            run.launcher, launcher.has_moved = (
-                run.launcher or launcher,
-                launcher.has_moved or bool(wrapped.ranks),
-            )
+            run.launcher = run.launcher or launcher
+            launcher.has_moved |= bool(wrapped.ranks)
             self._registry.clients[launcher.details.client] = run
         if wrapped.ranks or wrapped.lifecycle.attempt > 1:
             self._release_launcher(wrapped, now)
@@ -202,7 +199,7 @@ def _id_of(push: Push) -> str:
 
 
 def _serves(launcher: Push, client: Push) -> bool:
-    """Whether the launcher's trainer has started the client. Behind `srun`, or for an older client, only time tells."""
+    """Whether the launcher's trainer has started the client. With no lineage, as behind `srun`, only time tells."""
     if client.parent != launcher.command:
         return False
     if client.lineage and launcher.trainer_pid:

@@ -25,9 +25,8 @@ class Pusher:
         self.seconds_since_heartbeat = 0.0
         self.seconds_since_entry = math.inf  # A launcher sends one when the job prints something new.
         self.heard_since_restart = False
-        self.other_clients: list[
-            int
-        ] = []  # A launcher is told of its command's clients that it does not serve.
+        # A launcher is told of its command's clients that it does not serve.
+        self.other_clients: list[int] = []
 
     @property
     def reporting(self) -> bool:

@@ -71,8 +71,8 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
     if launcher and launcher.details.stopping and not word:
         was_killed = seen.quiet == "gone" or not launcher.reporting  # The user found it too slow to stop.
         return replace(seen, stopped_by="SIGTERM" if was_killed else None, error=None, supervised=True)
-    comes_back = launcher and word and word.action and not launcher.is_later
-    if comes_back and word and word.outcome != "failed" and run.lifecycle.state == "stalled":
+    comes_back = launcher and word and word.action and word.outcome != "failed" and not launcher.is_later
+    if comes_back and run.lifecycle.state == "stalled":
         return replace(seen, error=None, supervised=True)  # It stays stalled until its relaunch.
     if launcher and word and word.outcome == "finished" and not (ends or seen.is_at_total):
         # The 0 of a program says nothing of a worker that it has started, and that has not reported.

@@ -66,13 +66,16 @@ class Process:
     def __init__(self, pid: int) -> None:
         """Raises psutil.Error if there is none."""
         self.pid, self.info = pid, psutil.Process(pid)
-        self.started, self.ref = self.info.create_time(), ProcessRef(pid, pid_space())
-        self.parent = self.info.ppid()
+        self.started, self.parent = self.info.create_time(), self.info.ppid()
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
         self.descriptor: int | None = None  # It can be read once the process has exited.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
             self.descriptor = os.pidfd_open(pid)
             self._close = weakref.finalize(self, os.close, self.descriptor)
+
+    @property
+    def ref(self) -> ProcessRef:
+        return ProcessRef(self.pid, pid_space())
 
     def has_exited(self) -> bool:
         with contextlib.suppress(psutil.Error):
