@@ -53,18 +53,21 @@ class Inbox:
             self._added_bytes -= CALL_BYTES + VALUE_BYTES * len(calls.popleft().values)
             self.dropped += 1
 
-    def drain(self) -> Iterator[Call]:
-        """Yield the calls that are here now, up to the first whose values have not arrived."""
-        for _ in range(len(self._calls) + bool(self._next)):
+    def drain(self, *, waits: bool = True) -> Iterator[Call]:
+        """Yield the calls that are here now. If it `waits`, stop at the first whose values have not arrived."""
+        for _ in range(len(self)):
             try:
                 call = self._next = self._next or self._calls.popleft()
             except IndexError:  # The other thread has dropped some meanwhile.
                 return
-            if not call.arrived:
+            if waits and not call.arrived:
                 return
             self._drained_bytes += CALL_BYTES + VALUE_BYTES * len(call.values)
             yield call
             self._next = None
+
+    def __len__(self) -> int:
+        return len(self._calls) + bool(self._next)
 
     def waiting(self) -> list[Call]:
         return [*filter(None, [self._next]), *self._calls.copy()]

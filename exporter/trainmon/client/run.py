@@ -273,7 +273,7 @@ class Run:
             self.claim(files.directory)
 
     def finish(self, exit_code: int | None = 0) -> None:
-        """Report the end, as a failure if `exit_code` is not 0. It waits two seconds at most."""
+        """Report the end, as a failure if `exit_code` is not 0. It waits for values on the GPU, and two seconds more at most."""
         error = sys.exc_info()[1]
         if exit_code:
             self.end(exit_hooks.end_of(error) if isinstance(error, Exception) else _failed(exit_code))

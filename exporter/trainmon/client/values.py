@@ -3,7 +3,7 @@
 import ctypes
 import numbers
 import sys
-from collections import deque
+import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -13,49 +13,90 @@ from trainmon.model.push_protocol import MAX_STEP
 
 SLOTS = 65_536
 UNWRITTEN = 0x7FF8_7472_6169_6E6D  # No arithmetic produces this NaN.
+UNWRITTEN_BYTES = UNWRITTEN.to_bytes(8, sys.byteorder)
 
 
 class PinnedSlots:
-    """Pinned host memory that a GPU writes to asynchronously. Reading it needs no CUDA call."""
+    """A ring of pinned host memory that a GPU writes to asynchronously. Reading it needs no CUDA call."""
 
     def __init__(self) -> None:
         torch = sys.modules["torch"]
         with torch.inference_mode(False):  # An inference tensor could be written only in inference mode.
-            self.tensor = torch.empty(
+            self.tensor = torch.zeros(
                 SLOTS, dtype=torch.float64, device="cpu", pin_memory=torch.cuda.is_available()
             )
-        self.bits = (ctypes.c_uint64 * SLOTS).from_address(self.tensor.data_ptr())
-        self.numbers = (ctypes.c_double * SLOTS).from_address(self.tensor.data_ptr())
-        self.free = deque(range(SLOTS))
+        self.bytes = memoryview((ctypes.c_char * (8 * SLOTS)).from_address(self.tensor.data_ptr())).cast("B")
+        self.bits, self.numbers = self.bytes.cast("Q"), self.bytes.cast("d")
+        self.taken = bytearray(SLOTS)
+        self._next, self._lock = 0, threading.RLock()
+
+    def claim(self, count: int) -> int:
+        """Return the first of so many slots in a row. A GPU may still write into one that was given up unwritten."""
+        with self._lock:
+            start = self._next if self._next + count <= SLOTS else 0
+            end = self._next = start + count
+            if end > SLOTS or 1 in self.taken[start:end] or UNWRITTEN in self.bits[start:end]:
+                raise ValueError("too many values are waiting for the GPU")
+            self.taken[start:end] = b"\1" * count
+        self.bytes[8 * start : 8 * end] = UNWRITTEN_BYTES * count
+        return start
 
 
 pinned_slots = cache(PinnedSlots)
 
 
+class Transfer:
+    """Tensors of one type on their way from one GPU. However many they are, they cost it three operations."""
+
+    start = end = 0
+
+    def __init__(self, tensors: list[Any]) -> None:
+        self.slots = slots = pinned_slots()
+        numbers = sys.modules["torch"].stack(tensors).detach().double()
+        self.start = slots.claim(len(tensors))
+        self.end = self.start + len(tensors)
+        slots.tensor[self.start : self.end].copy_(numbers, non_blocking=True)
+
+    def __del__(self) -> None:
+        if self.end:
+            self.slots.taken[self.start : self.end] = bytes(self.end - self.start)
+
+
 class InFlight:
-    """A number on its way from a GPU."""
+    """One number of a transfer."""
 
-    _slot: int | None = None
+    __slots__ = ("_slot", "_transfer")
 
-    def __init__(self, tensor: Any) -> None:
-        self._slots = slots = pinned_slots()
-        if not slots.free:
-            raise ValueError("too many values are waiting for the GPU")
-        self._slot = slot = slots.free.popleft()
-        slots.bits[slot] = UNWRITTEN
-        slots.tensor[slot].copy_(tensor.reshape(()).double(), non_blocking=True)
+    def __init__(self, transfer: Transfer, slot: int) -> None:
+        self._transfer, self._slot = transfer, slot
 
     @property
     def arrived(self) -> bool:
-        return self._slot is not None and self._slots.bits[self._slot] != UNWRITTEN
+        return self._transfer.slots.bits[self._slot] != UNWRITTEN
 
     def __float__(self) -> float:
-        assert self._slot is not None
-        return float(self._slots.numbers[self._slot])
+        if not self.arrived:
+            raise ValueError("the GPU never gave its value")
+        return float(self._transfer.slots.numbers[self._slot])
 
-    def __del__(self) -> None:
-        if self._slot is not None and self.arrived:  # Until it arrives, the GPU may still write there.
-            self._slots.free.append(self._slot)
+
+def fetch(tensors: dict[Any, Any]) -> dict[Any, InFlight]:
+    """Start to copy CUDA tensors of no dimension. Stacking two types would round one of them."""
+    if sys.modules["torch"].cuda.is_current_stream_capturing():
+        raise ValueError("it has no value while a CUDA graph is captured")
+    groups: dict[tuple[object, int], dict[Any, Any]] = {}
+    for tag, tensor in tensors.items():
+        groups.setdefault((tensor.dtype, tensor.get_device()), {})[tag] = tensor
+    found = {}
+    for group in groups.values():
+        transfer = Transfer([*group.values()])
+        for slot, tag in enumerate(group, transfer.start):
+            found[tag] = InFlight(transfer, slot)
+    return found
+
+
+def is_on_gpu(value: Any) -> bool:
+    return getattr(getattr(value, "device", None), "type", "") == "cuda" and hasattr(value, "detach")
 
 
 def take(value: Any) -> Any:
@@ -79,11 +120,9 @@ def take(value: Any) -> Any:
     device = getattr(getattr(value, "device", None), "type", "")
     if device in ("mps", "xla"):
         raise ValueError(f"a tensor on {device} cannot be read without waiting; pass `.item()`")
-    if device != "cuda":
-        return value.clone() if hasattr(value, "clone") else value
-    if sys.modules["torch"].cuda.is_current_stream_capturing():
-        raise ValueError("it has no value while a CUDA graph is captured")
-    return InFlight(value)
+    if device == "cuda":
+        return value.reshape(())  # The caller fetches it, together with the call's others.
+    return value.clone() if hasattr(value, "clone") else value
 
 
 def take_step(step: Any) -> int:
@@ -92,25 +131,41 @@ def take_step(step: Any) -> int:
     return whole
 
 
-def take_all(values: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
+def take_all(values: Mapping[Any, Any]) -> dict[Any, Any]:
     taken: dict[Any, Any] = {}
+    on_gpu: dict[Any, Any] = {}
+    _take_each(values, "", taken, on_gpu)
+    try:
+        return taken | fetch(on_gpu) if on_gpu else taken
+    except Exception as error:
+        _skip(next(iter(on_gpu)), error)
+        return taken
+
+
+def _take_each(values: Mapping[Any, Any], prefix: str, taken: dict[Any, Any], on_gpu: dict[Any, Any]) -> None:
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     for key, value in values.items():
         tag, kind = f"{prefix}{key}" if prefix else key, type(value)
         try:
+            if kind is tensor and value.is_cuda and not value.ndim:
+                on_gpu[tag] = value
             # Reading it at once is cheaper than any copy.
-            if kind is tensor and getattr(value, "is_cpu", False):
+            elif kind is tensor and getattr(value, "is_cpu", False):
                 taken[tag] = float(value.item())
             elif kind is float or kind is int:
                 taken[tag] = float(value)
             elif isinstance(value, Mapping):
-                taken |= take_all(value, f"{tag}/")
+                _take_each(value, f"{tag}/", taken, on_gpu)
             elif value is not None:
-                taken[tag] = take(value)
+                snapshot = take(value)
+                (on_gpu if is_on_gpu(snapshot) else taken)[tag] = snapshot
         except Exception as error:
-            reraise_if_users(error)
-            warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
-    return taken
+            _skip(tag, error)
+
+
+def _skip(tag: object, error: Exception) -> None:
+    reraise_if_users(error)
+    warn_once("bad value", f"log() skips {tag!r:.80}, and any other bad value: {error}")
 
 
 def take_count(count: Any) -> Any:
@@ -118,6 +173,8 @@ def take_count(count: Any) -> Any:
         count = float(count) if type(count) is int else take(count)
         if type(count) is float and not 0 <= count < MAX_STEP:
             raise ValueError(f"{count} is not a count")
+        if type(count) is not float and is_on_gpu(count):
+            return fetch({"": count})[""]
     except Exception as error:
         reraise_if_users(error)
         warn_once("bad count", f"log() skips a count of samples or tokens: {error}")
