@@ -2,6 +2,7 @@
 # NVIDIA Container Toolkit refuses to start a container that asks for them.
 services:
   exporter:
+    volumes: ["/etc/passwd:/etc/passwd:ro"] # It names the users who hold the GPUs.
     deploy:
       resources:
         reservations:

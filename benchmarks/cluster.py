@@ -86,7 +86,7 @@ class Node:
             clocks = {"clock_event_reasons": THERMAL * hot, "sm_clock_mhz": 1100 if hot else 1980}
             snapshot.readings[gpu] = GpuReading.of(reading.values | clocks, {})
         self.monitor.sources[GPU].last_read = time.monotonic()
-        self.monitor.ingest_gpus(snapshot)
+        self.monitor.ingest_gpus(snapshot, time.time())
         self.monitor.tick(STEP_SECONDS, now)
         self.recorder.sweep(now)
 

@@ -17,7 +17,7 @@ from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outcomes import discard_outcome, read_outcomes
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
-from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.gpu import GpuSnapshot, XidUpdate
 from trainmon.model.logs import Idle, LogUpdate, RunFiles, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.tags import TagRules
@@ -57,6 +57,7 @@ class Exporter:
         self._settings, self._recorder = settings, recorder
         self._pollers: list[Poller[Any]] = []
         self._log_pollers: list[Poller[Any]] = []
+        self._gpu_pollers: list[Poller[Any]] = []
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
         url = settings.alertmanager_url
@@ -71,8 +72,7 @@ class Exporter:
         if settings.demo:
             self._start_demo()
         else:
-            self._poll(GPU, gpus.poll, self._ingest_gpus)
-            self._poll(XID, XidSource(lambda: gpus.session).poll, monitor.xids.take)
+            self._start_gpus(gpus)
         self._poll(HOST, processes.poll, monitor.ingest_host)
         self._poll(DISK, DiskSource(lambda: monitor.probe_targets).poll, monitor.ingest_disks)
         if settings.hpc_job_mapping_dir:
@@ -90,6 +90,17 @@ class Exporter:
         for poller in self._pollers:
             poller.start()
 
+    def _start_gpus(self, gpus: GpuSource) -> None:
+        def ingest_xids(update: XidUpdate) -> None:
+            self.monitor.ingest_xids(update)
+            if update.events:
+                gpus.read_all_next()
+
+        self._gpu_pollers = [
+            self._poll(GPU, gpus.poll, self._ingest_gpus),
+            self._poll(XID, XidSource(lambda: gpus.session).poll, ingest_xids),
+        ]
+
     def _start_demo(self) -> None:
         from trainmon.demo.gpus import SimulatedGpus
         from trainmon.demo.trainings import start_trainings
@@ -98,7 +109,7 @@ class Exporter:
         settings.data_dir.mkdir(parents=True, exist_ok=True)
         logs = Path(tempfile.mkdtemp(prefix="demo-", dir=settings.data_dir)).resolve()
         self._poll(GPU, gpus.poll, self._ingest_gpus)
-        self._poll(XID, gpus.poll_xids, self.monitor.xids.take)
+        self._poll(XID, gpus.poll_xids, self.monitor.ingest_xids)
         self._poll_directory(LogDirectory(logs, excluded=set(map(str, self._watched))))
         start_trainings(
             ExporterClient(f"http://{self.address.local}", settings.token), gpus, logs, settings.stall_after
@@ -146,13 +157,15 @@ class Exporter:
 
     async def ingest_push(self, push: Push) -> PushResponse:
         """Return once the push would survive a kill."""
-        if push.launcher and push.end and (push.log_dirs or push.nearby_dirs) and self._log_pollers:
-            # A job's last points may change its verdict, so its logs are read to their end first.
+        pollers = []
+        if push.launcher and push.end:
+            # A job's last points may change its verdict, and an XID its cause, so both are read first.
+            pollers += self._log_pollers if push.log_dirs or push.nearby_dirs else []
+            pollers += self._gpu_pollers if push.end.outcome == "failed" else []
+        if pollers:
             await self._ingest_push(replace(push, end=None))
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(
-                    asyncio.gather(*(each.flush() for each in self._log_pollers)), FLUSH_TIMEOUT
-                )
+                await asyncio.wait_for(asyncio.gather(*(each.flush() for each in pollers)), FLUSH_TIMEOUT)
         return await self._ingest_push(push)
 
     async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
@@ -172,7 +185,7 @@ class Exporter:
             await in_thread(discard_outcome, path)
 
     def _ingest_gpus(self, snapshot: GpuSnapshot) -> None:
-        self.monitor.ingest_gpus(snapshot)
+        self.monitor.ingest_gpus(snapshot, time.time())
         self._recorder.save_gpus(snapshot)
 
     def _ingest_logs(self, update: LogUpdate) -> None:
@@ -219,13 +232,15 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         exporter = Exporter(settings, monitor, recorder)
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
-        app.add_routes(status_routes(api, recorder, deliveries.of))
+        app.add_routes(status_routes(api, recorder, deliveries.of, deliveries.count_chats))
         app.add_routes(silence_routes(exporter.alertmanager, monitor))
         address = await stack.enter_async_context(serving(app, settings.listen))
         await stack.enter_async_context(
             notifying(settings, monitor, address, outboxes, deliveries.announced, recorder)
         )
-        exporter.start(GpuSource(layout.quantities), address)
+        exporter.start(
+            GpuSource(layout.quantities, settings.interval, lambda: monitor.contested_gpus), address
+        )
         stack.callback(exporter.stop)
         for work in (_tick(monitor, recorder), _watch_outcomes(exporter)):
             stack.callback(asyncio.create_task(work).cancel)

@@ -23,6 +23,11 @@ def count(name: str, levels: style.Levels) -> Column:
     return Column(gpu(f"DEV_{name}", GPUS), "none", levels)
 
 
+def hours(activity: str) -> str:
+    seconds = f'increase(trainmon_gpu_user_seconds_total{{{INDEXES},activity="{activity}"}}[$__range])'
+    return f"sum by (user) ({on_host(seconds, HOSTS)}) / 3600"
+
+
 def build() -> Dashboard:
     energy = f"max {BY_GPU} (increase(DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{{{GPUS}}}[$__range])) / 3.6e6"  # from mJ
     throttled = on_host(f"max_over_time(trainmon_gpu_throttled{{{INDEXES}}}[$__rate_interval]) == 1", HOSTS)
@@ -31,6 +36,8 @@ def build() -> Dashboard:
     heard = f"1000 * max by (Hostname, gpu, UUID, xid, severity, meaning, advice) ({xids})"
     severities = style.words({name: (name, colour) for name, colour in style.SEVERITIES.items()})
     answering = on_host(f"trainmon_gpu_up{{{INDEXES}}}", HOSTS)
+    memory = on_host(f"trainmon_gpu_process_memory_bytes{{{INDEXES}}}", HOSTS)
+    held = f"sum by (Hostname, gpu, UUID, user, process, run) ({memory})"
     # fmt: off
     load = [
         *gpu_charts(GPUS),
@@ -56,6 +63,19 @@ def build() -> Dashboard:
                  width=16, height=8, empty="No GPU was throttled, or this card does not report it"),
         chart("Memory clock", "It should stay level under load.",
               {GPU_LEGEND: f"1e6 * {gpu('DEV_MEM_CLOCK', GPUS)}"}, "hertz", empty=NOT_REPORTED),
+    ]
+    holders: list[Panel] = [
+        listing(
+            "Holders", "The processes that hold each GPU's memory now.",
+            {"Host": HOST_COLUMN, "GPU": GPU_COLUMN, "User": Column("user"), "Process": Column("process"),
+             "Run": Column("run", width=170), "Memory": Column(held, "bytes")},
+            sort="-Memory", width=14, empty="No process is known to hold a GPU",
+        ),
+        listing(
+            "GPU-hours by user", "In this time range. Idle is memory held on a GPU that does no work. Sharers split the time.",
+            {"User": Column("user"), "Busy": Column(hours("busy"), "short"), "Idle": Column(hours("idle"), "short")},
+            sort="-Busy", width=10, empty="No user is known to have held a GPU",
+        ),
     ]
     links = [
         field("PCIe received", "Into the GPU, such as batches.", "PROF_PCIE_RX_BYTES", "binBps", NEEDS_HOPPER),
@@ -105,5 +125,5 @@ def build() -> Dashboard:
         choices("host", "Host", "DCGM_FI_DEV_FB_USED, Hostname", everything=".*"),  # also with no host label
         choices("gpu", "GPU", f"DCGM_FI_DEV_FB_USED{{{HOSTS}}}, gpu", everything=".+"),
     ]
-    rows = {"": errors, "Load": load, "Power and clocks": power, "Links": links}
+    rows = {"": errors, "Holders": holders, "Load": load, "Power and clocks": power, "Links": links}
     return board("GPUs", "Is the hardware at fault?", rows, variables, collapsed=["Links"])

@@ -61,7 +61,9 @@ groups:
           summary: A GPU's memory is more than 90% full
           description: >-
             GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} has
-            {{ $value | printf "%.1f" }}% of its memory in use.
+            {{ $value | printf "%.1f" }}% of its memory in use.{{ with printf
+            "topk(1, trainmon_gpu_process_memory_bytes{UUID=%q,user!=''})" $labels.UUID | query }}
+            Most is held by {{ . | first | label "process" }}, of the user {{ . | first | label "user" }}.{{ end }}
             {{ with printf "training_run_gpu_info{UUID=%q}" $labels.UUID | query }}It serves {{ . | sortByLabel "run" | first | label "run" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#gpumemoryhigh
           value: '{{ $value | printf "%.1f" }}'
@@ -204,7 +206,9 @@ groups:
           summary: An idle GPU holds memory
           description: >-
             GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} holds {{ $value }} MiB
-            and has done nothing for half an hour.
+            and has done nothing for half an hour.{{ with printf
+            "topk(1, trainmon_gpu_process_memory_bytes{UUID=%q,user!=''})" $labels.UUID | query }}
+            Most is held by {{ . | first | label "process" }}, of the user {{ . | first | label "user" }}.{{ end }}
             {{ with printf "training_run_gpu_info{UUID=%q}" $labels.UUID | query }}It serves {{ . | sortByLabel "run" | first | label "run" }}.{{ end }}
           runbook_url: http://127.0.0.1:9400/runbooks#gpuidleholdingmemory
 

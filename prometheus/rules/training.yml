@@ -255,6 +255,15 @@ groups:
           runbook_url: http://127.0.0.1:9400/runbooks#trainingwaitsfordata
           instance: *first-to-see
 
+      - alert: TrainingGpuUnused
+        expr: run:finding:episode{kind="gpu_unused"}
+        labels: *episode
+        annotations:
+          summary: A run is not using its GPUs
+          description: *finding
+          runbook_url: http://127.0.0.1:9400/runbooks#traininggpuunused
+          instance: *first-to-see
+
       - alert: TrainingStraggler
         expr: run:finding:episode{kind="straggler"}
         labels: *episode

@@ -202,6 +202,17 @@ tests:
       - { series: 'DCGM_FI_DEV_GPU_UTIL{instance="a",gpu="1",UUID="U1"}', values: 0x125 }
       - { series: 'DCGM_FI_DEV_FB_USED{instance="a",gpu="2",UUID="U2"}', values: 9000x125 }
       - { series: 'DCGM_FI_DEV_GPU_UTIL{instance="a",gpu="2",UUID="U2"}', values: 0x60 30 0x63 }
+      - { series: 'trainmon_gpu_process_memory_bytes{instance="a",gpu="0",UUID="U0",process="ipykernel",user="alice"}', values: 9e9x125 }
+      - { series: 'trainmon_gpu_process_memory_bytes{instance="a",gpu="0",UUID="U0",process="Xorg",user="gdm"}', values: 4e6x125 }
+    alert_rule_test:
+      - alertname: GpuIdleHoldingMemory
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { instance: a, gpu: "0", UUID: U0, severity: warning }
+            exp_annotations:
+              summary: An idle GPU holds memory
+              description: "GPU 0 on a holds 9000 MiB and has done nothing for half an hour. Most is held by ipykernel, of the user alice. "
+              runbook_url: http://127.0.0.1:9400/runbooks#gpuidleholdingmemory
     promql_expr_test:
       - expr: count by (gpu) (ALERTS{alertname="GpuIdleHoldingMemory",alertstate="firing"})
         eval_time: 31m

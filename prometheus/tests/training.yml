@@ -47,7 +47,9 @@ tests:
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="data_wait",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="data_wait"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="straggler",severity="warning"}', values: 0x100 }
+      - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="gpu_unused",severity="warning"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="straggler"}', values: 1x100 }
+      - { series: 'training_findings_total{instance="a",run="job",kind="gpu_unused"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="custom",severity="critical"}', values: 0x100 }
       - { series: 'training_findings_total{instance="a",run="job",kind="custom"}', values: 1x100 }
       - { series: 'training_last_finding_timestamp_seconds{instance="a",run="job",kind="guard",severity="warning"}', values: 0x100 }
@@ -76,6 +78,7 @@ tests:
           - { labels: '{alertname="TrainingKlExplosion",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingWaitsForData",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingStraggler",severity="warning"}', value: 1 }
+          - { labels: '{alertname="TrainingGpuUnused",severity="warning"}', value: 1 }
           - { labels: '{alertname="TrainingCustomAlert",severity="critical"}', value: 1 }
           - { labels: '{alertname="TrainingMemoryGuard",severity="warning"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertname=~"Training.+",alertstate="firing"})

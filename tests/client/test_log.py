@@ -4,18 +4,18 @@ import gc
 import math
 import pickle
 import socket
-import struct
 import threading
 import weakref
 
 import numpy
+import psutil
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trainmon
 from support.exporter import wait_for
-from trainmon.client import buffer, values
+from trainmon.client import buffer
 
 
 def scalars(exporter):
@@ -101,23 +101,6 @@ def test_no_tensor_is_read_on_the_training_thread_and_no_graph_is_kept(exporter)
     assert readers and threading.current_thread() not in readers
 
 
-def test_a_value_in_flight_is_sent_once_the_device_has_written_it(exporter):
-    """A CPU tensor goes through the slots that a GPU writes, and the test plays the late GPU."""
-    with trainmon.init("r") as run:
-        value = values.InFlight(torch.tensor([1.5], dtype=torch.float16))
-        assert (value.arrived, float(value)) == (True, 1.5)
-        slots = values.pinned_slots()
-        slots.bits[value._slot] = values.UNWRITTEN
-        run._sender.add(buffer.Call(1, 1.0, {"loss": value}, "", (None, None)))
-        exporter.wait_value(1, "training_run_state", state="running")
-        assert exporter.value("training_loss") is None
-        slots.numbers[value._slot] = 2.5
-        del value
-        exporter.wait_value(2.5, "training_loss")
-    assert len(slots.free) == values.SLOTS
-    assert math.isnan(struct.unpack("d", struct.pack("Q", values.UNWRITTEN))[0])
-
-
 def test_threads_lose_no_count(exporter):
     with trainmon.init("r") as run:
         threads = [
@@ -183,6 +166,7 @@ def test_phases_settings_and_secrets(exporter):
         "run": "r",
         "learning_rate": "0.1",
         "model": "https://me:***@host/m",
+        "user": psutil.Process().username(),
     }
 
 

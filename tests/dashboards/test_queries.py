@@ -84,6 +84,18 @@ def yesterday():
             "instance": own["instance"],
             "gpu": str(rank % 2),
         }
+        holder = {
+            "instance": own["instance"],
+            "UUID": card["UUID"],
+            "gpu": card["gpu"],
+            "user": f"user{rank // 3}",
+        }
+        yield series("trainmon_gpu_process_memory_bytes", 2**30, process="python", run=WIDE, **holder)
+        for activity, rate in (("busy", rank < 3), ("idle", rank == 3)):
+            labels, points = series("trainmon_gpu_user_seconds_total", rate, activity=activity, **holder)
+            yield labels, [(moment, rate * (moment - points[0][0]) / 1000) for moment, _ in points]
+        if rank % 2 == 0:
+            yield series("trainmon_build_info", 1, instance=own["instance"], Hostname=card["Hostname"])
         for job in ("1", "2"):  # each job repeats a GPU's series
             yield series("DCGM_FI_DEV_GPU_UTIL", 0 if rank == 3 else 90, hpc_job=job, **card)
             yield series("DCGM_FI_DEV_FB_USED", 300, hpc_job=job, **card)
@@ -356,6 +368,10 @@ def check_names_in_variables(prometheus):
 def check_gpus_and_time(prometheus):
     assert view(prometheus, "gpus", host="b", gpu="1")("GPU memory A", by="UUID") == {"GPU-3": 75}
     assert view(prometheus, "overview")("Idle for five minutes A", by="UUID") == {"GPU-3": 300}
+    gpus = view(prometheus, "gpus")
+    assert gpus("GPU-hours by user A", by="user") == approx({"user0": 0.5, "user1": 0}, rel=0.03)
+    assert gpus("GPU-hours by user B", by="user") == approx({"user0": 0, "user1": 1 / 6}, rel=0.03)
+    assert view(prometheus, "gpus", host="b", gpu="1")("Holders A", by="user") == {"user1": 2**30}
     cluster = view(prometheus, "cluster")
     assert cluster("Hosts by utilisation A", by="mean") == {"90": 90, "45": 45}
     assert cluster("Ranks by utilisation A", by="row")[f"{WIDE} rank 3 on b"] == 0

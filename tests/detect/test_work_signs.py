@@ -216,5 +216,5 @@ def test_in_a_container_a_run_is_tied_to_the_only_gpu_that_it_can_use(count, hol
     job.host("running", trees={"job": TreeUsage(job.now, frozenset({100}), 1, 1, 1, 1, uses_gpu)})
     gpus = [Gpu(index, f"GPU-{index}", None, None) for index in range(count)]
     job.monitor.fresh = lambda source: True
-    job.monitor.ingest_gpus(GpuSnapshot("", dict.fromkeys(gpus, GpuReading()), {"GPU-0": holders}))
+    job.monitor.ingest_gpus(GpuSnapshot("", dict.fromkeys(gpus, GpuReading()), {"GPU-0": holders}), job.now)
     assert [uuid for _, uuid in job.monitor.gpus_of("job")] == tied

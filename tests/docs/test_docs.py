@@ -147,21 +147,14 @@ def test_every_alert_is_listed_and_stands_beside_its_kind_of_finding():
     assert listed == set(re.findall(r'- alert: (\w+)\s+expr: run:finding:episode{kind="(\w+)"}', rules))
 
 
-def test_the_example_rule_fires_only_for_live_runs(tmp_path):
+def test_the_example_rule_fires_only_for_a_free_gpu_that_works(tmp_path):
     (tmp_path / "mine.yml").write_text(*blocks("yaml", "alerts"))
     series = [
-        {"series": name, "values": f"{value}x10"}
-        for run, running in (("live", 1), ("over", 0))
-        for name, value in (
-            (f'training_eval_loss{{run="{run}"}}', 3),
-            (f'training_run_state{{run="{run}",state="running"}}', running),
-        )
+        {"series": f'{name}{{UUID="{uuid}"}}', "values": f"{value}x10"}
+        for uuid, used, up in (("free", 5, 1), ("held", 9000, 1), ("failed", 0, 0))
+        for name, value in (("DCGM_FI_DEV_FB_USED", used), ("trainmon_gpu_up", up))
     ]
-    check = {
-        "eval_time": "6m",
-        "alertname": "EvalLossTooHigh",
-        "exp_alerts": [{"exp_labels": {"run": "live"}}],
-    }
+    check = {"eval_time": "6m", "alertname": "GpuIsFree", "exp_alerts": [{"exp_labels": {"UUID": "free"}}]}
     case = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
     (tmp_path / "test.yml").write_text(yaml.safe_dump({"rule_files": ["mine.yml"], "tests": [case]}))
     done = subprocess.run([need("promtool"), "test", "rules", "test.yml"], cwd=tmp_path, capture_output=True)

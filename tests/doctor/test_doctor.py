@@ -15,7 +15,7 @@ from support.gpus import GEFORCE, HANG, StandInGpus, failing
 from support.programs import need_stack
 from support.stack import TIMEOUT, Up
 from trainmon.doctor import files
-from trainmon.doctor.files import check_chats
+from trainmon.doctor.chats import check_chats
 from trainmon.doctor.servers import check_prometheus
 from trainmon.model.translations import translated
 from trainmon.sources.gpu.source import NO_GPU, outage_of

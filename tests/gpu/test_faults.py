@@ -259,7 +259,7 @@ def test_a_card_with_no_library_is_pointed_out(monkeypatch, has_card):
     monkeypatch.setattr(pynvml, "nvmlInit", no_library)
     monkeypatch.setattr(gpu_source, "card_present", lambda: has_card)
     monitor = Monitor(Options(), 0)
-    monitor.ingest_gpus(next(GpuSource().poll()))
+    monitor.ingest_gpus(next(GpuSource().poll()), 0)
     names = [sample.metric.name for sample in gpu_health_samples(monitor, Devices.parse("f"))]
     assert ("trainmon_gpu_out_of_reach" in names, "COMPOSE_FILE" in str(problems(monitor, ""))) == (
         has_card,

@@ -74,6 +74,8 @@ def test_every_released_format_opens_whole(serve, tmp_path):
         )
         assert api(exporter, "run/points", name="微调", tag="loss")["count"] == 30
         assert len(api(exporter, "gpus", **{"from": 0})) == 1
+        hours = api(exporter, "gpus/hours", seconds=10**10)
+        assert hours == [{"user": "alice", "busy_hours": 2, "idle_hours": 0}] * (number >= 3)
         rows = json.loads(exporter.request("/api/table", b"{}")[1])["rows"]
         assert [(row["score"], row["tags"]) for row in rows if row["name"] == "微调"] == [(0.5, ["kept"])]
         assert "history" not in exporter.output

@@ -1,6 +1,5 @@
 """`make test-gpu`: needs an NVIDIA GPU with MIG off, nvidia-smi and a PyTorch with CUDA. Keep other work off it."""
 
-import contextlib
 import shutil
 import time
 
@@ -8,13 +7,14 @@ import pytest
 import torch
 
 from support.exporter import wait_for
-from support.gpu_load import repeating, slowdown, training_step
+from support.gpu_load import repeating, slowdown, switched_off, training_step
 from support.smi import Smi, compare, exported
 
 DEVICE = "cuda"
 HEAVY = {"width": 4096, "batch": 8192}  # keeps the GPU busy
 LIGHT = {"width": 512, "batch": 256}  # bound by kernel launches, which a poll could hold up
 ROUNDS, SECONDS = 12, 10
+WARM_UP_STEPS = 3000
 GOAL = 0.005
 
 
@@ -64,17 +64,12 @@ def test_gauges_agree_with_nvidia_smi_under_load(start):
 
 
 def test_polling_every_second_costs_a_training_loop_under_half_a_percent(start):
-    @contextlib.contextmanager
-    def polling():
-        exporter = start()
-        yield
-        print(f"a poll took {exporter.value('trainmon_source_duration_seconds', source='gpu')} s")
-        exporter.stop()
-
-    step = training_step(DEVICE, **LIGHT)
-    with repeating(step):
-        time.sleep(SECONDS)
-    share, error = slowdown(step, polling, ROUNDS, SECONDS)
+    """One exporter lives through both arms, and is frozen in one. So the GPU never rests, and nothing starts."""
+    exporter, step = start(), training_step(DEVICE, **LIGHT)
+    with switched_off(exporter) as polling:
+        for _ in range(WARM_UP_STEPS):
+            step()
+        share, error = slowdown(step, polling, ROUNDS, SECONDS)
 
     print(f"steps take {share:+.2%} longer while polled, with a standard error of {error:.2%}")
     assert share < GOAL

@@ -42,4 +42,4 @@ class Chat:
             temperature_celsius=temperature, memory_used_bytes=used, memory_free_bytes=100 - used
         )
         self.job.monitor.sources[GPU] = SourceHealth(1000, time.monotonic())
-        self.job.monitor.ingest_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}))
+        self.job.monitor.ingest_gpus(GpuSnapshot("", {Gpu(0, "GPU-0", None, None): reading}), self.job.now)

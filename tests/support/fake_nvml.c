@@ -3,6 +3,8 @@
  * Every call reads its answer from a file under $FAKE_NVML_DIR, so a test can change a GPU while an
  * exporter runs. A value with no file is unsupported, and "!N" fails with code N. A file named `error`
  * holds the code that the driver, or one GPU, fails with, or "hang" to block every call.
+ * A call for the value NAME spins for the microseconds in the driver's file `cost_NAME`, and is noted in `calls`
+ * if those files exist.
  * It checks our use of the binding, not a real driver's behaviour.
  */
 #include <fcntl.h>
@@ -34,13 +36,14 @@ typedef struct { unsigned version, value; } Versioned;
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, device_id, subsystem_id; char id[32]; } Pci;
 typedef struct { unsigned id, scope; int64_t time, latency; unsigned type, code; Wide value; } Field;
 typedef struct { unsigned pid; Wide bytes; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { unsigned pid; Wide time; unsigned sm, memory, encoder, decoder; } ProcessSample;
 typedef struct { Device device; Wide type, data; unsigned gpu_instance, compute_instance; } Event;
 typedef struct { long offset; char registered[256]; } EventSet;
 typedef struct { Device device; double time; } GpmSample;
 typedef struct { unsigned id, code; double value; char *names[3]; } GpmMetric;
 typedef struct { unsigned version, count; GpmSample *older, *newer; GpmMetric metrics[]; } GpmRequest;
 
-static _Atomic int root, sessions, load_at_init;
+static _Atomic int root, sessions, load_at_init, costly;
 
 static double now(void) {
     struct timespec time;
@@ -97,6 +100,14 @@ static int check(Device device) {
     return device == DRIVER ? SUCCESS : fault(PARENT(device));
 }
 
+static void charge(const char *name) {
+    char text[64];
+    int calls = costly ? openat(root, "calls", O_WRONLY | O_APPEND) : -1;
+    if (calls >= 0) dprintf(calls, "%s\n", name), close(calls);
+    snprintf(text, sizeof text, "cost_%s", name);
+    for (double until = costly ? now() + number_or_zero(DRIVER, text) / 1e6 : 0; until && now() < until;);
+}
+
 static int get_text(Device device, const char *name, char *text, unsigned size) {
     TRY(check(device));
     return read_file(device, name, text, size);
@@ -105,6 +116,7 @@ static int get_text(Device device, const char *name, char *text, unsigned size) 
 static int get_wide(Device device, const char *name, double scale, Wide *value) {
     double number;
     TRY(check(device));
+    charge(name);
     TRY(read_number(device, name, &number));
     *value = (long long)(number * scale + (number < 0 ? -0.5 : 0.5));
     return SUCCESS;
@@ -130,6 +142,7 @@ const char *nvmlErrorString(int code) { return "Stand-in error"; }
 
 int nvmlInitWithFlags(unsigned flags) {
     TRY(fault(DRIVER));
+    costly = number_or_zero(DRIVER, "costly");
     if (!sessions++) load_at_init = number_or_zero(DRIVER, "loads");
     return SUCCESS;
 }
@@ -210,6 +223,7 @@ int nvmlDeviceGetMemoryInfo(Device device, Memory *memory) {
 /* The call succeeds while single fields fail and read 0. */
 int nvmlDeviceGetFieldValues(Device device, int count, Field *fields) {
     TRY(check(device));
+    charge("fields");
     for (Field *field = fields; field < fields + count; field++) {
         char name[32];
         double value = 0;
@@ -302,6 +316,22 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(Device device, unsigned *count, Pro
     return get_processes(device, "graphics_processes", count, processes);
 }
 
+/* Samples are lines of "PID SM MEMORY". */
+
+int nvmlDeviceGetProcessUtilization(Device device, ProcessSample *samples, unsigned *count, Wide since) {
+    char text[4096], *rest = text;
+    unsigned room = samples ? *count : 0;
+    TRY(get_text(device, "process_utilization", text, sizeof text));
+    if (samples) charge("process_utilization");
+    for (*count = 0; *rest; ++*count) {
+        ProcessSample sample = {.pid = strtoul(rest, &rest, 10), .time = since + 1};
+        sample.sm = strtoul(rest, &rest, 10);
+        sample.memory = strtoul(rest, &rest, 10);
+        if (*count < room) samples[*count] = sample;
+    }
+    return !*count ? NOT_FOUND : *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
 /* MIG */
 
 NUMBER(MigMode, "mig_mode", 1)
@@ -350,8 +380,10 @@ int nvmlGpmSampleFree(GpmSample *sample) {
 }
 
 int nvmlGpmSampleGet(Device device, GpmSample *sample) {
+    char text[16];
     *sample = (GpmSample){device, now()};
-    return check(device);
+    charge("profiling");
+    return get_text(PARENT(device), "gpm", text, sizeof text);
 }
 
 int nvmlGpmMigSampleGet(Device device, unsigned id, GpmSample *sample) {

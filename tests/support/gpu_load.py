@@ -5,6 +5,7 @@ import statistics
 import threading
 import time
 
+import psutil
 import torch
 
 
@@ -39,6 +40,24 @@ def repeating(step):
     finally:
         stop.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def switched_off(exporter):
+    """Freezes the exporter, and yields a context in which it polls."""
+    process = psutil.Process(exporter.process.pid)
+
+    @contextlib.contextmanager
+    def polling():
+        process.resume()
+        yield
+        process.suspend()
+
+    process.suspend()
+    try:
+        yield polling
+    finally:
+        process.resume()
 
 
 def slowdown(step, watching, rounds, seconds, clock=time.perf_counter):

@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pynvml
@@ -40,6 +41,7 @@ EVERY_CARD = {
     "events": 1,
     "processes": [],  # of (pid, bytes), where -1 bytes are unknown
     "graphics_processes": [],
+    "process_utilization": [],  # of (pid, SM percent, memory percent)
     "PERF_POLICY_POWER": 12_500_000_000,
     "PERF_POLICY_THERMAL": 250_000_000,
     "GET_GPU_RECOVERY_ACTION": 0,
@@ -97,6 +99,23 @@ NOT_UNDER_MIG = (
 )
 
 
+# These microseconds of CPU time were measured on an H100 with driver 580.
+REAL_COSTS = {
+    "energy_millijoules": 3700,
+    "process_utilization": 2300,
+    "profiling": 1700,
+    "margin": 1300,
+    "fields": 1000,
+    "licensable": 400,
+    "power_limit_watts": 400,
+    "pcie_replays": 300,
+    "mig_mode": 300,
+    "fan": 200,
+    "slowdown_temperature": 200,
+    "shutdown_temperature": 200,
+}
+
+
 def failing(error):
     """A value whose reading fails with this NVML_ERROR_* code."""
     return f"!{error}"
@@ -145,6 +164,16 @@ class StandInGpus:
             _write(self.directory / f"gpu{gpu}" / f"mig{slot}", **values)
         self.set(gpu, **dict.fromkeys(NOT_UNDER_MIG), total_mib=denied, processes=denied, mig_mode=1)
 
+    def charge_real_costs(self):
+        """From the next opening on, the slow calls cost what a real driver's do, and are counted."""
+        _write(
+            self.directory, costly=1, calls="", **{f"cost_{name}": cost for name, cost in REAL_COSTS.items()}
+        )
+
+    def calls(self):
+        """How often each value has been asked for."""
+        return Counter((self.directory / "calls").read_text().split())
+
     def xid(self, gpu, *codes):
         with (self.directory / "xids").open("a") as file:
             file.writelines(f"{gpu} {code}\n" for code in codes)
@@ -183,7 +212,7 @@ def _write(directory, **values):
             path.unlink(missing_ok=True)
             continue
         if isinstance(value, list):
-            value = "\n".join(f"{pid} {size}" for pid, size in value)
+            value = "\n".join(" ".join(map(str, row)) for row in value)
         # Renamed into place, so that the library never reads half a value.
         draft = path.with_suffix(".new")
         draft.write_text(str(value))

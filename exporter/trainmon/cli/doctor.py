@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 from trainmon.cli.up import up
-from trainmon.doctor.files import check_chats, check_files
+from trainmon.doctor.chats import check_chats
+from trainmon.doctor.files import check_files
 from trainmon.doctor.gpus import check_gpus
-from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus
+from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus, exporters_chats
 from trainmon.doctor.verdict import Verdict, problem
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
@@ -102,7 +103,7 @@ def doctor(
             lambda: check_prometheus(url, bool(prometheus_url), settings.data_dir),
             HUNG_SERVER,
         ),
-        Section(Localized("Chats", "通知渠道"), lambda: check_chats(chats), SLOW),
+        Section(Localized("Chats", "通知渠道"), lambda: check_chats(chats, exporters_chats(settings)), SLOW),
     ]
     deadline, problems = time.monotonic() + patience, 0
     for section in sections:

@@ -16,6 +16,7 @@ COMMANDS = (
     "up",
     "run",
     "status",
+    "gpus",
     "wait",
     "inspect",
     "diagnose",

@@ -13,9 +13,10 @@ from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
 from trainmon.model.secrets import mask
 from trainmon.settings.options import CONFIG_OPTION, DATA_DIR_OPTION, LANGUAGE_OPTION, option
+from trainmon.terminal.gpu_tables import gpus_table
 from trainmon.terminal.layout import plain
 from trainmon.terminal.lookup import Lookup, local_gpus
-from trainmon.terminal.run_table import gpus_table, run_notes, runs_table
+from trainmon.terminal.run_table import run_notes, runs_table
 
 NO_RUNS = Localized(
     "No runs yet. Start one with `trainmon run -- python train.py`.",

@@ -184,7 +184,12 @@ def setup(command: Sequence[str]) -> dict[str, str]:
     variables = {name: os.environ.get(name) for name in SPEED_VARIABLES}
     found = {"cores": cores, "Python": ".".join(map(str, sys.version_info[:3])), **versions, **variables}
     found[GIT_COMMIT] = commit_of(command)
-    return {name: str(value)[:80] for name, value in found.items() if value}
+    # An empty CUDA_VISIBLE_DEVICES keeps a job off the GPUs.
+    return {
+        name: str(value)[:80]
+        for name, value in found.items()
+        if value or (name, value) == (SPEED_VARIABLES[0], "")
+    }
 
 
 def local_rank() -> int | None:

@@ -20,13 +20,14 @@ from trainmon.client.warn import warn_once
 from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import End, PushResponse, RunMetadata
 from trainmon.model.secrets import mask
-from trainmon.sources.host.namespace import pid_space
+from trainmon.sources.host.namespace import pid_space, user_name
 
 LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 1.0
 EXIT_SECONDS = 1.8
 RETRY_AT_EXIT_SECONDS = 0.2
-ARRIVAL_SECONDS = 0.5  # At the end, a GPU gets this long to hand over its last values.
+# At the end, a GPU gets this long for each value that it still owes. After an error or Ctrl-C, nobody waits long.
+ARRIVAL_SECONDS, HURRIED_ARRIVAL_SECONDS = 10.0, 0.5
 OUTCOME_BYTES = 2**18
 
 Listener = Callable[[Call, dict[str, float]], None]
@@ -44,6 +45,7 @@ class Sender:
             "host": os.environ.get("TRAINMON_HOSTNAME")
             or os.environ.get("NODE_NAME")
             or socket.gethostname(),
+            "user": user_name(os.getuid()),
             "process": ProcessRef(os.getpid(), pid_space()),
             **details,
         }
@@ -101,7 +103,10 @@ class Sender:
         self._woken.set()
 
     def wait(self) -> None:
-        self._thread.join(max(0.0, self._closed_at + self.exit_seconds - time.monotonic()))
+        while (
+            self._thread.is_alive() and (left := self._closed_at + self.exit_seconds - time.monotonic()) > 0
+        ):
+            self._thread.join(left)
         if self._thread.is_alive():  # The exporter hangs, and the process is about to exit.
             self._leave_outcome()
 
@@ -137,10 +142,7 @@ class Sender:
         self._exporter.close()
 
     def _finish(self) -> None:
-        self._take_calls()
-        while self._inbox.waiting() and time.monotonic() < self._closed_at + ARRIVAL_SECONDS:
-            time.sleep(0.01)
-            self._take_calls()
+        self._take_last_calls()
         while not self.delivered:
             last = len(self._outbox.batch()) == len(self._outbox)
             if self._send(self._end if last else None):
@@ -162,8 +164,24 @@ class Sender:
             body = self._body(entries, end=self._end, first=first, **whole)
             self._outcome = leave_outcome(self._exporter.url, self.details["client"], body)
 
-    def _take_calls(self) -> None:
-        for call in self._inbox.drain():
+    def _take_last_calls(self) -> None:
+        """A GPU may be many steps behind, and the last loss may be the NaN. One that is stuck costs only its own values."""
+        is_hurried = self._end and (self._end.outcome == "failed" or self._end.stopped_by)
+        self._take_calls()
+        owed, heard = len(self._inbox), time.monotonic()
+        while owed and time.monotonic() < heard + (
+            HURRIED_ARRIVAL_SECONDS if is_hurried else ARRIVAL_SECONDS
+        ):
+            time.sleep(0.01)
+            self._take_calls()
+            if not is_hurried:
+                self._closed_at = time.monotonic()  # The exporter's time begins when the GPU is done.
+                heard = self._closed_at if len(self._inbox) < owed else heard
+            owed = len(self._inbox)
+        self._take_calls(waits=False)
+
+    def _take_calls(self, *, waits: bool = True) -> None:
+        for call in self._inbox.drain(waits=waits):
             self._furthest = max(self._furthest, call.step or 0)
             values = self._outbox.add(call)
             if self.listener:

@@ -16,8 +16,8 @@ from itertools import pairwise
 from types import FrameType
 from typing import Any
 
-from trainmon.client.identity import distributed
-from trainmon.model.push_protocol import MAX_COLLECTIVES, Collective
+from trainmon.client.identity import distributed, short_hash
+from trainmon.model.push_protocol import MAX_COLLECTIVES, SENDS, Collective
 
 # The last collectives of this rank, from PyTorch's Flight Recorder. It is private API, so any fault gives nothing.
 DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")  # gloo and NCCL each have a recorder.
@@ -36,26 +36,32 @@ class Reading:
         for name in DUMPS if distributed() else ():
             with suppress(Exception):
                 dump = getattr(sys.modules["torch"]._C._distributed_c10d, name)
-                found += last_collectives(json.loads(dump()).get("entries", ()))
+                found += last_collectives(json.loads(dump()))
         self.collectives = sorted(found, key=lambda each: not each.pending)[:MAX_COLLECTIVES] or None
 
 
-def last_collectives(entries: list[dict[str, Any]]) -> list[Collective]:
-    by_group = defaultdict(list)
-    for entry in entries:
-        if not entry["is_p2p"]:
-            by_group[str(entry["process_group"][0])[:40]].append(entry)
+def last_collectives(dump: dict[str, Any]) -> list[Collective]:
+    """Two backends may share a group's name, and so may the parts of a split group. Each counts by itself."""
+    by_group: defaultdict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+    for entry in dump.get("entries", ()):
+        name, backend = str(entry["process_group"][0]), entry["profiling_name"].partition(":")[0][:8]
+        ranks = dump.get("pg_config", {}).get(name, {}).get("ranks", "")
+        group = f"{SENDS if entry['is_p2p'] else backend}:{short_hash(ranks)}:{name[:40]}"
+        # The parts of a coalesced call share its number and never retire, so the last entry has its state.
+        by_group[group][int(entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"])] = entry
     found = []
     for group, own in by_group.items():
         # Under gloo the state stays "scheduled", so only `retired` tells.
-        pending = [not each["retired"] and each["state"] != "completed" for each in own]
+        pending = [not each["retired"] and each["state"] != "completed" for each in own.values()]
         first = pending.index(True) if any(pending) else len(own)
-        for index in range(max(0, first - AROUND), min(len(own), first + AROUND)):
-            each = own[index]
+        for (number, each), waits in [*zip(own.items(), pending, strict=True)][
+            max(0, first - AROUND) : first + AROUND
+        ]:
             sizes = zip(each["input_dtypes"], each["input_sizes"], strict=False)
             shape = ", ".join(f"{kind}{size}" for kind, size in sizes)[:80]
-            operation = each["profiling_name"].rpartition(":")[2][:40]
-            found.append(Collective(group, int(each["collective_seq_id"]), operation, shape, pending[index]))
+            found.append(
+                Collective(group, number, each["profiling_name"].rpartition(":")[2][:40], shape, waits)
+            )
     return found
 
 

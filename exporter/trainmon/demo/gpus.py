@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuReading, GpuSnapshot, XidEvent, XidUpdate
+from trainmon.model.gpu import THROTTLE_REASONS, Gpu, GpuReading, GpuSnapshot, Holder, XidEvent, XidUpdate
 from trainmon.model.gpu_fields import DCGM_FIELDS
 
 COUNT = 8
@@ -53,7 +53,11 @@ class SimulatedGpus:
 
     def poll(self) -> Iterator[GpuSnapshot]:
         seconds, self._polled = time.monotonic() - self._polled, time.monotonic()
-        yield GpuSnapshot("simulated", {card.gpu: self._read(card, seconds) for card in self.cards})
+        holders: dict[str, tuple[Holder, ...]] = {
+            card.gpu.uuid: (Holder(None, "python", card.memory_bytes, "demo"),) if card.memory_bytes else ()
+            for card in self.cards
+        }
+        yield GpuSnapshot("simulated", {card.gpu: self._read(card, seconds) for card in self.cards}, holders)
 
     def poll_xids(self) -> Iterator[XidUpdate]:
         events, self._xids = self._xids, ()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from trainmon.model.finding import Localized, join
-from trainmon.model.push_protocol import Collective
+from trainmon.model.push_protocol import SENDS, Collective
 
 # The ranks may rightly pass different sizes to these.
 UNEVEN = ("all_to_all", "alltoall", "scatter", "gather")
@@ -20,9 +20,13 @@ SAME_SHAPE = Localized(
     "Pad or cut that tensor to one shape and type on all ranks.",
     "在所有 rank 上把该张量补齐或截断为相同的形状和类型。",
 )
+PAIR_UP = Localized(
+    "Give each send a matching receive, in an order in which no two ranks wait for each other.",
+    "确保每个 send 都有对应的 recv，且调用顺序不会让两个 rank 互相等待。",
+)
 NETWORK = Localized(
-    "Look for XIDs in `dmesg`, check the links with `ibstat`, and run again with NCCL_DEBUG=INFO.",
-    "在 `dmesg` 中查找 XID，用 `ibstat` 检查链路，并设置 NCCL_DEBUG=INFO 重跑。",
+    "Check the links with `ibstat`, and run again with NCCL_DEBUG=INFO.",
+    "用 `ibstat` 检查链路，并设置 NCCL_DEBUG=INFO 重跑。",
 )
 
 
@@ -41,7 +45,10 @@ def judge_collectives(
     # The parts of a coalesced collective share its number and never retire, so the last entry has its state.
     latest = ({(each.group, each.number): each.pending for each in own} for own in called.values())
     pending = sorted({key for own in latest for key, is_pending in own.items() if is_pending})
-    if not pending:
+    sends = {(group, number) for group, number in pending if group.startswith(SENDS)}
+    if sends and len(sends) == len(pending):
+        return _judge_sends(called, lines)
+    if not (pending := [each for each in pending if each not in sends]):
         everyone = len(called) >= world
         nothing = Localized("No rank is in a collective.", "没有任何 rank 处于集合通信中。")
         return Verdict(nothing) if everyone else None
@@ -50,13 +57,22 @@ def judge_collectives(
     return max(verdicts, key=lambda each: bool(each.suspects))
 
 
+def _judge_sends(called: Mapping[int, Sequence[Collective]], lines: Mapping[int, str]) -> Verdict:
+    firsts = {rank: next((each for each in own if each.pending), None) for rank, own in called.items()}
+    waits = _split({rank: each.operation for rank, each in firsts.items() if each})
+    lead = Localized("A send or a receive does not finish:", "有点对点收发一直未完成：")
+    return Verdict(join(lead, _listed(waits, lines)), PAIR_UP)
+
+
 def _judge_one(
     group: str, number: int, called: Mapping[int, Sequence[Collective]], lines: Mapping[int, str], world: int
 ) -> Verdict:
     own = {
         rank: {each.number: each for each in found if each.group == group} for rank, found in called.items()
     }
-    members = {rank: found for rank, found in own.items() if found or group == DEFAULT_GROUP}
+    members = {
+        rank: found for rank, found in own.items() if found or group.rpartition(":")[2] == DEFAULT_GROUP
+    }
     # The ranks may have parted a little before the one that hangs.
     for earlier in sorted({each for found in members.values() for each in found if each <= number}):
         at = {rank: found[earlier] for rank, found in members.items() if earlier in found}

@@ -33,6 +33,7 @@ class Load(NamedTuple):
 class GpuSigns:
     def __init__(self) -> None:
         self.now: Mapping[str, GpuReading] = {}  # Keyed by UUID.
+        self.is_shared = False  # The load in a reading is the run's own share, beside a busy neighbour.
         self._recent: dict[str, deque[Load]] = {}
         self._training: dict[str, deque[tuple[float, float | None]]] = {}  # Each is utilisation and clock.
         self._usual: deque[Load] = deque(maxlen=600)  # Each is the mean over the GPUs.

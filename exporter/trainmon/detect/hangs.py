@@ -7,9 +7,11 @@ from typing import Literal, NamedTuple
 
 from trainmon.detect.amounts import duration
 from trainmon.detect.collectives import Verdict, judge_collectives, rank_list
+from trainmon.detect.gpu_faults import NOT_THE_CODE, remedy, what_failed
 from trainmon.detect.gpu_signs import LOW_POWER, GpuSigns, GpuState
 from trainmon.detect.outcome import is_near
 from trainmon.model.finding import Finding, Localized, join
+from trainmon.model.gpu import CardFault
 from trainmon.model.host import Activity
 from trainmon.model.push_protocol import Collective
 
@@ -54,6 +56,7 @@ class Silence:
     starting: bool = False  # It has not made two steps yet.
     complete: bool = False  # Its output shows that its training has come to its end.
     moving: bool = False  # A training thread runs through its code, or the job prints something new.
+    fault: CardFault | None = None
 
     @property
     def has_peers(self) -> bool:
@@ -122,18 +125,22 @@ def stall_finding(silence: Silence) -> Finding:
             f"Stopped at step {step}{of.en}{phase}: no progress for {time.en}.",
             f"停在第 {step} 步{of.zh}{phase}：已 {time.zh}没有进展。",
         )
+    if fault := silence.fault:
+        return Finding(
+            "stall", "critical", step, join(lead, what_failed(fault), NOT_THE_CODE), (remedy(fault),)
+        )
     kind, advice = _kind(silence)
     suspect = _suspect(silence.ranks)
     if verdict := collective_verdict(silence.ranks):
         if verdict.advice:
             kind, suspect, advice = None, verdict.message, (verdict.advice, STACKS, RESTART)
-        else:  # It has found no culprit, so the other signs still count.
-            kind = verdict.message
-            advice = (
-                advice
-                if any(each.pending for rank in silence.ranks for each in rank.collectives)
-                else (INPUT, STACKS, RESTART)
-            )
+        elif any(each.pending for rank in silence.ranks for each in rank.collectives):
+            kind = verdict.message  # It has found no culprit, so the other signs still count.
+        # gloo records no `recv` that waits, so the stacks and the GPUs know better.
+        elif not (any(rank.waiting for rank in silence.ranks) or "spinning" in silence.gpu_states):
+            kind, advice = verdict.message, (INPUT, STACKS, RESTART)
+    elif COLLECTIVE in advice and silence.ranks and not any(rank.collectives for rank in silence.ranks):
+        advice = (COLLECTIVE, RECORDER_OFF, *advice[1:])
     note = NO_SUSPECT if len(silence.ranks) > 1 and not suspect else None
     return Finding("stall", "critical", step, join(lead, kind, suspect), advice, local_note=note)
 
@@ -157,8 +164,12 @@ KILLED = Localized(
     "查看控制台日志的结尾，并在 `dmesg` 和调度器日志中查找进程被杀的记录。",
 )
 COLLECTIVE = Localized(
-    "Look for a collective that only some ranks call, or for a network fault; NCCL's flight recorder shows which.",
-    "检查是否有只被部分 rank 调用的集合通信，或网络故障；NCCL flight recorder 可帮助定位。",
+    "Look for a collective, a send or a receive that only some ranks call, or for a network fault.",
+    "检查是否有只被部分 rank 调用的集合通信或点对点收发，或网络故障。",
+)
+RECORDER_OFF = Localized(
+    "With older PyTorch, set TORCH_NCCL_TRACE_BUFFER_SIZE=2000, and trainmon will name the collective.",
+    "较旧的 PyTorch 请设置 TORCH_NCCL_TRACE_BUFFER_SIZE=2000，trainmon 即可指出是哪次集合通信。",
 )
 INPUT = Localized("Check the data loader, the storage and any lock.", "检查数据加载、存储以及是否存在死锁。")
 ANNOUNCE = Localized(
@@ -199,6 +210,12 @@ def _kind(silence: Silence) -> tuple[Localized | None, tuple[Localized, ...]]:
             STACKS,
             RESTART,
         )
+    if states == {"idle"} and silence.gpus.is_shared:
+        said = Localized(
+            "It runs nothing on its GPU: the load there is another job's.",
+            "它没有在 GPU 上运行任何计算：卡上的负载来自其他任务。",
+        )
+        return said, (INPUT, STACKS, RESTART)
     if states == {"idle"}:
         return Localized("The GPUs are idle.", "GPU 处于空闲状态。"), (INPUT, STACKS, RESTART)
     if silence.activity and silence.activity.cores < BUSY_CORES:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from trainmon.detect.gpu_faults import with_gpu_facts
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.gpu import CardFault, GpuRoom
 from trainmon.model.logs import EndProof
 from trainmon.model.push_protocol import GUARD_EXIT_STATUS
 from trainmon.model.run import Outcome, StopSignal
@@ -33,6 +35,8 @@ class Evidence:
     stride: int = 1
     quiet: Quiet | None = None
     supervised: bool = False  # A client or `trainmon run` is to report the end, and has not done so.
+    fault: CardFault | None = None  # One of its GPUs has failed around the time of its last step.
+    room: GpuRoom | None = None
 
     @property
     def signal_number(self) -> int | None:
@@ -122,10 +126,15 @@ def is_near(step: int | None, total: int | None, stride: int) -> bool:
 
 
 def cause_of(seen: Evidence) -> Diagnosis:
-    """Return why a job has failed. Its output knows more than its exit status does."""
+    return with_gpu_facts(_own_cause(seen), seen.fault, seen.room)
+
+
+def _own_cause(seen: Evidence) -> Diagnosis:
+    """A job's output knows more than its exit status does. But no NaN sends a signal."""
     if seen.exit_status == GUARD_EXIT_STATUS:
         return Diagnosis("cuda_oom", evidence="the memory guard stopped the job")
-    if seen.error or not seen.exit_status:
+    is_killed_in_nan = seen.error and seen.error.cause == "nan_loss" and seen.signal_number
+    if (seen.error and not is_killed_in_nan) or not seen.exit_status:
         return seen.error or Diagnosis()
     if (number := seen.received or seen.signal_number) is None:
         return Diagnosis(evidence=f"exit status {seen.exit_status}")

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from statistics import median
 
-import numpy
+from trainmon.model.lazy import Array, numpy
 
 RECENT_GAPS = 9
 LONG_STRETCH = 100
@@ -40,7 +40,7 @@ class AdaptiveTimeout:
                     self.allow(time, gap)
             self._last = time
 
-    def _skim(self, times: numpy.ndarray) -> None:
+    def _skim(self, times: Array) -> None:
         """There may be millions, and only a gap longer than all later ones can be remembered."""
         gaps = numpy.diff(times)
         self._steps, self._last = self._steps + len(gaps), float(times[-1])

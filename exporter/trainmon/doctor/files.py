@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from trainmon.doctor.verdict import Verdict, note, ok, problem
@@ -13,7 +13,6 @@ from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
-from trainmon.notify.chat_settings import NO_CHAT, read_chats
 from trainmon.notify.targets import read_targets
 from trainmon.settings.options import Settings
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
@@ -117,17 +116,3 @@ def _data_directory(path: Path) -> Verdict:
         f"cannot write in {path}; choose another directory with --data-dir",
         f"无法写入 {path}；请用 --data-dir 另选一个目录",
     )
-
-
-# The check of the chat settings. Nothing is sent, and no value is shown, since each is a secret.
-def check_chats(variables: Mapping[str, str]) -> Iterator[Verdict]:
-    found = read_chats(variables)
-    yield from (problem(*translated(complaint)) for complaint in (*found.faults, *found.doubts))
-    if found.chats:
-        names = ", ".join(chat.name for chat in found.chats)
-        yield ok(
-            f"alerts go to {names}; `trainmon relay --test` sends a sample",
-            f"告警将发送到 {names}；可用 `trainmon relay --test` 发一条测试消息",
-        )
-    else:
-        yield note(*translated(NO_CHAT))

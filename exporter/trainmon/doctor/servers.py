@@ -4,12 +4,15 @@ import errno
 import http.client
 import os
 import socket
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from trainmon.doctor.verdict import Verdict, note, ok, problem
@@ -25,6 +28,7 @@ from trainmon.up.services import NOTIFIER_JOBS
 from trainmon.web.metrics.scrape import VERSION
 
 TIMEOUT = 3
+STARTING_SECONDS = 20.0  # Prometheus finds its targets after 5 s, and scrapes each within its interval.
 MAX_ANSWER_BYTES = 2**25
 # Each server is recognised by a word in its answer at this path.
 PROBES = {
@@ -104,10 +108,18 @@ def _occupant(port: Port) -> Verdict:
     )
 
 
+def exporters_chats(settings: Settings) -> int:
+    answer = _fetch(f"{_exporter_url(settings)}/api/chats", token=settings.token)[1]
+    return int(answer) if answer.isdecimal() else 0
+
+
+def _exporter_url(settings: Settings) -> str:
+    return (os.environ.get("TRAINMON_URL") or f"http://{settings.listen.local}").rstrip("/")
+
+
 def check_exporter(settings: Settings) -> Iterator[Verdict]:
     """Check the exporter that trainers push to."""
-    chosen = os.environ.get("TRAINMON_URL")
-    url = (chosen or f"http://{settings.listen.local}").rstrip("/")
+    chosen, url = os.environ.get("TRAINMON_URL"), _exporter_url(settings)
     if settings.refusal:
         yield problem(*translated(settings.refusal))
     _, scrape = _fetch(f"{url}/metrics")
@@ -150,6 +162,7 @@ def check_prometheus(url: str, chosen: bool, data_dir: Path | None = None) -> It
         targets = prometheus.get("targets", state="active")["activeTargets"]
         exporters = prometheus.get("query", query=metrics.BUILD_INFO.name)["result"]
         alertmanagers = prometheus.get("alertmanagers")["activeAlertmanagers"]
+        started = prometheus.get("status/runtimeinfo")["startTime"] if not exporters else None
     except LoginError as error:
         yield Verdict("problem" if chosen else "note", error.words)
         return
@@ -157,6 +170,12 @@ def check_prometheus(url: str, chosen: bool, data_dir: Path | None = None) -> It
         en, zh = map(mask, error.words)
         yield (problem if chosen else note)(
             f"{en}, or start it with `trainmon up`", f"{zh}，或用 `trainmon up` 启动"
+        )
+        return
+    if started and time.time() - msgspec.convert(started, datetime).timestamp() < STARTING_SECONDS:
+        yield note(
+            "it has only just started, and has no series from trainmon yet; run this again in half a minute",
+            "它刚刚启动，还没有来自 trainmon 的数据；请半分钟后再运行本命令",
         )
         return
     ours = {each["metric"].get("instance") for each in exporters}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from trainmon.model.gpu import CardFault, GpuRoom
+
 Cause = Literal[
     "cuda_oom",
     "host_oom",
@@ -37,3 +39,6 @@ class Diagnosis:
     where: str = ""  # the last frame in the user's own code, such as "train.py:41 in main"
     traceback: str = ""  # masked; of a long one, the end
     known_error: str = ""  # a key in the tables of known errors; one that this version lacks is ignored
+    # Only the exporter knows these.
+    fault: CardFault | None = None
+    room: GpuRoom | None = None

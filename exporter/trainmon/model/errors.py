@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import yaml
-
 from trainmon.model.finding import Localized
+from trainmon.model.lazy import yaml
 
 
 class LocalizedError(Exception):
@@ -23,7 +22,7 @@ class PushError(Exception):
     """A push is refused whole."""
 
 
-def yaml_fault(path: Path, error: yaml.YAMLError | None = None) -> str:
+def yaml_fault(path: Path, error: Exception | None = None) -> str:
     """Describe the fault. With no `error`, the file is valid YAML but not a mapping."""
     if error is None:
         return f"{path} must hold `key: value` lines, with a space after each colon"

@@ -61,6 +61,7 @@ RECOVERY_ACTIONS = (
     "bus_reset",
     "system_reboot",
 )
+RESET = RECOVERY_ACTIONS.index("reset")
 
 
 def recovery_name(action: int) -> str:
@@ -84,6 +85,12 @@ class Container(NamedTuple):
 class GpuFailure(NamedTuple):
     reason: str
     recovery_action: int | None = None
+    is_gone: bool = False  # The driver says that the card has left the bus.
+    values: Mapping[str, float] = {}  # A card that needs a reset still gives these.
+
+
+HIDDEN_BYTES = 2**30  # If a card lists no process and has so much in use, the driver hides some.
+MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts its name short. It does the GPU work of its clients.
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,35 @@ class Holder:
     pid: int | None  # This is None unless the driver's PIDs are known to be in our namespace.
     name: str | None
     memory_bytes: int | None
+    user: str | None = None
+    ancestors: tuple[int, ...] = ()
+    computes: bool = True  # A desktop only draws.
+    # These are its own percentages of the multiprocessors and of the memory. They are read only on a shared card.
+    utilization: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class GpuRoom:
+    """What a job had of one card's memory, in bytes, and who else was on that card."""
+
+    gpu: int
+    total: int
+    free: int | None  # It is unknown if the job was never seen there.
+    neighbours: tuple[Holder, ...]
+
+
+@dataclass(frozen=True)
+class CardFault:
+    """One fault of one card, however many XIDs and errors tell of it."""
+
+    gpu: int
+    uuid: str
+    since: float
+    last: float  # This is the time of its last XID, or of its start.
+    xids: tuple[int, ...] = ()
+    needs: Literal["nothing", "reset", "reboot"] = "nothing"
+    # The driver says that a card is down. One with only an XID is suspect, until a job gets onto it again.
+    state: Literal["down", "suspect", "over"] = "suspect"
 
 
 @dataclass(frozen=True)
@@ -104,6 +140,7 @@ class GpuSnapshot:
     lost: dict[Gpu, GpuFailure] = field(default_factory=dict)
     expected: bool = True  # This is False on a host with no evidence of ever having had a GPU.
     out_of_reach: bool = False  # The host has a GPU, but we have no driver library.
+    outage: str = ""  # No GPU can be read, for this reason.
 
 
 # XIDs: the faults that the driver reports. The meanings follow NVIDIA's catalog; the severities are ours.
@@ -146,6 +183,7 @@ KINDS: dict[tuple[int, ...], XidKind] = {
 }
 OTHER = XidKind("warning", "Unknown Error", "look it up in NVIDIA's Xid catalog")
 _BY_CODE = {code: kind for codes, kind in KINDS.items() for code in codes}
+CONTAINED_XID, OFF_THE_BUS_XID = 94, 79  # The first is the card's fault, but costs only one job a restart.
 
 
 def xid_kind(code: int) -> XidKind:

@@ -26,12 +26,26 @@ class ProbeTargets(NamedTuple):
     processes: tuple[ProcessRef, ...]
     directories: tuple[str, ...]
     quiet: bool = False  # whether its processes are at work is about to matter
+    wants_setup: bool = False
 
 
 class ProcessState(NamedTuple):
     status: str  # psutil's word, or "gone"
     cpu_seconds: float
     exit_status: int | None = None  # negative for a signal; known only where the kernel tells
+    user: str = ""
+    last_output: bytes = b""  # the end of its standard error, once it is gone, if that was a file
+
+
+class GpuSetup(NamedTuple):
+    """What a job's processes show of its use of GPUs. Of another user's, only the names are read."""
+
+    visible: str | None = None  # CUDA_VISIBLE_DEVICES
+    command: str = ""
+    is_elsewhere: bool = False  # its work is on another maker's card, in a container or on another host
+    has_cuda_open: bool | None = None
+    has_cpu_build: bool = False
+    has_ranks: bool = False  # a launcher such as torchrun has started it
 
 
 class TreeUsage(NamedTuple):
@@ -66,6 +80,7 @@ class HostReading:
     trees: dict[str, TreeUsage] = field(default_factory=dict)  # by run, when they were measured again
     activity: dict[str, Activity] = field(default_factory=dict)  # of quiet runs
     estimates: dict[str, TreeUsage] = field(default_factory=dict)  # often, and only good for a trend
+    setups: dict[str, GpuSetup] = field(default_factory=dict)  # of the runs that want one
 
 
 @dataclass(frozen=True)

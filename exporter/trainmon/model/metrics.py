@@ -115,6 +115,7 @@ GPU_RECOVERY = _own("trainmon_gpu_recovery_action", "What the driver says the GP
 GPU_THROTTLED = _own("trainmon_gpu_throttled", "1 while this reason holds the GPU's clocks down.")
 GPU_XIDS = _own("trainmon_gpu_xid_errors_total", "XIDs since the exporter started, by code.", "counter")
 GPU_LAST_XID = _own("trainmon_gpu_last_xid_timestamp_seconds", "When an XID was last heard.")
+GPU_USER_SECONDS = _own("trainmon_gpu_user_seconds_total", "Time for which a user held the GPU. Sharers split it.", "counter")
 GPU_PROCESSES = _own("trainmon_gpu_processes", "Processes that hold memory on the GPU.")
 GPU_PROCESS_MEMORY = _own("trainmon_gpu_process_memory_bytes", "GPU memory that those processes hold.")
 

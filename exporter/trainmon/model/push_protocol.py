@@ -1,6 +1,7 @@
 """What a trainer's client sends."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Kind, Localized, Severity
@@ -14,8 +15,10 @@ MAX_COLLECTIVES = 64
 MAX_LINEAGE = 64
 MAX_PHASE_LENGTH = 64
 MAX_TEXT_LENGTH = 20_000  # This limits a description, a traceback, stacks and the end of the output.
+SENDS = "p2p"  # The group of a send or a receive begins with this. Each rank numbers those by itself.
 GUARD_EXIT_STATUS = 86
 PAUSED = "paused"  # No progress is expected in this phase.
+GpusState = Literal["", "sound", "silent", "failed"]  # It is empty for a run with no GPU here.
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Allocator:
 class Collective:
     """One entry of PyTorch's Flight Recorder."""
 
-    group: str
+    group: str  # This ends in the group's name, after its backend and a key of its ranks.
     number: int
     operation: str
     shape: str
@@ -95,6 +98,7 @@ class Push:
     # These were begun during the job, below its directory, and no other trainer works there. That is only a guess.
     nearby_dirs: list[str] = field(default_factory=list)
     host: str = ""
+    user: str = ""
     process: ProcessRef | None = None
     gpus: list[str] = field(default_factory=list)  # These are UUIDs.
     # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
@@ -157,6 +161,10 @@ class PushResponse:
     # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.
     other_clients: list[int] = field(default_factory=list)
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
+    gpus: GpusState = ""  # A launcher starts no job again on a card that has failed.
+    diagnosis: dict[str, Any] | None = (
+        None  # The exporter has added what it knows of the GPUs to the launcher's.
+    )
 
     @property
     def client_pids(self) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainmon.model.finding import Localized, Severity
+from trainmon.model.gpu import CardFault, Holder
 from trainmon.model.origin import Origin
 from trainmon.model.run import Health, Mode, Setting, State, StopSignal
 from trainmon.model.score import Score
@@ -54,6 +55,7 @@ class Report:
 class RunStatus:
     id: str = ""  # It never changes, as the name may.
     name: str
+    user: str | None = None
     state: State
     health: Health | None = None
     stopped_by: StopSignal | None = None
@@ -75,6 +77,32 @@ class RunStatus:
     may_restart: bool = False  # It is over, but its launcher may yet start it again.
     report: Report | None = None
     watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
+
+    @property
+    def launch(self) -> str:
+        return f"{self.id}/{self.attempt}"
+
+
+@dataclass(frozen=True)
+class HitRun:
+    """A run on a card that has failed."""
+
+    launch: str  # This is its id and its attempt, as in `RunStatus.launch`.
+    name: str
+    state: State
+    step: int | None
+
+
+@dataclass(frozen=True)
+class CardStatus:
+    """What a message about a GPU tells beyond its alert's labels."""
+
+    index: int
+    uuid: str
+    holders: list[Holder] = field(default_factory=list)
+    trend: tuple[float, int] | None = None  # In so many seconds, its memory has grown by so many bytes.
+    fault: CardFault | None = None
+    hit: list[HitRun] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,6 @@ def _runbook(
 
 # fmt: off
 _COOLING = Localized("Check the fans, the filters and the room's temperature.", "检查风扇、滤网和机房温度。")
-_HOLDERS = Localized("See in `nvidia-smi` which processes hold the memory.", "在 `nvidia-smi` 中查看哪些进程占用显存。")
 _SMALLER = Localized("Lower the batch size, or turn on gradient checkpointing.", "减小批大小，或开启梯度检查点。")
 _DMESG = Localized("Read the lines with `Xid` in `dmesg`.", "查看 `dmesg` 中含 `Xid` 的记录。")
 _RESET = Localized("Stop the GPU's jobs and trainmon, and run `nvidia-smi -r -i GPU` or reboot.",
@@ -55,10 +54,8 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuMemoryHigh": _runbook(
         Localized("A GPU's memory is nearly full", "GPU 显存即将用尽"),
-        _HOLDERS,
-        _SMALLER,
-        Localized("If the job reserves memory on purpose, as vLLM and JAX do, silence this alert.",
-             "若任务有意预占显存（如 vLLM、JAX），请静默此告警。"),
+        Localized("A steady level may be only a framework's cache. If it grows, save a checkpoint before it runs out.",
+             "占用平稳时可能只是框架的缓存；若持续增长，请在显存耗尽前保存检查点。"),
         problem=Localized("GPU {gpu} has {value}% of its memory in use.", "GPU {gpu} 显存已使用 {value}%。"),
     ),
     "GpuMemoryOnlyCache": _runbook(
@@ -68,7 +65,6 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuThrottled": _runbook(
         Localized("A GPU is being slowed down", "GPU 正在降频"),
-        Localized("Read the reason in `nvidia-smi -q -d PERFORMANCE`.", "用 `nvidia-smi -q -d PERFORMANCE` 查看原因。"),
         _COOLING,
         Localized("For a power brake, check the power supplies and their cables.", "若为电源制动，请检查电源及其线缆。"),
         problem=Localized("Heat or the power brake has slowed GPU {gpu} for {value}% of the last two minutes.",
@@ -76,7 +72,6 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuSeriousXid": _runbook(
         Localized("A GPU reported a serious fault", "GPU 报告严重故障"),
-        _DMESG,
         _RESET,
         Localized("If it comes back, stop using the card and give the vendor the output of `nvidia-bug-report.sh`.",
              "若再次出现，请停用该卡，并把 `nvidia-bug-report.sh` 的输出交给厂商。"),
@@ -85,7 +80,6 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuNeedsRecovery": _runbook(
         Localized("The driver says that a GPU needs recovery", "驱动报告 GPU 需要恢复操作"),
-        Localized("Read `GPU Recovery Action` in `nvidia-smi -q`.", "查看 `nvidia-smi -q` 中的 `GPU Recovery Action`。"),
         _RESET,
         problem=Localized("GPU {gpu} needs the action {action}.", "GPU {gpu} 需要执行恢复操作：{action}。"),
     ),
@@ -98,7 +92,6 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuRemapFailed": _runbook(
         Localized("A GPU cannot repair its memory", "GPU 无法修复显存"),
-        Localized("Confirm it with `nvidia-smi -q -d ROW_REMAPPER`.", "用 `nvidia-smi -q -d ROW_REMAPPER` 确认。"),
         Localized("Move the jobs off the card, and ask the vendor to replace it.", "将任务迁出该卡，并联系厂商更换。"),
         problem=Localized("GPU {gpu} failed to remap a faulty memory row.", "GPU {gpu} 重映射故障显存行失败。"),
     ),
@@ -113,15 +106,13 @@ RUNBOOKS: dict[str, Runbook] = {
     ),
     "GpuIdleHoldingMemory": _runbook(
         Localized("An idle GPU holds memory", "空闲的 GPU 仍占用显存"),
-        _HOLDERS,
-        Localized("End what a crashed job or a forgotten notebook left behind.",
-             "结束崩溃任务或被遗忘的 notebook 留下的进程。"),
+        Localized("Ask its user to end what a crashed job or a forgotten notebook left behind. `trainmon gpus` has the PID.",
+             "请占用者结束崩溃任务或被遗忘的 notebook 留下的进程；PID 可用 `trainmon gpus` 查看。"),
     ),
     "GpuSlowerThanPeers": _runbook(
         Localized("A GPU runs slower than its peers", "某个 GPU 比同任务的其他 GPU 慢"),
         _PEERS,
-        Localized("Look in `nvidia-smi -q -d POWER,CLOCK` for a lowered limit.",
-             "用 `nvidia-smi -q -d POWER,CLOCK` 检查上限是否被调低。"),
+        Localized("Look on the GPUs dashboard for a lowered power limit.", "在 GPUs 面板上检查功耗上限是否被调低。"),
     ),
     "TrainingFailed": _runbook(
         Localized("Training failed", "训练失败"),
@@ -223,6 +214,12 @@ RUNBOOKS: dict[str, Runbook] = {
         Localized("Give the loader more workers, and keep the data on a local disk.",
              "增加数据加载 worker，并把数据放在本地磁盘上。"),
         kind="data_wait",
+    ),
+    "TrainingGpuUnused": _runbook(
+        Localized("A run is not using its GPUs", "任务没有使用分配的 GPU"),
+        Localized("Check that PyTorch is a CUDA build, and that a job for several GPUs is started with torchrun.",
+             "确认 PyTorch 是 CUDA 版，且多卡任务是用 torchrun 启动的。"),
+        kind="gpu_unused",
     ),
     "TrainingStraggler": _runbook(
         Localized("One rank holds the others up", "某个 rank 拖慢了其他 rank"),

@@ -5,15 +5,17 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
-from trainmon.model.gpu import Container, GpuSnapshot
+from trainmon.model.gpu import Container, GpuSnapshot, XidUpdate
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets
 from trainmon.model.logs import CaughtUp, Checkpoints, Idle, LogChunk, LogsGone, LogUpdate, Unreadable
-from trainmon.model.push_protocol import Push, PushResponse
+from trainmon.model.push_protocol import GpusState, Push, PushResponse
+from trainmon.model.run_status import CardStatus, HitRun
 from trainmon.monitor.alert_log import XidLog, merged
+from trainmon.monitor.cards import Cards
 from trainmon.monitor.ingest import readings
 from trainmon.monitor.ingest.files import follow_chunk, on_caught_up, on_files_gone, read_chunk
 from trainmon.monitor.ingest.push import Ingested, ingest_push
@@ -25,6 +27,7 @@ from trainmon.monitor.retention import Deleted, without_files
 from trainmon.monitor.routing.launches import settle
 from trainmon.monitor.routing.logs import LogRouter
 from trainmon.monitor.routing.pushes import PushRouter, possible_names
+from trainmon.monitor.run import gpus as run_gpus
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.monitor.run.view import RunView
@@ -46,6 +49,7 @@ ALERTMANAGER = SourceId("alertmanager")
 JUDGING = SourceId("runs")
 FAULT_SECONDS = 300.0  # A fault in judging a run is shown for so long after it last happened.
 LATE_SECONDS = 86_400.0  # An end that a job has left on disk is news for so long.
+TIE_SECONDS = run_gpus.LATE_SECONDS + 10  # A run that has failed is tied to its cards for so long.
 PACE_CHECKS = 8  # Waiting and speed are judged so many times in --stall-after.
 
 
@@ -66,13 +70,14 @@ class Monitor:
         self.dropped: Counter[tuple[SourceId, str]] = Counter()
         self.unreadable: dict[str, dict[str, str]] = {}  # Each watched directory's paths have their reasons.
         self.last_gpus: GpuSnapshot | None = None  # It may be old, so only `gpus` may be shown.
-        self.xids = XidLog()
+        self.xids, self.cards, self._gpus_read = XidLog(), Cards(), now
         self.hpc_jobs: dict[str, list[str]] = {}  # Keyed by GPU, or GPU.INSTANCE.
         self.containers: dict[str, Container] = {}  # Keyed by the id of the device that each holds.
         self.host: HostReading | None = None
         self.alerts: list[AlertmanagerAlert] = []
         self.silences: list[Silence] = []
-        # Other threads read this, so it is replaced and never changed.
+        # Other threads read these two, so they are replaced and never changed.
+        self.contested_gpus: frozenset[str] = frozenset()
         self.probe_targets: dict[str, ProbeTargets] = {}
         self.speeds = Speeds()
         self.started, self._pace_due = now, 0.0
@@ -126,33 +131,26 @@ class Monitor:
         return name in self.runs and not self.runs[name].caught_up
 
     def gpus_of(self, name: str) -> list[tuple[int | None, str]]:
-        """Return ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
-        run = self.runs[name]
-        named = {(number, uuid) for number, rank in run.ranks.items() for uuid in rank.details.gpus}
-        if named:
-            return [*sorted(named)]
-        tree, gpus = run.resources.tree, self.gpus
-        holders = gpus.holders if gpus else {}
-        if tree and (
-            held := [uuid for uuid, found in holders.items() if tree.pids & {each.pid for each in found}]
-        ):
-            return [(None, uuid) for uuid in held]
-        # In a container, the driver does not say whose the memory is.
-        if (
-            not gpus
-            or any(each.pid for found in holders.values() for each in found)
-            or (tree and tree.uses_gpu is False)
-        ):
-            return []
-        if run.launcher and run.launcher.details.gpus:
-            return [(None, uuid) for uuid in run.launcher.details.gpus]
-        only = [gpu.uuid for gpu in gpus.readings] if tree and len(gpus.readings) == 1 else []
-        # A driver that lists no process may only be unable to, as it is in many containers.
-        return [(None, uuid) for uuid in only if tree and (tree.uses_gpu or holders.get(uuid, True))]
+        return run_gpus.gpus_of(self.runs[name], self.gpus)
 
-    def runs_by_pid(self) -> dict[int, str]:
-        trees = ((run.name, run.resources.tree) for run in self.registry.live())
-        return {pid: name for name, tree in trees if tree for pid in tree.pids}
+    def runs_by_pid(self) -> dict[int | None, str]:
+        """Return the run of each process that holds a GPU for one."""
+        holders = [each for found in self.gpus.holders.values() for each in found] if self.gpus else []
+        runs = self.registry.live() if holders else ()
+        return {each.pid: run.name for run in runs for each in run_gpus.own_holders(run, holders)}
+
+    def card_statuses(self) -> list[CardStatus]:
+        last, holders, found = self.last_gpus, self.gpus.holders if self.gpus else {}, []
+        for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
+            fault = self.cards.faults.get(gpu.uuid)
+            hit = [
+                HitRun(f"{run.id}/{run.lifecycle.attempt}", run.name, run.lifecycle.state, run.step)
+                for run in (self.runs.values() if fault else ())
+                if fault and run_gpus.is_hit_by(run, fault)
+            ]
+            shown = [replace(each, ancestors=()) for each in holders.get(gpu.uuid, ())]
+            found.append(CardStatus(gpu.index, gpu.uuid, shown, self.cards.trend(gpu.uuid), fault, hit))
+        return found
 
     def archived_names(self, news: Push | LogUpdate) -> Sequence[str]:
         """Return the runs that must be loaded from the history before this is ingested."""
@@ -184,12 +182,53 @@ class Monitor:
             reason = max(self._faults.values(), default=(0, None))[1]
             self.sources[JUDGING] = SourceHealth(self.options.interval, clock, error=reason)
 
-    def ingest_gpus(self, snapshot: GpuSnapshot) -> None:
-        self.last_gpus = snapshot
-        by_uuid = {gpu.uuid: reading for gpu, reading in snapshot.readings.items()}
+    def ingest_gpus(self, snapshot: GpuSnapshot, now: float) -> None:
+        before, self.last_gpus = self.last_gpus, snapshot
+        # Nobody knows who held a card while the driver hung, or while we were frozen.
+        seconds, self._gpus_read = min(max(0, now - self._gpus_read), 2 * self.options.interval), now
+        self.cards.take_snapshot(snapshot, before, seconds if before else 0, now)
+        answers, lost = (
+            {gpu.uuid: each for gpu, each in snapshot.readings.items()},
+            {gpu.uuid for gpu in snapshot.lost},
+        )
+        contested: set[str] = set()
         for run in self._watched_runs():
-            own = {uuid: by_uuid[uuid] for _, uuid in self.gpus_of(run.name) if uuid in by_uuid}
-            readings.ingest_gpu_readings(run, own, time.time())
+            with self.guarding(run):
+                uuids = {uuid for _, uuid in run_gpus.gpus_of(run, snapshot)}
+                own = {
+                    uuid: run_gpus.own_reading(run, answers[uuid], snapshot.holders.get(uuid, ()))
+                    for uuid in uuids & answers.keys()
+                }
+                readings.ingest_gpu_readings(run, own, now, uuids & lost)
+                run.detectors.gpus.is_shared = any(own[uuid] is not answers[uuid] for uuid in own)
+                run_gpus.note_room(run, snapshot)
+                contested.update(run_gpus.contested_gpus(run, snapshot))
+        self.contested_gpus = frozenset(contested)
+        self._tie_to_cards(self.runs.values(), now)
+
+    def ingest_xids(self, update: XidUpdate) -> None:
+        self.xids.take(update)
+        for event in update.events:
+            self.cards.take_xid(event)
+        if update.events:
+            self._tie_to_cards(self.runs.values(), update.events[-1].time)
+
+    def _tie_to_cards(self, runs: Iterable[Run], now: float) -> None:
+        for run in runs if (gpus := self.last_gpus) and gpus.expected else ():
+            lifecycle = run.lifecycle
+            is_recent = lifecycle.ended is None or (lifecycle.failure and now - lifecycle.ended < TIE_SECONDS)
+            if gpus and is_recent and lifecycle.alertable:
+                with self.guarding(run):
+                    run_gpus.tie_to_cards(run, gpus, self.cards, now)
+
+    def _state_of_gpus(self, run: Run) -> GpusState:
+        gpus, faults = self.last_gpus, self.cards.standing_faults
+        if not (gpus and gpus.expected):
+            return ""
+        own = run.gpu_usage.fault
+        if own in faults or (run.gpu_usage.gpus and len(faults) >= len(gpus.readings) + len(gpus.lost)):
+            return "failed"
+        return "" if not run.gpu_usage.gpus else "sound" if self.gpus or gpus.outage else "silent"
 
     @property
     def current_alerts(self) -> list[AlertmanagerAlert]:
@@ -209,6 +248,9 @@ class Monitor:
         self.host = reading
         for run in self._watched_runs():
             run.resources.update(run.name, self.probe_targets[run.name].processes, reading)
+            # In a container, the kernel's user may have no name.
+            users = (each.user for each in run.resources.processes.values() if each.user)
+            run.user = next((user for user in users if not (run.user and user.isdecimal())), run.user)
             if run.name in reading.estimates:
                 readings.ingest_tree(run, reading.estimates[run.name])
 
@@ -279,6 +321,8 @@ class Monitor:
                 self._logs.claim(run, push, now)
             if ingested.points:
                 self._logs.matcher.reconsider(run, now)
+        if push.end:
+            self._tie_to_cards([run], now)
         pusher = run.pusher_of(push)
         has_about = bool(not pusher or pusher.details.about)
         response = PushResponse(
@@ -293,7 +337,11 @@ class Monitor:
         )
         if push.launcher:
             with self.guarding(run):
-                response = replace(response, stuck=how_stuck(run), findings=run.standing)
+                response = replace(
+                    response, stuck=how_stuck(run), findings=run.standing, gpus=self._state_of_gpus(run)
+                )
+            if push.end and (failure := run.lifecycle.failure) and (failure.fault or failure.room):
+                response = replace(response, diagnosis=asdict(replace(failure, traceback="")))
             response = replace(response, other_clients=pusher.other_clients if pusher else [])
             if (rank := run.first_rank) and (process := rank.details.process):
                 response = replace(response, client_pid=process.pid)
@@ -324,9 +372,16 @@ class Monitor:
                 settle(registry, run)
         blind = {source.path for source in self.sources if source.path and not self.fresh(source)}
         names = {gpu.uuid: gpu.name or "" for gpu in self.last_gpus.readings} if self.last_gpus else {}
-        targets = {}
+        targets, gpus = {}, self.gpus
+        outage = self.last_gpus if self.last_gpus and self.last_gpus.outage else None
         for run in registry.live():
             with self.guarding(run):
+                if known := gpus or outage:
+                    run_gpus.judge_use(run, known, self.cards, now)
+                if (
+                    self.last_gpus and not gpus
+                ):  # The last load before the driver hung must not pass for work.
+                    run.detectors.gpus.add({}, training=False)
                 if run.pushers or not run.location or run.location.source not in blind:
                     check_timeouts(run, seconds, now)
                 if self._pace_due <= 0:
@@ -336,6 +391,8 @@ class Monitor:
                     targets[run.name] = run.probe_targets
         if self._pace_due <= 0:
             self._pace_due = self.options.stall_after / PACE_CHECKS
+        if not gpus:
+            self._tie_to_cards(self.runs.values(), now)
         registry.evict(without_files(registry, now), now)
         self.probe_targets = targets
         self._show_faults()

@@ -1,6 +1,6 @@
 """The few rules that the exporter evaluates itself when there is no Prometheus. Tests hold them equal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from trainmon.model.gpu import Gpu, GpuReading
@@ -11,6 +11,7 @@ from trainmon.monitor.run.view import RunView
 from trainmon.notify.alert import EVENT_SECONDS, Alert, at
 
 HOT, FULL = "GpuTemperatureHigh", "GpuMemoryHigh"
+LOST, NEEDS_RECOVERY = "GpuLost", "GpuNeedsRecovery"
 THRESHOLDS = {HOT: 85.0, FULL: 0.9}
 HOLD_SECONDS = 60.0  # This is the rules' `for`.
 LINGER_SECONDS = 300.0  # This is their `keep_firing_for`.
@@ -44,10 +45,17 @@ class _Excess:
 
 class GpuAlerts:
     def __init__(
-        self, monitor: Monitor, devices: Devices, hostname: str, standing: Iterable[Alert] = ()
+        self,
+        monitor: Monitor,
+        devices: Devices,
+        hostname: str,
+        standing: Collection[Alert] = (),
+        *,
+        alone: bool = False,
     ) -> None:
-        """`standing` were firing when the exporter last ran."""
-        self._monitor, self._devices, self._hostname = monitor, devices, hostname
+        """`standing` were firing when the exporter last ran. One that watches a job `alone` speaks only of that job's GPUs."""
+        self._monitor, self._devices, self._hostname, self._alone = monitor, devices, hostname, alone
+        self._down = {alert.get("gpu"): alert for alert in standing if alert.name in (LOST, NEEDS_RECOVERY)}
         self._excesses = {
             alert.key: _Excess(alert.began - HOLD_SECONDS, alert.began, alert)
             for alert in standing
@@ -68,12 +76,42 @@ class GpuAlerts:
                     excess.alert = self._alert(labels, gpu, value, excess.since + HOLD_SECONDS)
             elif excess and (excess.alert is None or now - excess.last >= LINGER_SECONDS):
                 del self._excesses[key]
-        return [excess.alert for excess in self._excesses.values() if excess.alert]
+        return [*(excess.alert for excess in self._excesses.values() if excess.alert), *self._of_faults(now)]
+
+    def _of_faults(self, now: float) -> Iterator[Alert]:
+        monitor = self._monitor
+        for gpu, reading in monitor.gpus.readings.items() if monitor.gpus else ():
+            if not reading.recovery_action:
+                self._down.pop(str(gpu.index), None)
+        for fault in monitor.cards.faults.values():
+            if fault.needs == "nothing" or not self._concerns(fault.gpu, fault.uuid):
+                continue
+            labels = {
+                "severity": "critical",
+                "gpu": str(fault.gpu),
+                "UUID": fault.uuid,
+                "Hostname": self._hostname,
+            }
+            if fault.state == "down":
+                name = LOST if fault.needs == "reboot" else NEEDS_RECOVERY
+                alert = Alert(labels | {"alertname": name}, {"action": fault.needs}, starts_at=at(now))
+                self._down.setdefault(str(fault.gpu), alert)
+            if fault.xids and now - fault.last < EVENT_SECONDS:
+                yield Alert(
+                    labels | {"alertname": "GpuSeriousXid", "xid": str(fault.xids[0])},
+                    starts_at=at(fault.since),
+                )
+        yield from self._down.values()
+
+    def _concerns(self, index: int, uuid: str) -> bool:
+        monitor = self._monitor
+        own = (each for run in monitor.live_runs() for _, each in monitor.gpus_of(run.name))
+        return self._devices.watches(index) and (not self._alone or uuid in own)
 
     def _values(self) -> Iterator[tuple[str, Gpu, int | None, float]]:
         snapshot = self._monitor.gpus
         for gpu, reading in snapshot.readings.items() if snapshot else ():
-            if not (snapshot and self._devices.watches(gpu.index)):
+            if not (snapshot and self._concerns(gpu.index, gpu.uuid)):
                 continue
             if reading.temperature_celsius is not None:
                 yield HOT, gpu, None, reading.temperature_celsius

@@ -64,6 +64,9 @@ class Deliveries:
         has_chat = None if sent is None else bool(sent.chats)
         return RunAlerts(self._hostname, has_chat, firing, [alert.name for alert in unsent], run.status())
 
+    async def count_chats(self) -> int | None:
+        return sent.chats if (sent := await self._sent("")) else None
+
     async def _sent(self, run: str) -> Sent | None:
         if self._outboxes or not self._relay_url:
             return None if self._outboxes is None else sent_of(run, self.announced, self._outboxes)

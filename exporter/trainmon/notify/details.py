@@ -13,7 +13,7 @@ import msgspec
 
 from trainmon.model.address import Address
 from trainmon.model.run import base_name
-from trainmon.model.run_status import FindingStatus, RunStatus
+from trainmon.model.run_status import CardStatus, FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.asking import FAULTS, Asker
@@ -22,12 +22,14 @@ from trainmon.notify.targets import targets_in
 log = logging.getLogger(__name__)
 
 KIND_OF = {name: kind for kind, name in FOR_KIND.items()}
+OF_FAULTS = ("GpuSeriousXid", "GpuNeedsRecovery", "GpuLost", "GpuMemoryErrors")
 
 
 class ExporterInfo(msgspec.Struct):
     host: str
     sends_directly: bool
     runs: list[RunStatus] = []
+    cards: list[CardStatus] = []
 
 
 class RunDetails(NamedTuple):
@@ -37,6 +39,7 @@ class RunDetails(NamedTuple):
     sends_directly: bool = False
     run: RunStatus | None = None
     told_until: float = 0.0  # The trainer's own messages up to this time have been sent.
+    cards: Sequence[CardStatus] = ()
 
     @property
     def findings(self) -> list[FindingStatus]:
@@ -47,6 +50,22 @@ class RunDetails(NamedTuple):
         wanted = KIND_OF.get(alert.name), alert.get("severity")
         found = next((each for each in reversed(self.findings) if (each.kind, each.severity) == wanted), None)
         return found if found and (found.active or found.time > alert.began - EVENT_SECONDS) else None
+
+    def card_of(self, alert: Alert) -> CardStatus | None:
+        return next((each for each in self.cards if str(each.index) == alert.labels.get("gpu")), None)
+
+    def failed_card(self, alert: Alert) -> CardStatus | None:
+        """Return the card whose fault has raised the alert, about itself or about a run."""
+        if not alert.firing:
+            return None
+        if self.run and KIND_OF.get(alert.name) in ("failure", "stall"):
+            launch = self.run.launch
+            return next(
+                (card for card in self.cards if any(each.launch == launch for each in card.hit)), None
+            )
+        if alert.name in OF_FAULTS and (card := self.card_of(alert)) and (fault := card.fault):
+            return card if fault.state == "down" or alert.began < fault.last + EVENT_SECONDS else None
+        return None
 
     def is_of_predecessor(self, alert: Alert) -> bool:
         """Whether the alert is about the run that had this name before. It comes again under that run's new name."""
@@ -123,7 +142,7 @@ class Exporters:
             if status == 200:
                 info = msgspec.json.decode(body, type=ExporterInfo)
                 found = msgspec.json.decode(body, type=RunStatus) if run else None
-                return RunDetails(info.host, info.sends_directly, found)
+                return RunDetails(info.host, info.sends_directly, found, cards=info.cards)
             # The run may have been joined with its resume since.
             if status == 404 and base_name(run) != run:
                 return await self.ask(instance, base_name(run))

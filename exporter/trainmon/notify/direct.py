@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from trainmon.model.runbooks import FOR_END
 from trainmon.monitor.monitor import Monitor
 from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator
+from trainmon.notify.cards import merge_faults
 from trainmon.notify.conditions import GpuAlerts, run_alerts
 from trainmon.notify.details import OwnMessages, RunDetails
 from trainmon.notify.message import Links, Message
@@ -26,6 +27,7 @@ class Announcer:
         self._own_messages = OwnMessages()
         # A clock that is set back makes past events look recent again.
         self._past: deque[str] = deque(maxlen=MAX_REMEMBERED)
+        self._faults: deque[tuple[str, str, float]] = deque(maxlen=MAX_REMEMBERED)
 
     def due(
         self,
@@ -45,15 +47,23 @@ class Announcer:
         by_name = defaultdict(list)
         for alert in free:
             by_name[alert.name].append(alert)
-        messages = []
-        for alerts in by_name.values():
-            if last_chance or clock >= min(self._gathering[_group(each)] for each in alerts) + GATHER_SECONDS:
-                self.announced.note(alerts)
-                self._past.extend(each.key for each in alerts if not each.firing and each.get("episode"))
-                known = [(alert, self._own_messages.untold(alert, details(alert))) for alert in alerts]
-                if message := render(known, self._language, links):
-                    self._quiet_until |= dict.fromkeys(map(_group, alerts), clock + QUIET_SECONDS)
-                    messages.append(message)
+        ready = [
+            alert
+            for alerts in by_name.values()
+            if last_chance or clock >= min(self._gathering[_group(each)] for each in alerts) + GATHER_SECONDS
+            for alert in alerts
+        ]
+        self.announced.note(ready)
+        self._past.extend(each.key for each in ready if not each.firing and each.get("episode"))
+        known = [(alert, self._own_messages.untold(alert, details(alert))) for alert in ready]
+        messages, known = merge_faults(known, self._faults, self._language, links)
+        for name in by_name:
+            group = [each for each in known if each[0].name == name]
+            if message := render(group, self._language, links):
+                self._quiet_until |= dict.fromkeys(
+                    (_group(alert) for alert, _ in group), clock + QUIET_SECONDS
+                )
+                messages.append(message)
         return messages
 
     def _follow_clock(self, epoch: float) -> None:
@@ -96,7 +106,11 @@ class DirectNotifier:
 
     def _details(self, alert: Alert) -> RunDetails | None:
         run = self._monitor.view(alert.labels.get("run", ""))
-        return RunDetails(self._hostname, run=run.status()) if run else None
+        if run is None and "gpu" not in alert.labels:
+            return None
+        return RunDetails(
+            self._hostname, run=run.status() if run else None, cards=self._monitor.card_statuses()
+        )
 
 
 def _group(alert: Alert) -> tuple[str, str]:

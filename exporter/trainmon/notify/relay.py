@@ -17,10 +17,11 @@ from trainmon.model.metrics import Sample
 from trainmon.model.run import base_name
 from trainmon.model.runbooks import FOR_END
 from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator, posted_alerts
+from trainmon.notify.cards import News, merge_faults
 from trainmon.notify.chat import Chat, call
 from trainmon.notify.conditions import SENT_DIRECTLY
 from trainmon.notify.deliveries import sent_of
-from trainmon.notify.details import Exporters, OwnMessages, RunDetails
+from trainmon.notify.details import OF_FAULTS, Exporters, OwnMessages, RunDetails
 from trainmon.notify.message import Links, Message
 from trainmon.notify.outbox import Outbox, outbox_samples, send_to_all
 from trainmon.notify.prometheus import OwnRules, PrometheusLiveness
@@ -110,13 +111,19 @@ class Relay:
         details, news = await asyncio.gather(self._ask(news), self._rules.with_values(news))
         # A second copy may have come in meanwhile, so they are judged again, with no wait from here on.
         news = [alert for alert in news if self._announced.is_news(alert)]
-        by_name = defaultdict(list)
+        unsent: list[News] = []
         for alert in news:
             known = details.get(_question(alert))
-            if known and (known.sends_directly or known.is_of_predecessor(alert)):
+            if known and (_is_sent_directly(alert, known) or known.is_of_predecessor(alert)):
                 continue
             if not self._sent_before(alert, known):
-                by_name[alert.name].append((alert, self._own_messages.untold(alert, known)))
+                unsent.append((alert, self._own_messages.untold(alert, known)))
+        faults, unsent = merge_faults(unsent, self._findings, self._language, self._links)
+        for message in faults:
+            send_to_all(self.outboxes, message)
+        by_name = defaultdict(list)
+        for each in unsent:
+            by_name[each[0].name].append(each)
         for group in by_name.values():
             send_to_all(self.outboxes, render(group, self._language, self._links))
         self._announced.note(news)
@@ -206,6 +213,12 @@ def _is_for_chats(alert: Alert) -> bool:
     return alert.labels.get("severity") != "warning" and alert.name != "Heartbeat"
 
 
+def _is_sent_directly(alert: Alert, details: RunDetails) -> bool:
+    """An exporter tells of a card that has failed, but not of one that is only silent."""
+    return details.sends_directly and (alert.name in SENT_DIRECTLY or bool(details.failed_card(alert)))
+
+
 def _question(alert: Alert) -> tuple[str, str] | None:
     """Return which exporter to ask, and about which run."""
-    return (alert.get("instance"), alert.labels.get("run", "")) if alert.name in SENT_DIRECTLY else None
+    is_known = alert.name in SENT_DIRECTLY or alert.name in OF_FAULTS
+    return (alert.get("instance"), alert.labels.get("run", "")) if is_known else None

@@ -15,6 +15,8 @@ from trainmon.model.run_status import FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
 from trainmon.notify import report
 from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.notify.cards import memory_facts
+from trainmon.notify.conditions import FULL
 from trainmon.notify.details import RunDetails
 from trainmon.notify.message import Item, Links, Message, Tone
 
@@ -196,10 +198,11 @@ class _ItemBuilder:
             )
         if self._run and alert.name in FOR_END.values():
             return self._end(item, self._run, runbook)
-        xid = alert.number("xid")
+        xid, card = alert.number("xid"), details.card_of(alert) if details and alert.name == FULL else None
         return replace(
             item,
             problem=self._problem(runbook),
+            report=tuple(map(self._say, memory_facts(card))) if card else (),
             evidence=xid_kind(xid).meaning if xid else "",
             advice=()
             if alert.name in (FOR_END["finished"], FOR_END["stopped"])
@@ -233,6 +236,12 @@ class _ItemBuilder:
         told = [each for each in _open_at_end(run, self._alert) if each.severity == "critical"]
         if run.stopped_for and not any(each.kind == run.stopped_for for each in told):
             told += [each for each in run.findings if each.kind == run.stopped_for][-1:]
+        # It is no fault of the model, but the message must not pass for plain good news.
+        told += [
+            each
+            for each in run.findings
+            if each.kind == "gpu_unused" and not each.cleared and each not in told
+        ]
         problems = [each.in_language(self._language) for each in told]
         if FOR_END.get("stopped" if run.stopped_by else run.state) != self._alert.name:
             # Its numbers are the next attempt's.

@@ -56,7 +56,7 @@ async def notifying(
     for outbox in outboxes:
         for message in waiting.get(outbox.chat.name, ()):
             outbox.add(message)
-    gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or ())
+    gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or (), alone=settings.transient)
     notifier = DirectNotifier(monitor, gpus, settings.hostname, Announcer(announced, settings.language))
     # The page of a `trainmon run` is gone by the time that someone follows the link.
     links = Links(

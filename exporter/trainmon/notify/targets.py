@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 
 import msgspec
-import yaml
 
 from trainmon.model.errors import yaml_fault
+from trainmon.model.lazy import yaml
 
 log = logging.getLogger(__name__)
 

@@ -6,24 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from trainmon.model.errors import yaml_fault
+from trainmon.model.lazy import yaml
 
 
-class TextLoader(yaml.BaseLoader):
-    """A loader that leaves values as text for the options to convert, so `off` and `0123` stay as typed."""
+def _loader() -> Any:
+    class Loader(yaml.BaseLoader):
+        """A loader that leaves values as text for the options to convert, so `off` and `0123` stay as typed."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            name = str(key.value).replace("-", "_")
-            if name in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(name)
-        return super().construct_mapping(node, deep)
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+            seen = set()
+            for key, _ in node.value:
+                name = str(key.value).replace("-", "_")
+                if name in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(name)
+            return super().construct_mapping(node, deep)
+
+    return Loader
 
 
 def load_config(ctx: click.Context, _option: click.Parameter, path: Path | None) -> None:
@@ -86,7 +89,7 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(path.read_bytes(), Loader=TextLoader) or {}
+        content = yaml.load(path.read_bytes(), Loader=_loader()) or {}
     except yaml.YAMLError as error:
         raise click.UsageError(yaml_fault(path, error)) from None
     if not isinstance(content, dict):

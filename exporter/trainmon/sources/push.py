@@ -41,6 +41,7 @@ def parse_push(body: bytes) -> Push:
     for count in (push.first, push.dropped, *memory, (diagnosis.rank or 0) if diagnosis else 0):
         _require(0 <= count <= MAX_STEP, "a count or a size is out of range")
     if diagnosis:
+        _require(not (diagnosis.fault or diagnosis.room), "`fault` and `room` are the exporter's to find")
         _require(len(diagnosis.where) <= MAX_WHERE_LENGTH, "`where` is too long")
         _require(len(diagnosis.traceback) <= MAX_TRACEBACK_LENGTH, "`traceback` is too long")
         _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
@@ -48,7 +49,16 @@ def parse_push(body: bytes) -> Push:
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     _require(len(push.nearby_dirs) <= MAX_LOG_DIRS, f"`nearby_dirs` has over {MAX_LOG_DIRS} directories")
     paths = (*push.log_dirs, *push.nearby_dirs, push.origin)
-    for text in (*paths, push.host, push.where, push.parent, push.first_launcher, push.job, push.score):
+    for text in (
+        *paths,
+        push.host,
+        push.user,
+        push.where,
+        push.parent,
+        push.first_launcher,
+        push.job,
+        push.score,
+    ):
         _require(
             len(text) <= MAX_PATH_LENGTH and "\0" not in text, "a path or a name is too long, or holds NUL"
         )

@@ -44,6 +44,12 @@ FORMAT_2 = """
     ALTER TABLE keyed_runs RENAME TO runs;
     DELETE FROM extras WHERE name GLOB 'shelf:*';
 """
+FORMAT_3 = """
+    CREATE TABLE gpu_time (
+        until REAL NOT NULL, user TEXT NOT NULL, activity TEXT NOT NULL, seconds REAL NOT NULL,
+        PRIMARY KEY (until, user, activity)
+    ) WITHOUT ROWID;
+"""
 
 
 def _to_format_1(db: sqlite3.Connection) -> None:
@@ -127,7 +133,11 @@ def _location(place: Record) -> Record:
     return place | {"run_path": place["home"]}
 
 
-MIGRATIONS = (_to_format_1, _to_format_2)
+def _to_format_3(db: sqlite3.Connection) -> None:
+    db.executescript(f"BEGIN; {FORMAT_3}")
+
+
+MIGRATIONS = (_to_format_1, _to_format_2, _to_format_3)
 FORMAT = len(MIGRATIONS)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy
-
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.logs import RunFiles
 from trainmon.model.point import Series
 from trainmon.model.run_status import Notes, RunListItem
@@ -110,7 +109,7 @@ def chunks(db: sqlite3.Connection, series: int) -> Iterator[bytes]:
     )
 
 
-def points(db: sqlite3.Connection, key: str, tag: str) -> numpy.ndarray:
+def points(db: sqlite3.Connection, key: str, tag: str) -> Array:
     series = series_of(db, key).get(tag)
     return numpy.frombuffer(b"" if series is None else b"".join(chunks(db, series)), POINT)
 
@@ -140,3 +139,13 @@ def gpu_readings(db: sqlite3.Connection, spans: Sequence[Span]) -> list[tuple[An
         row[:2]: row for each in spans for row in db.execute(query, (each.uuid, each.start, each.end, width))
     }
     return sorted(rows.values(), key=lambda row: row[1])
+
+
+def gpu_hours(db: sqlite3.Connection, since: float) -> list[dict[str, Any]]:
+    """The user who has held the GPUs longest comes first."""
+    rows = db.execute(
+        "SELECT user, total(seconds * (activity = 'busy')) / 3600, total(seconds * (activity = 'idle')) / 3600 "
+        "FROM gpu_time WHERE until > ? GROUP BY user ORDER BY total(seconds) DESC",
+        (since,),
+    )
+    return [{"user": user, "busy_hours": busy, "idle_hours": idle} for user, busy, idle in rows]

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
@@ -20,6 +20,7 @@ from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
 from trainmon.model.run_status import NO_NOTES, Notes
+from trainmon.monitor.cards import UserTime
 from trainmon.monitor.monitor import HISTORY, Monitor
 from trainmon.monitor.registry import Archived, Evicted, Removed, Renamed, client_key
 from trainmon.monitor.retention import Deletion, surplus_of_old
@@ -68,6 +69,7 @@ class Recorder:
         self.registry.journal = []
         self._saved: dict[Run, Saved] = {}
         self._gpu_rows = GpuRows()
+        self._gpu_time: dict[UserTime, float] = {}  # So much has been saved.
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
         self._lost = self._trimmed_runs = 0
@@ -204,11 +206,20 @@ class Recorder:
 
     def save_gpus(self, snapshot: GpuSnapshot) -> None:
         if rows := self._gpu_rows.add(snapshot, time.time()):
-            self.history.write([(writes.save_gpus, rows)])
+            self.history.write([(writes.save_gpus, rows), self._gpu_time_write()])
             labels = self.gpu_labels | {gpu.uuid: (gpu.index, gpu.name) for gpu in snapshot.readings}
             if labels != self.gpu_labels:
                 self.gpu_labels = labels
                 self.keep("gpus", labels)
+
+    async def gpu_hours(self, since: float) -> list[dict[str, Any]] | None:
+        await self.history.commit([self._gpu_time_write()])
+        return await self.history.read(reads.gpu_hours, since)
+
+    def _gpu_time_write(self) -> Write:
+        before, self._gpu_time = self._gpu_time, dict(self._monitor.cards.user_seconds)
+        added = ((key.user, key.activity, each - before.get(key, 0)) for key, each in self._gpu_time.items())
+        return writes.add_gpu_time, time.time(), [row for row in added if row[2]]
 
     async def set_notes(self, notes: Mapping[str, Notes]) -> bool:
         """Return whether they were saved. They hold meanwhile, so that a second edit builds on the first."""
@@ -240,7 +251,7 @@ class Recorder:
             # An old run that nobody saw train is only read from its files again, unless it was renamed.
             if run.caught_up and (run.lifecycle.alertable or run in self._saved):
                 changes += self._run_writes(run, now, refresh=last)
-        self.history.write(changes)
+        self.history.write([*changes, self._gpu_time_write()] if last else changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
             self.keep("alerts", self._saved_alerts)

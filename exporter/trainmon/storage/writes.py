@@ -8,10 +8,10 @@ from operator import sub
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy
 from msgspec.msgpack import encode
 
 from trainmon.model.gpu import GpuReading, GpuSnapshot
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.point import Series
 from trainmon.model.run_status import Notes
 
@@ -59,9 +59,11 @@ class GpuRows:
         return [(waiting[-1][0], uuid, *(merge(column) if column else None for merge, column in merged))]  # type: ignore[operator]
 
 
-POINT = numpy.dtype([("step", "<i8"), ("time", "<f8"), ("value", "<f8")])
+POINT = [("step", "<i8"), ("time", "<f8"), ("value", "<f8")]
+POINT_BYTES = 24
 CHUNK_BYTES = 3072  # A chunk grows until it nearly fills a page.
 GPU_DAYS = 14
+GPU_TIME_SECONDS = 300  # The users' time on the GPUs is summed over stretches of this length.
 DAY = 86_400
 
 
@@ -134,7 +136,7 @@ def drop_points(db: sqlite3.Connection, key: str, rank: int) -> None:
     db.execute("DELETE FROM series WHERE rank = ? AND run = (SELECT id FROM runs WHERE key = ?)", (rank, key))
 
 
-def as_array(series: Series) -> numpy.ndarray:
+def as_array(series: Series) -> Array:
     points = numpy.empty(len(series), POINT)
     points["step"], points["time"], points["value"] = series.steps, series.times, series.values
     return points
@@ -142,6 +144,15 @@ def as_array(series: Series) -> numpy.ndarray:
 
 def save_gpus(db: sqlite3.Connection, rows: Sequence[tuple[object, ...]]) -> None:
     db.executemany("INSERT OR REPLACE INTO gpu_readings VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def add_gpu_time(db: sqlite3.Connection, now: float, rows: Sequence[tuple[str, str, float]]) -> None:
+    """Each row is a user, an activity and its seconds."""
+    db.executemany(
+        "INSERT INTO gpu_time VALUES (?, ?, ?, ?) ON CONFLICT (until, user, activity) "
+        "DO UPDATE SET seconds = seconds + excluded.seconds",
+        (((now // GPU_TIME_SECONDS + 1) * GPU_TIME_SECONDS, *row) for row in rows),
+    )
 
 
 def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
@@ -175,6 +186,7 @@ def tidy(
         "DELETE FROM runs WHERE NOT (has_typed_notes OR has_files) AND updated < ?", (now - days * DAY,)
     ).rowcount
     db.execute("DELETE FROM gpu_readings WHERE time < ?", (now - min(days, GPU_DAYS) * DAY,))
+    db.execute("DELETE FROM gpu_time WHERE until < ?", (now - days * DAY,))
     runs = points = 0
     if _used_bytes(db) > max_bytes:
         before = _counts(db)
@@ -196,7 +208,7 @@ def _counts(db: sqlite3.Connection) -> tuple[int, int]:
     runs, size = db.execute(
         "SELECT (SELECT count(*) FROM runs), total(length(points)) FROM chunks"
     ).fetchone()
-    return runs, int(size) // POINT.itemsize
+    return runs, int(size) // POINT_BYTES
 
 
 def _used_bytes(db: sqlite3.Connection) -> int:

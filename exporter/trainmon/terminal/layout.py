@@ -57,7 +57,7 @@ def print_failure(
     prefix = "\ntrainmon: " if err else ""  # It follows the job's own output.
     lines = [
         f"{prefix}{click.style(diagnosis.cause, fg='red', bold=True)}: {say(finding.message)}",
-        f"\n{say(EVIDENCE)}\n{textwrap.indent(diagnosis.evidence, '  ')}\n\n{say(ADVICE)}",
+        f"\n{say(EVIDENCE)}\n{textwrap.indent(finding.evidence, '  ')}\n\n{say(ADVICE)}",
         *(f"  {number}. {say(each)}" for number, each in enumerate(finding.advice, 1)),
     ]
     click.echo("\n".join(lines), err=err)

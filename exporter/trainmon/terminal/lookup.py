@@ -5,10 +5,11 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -29,6 +30,7 @@ from trainmon.storage.records import build_run
 from trainmon.web.api.overview_json import gpus_json
 
 TIMEOUT = 10.0
+Answer = TypeVar("Answer")
 
 
 class Lookup:
@@ -50,17 +52,34 @@ class Lookup:
         live = sorted(filter(is_live, runs), key=lambda run: run.name)
         return live + runs[len(live) :][:RECENT_RUNS], answer
 
-    def _ask(self, url: str, name: str | None) -> Status | None:
-        try:
-            request = urllib.request.Request(
-                f"{url}/api/status?{urlencode({'name': name or ''})}", None, self._headers
+    def gpus(self) -> list[dict[str, Any]]:
+        answer = self._ask(self._url, None)
+        return answer.gpus if answer else local_gpus()
+
+    def gpu_hours(self, seconds: float) -> list[dict[str, Any]]:
+        url, path = f"{self._url}/api/gpus/hours?seconds={seconds:.0f}", self._data_dir / FILE_NAME
+        if (hours := self._get(url, list[dict[str, Any]])) is not None:
+            return hours
+        if not path.exists():
+            raise SourceError(
+                f"no exporter has counted the hours: none answers at {mask(self._url)}, and there is no {path}"
             )
-            with DIRECT.open(request, timeout=TIMEOUT) as answer:
-                return msgspec.json.decode(answer.read(), type=Status)
+        with _opened(path) as db:
+            return reads.gpu_hours(db, time.time() - seconds)
+
+    def _ask(self, url: str, name: str | None) -> Status | None:
+        return self._get(f"{url}/api/status?{urlencode({'name': name or ''})}", Status)
+
+    def _get(self, url: str, kind: type[Answer]) -> Answer | None:
+        try:
+            with DIRECT.open(urllib.request.Request(url, None, self._headers), timeout=TIMEOUT) as answer:
+                return msgspec.json.decode(answer.read(), type=kind)
         except urllib.error.HTTPError as error:
             # The history would hide that there is an exporter with newer news.
             if error.code == 401:
-                raise SourceError(f"{mask(url)} wants its token in TRAINMON_TOKEN") from None
+                raise SourceError(
+                    f"{mask(url.partition('/api/')[0])} wants its token in TRAINMON_TOKEN"
+                ) from None
         except (OSError, ValueError, HTTPException, msgspec.DecodeError):
             pass
         return None
@@ -70,24 +89,30 @@ def is_live(run: RunStatus) -> bool:
     return run.watched and run.state not in OUTCOMES
 
 
-def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
-    if not path.exists():
-        return
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         if not is_readable(path):
             raise SourceError(f"{path} is damaged, or is not a history that this release knows")
         with open_for_reading(path) as db:
-            found = reads.stored_runs(db, reads.latest_ids(db, 1 if name else RECENT_RUNS, name))
-            runs = [RunView(build_run(each, Options(), time.time())).status() for each in found]
+            yield db
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         raise SourceError(f"cannot read {path}: {error}") from None
+
+
+def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
+    if not path.exists():
+        return
+    with _opened(path) as db:
+        found = reads.stored_runs(db, reads.latest_ids(db, 1 if name else RECENT_RUNS, name))
+        runs = [RunView(build_run(each, Options(), time.time())).status() for each in found]
     yield from (replace(each, watched=False, may_restart=False) for each in runs)
 
 
-def local_gpus() -> list[dict[str, object]]:
+def local_gpus() -> list[dict[str, Any]]:
     monitor = Monitor(Options(), time.time())
     monitor.sources[GPU] = SourceHealth(TIMEOUT, time.monotonic())
     with suppress(SourceError):
         for snapshot in GpuSource().poll():
-            monitor.ingest_gpus(snapshot)
+            monitor.ingest_gpus(snapshot, time.time())
     return gpus_json(monitor)

@@ -36,17 +36,6 @@ RUN_TITLES = (
     Localized("Score", "得分"),
     Localized("Finding", "问题"),
 )
-GPU_TITLES = (
-    Localized("GPU", "GPU"),
-    Localized("Name", "型号"),
-    Localized("Use", "利用率"),
-    Localized("Memory", "显存"),
-    Localized("Temperature", "温度"),
-    Localized("Power", "功耗"),
-    Localized("Runs", "任务"),
-)
-GPU_FORMATS = {"utilization": "{:.0f}%", "memory": "{:.0f}%", "temperature": "{:.0f} °C", "power": "{:.0f} W"}
-NO_ANSWER = Localized("no answer", "无响应")
 ACTIVITIES = {
     "starting": "启动",
     "training": "训练",
@@ -94,22 +83,6 @@ def _row(run: RunStatus, language: str) -> list[Cell]:
         Cell("" if score is None else f"{report.number(score)} ({run.roles.get('score', '')})"),
         Cell(", ".join(titles), colour if titles else None),
     ]
-
-
-def gpus_table(gpus: Sequence[Mapping[str, Any]], language: str) -> Iterator[str]:
-    rows = [
-        [
-            Cell(str(gpu["index"])),
-            Cell(gpu["name"] or "") if gpu["up"] else Cell(NO_ANSWER.in_language(language), "red"),
-            *(
-                Cell("" if gpu[name] is None else form.format(gpu[name]))
-                for name, form in GPU_FORMATS.items()
-            ),
-            Cell(", ".join(gpu["runs"])),
-        ]
-        for gpu in gpus
-    ]
-    return table(GPU_TITLES, rows, language)
 
 
 def run_notes(run: RunStatus, language: str, summary: Mapping[str, Any] | None = None) -> Iterator[str]:

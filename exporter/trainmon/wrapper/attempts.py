@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
+
 from trainmon.client import identity
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
@@ -42,12 +44,16 @@ POLL_SECONDS = 0.5
 PUSH_TIMEOUT = 1.0
 EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
 MAX_RESTART_PAUSE = 60.0
+GPU_POLLS, SILENT_DRIVER_SECONDS = 2, 120.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
 LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
 SHORT_JOB_SECONDS = 10.0
 # torchrun, DeepSpeed, Accelerate and Lightning exit with 1, and only print their worker's status.
 WORKER_STATUS = re.compile(rb"(?i)(?:exitcode|return code|exit status|with code) *[:=]? *(\d{1,3})\b")
 ENDED_HANG = Localized("trainmon has ended the job, since it hung.", "任务已卡死，trainmon 已将其终止。")
+NOT_ON_THIS_GPU = Localized(
+    "The job is not restarted, since its GPU has failed.", "GPU 已发生故障，因此不再重启任务。"
+)
 UNREAD_LOGS = Localized(
     "Its logs are in {}, which a separate exporter reads only if it is below a --logdir.",
     "其日志位于 {}；独立运行的 exporter 只读取 --logdir 之下的日志。",
@@ -163,6 +169,10 @@ class Attempts:
                 and is_curable(end, seen, job.reader.console.recent())
             ):
                 end = replace(end, action=action, restarts=not last)
+            if end.restarts and training.sender and self._has_failed_gpu(training.sender):
+                end = replace(
+                    end, action=join(ENDED_HANG if status is None else None, NOT_ON_THIS_GPU), restarts=False
+                )
             again, has_failed = end.restarts, end.outcome == "failed"
             self._report(training, end)
         for thread in self._reports:
@@ -175,6 +185,17 @@ class Attempts:
             job.end_all()
             job.drain()
         return 1 if status is None else status, again
+
+    def _has_failed_gpu(self, sender: Sender) -> bool:
+        """An XID may come after the crash that it explains, and much later from a driver that has stopped answering."""
+        deadline, polls = time.monotonic() + SILENT_DRIVER_SECONDS, 0
+        while (receipt := sender.receipt) and receipt.gpus in ("sound", "silent") and sender.is_in_touch():
+            is_settled = receipt.gpus == "sound" and polls >= GPU_POLLS
+            if is_settled or time.monotonic() > deadline or self._stopping.wait(receipt.interval):
+                break
+            sender.send_now(PUSH_TIMEOUT)
+            polls = polls + 1 if receipt.gpus == "sound" else 0
+        return bool(receipt and receipt.gpus == "failed")
 
     def _launch(self) -> tuple[Job, Sender]:
         sender, reader = self._new_sender(None), Reader(Console())
@@ -249,6 +270,8 @@ class Attempts:
         sender.wait()
         if sender is self._senders[-1] and sender.receipt:
             self._name = sender.receipt.run
+        if sender.receipt and sender.receipt.diagnosis:
+            end = replace(end, diagnosis=msgspec.convert(sender.receipt.diagnosis, Diagnosis))
         self._on_end(Result(end, sender))
 
     def _environment(self) -> dict[str, str]:

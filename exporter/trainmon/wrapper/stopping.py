@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,8 @@ from trainmon.wrapper.job import Job
 MAX_RANKS = 16
 MAX_FRAMES = 8
 TIMEOUT = 10
+# A loader's worker that waits for its next batch's indices says nothing of a hang.
+IDLE_WORKER = re.compile(r"  get \(\S*queues\.py:\d+\)\n  _worker_loop ")
 
 
 def stacks_of(processes: Iterable[psutil.Process]) -> str:
@@ -36,7 +39,8 @@ def stacks_of(processes: Iterable[psutil.Process]) -> str:
         return ""
     by_stack: dict[str, list[str]] = {}  # Ranks with the same stack are shown together.
     for name, pid in _ranks(processes)[:MAX_RANKS]:
-        by_stack.setdefault(_stack(program, pid), []).append(name)
+        if not IDLE_WORKER.search(stack := _stack(program, pid)):
+            by_stack.setdefault(stack, []).append(name)
     rare_first = sorted(by_stack.items(), key=lambda each: len(each[1]))
     return mask("\n".join(f"{', '.join(names)}:\n{stack}" for stack, names in rare_first))
 

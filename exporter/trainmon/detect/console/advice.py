@@ -5,79 +5,21 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from trainmon.detect.console import out_of_memory
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.console.settings import ACCUMULATION, BATCH, LEARNING_RATE, TIMEOUT, WORKERS, lookup
+from trainmon.detect.gpu_faults import NOT_THE_CODE, remedy, what_failed
 from trainmon.model.diagnosis import CAUSES, Cause, Diagnosis
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
 from trainmon.model.run_status import FindingStatus
 
-_SIZE = r"(\d{1,9}(?:\.\d+)?) ?(KiB|MiB|GiB|bytes)"
-_UNITS = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
-FRAGMENTED_GIB = 0.5  # PyTorch always reserves a little that it does not use.
-CROWDED_SHARE = 0.15  # A desktop, or the other ranks' CUDA contexts, take less of a GPU than this.
-CONTEXT_GIB = 2  # A process may hold this much outside PyTorch's allocator.
-
-
-def _sizes(pattern: str, evidence: str) -> list[float]:
-    return [float(number) * _UNITS[unit] for number, unit in re.findall(pattern, evidence)]
-
-
-def _size(evidence: str, *patterns: str) -> float:
-    """PyTorch reworded the message in 2.1, so a figure has several patterns."""
-    return next((size for pattern in patterns for size in _sizes(pattern, evidence)), 0.0)
-
-
-def _reserved(evidence: str) -> float:
-    allocated = _size(evidence, f"{_SIZE} is allocated by PyTorch")
-    idle = _size(evidence, f"{_SIZE} is reserved by PyTorch but unallocated")
-    return allocated + idle or _size(evidence, f"{_SIZE} reserved in total")
-
-
-def _own(evidence: str) -> float | None:
-    """Return what the failed process held, if the message shows it."""
-    if stated := _size(evidence, f"this process has {_SIZE}"):
-        return stated
-    # In a container the process does not know its own id, and lists itself among the others.
-    reserved, listed = _reserved(evidence), _sizes(rf"Process \d+ has {_SIZE}", evidence)
-    if not reserved:
-        return max(listed, default=None)
-    return min((size for size in listed if size >= reserved), default=reserved + CONTEXT_GIB)
-
-
-def other_processes(evidence: str) -> Iterator[Localized]:
-    total = _size(evidence, f"total capaci?ty of {_SIZE}", f"{_SIZE} total capacity")
-    free, own = _size(evidence, f"{_SIZE} (?:is )?free"), _own(evidence)
-    if total and own is not None and (others := total - free - own) >= max(1, CROWDED_SHARE * total):
-        yield Localized(
-            f"Another process holds the GPU: about {others:.0f} of its {total:.0f} GiB are not this one's. Find it with"
-            " nvidia-smi and end it, or choose a free GPU with CUDA_VISIBLE_DEVICES. If it is a rank of this job,"
-            " give each rank its own device, and load checkpoints with map_location='cpu'.",
-            f"这张卡被其他进程占用：{total:.0f} GiB 中约有 {others:.0f} GiB 不属于本进程。用 nvidia-smi 找到并结束它，"
-            "或用 CUDA_VISIBLE_DEVICES 换一张空闲的卡。如果它是本任务的其他 rank，请让每个 rank 使用各自的卡，"
-            "并用 map_location='cpu' 加载检查点。",
-        )
-
-
-def fragmentation(evidence: str) -> Iterator[Localized]:
-    idle = _size(evidence, f"{_SIZE} is reserved by PyTorch but unallocated")
-    if allocated := _size(evidence, f"{_SIZE} already allocated"):
-        idle = _reserved(evidence) - allocated
-    if idle >= max(FRAGMENTED_GIB, _size(evidence, f"Tried to allocate {_SIZE}")):
-        yield Localized(
-            f"{idle:.2f} GiB was reserved but unallocated, which points to fragmentation: "
-            "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            f"有 {idle:.2f} GiB 显存已预留却未分配，可能是碎片化：请设置 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True。",
-        )
-
-
 # fmt: off
 ADVICE: dict[Cause, tuple[Localized, ...]] = {
     "cuda_oom": (
         Localized("Turn on gradient checkpointing or mixed precision, shorten the longest samples, or shard the model (ZeRO, FSDP).",
-             "开启梯度检查点或混合精度，缩短最长的样本，或对模型分片（ZeRO、FSDP）。"),
-        Localized("Check with nvidia-smi that no other process holds memory on this GPU.", "用 nvidia-smi 确认没有其他进程占用这张卡。")),
+             "开启梯度检查点或混合精度，缩短最长的样本，或对模型分片（ZeRO、FSDP）。"),),
     "host_oom": (
         Localized("Ask for more memory, or stream the data instead of holding it: each rank and worker keeps a copy.",
              "申请更多内存，或改为流式读取数据：每个 rank 和 worker 都会各存一份。"),
@@ -112,8 +54,8 @@ ADVICE: dict[Cause, tuple[Localized, ...]] = {
              "在 CPU 上运行该批次，或设置 CUDA_LAUNCH_BLOCKING=1，以找到真正出错的代码行。")),
     "gpu_hardware": (
         Localized("Resume from the last checkpoint on another GPU or node.", "换一张卡或一个节点，从最近的检查点恢复。"),
-        Localized("Give the administrator `dmesg -T | grep Xid` and `nvidia-smi -q`; the GPU needs a reset or repair.",
-             "把 `dmesg -T | grep Xid` 和 `nvidia-smi -q` 的输出交给管理员，这张卡需要复位或维修。")),
+        Localized("Give the administrator `dmesg -T | grep Xid`; the GPU needs a reset or repair.",
+             "把 `dmesg -T | grep Xid` 的输出交给管理员，这张卡需要复位或维修。")),
     "driver_mismatch": (
         Localized("Compare the CUDA version in nvidia-smi with the framework's; install a build for this driver and GPU, or upgrade the driver.",
              "对比 nvidia-smi 与框架的 CUDA 版本，安装与驱动和显卡匹配的版本，或升级驱动。"),
@@ -174,9 +116,14 @@ def failure_finding(
     again = Localized(
         f"This run failed the same way {times} before.", f"此任务之前已因同样的原因失败过 {times_before} 次。"
     )
-    message = join(Localized(what.en + ".", what.zh + "。"), again if times_before else None)
-    advice = _advice(diagnosis, settings)
-    return Finding("failure", "critical", step, message, advice, diagnosis.evidence)
+    facts: tuple[Localized | None, ...] = ()
+    if diagnosis.fault:
+        facts = what_failed(diagnosis.fault), NOT_THE_CODE
+    elif diagnosis.cause == "cuda_oom":
+        facts = out_of_memory.figures(diagnosis), out_of_memory.neighbours(diagnosis)
+    message = join(Localized(what.en + ".", what.zh + "。"), *facts, again if times_before else None)
+    evidence = out_of_memory.short_evidence(diagnosis.evidence)
+    return Finding("failure", "critical", step, message, _advice(diagnosis, settings), evidence)
 
 
 def printed_nan_finding(diagnosis: Diagnosis) -> Finding:
@@ -191,8 +138,10 @@ def printed_nan_finding(diagnosis: Diagnosis) -> Finding:
 
 def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Localized, ...]:
     """What is known about this very error displaces what is usually true of its cause."""
+    if diagnosis.fault:
+        return (remedy(diagnosis.fault),)
     known = KNOWN_ERRORS.get(diagnosis.known_error)
-    crowded = other_processes(diagnosis.evidence) if diagnosis.cause == "cuda_oom" else ()
+    crowded = out_of_memory.crowding(diagnosis) if diagnosis.cause == "cuda_oom" else ()
     if fixes := (*crowded, *([known.fix] if known else [])):
         return fixes
     if diagnosis.cause == "python_exception" and diagnosis.where:
@@ -208,7 +157,7 @@ def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> I
     """Yield advice that uses this run's own numbers."""
     cause = diagnosis.cause
     if cause == "cuda_oom":
-        yield from fragmentation(diagnosis.evidence)
+        yield from out_of_memory.fragmentation(diagnosis.evidence)
         yield from _smaller_batch(settings)
     elif cause in ("host_oom", "shared_memory"):
         if workers := lookup(settings, WORKERS):

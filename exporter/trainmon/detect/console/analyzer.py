@@ -107,9 +107,13 @@ class LogAnalyzer:
     @property
     def verdict(self) -> Candidate | None:
         failure = self._failure
-        if self._nan and (not failure or self._nan_steps > 1 or failure.cause == "python_exception"):
-            return self._nan
-        return failure
+        if not (self._nan and failure) or failure.cause == "nan_loss":
+            return self._nan or failure
+        # A job that has gone on for long with a NaN loss has died of something else.
+        may_follow = failure.cause == "python_exception" or (
+            failure.cause == "cuda_assert" and self._nan_steps > 1
+        )
+        return self._nan if may_follow and self._nan_steps <= STRAGGLING_STEPS else failure
 
     @property
     def has_failed(self) -> bool:

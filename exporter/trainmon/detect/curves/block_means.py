@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from trainmon.detect.curves.stretches import Array
+from trainmon.model.lazy import Array
 
 MAX_BLOCKS = 128
 

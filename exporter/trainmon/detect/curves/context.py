@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-import numpy
-
 from trainmon.detect.curves.block_means import scatter
-from trainmon.detect.curves.stretches import Array, after, leading
+from trainmon.detect.curves.stretches import after, leading
 from trainmon.detect.detector import Detector
 from trainmon.model.finding import Localized
+from trainmon.model.lazy import Array, numpy
 
 OPENING_POINTS = 20
 RECENT_POINTS, SMOOTHING_LAG = 100, 6

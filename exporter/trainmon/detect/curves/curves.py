@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
-import numpy
-
 from trainmon.detect.curves.block_means import BlockMeans
 from trainmon.detect.curves.context import Context
 from trainmon.detect.curves.divergence import Divergence, EarlyBlowUp, SignedDivergence
@@ -19,8 +17,9 @@ from trainmon.detect.curves.overfitting import Overfitting
 from trainmon.detect.curves.plateau import Plateau
 from trainmon.detect.curves.policy import Policy
 from trainmon.detect.curves.spikes import Spikes
-from trainmon.detect.curves.stretches import LARGEST, Array, Merge, Skimmer
+from trainmon.detect.curves.stretches import LARGEST, Merge, Skimmer
 from trainmon.detect.detector import Detector
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.point import Series, Spread
 from trainmon.model.score import Score
 from trainmon.model.tags import is_adversarial

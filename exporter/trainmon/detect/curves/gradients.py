@@ -4,8 +4,9 @@ import math
 from collections import deque
 
 from trainmon.detect.curves.context import CLIP, RECOVERY_POINTS, USE_BF16, Context, CurveDetector
-from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
+from trainmon.detect.curves.stretches import after, leading, sorted_windows
 from trainmon.model.finding import Finding, Kind, Localized
+from trainmon.model.lazy import Array
 from trainmon.model.point import Point, Spread
 from trainmon.model.tags import words_of
 

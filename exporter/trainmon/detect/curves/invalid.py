@@ -12,8 +12,9 @@ from trainmon.detect.curves.context import (
     CurveDetector,
     resume_before,
 )
-from trainmon.detect.curves.stretches import Array, leading
+from trainmon.detect.curves.stretches import leading
 from trainmon.model.finding import Finding, Localized
+from trainmon.model.lazy import Array
 
 LASTING_POINTS = 3  # One bad batch may do no harm, as when a loss scaler skips its step.
 ZEROS = 5

@@ -4,11 +4,10 @@ from collections import deque
 from statistics import median
 from typing import NamedTuple
 
-import numpy
-
 from trainmon.detect.curves.context import CLIP, Context, CurveDetector
-from trainmon.detect.curves.stretches import Array, after, leading
+from trainmon.detect.curves.stretches import after, leading
 from trainmon.model.finding import Finding, Localized
+from trainmon.model.lazy import Array, numpy
 
 WINDOW_POINTS, LASTING_WINDOWS, CALM_WINDOWS = 40, 3, 10
 WIDER = 3  # The swings are so many times the run's earlier ones.

@@ -4,12 +4,11 @@ import math
 from collections import deque
 from statistics import fmean, median
 
-import numpy
-
 from trainmon.detect.curves.context import Context, CurveDetector
 from trainmon.detect.curves.rewards import RewardCollapse
-from trainmon.detect.curves.stretches import Array, after, leading, sorted_windows
+from trainmon.detect.curves.stretches import after, leading, sorted_windows
 from trainmon.model.finding import Finding, Localized
+from trainmon.model.lazy import Array, numpy
 
 ALL_GROUPS = 0.99
 EMPTY_POINTS, MAX_EMPTY_POINTS = 24, 200

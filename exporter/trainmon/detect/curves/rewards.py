@@ -5,11 +5,10 @@ from collections import deque
 from statistics import median
 from typing import Any, NamedTuple
 
-import numpy
-
 from trainmon.detect.curves.context import Context, CurveDetector, resume_before
-from trainmon.detect.curves.stretches import Array, after, leading
+from trainmon.detect.curves.stretches import after, leading
 from trainmon.model.finding import Finding, Localized, Severity, join
+from trainmon.model.lazy import Array, numpy
 
 MAX_POINTS = 2000
 MIN_BASELINE, OPENING_POINTS, RECOVERY_POINTS = 4, 10, 20
@@ -80,7 +79,7 @@ class RewardCollapse(CurveDetector):
         self._rewards.extend(rewards[-MAX_POINTS:].tolist())
         self._count += len(rewards)
 
-    def _fall(self, rewards: numpy.ndarray, points: int) -> Fall | None:
+    def _fall(self, rewards: Array, points: int) -> Fall | None:
         earlier, recent = rewards[:-points], rewards[-points:]
         if len(earlier) < MIN_BASELINE:
             return None
@@ -119,7 +118,7 @@ class RewardCollapse(CurveDetector):
         before, now = median(lengths[: len(lengths) // 2]), median(lengths[-3:])
         return (before, now) if now < SHRUNK * before else None
 
-    def _finding(self, rewards: numpy.ndarray, fall: Fall) -> Finding:
+    def _finding(self, rewards: Array, fall: Fall) -> Finding:
         # It began where splitting the curve parts its two levels best.
         below = numpy.cumsum((rewards[fall.start :] - (fall.best + fall.now) / 2)[::-1])
         start = len(rewards) - 1 - int(below.argmin())

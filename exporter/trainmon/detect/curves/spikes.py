@@ -5,11 +5,10 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy
-
 from trainmon.detect.curves.context import CLIP, Context, CurveDetector
-from trainmon.detect.curves.stretches import Array, after, sorted_windows
+from trainmon.detect.curves.stretches import after, sorted_windows
 from trainmon.model.finding import Finding, Localized, join
+from trainmon.model.lazy import Array, numpy
 
 LEVEL_POINTS = 15
 NOISE_POINTS = 200

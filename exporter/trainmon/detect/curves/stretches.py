@@ -11,13 +11,10 @@ from itertools import islice, repeat
 from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy
-from numpy.lib.stride_tricks import sliding_window_view
-
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.point import Series
 
 Role = TypeVar("Role")
-Array = numpy.ndarray
 
 MIN_STRETCH = 64  # Fewer points are quicker one at a time.
 MIN_SINGLES = 16
@@ -40,7 +37,7 @@ def after(known: Iterable[float], values: Array) -> Array:
 
 
 def sorted_windows(values: Array, size: int, chosen: Array | slice = slice(None)) -> Array:
-    return numpy.sort(sliding_window_view(values, size)[chosen])
+    return numpy.sort(numpy.lib.stride_tricks.sliding_window_view(values, size)[chosen])
 
 
 class Merge(Generic[Role]):

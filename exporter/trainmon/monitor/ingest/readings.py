@@ -14,7 +14,10 @@ from trainmon.monitor.run.resources import GpuUsage
 from trainmon.monitor.run.run import Run
 
 
-def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float) -> None:
+def ingest_gpu_readings(
+    run: Run, readings: Mapping[str, GpuReading], now: float, failed: Iterable[str] = ()
+) -> None:
+    """`failed` are its GPUs that have no reading."""
     stepping = (
         run.lifecycle.seconds_since_progress <= run.lifecycle.timeout().usual + 2 * run.options.interval
     )
@@ -23,7 +26,7 @@ def ingest_gpu_readings(run: Run, readings: Mapping[str, GpuReading], now: float
     if not run.pushers or run.resources.tree or any(each.reporting for each in run.pushers):
         _add_up(run.resources.gpu_usage, run.detectors.gpus.now, readings, training=training)
         launched = max(run.lifecycle.relaunches, default=run.lifecycle.began or now)
-        run.resources.gpu_usage.note_use(readings, launched, now)
+        run.resources.gpu_usage.note_use({*readings, *failed}, launched, now)
     run.detectors.gpus.add(readings, training=training)
     # The allocator's own figure is better where there is one, since the driver's includes the cache.
     if not any(rank.details.memory for rank in run.ranks.values()):

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-import numpy
-
 from trainmon.detect.curves.evaluations import Batches
+from trainmon.model.lazy import numpy
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from trainmon.detect.curves.curves import FOLLOWED, Curves
 from trainmon.detect.detector import Detector
 from trainmon.detect.gpu_signs import GpuSigns
+from trainmon.detect.gpu_unused import GpuUnused, Use
 from trainmon.detect.growth import Growth, Sample, Subject
 from trainmon.detect.sharing import SharedLogdir
 from trainmon.detect.slowdown import Slowdown, SlowerRun
 from trainmon.detect.waiting import Circumstances, DataWait, Load, RankPace, Straggler
 from trainmon.model.finding import Finding, Kind
+from trainmon.model.gpu import GpuSnapshot
 from trainmon.model.point import Media, Series
 from trainmon.model.score import Score, may_be_score
 from trainmon.monitor.run.findings import Findings
@@ -34,7 +36,7 @@ class Detectors:
         self.gpus = GpuSigns()
         self.slowdown = Slowdown(self._min_timeout, self.gpus)
         self.data_wait, self._straggler = DataWait(), Straggler()
-        self.slower_run = SlowerRun()
+        self.slower_run, self.unused = SlowerRun(), GpuUnused(self._min_timeout)
         self._sharing = SharedLogdir(self._min_timeout)
         self._growth: dict[Subject, Growth] = {}
         self._reported: dict[Kind, tuple[Detector, Finding]] = {}
@@ -102,6 +104,10 @@ class Detectors:
         self._straggler.judge(ranks, run)
         for detector in (self.data_wait, self._straggler):
             self._report([detector], now, float)
+
+    def add_use(self, use: Use, gpus: GpuSnapshot, step: int, now: float) -> None:
+        self.unused.add(use, gpus, step, now)
+        self._report([self.unused], now, float)
 
     def add_writers(self, overlapping: tuple[str, str] | None, step: int | None, now: float) -> None:
         self._sharing.add(overlapping, step, now)

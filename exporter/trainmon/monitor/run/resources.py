@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from trainmon.detect.waiting import Load
-from trainmon.model.host import Activity, HostReading, ProcessRef, ProcessState, Space, TreeUsage
+from trainmon.model.gpu import CardFault, GpuRoom
+from trainmon.model.host import Activity, GpuSetup, HostReading, ProcessRef, ProcessState, Space, TreeUsage
 from trainmon.monitor.run.curve_stats import MonotonicCounter
 from trainmon.monitor.run.step_timing import load_between
 
@@ -30,6 +31,9 @@ class GpuUsage:
     readings: int = 0
     pressure: float = 0.0  # This is the highest seen.
     spans: list[Span] = field(default_factory=list)
+    # These two are of the present attempt.
+    fault: CardFault | None = None
+    room: GpuRoom | None = None
 
     def note_use(self, uuids: Collection[str], launched: float, now: float) -> None:
         self.gpus.update(uuids)
@@ -55,6 +59,8 @@ class Resources:
         self.activity: Activity | None = None
         self.load: Load | None = None
         self.seconds_gone = 0.0
+        self.setup: GpuSetup | None = None  # It is read once, when the training has begun.
+        self.wants_setup = self.has_room_at_end = False
 
     def pass_time(self, seconds: float) -> None:
         self.seconds_gone = self.seconds_gone + seconds if self.exits else 0.0
@@ -64,7 +70,7 @@ class Resources:
         self.processes = {ref: reading.processes[ref] for ref in refs if ref in reading.processes}
         if len(self.exits) != exits:
             self.seconds_gone = 0.0
-        self.activity = reading.activity.get(run)
+        self.activity, self.setup = reading.activity.get(run), reading.setups.get(run, self.setup)
         if tree := reading.trees.get(run):
             self.tree, self.load = tree, self.tree and load_between(self.tree, tree)
             if tree.read_bytes is not None and tree.written_bytes is not None:

@@ -73,6 +73,7 @@ class Run:
     exit_status: int | None = None  # The kernel told this of a job that has no pusher to report it.
     crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
     pushed_output: LastLines = field(default_factory=LastLines)
+    user: str = ""
 
     def prepare(self, options: Options, now: float) -> "Run":
         self.options = options
@@ -174,7 +175,7 @@ class Run:
         return pusher if pusher and pusher.details.client == push.client else None
 
     def add_pusher(self, push: Push) -> None:
-        details = replace(push, entries=[], dropped=0)
+        details, self.user = replace(push, entries=[], dropped=0), self.user or push.user
         if push.launcher:
             self.launcher = self.launcher or Pusher(details)
             return
@@ -429,7 +430,7 @@ class Run:
         if shown and not self.pushers:
             own = [shown.process] if shown.process else shown.writers.programs if shown.writers else ()
             processes += own
-        return ProbeTargets(tuple(processes), tuple(directories), self.quiet)
+        return ProbeTargets(tuple(processes), tuple(directories), self.quiet, self.resources.wants_setup)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
         """Yield each writer's rank, canonical metrics and scalars. Logs supply only what no rank pushes."""
@@ -454,6 +455,7 @@ class Run:
         self.detectors.restart()
         self.discard_errors_before(time)
         self.resources.restart()
+        self.gpu_usage.fault = self.gpu_usage.room = None
         for log in self.logs:
             log.end = None
             if log.source == "console":  # Its one file goes on, so nothing else shows the launch.

@@ -1,5 +1,6 @@
 """Gathers a run's evidence, and lets the table of outcomes decide. No other place ends a run that is watched."""
 
+import signal
 from dataclasses import replace
 
 from trainmon.detect.console.diagnoser import Diagnoser
@@ -11,6 +12,8 @@ from trainmon.monitor.run.lifecycle import Ended, Stopped
 from trainmon.monitor.run.log import Log
 from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.run import Run
+
+KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 def judge(
@@ -51,6 +54,8 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
         total=run.total_steps,
         stride=run.primary.stride if run.primary else 1,
         quiet=quiet or ("overdue" if lifecycle.over else None),
+        fault=run.gpu_usage.fault,
+        room=run.gpu_usage.room,
     )
     if run.pushers:
         return _with_reports(seen, run)
@@ -84,11 +89,15 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         seen = replace(seen, error=None)  # It has read the same output, and knew the exit status too.
     else:
         is_whole = len(ends) == len(ranks) and bool(ends) and (word is not None or launcher is None)
-    statuses = (run.resources.processes.get(rank.details.process) for rank in ranks if rank.details.process)
+    known = run.resources.processes
+    states = [known[rank.details.process] for rank in ranks if rank.details.process in known]
     if seen.quiet == "gone" or (word and word.unknown):
         seen = replace(
-            seen, exit_status=next((each.exit_status for each in statuses if each and each.exit_status), None)
+            seen, exit_status=next((each.exit_status for each in states if each.exit_status), None)
         )
+    # An abort leaves its cause only in the standard error. What a kill leaves there may be another job's.
+    if seen.quiet == "gone" and not (launcher or seen.error or is_whole) and seen.signal_number not in KILLS:
+        seen = replace(seen, error=_best([_diagnose(each.last_output) for each in states]))
     if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.run_path)):
         seen = replace(seen, end=None, total=None)  # A guess announces no success.
     if failures := [end for end in ends if end.outcome == "failed"]:

@@ -73,7 +73,7 @@ class RunView:
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
         self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
         self.time_spent = lifecycle.time_spent if lifecycle.alertable else None
-        self.phase, self.metadata = run.phase, run.about
+        self.phase, self.metadata, self.user = run.phase, run.about, run.user
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
         location = run.location
@@ -222,6 +222,7 @@ class RunView:
         return RunStatus(
             id=self.id,
             name=self.name,
+            user=run.user or None,
             state=self.state,
             health=self.health,
             stopped_by=self.stopped_by,

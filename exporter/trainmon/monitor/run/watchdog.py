@@ -189,4 +189,5 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         complete=run.complete,
         starting=not run.lifecycle.timeout().known,
         moving=printing or any(each.details.working and each.reporting for each in run.pushers),
+        fault=run.gpu_usage.fault,
     )

@@ -22,6 +22,8 @@ FATAL = {
     pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset: stop its jobs and trainmon, and run nvidia-smi -r",
     28: "the driver no longer finds it; reboot",  # Older bindings do not name GPU_NOT_FOUND.
 }
+NEEDS_RESET = pynvml.NVML_ERROR_RESET_REQUIRED  # Such a card answers other calls, as a lost one does not.
+GONE = FATAL.keys() - {NEEDS_RESET}
 
 
 def describe(error: pynvml.NVMLError) -> str:
@@ -39,11 +41,11 @@ def nvml(name: str) -> Callable[..., Any]:
 
 
 def optional(call: Callable[..., Any], *arguments: object) -> Any:
-    """Return the call's result, or None on an error. Raise only if the whole GPU has failed."""
+    """Return the call's result, or None on an error. Raise only if the GPU is gone."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in FATAL:
+        if error.value in GONE:
             raise
         return None
 
@@ -54,6 +56,15 @@ class Answers:
         self.values: dict[str, float] = {}
         self.missing: dict[str, str] = {}
         self.fault: pynvml.NVMLError | None = None
+
+    @property
+    def needs_reset(self) -> bool:
+        return self.fault is not None and self.fault.value == NEEDS_RESET
+
+    def include(self, other: "Answers") -> None:
+        self.values.update(other.values)
+        self.missing.update(other.missing)
+        self.fault = self.fault if self.needs_reset else other.fault or self.fault
 
     def ask(self, queries: Mapping[tuple[str, ...], Callable[[Any], Any]], handle: Any) -> None:
         """Run the wanted queries. Each gives one value, or a tuple in the order of its quantities."""
@@ -79,9 +90,9 @@ class Answers:
 
     def fail(self, quantities: Iterable[str], error: pynvml.NVMLError) -> None:
         """Mark the quantities as missing, so that one bad sensor loses only its own values."""
-        if error.value in FATAL:
+        if error.value in GONE:
             raise error
-        if error.value not in UNAVAILABLE:
+        if error.value not in UNAVAILABLE and not self.needs_reset:
             self.fault = error
         self.missing.update(dict.fromkeys(quantities, describe(error)))
 

@@ -3,57 +3,29 @@
 import contextlib
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import pynvml
 
-from trainmon.model.gpu import Gpu, GpuReading, Holder, MigInstance
-from trainmon.sources.gpu.answers import Answers, nvml, optional
+from trainmon.model.gpu import RESET, Gpu, GpuFailure, GpuReading, Holder, MigInstance
+from trainmon.sources.gpu.answers import FATAL, NEEDS_RESET, Answers, optional
+from trainmon.sources.gpu.holders import Holders
 from trainmon.sources.gpu.profiling import METRICS, Profiler
-from trainmon.sources.gpu.queries import CALLS, MEMORY, ask_fields
+from trainmon.sources.gpu.queries import CONSTANT, MEMORY, QUICK, SLOW, ask_fields
 from trainmon.sources.host.namespace import sees_host_pids
-
-# Use the versioned names: on an old driver the plain ones raise something other than NVMLError.
-_compute_processes = nvml("nvmlDeviceGetComputeRunningProcesses_v3")
-_graphics_processes = nvml("nvmlDeviceGetGraphicsRunningProcesses_v3")
-
-
-def read_holders(handles: Iterable[Any], own_pids: bool) -> tuple[Holder, ...] | None:
-    """List the processes of one GPU, or of all its MIG devices. Return None if the driver does not say."""
-    held: dict[tuple[int, int], int | None] = {}  # A process can be in both lists.
-    for handle in handles:
-        compute = optional(_compute_processes, handle)
-        if compute is None:
-            return None
-        for process in [*(optional(_graphics_processes, handle) or ()), *compute]:
-            held[process.pid, process.gpuInstanceId] = process.usedGpuMemory
-    if any(pid in (0, 0xFFFFFFFF) for pid, _ in held):  # Early 535 drivers write entries of another size.
-        return None
-    return tuple(
-        Holder(pid, _name(pid), size) if own_pids else Holder(None, None, size)
-        for (pid, _), size in held.items()
-    )
-
-
-def _name(pid: int) -> str | None:
-    """Return the kernel's 15-character name, never the command line, which can hold secrets."""
-    try:
-        with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
-            return file.read().decode(errors="replace").strip()
-    except OSError:
-        return None
-
 
 # The MIG instances of one GPU. They come and go while we run, so each poll lists them again.
 PROFILE = re.compile(r"\d+g\.\d+gb\S*")  # A name looks like "NVIDIA H100 MIG 1c.3g.40gb".
 OWN = {*METRICS, *(quantity for quantities in MEMORY for quantity in quantities)}
 
 
-def mig_devices(handle: Any) -> list[Any]:
+def is_partitioned(handle: Any) -> bool:
     mode = optional(pynvml.nvmlDeviceGetMigMode, handle)
-    if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
-        return []
+    return bool(mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def mig_devices(handle: Any) -> list[Any]:
     slots = range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
     found = (optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots)
     return [device for device in found if device is not None]
@@ -64,7 +36,7 @@ class Instances:
         self._handle, self._wanted = handle, wanted
         self._profilers: dict[MigInstance, Profiler] = {}
 
-    def read(self, devices: list[Any], parent: GpuReading) -> dict[MigInstance, GpuReading]:
+    def read(self, devices: list[Any], parent: GpuReading, *, whole: bool) -> dict[MigInstance, GpuReading]:
         """Read each instance's own memory and activity. As in DCGM, its other values are its GPU's."""
         readings: dict[MigInstance, GpuReading] = {}
         for device in devices:
@@ -78,7 +50,7 @@ class Instances:
             answers.ask(MEMORY, device)
             if instance not in self._profilers:
                 self._profilers[instance] = Profiler(self._handle, instance.id)
-            self._profilers[instance].read(answers)
+            self._profilers[instance].read(answers, anew=whole)
             readings[instance] = answers.reading()
         self.close(keep=readings)
         return readings
@@ -97,12 +69,15 @@ def _identify(device: Any) -> MigInstance | None:
 
 NVLINK_RATE = "nvlink_kib_per_second"
 NVLINK_TOTALS = ("nvlink_tx_kib", "nvlink_rx_kib")
+# An H100 that needed a reset went on reporting the load that it had at its fault.
+LOAD = {*METRICS, "utilization_percent", "memory_utilization_percent", "encoder_percent", "decoder_percent"}
 
 
 class DeviceState(NamedTuple):
     reading: GpuReading
     instances: dict[MigInstance, GpuReading]
     holders: tuple[Holder, ...] | None
+    failure: GpuFailure | None = None
 
 
 class Device:
@@ -121,20 +96,34 @@ class Device:
         self._profiler = Profiler(self._handle)
         self._instances = Instances(self._handle, self._wanted)
         self._nvlink: tuple[float, float] | None = None  # This is the last reading's time and total KiB.
-        self._own_pids = sees_host_pids()
+        self._holders = Holders(own_pids=sees_host_pids())
+        self._constants, self._slow, self._partitioned = Answers(self._wanted), Answers(()), False
+        self._constants.ask(CONSTANT, self._handle)
+        self._constants.fault = None
+        self._is_due = True  # The slow values are missing, or the last reading has failed.
 
-    def read(self) -> DeviceState:
-        """Read the wanted values. Raise if the GPU has failed, or if no query succeeds."""
-        answers = Answers(self._wanted)
-        answers.ask(CALLS, self._handle)
-        ask_fields(answers, self._handle)
+    def read(self, *, whole: bool, contested: bool) -> DeviceState:
+        """Read the wanted values, and the slow ones anew if `whole`. Raise if the GPU is gone, or if no query succeeds."""
+        whole, self._is_due, answers = whole or self._is_due, True, Answers(self._wanted)
+        answers.ask(QUICK, self._handle)
         if answers.fault and not answers.values:
             raise answers.fault
-        self._rate_nvlink(answers)
-        self._profiler.read(answers)
-        reading, parts = answers.reading(), mig_devices(self._handle)
-        holders = read_holders(parts or [self._handle], self._own_pids)
-        return DeviceState(reading, self._instances.read(parts, reading), holders)
+        if whole:
+            self._slow, self._partitioned = Answers(self._wanted), is_partitioned(self._handle)
+            self._slow.ask(SLOW, self._handle)
+            ask_fields(self._slow, self._handle)
+            self._rate_nvlink(self._slow)
+        answers.include(self._slow)
+        answers.include(self._constants)
+        self._profiler.read(answers, anew=whole)
+        reading, parts = answers.reading(), mig_devices(self._handle) if self._partitioned else []
+        holders = self._holders.read(parts or [self._handle], whole=whole, contested=contested and not parts)
+        self._is_due = False
+        if answers.needs_reset:
+            values = {name: value for name, value in reading.values.items() if name not in LOAD}
+            failure = GpuFailure(FATAL[NEEDS_RESET], reading.recovery_action or RESET, values=values)
+            return DeviceState(reading, {}, holders, failure)
+        return DeviceState(reading, self._instances.read(parts, reading, whole=whole), holders)
 
     def recovery_action(self) -> int | None:
         """Read the recovery action, which even a failed GPU may still report."""

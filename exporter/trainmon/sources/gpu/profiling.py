@@ -37,20 +37,21 @@ class Profiler:
         self._sampled_at: float | None = None
         self._last = Answers(())
 
-    def read(self, answers: Answers) -> None:
+    def read(self, answers: Answers, *, anew: bool) -> None:
+        """Unless it measures `anew`, it gives its last values."""
         quantities = [each for each in METRICS if each in answers.wanted]
         if not (self._supported and quantities):
             answers.missing.update(dict.fromkeys(quantities, "NVML profiles only Hopper and newer cards"))
             return
-        if self._sampled_at is None or time.monotonic() - self._sampled_at > MIN_GAP_SECONDS:
+        is_due = anew or not (self._last.values or self._last.missing)  # The first sample gives nothing.
+        if is_due and (self._sampled_at is None or time.monotonic() - self._sampled_at > MIN_GAP_SECONDS):
             self._last = Answers(quantities)
             try:
                 self._measure(quantities)
             except pynvml.NVMLError as error:
                 self._sampled_at = None
                 self._last.fail(quantities, error)
-        answers.values.update(self._last.values)
-        answers.missing.update(self._last.missing)
+        answers.include(self._last)
 
     def close(self) -> None:
         while self._samples:

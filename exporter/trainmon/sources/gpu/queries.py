@@ -66,11 +66,10 @@ MEMORY: dict[tuple[str, ...], Query] = {
         "memory_used_percent",
     ): _memory
 }
-CALLS: dict[tuple[str, ...], Query] = {
+# These are read at every poll.
+QUICK: dict[tuple[str, ...], Query] = {
     **MEMORY,
     ("utilization_percent", "memory_utilization_percent"): _utilization,
-    ("encoder_percent",): lambda handle: pynvml.nvmlDeviceGetEncoderUtilization(handle)[0],
-    ("decoder_percent",): lambda handle: pynvml.nvmlDeviceGetDecoderUtilization(handle)[0],
     ("sm_clock_mhz",): _get("ClockInfo", pynvml.NVML_CLOCK_SM),
     ("memory_clock_mhz",): _get("ClockInfo", pynvml.NVML_CLOCK_MEM),
     ("clock_event_reasons",): _either(
@@ -80,11 +79,14 @@ CALLS: dict[tuple[str, ...], Query] = {
     ("temperature_celsius",): _either(
         _get("TemperatureV", pynvml.NVML_TEMPERATURE_GPU), _get("Temperature", pynvml.NVML_TEMPERATURE_GPU)
     ),
-    ("margin_celsius",): _get("MarginTemperature"),
-    ("slowdown_celsius",): _get("TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
-    ("shutdown_celsius",): _get("TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN),
-    ("fan_percent",): _get("FanSpeed"),
     ("power_watts",): _watts("PowerUsage"),
+}
+# These take up to 4 ms each, or say nothing of a training. The fields and the profiler are read with them.
+SLOW: dict[tuple[str, ...], Query] = {
+    ("encoder_percent",): lambda handle: pynvml.nvmlDeviceGetEncoderUtilization(handle)[0],
+    ("decoder_percent",): lambda handle: pynvml.nvmlDeviceGetDecoderUtilization(handle)[0],
+    ("margin_celsius",): _get("MarginTemperature"),
+    ("fan_percent",): _get("FanSpeed"),
     ("power_limit_watts",): _watts("PowerManagementLimit"),
     ("enforced_limit_watts",): _watts("EnforcedPowerLimit"),
     ("energy_millijoules",): _get("TotalEnergyConsumption"),
@@ -92,6 +94,10 @@ CALLS: dict[tuple[str, ...], Query] = {
     ("pcie_replays",): _get("PcieReplayCounter"),
     ("pcie_generation",): _get("CurrPcieLinkGeneration"),
     ("pcie_width",): _get("CurrPcieLinkWidth"),
+}
+CONSTANT: dict[tuple[str, ...], Query] = {
+    ("slowdown_celsius",): _get("TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN),
+    ("shutdown_celsius",): _get("TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN),
 }
 
 ALL_LINKS = 0xFFFFFFFF

@@ -3,15 +3,15 @@
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import pynvml
 
 from trainmon.model.errors import SourceError
-from trainmon.model.gpu import ALWAYS_READ, Gpu, GpuFailure, GpuSnapshot
-from trainmon.sources.gpu.answers import describe
+from trainmon.model.gpu import ALWAYS_READ, RESET, Gpu, GpuFailure, GpuSnapshot
+from trainmon.sources.gpu.answers import GONE, NEEDS_RESET, describe
 from trainmon.sources.gpu.device import Device
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -59,6 +59,8 @@ log = logging.getLogger(__name__)
 
 MAX_POLLS_SKIPPED = 20
 MAX_SECONDS_SKIPPED = 60.0
+# The slow calls are made once in so many polls, and at least as often as dcgm-exporter makes them.
+SLOW_POLLS, SLOW_SECONDS = 8, 30.0
 
 
 class Session(NamedTuple):
@@ -71,7 +73,15 @@ class Session(NamedTuple):
 class GpuSource:
     """The GPU poller. It opens NVML at the first poll and after each outage, so it notices a recovery."""
 
-    def __init__(self, quantities: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        quantities: Collection[str] = (),
+        interval: float = SLOW_SECONDS,
+        contested: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        """`contested` gives the UUIDs of the cards on which it matters now which process works."""
+        self._contested, self._polls = contested, 0
+        self._slow_polls = max(1, min(SLOW_POLLS, int(SLOW_SECONDS / interval)))
         self.session: Session | None = None  # The XID thread reads it, so it is replaced and never mutated.
         self._wanted = ALWAYS_READ.union(quantities)
         self._devices: dict[int, Device] = {}
@@ -102,6 +112,10 @@ class GpuSource:
         self._close()
         raise SourceError(self._outage.reason)
 
+    def read_all_next(self) -> None:
+        """After an XID, the recovery action and the error counts cannot wait for their turn."""
+        self._polls = 0
+
     def _backing_off(self) -> bool:
         self._skipped += 1
         return self._skipped <= self._backoff and time.monotonic() - self._tried_at < MAX_SECONDS_SKIPPED
@@ -118,26 +132,35 @@ class GpuSource:
         except pynvml.NVMLError as error:
             return self._outage_snapshot(outage_of(error), {})
         lost = self._lost_gpus(snapshot.readings, faults)
-        if not snapshot.readings:
+        if not (snapshot.readings or any(each.values for each in lost.values())):
             reason = next((f"no GPU can be read: {fault.reason}" for fault in faults.values()), None)
             return self._outage_snapshot(Outage(reason, expected=True) if reason else NO_GPU, lost)
         snapshot.lost.update(lost)
         return snapshot, None
 
     def _read_devices(self, snapshot: GpuSnapshot) -> dict[int, GpuFailure]:
-        faults = {}
+        faults, contested = {}, self._contested()
+        self._polls += 1
+        whole = (
+            self._polls == 1 or (self._polls - 2) % self._slow_polls == 0
+        )  # A rate needs a second reading.
         for index in range(pynvml.nvmlDeviceGetCount()):
             device = self._devices.get(index)
             try:
                 device = self._devices[index] = device or Device(index, self._wanted)
                 self._known[device.gpu.uuid] = device.gpu
-                state = device.read()
+                state = device.read(whole=whole, contested=device.gpu.uuid in contested)
             except pynvml.NVMLError as error:
                 # The count includes GPUs that a scheduler keeps for other people.
                 if device or error.value != pynvml.NVML_ERROR_NO_PERMISSION:
-                    faults[index] = GpuFailure(describe(error), device.recovery_action() if device else None)
+                    action = device.recovery_action() if device else None
+                    action = action or (RESET if error.value == NEEDS_RESET else action)
+                    faults[index] = GpuFailure(describe(error), action, is_gone=error.value in GONE)
                 continue
-            snapshot.readings[device.gpu] = state.reading
+            if state.failure:
+                faults[index] = state.failure
+            else:
+                snapshot.readings[device.gpu] = state.reading
             if state.instances:
                 snapshot.instances[device.gpu] = state.instances
             if state.holders is not None:
@@ -160,6 +183,7 @@ class GpuSource:
             lost=lost,
             expected=outage.expected or bool(lost),
             out_of_reach=outage.out_of_reach,
+            outage=outage.reason,
         ), outage
 
     def _close(self) -> None:

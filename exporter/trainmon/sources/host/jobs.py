@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 import psutil
 
 from trainmon.model.host import ProcessRef, Writers
-from trainmon.sources.host.namespace import pid_space
+from trainmon.sources.host.namespace import pid_space, user_name
 
 # Linux 6.15 and later give the exit status of any process to whoever holds its descriptor. See pidfd.h.
 PIDFD_GET_INFO, PIDFD_INFO_EXIT, PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
@@ -67,6 +67,8 @@ class Process:
         """Raises psutil.Error if there is none."""
         self.pid, self.info = pid, psutil.Process(pid)
         self.started, self.parent = self.info.create_time(), self.info.ppid()
+        self.user = user_name(self.info.uids().real)
+        self.error_files: list[str] = []
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
         self.descriptor: int | None = None  # It can be read once the process has exited.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
@@ -84,6 +86,14 @@ class Process:
         if self.status is None and (code := self._wait_status()) is not None:
             self.status = os.waitstatus_to_exitcode(code)
         return True
+
+    def note_error_files(self) -> None:
+        """Remember where its standard error goes, through `tee` too. Another user's files are not ours to read."""
+        if self.info.uids().real == os.geteuid():
+            is_piped = _target(self.pid, 2).startswith("pipe:")
+            beside = (each.pid for each in psutil.Process(self.parent).children()) if is_piped else ()
+            filters = [pid for pid in beside if role_of(command_of(pid)) == "filter"]
+            self.error_files = [path for path in destinations(self.pid, 2, filters) if path.startswith("/")]
 
     def close(self) -> None:
         if self.descriptor is not None:

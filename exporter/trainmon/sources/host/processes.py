@@ -20,6 +20,7 @@ from trainmon.model.host import (
     Space,
     TreeUsage,
 )
+from trainmon.sources.host.gpu_setup import CUDA_DEVICE, gpu_setup, open_devices
 from trainmon.sources.host.jobs import Process
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
 from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
@@ -31,7 +32,7 @@ ACTIVITY_POLLS = 10
 ESTIMATE_POLLS = 4
 MAX_MEASURE_GAP = 300.0
 START_TIME_SLACK = 2.0  # File names and /proc round times to the second.
-CUDA_DEVICE = "/dev/nvidia-uvm"
+LAST_OUTPUT_BYTES = 2**16
 GONE = ProcessState("gone", 0.0)
 
 
@@ -97,10 +98,9 @@ class ProcessSource:
         self._polls += 1
         due = alive.keys() & self._counted if self._polls % ESTIMATE_POLLS == 0 else ()
         estimates = {run: _estimate(*self._counted[run]) for run in due}
-        if self._own_container:
-            yield HostReading(host, None, states, trees, activity, estimates)
-        else:
-            yield HostReading(within_cgroup(host), space_at("/dev/shm"), states, trees, activity, estimates)
+        setups = {run: gpu_setup(roots) for run, roots in alive.items() if wanted[run].wants_setup}
+        memory, shared = (host, None) if self._own_container else (within_cgroup(host), space_at("/dev/shm"))
+        yield HostReading(memory, shared, states, trees, activity, estimates, setups)
 
     def _activity(self, roots_by_run: Mapping[str, list[int]]) -> dict[str, Activity]:
         self._meters = {run: self._meters.get(run) or ActivityMeter() for run in roots_by_run}
@@ -118,6 +118,8 @@ class ProcessSource:
             process = Process(ref.pid)
             old_enough = process.started <= ref.alive_at + START_TIME_SLACK
             if ref.space:
+                with contextlib.suppress(psutil.Error):
+                    process.note_error_files()
                 return process if old_enough or not ref.alive_at else None
             # This PID comes only from a file's name, and its writer may have been in another namespace.
             same_pids = sees_host_pids() or not self._own_container
@@ -184,8 +186,19 @@ def _is_python(process: psutil.Process) -> bool:
 def _state(process: Process) -> ProcessState:
     while not process.has_exited():
         with contextlib.suppress(psutil.NoSuchProcess), process.info.oneshot():
-            return ProcessState(process.info.status(), sum(process.info.cpu_times()[:2]))
-    return GONE._replace(exit_status=process.status)
+            return ProcessState(process.info.status(), sum(process.info.cpu_times()[:2]), user=process.user)
+    return GONE._replace(exit_status=process.status, user=process.user, last_output=_last_output(process))
+
+
+def _last_output(process: Process) -> bytes:
+    """An abort raises no exception, so a client cannot report it."""
+    for path in process.error_files:
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path):
+                with open(path, "rb") as file:
+                    file.seek(max(0, file.seek(0, os.SEEK_END) - LAST_OUTPUT_BYTES))
+                    return file.read(LAST_OUTPUT_BYTES)
+    return b""
 
 
 def _work(pids: frozenset[int]) -> Work | None:
@@ -230,8 +243,4 @@ def _uses_gpu(pids: frozenset[int]) -> bool | None:
     """Return None where the driver has no such device, as under WSL."""
     if not os.path.exists(CUDA_DEVICE):
         return None
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            if any(os.path.realpath(each) == CUDA_DEVICE for each in Path(f"/proc/{pid}/fd").iterdir()):
-                return True
-    return False
+    return any(CUDA_DEVICE in open_devices(pid) for pid in pids)

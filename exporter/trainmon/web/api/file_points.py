@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy
-
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.logs import ParsedBatch, RunLocation
 from trainmon.model.point import Series
 from trainmon.monitor.run.replay import is_same_value
@@ -19,7 +18,7 @@ from trainmon.sources.logs.tail import Tail
 from trainmon.storage.writes import POINT, as_array
 
 
-def minmax_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
+def minmax_indices(points: Array, buckets: int) -> Array:
     """Pick each bucket's minimum, maximum and first non-finite point, and the ends of each attempt."""
     count = len(points)
     if count <= 2 * buckets:
@@ -37,7 +36,7 @@ def minmax_indices(points: numpy.ndarray, buckets: int) -> numpy.ndarray:
     return numpy.unique(chosen.clip(max=count - 1))
 
 
-def means_around(points: numpy.ndarray, indices: numpy.ndarray, reach: int) -> numpy.ndarray:
+def means_around(points: Array, indices: Array, reach: int) -> Array:
     """Return the mean of the finite values within `reach` points of each index, inside its own attempt."""
     values = points["value"]
     finite = numpy.isfinite(values)
@@ -102,9 +101,9 @@ class Window(NamedTuple):
     start: float
     end: float
 
-    def cut(self, points: numpy.ndarray) -> numpy.ndarray:
+    def cut(self, points: Array) -> Array:
         along = points[self.axis]
-        inside: numpy.ndarray = points[(along >= self.start) & (along <= self.end)]
+        inside: Array = points[(along >= self.start) & (along <= self.end)]
         return inside
 
 
@@ -122,9 +121,9 @@ class FilePoints:
         self.left_out: Counter[str] = Counter()  # Thinning has cost each tag so many points.
         self.untimed: set[str] = set()  # The points of these tags have only the time of their file.
         self._tails: dict[str, Tail] = {}
-        self._parts: defaultdict[str, list[numpy.ndarray]] = defaultdict(list)
+        self._parts: defaultdict[str, list[Array]] = defaultdict(list)
 
-    def points(self, log: LogPoints, tag: str) -> numpy.ndarray:
+    def points(self, log: LogPoints, tag: str) -> Array:
         with self._lock:
             if not self._tails or self._tails.keys() - log.files.keys() or not self._catch_up(log):
                 self._clear()
@@ -158,7 +157,7 @@ class FilePoints:
         if self.count > MAX_POINTS:
             self._thin()
 
-    def _whole(self, tag: str) -> numpy.ndarray:
+    def _whole(self, tag: str) -> Array:
         parts = self._parts.get(tag) or [numpy.empty(0, POINT)]
         if len(parts) > 1:
             parts[:] = [numpy.concatenate(parts)]

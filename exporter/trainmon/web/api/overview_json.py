@@ -8,6 +8,7 @@ import msgspec
 
 from trainmon.model.alertmanager_alert import Matcher
 from trainmon.model.finding import Localized
+from trainmon.model.gpu import GpuReading, Holder
 from trainmon.model.point import json_number
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import NO_NOTES, Notes, RunListItem
@@ -54,17 +55,28 @@ def list_item_json(item: RunListItem, notes: Notes) -> dict[str, Any]:
 def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
     last, fresh = monitor.last_gpus, monitor.gpus
     users = [(uuid, run.name) for run in monitor.live_runs() for _, uuid in monitor.gpus_of(run.name)]
-    found = []
+    found, runs = [], monitor.runs_by_pid()
+    needs = {each.uuid: each.needs for each in monitor.cards.standing_faults}
     for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
         reading = fresh.readings.get(gpu) if fresh else None
-        figures = figures_of(reading) if reading else (None,) * 4
+        left = GpuReading.of(fresh.lost[gpu].values, {}) if fresh and gpu in fresh.lost else GpuReading()
+        figures, holders = figures_of(reading or left), fresh.holders.get(gpu.uuid) if fresh else None
         found.append(
             {"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "up": reading is not None}
             | dict(zip(("temperature", "utilization", "memory", "power"), figures, strict=True))
-            | {"memory_bytes": reading and reading.memory_used_bytes}
+            | {"memory_bytes": (reading or left).memory_used_bytes, "needs": needs.get(gpu.uuid)}
+            | {"holders": None if holders is None else _holders_json(holders, runs)}
             | {"runs": sorted({name for uuid, name in users if uuid == gpu.uuid})}
         )
     return found
+
+
+def _holders_json(holders: Iterable[Holder], runs: Mapping[int | None, str]) -> list[dict[str, Any]]:
+    return [
+        {"pid": each.pid, "user": each.user, "process": each.name}
+        | {"memory_bytes": each.memory_bytes, "run": runs.get(each.pid)}
+        for each in sorted(holders, key=lambda each: -(each.memory_bytes or 0))
+    ]
 
 
 def notices(monitor: Monitor) -> dict[str, Any]:

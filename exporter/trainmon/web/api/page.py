@@ -45,6 +45,7 @@ class PageApi:
             web.get("/api/overview", self._overview),
             web.post("/api/table", self._table),
             web.get("/api/gpus", self._gpus),
+            web.get("/api/gpus/hours", self._gpu_hours),
             web.get("/api/run", self._details),
             web.get("/api/run/console", self._console),
             web.get("/api/run/points", self._points),
@@ -88,6 +89,12 @@ class PageApi:
     async def _table(self, request: web.Request) -> web.Response:
         query, rows = await body_of(request, TableQuery), await self._all_runs(self._rows, RunView.row)
         return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
+
+    async def _gpu_hours(self, request: web.Request) -> web.Response:
+        hours = await self._recorder.gpu_hours(time.time() - number(request, "seconds", GPU_SECONDS))
+        if hours is None:
+            raise web.HTTPServiceUnavailable(text="The history cannot be read.\n")
+        return json_response(hours)
 
     async def _gpus(self, request: web.Request) -> web.Response:
         end = min(number(request, "to", math.inf), time.time())

@@ -7,9 +7,8 @@ from pathlib import Path
 from statistics import median_high, median_low
 from typing import Any, BinaryIO
 
-import numpy
-
 from trainmon.model.errors import SourceError
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.point import Histogram, Image, json_number
 from trainmon.model.secrets import mask
 from trainmon.monitor.run.media_index import Location
@@ -99,13 +98,13 @@ def _without_outliers(quantiles: list[list[float]], least: float, most: float) -
     return (max(least, low - reach), min(most, high + reach)) if reach > 0 else (least, most)
 
 
-def _quantile(edges: Sequence[float], shares: numpy.ndarray, share: float) -> float:
+def _quantile(edges: Sequence[float], shares: Array, share: float) -> float:
     filled = numpy.flatnonzero(numpy.diff(shares))  # Writers pad with empty buckets.
     part = slice(filled[0], filled[-1] + 2)
     return float(numpy.interp(share, shares[part], edges[part]))
 
 
-def _shares_in(bins: numpy.ndarray, edges: Sequence[float], shares: numpy.ndarray) -> list[float]:
+def _shares_in(bins: Array, edges: Sequence[float], shares: Array) -> list[float]:
     below = numpy.interp(bins[1:-1], edges, shares)
     return list(numpy.diff(below, prepend=0, append=1).round(5).tolist())
 

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy
-
+from trainmon.model.lazy import Array, numpy
 from trainmon.model.point import json_number
 from trainmon.monitor.run.view import LogPoints, RunView
 from trainmon.sources.logs.tail import Tail
@@ -43,7 +42,7 @@ class View(NamedTuple):
 
 
 class Curve(NamedTuple):
-    points: numpy.ndarray
+    points: Array
     left_out: int = 0  # There was no room for so many.
     timed: bool = True
 
@@ -102,12 +101,12 @@ class RunPoints:
         return files
 
 
-def _unpushed(written: numpy.ndarray, first: float, last: float) -> list[numpy.ndarray]:
+def _unpushed(written: Array, first: float, last: float) -> list[Array]:
     """Return the written points from before and after those that were pushed, from `first` to `last`."""
     return [written[written["time"] < first - SAME_MOMENT], written[written["time"] > last + SAME_MOMENT]]
 
 
-def _on_steps_of(beside: Curve, points: numpy.ndarray) -> numpy.ndarray | None:
+def _on_steps_of(beside: Curve, points: Array) -> Array | None:
     """Return the points at the steps that `beside` had reached at their times, if their own count something far slower."""
     lead = beside.points
     # An evaluation before the first step counts nothing yet.
@@ -121,7 +120,7 @@ def _on_steps_of(beside: Curve, points: numpy.ndarray) -> numpy.ndarray | None:
     return placed
 
 
-def _thinned(points: numpy.ndarray, view: View) -> dict[str, Any]:
+def _thinned(points: Array, view: View) -> dict[str, Any]:
     inside = (points[view.axis] >= view.start) & (points[view.axis] <= view.end)
     count = int(inside.sum())
     if count < len(points):  # A neighbour on either side takes the line to the chart's edges.

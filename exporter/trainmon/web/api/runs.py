@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
+from msgspec import to_builtins
 from msgspec.json import encode
 
 from trainmon.model.run_status import RECENT_RUNS, Status
@@ -28,7 +29,8 @@ class Api:
         return self.about() | {"runs": [run_json(run, only_active=True) for run in self.monitor.views()]}
 
     def about(self) -> dict[str, Any]:
-        return {"host": self.hostname, "sends_directly": self.sends_directly}
+        cards = to_builtins(self.monitor.card_statuses())
+        return {"host": self.hostname, "sends_directly": self.sends_directly, "cards": cards}
 
     def routes(self) -> list[web.RouteDef]:
         async def runs(_: web.Request) -> web.Response:
@@ -38,7 +40,10 @@ class Api:
 
 
 def status_routes(
-    api: Api, recorder: Recorder, alerts_of: Callable[[RunView], Awaitable[object]]
+    api: Api,
+    recorder: Recorder,
+    alerts_of: Callable[[RunView], Awaitable[object]],
+    count_chats: Callable[[], Awaitable[int | None]],
 ) -> list[web.RouteDef]:
     monitor = api.monitor
 
@@ -59,4 +64,7 @@ def status_routes(
             raise web.HTTPNotFound(text="No run of that name is being watched.\n")
         return web.json_response(body=encode(await alerts_of(run)))
 
-    return [web.get("/api/status", status), web.get("/api/run/alerts", alerts)]
+    async def chats(_: web.Request) -> web.Response:
+        return web.json_response(await count_chats())
+
+    return [web.get("/api/status", status), web.get("/api/chats", chats), web.get("/api/run/alerts", alerts)]

@@ -55,7 +55,9 @@ def _devices(
             if layout.devices.instance(number):
                 yield gpu, instance, own.values if fresh else {}
             number += 1
-    yield from ((gpu, None, {}) for gpu in snapshot.lost if layout.devices.watches(gpu.index))
+    for gpu, failure in snapshot.lost.items():
+        if layout.devices.watches(gpu.index):
+            yield gpu, None, failure.values if fresh else {}
 
 
 def _device_ids(gpu: Gpu, instance: MigInstance | None) -> tuple[str, ...]:
@@ -101,9 +103,14 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
         if not devices.watches(gpu.index):
             continue
         yield Sample(metrics.GPU_UP, _labels(gpu), int(bool(fresh and gpu in fresh.readings)))
+        if last and (fresh or last.outage):  # An outage is told once, and holds until the next reading.
+            yield from _condition_samples(gpu, last)
         if fresh:
-            yield from _condition_samples(gpu, fresh)
             yield from _holder_samples(gpu, fresh.holders.get(gpu.uuid, ()), runs)
+    for (gpu, user, activity), seconds in monitor.cards.user_seconds.items():
+        if devices.watches(gpu.index):
+            labels = _labels(gpu) | {"user": user, "activity": activity}
+            yield Sample(metrics.GPU_USER_SECONDS, labels, round(seconds, 3))
     for count, (gpu, code, time) in monitor.xids.counts.values():
         if devices.watches(gpu.index):
             labels, kind = _labels(gpu) | {"xid": str(code)}, xid_kind(code)
@@ -123,12 +130,13 @@ def _condition_samples(gpu: Gpu, snapshot: GpuSnapshot) -> Iterator[Sample]:
             yield Sample(metrics.GPU_THROTTLED, _labels(gpu) | {"reason": reason}, int(bool(bits & bit)))
 
 
-def _holder_samples(gpu: Gpu, holders: tuple[Holder, ...], runs: dict[int, str]) -> Iterator[Sample]:
+def _holder_samples(gpu: Gpu, holders: tuple[Holder, ...], runs: dict[int | None, str]) -> Iterator[Sample]:
     groups = defaultdict(list)
     for holder in holders:
-        groups[holder.name, runs.get(holder.pid) if holder.pid else None].append(holder.memory_bytes)
-    for (name, run), sizes in groups.items():
-        labels = _labels(gpu) | {key: text for key, text in (("process", name), ("run", run)) if text}
+        groups[holder.name, runs.get(holder.pid), holder.user].append(holder.memory_bytes)
+    for texts, sizes in groups.items():
+        named = zip(("process", "run", "user"), texts, strict=True)
+        labels = _labels(gpu) | {key: text for key, text in named if text}
         yield Sample(metrics.GPU_PROCESSES, labels, len(sizes))
         if None not in sizes:
             yield Sample(metrics.GPU_PROCESS_MEMORY, labels, sum(filter(None, sizes)))

@@ -1,12 +1,12 @@
 """The host, its runs' processes and our own process as series."""
 
+import resource
 from collections.abc import Iterator, Mapping
-from typing import cast
 
-from prometheus_client import ProcessCollector
+import psutil
 
 from trainmon.model import metrics
-from trainmon.model.metrics import Metric, MetricType, Sample
+from trainmon.model.metrics import Metric, Sample
 from trainmon.model.push_protocol import Allocator
 from trainmon.monitor.monitor import DISK, HOST, Monitor
 
@@ -56,12 +56,16 @@ def _known(labels: Mapping[str, str], values: Mapping[Metric, float | None]) -> 
     return (Sample(metric, labels, value) for metric, value in values.items() if value is not None)
 
 
-_collector = ProcessCollector(registry=None)
-
-
 def process_samples() -> Iterator[Sample]:
-    for family in _collector.collect():
-        for each in family.samples:
-            yield Sample(
-                Metric(each.name, cast(MetricType, family.type), family.documentation), {}, each.value
-            )
+    """These have the names of prometheus_client's, whose import would take 1 MiB."""
+    we = psutil.Process()
+    memory, limit = we.memory_info(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    for name, meaning, value in (
+        ("virtual_memory_bytes", "Virtual memory.", memory.vms),
+        ("resident_memory_bytes", "Resident memory.", memory.rss),
+        ("start_time_seconds", "When the exporter started.", we.create_time()),
+        ("cpu_seconds_total", "User and system CPU time.", sum(we.cpu_times()[:2])),
+        ("open_fds", "Open file descriptors.", we.num_fds()),
+        ("max_fds", "The limit on open file descriptors.", limit),
+    ):
+        yield Sample(Metric(f"process_{name}", "counter" if "total" in name else "gauge", meaning), {}, value)

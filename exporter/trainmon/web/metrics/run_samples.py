@@ -108,7 +108,9 @@ def _state_samples(run: RunView) -> Iterator[Sample]:
     labels, alerting, unresolved = {"run": run.name}, run.alerting, run.unresolved
     yield from _states(run.name, run.state)
     yield Sample(metrics.RUN_HEALTH, labels, HEALTH_LEVELS.index(run.health))
-    yield Sample(metrics.RUN_INFO, labels | key_settings(run.config), 1)
+    yield Sample(
+        metrics.RUN_INFO, labels | key_settings(run.config) | ({"user": run.user} if run.user else {}), 1
+    )
     if run.claimed_name:
         yield Sample(metrics.CLAIMED, {"run": run.claimed_name, "by": run.name}, 1)
     if run.phase and not run.over:

@@ -16,6 +16,7 @@ const countOf = (events) => events.reduce((sum, { runs }) => sum + (runs?.length
 export function drawAlerts(parent, { troubles, alerts, silences, problems, gpus, time }) {
   const told = (gpu) => alerts.some((alert) => alert.gpu === gpu.uuid && alert.name === "GpuTemperatureHigh");
   const ofGpus = gpus.flatMap((gpu) => {
+    if (gpu.needs) return t(gpu.needs === "reset" ? "GPU {} has failed, and needs a reset" : "GPU {} has failed, and the host needs a reboot", gpu.index);
     if (!gpu.up) return t("GPU {} does not answer", gpu.index);
     return gpu.temperature > HOT && !told(gpu) ? t("GPU {} is at {} °C", gpu.index, gpu.temperature) : [];
   });

@@ -1,6 +1,6 @@
 // GPUs as they are now and over time: all of the host's, or those of one run.
 import { get } from "./api.js";
-import { bar, figures, h, redraw, select } from "./dom.js";
+import { bar, figures, h, redraw, select, table } from "./dom.js";
 import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
 import { linkTo } from "./runs.js";
@@ -9,6 +9,7 @@ import { t } from "./words.js";
 export const HOT = 85;
 const [TIGHT, FULL] = [80, 90];
 const GAP_ROWS = 3; // a longer gap is a time in which nothing was read
+const MAX_HOLDERS = 4;
 const POLLS_PER_ROW = 5;
 const PERIODS = [[900, "15", "min"], [3600, "1", "h"], [21_600, "6", "h"], [86_400, "24", "h"], [604_800, "7", "d"]];
 const CHARTS = [
@@ -19,7 +20,7 @@ const CHARTS = [
 ];
 
 export function resourcesView() {
-  const [controls, note, tiles] = [h("div.row"), h("p.faint"), h("div.tiles")];
+  const [controls, note, tiles, hours] = [h("div.row"), h("p.faint"), h("div.tiles"), h("div")];
   const plots = CHARTS.map(({ title }) => new Plot(t(title), { legend: true, onzoom: (range) => setParams({ from: range?.[0], to: range?.[1] }) }));
   const charts = h("div.charts", {}, plots.map((plot) => plot.element));
 
@@ -42,6 +43,7 @@ export function resourcesView() {
       period && h("label", {}, t("Period"), select(t("Period"), PERIODS.map(([seconds, count, unit]) => [seconds, `${count} ${t(unit)}`]), period, (value) => setParams({ period: value, from: null, to: null }))),
       h("button", { "data-key": "reset", disabled: !zoomed, onclick: () => setParams({ from: null, to: null }) }, t("Reset zoom")),
     ]);
+    redraw(hours, period && gpus.length ? await get("gpus/hours", { seconds: period }).catch(() => []) : [], hoursTable);
     if (none) return;
     await Promise.all(CHARTS.map(({ key, y, limits }, index) => {
       const traces = readings.map(([uuid, each]) => trace(uuid, each, key, interval));
@@ -49,7 +51,7 @@ export function resourcesView() {
       return plots[index].draw(traces, { time: true, range: zoomed ? [from, to] : [], y, shapes });
     }));
   }
-  return { element: h("div.stack", {}, note, tiles, controls, charts), update };
+  return { element: h("div.stack", {}, note, tiles, controls, charts, hours), update };
 }
 
 function trace(uuid, readings, key, interval) {
@@ -68,7 +70,7 @@ function tile(gpu) {
   const level = gpu.memory >= FULL ? "critical" : gpu.memory >= TIGHT ? "warning" : "plain";
   const shown = (value, unit) => (value == null ? "–" : `${Math.floor(value)}${unit}`);
   return h("section.card", {},
-    h("h2", {}, `GPU ${gpu.index} `, gpu.up ? h("small.faint", {}, gpu.name) : h("span.critical", {}, t("lost"))),
+    h("h2", {}, `GPU ${gpu.index} `, gpu.up ? h("small.faint", {}, gpu.name) : h("span.critical", {}, t(gpu.needs === "reset" ? "needs a reset" : "lost"))),
     figures([
       [t("Utilisation"), shown(gpu.utilization, "%")],
       [t("Temperature"), shown(gpu.temperature, " °C"), gpu.temperature > HOT ? "critical" : ""],
@@ -76,5 +78,18 @@ function tile(gpu) {
       [t("Power"), shown(gpu.power, " W")],
     ]),
     gpu.memory != null && bar(gpu.memory / 100, level),
-    gpu.runs.map((name) => h("p", {}, linkTo(name))));
+    gpu.runs.filter((name) => !gpu.holders?.some(({ run }) => run === name)).map((name) => h("p", {}, linkTo(name))),
+    gpu.holders?.slice(0, MAX_HOLDERS).map(holder),
+    gpu.holders?.length > MAX_HOLDERS && h("p.faint", {}, t("{} more processes", gpu.holders.length - MAX_HOLDERS)));
+}
+
+function holder({ user, process, pid, run, memory_bytes: bytes }) {
+  const facts = [user, pid && `PID ${pid}`, bytes != null && `${(bytes / 2 ** 30).toFixed(1)} GiB`].filter(Boolean);
+  return h("p.holder", {}, run ? linkTo(run) : process ?? t("A process"), " ", h("span.faint", {}, facts.join(" · ")));
+}
+
+function hoursTable(users) {
+  const row = ({ user, busy_hours: busy, idle_hours: idle }) => [user, busy.toFixed(2), idle.toFixed(2)];
+  return users.length > 0 && h("section.card", {},
+    h("h2", {}, t("GPU-hours by user, in this period")), table([t("User"), t("Busy"), t("Idle")], users.map(row), "hours"));
 }

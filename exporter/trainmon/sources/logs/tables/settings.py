@@ -3,7 +3,7 @@
 import ast
 from pathlib import Path
 
-import yaml
+from trainmon.model.lazy import yaml
 
 MAX_BYTES = 2**18
 Settings = dict[str, object]

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import yaml
-
+from trainmon.model.lazy import yaml
 from trainmon.model.logs import Exited
 from trainmon.sources.logs.trackers.framing import Header
 from trainmon.sources.logs.trackers.reader import TIME, TrackerReader, seconds, text
@@ -105,21 +104,24 @@ class SwanLabReader(TrackerReader):
                     self.set_setting(str(key), entry.get("value"))
 
 
-class _Loader(yaml.SafeLoader):
-    """A few aliases can stand for more values than memory holds, so each is read as null."""
+def _loader() -> Any:
+    class Loader(yaml.SafeLoader):
+        """A few aliases can stand for more values than memory holds, so each is read as null."""
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        node = yaml.ScalarNode("tag:yaml.org,2002:null", "")
-        if self.check_event(yaml.AliasEvent):
-            self.get_event()  # type: ignore[no-untyped-call]
-            return node
-        return super().compose_node(parent, index)
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            node = yaml.ScalarNode("tag:yaml.org,2002:null", "")
+            if self.check_event(yaml.AliasEvent):
+                self.get_event()  # type: ignore[no-untyped-call]
+                return node
+            return super().compose_node(parent, index)
+
+    return Loader
 
 
 def _read_config(path: Path) -> dict[object, object]:
     try:
         fits = path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES
-        config = yaml.load(path.read_bytes(), _Loader) if fits else None
+        config = yaml.load(path.read_bytes(), _loader()) if fits else None
     except (OSError, ValueError, RecursionError, yaml.YAMLError):
         return {}
     return config if isinstance(config, dict) else {}
