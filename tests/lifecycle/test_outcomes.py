@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from trainmon.detect.outcome import TABLE, Evidence, cause_of, outcome
+from trainmon.jobs.command import settings_of
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.monitor.routing.launches import have_other_settings
-from trainmon.wrapper.command import settings_of
 
 OOM = Diagnosis("cuda_oom")
 SHORT, WHOLE = {"step": 25, "total": 60}, {"step": 60, "total": 60}

@@ -12,11 +12,11 @@ from support.events import EventFile
 from support.pushes import api
 from support.watch import Watch
 from trainmon.detect.same_points import LossSample
+from trainmon.jobs.logs import JobLogs
 from trainmon.model.push_protocol import End
 from trainmon.model.tags import TagRules
 from trainmon.monitor.run.view import RunView
 from trainmon.web.api.run_json import summary_json
-from trainmon.wrapper.job_logs import JobLogs
 
 STEPS = range(100, 1300, 100)
 LOSS = [0.6, 0.5, 0.4, 0.42, 0.46, 0.5, 0.55, 0.6, 0.66, 0.72, 0.8, 0.9]

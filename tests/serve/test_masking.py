@@ -6,8 +6,8 @@ import pytest
 
 from support.exporter import wait_for
 from trainmon import init
+from trainmon.jobs.command import name_of, settings_of
 from trainmon.model.secrets import MASK, mask, safe_settings
-from trainmon.wrapper.command import name_of, settings_of
 
 SECRET = "Zq7xT4pLw9"
 SECRET_NAMES = [

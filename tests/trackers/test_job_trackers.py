@@ -6,7 +6,7 @@ import psutil
 
 from support.trackers import write_run
 from trainmon.detect.same_points import LossSample
-from trainmon.wrapper.job_logs import JobLogs
+from trainmon.jobs.logs import JobLogs
 
 
 def find(logs):

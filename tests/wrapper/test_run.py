@@ -16,8 +16,8 @@ from support.scripts import script
 from trainmon.client.guard.guard import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.outcome import Evidence
+from trainmon.jobs.command import settings_of
 from trainmon.wrapper.attempts import end_of, is_curable
-from trainmon.wrapper.command import settings_of
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 

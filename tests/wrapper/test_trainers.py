@@ -13,7 +13,7 @@ from support.pushes import api
 from support.runs import states, wait_states
 from support.scripts import needs_new_kernel, printing_trainer, script
 from trainmon.detect.same_points import LossSample
-from trainmon.wrapper.job_logs import JobLogs
+from trainmon.jobs.logs import JobLogs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
 

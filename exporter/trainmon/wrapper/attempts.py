@@ -21,6 +21,7 @@ from trainmon.client.sender import Sender
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.outcome import Evidence, cause_of, outcome
+from trainmon.jobs.command import name_of, settings_of
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProcessRef
@@ -28,7 +29,6 @@ from trainmon.model.origin import NO_LOSS
 from trainmon.model.push_protocol import GUARD_EXIT_STATUS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
-from trainmon.wrapper.command import name_of, settings_of
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front, Orphan
 from trainmon.wrapper.job import Job

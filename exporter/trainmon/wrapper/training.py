@@ -10,11 +10,11 @@ from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
+from trainmon.jobs.logs import JobLogs
 from trainmon.model.logs import ParsedBatch
 from trainmon.model.push_protocol import MAX_LOG_DIRS, PushResponse
 from trainmon.model.run import Setting
 from trainmon.wrapper.console import Console
-from trainmon.wrapper.job_logs import JobLogs
 from trainmon.wrapper.programs import Program
 
 FIRST_SEARCH_PAUSE, MAX_SEARCH_PAUSE = 0.5, 60.0

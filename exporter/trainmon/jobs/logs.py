@@ -18,6 +18,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from trainmon.detect.same_points import LossSample
+from trainmon.jobs.command import settings_of
 from trainmon.model.host import ProcessRef
 from trainmon.model.run import Mode
 from trainmon.sources.host.jobs import is_scheduled, may_train_in, written_by
@@ -28,7 +29,6 @@ from trainmon.sources.logs.plans import plan_from_texts
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.trackers.places import RUN_FILE, run_path_of
 from trainmon.sources.logs.tree import CHECKPOINT, SKIPPED
-from trainmon.wrapper.command import settings_of
 
 MAX_ENTRIES = 20_000  # A search stops after this many, since a working directory may hold a data set.
 MAX_IN_A_FOLDER = 1000
