@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,13 +17,26 @@ from urllib.parse import urlsplit
 
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outcomes import discard_outcome, read_outcomes
+from trainmon.jobs.found import JobSource
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
 from trainmon.model.gpu import GpuSnapshot, XidUpdate
 from trainmon.model.logs import Idle, LogUpdate, RunFiles, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
+from trainmon.model.run_status import WatchRequest
 from trainmon.model.tags import TagRules
-from trainmon.monitor.monitor import ALERTMANAGER, CONSOLE, DISK, GPU, HOST, HPC_JOBS, PODS, XID, Monitor
+from trainmon.monitor.monitor import (
+    ALERTMANAGER,
+    CONSOLE,
+    DISK,
+    GPU,
+    HOST,
+    HPC_JOBS,
+    JOBS,
+    PODS,
+    XID,
+    Monitor,
+)
 from trainmon.monitor.options import Options
 from trainmon.monitor.registry import new_id
 from trainmon.notify.deliveries import Deliveries
@@ -36,12 +51,14 @@ from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.host.space import DiskSource
 from trainmon.sources.logs.console import ConsoleGlobs
 from trainmon.sources.logs.directory import LogDirectory, watch_directories
+from trainmon.sources.logs.formats import format_of
 from trainmon.sources.poller import Poller, SourceHealth, SourceId, in_thread
 from trainmon.sources.push import parse_push
 from trainmon.storage.recorder import Recorder, Retention, recording
 from trainmon.web.access import Access
 from trainmon.web.api.edits import silence_routes
 from trainmon.web.api.runs import Api, status_routes
+from trainmon.web.api.watch import watch_routes
 from trainmon.web.app import create_app
 from trainmon.web.metrics.scrape import VERSION
 from trainmon.web.server import serving
@@ -58,6 +75,8 @@ class Exporter:
         self._pollers: list[Poller[Any]] = []
         self._log_pollers: list[Poller[Any]] = []
         self._gpu_pollers: list[Poller[Any]] = []
+        self._jobs: JobSource
+        self._jobs_poller: Poller[Any]
         self._loop = asyncio.get_running_loop()
         self._watched = [directory.resolve() for directory in settings.logdir]
         url = settings.alertmanager_url
@@ -87,6 +106,11 @@ class Exporter:
             self._poll_logs(CONSOLE, ConsoleGlobs(settings.log).poll)
         for logs in watch_directories(settings.logdir, settings.host_logdir):
             self._poll_directory(logs)
+        is_off = settings.no_discover or settings.transient or settings.own_container
+        known = monitor.found_jobs(time.time())
+        holders = tuple if is_off else monitor.gpu_pids
+        self._jobs = JobSource(holders, self._is_read, known, monitor.options.tags, settings.keep_ended)
+        self._jobs_poller = self._poll_logs(JOBS, self._jobs.poll)
         for poller in self._pollers:
             poller.start()
 
@@ -120,6 +144,22 @@ class Exporter:
         if not any(map(directory.is_relative_to, self._watched)):
             self._poll_directory(LogDirectory(directory, excluded=set(map(str, self._watched)))).start()
             self._watched.append(directory)
+
+    def _is_read(self, file: str) -> bool:
+        """Whether --logdir or --log reads the file."""
+        path = Path(file)
+        if any(fnmatch(file, os.path.abspath(os.path.expanduser(each))) for each in self._settings.log):
+            return True
+        below = (path.relative_to(each).parent.parts for each in self._watched if path.is_relative_to(each))
+        return bool(format_of(path.name)) and any(
+            not any(name.startswith(".") for name in each) for each in below
+        )
+
+    async def follow(self, request: WatchRequest) -> None:
+        """Return once the job's files have been read, unless that takes long."""
+        self._jobs.requests.append(request)
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._jobs_poller.flush(), FLUSH_TIMEOUT)
 
     def stop(self) -> None:
         for poller in self._pollers:
@@ -207,6 +247,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         keep_ended=settings.keep_ended,
         max_tags=settings.max_tags,
         max_series=settings.max_series,
+        in_container=settings.own_container,
         tags=TagRules.parse(settings.tags),
     )
     monitor = Monitor(options, time.time())
@@ -233,6 +274,7 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
         app.add_routes(status_routes(api, recorder, deliveries.of, deliveries.count_chats))
+        app.add_routes(watch_routes(monitor, None if settings.own_container else exporter.follow))
         app.add_routes(silence_routes(exporter.alertmanager, monitor))
         address = await stack.enter_async_context(serving(app, settings.listen))
         await stack.enter_async_context(

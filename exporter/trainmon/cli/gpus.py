@@ -16,6 +16,10 @@ from trainmon.terminal.lookup import Lookup
 NO_GPU = Localized(
     "No GPU was found. `trainmon doctor` says why.", "未发现 GPU，可运行 `trainmon doctor` 查看原因。"
 )
+HINT = Localized(
+    "The exporter is in a container, and cannot read these jobs' files. To watch one, run `trainmon watch PID`.",
+    "exporter 在容器中运行，读不到这些任务的文件。如需监控，请运行 `trainmon watch PID`。",
+)
 NO_HOURS = Localized(
     "Nobody is known to have held a GPU in that time.", "这段时间内没有任何用户占用 GPU 的记录。"
 )
@@ -39,5 +43,11 @@ def gpus(
         click.echo(msgspec.json.encode({"users" if since else "gpus": found}))
     elif found:
         click.echo("\n".join((hours_table if since else holders_table)(found, language)))
+        if any(
+            gpu.get("out_of_reach") and each["pid"] and not each["run"]
+            for gpu in found
+            for each in gpu.get("holders") or ()
+        ):
+            click.echo(f"\n{HINT.in_language(language)}")
     else:
         click.echo((NO_HOURS if since else NO_GPU).in_language(language))

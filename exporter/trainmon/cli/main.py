@@ -15,6 +15,7 @@ COMMANDS = (
     "serve",
     "up",
     "run",
+    "watch",
     "status",
     "gpus",
     "wait",
@@ -60,7 +61,7 @@ def trainmon(ctx: click.Context) -> None:
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
     elif (
-        ctx.invoked_subcommand in ("serve", "relay", "run")
+        ctx.invoked_subcommand in ("serve", "relay", "run", "watch")
         and os.environ.get("TRAINMON_LANGUAGE", "").lower() == "zh"
     ):
         for handler in logging.getLogger().handlers:

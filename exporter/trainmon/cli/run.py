@@ -63,7 +63,7 @@ class RunCommand(click.Command):
         options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
         with formatter.section("Options"):
-            formatter.write_dl([records.pop(name) for name in FIRST_OPTIONS])
+            formatter.write_dl([records.pop(name) for name in FIRST_OPTIONS if name in records])
         with formatter.section("Options of `trainmon serve`, for when no exporter answers"):
             formatter.write_dl([*records.values()])
 
@@ -94,10 +94,7 @@ def run(
     **options: Any,
 ) -> None:
     """Run a training command and watch it. It needs no exporter, but reports to one that answers."""
-    settings = Settings(**options)
-    if click.get_current_context().get_parameter_source("listen") is ParameterSource.DEFAULT:
-        # It takes a port of its own, since another job that reported here would lose its watcher when this one ends.
-        settings = replace(settings, listen=Address("127.0.0.1", 0))
+    settings = alone(Settings(**options))
     try:
         if disabled():
             os.execvp(command[0], command)
@@ -115,6 +112,25 @@ def run(
         sys.exit(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)
 
 
+def alone(settings: Settings) -> Settings:
+    """It takes a port of its own, since another job that reported here would lose its watcher when this one ends."""
+    is_chosen = click.get_current_context().get_parameter_source("listen") is not ParameterSource.DEFAULT
+    return settings if is_chosen else replace(settings, listen=Address("127.0.0.1", 0))
+
+
+@contextlib.asynccontextmanager
+async def exporter_alone(settings: Settings, *, listed: bool, name: str = "") -> AsyncIterator[Exporter]:
+    """An exporter for one job. If it is `listed`, `trainmon status` finds it, and the next exporter takes its history."""
+    with contextlib.ExitStack() as cleanup:
+        if listed:
+            folder = new_folder(settings.data_dir, settings.history_days, name or folder_name())
+        else:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainmon-")))
+        async with exporting(replace(settings, data_dir=folder, transient=True)) as exporter:
+            leave_address(folder, f"http://{exporter.address.local}")
+            yield exporter
+
+
 async def _run(
     attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...], name: str, orphan: Orphan | None
 ) -> int:
@@ -123,16 +139,12 @@ async def _run(
     async with contextlib.AsyncExitStack() as stack:
         exporter, chats = None, []
         if fault := await asyncio.to_thread(client.fault):
-            folder = new_folder(settings.data_dir, settings.history_days, name)
             if orphan and orphan.url != client.url:  # The job's own client knows only that address.
                 settings = replace(
                     settings, listen=Address(settings.listen.host, urlsplit(orphan.url).port or 0)
                 )
-            exporter = await stack.enter_async_context(
-                exporting(replace(settings, data_dir=folder, transient=True))
-            )
+            exporter = await stack.enter_async_context(exporter_alone(settings, listed=True, name=name))
             client = ExporterClient(f"http://{exporter.address.local}", settings.token)
-            leave_address(folder, client.url)
             log.info(
                 "%s",
                 WATCHES_ALONE.in_language(language).format(
@@ -164,13 +176,6 @@ async def _run(
         return status
 
 
-@contextlib.asynccontextmanager
-async def _own_exporter(settings: Settings) -> AsyncIterator[Exporter]:
-    with tempfile.TemporaryDirectory(prefix="trainmon-") as data_dir:
-        async with exporting(replace(settings, data_dir=Path(data_dir), transient=True)) as exporter:
-            yield exporter
-
-
 def _print_end(settings: Settings, result: Result) -> None:
     with contextlib.suppress(OSError):  # The terminal may be gone.
         if result.end.diagnosis:
@@ -187,8 +192,8 @@ def _print_and_report(loop: asyncio.AbstractEventLoop, settings: Settings, resul
 
 async def _report_to_ourselves(settings: Settings, result: Result) -> None:
     """The exporter went away during the run, so nobody else will notify."""
-    alone = replace(settings, listen=Address("127.0.0.1", 0), logdir=(), log=())
-    async with _own_exporter(alone) as exporter:
+    own = replace(settings, listen=Address("127.0.0.1", 0), logdir=(), log=())
+    async with exporter_alone(own, listed=False) as exporter:
         sender = Sender(
             ExporterClient(f"http://{exporter.address}", settings.token),
             result.sender.details["run"],

@@ -56,6 +56,7 @@ class Silence:
     starting: bool = False  # It has not made two steps yet.
     complete: bool = False  # Its output shows that its training has come to its end.
     moving: bool = False  # A training thread runs through its code, or the job prints something new.
+    is_blind: bool = False  # Nothing is seen of it but its processes and GPUs.
     fault: CardFault | None = None
 
     @property
@@ -77,7 +78,7 @@ def is_overdue(silence: Silence) -> bool:
         may_be_quiet = silence.progress_source == "console" and not silence.total and not silence.complete
     if may_be_quiet and silence.seconds <= silence.phase_timeout:
         return False
-    if not _at_work(silence):
+    if silence.is_blind or not _at_work(silence):
         return True
     # Nothing says how often a job ought to print, so one that is known to run may stay quiet.
     if silence.progress_source == "console" and (silence.activity or silence.reporting):
@@ -94,6 +95,13 @@ def is_stuck(silence: Silence) -> bool:
     return not (busy or _at_work(silence))
 
 
+def shows_work(silence: Silence) -> bool:
+    """This stands in for the progress of a job whose output is not seen. One with GPUs must use them."""
+    if silence.gpu_states == {"idle"}:
+        return bool(silence.activity and silence.activity.bytes_per_second > MOVING_BYTES)
+    return _at_work(silence) if silence.activity else "working" in silence.gpu_states
+
+
 def _at_work(silence: Silence) -> bool:
     """Whether it looks like an evaluation, a checkpoint or a compilation that nobody announced."""
     activity, states = silence.activity, silence.gpu_states
@@ -108,7 +116,9 @@ def _at_work(silence: Silence) -> bool:
 def stall_finding(silence: Silence) -> Finding:
     time, step = duration(silence.seconds), silence.step
     phase = silence.phase and f" ({silence.phase})"
-    if silence.progress_source == "console" and step is None:
+    if silence.is_blind:
+        lead = Localized(f"It has shown no sign of work for {time.en}.", f"已 {time.zh}没有任何工作迹象。")
+    elif silence.progress_source == "console" and step is None:
         lead = Localized(f"No new output for {time.en}.", f"已 {time.zh}没有新的输出。")
     elif step is None:
         lead = Localized(

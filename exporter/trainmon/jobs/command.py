@@ -6,17 +6,16 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
 from trainmon.client import identity
 from trainmon.client.identity import default_name, options_of
+from trainmon.model.lazy import yaml
 from trainmon.model.run import Setting
 from trainmon.model.secrets import safe_settings
 
 CONFIG_BYTES = 2**20
 
 
-def name_of(command: Sequence[str]) -> str:
+def name_of(command: Sequence[str], directory: str = "") -> str:
     """Return the same name for the same command in the same place, so that a retry is an attempt of its run."""
     scripts = (
         index
@@ -28,16 +27,16 @@ def name_of(command: Sequence[str]) -> str:
     script = (
         Path(command[index]).stem if index else Path(command[0]).name.removesuffix(".py").removesuffix(".sh")
     )
-    launch = [os.getcwd(), command, os.environ.get("CUDA_VISIBLE_DEVICES")]
+    launch = [directory or os.getcwd(), command, os.environ.get("CUDA_VISIBLE_DEVICES")]
     return default_name(script, command[index + 1 :] if identity.shares_arguments() else (), launch)
 
 
-def settings_of(command: Sequence[str]) -> dict[str, Setting]:
+def settings_of(command: Sequence[str], directory: str = "") -> dict[str, Setting]:
     """Read `--batch-size 32`, `batch_size=32`, and the keys of a YAML file that it names."""
     found: dict[str, object] = {}
     for word in command[1:]:
         if word.endswith((".yaml", ".yml")):
-            found |= _yaml_settings(word)
+            found |= _yaml_settings(os.path.join(directory, word))
     for key, value in options_of(command[1:]):
         found[key] = int(value) if value.isdecimal() and len(value) < 19 else value
     return safe_settings({"command": shlex.join(command), **found})

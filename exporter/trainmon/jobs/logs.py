@@ -42,16 +42,20 @@ GUESSED = re.compile(r".*/(?:version_\d+/metrics\.csv|trainer_state\.json|traine
 
 
 class JobLogs:
-    def __init__(self, printed: LossSample) -> None:
-        """Call it just before the launch. `printed` gets the losses that the job prints."""
+    def __init__(self, printed: LossSample, running: psutil.Process | None = None) -> None:
+        """Call it just before the launch, unless the job is `running`. `printed` gets the losses that the job prints."""
+        self.files: dict[str, None] = {}  # These are all that were found.
+        self._caller = running or psutil.Process()
         self._roots: list[str] = []
         self._output_dirs: set[str] = set()
         self._printed = printed
         self._known: set[str] = set()  # More than a guess says that these directories are the job's.
-        self._since = time.time() - START_SLACK
+        self._since = running.create_time() - CLOCK_SLACK / 2 if running else time.time() - START_SLACK
         self._pids: set[int] = set()
+        # A file server may give a command's files to another user. But what we come upon must be our own.
+        self._owners = [os.geteuid()] if running else range(2**32)
         self._jobs: list[dict[PurePosixPath, ProcessRef]] = []  # Each directory has its first writer.
-        self._directory = PurePosixPath(os.path.realpath("."))
+        self._directory = PurePosixPath(running.cwd() if running else os.path.realpath("."))
         self._seen_trackers: set[str] = set()
         self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
         self._is_alone: dict[
@@ -63,9 +67,10 @@ class JobLogs:
 
     def add_program(self, command: Sequence[str], pid: int) -> None:
         """Its options may name the directories. A script may have gone to another one first."""
-        settings, directory = settings_of(command), str(self._directory)
+        directory = str(self._directory)
         with contextlib.suppress(psutil.Error):
             directory = psutil.Process(pid).cwd() or directory
+        settings = settings_of(command, directory)
         words = (*map(str, settings.values()), *command, ".")
         self._roots = [*dict.fromkeys([*(os.path.join(directory, each) for each in words), *self._roots])][
             :MAX_ROOTS
@@ -84,6 +89,7 @@ class JobLogs:
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
+        self.files |= dict.fromkeys(files)
         trackers = {file for file in files if RUN_FILE.fullmatch(os.path.basename(file))}
         for file in sorted({*files} - trackers, key=lambda file: (_opened(file).alive_at or math.inf, file)):
             if run_path := self._run_path(file):
@@ -161,7 +167,7 @@ class JobLogs:
         if writer := local_writer(entry.name):
             return writer.pid in self._pids and writer.alive_at >= self._since - CLOCK_SLACK
         with contextlib.suppress(OSError):
-            if (modified := entry.stat().st_mtime) < self._since:
+            if (modified := entry.stat().st_mtime) < self._since or entry.stat().st_uid not in self._owners:
                 return False
             if str(self._run_path(entry.path)) in self._output_dirs:
                 return True
@@ -176,7 +182,9 @@ class JobLogs:
         with contextlib.suppress(OSError):
             if file.with_name("hparams.yaml").stat().st_mtime < self._since:
                 return False
-        family = {*self._pids, *(each.pid for each in psutil.Process().parents())}
+        family = set(self._pids)
+        with contextlib.suppress(psutil.Error):
+            family.update(each.pid for each in self._caller.parents())
         return not (is_scheduled() or may_train_in(file, Path(self._directory), family))
 
     def _was_printed(self, file: str, modified: float) -> bool:

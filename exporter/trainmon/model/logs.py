@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple, get_args
 
 from trainmon.model.host import ProcessRef, Writers
 from trainmon.model.point import Media, Series, in_a_row
-from trainmon.model.run import Plan, StepUnit
+from trainmon.model.run import Plan, Setting, StepUnit
 
 COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
 MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
 SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
+FOUND = "/"  # The files of found jobs lie anywhere, so this is their watched directory.
 OUTPUT = "<output>"  # It stands in for a path, for what a job under `trainmon run` has printed.
 
 # Of one job's logs, the first kind that holds the loss is shown. A tracker is W&B or SwanLab.
@@ -157,7 +158,9 @@ class LogChunk:
     grown: bool = False  # The log was seen to grow, so something is writing it.
     at_end: bool = True  # Nothing follows it in the file yet.
     named: bool = False  # The user has named this console log, so it is a run even if it holds no metrics.
-    writer: ProcessRef | None = None  # The file's name holds this process of our host.
+    writer: ProcessRef | None = (
+        None  # The file's name holds this process of our host, or the process holds the file.
+    )
     writers: Writers | None = None  # The output of these processes goes into the file.
 
     @property
@@ -234,7 +237,24 @@ class Idle(NamedTuple):
     all_read: bool
 
 
-LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle
+@dataclass(frozen=True)
+class FoundJob:
+    """A job that ran before trainmon looked: one that holds a GPU, or that `trainmon watch` has named."""
+
+    process: ProcessRef  # Its `alive_at` is its start.
+    name: str
+    config: dict[str, Setting]
+    pids: tuple[int, ...] = ()
+    consoles: tuple[str, ...] = ()
+    directories: tuple[str, ...] = ()  # These are the run paths of its latest training.
+    files: tuple[str, ...] = ()  # These are all its logs.
+    is_asked_for: bool = False  # It is a run even if it has no loss.
+    is_named: bool = False  # Its user has chosen the name.
+    is_under_logdir: bool = False  # --logdir or --log reads some of its files.
+    is_alive: bool = True
+
+
+LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle | FoundJob
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 from trainmon.model.finding import Localized, Severity
 from trainmon.model.gpu import CardFault, Holder
+from trainmon.model.host import ProcessRef
+from trainmon.model.logs import FoundJob
 from trainmon.model.origin import Origin
 from trainmon.model.run import Health, Mode, Setting, State, StopSignal
 from trainmon.model.score import Score
@@ -103,6 +105,21 @@ class CardStatus:
     trend: tuple[float, int] | None = None  # In so many seconds, its memory has grown by so many bytes.
     fault: CardFault | None = None
     hit: list[HitRun] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class WatchRequest:
+    """What `trainmon watch` asks of an exporter."""
+
+    process: ProcessRef
+    name: str = ""
+    logs: tuple[str, ...] = ()  # Its output is copied into these, by a way that the kernel does not show.
+
+
+@dataclass(frozen=True)
+class Watched:
+    job: FoundJob
+    run: RunStatus
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,20 @@ from dataclasses import asdict, replace
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
 from trainmon.model.gpu import Container, GpuSnapshot, XidUpdate
-from trainmon.model.host import DiskReading, HostReading, ProbeTargets
-from trainmon.model.logs import CaughtUp, Checkpoints, Idle, LogChunk, LogsGone, LogUpdate, Unreadable
+from trainmon.model.host import DiskReading, HostReading, ProbeTargets, ProcessRef
+from trainmon.model.logs import (
+    FOUND,
+    CaughtUp,
+    Checkpoints,
+    FoundJob,
+    Idle,
+    LogChunk,
+    LogsGone,
+    LogUpdate,
+    Unreadable,
+)
 from trainmon.model.push_protocol import GpusState, Push, PushResponse
-from trainmon.model.run_status import CardStatus, HitRun
+from trainmon.model.run_status import CardStatus, HitRun, Watched
 from trainmon.monitor.alert_log import XidLog, merged
 from trainmon.monitor.cards import Cards
 from trainmon.monitor.ingest import readings
@@ -24,6 +34,7 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.monitor.registry import Registry, client_key
 from trainmon.monitor.retention import Deleted, without_files
+from trainmon.monitor.routing.jobs import place_job
 from trainmon.monitor.routing.launches import settle
 from trainmon.monitor.routing.logs import LogRouter
 from trainmon.monitor.routing.pushes import PushRouter, possible_names
@@ -43,6 +54,7 @@ PODS = SourceId("pods")
 HOST = SourceId("host")
 DISK = SourceId("disk")
 CONSOLE = SourceId("log")
+JOBS = SourceId("jobs")
 PUSH = SourceId("push")
 HISTORY = SourceId("history")
 ALERTMANAGER = SourceId("alertmanager")
@@ -138,6 +150,23 @@ class Monitor:
         holders = [each for found in self.gpus.holders.values() for each in found] if self.gpus else []
         runs = self.registry.live() if holders else ()
         return {each.pid: run.name for run in runs for each in run_gpus.own_holders(run, holders)}
+
+    def gpu_pids(self) -> list[int]:
+        """Another thread may call it."""
+        holders = gpus.holders.values() if (gpus := self.last_gpus) else ()
+        return [each.pid for found in holders for each in found if each.pid and each.computes]
+
+    def found_jobs(self, now: float) -> list[FoundJob]:
+        """Return those whose files are to be read again after a restart."""
+        runs = (
+            run for run in self.runs.values() if now - (run.lifecycle.ended or now) < self.options.keep_ended
+        )
+        return [run.job for run in runs if run.job]
+
+    def watched(self, process: ProcessRef) -> Watched | None:
+        runs = [run for run in self.runs.values() if run.job and run.job.process == process and run.caught_up]
+        run = max(runs, key=lambda each: each.lifecycle.ended or math.inf, default=None)
+        return Watched(run.job, RunView(run).status()) if run and run.job else None
 
     def card_statuses(self) -> list[CardStatus]:
         last, holders, found = self.last_gpus, self.gpus.holders if self.gpus else {}, []
@@ -272,6 +301,8 @@ class Monitor:
         elif isinstance(update, Checkpoints):
             if run := self.registry.owner(update.run_path, math.inf):
                 run.checkpoints = update.steps
+        elif isinstance(update, FoundJob):
+            place_job(self.registry, update, now)
         elif isinstance(update, Idle):
             self._logs.matcher.match_points(now)
         else:
@@ -291,7 +322,7 @@ class Monitor:
         if run.undecided and (own.has_loss or not chunk.content.series):
             run.held.append((chunk, now))
         follow_chunk(run, own, reading, chunk, now, copied=copied)
-        if chunk.location.source:
+        if chunk.location.source not in ("", FOUND):
             self.dropped[SourceId("logdir", chunk.location.source), "damaged"] += chunk.content.damaged
             self.dropped[SourceId("logdir", chunk.location.source), "tag_cap"] += reading.dropped
         settle(self.registry, run)

@@ -16,6 +16,7 @@ class Options:
     max_series: int = 20_000
     max_runs: int = 2000  # This limits the pushed runs that are not over.
     max_ranks: int = 4096  # This limits one run at one exporter.
+    in_container: bool = False  # The files of the host's jobs are out of reach.
     tags: TagRules = field(default_factory=TagRules)
 
     @property

@@ -48,6 +48,7 @@ class Settings(DcgmSettings):
     local_page: str | None
     own_container: bool
     demo: bool
+    no_discover: bool
     transient: bool = False  # The exporter lasts only as long as one job.
 
     @property
@@ -165,6 +166,7 @@ SERVE_OPTIONS: list[Callable[[Any], Any]] = [
     option("--logdir", type=DIRECTORY, multiple=True, help="Directory of training logs. Repeatable."),
     option("--log", type=click.Path(readable=False), multiple=True, metavar="GLOB",
            help="Console logs to read, besides those under --logdir. Repeatable."),
+    option("--no-discover", is_flag=True, help="Do not look for your own jobs among the processes that hold a GPU."),
     option("--listen", type=Address.parse, default="127.0.0.1:9400", metavar="HOST:PORT",
            help="Address to listen on. If other hosts can reach it, pushes and the page need a token."),
     DATA_DIR_OPTION,

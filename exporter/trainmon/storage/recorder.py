@@ -392,6 +392,7 @@ def _signature(run: Run) -> object:
         lifecycle.timeout().known,
         run.launcher and run.launcher.details.client,
         run.undecided,
+        run.job and (run.job.process, run.job.files),
         run.read_until if lifecycle.over else bool(run.shown),
         run.origin and run.origin.source,
         (

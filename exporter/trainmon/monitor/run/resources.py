@@ -60,10 +60,14 @@ class Resources:
         self.load: Load | None = None
         self.seconds_gone = 0.0
         self.setup: GpuSetup | None = None  # It is read once, when the training has begun.
+        self.seconds_to_settle = (
+            0.0  # Until then, too little is known of a job that was found to judge its silence.
+        )
         self.wants_setup = self.has_room_at_end = False
 
     def pass_time(self, seconds: float) -> None:
         self.seconds_gone = self.seconds_gone + seconds if self.exits else 0.0
+        self.seconds_to_settle -= seconds
 
     def update(self, run: str, refs: tuple[ProcessRef, ...], reading: HostReading) -> None:
         exits = len(self.exits)

@@ -14,7 +14,7 @@ from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, Severity, join
 from trainmon.model.host import ProbeTargets
-from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, LogChunk, RunLocation
+from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, FoundJob, LogChunk, RunLocation
 from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import Push, RunMetadata
 from trainmon.model.run import Plan
@@ -74,6 +74,7 @@ class Run:
     crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
     pushed_output: LastLines = field(default_factory=LastLines)
     user: str = ""
+    job: FoundJob | None = None  # Its present attempt is this job's.
 
     def prepare(self, options: Options, now: float) -> "Run":
         self.options = options
@@ -189,6 +190,11 @@ class Run:
     def has_only(self, console: str) -> bool:
         """Whether its progress is known by that console log alone."""
         return not self.pushers and (self.shown is None or self.shown.run_path == console)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether nothing is seen of its job but the processes, as when it prints to a terminal."""
+        return bool(self.job) and not (self.pushers or self.run_paths)
 
     @property
     def is_printed(self) -> bool:
@@ -337,7 +343,7 @@ class Run:
             return Plan(total, config=config, score=chooser.score, mode=chooser.mode, saved=logged.saved)
         if self.launcher and self.launcher.details.score:  # It has read files that we may not see.
             logged = replace(logged, score=self.launcher.details.score, mode=self.launcher.details.mode)
-        return replace(logged, config=config) if self.launcher else logged
+        return replace(logged, config=config) if self.launcher or self.job else logged
 
     def _logged_plan(self) -> Plan:
         """A coarse log, such as a checkpoint, may still know the total, the settings or the score."""
@@ -369,7 +375,7 @@ class Run:
         rank, launcher = self.first_rank, self.launcher
         inner = (rank and rank.details.about) or NO_METADATA
         if not launcher:
-            return inner
+            return RunMetadata(self.job.config) if self.job and not rank else inner
         outer = launcher.details.about or NO_METADATA
         return RunMetadata(
             outer.config | inner.config, inner.tags or outer.tags, inner.description or outer.description
@@ -386,7 +392,9 @@ class Run:
         unbuffered = self.ranks or (self.launcher and self.is_printed)
         factor = PHASE_TIMEOUT_FACTOR if patient else 1 if unbuffered else FILE_TIMEOUT_FACTOR
         least = max(factor * self.options.stall_after, 0 if self.ranks else 2 * self.options.interval)
-        return self.lifecycle.timeout(self.phase).seconds(least, start_up=not patient)
+        return self.lifecycle.timeout(self.phase).seconds(
+            least, start_up=not (patient or self.is_blind or (self.job and self.step and not self.pushers))
+        )
 
     @property
     def quiet(self) -> bool:
@@ -427,9 +435,15 @@ class Run:
             if (process := pusher.details.process) and process in self.resources.processes:
                 directories += pusher.details.log_dirs or [f"/proc/{process.pid}/cwd"]
                 break
-        if shown and not self.pushers:
-            own = [shown.process] if shown.process else shown.writers.programs if shown.writers else ()
-            processes += own
+        if self.job and not self.pushers:
+            processes.append(self.job.process)
+        elif shown and not self.pushers:
+            # A table names no process, but a console that is attached to it may.
+            logs = (each for each in self.recent_logs if each is shown or each.step_tag)
+            known = (
+                [each.process] if each.process else each.writers and each.writers.programs for each in logs
+            )
+            processes += next(filter(None, known), ())
         return ProbeTargets(tuple(processes), tuple(directories), self.quiet, self.resources.wants_setup)
 
     def measurements(self) -> Iterator[tuple[int | None, dict[str, float], dict[str, float]]]:
@@ -455,7 +469,7 @@ class Run:
         self.detectors.restart()
         self.discard_errors_before(time)
         self.resources.restart()
-        self.gpu_usage.fault = self.gpu_usage.room = None
+        self.gpu_usage.fault = self.gpu_usage.room = self.job = None
         for log in self.logs:
             log.end = None
             if log.source == "console":  # Its one file goes on, so nothing else shows the launch.

@@ -1,12 +1,14 @@
 """Gathers a run's evidence, and lets the table of outcomes decide. No other place ends a run that is watched."""
 
 import signal
+from collections.abc import Iterable
 from dataclasses import replace
 
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.outcome import Evidence, Quiet, Verdict, cause_of, outcome
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
+from trainmon.model.host import ProcessState
 from trainmon.model.push_protocol import End
 from trainmon.monitor.run.lifecycle import Ended, Stopped
 from trainmon.monitor.run.log import Log
@@ -64,6 +66,8 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
         exits[0] if quiet == "gone" and len(set(exits)) == 1 else run.exit_status if lifecycle.over else None
     )
     seen = replace(seen, exit_status=status, indirect=True)
+    if quiet == "gone" and not any(log.source == "console" for log in run.logs):
+        seen = _with_last_output(seen, run.resources.processes.values())
     for log in run.recent_logs:
         seen = _with_tracker(seen, run, log)
     return seen
@@ -95,9 +99,8 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         seen = replace(
             seen, exit_status=next((each.exit_status for each in states if each.exit_status), None)
         )
-    # An abort leaves its cause only in the standard error. What a kill leaves there may be another job's.
-    if seen.quiet == "gone" and not (launcher or seen.error or is_whole) and seen.signal_number not in KILLS:
-        seen = replace(seen, error=_best([_diagnose(each.last_output) for each in states]))
+    if seen.quiet == "gone" and not (launcher or is_whole):
+        seen = _with_last_output(seen, states)
     if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.run_path)):
         seen = replace(seen, end=None, total=None)  # A guess announces no success.
     if failures := [end for end in ends if end.outcome == "failed"]:
@@ -110,6 +113,13 @@ def _with_reports(seen: Evidence, run: Run) -> Evidence:
         end=seen.end or ("reached" if word and word.outcome == "finished" else None),
         supervised=not is_whole and (bool(ranks) or word is None),
     )
+
+
+def _with_last_output(seen: Evidence, states: Iterable[ProcessState]) -> Evidence:
+    """An abort leaves its cause only in the standard error. After a kill or a success, an error there is another job's."""
+    if seen.error or seen.exit_status == 0 or seen.signal_number in KILLS:
+        return seen
+    return replace(seen, error=_best([_diagnose(each.last_output) for each in states]))
 
 
 def with_failure(seen: Evidence, run: Run, end: End) -> Evidence:

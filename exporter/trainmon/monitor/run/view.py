@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.console.advice import crash_likeness, headline
 from trainmon.detect.hangs import RankSigns
 from trainmon.detect.waiting import RankPace
+from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import MediaKind, Point, json_number
@@ -126,6 +128,12 @@ class RunView:
             for path, lines in crash.consoles.items()
         }
         return {path: text for path, lines in (ends | self._run.consoles).items() if (text := lines.masked())}
+
+    @property
+    def own_failure(self) -> Diagnosis | None:
+        """Return its failure as a push may hold it."""
+        failure = self._run.lifecycle.failure
+        return failure and replace(failure, fault=None, room=None)
 
     @property
     def traceback(self) -> str:

@@ -9,13 +9,14 @@ from trainmon.detect.hangs import (
     collective_verdict,
     is_overdue,
     is_stuck,
+    shows_work,
     stall_finding,
 )
 from trainmon.detect.outcome import Quiet, is_near
 from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized, join
-from trainmon.monitor.run.lifecycle import Ended, Stalled
+from trainmon.monitor.run.lifecycle import Ended, Progress, Stalled
 from trainmon.monitor.run.pushers import HEARTBEAT_TIMEOUT
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import evidence_of, judge
@@ -50,7 +51,11 @@ def check_timeouts(run: Run, seconds: float, now: float) -> None:
         lifecycle.set_silence(max(waits, default=0.0))
     process, silent = _process(run), lifecycle.seconds_since_progress
     timeout = max(stall_after, HEARTBEAT_TIMEOUT) if lifecycle.state == "paused" else run.timeout
-    if crash := _crash_among_writers(run, now):
+    if run.resources.seconds_to_settle > 0 and process != "gone":
+        return
+    if run.is_blind and process == "alive" and shows_work(_silence(run, process, timeout)):
+        lifecycle.apply(Progress(now, now))
+    elif crash := _crash_among_writers(run, now):
         lifecycle.note_activity(now)
         judge(run, now, replace(evidence_of(run), error=crash))
     elif process == "gone" or silent >= min(timeout, ERROR_TIMEOUT_FACTOR * stall_after):
@@ -180,7 +185,8 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         stride=run.primary.stride if run.primary else 1,
         total=run.total_steps,
         process=process,
-        supervised=bool(run.pushers),
+        # The process of a found job will tell its end, so silence before that is a hang.
+        supervised=bool(run.pushers or (run.job and process == "alive" and not run.complete)),
         reporting=any(pusher.reporting for pusher in run.pushers),
         phase=run.phase,
         ranks=rank_signs(run),
@@ -189,5 +195,6 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         complete=run.complete,
         starting=not run.lifecycle.timeout().known,
         moving=printing or any(each.details.working and each.reporting for each in run.pushers),
+        is_blind=run.is_blind,
         fault=run.gpu_usage.fault,
     )

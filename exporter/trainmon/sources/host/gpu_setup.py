@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from trainmon.model.host import GpuSetup
+from trainmon.sources.host.jobs import family_of, is_own
 
 CUDA_DEVICE = "/dev/nvidia-uvm"
 # These are AMD's, Huawei's, Intel's and Google's, and those of other accelerators.
@@ -18,16 +19,12 @@ RELAYS = re.compile(r"docker|podman|nerdctl|kubectl|ssh|pdsh|srun|ray")
 
 
 def gpu_setup(roots: Iterable[int]) -> GpuSetup:
-    processes: list[psutil.Process] = []
-    for pid in roots:
-        with contextlib.suppress(psutil.Error):
-            root = psutil.Process(pid)
-            processes += [root, *root.children(recursive=True)]
     found, is_relay = [], False
-    for process in processes:
+    for pid in family_of(roots):
         with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
             is_relay |= bool(RELAYS.fullmatch(process.name()))
-            if process.uids().real == os.geteuid() and "python" in os.path.basename(process.exe()):
+            if is_own(pid) and "python" in os.path.basename(process.exe()):
                 found.append(_setup_of(process))
     if not found:
         return GpuSetup(is_elsewhere=is_relay)

@@ -12,7 +12,7 @@ import struct
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from trainmon.sources.host.namespace import pid_space, user_name
 
 # Linux 6.15 and later give the exit status of any process to whoever holds its descriptor. See pidfd.h.
 PIDFD_GET_INFO, PIDFD_INFO_EXIT, PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
+HAS_CHILD_LISTS = os.path.exists("/proc/thread-self/children")
 REFRESH_SECONDS = 0.05
 REFRESH_SHARE = 0.005  # On a host with many processes, listing them takes no more than this share of a core.
 
@@ -68,7 +69,7 @@ class Process:
         self.pid, self.info = pid, psutil.Process(pid)
         self.started, self.parent = self.info.create_time(), self.info.ppid()
         self.user = user_name(self.info.uids().real)
-        self.error_files: list[str] = []
+        self.error_files: list[str] = []  # Its standard error goes into these, if someone has looked.
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
         self.descriptor: int | None = None  # It can be read once the process has exited.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
@@ -86,14 +87,6 @@ class Process:
         if self.status is None and (code := self._wait_status()) is not None:
             self.status = os.waitstatus_to_exitcode(code)
         return True
-
-    def note_error_files(self) -> None:
-        """Remember where its standard error goes, through `tee` too. Another user's files are not ours to read."""
-        if self.info.uids().real == os.geteuid():
-            is_piped = _target(self.pid, 2).startswith("pipe:")
-            beside = (each.pid for each in psutil.Process(self.parent).children()) if is_piped else ()
-            filters = [pid for pid in beside if role_of(command_of(pid)) == "filter"]
-            self.error_files = [path for path in destinations(self.pid, 2, filters) if path.startswith("/")]
 
     def close(self) -> None:
         if self.descriptor is not None:
@@ -146,6 +139,72 @@ def command_of(pid: int) -> list[str]:
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).cmdline()
     return []
+
+
+def is_own(pid: int) -> bool:
+    """Even root reads neither the files nor the command lines of other users' jobs."""
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).uids().real == os.geteuid()
+    return False
+
+
+def children_of(pid: int) -> list[int]:
+    """psutil reads every process of the host for this, so it is asked only where the kernel keeps no list."""
+    if HAS_CHILD_LISTS:
+        found = []
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with (
+                    contextlib.suppress(OSError),
+                    open(f"/proc/{pid}/task/{thread}/children", "rb") as listed,
+                ):
+                    found += listed.read().split()
+        return [*map(int, found)]
+    with contextlib.suppress(psutil.Error):
+        return [each.pid for each in psutil.Process(pid).children()]
+    return []
+
+
+def family_of(roots: Iterable[int]) -> list[int]:
+    """Return the processes and all their descendants, with parents before their children."""
+    family = [*roots]
+    for pid in family:
+        family += children_of(pid)
+    return [*dict.fromkeys(family)]
+
+
+def output_files(pid: int, numbers: Collection[int] = (1, 2)) -> list[str]:
+    """Return the files that one of our processes is redirected to. A `tee` is its child, or a shell's above it."""
+    filters: list[int] = []
+    with contextlib.suppress(psutil.Error):
+        if any(_target(pid, each).startswith("pipe:") for each in numbers):
+            near = (
+                each
+                for one in (pid, *(up.pid for up in psutil.Process(pid).parents()))
+                for each in children_of(one)
+            )
+            filters = [each for each in near if _target(each, 0).startswith("pipe:") and is_own(each)]
+            filters = [each for each in filters if role_of(command_of(each)) == "filter"]
+    paths = (path for each in numbers for path in destinations(pid, each, filters)) if is_own(pid) else ()
+    return [path for path in dict.fromkeys(paths) if path.startswith("/") and os.path.isfile(path)]
+
+
+def holder_of(file: str) -> ProcessRef | None:
+    """Return the one Python process of ours that holds the file open for writing, apart from its forks."""
+    path, found = os.path.realpath(file), {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if (
+                is_own(process.pid)
+                and process.pid != os.getpid()
+                and "python" in process.exe()
+                and path in written_by(process.pid)
+            ):
+                found[process.pid] = process.ppid(), process.create_time()
+    first = [
+        ProcessRef(pid, pid_space(), began) for pid, (parent, began) in found.items() if parent not in found
+    ]
+    return first[0] if len(first) == 1 else None
 
 
 def written_by(pid: int) -> list[str]:

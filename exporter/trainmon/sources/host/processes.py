@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from mmap import PAGESIZE
 from pathlib import Path
@@ -21,7 +21,7 @@ from trainmon.model.host import (
     TreeUsage,
 )
 from trainmon.sources.host.gpu_setup import CUDA_DEVICE, gpu_setup, open_devices
-from trainmon.sources.host.jobs import Process
+from trainmon.sources.host.jobs import Process, family_of, output_files
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
 from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
 
@@ -117,9 +117,8 @@ class ProcessSource:
         with contextlib.suppress(psutil.Error):
             process = Process(ref.pid)
             old_enough = process.started <= ref.alive_at + START_TIME_SLACK
+            process.error_files = output_files(ref.pid, [2])
             if ref.space:
-                with contextlib.suppress(psutil.Error):
-                    process.note_error_files()
                 return process if old_enough or not ref.alive_at else None
             # This PID comes only from a file's name, and its writer may have been in another namespace.
             same_pids = sees_host_pids() or not self._own_container
@@ -129,18 +128,10 @@ class ProcessSource:
 
     def _measure(self, roots_by_run: Mapping[str, list[int]], host: Space) -> dict[str, TreeUsage]:
         start = time.monotonic()
-        children = defaultdict(list)
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error):
-                children[psutil.Process(pid).ppid()].append(pid)
-        trees = {}
-        for run, roots in roots_by_run.items():
-            pids, queue = set(), list(roots)
-            while queue:
-                if (pid := queue.pop()) not in pids:
-                    pids.add(pid)
-                    queue += children[pid]
-            trees[run] = _usage(frozenset(pids), within_cgroup(host, cgroup_of(roots[0])).free)
+        trees = {
+            run: _usage(frozenset(family_of(roots)), within_cgroup(host, cgroup_of(roots[0])).free)
+            for run, roots in roots_by_run.items()
+        }
         self._counted = {run: (tree, _own_bytes(tree.pids)) for run, tree in trees.items()}
         self._measure_at = start + min(
             MAX_MEASURE_GAP, (time.monotonic() - start) / SECONDS_PER_POLL * self._interval

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from trainmon.model.errors import SourceError
+from trainmon.model.host import ProcessRef
 from trainmon.model.logs import (
     COPY_SECONDS,
     SOURCES,
@@ -27,7 +28,7 @@ from trainmon.model.logs import (
     Unreadable,
 )
 from trainmon.model.run import run_name
-from trainmon.sources.host.jobs import OutputWriters
+from trainmon.sources.host.jobs import OutputWriters, holder_of
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.layout import Layout, layout_of, likely_run_path, local_writer
@@ -51,6 +52,7 @@ class LogDirectory:
         excluded: Collection[str] = (),
         *,
         final: bool = False,
+        tree: Tree | None = None,
     ) -> None:
         """`shown_as` is the path on the host, and `label` tells this directory from other watched ones."""
         self._root = Path(os.path.abspath(root))  # It is not resolved, so a link keeps its name.
@@ -58,7 +60,7 @@ class LogDirectory:
         self._run_path = PurePosixPath(shown_as or self._root.resolve())
         self._own_name = PurePosixPath(self.name).name or "logs"
         self._label = label or self._own_name
-        self._tree = Tree(str(self._root), excluded)
+        self._tree = tree or Tree(str(self._root), excluded)
         self._prefix = str(self._root).rstrip("/") + "/"
         self.skipped = SkippedFiles(self._prefix, self._run_path)
         self._writers = None if final else OutputWriters()
@@ -71,6 +73,7 @@ class LogDirectory:
         self._refused: set[str] = set()  # These are of an unknown version, so only a change helps.
         self._emptied: dict[str, str] = {}  # Each of these run paths has lost the logs of that folder.
         self._consoles: dict[str, ConsoleTail] = {}
+        self._holders: dict[str, ProcessRef | None] = {}
         self._pending: set[str] = set()
         self._rotated: set[PurePosixPath] = set()  # A checkpoint has come or gone in these folders.
         self._unreadable_files: dict[str, str] = {}
@@ -219,6 +222,13 @@ class LogDirectory:
             self._tails[log].move_to(self._root / file)
         modified, writer = self._tree.files[file].modified, local_writer(os.path.basename(file))
         for content, written, _, part, grown, at_end in self._tails[log].read():
+            is_live = (
+                content.series and not (snapshot or self._final) and time.time() - modified < COPY_SECONDS
+            )
+            if (
+                is_live and not writer and (content.rewritten or file not in self._holders)
+            ):  # Its name has no PID.
+                self._holders[file] = holder_of(self._prefix + file)
             content.plan = content.plan or plan_from_texts(content.texts)
             if location := self._location(file, content):
                 yield LogChunk(
@@ -230,7 +240,7 @@ class LogDirectory:
                     file=self._prefix + file,
                     part=part,
                     grown=grown,
-                    writer=writer,
+                    writer=writer or self._holders.get(file),
                     at_end=at_end,
                 )
 
@@ -282,6 +292,7 @@ class LogDirectory:
                 self._emptied[console.location.run_path] = console.location.dir
             self._unreadable_files.pop(file, None)
             self._refused.discard(file)
+            self._holders.pop(file, None)
             self._not_logs.discard(file)
             key = _location_key(file)
             if not self._logs_in(PurePosixPath(key)) and (location := self._locations.pop(key, None)):

@@ -3,6 +3,7 @@
 Paths are plain strings: pathlib would cost more than the system calls, and this runs over every old run.
 """
 
+import contextlib
 import heapq
 import os
 import re
@@ -199,6 +200,29 @@ class Tree:
             self.unreadable.pop(path, None)
             if folder.identity and self._identities.get(folder.identity) == path:
                 del self._identities[folder.identity]
+
+
+class ListedFiles(Tree):
+    """It holds only the files that its owner lists, and searches no directory. Its root is that of the file system."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+        self.listed: Collection[str] = ()
+
+    def scan(self, now: float) -> None:
+        found = {}
+        for path in self.listed:
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                found[path.lstrip("/")] = FileState(status.st_size, status.st_mtime, status.st_ino)
+        self._changed.update(file for file, _ in found.items() ^ self.files.items())
+        self.files = found
+
+    def folders_in(self, path: str) -> set[str]:
+        return {folder for folder in map(os.path.dirname, self.files) if os.path.dirname(folder) == path}
+
+    def logs_in(self, path: str) -> list[str]:
+        return [name for folder, name in map(os.path.split, self.files) if folder == path and is_log(name)]
 
 
 def _is_data_set(path: str) -> bool:

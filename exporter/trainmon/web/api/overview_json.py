@@ -66,6 +66,7 @@ def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
             | dict(zip(("temperature", "utilization", "memory", "power"), figures, strict=True))
             | {"memory_bytes": (reading or left).memory_used_bytes, "needs": needs.get(gpu.uuid)}
             | {"holders": None if holders is None else _holders_json(holders, runs)}
+            | {"out_of_reach": monitor.options.in_container}
             | {"runs": sorted({name for uuid, name in users if uuid == gpu.uuid})}
         )
     return found

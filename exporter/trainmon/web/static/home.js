@@ -17,6 +17,7 @@ function firstRun() {
   const at = url === "http://127.0.0.1:9400" ? "" : `export TRAINMON_URL=${url}\n`;
   const variable = at && `import os\nos.environ["TRAINMON_URL"] = "${url}"\n`;
   const ways = [
+    ["Watch a job that already runs", `${at}trainmon watch PID`, "Your own jobs that hold a GPU and write a loss to a file appear here by themselves."],
     ["Watch a command, with no change to its code", `${at}trainmon run -- python train.py`],
     ["Report from your training loop", `${variable}import trainmon\n\nwith trainmon.init(run="first") as run:\n    for step in range(100):\n        run.log({"loss": 1 / (1 + step)}, step=step)`],
     ["Read the logs that you have", "trainmon inspect ./output", "To follow them on this page, stop this exporter and start it again with `--logdir ./output`. Under compose, set TRAINMON_LOGDIR in .env."],

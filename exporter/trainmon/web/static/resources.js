@@ -1,6 +1,6 @@
 // GPUs as they are now and over time: all of the host's, or those of one run.
 import { get } from "./api.js";
-import { bar, figures, h, redraw, select, table } from "./dom.js";
+import { bar, figures, h, redraw, select, table, withCode } from "./dom.js";
 import { Plot, asDate, asText, color, themed } from "./plot.js";
 import { route, setParams } from "./route.js";
 import { linkTo } from "./runs.js";
@@ -80,6 +80,7 @@ function tile(gpu) {
     gpu.memory != null && bar(gpu.memory / 100, level),
     gpu.runs.filter((name) => !gpu.holders?.some(({ run }) => run === name)).map((name) => h("p", {}, linkTo(name))),
     gpu.holders?.slice(0, MAX_HOLDERS).map(holder),
+    gpu.out_of_reach && gpu.holders?.some(({ pid, run }) => pid && !run) && h("p.faint.hint", {}, withCode(t("To watch a job that is not a run yet, run `trainmon watch PID` on the host."))),
     gpu.holders?.length > MAX_HOLDERS && h("p.faint", {}, t("{} more processes", gpu.holders.length - MAX_HOLDERS)));
 }
 

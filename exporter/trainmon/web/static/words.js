@@ -39,6 +39,8 @@ const CHINESE = {
   "Report from your training loop": "从训练循环中上报", "Or look around with a demo": "或者先看看演示",
   "No GPU was found. “trainmon doctor” says why.": "未发现 GPU，可运行 “trainmon doctor” 查看原因。",
   "GPU {} has failed, and needs a reset": "GPU {} 发生故障，需要复位", "GPU {} has failed, and the host needs a reboot": "GPU {} 发生故障，需要重启主机",
+  "To watch a job that is not a run yet, run `trainmon watch PID` on the host.": "如需监控尚未列为任务的进程，请在宿主机上运行 `trainmon watch PID`。",
+  "Watch a job that already runs": "监控已经在运行的任务", "Your own jobs that hold a GPU and write a loss to a file appear here by themselves.": "你自己的任务只要占用 GPU 并把损失写入文件，就会自动出现在这里。",
   "needs a reset": "需要复位", "{} more processes": "另有 {} 个进程", "A process": "一个进程",
   "GPU-hours by user, in this period": "这段时间各用户的卡时", User: "用户", Busy: "忙碌", Idle: "空占",
   "This run's GPUs are not known, so all are shown.": "无法确定该任务使用的 GPU，因此显示全部。",
