@@ -42,6 +42,7 @@ class TrainmonCallback(Reporter, _Callback):  # type: ignore[misc]
             "num_workers": getattr(trainer.train_dataloader, "num_workers", None),
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             "precision": trainer.precision,
+            **({"accelerator": "cpu"} if _has_chosen_cpu(trainer) else {}),
             **module.hparams,
             **peft_settings(module),
         }
@@ -143,3 +144,9 @@ def _samples(batch: Any) -> int | None:
         return int(_batch_size(batch))
     except Exception:  # Lightning raises its own error for a batch that holds no tensor.
         return None
+
+
+def _has_chosen_cpu(trainer: Any) -> bool:
+    """Left to itself, Lightning takes a GPU if it has one. It has asked CUDA already."""
+    accelerators = importlib.import_module(f"{_NAMES[0]}.accelerators")
+    return trainer.strategy.root_device.type == "cpu" and bool(accelerators.CUDAAccelerator.is_available())

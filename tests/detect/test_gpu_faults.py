@@ -11,9 +11,11 @@ from trainmon.detect.outcome import Evidence, cause_of
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.gpu import Gpu, GpuFailure, GpuReading, GpuSnapshot, Holder, XidEvent, XidUpdate
 from trainmon.model.gpu_layout import Devices
+from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import End
 from trainmon.monitor.monitor import GPU
 from trainmon.notify.conditions import GpuAlerts
+from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.poller import SourceHealth
 
 CARDS = [Gpu(index, f"GPU-{index}", None, None) for index in range(2)]
@@ -44,6 +46,8 @@ def train(job, seconds):
         (None, 60, 120, "gpu_hardware"),
         (None, 600, 120, "cuda_illegal_access"),
         (600, None, 109, "cuda_illegal_access"),
+        (40, None, 94, "cuda_illegal_access"),
+        (None, 60, 94, "cuda_illegal_access"),
         (4, None, 31, "cuda_illegal_access"),
     ],
 )
@@ -100,6 +104,27 @@ def test_a_hang_on_a_card_that_is_lost_is_one_message_and_its_return_another():
     read(job)
     chat.during(20)
     assert chat.titles[1:] == ["All clear: A GPU has stopped answering"]
+
+
+def test_a_run_that_trains_on_after_the_cards_message_is_told_of_when_it_dies():
+    chat = Chat(job := Job())
+    train(job, 20)
+    xid(job, 48)
+    chat.during(30, train=True)
+    job.push(end=End("failed", diagnosis=LAUNCH_FAILURE))
+    chat.during(30)
+    assert chat.titles == ["A GPU had a hardware fault · job", "Training failed · job"]
+
+
+@pytest.mark.parametrize(("visible", "is_the_card"), [(None, True), ("0", True), ("1", False), ("", False)])
+def test_a_job_that_finds_no_device_is_tied_to_a_card_that_it_could_see(visible, is_the_card):
+    job = Job(ranks=0)
+    read(job, lost={CARDS[0]: GpuFailure("", 1)})
+    setup = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    job.details = [{"process": ProcessRef(1, pid_space()), "setup": setup}]
+    job.launch()
+    job.push(end=End("failed", diagnosis=Diagnosis("driver_mismatch", evidence="No CUDA GPUs are available")))
+    assert job.run.lifecycle.failure.cause == ("gpu_hardware" if is_the_card else "driver_mismatch")
 
 
 def test_a_run_that_is_started_again_on_the_failed_card_is_told_so():

@@ -72,7 +72,7 @@ def test_sharers_split_the_time_and_a_desktop_gets_none():
     def read(seconds, percent, alice=None, bob=None):
         found = [Holder(1, "a", 1, "alice", utilization=alice), Holder(2, "a", 1, "alice", utilization=alice)]
         found += [Holder(3, "b", 1, "bob", utilization=bob), Holder(4, "Xorg", 1, "gdm", computes=False)]
-        cards.take_snapshot(GpuSnapshot("", {gpu: GpuReading(percent)}, {gpu.uuid: found}), None, seconds, 0)
+        cards.take_snapshot(GpuSnapshot("", {gpu: GpuReading(percent)}, {gpu.uuid: found}), seconds, 0)
 
     read(2, 90)
     read(20, 0)

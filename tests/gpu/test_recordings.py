@@ -133,12 +133,10 @@ def test_a_fault_of_the_card_is_one_message_and_blames_no_bystander(watching, ca
     on_gpu(exporter, *jobs.started)
     card.fail_driver(HANG)
     jobs.order("asserts", "device-assert.log")
-    exporter.wait_value(0, "trainmon_source_up", source="gpu")
     for name, log in (logs | {"pushing": logs["plain"]}).items():
         jobs.order(name, log)
-    assert (cause(exporter, "ranks"), cause(exporter, "nan")) == (
-        "cuda_illegal_access",
-    ) * 2  # The XIDs are late.
+    assert cause(exporter, "pushing") == "cuda_illegal_access"  # The XIDs are late, so its message waits.
+    assert not exporter.samples("training_last_finding_timestamp_seconds", run="pushing", kind="failure")
     card.play("card-fault", 56, 62, pids)
     card.xid(0, 43, 43, 109, *[120] * 160)
     card.fail_driver(None)

@@ -22,9 +22,10 @@ def host(*, used=0, unlisted=False, **holders):
 
 def judged(gpus=None, held=lambda _: (), config=(), output="", had_gpus=False, faults=(), stride=1, **setup):
     """Return the finding after one stall timeout. It must not have been raised and withdrawn on the way."""
-    detector, seen = GpuUnused(120), []
+    detector, seen, ever = GpuUnused(120), [], set()
     for second in range(0, 120, 3):
-        use = Use(held(second), GpuSetup(**setup), dict(config), lambda: output, had_gpus, faults)
+        ever.update(held(second))
+        use = Use(ever, GpuSetup(**setup), dict(config), lambda: output, had_gpus, faults)
         detector.add(use, gpus or host(), second * stride, second)
         seen.append(detector.finding)
     assert detector.finding or not any(seen)
@@ -47,6 +48,9 @@ NO_DRIVER = GpuSnapshot("", {}, outage="the NVIDIA driver is not loaded; see wha
         ({"command": "python t.py --device cuda:0"}, "critical", "is_available"),
         ({"command": "python t.py --cuda --lr 1"}, "critical", "is_available"),
         ({"command": "python t.py --gpu_memory_utilization 0.9 --gpus 0"}, "warning", "is_available"),
+        ({"command": "python t.py --gpu 0"}, "critical", "is_available"),
+        ({"visible": "0", "command": "python t.py --eval-device cpu --cpu 8"}, "critical", "is_available"),
+        ({"visible": "0", "config": {"offload_optimizer_device": "cpu"}}, "critical", "is_available"),
         ({"config": {"accelerator": "gpu"}}, "critical", "is_available"),
         ({"visible": "0", "config": {"device": "cpu"}}, "warning", "is_available"),
         ({"visible": "0", "config": {"use_cpu": False}}, "critical", "is_available"),
@@ -75,6 +79,8 @@ def test_it_is_told_with_its_reason(case, severity, words):
         {"visible": "0", "command": "python t.py --device cpu"},
         {"visible": "0", "command": "python t.py --no-cuda"},
         {"visible": "0", "config": {"use_cpu": True}},
+        {"visible": "0", "command": "python t.py --device -1"},
+        {"visible": "0", "output": "GPU available: True (cuda), used: False"},
         {"visible": "0", "is_elsewhere": True},
         {"visible": "0", "stride": 0},
         {"visible": "0", "gpus": host(unlisted=True)},

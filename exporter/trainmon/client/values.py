@@ -55,7 +55,11 @@ class Transfer:
         numbers = sys.modules["torch"].stack(tensors).detach().double()
         self.start = slots.claim(len(tensors))
         self.end = self.start + len(tensors)
-        slots.tensor[self.start : self.end].copy_(numbers, non_blocking=True)
+        try:
+            slots.tensor[self.start : self.end].copy_(numbers, non_blocking=True)
+        except BaseException:  # Nothing will write there.
+            slots.bytes[8 * self.start : 8 * self.end] = bytes(8 * len(tensors))
+            raise
 
     def __del__(self) -> None:
         if self.end:
@@ -138,7 +142,7 @@ def take_all(values: Mapping[Any, Any]) -> dict[Any, Any]:
     try:
         return taken | fetch(on_gpu) if on_gpu else taken
     except Exception as error:
-        _skip(next(iter(on_gpu)), error)
+        _skip([*on_gpu], error)
         return taken
 
 

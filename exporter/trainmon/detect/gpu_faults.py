@@ -11,7 +11,7 @@ from trainmon.model.gpu import CardFault, GpuRoom
 # An example is "CUDA error: no CUDA-capable device is detected".
 NO_DEVICE = re.compile(
     r"(?i)no (cuda.capable device|cuda gpus|gpus found)|(cuda|driver) (initialization|unknown error)"
-    r"|cudagetdevicecount|busy or unavailable|invalid device ordinal|unable to initialize backend|no supported gpu"
+    r"|cudagetdevicecount|busy or unavailable|unable to initialize backend|no supported gpu"
 )
 # An example is "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED".
 LIBRARY_ERROR = re.compile(
@@ -32,15 +32,20 @@ def finds_no_device(diagnosis: Diagnosis) -> bool:
 def is_cuda_error(diagnosis: Diagnosis) -> bool:
     """An assertion and a lack of memory are the job's own, whatever else has happened to the card."""
     if diagnosis.cause in ("python_exception", "driver_mismatch"):
-        return finds_no_device(diagnosis) or bool(LIBRARY_ERROR.search(diagnosis.evidence))
+        is_library = LIBRARY_ERROR.search(diagnosis.evidence) and diagnosis.known_error != "device_ordinal"
+        return finds_no_device(diagnosis) or bool(is_library)
     return diagnosis.cause in ("cuda_illegal_access", "gpu_hardware")
+
+
+def may_be_the_card(diagnosis: Diagnosis) -> bool:
+    is_bare = diagnosis.cause == "python_exception" and BARE_DEATH.search(diagnosis.evidence)
+    return bool(is_bare) or is_cuda_error(diagnosis) or diagnosis.cause in ("none", *SYMPTOMS)
 
 
 def with_gpu_facts(diagnosis: Diagnosis, fault: CardFault | None, room: GpuRoom | None) -> Diagnosis:
     if diagnosis.cause == "cuda_oom":
         return replace(diagnosis, room=room)
-    is_bare = diagnosis.cause == "python_exception" and BARE_DEATH.search(diagnosis.evidence)
-    if fault and (is_cuda_error(diagnosis) or is_bare or diagnosis.cause in ("none", *SYMPTOMS)):
+    if fault and may_be_the_card(diagnosis):
         return replace(diagnosis, cause="gpu_hardware", known_error="", fault=fault)
     return diagnosis
 

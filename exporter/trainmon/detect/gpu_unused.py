@@ -15,15 +15,17 @@ from trainmon.model.translations import translated
 
 # It must have made steps for these shares of --stall-after. A further GPU may join in later than the first.
 NONE_FACTOR, FEWER_FACTOR = 0.25, 0.75
-# Examples are "--device cpu" and "use_cpu=True".
+# Examples are "--device cpu", "--no-cuda" and "use_cpu=True".
 ASKS_FOR_CPU = re.compile(
-    r"(?i)--(use.|force.)?cpu(?![\w-]|[= ]false)|--no.cuda\b(?![= ]false)|(use_cpu|no_cuda)=true|accelerator[= ]cpu"
+    r"(?i)--(device|gpu|gpu.ids?)[= ](cpu|-1)|--((use.|force.)?cpu|no.cuda)([= ]true)?( -|$)"
+    r"|(use_cpu|no_cuda)=true|accelerator[= ]cpu"
 )
-ON_CPU = re.compile(r"(?i)device[= ]cpu")
-# Examples are "--device cuda:0" and "num_gpus=2".
+USES_NO_GPU = re.compile(r"GPU available: True.{0,20}used: False")  # Lightning was told to use the CPU.
+ON_CPU = re.compile(r"(?i)(?<![\w-])device=cpu")
+# Examples are "--device cuda:0", "--gpu 0" and "num_gpus=2".
 ASKS_FOR_GPU = re.compile(
-    r"(?i)(device|accelerator)[= ](cuda|gpu|\d)|\b(n_?|num.)?gpus?[= ][1-9]|use.(cuda|gpu)[= ]true"
-    r"|--(use.)?(cuda|gpu)(?! ?\w|[=_-]| -\d)"
+    r"(?i)(device|accelerator)[= ](cuda|gpu|\d)|\b(n_?|num.)?gpus?[= ][1-9]|--gpu(.ids?)?[= ]0|use.(cuda|gpu)[= ]true"
+    r"|--(use.)?(cuda|gpu)( -[a-z-]|$)"
 )
 # An example is "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old".
 MISSED_GPU = re.compile(
@@ -42,7 +44,7 @@ CHECK_DEVICE = Localized("Check that `torch.cuda.is_available()` is true there, 
 class Use(NamedTuple):
     """What is known of one run's GPUs now."""
 
-    held: Collection[str]  # These are UUIDs.
+    held: set[str]  # A job may use its cards in turns, so this has each UUID from its first use on.
     setup: GpuSetup
     config: Mapping[str, Setting]
     output: Callable[[], str]
@@ -54,47 +56,44 @@ class GpuUnused(Detector):
     kind = "gpu_unused"
 
     def __init__(self, min_timeout: float) -> None:
-        self.held: set[str] = set()  # A job may use its cards in turns, so each counts from its first use on.
         self._min_timeout, self._has_judged = min_timeout, False
         self._first: tuple[float, int] | None = (
             None  # This is the time and the step at which it was first seen.
         )
         self._step: int | None = None
-        self._complaint = ""
+        self._complaint, self._has_chosen_cpu = "", False
 
     @property
     def ready(self) -> bool:
         return self._has_judged
 
     def add(self, use: Use, gpus: GpuSnapshot, step: int, now: float) -> None:
-        self.held.update(use.held)
         self._first = self._first or (now, step)
         has_stepped, self._step = step not in (self._step, self._first[1]), step
-        if not (self.held or self._complaint) and (said := MISSED_GPU.search(use.output())):
-            self._complaint = said[0].strip()[:300]
-        patience = self._min_timeout * (FEWER_FACTOR if self.held else NONE_FACTOR)
+        if not (use.held or self._has_judged):  # A job says these things as it starts.
+            said = MISSED_GPU.search(output := use.output())
+            self._complaint = said[0].strip()[:300] if said else self._complaint
+            self._has_chosen_cpu |= bool(USES_NO_GPU.search(output))
+        patience = self._min_timeout * (FEWER_FACTOR if use.held else NONE_FACTOR)
         if (has_stepped or self.finding) and now - self._first[0] >= patience:
             self.finding, self._has_judged = self._judge(use, gpus, step), True
-        elif self.held:
+        elif use.held:
             self.finding = None
 
     def _judge(self, use: Use, gpus: GpuSnapshot, step: int) -> Finding | None:
         setup, settings = use.setup, " ".join(f"{name}={value}" for name, value in use.config.items())
-        # CUDA ignores everything from the first invalid entry on, such as -1.
-        given = [
-            *takewhile(re.compile(r"\d+$|GPU-|MIG-").match, map(str.strip, (setup.visible or "").split(",")))
-        ]
-        is_kept_off = (setup.visible is not None and not given) or ON_CPU.search(setup.command)
-        if is_kept_off or setup.is_elsewhere or ASKS_FOR_CPU.search(f"{setup.command} {settings}"):
+        given = given_by(setup.visible or "")
+        is_kept_off = (setup.visible is not None and not given) or self._has_chosen_cpu
+        if is_kept_off or setup.is_elsewhere or any(map(ASKS_FOR_CPU.search, (setup.command, settings))):
             return None
-        cards = [gpu for gpu in (*gpus.readings, *gpus.lost) if _is_given(gpu, given)]
-        if not cards or not self.held <= {gpu.uuid for gpu in cards}:  # Slurm numbers a job's GPUs from 0.
+        cards = [gpu for gpu in (*gpus.readings, *gpus.lost) if is_given(gpu.index, gpu.uuid, given)]
+        if not cards or not use.held <= {gpu.uuid for gpu in cards}:  # Slurm numbers a job's GPUs from 0.
             cards = [*gpus.readings, *gpus.lost]
-        if self.held:
+        if use.held:
             # On a shared host, a card that another job holds was not given to this one.
-            free = [gpu for gpu in cards if gpu.uuid not in self.held and _is_free(gpu, gpus)]
-            count = min(len(given), len(self.held) + len(free))
-            return _fewer(len(self.held), count, setup, step) if count > len(self.held) else None
+            free = [gpu for gpu in cards if gpu.uuid not in use.held and _is_free(gpu, gpus)]
+            count = min(len(given), len(use.held) + len(free))
+            return _fewer(len(use.held), count, setup, step) if count > len(use.held) else None
         if gpus.outage:  # The kernel still tells whether a process has CUDA open.
             is_known = gpus.expected and setup.has_cuda_open is False
         else:
@@ -104,7 +103,10 @@ class GpuUnused(Detector):
         fault = next((each for each in use.faults if any(each.uuid == gpu.uuid for gpu in cards)), None)
         is_dead = gpus.outage or (fault and len(use.faults) >= len(cards))
         is_wanted = (
-            given or use.had_gpus or self._complaint or ASKS_FOR_GPU.search(f"{setup.command} {settings}")
+            given
+            or use.had_gpus
+            or self._complaint
+            or any(map(ASKS_FOR_GPU.search, (setup.command, settings)))
         )
         # A setting of `cpu` may be the user's choice, or only the record of a fallback.
         is_urgent = (is_wanted or (is_dead and not setup.has_cpu_build)) and not ON_CPU.search(settings)
@@ -114,8 +116,13 @@ class GpuUnused(Detector):
         )
 
 
-def _is_given(gpu: Gpu, given: Collection[str]) -> bool:
-    return any(each == str(gpu.index) or gpu.uuid.startswith(each) for each in given)
+def given_by(visible: str) -> list[str]:
+    """CUDA ignores everything from the first invalid entry on, such as -1."""
+    return [*takewhile(re.compile(r"\d+$|GPU-|MIG-").match, map(str.strip, visible.split(",")))]
+
+
+def is_given(index: int, uuid: str, given: Collection[str]) -> bool:
+    return any(each == str(index) or uuid.startswith(each) for each in given)
 
 
 def _is_free(gpu: Gpu, gpus: GpuSnapshot) -> bool:

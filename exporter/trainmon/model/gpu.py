@@ -127,7 +127,7 @@ class CardFault:
     last: float  # This is the time of its last XID, or of its start.
     xids: tuple[int, ...] = ()
     needs: Literal["nothing", "reset", "reboot"] = "nothing"
-    # The driver says that a card is down. One with only an XID is suspect, until a job gets onto it again.
+    # The driver says that a card is down. One with only an XID is suspect, until it is seen to work again.
     state: Literal["down", "suspect", "over"] = "suspect"
 
 

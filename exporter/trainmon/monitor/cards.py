@@ -1,14 +1,16 @@
 """The host's GPUs over time: their faults, their memory's trend, and how long each user has held them."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from trainmon.detect.gpu_signs import IDLE
 from trainmon.model.gpu import (
     CONTAINED_XID,
     OFF_THE_BUS_XID,
     CardFault,
     Gpu,
+    GpuReading,
     GpuSnapshot,
     Holder,
     XidEvent,
@@ -17,7 +19,9 @@ from trainmon.model.gpu import (
 )
 
 BURST_SECONDS = 600.0  # XIDs that are no further apart tell of one fault.
-SETTLING_SECONDS = 30.0  # A process that appears sooner after an XID may have been starting when it came.
+SURVIVED_SECONDS = (
+    60.0  # A run that makes steps so long after an XID has survived it, and so has a card that works.
+)
 TREND_SECONDS = 60.0  # The memory's alert waits so long, so this leaves out the rise that has caused it.
 
 
@@ -37,6 +41,13 @@ class Cards:
     def standing_faults(self) -> list[CardFault]:
         return [each for each in self.faults.values() if each.state != "over" and each.needs != "nothing"]
 
+    def restore(self, faults: dict[str, CardFault]) -> None:
+        """A card is reset while the exporter is down, so only the driver can say that it is still in trouble."""
+        self.faults = {
+            uuid: replace(each, state="over") if each.state == "suspect" else each
+            for uuid, each in faults.items()
+        }
+
     def take_xid(self, event: XidEvent) -> None:
         if xid_kind(event.code).severity != "critical" and event.code != CONTAINED_XID:
             return
@@ -46,9 +57,7 @@ class Cards:
             fault = _needing(fault, reboot=event.code == OFF_THE_BUS_XID)
         self.faults[event.gpu.uuid] = fault
 
-    def take_snapshot(
-        self, gpus: GpuSnapshot, before: GpuSnapshot | None, seconds: float, now: float
-    ) -> None:
+    def take_snapshot(self, gpus: GpuSnapshot, seconds: float, now: float) -> None:
         """`seconds` have passed since the reading before, while the driver answered."""
         for gpu, failure in gpus.lost.items():
             if failure.is_gone or failure.recovery_action:
@@ -57,11 +66,10 @@ class Cards:
             holders, fault = gpus.holders.get(gpu.uuid, ()), self.faults.get(gpu.uuid)
             if reading.recovery_action:
                 self._note_down(gpu, reading.recovery_action, now)
-            elif fault and fault.state != "over":
-                earlier = before.holders.get(gpu.uuid, holders) if before else holders
-                has_newcomer = Counter(each.pid for each in holders) - Counter(each.pid for each in earlier)
-                if fault.state == "down" or (has_newcomer and now > fault.last + SETTLING_SECONDS):
-                    self.faults[gpu.uuid] = replace(fault, state="over")
+            elif fault and (
+                fault.state == "down" or (_works(reading) and now > fault.last + SURVIVED_SECONDS)
+            ):
+                self.faults[gpu.uuid] = replace(fault, state="over")
             if reading.utilization_percent is not None:
                 self._count_time(gpu, holders, seconds, is_busy=reading.utilization_percent > 0)
             if reading.memory_used_bytes is not None:
@@ -103,3 +111,8 @@ class Cards:
 
 def _needing(fault: CardFault, *, reboot: bool) -> CardFault:
     return replace(fault, needs="reboot" if reboot or fault.needs == "reboot" else "reset")
+
+
+def _works(reading: GpuReading) -> bool:
+    """A kernel that hangs reads 100% too, but it moves no memory."""
+    return min(reading.utilization_percent or 0, reading.memory_utilization_percent or 0) > IDLE

@@ -215,7 +215,7 @@ class Monitor:
         before, self.last_gpus = self.last_gpus, snapshot
         # Nobody knows who held a card while the driver hung, or while we were frozen.
         seconds, self._gpus_read = min(max(0, now - self._gpus_read), 2 * self.options.interval), now
-        self.cards.take_snapshot(snapshot, before, seconds if before else 0, now)
+        self.cards.take_snapshot(snapshot, seconds if before else 0, now)
         answers, lost = (
             {gpu.uuid: each for gpu, each in snapshot.readings.items()},
             {gpu.uuid for gpu in snapshot.lost},
@@ -249,15 +249,20 @@ class Monitor:
             if gpus and is_recent and lifecycle.alertable:
                 with self.guarding(run):
                     run_gpus.tie_to_cards(run, gpus, self.cards, now)
+                    answered = now if gpus.outage else self._gpus_read
+                    run.resources.awaits_driver = run_gpus.awaits_driver(run, answered, now)
 
-    def _state_of_gpus(self, run: Run) -> GpusState:
+    def _state_of_gpus(self, run: Run, now: float) -> GpusState:
         gpus, faults = self.last_gpus, self.cards.standing_faults
         if not (gpus and gpus.expected):
             return ""
         own = run.gpu_usage.fault
-        if own in faults or (run.gpu_usage.gpus and len(faults) >= len(gpus.readings) + len(gpus.lost)):
+        if (own and own.needs != "nothing") or (
+            run.gpu_usage.gpus and len(faults) >= len(gpus.readings) + len(gpus.lost)
+        ):
             return "failed"
-        return "" if not run.gpu_usage.gpus else "sound" if self.gpus or gpus.outage else "silent"
+        is_answering = gpus.outage or now - self._gpus_read < 1.5 * self.options.interval
+        return "" if not run.gpu_usage.gpus else "sound" if is_answering else "silent"
 
     @property
     def current_alerts(self) -> list[AlertmanagerAlert]:
@@ -329,6 +334,7 @@ class Monitor:
         if is_console and chunk.at_end:
             for each in self.registry.runs_in(own.run_path)[:1]:
                 check_timeouts(each, 0, now)
+                self._tie_to_cards([each], now)
                 self._logs.matcher.reconsider(each, now)
 
     def ingest_push(self, push: Push, now: float, *, late: bool = False) -> tuple[PushResponse, Ingested]:
@@ -369,7 +375,7 @@ class Monitor:
         if push.launcher:
             with self.guarding(run):
                 response = replace(
-                    response, stuck=how_stuck(run), findings=run.standing, gpus=self._state_of_gpus(run)
+                    response, stuck=how_stuck(run), findings=run.standing, gpus=self._state_of_gpus(run, now)
                 )
             if push.end and (failure := run.lifecycle.failure) and (failure.fault or failure.room):
                 response = replace(response, diagnosis=asdict(replace(failure, traceback="")))
@@ -422,8 +428,7 @@ class Monitor:
                     targets[run.name] = run.probe_targets
         if self._pace_due <= 0:
             self._pace_due = self.options.stall_after / PACE_CHECKS
-        if not gpus:
-            self._tie_to_cards(self.runs.values(), now)
+        self._tie_to_cards(self.runs.values(), now)
         registry.evict(without_files(registry, now), now)
         self.probe_targets = targets
         self._show_faults()

@@ -33,16 +33,23 @@ def merge_faults(
     rest = []
     for alert, details in news:
         card = details.failed_card(alert) if details else None
-        if not (details and card and card.fault):
+        if not (details and card and card.fault and card.fault.needs != "nothing"):
             rest.append((alert, details))
         elif (key := ("card", f"{details.host} {card.index}", card.fault.since)) not in told:
             new[key] = card.fault, card.hit, details.host
             alerts[key].append(alert)
-        elif details.run and ("card", details.run.launch, card.fault.since) not in told:
+        elif details.run and not any(
+            key in told for key in _keys_of(details.run.launch, details.run.step, card.fault)
+        ):
             rest.append((alert, details))
     for key, (fault, runs, _) in new.items():
-        told.extend([key, *(("card", each.launch, fault.since) for each in runs)])
+        told.extend([key, *(own for each in runs for own in _keys_of(each.launch, each.step, fault))])
     return [_message(*each, alerts[key], language, links) for key, each in new.items()], rest
+
+
+def _keys_of(launch: str, step: int | None, fault: CardFault) -> list[tuple[str, str, float]]:
+    """If a run trains on after a message about a card that still answers, its end is news."""
+    return [("card", each, fault.since) for each in (f"{launch} {step}", *[launch] * (fault.state == "down"))]
 
 
 def _message(
@@ -50,11 +57,14 @@ def _message(
 ) -> Message:
     title = DECLARATIONS["gpu_hardware"].summary.in_language(language)
     lines = (_run_list(runs), NOT_THE_CODE) if runs else ()
+    meanings = dict.fromkeys(xid_kind(code).meaning for code in fault.xids)
     item = Item(
         fault.since,
         join(what_failed(fault), *lines).in_language(language),
         host=host,
-        evidence="; ".join(dict.fromkeys(xid_kind(code).meaning for code in fault.xids)),
+        evidence="; ".join(meanings)
+        if language == "en"
+        else "",  # They are NVIDIA's terms, and have no translation.
         advice=(remedy(fault).in_language(language),),
     )
     title += f" · {runs[0].name}" if len(runs) == 1 else ""

@@ -206,7 +206,9 @@ class _ItemBuilder:
             evidence=xid_kind(xid).meaning if xid else "",
             advice=()
             if alert.name in (FOR_END["finished"], FOR_END["stopped"])
-            else tuple(map(self._say, runbook.checks)),
+            else tuple(
+                self._say(each).replace("-i GPU", f"-i {alert.number('gpu') or 0}") for each in runbook.checks
+            ),
         )
 
     def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:

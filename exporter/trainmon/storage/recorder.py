@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
-from trainmon.model.gpu import GpuSnapshot
+from trainmon.model.gpu import CardFault, GpuSnapshot
 from trainmon.model.logs import OUTPUT, Idle, RunFiles
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push
@@ -74,6 +74,7 @@ class Recorder:
         self._epoch = time.time() - time.monotonic()
         self._lost = self._trimmed_runs = 0
         self._trims: deque[writes.Trim] = deque()  # The history's thread adds to it.
+        self._saved_faults: dict[str, CardFault] = {}
         self._collected: set[Path] = set()
         self._saved_alerts: list[AlertmanagerAlert] = []
 
@@ -82,6 +83,7 @@ class Recorder:
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
         self._monitor.deleted.by_path = await self.recall("deleted", dict[str, list[Deletion]]) or {}
+        self._monitor.cards.restore(await self.recall("faults", dict[str, CardFault]) or {})
         self.gpu_labels = await self.recall("gpus", dict[str, tuple[int, str | None]]) or {}
         registry, current = self.registry, []
         for each in await self.history.read(reads.all_runs, now - self._monitor.options.keep_ended) or ():
@@ -255,6 +257,9 @@ class Recorder:
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
             self.keep("alerts", self._saved_alerts)
+        if self._monitor.cards.faults != self._saved_faults:
+            self._saved_faults = dict(self._monitor.cards.faults)
+            self.keep("faults", self._saved_faults)
         if self._monitor.speeds.fastest and (last or time.monotonic() - self._tidied > TIDY_SECONDS):
             self.keep("speeds", self._monitor.speeds.fastest)
         if time.monotonic() - self._tidied > TIDY_SECONDS:

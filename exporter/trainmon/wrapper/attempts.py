@@ -20,6 +20,7 @@ from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
+from trainmon.detect.gpu_faults import is_cuda_error
 from trainmon.detect.outcome import Evidence, cause_of, outcome
 from trainmon.jobs.command import name_of, settings_of
 from trainmon.model.diagnosis import Diagnosis
@@ -169,10 +170,12 @@ class Attempts:
                 and is_curable(end, seen, job.reader.console.recent())
             ):
                 end = replace(end, action=action, restarts=not last)
-            if end.restarts and training.sender and self._has_failed_gpu(training.sender):
-                end = replace(
-                    end, action=join(ENDED_HANG if status is None else None, NOT_ON_THIS_GPU), restarts=False
-                )
+            is_doubtful = end.restarts or (
+                end.outcome == "failed" and end.diagnosis and is_cuda_error(end.diagnosis)
+            )
+            if is_doubtful and training.sender and self._has_failed_gpu(training.sender) and end.restarts:
+                action = join(ENDED_HANG if status is None else None, NOT_ON_THIS_GPU)
+                end = replace(end, action=action, restarts=False)
             again, has_failed = end.restarts, end.outcome == "failed"
             self._report(training, end)
         for thread in self._reports:

@@ -4,15 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from trainmon.detect.console.out_of_memory import is_crowded
-from trainmon.detect.gpu_faults import finds_no_device, is_cuda_error, with_gpu_facts
-from trainmon.detect.gpu_unused import Use
+from trainmon.detect.gpu_faults import finds_no_device, is_cuda_error, may_be_the_card, with_gpu_facts
+from trainmon.detect.gpu_unused import Use, given_by, is_given
 from trainmon.model.gpu import CardFault, Gpu, GpuReading, GpuRoom, GpuSnapshot, Holder
-from trainmon.monitor.cards import Cards
+from trainmon.monitor.cards import SURVIVED_SECONDS, Cards
 from trainmon.monitor.run.run import Run
 from trainmon.sources.host.namespace import pid_space
 
 LATE_SECONDS = 120.0  # A driver that blocks delivers its XIDs late: an H100's came after 44 s.
-SURVIVED_SECONDS = 60.0  # A run that still makes steps so long after an XID has survived it.
+CONTAINED_SECONDS = 10.0  # A contained error ends its one job at once.
 NEIGHBOUR_BYTES = 2**28  # A desktop's processes hold less.
 SPACE = pid_space()
 
@@ -30,7 +30,7 @@ def held_gpus(run: Run, gpus: GpuSnapshot) -> list[str]:
 
 def gpus_of(run: Run, gpus: GpuSnapshot | None) -> list[tuple[int | None, str]]:
     """Return ranks and UUIDs: as the client names them, or else where the run's processes hold memory."""
-    if not run.lifecycle.over and (unused := run.detectors.unused).finding and not unused.held:
+    if not run.lifecycle.over and run.detectors.unused.finding and not run.gpu_usage.held:
         return []
     if named := {(number, uuid) for number, rank in run.ranks.items() for uuid in rank.details.gpus}:
         return [*sorted(named)]
@@ -68,8 +68,10 @@ def contested_gpus(run: Run, gpus: GpuSnapshot) -> list[str]:
 def judge_use(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> None:
     """A bar without a loss may count anything, such as files, so it is no training yet."""
     resources, detectors = run.resources, run.detectors
-    held = held_gpus(run, gpus)
-    detectors.unused.held.update(held)
+    held = run.gpu_usage.held
+    held.update(
+        held_gpus(run, gpus), *(rank.details.gpus for rank in run.ranks.values() if rank.details.memory)
+    )
     if run.step is None or not (run.origin or run.ranks) or run.training_over or not gpus.expected:
         return
     resources.wants_setup = resources.setup is None
@@ -77,13 +79,10 @@ def judge_use(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> None:
         return
     told = [each.details.setup for each in run.pushers]
     if run.ranks or not setup.command:  # A client has seen what the script itself has set.
-        visible = next(
-            (each["CUDA_VISIBLE_DEVICES"] for each in told if "CUDA_VISIBLE_DEVICES" in each), None
-        )
+        visible = _visible(run)
         setup = setup._replace(visible=setup.visible if visible is None else visible)
     if any(each.get("torch", "").endswith("+cpu") for each in told):
         setup = setup._replace(has_cpu_build=True)
-    held += [uuid for rank in run.ranks.values() if rank.details.memory for uuid in rank.details.gpus]
     launched = max(run.lifecycle.relaunches, default=0)
     had_gpus = any(each.end < launched for each in run.gpu_usage.spans)
 
@@ -122,8 +121,6 @@ def _room(run: Run, gpu: Gpu, gpus: GpuSnapshot) -> GpuRoom | None:
 def tie_to_cards(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> None:
     """Give a live run, or one that has just failed, what its cards say of it."""
     usage, failure = run.gpu_usage, run.lifecycle.failure
-    if not (cards.faults or failure):
-        return
     fault = _fault_of(run, gpus, cards, now)
     usage.fault = fault or (usage.fault if failure else None)
     if failure is None:
@@ -157,6 +154,13 @@ def _room_at_end(run: Run, gpus: GpuSnapshot, evidence: str) -> GpuRoom | None:
     return _room(run, gpu, gpus) if gpu else None
 
 
+def awaits_driver(run: Run, answered: float, now: float) -> bool:
+    """Whether a card may have caused its crash, while the driver has not answered since."""
+    failure, ended = run.lifecycle.failure, run.lifecycle.ended or now
+    is_doubtful = failure and not failure.fault and may_be_the_card(failure) and _used_gpus(run, 0)
+    return bool(is_doubtful) and answered < ended and now < ended + LATE_SECONDS
+
+
 def _fault_of(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> CardFault | None:
     lifecycle, failure = run.lifecycle, run.lifecycle.failure
     worked = max(lifecycle.last_progress or lifecycle.began or now, *lifecycle.relaunches[-1:], 0)
@@ -164,17 +168,30 @@ def _fault_of(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> CardFaul
     for fault in sorted(cards.faults.values(), key=lambda each: -each.last):
         has_trained = (lifecycle.last_progress or 0) > fault.last + SURVIVED_SECONDS
         stands = fault.state == "down" or (fault in standing and not has_trained)
-        if fault.since > ended + LATE_SECONDS or not (stands or fault.last >= worked - SURVIVED_SECONDS):
+        coincides = fault.last >= worked - SURVIVED_SECONDS
+        if fault.needs == "nothing":
+            coincides = (
+                bool(failure) and worked - CONTAINED_SECONDS <= fault.last <= ended + CONTAINED_SECONDS
+            )
+        if fault.since > ended + LATE_SECONDS or not (stands or coincides):
             continue
-        used, given = _used_gpus(run, min(fault.since, ended) - LATE_SECONDS), _given_gpus(run)
-        if fault.uuid in used:
-            return fault
+        if used := _used_gpus(run, min(fault.since, ended) - LATE_SECONDS):
+            if fault.uuid in used:
+                return fault
         # It never got onto a card, or not for long enough to be seen there.
-        if failure and not used and _is_here(run) and is_cuda_error(failure):
-            is_only = len(cards.faults) >= len(gpus.readings) + len(gpus.lost)
-            if fault.uuid in given or (not given and (is_only or (stands and finds_no_device(failure)))):
+        elif failure and _is_here(run) and is_cuda_error(failure):
+            visible, is_only = _visible(run), len(cards.faults) >= len(gpus.readings) + len(gpus.lost)
+            if visible is None and (is_only or (stands and finds_no_device(failure))):
+                return fault
+            given = _given_gpus(run) or given_by(visible or "")
+            if given and (is_only or is_given(fault.gpu, fault.uuid, given)):
                 return fault
     return None
+
+
+def _visible(run: Run) -> str | None:
+    told = (each.details.setup.get("CUDA_VISIBLE_DEVICES") for each in run.pushers)
+    return next((each for each in told if each is not None), None)
 
 
 def _used_gpus(run: Run, since: float) -> set[str]:

@@ -31,9 +31,13 @@ class GpuUsage:
     readings: int = 0
     pressure: float = 0.0  # This is the highest seen.
     spans: list[Span] = field(default_factory=list)
-    # These two are of the present attempt.
+    # These are of the present attempt. The first are the cards on which it was seen to hold memory.
+    held: set[str] = field(default_factory=set)
     fault: CardFault | None = None
     room: GpuRoom | None = None
+
+    def restart(self) -> None:
+        self.held, self.fault, self.room = set(), None, None
 
     def note_use(self, uuids: Collection[str], launched: float, now: float) -> None:
         self.gpus.update(uuids)
@@ -63,6 +67,7 @@ class Resources:
         self.seconds_to_settle = (
             0.0  # Until then, too little is known of a job that was found to judge its silence.
         )
+        self.awaits_driver = False  # The driver has not answered since a crash that a card may have caused.
         self.wants_setup = self.has_room_at_end = False
 
     def pass_time(self, seconds: float) -> None:

@@ -469,7 +469,8 @@ class Run:
         self.detectors.restart()
         self.discard_errors_before(time)
         self.resources.restart()
-        self.gpu_usage.fault = self.gpu_usage.room = self.job = None
+        self.gpu_usage.restart()
+        self.job = None
         for log in self.logs:
             log.end = None
             if log.source == "console":  # Its one file goes on, so nothing else shows the launch.

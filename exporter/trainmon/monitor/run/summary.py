@@ -52,8 +52,10 @@ def summarize(run: Run) -> Summary:
         duration = runtime if lifecycle.attempt == 1 else max(runtime, duration or 0)
     launched = lifecycle.relaunches[-1] if lifecycle.relaunches else 0.0
     current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
-    # Advice on a stall is of use only while it lasts.
-    current = (each for each in current if not (each.finding.kind == "stall" and each.cleared))
+    # Advice on a stall or an unused GPU is of use only while that lasts.
+    current = (
+        each for each in current if not (each.finding.kind in ("stall", "gpu_unused") and each.cleared)
+    )
     findings = (with_saved_checkpoint(episode.finding, run.checkpoints) for episode in current)
     advice = [*_on_evaluations(run), *_on_time(run), *(each.advice[0] for each in findings if each.advice)]
     account = lifecycle.time_spent.account(duration) if lifecycle.alertable else {}

@@ -154,7 +154,10 @@ class RunView:
         cause = lifecycle.failure.cause if lifecycle.failure else None
         if self._run.launcher and self._run.launcher.details.announced:  # It has told the chats itself.
             return Alerting(active, {}, None, None, cause)
-        return Alerting(active, findings.last_raised, lifecycle.ended, lifecycle.earlier_finish, cause)
+        raised = findings.last_raised
+        if self._run.resources.awaits_driver:  # Its message would blame the code.
+            raised = {key: time for key, time in raised.items() if key[0] != "failure"}
+        return Alerting(active, raised, lifecycle.ended, lifecycle.earlier_finish, cause)
 
     @property
     def unresolved(self) -> dict[Kind, Severity]:
