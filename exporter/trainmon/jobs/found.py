@@ -114,6 +114,7 @@ class Followed:
             cost = (time.thread_time() - start) * jobs_count
             self._search_due = now + max(cost / LOOK_SHARE, self._pause(MAX_SEARCH_PAUSE))
         self._others |= others
+        self.job = job = replace(job, pids=tuple(pids) or job.pids)
         self._is_training = self._is_training or job.is_asked_for or self._shows_a_loss(tags)
         if self._is_training:
             # A table with a name of its own is a run by itself, under that name without its ending.
@@ -123,7 +124,6 @@ class Followed:
             self.job = replace(
                 job,
                 name=self._name if len(self._trainings) < 2 else f"{self._name}-{len(self._trainings)}",
-                pids=tuple(pids) or job.pids,
                 consoles=tuple(sorted(self._consoles)),
                 directories=(*(self._trainings[-1] if self._trainings else ()), *sorted(tables)),
                 files=tuple(sorted({*job.files, *self._consoles, *self._others})),
@@ -171,21 +171,21 @@ class JobSource:
 
     def poll(self) -> Iterator[LogUpdate]:
         """A job is told before its new files are read, so that they go to its run, and after, when it may have one."""
-        known = {*self._followed}
+        asked = set()  # Such a job gets a run at once, which must not come before that of its files.
         self._take_holders()
         while self.requests:
             request = self.requests.popleft()
             with contextlib.suppress(psutil.Error):
                 if is_running(request.process):
                     self._follow(psutil.Process(request.process.pid)).ask_for(request)
-                    known.discard(request.process)
+                    asked.add(request.process)
         if not (self._followed or self._files.files):
             return
         for each in [*self._followed.values()]:
             self._look_at(each)
         found = self._without_shared_consoles()
         self._files.listed = {file for each in found for file in each.files if not self._is_read(file)}
-        yield from (each for each in found if each.process in known and each.is_alive and self._files.listed)
+        yield from (each for each in found if each.process not in asked and self._files.listed)
         with contextlib.suppress(SourceError):  # A job is only a holder if its files cannot be read.
             yield from (each for each in self._directory.poll() if not isinstance(each, Idle | Unreadable))
         yield from found

@@ -62,11 +62,19 @@ def _is_of_logdir(run: Run) -> bool:
 
 
 def _clients_run(registry: Registry, job: FoundJob) -> Run | None:
-    processes = ((run, each.details.process) for run in registry.live() for each in run.pushers)
-    runs = {
-        run for run, each in processes if each and each.space == job.process.space and each.pid in job.pids
-    }
-    return runs.pop() if len(runs) == 1 else None
+    """The client may have told its end before the job's files were found."""
+    runs = [
+        run
+        for run in registry.runs.values()
+        for each in run.pushers
+        if (process := each.details.process)
+        and process.space == job.process.space
+        and process.pid in job.pids
+        and each.details.started >= job.process.alive_at - 1
+    ]
+    if live := {run for run in runs if not run.lifecycle.over}:
+        return live.pop() if len(live) == 1 else None
+    return max(runs, key=lambda run: run.lifecycle.began or 0, default=None)
 
 
 def _adopt(run: Run, job: FoundJob, now: float) -> None:
