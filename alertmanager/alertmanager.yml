@@ -18,6 +18,9 @@ route:
     # `trainmon run --stop-on` waits for this message, and the machine is idle meanwhile.
     - matchers: ['alertname="TrainingStopped"']
       group_by: [alertname, run]
+    # A sweep's ends share a message, but none waits long for the others.
+    - matchers: ['alertname=~"TrainingFinished|TrainingEnded"']
+      group_interval: 20s
 
 # A cause silences its symptoms.
 inhibit_rules:

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
@@ -17,11 +18,11 @@ from urllib.parse import urlsplit
 
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.outcomes import discard_outcome, read_outcomes
-from trainmon.jobs.found import JobSource
+from trainmon.jobs.source import JobSource
 from trainmon.model.address import Address
 from trainmon.model.errors import SourceError
 from trainmon.model.gpu import GpuSnapshot, XidUpdate
-from trainmon.model.logs import Idle, LogUpdate, RunFiles, Unreadable
+from trainmon.model.logs import FoundJob, Idle, LogUpdate, RunFiles, Unreadable
 from trainmon.model.push_protocol import Push, PushResponse
 from trainmon.model.run_status import WatchRequest
 from trainmon.model.tags import TagRules
@@ -39,9 +40,12 @@ from trainmon.monitor.monitor import (
 )
 from trainmon.monitor.options import Options
 from trainmon.monitor.registry import new_id
+from trainmon.notify.chat_settings import usable_chats
 from trainmon.notify.deliveries import Deliveries
-from trainmon.notify.outbox import Outbox, outbox_samples
-from trainmon.notify.service import notifying, usable_chats
+from trainmon.notify.direct import notifying
+from trainmon.notify.message import Links
+from trainmon.notify.notifier import Notifier
+from trainmon.notify.outbox import outbox_samples
 from trainmon.settings.options import Settings
 from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
@@ -69,7 +73,11 @@ FLUSH_TIMEOUT = 3.0
 
 
 class Exporter:
-    def __init__(self, settings: Settings, monitor: Monitor, recorder: Recorder) -> None:
+    def __init__(
+        self, settings: Settings, monitor: Monitor, recorder: Recorder, deliveries: Deliveries
+    ) -> None:
+        self.deliveries = deliveries
+        self.after_push: Callable[[Push], Awaitable[None]] | None = None
         self.monitor, self.address = monitor, settings.listen
         self._settings, self._recorder = settings, recorder
         self._pollers: list[Poller[Any]] = []
@@ -92,7 +100,7 @@ class Exporter:
             self._start_demo()
         else:
             self._start_gpus(gpus)
-        self._poll(HOST, processes.poll, monitor.ingest_host)
+        self._host_poller = self._poll(HOST, processes.poll, monitor.ingest_host)
         self._poll(DISK, DiskSource(lambda: monitor.probe_targets).poll, monitor.ingest_disks)
         if settings.hpc_job_mapping_dir:
             self._poll(HPC_JOBS, partial(poll_jobs, settings.hpc_job_mapping_dir), monitor.ingest_hpc_jobs)
@@ -155,11 +163,15 @@ class Exporter:
             not any(name.startswith(".") for name in each) for each in below
         )
 
-    async def follow(self, request: WatchRequest) -> None:
+    async def follow(self, request: WatchRequest | FoundJob) -> None:
         """Return once the job's files have been read, unless that takes long."""
         self._jobs.requests.append(request)
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._jobs_poller.flush(), FLUSH_TIMEOUT)
+            self.monitor.tick(
+                0, time.time()
+            )  # The kernel tells an exit status only to one who has asked before.
+            await asyncio.wait_for(self._host_poller.flush(), FLUSH_TIMEOUT)
 
     def stop(self) -> None:
         for poller in self._pollers:
@@ -206,7 +218,10 @@ class Exporter:
             await self._ingest_push(replace(push, end=None))
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*(each.flush() for each in pollers)), FLUSH_TIMEOUT)
-        return await self._ingest_push(push)
+        response = await self._ingest_push(push)
+        if self.after_push:
+            await self.after_push(push)
+        return replace(response, chats=await self.deliveries.keys())
 
     async def _ingest_push(self, push: Push, *, late: bool = False) -> PushResponse:
         await self._recorder.load(self.monitor.archived_names(push))
@@ -238,7 +253,7 @@ class Exporter:
 
 
 @contextlib.asynccontextmanager
-async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
+async def exporting(settings: Settings, server: socket.socket | None = None) -> AsyncIterator[Exporter]:
     if settings.kubernetes and find_spec("grpc") is None:
         raise SourceError('--kubernetes needs gRPC. Run `pip install "trainmon[kubernetes]"`.')
     options = Options(
@@ -256,11 +271,12 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     for warning in warnings:
         log.warning("%s", warning)
     direct = settings.notify == "direct"
-    outboxes = [Outbox(chat) for chat in usable_chats()] if direct else []
+    # The page of a `trainmon run` is gone by the time that someone follows the link.
+    links = Links(settings.public_url if settings.transient else settings.page)
+    notifier = Notifier(usable_chats() if direct else [], settings.language, links)
+    outboxes = notifier.outboxes
     api = Api(monitor, settings.hostname, sends_directly=bool(outboxes), page=settings.page)
-    deliveries = Deliveries(
-        settings.hostname, outboxes if direct else None, settings.relay_url, settings.token
-    )
+    deliveries = Deliveries(settings.hostname, settings.relay_url, settings.token, may_send=direct)
     access = Access(settings.token, settings.widened, names)
     roots = [str(each.absolute()) for each in settings.logdir]
     reading = new_id(
@@ -270,16 +286,17 @@ async def exporting(settings: Settings) -> AsyncIterator[Exporter]:
     chat_samples = partial(outbox_samples, outboxes) if direct else tuple
     async with contextlib.AsyncExitStack() as stack:
         recorder = await stack.enter_async_context(recording(monitor, settings.data_dir, retention))
-        exporter = Exporter(settings, monitor, recorder)
+        exporter = Exporter(settings, monitor, recorder, deliveries)
         await exporter.ingest_outcomes()  # They come before any push of a later launch.
         app = create_app(api, recorder, exporter.ingest_push, access, layout, chat_samples)
-        app.add_routes(status_routes(api, recorder, deliveries.of, deliveries.count_chats))
+        app.add_routes(status_routes(api, recorder, deliveries.of, deliveries.chats))
         app.add_routes(watch_routes(monitor, None if settings.own_container else exporter.follow))
         app.add_routes(silence_routes(exporter.alertmanager, monitor))
-        address = await stack.enter_async_context(serving(app, settings.listen))
-        await stack.enter_async_context(
-            notifying(settings, monitor, address, outboxes, deliveries.announced, recorder)
-        )
+        if outboxes:
+            deliveries.feed = await stack.enter_async_context(
+                notifying(settings, monitor, notifier, recorder)
+            )
+        address = await stack.enter_async_context(serving(app, settings.listen, server))
         exporter.start(
             GpuSource(layout.quantities, settings.interval, lambda: monitor.contested_gpus), address
         )

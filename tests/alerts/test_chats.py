@@ -15,7 +15,7 @@ from trainmon.notify.bots import dingtalk_signature, feishu_signature
 from trainmon.notify.chat import Rate
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.message import Item, Message
-from trainmon.notify.outbox import Outbox, close_all
+from trainmon.notify.outbox import Outbox
 
 EVERY_CHAT = (*BOTS, "apprise", "webhook")
 LINK = "http://box:9400/monitor"
@@ -31,7 +31,7 @@ def deliver(chats, *messages):
         for box in outboxes:
             for each in messages:
                 box.add(each)
-        await close_all(outboxes, 30)
+        await asyncio.gather(*(each.drain(30) for each in outboxes))
         return outboxes
 
     return asyncio.run(run())
@@ -108,7 +108,7 @@ def test_a_chat_that_is_away_keeps_the_newest_messages_and_does_not_delay_the_ex
         box = Outbox(*read_chats(bots.env("wecom")).chats)
         for number in range(outbox.MAX_WAITING + 5):
             box.add(message(title=str(number)))
-        await box.close(0.2)
+        await box.drain(0.2)
         return box
 
     box = asyncio.run(run())

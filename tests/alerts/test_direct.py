@@ -11,7 +11,6 @@ from trainmon.model.finding import Finding, Localized
 from trainmon.model.metrics import EARLIER_FINISH, RANK_SIGN
 from trainmon.model.push_protocol import Allocator, End, Entry
 from trainmon.monitor.monitor import GPU
-from trainmon.notify.message import Links
 from trainmon.web.metrics.run_samples import run_samples
 
 OOM = End("failed", diagnosis=Diagnosis("cuda_oom", evidence="CUDA out of memory."))
@@ -81,7 +80,7 @@ def test_after_a_restart_what_cannot_be_read_yet_is_neither_cleared_nor_repeated
     del chat.job.monitor.sources[GPU]
     chat.job.run.caught_up = False
     for seconds in range(30):
-        assert not restarted.notifier.due(Links(None), chat.job.now + seconds, seconds)
+        restarted.feed.feed(chat.job.now + seconds, seconds)
     chat.job.run.caught_up = True
     chat.gpu(temperature=90)
     restarted.during(400)

@@ -110,7 +110,8 @@ def test_the_odd_one_of_many_crashes_comes_first(language):
     for number in range(200):
         beside(chat.job, f"trial-{number}").push(end=End("failed", diagnosis=ECC if number == 150 else DISK))
     chat.job.wait(1)
-    (message,) = chat.notifier.due(Links(None), chat.job.now, 0, last_chance=True)
+    chat.look(last_chance=True)
+    (message,) = chat.messages
     text = whole_text(message, 2048)
     assert (
         0

@@ -8,12 +8,12 @@ import yaml
 
 from trainmon.model import metrics
 from trainmon.model.errors import PushError
-from trainmon.model.finding import KINDS
+from trainmon.model.finding import GATHER_SECONDS, KINDS
 from trainmon.model.gpu import xid_kind
 from trainmon.model.metrics import Metric, Sample
 from trainmon.model.runbooks import FOR_KIND, RUNBOOKS
 from trainmon.monitor.pushgateway_store import PushedGroups
-from trainmon.notify import conditions, direct
+from trainmon.notify import conditions, pacer
 from trainmon.notify.alert import EVENT_SECONDS
 from trainmon.up.bundle import BUNDLE
 from trainmon.web.page import runbooks_page
@@ -74,8 +74,9 @@ def test_direct_notifications_have_the_rules_thresholds_and_times():
         assert seconds(ALERTS[name]["keep_firing_for"]) == conditions.LINGER_SECONDS
     assert f"< {conditions.THRESHOLDS[conditions.FULL]}\n" in ALERTS["GpuMemoryOnlyCache"]["expr"]
     route = yaml.safe_load(ROUTING)["route"]
-    assert seconds(route["group_wait"]) == direct.GATHER_SECONDS
-    assert seconds(route["group_interval"]) == direct.QUIET_SECONDS < EVENT_SECONDS
+    assert seconds(route["group_wait"]) >= GATHER_SECONDS
+    assert seconds(route["group_interval"]) == pacer.QUIET_SECONDS < EVENT_SECONDS
+    assert seconds(route["routes"][-1]["group_interval"]) == pacer.QUIET_ENDS_SECONDS <= 30
     assert set(map(float, re.findall(r"time\(\) - (\d+)", "".join(FILES)))) == {EVENT_SECONDS}
 
 

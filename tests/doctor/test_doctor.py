@@ -45,7 +45,7 @@ def doctor(gpus):
 
 def test_a_webhook_given_as_a_flag_counts_as_a_chat(doctor):
     _, report = doctor("--webhook-url", "http://127.0.0.1:1/hush")
-    assert "alerts go to webhook" in report and "hush" not in report
+    assert "webhook gets the alerts" in report and "hush" not in report
 
 
 def test_a_sound_host_has_no_problem_and_hears_what_its_cards_lack(doctor, gpus, tmp_path):

@@ -173,12 +173,10 @@ def test_what_does_not_train_or_is_not_ours_is_only_a_holder(host):
     shutil.copy(host.directory / "train.py", host.directory / "ipykernel_launcher.py")
     host.start("python server.py > server.log", "server")
     host.start("python ipykernel_launcher.py > kernel.log", "kernel")
-    for name in "ab":  # Their lines are mixed.
-        host.start(f"python train.py --lr {name} >> both.log", name)
     host.start("python train.py > own.log")
     off, exporter = host.serve("--no-discover"), host.serve()
     assert host.until()["name"].startswith("train-")
-    assert sum(each.value for each in exporter.samples("trainmon_gpu_processes")) == 5
+    assert sum(each.value for each in exporter.samples("trainmon_gpu_processes")) == 3
     off.wait_value(1, "trainmon_source_up", source="jobs")
     assert api(off, "status")["runs"] == []
 

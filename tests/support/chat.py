@@ -6,27 +6,36 @@ from support.cluster import START
 from trainmon.model.gpu import Gpu, GpuReading, GpuSnapshot
 from trainmon.model.gpu_layout import Devices
 from trainmon.monitor.monitor import GPU
-from trainmon.notify.alert import Deduplicator
 from trainmon.notify.conditions import GpuAlerts
-from trainmon.notify.direct import Announcer, DirectNotifier
+from trainmon.notify.direct import DirectFeed
 from trainmon.notify.message import Links
+from trainmon.notify.notifier import Notifier
 from trainmon.notify.text import whole_text
 from trainmon.sources.poller import SourceHealth
 
 
 class Chat:
     def __init__(self, job, since=START, before=(), language="en"):
-        self.job, self.texts, self.times = job, [], []
-        gpus = GpuAlerts(job.monitor, Devices.parse("f"), "box", before)
-        self.announced = Deduplicator(before, since)
-        self.notifier = DirectNotifier(job.monitor, gpus, "box", Announcer(self.announced, language))
+        self.job, self.messages, self.times = job, [], []
+        notifier = Notifier([], language, Links(None))
+        notifier.send = self._take
+        self.announced = notifier.announced
+        self.announced.note(before)
+        self.announced.since = since
+        self.feed = DirectFeed(
+            job.monitor, notifier, GpuAlerts(job.monitor, Devices.parse("f"), "box", before), "box"
+        )
 
-    def look(self, **options):
-        for message in self.notifier.due(
-            Links(None), self.job.now, self.job.now - self.job.jumped, **options
-        ):
-            self.texts.append(whole_text(message, 8000))
-            self.times.append(self.job.now)
+    def _take(self, message, _covered):
+        self.messages.append(message)
+        self.times.append(self.job.now)
+
+    @property
+    def texts(self):
+        return [whole_text(message, 8000) for message in self.messages]
+
+    def look(self, last_chance=False):
+        self.feed.feed(self.job.now, self.job.now - self.job.jumped, bool if last_chance else None)
 
     def during(self, seconds, train=False):
         for _ in range(0, seconds, 2):

@@ -142,6 +142,7 @@ def hurried_trainmon(directory, keep=()):
     path = directory / "alertmanager/alertmanager.yml"
     config = yaml.safe_load(path.read_text())
     route = config["route"]
+    route["routes"][-1]["group_interval"] = "1s"
     route["routes"].append(
         {"matchers": ['alertname="GpuMemoryHigh"'], "group_interval": route["group_interval"]}
     )

@@ -17,10 +17,10 @@ from trainmon.doctor.gpus import check_gpus
 from trainmon.doctor.servers import Port, check_exporter, check_ports, check_prometheus, exporters_chats
 from trainmon.doctor.verdict import Verdict, problem
 from trainmon.model.address import Address
+from trainmon.model.chats import WEBHOOK
 from trainmon.model.errors import SourceError
 from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
-from trainmon.notify.chat_settings import WEBHOOK
 from trainmon.settings.dcgm import resolve_aliases
 from trainmon.settings.options import SECONDS, Settings, option
 from trainmon.terminal.layout import padded

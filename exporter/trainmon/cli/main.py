@@ -37,7 +37,7 @@ class LazyCommands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in (*COMMANDS, "clients"):
             return None
         if cmd_name != "run":  # Under `run`, the training job inherits this environment.
             # Loading NumPy starts a spinning thread for each core, and nothing here multiplies matrices.

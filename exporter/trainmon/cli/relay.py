@@ -16,14 +16,13 @@ from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
-from trainmon.notify.chat_settings import NO_CHAT, read_chats
+from trainmon.notify.chat_settings import NO_CHAT, read_chats, usable_chats
 from trainmon.notify.details import Exporters, exporter_choice
-from trainmon.notify.digest import send_digests
 from trainmon.notify.message import Item, Links, Message
-from trainmon.notify.outbox import close_all
+from trainmon.notify.notifier import Notifier
 from trainmon.notify.prometheus import OwnRules
 from trainmon.notify.relay import Relay
-from trainmon.notify.service import usable_chats
+from trainmon.notify.unsent import send_unsent
 from trainmon.settings.options import DIGEST_OPTION, LANGUAGE_OPTION, PUBLIC_URL_OPTION, HomePath, option, url
 from trainmon.sources.prometheus_api import Prometheus
 from trainmon.web.access import Access
@@ -104,15 +103,14 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
     async def run() -> None:
         exporters, state = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
         rules = OwnRules(Prometheus(options["prometheus_url"]) if options["prometheus_url"] else None)
-        relay = Relay(chats, exporters, options["language"], links, options["heartbeat_url"], state, rules)
-        serving_alerts = asyncio.create_task(_serve(relay, listen, Access(options["token"], widened)))
-        if options["digest"]:
-            digests = send_digests(
-                options["digest"], exporters.live_runs, relay.outboxes, options["language"], links
-            )
-            sending = asyncio.create_task(digests)
-            serving_alerts.add_done_callback(lambda _: sending.cancel())
-        await serving_alerts
+        notifier = Notifier(chats, options["language"], links)
+        relay = Relay(notifier, exporters, rules, options["heartbeat_url"], state)
+        digests = notifier.send_digests(options["digest"], exporters.live_runs)
+        tasks = [*map(asyncio.create_task, (digests, send_unsent(chats)))]
+        await _serve(relay, listen, Access(options["token"], widened))
+        for task in tasks:
+            task.cancel()
+        await notifier.close(SHUTDOWN_TIMEOUT, for_good=not state)
 
     try:
         asyncio.run(run())
@@ -139,7 +137,6 @@ async def _serve(relay: Relay, listen: Address, access: Access) -> None:
     async with serving(app, listen):
         log.info("relaying from http://%s/alerts", listen)
         await stop.wait()
-    await close_all(relay.outboxes, SHUTDOWN_TIMEOUT)
 
 
 def _test(language: str, links: Links) -> int:

@@ -5,9 +5,12 @@ import contextlib
 import logging
 import os
 import re
+import signal
+import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -28,9 +31,12 @@ from trainmon.model.finding import Kind, Localized
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.model.secrets import mask
 from trainmon.model.translations import translated
-from trainmon.notify.chat_settings import read_chats
+from trainmon.notify.chat import Chat
+from trainmon.notify.chat_settings import read_chats, usable_chats
 from trainmon.notify.job_messages import JobMessages
 from trainmon.notify.message import Links
+from trainmon.notify.notifier import Notifier
+from trainmon.notify.unsent import files_of, send_unsent
 from trainmon.settings.options import Settings, option, serve_options
 from trainmon.storage.lone_runs import folder_name, leave_address, new_folder
 from trainmon.terminal.layout import print_failure
@@ -44,7 +50,17 @@ log = logging.getLogger(__name__)
 CANNOT_RUN, NOT_FOUND = 126, 127  # A shell has the same statuses.
 FIRST_OPTIONS = ("name", "restarts", "stop_on", "stall_after", "language", "digest", "tags", "notify")
 FINDING_MESSAGE_SECONDS = 120.0
-END_MESSAGE_SECONDS = 400.0  # An end may have to wait out the quiet time of another run's end.
+# The next command may shut the machine down. With --stop-on it surely does.
+END_MESSAGE_SECONDS, LONG_END_MESSAGE_SECONDS = 45.0, 400.0
+ENDS = (*FOR_END.values(), FOR_KIND["failure"])
+CHAT_IS_DOWN = Localized(
+    "a chat has not taken the last message, so this waits up to {:.0f} s more; Ctrl-C ends the wait",
+    "聊天渠道尚未接收最后一条消息，最多再等 {:.0f} 秒；按 Ctrl-C 可结束等待",
+)
+KEPT = Localized(
+    "the last message is kept, and will be sent when the chat answers",
+    "最后一条消息已保存，聊天渠道恢复后会发出",
+)
 REPORTS_TO = Localized("{name} reports to {url}/monitor", "{name} 上报到 {url}/monitor")
 TAKES_OVER = Localized(
     "the process that watched the job was killed, so this one watches it now",
@@ -98,13 +114,27 @@ def run(
     try:
         if disabled():
             os.execvp(command[0], command)
-        announces = settings.notify == "direct" and bool(read_chats(os.environ).chats)
+        chats = read_chats(os.environ).chats if settings.notify == "direct" else []
         folder, front = folder_name(), fork_watcher()
         if front.orphan:
             log.warning("%s", TAKES_OVER.in_language(settings.language))
-        attempts = Attempts(command, name, restarts, front, announces=announces, language=settings.language)
+        attempts = Attempts(command, name, restarts, front, announces=bool(chats), language=settings.language)
         front.listen(attempts.on_signal)
-        front.exit(asyncio.run(_run(attempts, settings, sum(stop_on, ()), folder, front.orphan)))
+        status = asyncio.run(_run(attempts, settings, chats, sum(stop_on, ()), folder, front.orphan))
+        front.ended(status)
+        seconds = LONG_END_MESSAGE_SECONDS if stop_on else END_MESSAGE_SECONDS
+        if (
+            not asyncio.run(
+                wait_for_chats(
+                    chats, seconds, settings.language, lambda: attempts.interrupted, insists=bool(stop_on)
+                )
+            )
+            and not front.orphan
+        ):
+            front.leave(status)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            asyncio.run(send_unsent(chats))
+        front.exit(status)
     except (ListenError, SourceError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -119,25 +149,32 @@ def alone(settings: Settings) -> Settings:
 
 
 @contextlib.asynccontextmanager
-async def exporter_alone(settings: Settings, *, listed: bool, name: str = "") -> AsyncIterator[Exporter]:
+async def exporter_alone(
+    settings: Settings, *, listed: bool, name: str = "", server: socket.socket | None = None
+) -> AsyncIterator[Exporter]:
     """An exporter for one job. If it is `listed`, `trainmon status` finds it, and the next exporter takes its history."""
     with contextlib.ExitStack() as cleanup:
         if listed:
             folder = new_folder(settings.data_dir, settings.history_days, name or folder_name())
         else:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainmon-")))
-        async with exporting(replace(settings, data_dir=folder, transient=True)) as exporter:
+        async with exporting(replace(settings, data_dir=folder, transient=True), server) as exporter:
             leave_address(folder, f"http://{exporter.address.local}")
             yield exporter
 
 
 async def _run(
-    attempts: Attempts, settings: Settings, stop_on: tuple[Kind, ...], name: str, orphan: Orphan | None
+    attempts: Attempts,
+    settings: Settings,
+    chats: list[Chat],
+    stop_on: tuple[Kind, ...],
+    name: str,
+    orphan: Orphan | None,
 ) -> int:
     loop, language = asyncio.get_running_loop(), settings.language
     client = ExporterClient(token=settings.token)
     async with contextlib.AsyncExitStack() as stack:
-        exporter, chats = None, []
+        exporter = None
         if fault := await asyncio.to_thread(client.fault):
             if orphan and orphan.url != client.url:  # The job's own client knows only that address.
                 settings = replace(
@@ -152,10 +189,11 @@ async def _run(
                 ),
             )
         else:
-            chats = read_chats(os.environ).chats if settings.notify == "direct" else []
+            usable_chats()  # It says what is wrong with their settings, as an exporter of our own would.
             log.info("%s", REPORTS_TO.in_language(language).format(name=attempts.name, url=mask(client.url)))
         links = Links(settings.public_url or mask(client.url))
-        messages = JobMessages(client.url, client.token, lambda: attempts.name, chats, language, links)
+        notifier = Notifier([] if exporter else chats, language, links)  # An exporter of our own has them.
+        messages = JobMessages(client.url, client.token, lambda: attempts.job, notifier, language)
         stack.push_async_callback(messages.close)
         stack.callback(asyncio.create_task(messages.follow(settings.digest)).cancel)
 
@@ -171,9 +209,29 @@ async def _run(
         status = await asyncio.to_thread(attempts.run, client, watch, ended, StopOn(stop_on, announce))
         # The next command may shut the machine down. An exporter of our own sends what is left as it stops.
         if stop_on and not exporter:
-            ends = [*FOR_END.values(), FOR_KIND["failure"]]
-            await messages.wait_until_sent(ends, END_MESSAGE_SECONDS, lambda: attempts.interrupted)
+            await messages.wait_until_sent(ENDS, LONG_END_MESSAGE_SECONDS, lambda: attempts.interrupted)
         return status
+
+
+async def wait_for_chats(
+    chats: list[Chat],
+    seconds: float,
+    language: str,
+    interrupted: Callable[[], bool] = bool,
+    *,
+    insists: bool = False,
+) -> bool:
+    """Return whether all has left. If an earlier job already waits for that chat, this one does only if it `insists`."""
+    if not any(map(files_of, chats)):
+        return True
+    log.warning("%s", CHAT_IS_DOWN.in_language(language).format(seconds))
+    deadline, sending = time.monotonic() + seconds, asyncio.create_task(send_unsent(chats))
+    while any(map(files_of, chats)):
+        if time.monotonic() > deadline or interrupted() or (sending.done() and not insists):
+            log.warning("%s", KEPT.in_language(language))
+            return False
+        await asyncio.sleep(0.2)
+    return True
 
 
 def _print_end(settings: Settings, result: Result) -> None:

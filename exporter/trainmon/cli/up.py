@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from trainmon.model.address import Address
+from trainmon.model.chats import WEBHOOK
 from trainmon.model.finding import Localized
 from trainmon.model.translations import translated
-from trainmon.notify.chat_settings import WEBHOOK, read_chats
+from trainmon.notify.chat_settings import read_chats
 from trainmon.settings.options import Settings, option, serve_options, url
 from trainmon.sources.login import LOGIN
 from trainmon.up.bundle import PACKAGE

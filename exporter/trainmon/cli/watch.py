@@ -12,7 +12,15 @@ import click
 import psutil
 
 from trainmon.app import Exporter
-from trainmon.cli.run import REPORTS_TO, RunCommand, alone, exporter_alone
+from trainmon.cli.run import (
+    END_MESSAGE_SECONDS,
+    ENDS,
+    REPORTS_TO,
+    RunCommand,
+    alone,
+    exporter_alone,
+    wait_for_chats,
+)
 from trainmon.cli.status import CannotTell
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.jobs.found import is_wrapped, job_of, ref_of
@@ -20,12 +28,12 @@ from trainmon.model.errors import SourceError
 from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import Watched, WatchRequest
-from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.model.secrets import mask
 from trainmon.notify import report
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.job_messages import JobMessages
 from trainmon.notify.message import Links
+from trainmon.notify.notifier import Notifier
 from trainmon.settings.options import Settings, serve_options
 from trainmon.sources.host import jobs
 from trainmon.terminal.layout import plain
@@ -55,6 +63,11 @@ NO_FILE = Localized(
     "它的输出没有写入单独的文件，因此 trainmon 读不到打印的损失和崩溃原因，但仍会报告任务结束和 GPU 空闲。\n"
     "在 tmux 中，可先运行 `tmux pipe-pane -t PANE 'cat >> ~/train.log'`，再运行 `trainmon watch {} --log ~/train.log`。",
 )
+NO_LOSS_YET = Localized(
+    "It shows no loss yet. Python holds printed lines back until it has 8 KB, unless it was started with `-u`.",
+    "暂未看到损失值。除非用 `-u` 启动，Python 会攒够 8 KB 才写出打印的内容。",
+)
+NO_SUCH_LOG = Localized("there is no file {}", "文件 {} 不存在")
 NO_CHAT = Localized(
     "No chat is set, so its end is shown only here. See docs/alerts.md.",
     "未配置聊天机器人，任务结束只会显示在这里。参见 docs/chats.zh.md。",
@@ -76,6 +89,8 @@ def watch(pid: int, name: str | None, **options: Any) -> None:
     try:
         process = _job(pid, settings.language)
         logs = tuple(os.path.realpath(os.path.expanduser(each)) for each in settings.log)
+        if missing := next((each for each in logs if not os.path.isfile(each)), None):
+            raise CannotTell(NO_SUCH_LOG.in_language(settings.language).format(missing))
         request = WatchRequest(ref_of(process), name or "", logs)
     except psutil.Error:
         raise CannotTell(GONE.in_language(settings.language).format(pid)) from None
@@ -83,9 +98,13 @@ def watch(pid: int, name: str | None, **options: Any) -> None:
         seen = asyncio.run(_watch(request, replace(settings, log=())))
     except (ListenError, SourceError) as error:
         raise CannotTell(str(error)) from None
+    except asyncio.CancelledError:
+        sys.exit(128 + signal.SIGTERM)
     if seen is None:
         raise CannotTell(GONE.in_language(settings.language).format(pid))
     _say("", *runs_table([seen.run], settings.language), "", *run_notes(seen.run, settings.language))
+    chats = read_chats(os.environ).chats if settings.notify == "direct" else []
+    asyncio.run(wait_for_chats(chats, END_MESSAGE_SECONDS, settings.language))
     sys.exit(0 if seen.run.state == "finished" and seen.run.health != "critical" else 1)
 
 
@@ -113,26 +132,30 @@ def _programs(pid: int) -> list[int]:
 
 async def _watch(request: WatchRequest, settings: Settings) -> Watched | None:
     """The exporter reads the job's files if it may. Otherwise one of our own does, and tells the other what it reads."""
-    client = ExporterClient(token=settings.token)
+    client, before = ExporterClient(token=settings.token), None
+    if task := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     if not (fault := await asyncio.to_thread(client.fault)):
+        watcher = Watcher(client, request)
         with contextlib.suppress(CannotFollowError):
-            return await _follow(client, client, request, settings)
-        fault = await asyncio.to_thread(client.fault)
+            return await _follow(watcher, client, settings)
+        fault, before = await asyncio.to_thread(client.fault), watcher.seen
     async with exporter_alone(
         settings if fault else replace(settings, notify="off"), listed=bool(fault)
     ) as own:
+        if before:  # The job may be gone by now, and its files still tell how it has ended.
+            await own.follow(before.job)
         reader = ExporterClient(f"http://{own.address.local}", settings.token)
-        return await _follow(reader, reader if fault else client, request, settings, own)
+        return await _follow(Watcher(reader, request), reader if fault else client, settings, own)
 
 
 async def _follow(
-    reader: ExporterClient,
+    watcher: Watcher,
     exporter: ExporterClient,
-    request: WatchRequest,
     settings: Settings,
     own: Exporter | None = None,
 ) -> Watched | None:
-    watcher, language = Watcher(reader, request), settings.language
+    reader, request, language = watcher.exporter, watcher.request, settings.language
     while not (seen := await watcher.ask("PUT")):
         if not jobs.command_of(request.process.pid):
             return None
@@ -141,13 +164,16 @@ async def _follow(
     _introduce(seen, mask(exporter.url), language, has_chat=bool(chats) or not own or reader is not exporter)
     mirror = Mirror(exporter, seen) if reader is not exporter else None
 
-    def name() -> str:
-        receipt = mirror and mirror.sender.receipt
-        return receipt.run if receipt else (watcher.seen or seen).run.name
+    def job() -> dict[str, str]:
+        if mirror and (receipt := mirror.sender.receipt):
+            return {"name": receipt.run, "command": mirror.sender.details["client"]}
+        return {"name": (watcher.seen or seen).run.name}
 
     is_separate = mirror or not own  # An exporter of our own sends by itself.
     links = Links(settings.public_url or mask(exporter.url))
-    messages = JobMessages(exporter.url, exporter.token, name, chats if is_separate else [], language, links)
+    messages = JobMessages(
+        exporter.url, exporter.token, job, Notifier(chats if is_separate else [], language, links), language
+    )
     sending = asyncio.create_task(messages.follow(settings.digest))
     try:
         await watcher.until_over(mirror.follow if mirror else bool)
@@ -155,8 +181,10 @@ async def _follow(
             view = own.monitor.view(watcher.seen.run.name)
             await asyncio.to_thread(mirror.close, watcher.seen, view.own_failure if view else None)
         if is_separate:  # The next command may shut the machine down.
-            await messages.wait_until_sent([*FOR_END.values(), FOR_KIND["failure"]], MESSAGE_SECONDS)
+            await messages.wait_until_sent(ENDS, MESSAGE_SECONDS)
     finally:
+        if mirror and not mirror.sender.closed:
+            mirror.leave()
         sending.cancel()
         await messages.close()
     return watcher.seen
@@ -165,11 +193,13 @@ async def _follow(
 def _introduce(seen: Watched, url: str, language: str, *, has_chat: bool) -> None:
     job, run = seen.job, seen.run
     lines = [WATCHING.in_language(language).format(job.process.pid, job.config.get("command", ""))]
-    lines += [READS.in_language(language).format(each) for each in (*job.consoles, *job.directories)]
+    lines += [READS.in_language(language).format(each) for each in (*job.output_files, *job.directories)]
     if run.step is not None and run.state not in OUTCOMES:
         lines.append(report.progress(run).in_language(language))
-    if not job.consoles:
+    if not job.output_files:
         lines.append(NO_FILE.in_language(language).format(job.process.pid))
+    elif run.step is None:
+        lines.append(NO_LOSS_YET.in_language(language))
     lines.append(REPORTS_TO.in_language(language).format(name=run.name, url=url))
     _say(*map(plain, lines), *([] if has_chat else [NO_CHAT.in_language(language)]))
 

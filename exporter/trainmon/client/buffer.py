@@ -90,6 +90,7 @@ class Outbox:
         self._bytes = 0
         self._late_totals: dict[str, float] = {}
         self._good_tags: set[str] = set()
+        self._copy: Outbox | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -114,12 +115,23 @@ class Outbox:
             entry["values"] = {
                 tag: value if math.isfinite(value) else str(value) for tag, value in values.items()
             }
-        self._entries.append(_encode(entry))
-        self._bytes += len(self._entries[-1])
+        self._append(_encode(entry))
+        return values
+
+    def copy(self) -> "Outbox":
+        """Return an outbox that has these entries, and gets all later ones too."""
+        self._copy = copy = Outbox()
+        copy.first, copy._entries, copy._bytes = self.first, self._entries.copy(), self._bytes
+        return copy
+
+    def _append(self, entry: str) -> None:
+        if self._copy is not None:
+            self._copy._append(entry)
+        self._entries.append(entry)
+        self._bytes += len(entry)
         while self._bytes > MAX_BUFFER_BYTES:
             self.remove(1, dropped=True)
             warn_once("full", "the buffer is full, so the oldest points are dropped; totals stay right")
-        return values
 
     def batch(self) -> list[str]:
         batch, size = [], 0

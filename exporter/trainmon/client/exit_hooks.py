@@ -18,17 +18,15 @@ from trainmon.model.secrets import mask
 
 
 class Resting(Protocol):
-    def rest(self) -> None: ...
+    def rest(self, error: BaseException | None) -> None: ...
 
 
 def rest_between_cells(runs: Iterable[Resting]) -> None:
     """`runs` is read again after each cell."""
 
     def after_cell(result: Any) -> None:
-        # After an error it is left to stall, which tells whoever has walked away.
-        if not isinstance(getattr(result, "error_in_exec", None), Exception):
-            for run in list(runs):
-                run.rest()
+        for run in list(runs):
+            run.rest(getattr(result, "error_in_exec", None))
 
     ipython = sys.modules.get("IPython")
     if shell := ipython and ipython.get_ipython():

@@ -1,6 +1,7 @@
 """HTTP to the exporter. `http.client` knows no proxies, so HTTP_PROXY cannot divert a push."""
 
 # The first lookup would import this, and a fork at that moment could inherit the import lock.
+import copy
 import encodings.idna  # noqa: F401
 import http.client
 import io
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 from trainmon.model.push_protocol import PushResponse
 from trainmon.model.secrets import mask
+from trainmon.sources.host.users import other_user_at
 
 DEFAULT_URL = "http://127.0.0.1:9400"
 TIMEOUT = 5.0
@@ -22,6 +24,14 @@ class Refused(Exception):
     def __init__(self, status: int, answer: str) -> None:
         super().__init__(f"answered {status}: {answer}")
         self.for_good = status in (400, 413)  # The same push would be refused again.
+
+
+class OthersExporterError(PermissionError):
+    """A job's command and output are private, and its messages are not for that user's chats."""
+
+    def __init__(self, user: str) -> None:
+        super().__init__(f"that port is {user}'s, and TRAINMON_URL does not name it")
+        self.user = user
 
 
 class _Answer(io.RawIOBase):
@@ -54,10 +64,18 @@ class _Response(http.client.HTTPResponse):
 
 class ExporterClient:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        url = (url or os.environ.get("TRAINMON_URL") or DEFAULT_URL).strip()
+        url = url or os.environ.get("TRAINMON_URL")
+        self._is_chosen = bool(url)
+        url = (url or DEFAULT_URL).strip()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self.token = (token or os.environ.get("TRAINMON_TOKEN") or "").strip()
         self._connection: http.client.HTTPConnection | None = None
+
+    def copy(self) -> "ExporterClient":
+        """Return one with a connection of its own."""
+        other = copy.copy(self)
+        other._connection = None
+        return other
 
     def push(self, body: bytes) -> PushResponse:
         answer = json.loads(self._post(body))
@@ -75,6 +93,8 @@ class ExporterClient:
                 return None
             if "TRAINMON_" in str(refusal):
                 return f"{mask(self.url)} {str(refusal).rstrip('.')}"
+        except OthersExporterError as error:
+            return f"the exporter at {mask(self.url)} is {error.user}'s, and TRAINMON_URL does not name it"
         except (OSError, ValueError, http.client.HTTPException):
             pass
         return f"no exporter is at {mask(self.url)}"
@@ -106,6 +126,10 @@ class ExporterClient:
             parts.hostname or "", parts.port, timeout=TIMEOUT
         )
         connection.response_class = _Response
+        if connection.sock is None and not self._is_chosen:
+            connection.connect()
+            if user := other_user_at(connection.port):
+                raise OthersExporterError(user)
         headers = {"Authorization": f"Bearer {self.token}".encode()} if self.token else {}
         connection.request(
             "POST", f"{parts.path}/api/push", body, {"Content-Type": b"application/json", **headers}

@@ -14,6 +14,20 @@ def state_directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "trainmon"
 
 
+def make_private(folder: Path) -> None:
+    """The folder lies in the state directory. No other user may look into either."""
+    folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    folder.mkdir(exist_ok=True, mode=0o700)
+
+
+def write_private(path: Path, body: bytes) -> None:
+    """No reader ever sees half of the file."""
+    make_private(path.parent)
+    draft = path.with_suffix(".new")
+    draft.write_bytes(body)
+    draft.replace(path)
+
+
 def leave_outcome(url: str, client: str, body: bytes) -> Path | None:
     """Return the file, or None if the disk will not have it. Only the exporter at `url` takes it."""
     with contextlib.suppress(OSError, RuntimeError, ValueError):
@@ -21,11 +35,7 @@ def leave_outcome(url: str, client: str, body: bytes) -> Path | None:
         # A home directory may be shared by many hosts, so the name says which exporter is meant.
         host = socket.gethostname() if address.hostname in LOOPBACK else address.hostname or ""
         path = directory / f"{_prefix(host, address.port or 80)}{client}.json"
-        directory.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        directory.mkdir(exist_ok=True, mode=0o700)
-        draft = path.with_suffix(".new")
-        draft.write_bytes(body)
-        draft.replace(path)
+        write_private(path, body)
         for old in _oldest_first(directory, "")[:-MAX_OUTCOMES]:
             discard_outcome(old)
         return path

@@ -58,7 +58,7 @@ class Reporter:
     ) -> Run:
         """`origin` is the path that `fallback_name` was taken from, if any."""
         run = current_run()
-        if run and run.from_callback and run is not self.run:
+        if run and run.from_callback and (run is not self.run or run.has_ended):
             # Its trainer left by an exception that was caught, and this is the next job.
             run.end(End("ended"))
             run = None

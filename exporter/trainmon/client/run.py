@@ -21,6 +21,7 @@ from trainmon.client.identity import amended
 from trainmon.client.sender import Sender
 from trainmon.client.values import take_all, take_count, take_step
 from trainmon.client.warn import never_raise, reraise_if_users, warn_once
+from trainmon.client.watcher import Watcher
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Localized
 from trainmon.model.push_protocol import (
@@ -32,6 +33,7 @@ from trainmon.model.push_protocol import (
     Allocator,
     End,
 )
+from trainmon.model.tags import is_evaluation
 from trainmon.sources.host.namespace import lineage
 
 if TYPE_CHECKING:
@@ -77,16 +79,24 @@ class Run:
         self._exit: tuple[End, int | None] | None = None  # The process is leaving so, at that step.
         self._event_files: EventFiles | None = None
         if not disabled():
-            self._start(exporter or ExporterClient(), details)
+            self._start(exporter, details)
 
     @never_raise
-    def _start(self, exporter: ExporterClient, details: dict[str, object]) -> None:
+    def _start(self, exporter: ExporterClient | None, details: dict[str, object]) -> None:
         from trainmon.client.gpus import own_gpus
 
         parent = os.environ.get("TRAINMON_PARENT", "")
-        sender = Sender(exporter, self.name, rank=self.rank, parent=parent, job=identity.job_key(), **details)
+        sender = Sender(
+            exporter or ExporterClient(),
+            self.name,
+            rank=self.rank,
+            parent=parent,
+            job=identity.job_key(),
+            **details,
+        )
         sender.details.update(script=identity.script_key(sys.argv), setup=identity.setup(sys.argv))
         sender.details["lineage"] = lineage(os.getpid(), os.environ.get("TRAINMON_PARENT_PIDS", "").split())
+        sender.watcher = None if exporter else Watcher.if_wanted(self.rank)
         sender.start()
         self._sender = sender
         exit_hooks.watch(self)
@@ -95,6 +105,11 @@ class Run:
     @property
     def open(self) -> bool:
         return self._sender is not None
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether a notebook's cell has ended its training. It stays open for further cells."""
+        return bool(self._sender and self._sender.standing_end)
 
     def log(
         self,
@@ -112,9 +127,9 @@ class Run:
                 warn_once("forked", "log() in a forked child is ignored; call init() there to report from it")
             return
         try:
-            if self._resting:
-                self.set_phase("")
             taken = dict(values) if values is not None else {}
+            if self._resting:
+                sender = self._wake(sender, taken, step)
             for value in taken.values():
                 if type(value) is not float:
                     taken = take_all(taken)
@@ -194,16 +209,36 @@ class Run:
             if name in ("train", "training")
             else str(name)[:MAX_PHASE_LENGTH].encode(errors="replace").decode()
         )
-        self._resting = False
+        self._resting = self._resting and self.has_ended
         if self._sender and name != self._phase:
             self._phase = self._sender.details["phase"] = name
             self.mark()
 
-    def rest(self) -> None:
-        """Pause until its next call, unless another thread trains it."""
-        if (sender := self._sender) and sender.training_thread in (None, threading.get_ident()):
+    @never_raise
+    def rest(self, error: BaseException | None = None) -> None:
+        """A notebook's cell is over, with this error. Nothing happens if the cell has not trained, or a thread does."""
+        sender = self._sender
+        if not sender or self._resting or sender.training_thread not in (None, threading.get_ident()):
+            return
+        if isinstance(error, Exception):
+            sender.standing_end = exit_hooks.end_of(error)
+        elif _is_at_total(sender):
+            sender.standing_end = End("finished")
+        if not sender.standing_end:
             self.set_phase(PAUSED)
-            self._resting = True
+        self._resting = True
+
+    def _wake(self, sender: Sender, values: Mapping[str, Any], step: int | None) -> Sender:
+        """After an end, an evaluation still belongs to that training. Any other step is a new launch."""
+        is_late = (step is not None and step == self._step) or (
+            values and all(is_evaluation(str(tag)) for tag in values)
+        )
+        if sender.standing_end and is_late:
+            return sender
+        if sender.standing_end:
+            self._sender = sender = sender.successor()
+        self.set_phase("")
+        return sender
 
     def mark(self, event: Finding | None = None) -> None:
         if sender := self._sender:
@@ -326,10 +361,8 @@ class Run:
     def close_at_exit(self, *, dropped: bool = False) -> None:
         if (sender := self._sender) is None:
             return
-        total = sender.details.get("total_steps")
-        at_total = total and sender.furthest_step() >= total - 1
         # A run that was only dropped, as at the next `init` of a sweep, may have crashed with a caught error.
-        done = at_total or (not total and not dropped)
+        done = _is_at_total(sender) or not ("total_steps" in sender.details or dropped)
         self._close(exit_hooks.program_end(self._noted_exit()) or End("finished" if done else "ended"))
 
     def _noted_exit(self) -> End | None:
@@ -355,6 +388,10 @@ class Run:
     def __reduce__(self) -> tuple[Any, ...]:
         """Frameworks pickle and copy whatever holds a run. The copy reports nothing."""
         return object.__new__, (Run,), {"name": self.name, "rank": self.rank, "_forked": True}
+
+
+def _is_at_total(sender: Sender) -> bool:
+    return bool((total := sender.details.get("total_steps")) and sender.furthest_step() >= total - 1)
 
 
 def _failed(exit_code: int) -> End:

@@ -8,6 +8,7 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,9 @@ from trainmon.model.address import Address
 from trainmon.model.finding import Localized
 from trainmon.model.secrets import mask
 from trainmon.model.translations import translated
+from trainmon.notify.notifier import Sent
 from trainmon.settings.options import Settings
+from trainmon.sources.host.users import other_user_at
 from trainmon.sources.login import DIRECT, Endpoint
 from trainmon.sources.prometheus_api import LoginError, Prometheus, PrometheusError
 from trainmon.up.services import NOTIFIER_JOBS
@@ -108,9 +111,17 @@ def _occupant(port: Port) -> Verdict:
     )
 
 
-def exporters_chats(settings: Settings) -> int:
-    answer = _fetch(f"{_exporter_url(settings)}/api/chats", token=settings.token)[1]
-    return int(answer) if answer.isdecimal() else 0
+def exporters_chats(settings: Settings) -> Sent | None:
+    status, answer = _fetch(f"{_exporter_url(settings)}/api/chats", token=settings.token)
+    if status != http.HTTPStatus.OK or _others_exporter(settings):
+        return None
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(answer, type=Sent)
+    return Sent(int(answer) if answer.isdecimal() else 0, [])  # An older exporter only counts them.
+
+
+def _others_exporter(settings: Settings) -> str | None:
+    return None if os.environ.get("TRAINMON_URL") else other_user_at(settings.listen.port)
 
 
 def _exporter_url(settings: Settings) -> str:
@@ -135,6 +146,11 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
         return
     version = builds[0][0].get("version")
     yield ok(f"trainmon {version} answers at {mask(url)}", f"trainmon {version} 正在 {mask(url)} 上运行")
+    if user := _others_exporter(settings):
+        yield note(
+            f"it is {user}'s, so your jobs do not report to it unless you set TRAINMON_URL",
+            f"它属于 {user}；除非设置 TRAINMON_URL，你的任务不会向它上报",
+        )
     if version != VERSION:
         yield note(
             f"this command is version {VERSION}; restart the exporter after an upgrade",

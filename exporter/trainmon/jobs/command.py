@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainmon.client import identity
@@ -15,7 +15,7 @@ from trainmon.model.secrets import safe_settings
 CONFIG_BYTES = 2**20
 
 
-def name_of(command: Sequence[str], directory: str = "") -> str:
+def name_of(command: Sequence[str], directory: str = "", variables: Mapping[str, str] = os.environ) -> str:
     """Return the same name for the same command in the same place, so that a retry is an attempt of its run."""
     scripts = (
         index
@@ -27,7 +27,7 @@ def name_of(command: Sequence[str], directory: str = "") -> str:
     script = (
         Path(command[index]).stem if index else Path(command[0]).name.removesuffix(".py").removesuffix(".sh")
     )
-    launch = [directory or os.getcwd(), command, os.environ.get("CUDA_VISIBLE_DEVICES")]
+    launch = [directory or os.getcwd(), command, variables.get("CUDA_VISIBLE_DEVICES")]
     return default_name(script, command[index + 1 :] if identity.shares_arguments() else (), launch)
 
 

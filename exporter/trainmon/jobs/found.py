@@ -6,38 +6,36 @@ Looking only reads /proc and those files. It sends no signal, traces nothing, an
 import contextlib
 import os
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import psutil
 
 from trainmon.detect.same_points import LossSample
-from trainmon.jobs.command import name_of, settings_of
 from trainmon.jobs.logs import JobLogs
+from trainmon.jobs.output import OutputFile, identity_of
 from trainmon.model.errors import SourceError
 from trainmon.model.host import ProcessRef
-from trainmon.model.logs import FOUND, FoundJob, Idle, LogUpdate, Unreadable
+from trainmon.model.logs import FoundJob, JobOutput
 from trainmon.model.run import run_name
 from trainmon.model.run_status import WatchRequest
 from trainmon.model.tags import TagRules
 from trainmon.sources.host import jobs
+from trainmon.sources.host.jobs import OutputWriters
 from trainmon.sources.host.namespace import pid_space
-from trainmon.sources.host.processes import is_running
-from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.logs.formats import CONSOLE, format_of, is_log
 from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tail import Tail
-from trainmon.sources.logs.tree import SKIPPED, ListedFiles
-from trainmon.sources.printed.metrics import PrintedMetrics
+from trainmon.sources.logs.tree import SKIPPED
 
 LOOK_SHARE = (
     0.0004  # Listing the jobs' open files takes no more than this share of a core, and so does searching.
 )
 MAX_LOOK_PAUSE, MAX_SEARCH_PAUSE = 15.0, 60.0  # A young job is looked at more often.
-PEEK_BYTES = 2**20
+AUTOGRAD_THREAD = "pt_autograd_"  # PyTorch starts one for each GPU at its first backward pass.
 MAX_TRAINERS = 16
 FIRST_STRETCHES = 4  # A file's first loss lies in so many stretches, if it has any.
 
@@ -53,7 +51,7 @@ def job_of(pid: int) -> psutil.Process:
 def _works_for(child: psutil.Process, parent: psutil.Process) -> bool:
     """A fork has its parent's command. A launcher gives each rank its number, but a sweep's script does not."""
     own, above = child.cmdline(), parent.cmdline()
-    if own == above or any("multiprocessing" in word for word in own[:4]):
+    if own == above or any(word.startswith("from multiprocessing") for word in own[:6]):
         return True
     is_rank = (
         not child.environ().keys().isdisjoint(("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PADDLE_TRAINER_ID"))
@@ -72,173 +70,125 @@ def ref_of(process: psutil.Process) -> ProcessRef:
 
 
 class Followed:
-    """One job, and the search for its files. That of a job which is gone is only remembered."""
+    """One job, and the search for its files."""
 
-    def __init__(self, job: FoundJob) -> None:
-        self.job = job
-        self.due, self.ended = 0.0, None if job.is_alive else time.monotonic()
-        self._name, self._is_training, self._search_due = job.name, bool(job.files), 0.0
-        self._consoles, self._others = set(job.consoles), set[str]()
-        self._trainings: list[list[str]] = []  # Each has its run paths.
-        self._peeks: dict[str, tuple[PrintedMetrics, int]] = {}
+    def __init__(self, job: FoundJob, reading: "Reading", *, is_training: bool = False) -> None:
+        self.job, self.is_training, self.due = job, is_training, 0.0
+        self.outputs: dict[tuple[int, int], OutputFile] = {}  # Keyed by each file's identity.
+        self._reading, self._search_due = reading, 0.0
+        self.has_looked = False  # Its consoles are due to be searched for a loss.
+        self._held: set[str] = set()
         self._logs: JobLogs | None = None
-
-    @classmethod
-    def of(cls, process: psutil.Process) -> "Followed":
-        command, directory = process.cmdline(), process.cwd()
-        return cls(
-            FoundJob(ref_of(process), run_name(name_of(command, directory)), settings_of(command, directory))
-        )
+        for run_path, part in job.outputs.items():
+            with contextlib.suppress(OSError):
+                output = OutputFile(part, run_path, reading.writers)
+                self.outputs[output.identity] = output
 
     def ask_for(self, request: WatchRequest) -> None:
-        self._name, self.due = run_name(request.name) or self._name, 0.0
-        self._consoles.update(request.logs)
-        self.job = replace(self.job, is_asked_for=True, is_named=self.job.is_named or bool(request.name))
+        name, self.due, self.is_training = run_name(request.name), 0.0, True
+        self.job = replace(
+            self.job, name=name or self.job.name, is_asked_for=True, is_named=self.job.is_named or bool(name)
+        )
+        for file in request.logs:
+            self._add_console(file, is_whole=True)
 
-    def look(self, tags: TagRules, jobs_count: int) -> None:
+    def look(self, jobs_count: int) -> None:
         """Its open files are cheap to list. Its directories are searched when those change, and otherwise seldom."""
         job, pid, start = self.job, self.job.process.pid, time.thread_time()
         pids = [each for each in jobs.family_of([pid]) if jobs.is_own(each)] if job.is_alive else []
+        self.job, self.has_looked = replace(job, pids=tuple(pids) or job.pids), True
         # A launcher's ranks may have files of their own, but their workers only inherit those.
         trainers = [each for each in (pid, *jobs.children_of(pid)) if each in pids][:MAX_TRAINERS]
         held = {file for each in trainers for file in jobs.written_by(each) if _is_own_log(file)}
-        self._consoles.update(
-            (file for each in trainers for file in jobs.output_files(each)), filter(_is_console, held)
-        )
-        others, now = held - self._consoles, time.monotonic()
+        consoles = {
+            *(file for each in trainers for file in jobs.output_files(each)),
+            *filter(_is_console, held),
+        }
+        for file in sorted(consoles):
+            self._add_console(file)
+        self.is_training = self.is_training or any(map(_has_run_backward, trainers))
+        now, held = time.monotonic(), held - consoles
         self.due = now + max(
             (time.thread_time() - start) * jobs_count / LOOK_SHARE, self._pause(MAX_LOOK_PAUSE)
         )
-        if now >= self._search_due or not job.is_alive or not others <= self._others:
+        if now >= self._search_due or not job.is_alive or not held <= self._held:
+            self._held |= held
             self._search(pids)
             cost = (time.thread_time() - start) * jobs_count
             self._search_due = now + max(cost / LOOK_SHARE, self._pause(MAX_SEARCH_PAUSE))
-        self._others |= others
-        self.job = job = replace(job, pids=tuple(pids) or job.pids)
-        self._is_training = self._is_training or job.is_asked_for or self._shows_a_loss(tags)
-        if self._is_training:
-            # A table with a name of its own is a run by itself, under that name without its ending.
-            tables = (
-                os.path.splitext(file)[0] for file in self._others if not is_log(os.path.basename(file))
-            )
-            self.job = replace(
-                job,
-                name=self._name if len(self._trainings) < 2 else f"{self._name}-{len(self._trainings)}",
-                consoles=tuple(sorted(self._consoles)),
-                directories=(*(self._trainings[-1] if self._trainings else ()), *sorted(tables)),
-                files=tuple(sorted({*job.files, *self._consoles, *self._others})),
-            )
+        is_read = self._reading.is_read
+        self.job = replace(self.job, is_under_logdir=any(map(is_read, (*self.job.files, *self.job.consoles))))
+        # A server has a log too, and may write event files.
+        self.is_training = (
+            self.is_training
+            or bool(self.job.consoles)
+            or any(_has_loss(file, self._reading.tags) for file in self.job.files)
+        )
 
     def _pause(self, most: float) -> float:
         return min(most, (time.time() - self.job.process.alive_at) / 10)
 
+    def _add_console(self, file: str, *, is_whole: bool = False) -> None:
+        job = self.job
+        if self._reading.is_read(file):
+            self.job = replace(job, consoles=tuple(dict.fromkeys((*job.consoles, file))))
+            return
+        with contextlib.suppress(OSError):
+            if known := self.outputs.get(identity_of(file)):
+                known.part = replace(known.part, path=file)
+                return
+            output = OutputFile(JobOutput(file), f"{file} ({job.process.pid})", self._reading.writers)
+            self.outputs[output.identity] = output
+            if not is_whole:
+                output.begin(job.process.alive_at, job.pids, self._reading.ends.pop(output.identity, 0))
+
     def _search(self, pids: list[int]) -> None:
+        """Trainings that were over before we looked are left alone."""
+        is_first = self._logs is None
         if self._logs is None:
+            if not pids:
+                return
             self._logs = JobLogs(LossSample(), process := psutil.Process(self.job.process.pid))
             self._logs.add_program(process.cmdline(), process.pid)
-        self._trainings = self._logs.find(pids)
-        self._others.update(self._logs.files)
-
-    def _shows_a_loss(self, tags: TagRules) -> bool:
-        """A server has a log too, and may write event files. A Trainer's bar counts, since its first loss comes late."""
-        for file in self._consoles:
-            with contextlib.suppress(OSError), open(file, "rb") as console:
-                printed, offset = self._peeks.get(file) or (PrintedMetrics(), 0)
-                console.seek(max(offset, os.fstat(console.fileno()).st_size - PEEK_BYTES))
-                printed.feed(console.read(PEEK_BYTES))
-                self._peeks[file] = printed, console.tell()
-                if printed.take(time.time()).step is not None:
-                    return True
-        return any(_has_loss(file, tags) for file in self._others)
-
-
-class JobSource:
-    def __init__(
-        self,
-        holders: Callable[[], Collection[int]],
-        is_read: Callable[[str], bool],
-        known: Sequence[FoundJob],
-        tags: TagRules,
-        keep_ended: float,
-    ) -> None:
-        """`is_read` says whether another source reads a file. The `known` jobs were followed before a restart."""
-        self.requests: deque[WatchRequest] = deque()  # Any thread may add to it.
-        self._holders, self._is_read, self._tags, self._keep_ended = holders, is_read, tags, keep_ended
-        self._followed = {each.process: Followed(each) for each in known}
-        self._jobs_by_holder: dict[int, ProcessRef | None] = {}
-        self._files = ListedFiles()
-        self._directory = LogDirectory(Path(FOUND), tree=self._files)
-
-    def poll(self) -> Iterator[LogUpdate]:
-        """A job is told before its new files are read, so that they go to its run, and after, when it may have one."""
-        asked = set()  # Such a job gets a run at once, which must not come before that of its files.
-        self._take_holders()
-        while self.requests:
-            request = self.requests.popleft()
-            with contextlib.suppress(psutil.Error):
-                if is_running(request.process):
-                    self._follow(psutil.Process(request.process.pid)).ask_for(request)
-                    asked.add(request.process)
-        if not (self._followed or self._files.files):
-            return
-        for each in [*self._followed.values()]:
-            self._look_at(each)
-        found = self._without_shared_consoles()
-        self._files.listed = {file for each in found for file in each.files if not self._is_read(file)}
-        yield from (each for each in found if each.process not in asked and self._files.listed)
-        with contextlib.suppress(SourceError):  # A job is only a holder if its files cannot be read.
-            yield from (each for each in self._directory.poll() if not isinstance(each, Idle | Unreadable))
-        yield from found
-
-    def _take_holders(self) -> None:
-        self._jobs_by_holder = {
-            pid: self._jobs_by_holder[pid] if pid in self._jobs_by_holder else self._discover(pid)
-            for pid in self._holders()
+        *earlier, latest = self._logs.find(pids) or [[]]
+        if len(earlier) > self.job.training and self.job.directories and not is_first:
+            for output in self.outputs.values():  # The next training has a run of its own.
+                output.cut(f"{output.part.path} ({self.job.process.pid}, {len(earlier) + 1})")
+        past = tuple(f"{each}/" for training in earlier for each in training)
+        files = {
+            each
+            for each in (*self._held, *self._logs.files)
+            if not each.startswith(past) or each.startswith(tuple(latest))
         }
+        # A table with a name of its own is a run by itself, under that name without its ending.
+        tables = sorted(os.path.splitext(file)[0] for file in files if not is_log(os.path.basename(file)))
+        self.job = replace(
+            self.job,
+            training=max(len(earlier), self.job.training),
+            directories=(*latest, *tables) or self.job.directories,
+            files=tuple(sorted({*self.job.files, *files})),
+        )
 
-    def _discover(self, pid: int) -> ProcessRef | None:
-        """`trainmon run` watches its own job. A notebook's kernel rests for days, and that is no hang."""
-        with contextlib.suppress(psutil.Error):
-            if jobs.is_own(pid) and not is_wrapped(process := job_of(pid)):
-                is_kernel = any("ipykernel" in word for word in process.cmdline())
-                if not is_kernel and jobs.role_of(process.cmdline()) == "program":
-                    return self._follow(process).job.process
-        return None
+    def report(self, *, is_read: bool = False) -> FoundJob:
+        outputs = {each.run_path: each.part for each in self.outputs.values()}
+        return replace(self.job, outputs=outputs, is_read=is_read)
 
-    def _follow(self, process: psutil.Process) -> Followed:
-        if (ref := ref_of(process)) not in self._followed:
-            self._followed[ref] = Followed.of(process)
-        return self._followed[ref]
 
-    def _look_at(self, each: Followed) -> None:
-        now, process = time.monotonic(), each.job.process
-        if each.ended is not None:
-            if now - each.ended > self._keep_ended or not (each.job.files or each.job.is_asked_for):
-                del self._followed[process]
-            return
-        if process.space != pid_space() or not is_running(process):
-            each.job, each.ended, each.due = replace(each.job, is_alive=False), now, 0.0
-        if now >= each.due:
-            with contextlib.suppress(psutil.Error):
-                each.look(self._tags, sum(other.ended is None for other in self._followed.values()))
-            each.job = replace(each.job, is_under_logdir=any(map(self._is_read, each.job.files)))
+class Reading(NamedTuple):
+    """What all the followed jobs share."""
 
-    def _without_shared_consoles(self) -> list[FoundJob]:
-        """Two jobs that append to one `nohup.out` have mixed their lines, and no curve is better than that."""
-        found = [each.job for each in self._followed.values() if each.job.files or each.job.is_asked_for]
-        writers = Counter(file for each in found if each.is_alive for file in each.consoles)
-        shared = {file for file, count in writers.items() if count > 1}
-        unread = {file for file in shared if file not in self._files.listed}
-        return [
-            replace(
-                each,
-                consoles=tuple(file for file in each.consoles if file not in shared),
-                files=tuple(file for file in each.files if file not in unread),
-            )
-            if shared
-            else each
-            for each in found
-        ]
+    is_read: Callable[[str], bool]  # It says whether another source reads a file.
+    tags: TagRules
+    writers: OutputWriters
+    ends: dict[tuple[int, int], int]  # The last job that printed into each file has ended there.
+
+
+def _has_run_backward(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return any(
+            each.read_text().startswith(AUTOGRAD_THREAD) for each in Path(f"/proc/{pid}/task").glob("*/comm")
+        )
+    return False
 
 
 def _is_console(file: str) -> bool:

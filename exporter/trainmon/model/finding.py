@@ -30,6 +30,8 @@ Kind = Literal[
 ]
 Severity = Literal["warning", "critical"]
 
+GATHER_SECONDS = 5.0  # No message leaves sooner after its event, since others may come with it.
+
 
 class Localized(NamedTuple):
     """Words for a person, in both languages."""

@@ -238,6 +238,15 @@ class Idle(NamedTuple):
 
 
 @dataclass(frozen=True)
+class JobOutput:
+    """The part of a file that one job has printed. Other jobs may have come before it there, and may follow."""
+
+    path: str
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass(frozen=True)
 class FoundJob:
     """A job that ran before trainmon looked: one that holds a GPU, or that `trainmon watch` has named."""
 
@@ -245,13 +254,27 @@ class FoundJob:
     name: str
     config: dict[str, Setting]
     pids: tuple[int, ...] = ()
-    consoles: tuple[str, ...] = ()
+    consoles: tuple[str, ...] = ()  # --logdir or --log reads these.
+    outputs: dict[str, JobOutput] = field(
+        default_factory=dict
+    )  # These are its other consoles, by their run paths.
+    is_mixed: bool = False  # Another job prints into its console too, so that is not read.
+    training: int = 0  # So many trainings of its process came before this one.
     directories: tuple[str, ...] = ()  # These are the run paths of its latest training.
-    files: tuple[str, ...] = ()  # These are all its logs.
+    files: tuple[str, ...] = ()  # These are its event files and tables.
     is_asked_for: bool = False  # It is a run even if it has no loss.
     is_named: bool = False  # Its user has chosen the name.
     is_under_logdir: bool = False  # --logdir or --log reads some of its files.
     is_alive: bool = True
+    is_read: bool = False  # Its files have been read to their end.
+
+    @property
+    def run_name(self) -> str:
+        return f"{self.name}-{self.training + 1}" if self.training else self.name
+
+    @property
+    def output_files(self) -> list[str]:
+        return [*self.consoles, *(each.path for each in self.outputs.values() if not self.is_mixed)]
 
 
 LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle | FoundJob

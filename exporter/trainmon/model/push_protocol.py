@@ -137,6 +137,12 @@ class Push:
     origin: str = ""  # The run has a default name, which is the last part of this path.
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
     announced: bool = False  # The sender has told the chats of this end itself.
+    told_until: float = (
+        0.0  # Its own watcher has told them of all up to this time, while the exporter was away.
+    )
+    covered: list[str] = field(
+        default_factory=list
+    )  # That watcher leaves the chats of these keys to the exporter.
 
     @property
     def command(self) -> str:
@@ -161,6 +167,9 @@ class PushResponse:
     # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.
     other_clients: list[int] = field(default_factory=list)
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
+    chats: list[str] = field(
+        default_factory=list
+    )  # The exporter's alerts go to the chats that have these keys.
     gpus: GpusState = ""  # A launcher starts no job again on a card that has failed.
     diagnosis: dict[str, Any] | None = (
         None  # The exporter has added what it knows of the GPUs to the launcher's.

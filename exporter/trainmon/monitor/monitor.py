@@ -109,6 +109,10 @@ class Monitor:
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
 
+    def runs_of(self, command: str) -> list[RunView]:
+        """Return those of one `trainmon run`."""
+        return [RunView(run) for run in self.runs.values() if command and run.command == command]
+
     def exported_runs(self, now: float, *, old: bool) -> Iterator[RunView]:
         """Live runs come first, so that a cap cuts the others. An `old` run was over before trainmon looked."""
         yield from map(

@@ -102,6 +102,7 @@ class Registry:
         self._give_up(run, self._started)
         if launcher := run.launcher:
             launcher.details = replace(launcher.details, announced=announced or launcher.end is None)
+            run.told_until = (run.lifecycle.ended or 0) if launcher.details.announced else 0
         else:
             run.lifecycle.alertable = False
         run.name, run.previous, run.undecided = base_name(run.name), None, False

@@ -35,7 +35,9 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def key(self) -> str:
-        return repr(sorted(self.labels.items()))
+        """The exporter's own alerts have the run's id, so they stay the same when the run's name changes."""
+        run_id = self.annotations.get("run_id")
+        return repr(sorted((self.labels | {"run": run_id} if run_id else self.labels).items()))
 
     def get(self, name: str) -> str:
         """What could change while an alert fires is an annotation, since a new label makes a new alert."""
@@ -73,10 +75,9 @@ MAX_REMEMBERED = 5000
 
 
 class Deduplicator:
-    def __init__(self, firing: Iterable[Alert] = (), since: float | None = None) -> None:
-        """What began before `since` is never news."""
-        self.firing = {alert.key: alert for alert in firing}
-        self.since = since
+    def __init__(self) -> None:
+        self.firing: dict[str, Alert] = {}
+        self.since: float | None = None  # What began before this is never news.
 
     def is_news(self, alert: Alert) -> bool:
         known = self.firing.get(alert.key)

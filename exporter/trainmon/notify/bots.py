@@ -37,7 +37,7 @@ class Bot:
     fixes: ClassVar[Mapping[int, str]]  # These refusals last until someone changes a setting.
 
     def __init__(self, url: str, secret: str) -> None:
-        self._url, self._secret = url, secret
+        self.url, self._secret = url, secret
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
         raise NotImplementedError
@@ -60,8 +60,8 @@ class Bot:
         return Answer(False, f"code {code}: {detail}{fix}", passing or not fix, doubtful=not passing)
 
     def _redact(self, detail: str) -> str:
-        token = re.split(r"[/=]", self._url.rstrip("/"))[-1]
-        for secret in filter(None, (self._url, token, self._secret, *URL(self._url).query.values())):
+        token = re.split(r"[/=]", self.url.rstrip("/"))[-1]
+        for secret in filter(None, (self.url, token, self._secret, *URL(self.url).query.values())):
             detail = detail.replace(secret, "***")
         return " ".join(detail.split())[:200]
 
@@ -94,7 +94,7 @@ class Feishu(Bot):
         if self._secret:
             now = int(time.time())
             body |= {"timestamp": str(now), "sign": feishu_signature(self._secret, now)}
-        return URL(self._url), body
+        return URL(self.url), body
 
 
 class DingTalk(Bot):
@@ -110,7 +110,7 @@ class DingTalk(Bot):
     MAX_BYTES = 8000
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
-        url, now = URL(self._url), int(time.time() * 1000)
+        url, now = URL(self.url), int(time.time() * 1000)
         if self._secret:
             url = url.update_query(timestamp=now, sign=dingtalk_signature(self._secret, now))
         return url, {"msgtype": "text", "text": {"content": text.whole_text(message, self.MAX_BYTES)}}
@@ -125,4 +125,4 @@ class WeCom(Bot):
 
     def request(self, message: Message) -> tuple[URL, dict[str, Any]]:
         content = text.whole_text(message, self.MAX_BYTES)
-        return URL(self._url), {"msgtype": "text", "text": {"content": content}}
+        return URL(self.url), {"msgtype": "text", "text": {"content": content}}

@@ -29,6 +29,7 @@ class Rate(NamedTuple):
 
 class Chat(Protocol):
     name: str
+    url: str
     rates: tuple[Rate, ...]
     max_tries: int | None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ from typing import Any
 import msgspec
 
 from trainmon.model.address import web_address
+from trainmon.model.chats import APPRISE, BOT_URLS, WEBHOOK, addresses
 from trainmon.notify import text
 from trainmon.notify.bots import Bot, DingTalk, Feishu, WeCom
 from trainmon.notify.chat import Answer, Chat, Rate, call
 from trainmon.notify.message import Message
+
+log = logging.getLogger(__name__)
 
 
 class Webhook:
@@ -25,7 +29,7 @@ class Webhook:
     MAX_BYTES = 20_000
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self.url = url
 
     async def send(self, message: Message) -> Answer:
         first, *others = message.alerts
@@ -38,7 +42,7 @@ class Webhook:
             "title": text.title(message),
             "text": text.whole_text(message, self.MAX_BYTES),
         }
-        return (await call(self._url, msgspec.json.encode(body)))[0]
+        return (await call(self.url, msgspec.json.encode(body)))[0]
 
 
 class AppriseChat:
@@ -54,7 +58,7 @@ class AppriseChat:
         self._apprise: Any = apprise.Apprise()
         if not self._apprise.add(url):
             raise ValueError
-        self.name = f"apprise-{number}-{url.partition(':')[0].lower()}"
+        self.url, self.name = url, f"apprise-{number}-{url.partition(':')[0].lower()}"
 
     async def send(self, message: Message) -> Answer:
         title, link = text.title(message), text.link_line(message)
@@ -69,8 +73,7 @@ class AppriseChat:
         )
 
 
-APPRISE, WEBHOOK = "TRAINMON_APPRISE_URLS", "TRAINMON_WEBHOOK_URL"
-BOTS: dict[str, type[Bot]] = {f"TRAINMON_{bot.name.upper()}_URL": bot for bot in (Feishu, DingTalk, WeCom)}
+BOTS: dict[str, type[Bot]] = dict(zip(BOT_URLS, (Feishu, DingTalk, WeCom), strict=True))
 ADDRESSES = (*BOTS, APPRISE, WEBHOOK)
 VARIABLES = (*ADDRESSES, *(name.removesuffix("URL") + "SECRET" for name in BOTS))
 NO_CHAT = f"no chat is set, so none gets alerts; set one of {', '.join(ADDRESSES)}"
@@ -106,9 +109,7 @@ def read_chats(variables: Mapping[str, str]) -> ChatSettings:
             found.faults.append(f"{secret} has no address to go with it; set {name}")
     if (secret := value("TRAINMON_DINGTALK_SECRET")) and not secret.startswith("SEC"):
         found.doubts.append("TRAINMON_DINGTALK_SECRET must start with SEC; copy the bot's signing secret")
-    # A comma may also stand inside one address.
-    urls = re.split(r"[\s,;，]+(?=[a-zA-Z][\w+.-]*://)", value(APPRISE).strip(",;，"))
-    for number, url in enumerate(filter(None, urls), 1):
+    for number, url in enumerate(addresses(variables, APPRISE), 1):
         try:
             if len(url.split()) > 1:
                 raise ValueError
@@ -118,3 +119,11 @@ def read_chats(variables: Mapping[str, str]) -> ChatSettings:
     if url := address(WEBHOOK):
         found.chats.append(Webhook(url))
     return found
+
+
+def usable_chats() -> list[Chat]:
+    """A slip in one chat's setting stops neither the others nor a training job."""
+    found = read_chats(os.environ)
+    for complaint in (*found.faults, *found.doubts):
+        log.warning("%s", complaint)
+    return found.chats

@@ -17,6 +17,7 @@ from trainmon.model.run_status import CardStatus, FindingStatus, RunStatus
 from trainmon.model.runbooks import FOR_END, FOR_KIND
 from trainmon.notify.alert import EVENT_SECONDS, Alert
 from trainmon.notify.asking import FAULTS, Asker
+from trainmon.notify.conditions import SENT_DIRECTLY
 from trainmon.notify.targets import targets_in
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class RunDetails(NamedTuple):
     run: RunStatus | None = None
     told_until: float = 0.0  # The trainer's own messages up to this time have been sent.
     cards: Sequence[CardStatus] = ()
+    covered: frozenset[str] = frozenset()  # Another sender tells the chats that have these keys.
 
     @property
     def findings(self) -> list[FindingStatus]:
@@ -67,6 +69,10 @@ class RunDetails(NamedTuple):
             return card if fault.state == "down" or alert.began < fault.last + EVENT_SECONDS else None
         return None
 
+    def is_sent_directly(self, alert: Alert) -> bool:
+        """An exporter tells of a card that has failed, but not of one that is only silent."""
+        return self.sends_directly and (alert.name in SENT_DIRECTLY or bool(self.failed_card(alert)))
+
     def is_of_predecessor(self, alert: Alert) -> bool:
         """Whether the alert is about the run that had this name before. It comes again under that run's new name."""
         if not (self.run and self.run.previous and alert.firing and self.run.name == alert.get("run")):
@@ -80,21 +86,6 @@ class RunDetails(NamedTuple):
         """Whether this node has had as many episodes as the alert counts."""
         count = sum(each.kind == KIND_OF.get(alert.name) for each in self.findings)
         return count >= (alert.number("episode") or math.inf)
-
-
-class OwnMessages:
-    """Remembers how far the messages that each run gave to `run.alert()` have been sent."""
-
-    def __init__(self) -> None:
-        self._told: dict[str, float] = {}
-
-    def untold(self, alert: Alert, details: RunDetails | None) -> RunDetails | None:
-        if not (details and alert.firing and KIND_OF.get(alert.name) == "custom"):
-            return details
-        run, latest = alert.get("run"), details.behind(alert)
-        told = self._told.get(run, alert.began - EVENT_SECONDS)
-        self._told[run] = latest.time if latest else told
-        return details._replace(told_until=told)
 
 
 def exporter_choice(text: str) -> Address:

@@ -1,9 +1,7 @@
 """One progress message for all live runs, at an interval."""
 
-import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from trainmon.model.finding import Localized
 from trainmon.model.run import HEALTH_LEVELS, OUTCOMES
@@ -11,9 +9,6 @@ from trainmon.model.run_status import RunStatus
 from trainmon.notify import report
 from trainmon.notify.alert import Alert
 from trainmon.notify.message import DIGEST, Item, Links, Message
-from trainmon.notify.outbox import Outbox, send_to_all
-
-log = logging.getLogger(__name__)
 
 TITLE = Localized("Progress", "训练进度")
 
@@ -33,21 +28,3 @@ def digest(runs: Sequence[RunStatus], language: str, links: Links) -> Message | 
 
 def _health(run: RunStatus) -> int:
     return HEALTH_LEVELS.index(run.health or "ok")
-
-
-async def send_digests(
-    seconds: float,
-    runs: Callable[[], Awaitable[Sequence[RunStatus]]],
-    outboxes: Sequence[Outbox],
-    language: str,
-    links: Links,
-) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            # A chat that is behind gets no old progress on top of its alerts.
-            send_to_all(
-                [each for each in outboxes if not each.waiting], digest(await runs(), language, links)
-            )
-        except Exception:
-            log.exception("making a progress message failed")

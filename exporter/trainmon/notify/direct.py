@@ -1,123 +1,102 @@
-"""Sends without Alertmanager, merged and quiet as Alertmanager would have it."""
+"""The exporter's own alerts, for where there is no Alertmanager."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
 
-from trainmon.model.runbooks import FOR_END
+from msgspec.structs import asdict, replace
+
+from trainmon.model.run_status import RunStatus
 from trainmon.monitor.monitor import Monitor
-from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator
-from trainmon.notify.cards import merge_faults
+from trainmon.notify.alert import Alert
 from trainmon.notify.conditions import GpuAlerts, run_alerts
-from trainmon.notify.details import OwnMessages, RunDetails
-from trainmon.notify.message import Links, Message
-from trainmon.notify.render import render
+from trainmon.notify.details import RunDetails
+from trainmon.notify.message import Message
+from trainmon.notify.notifier import Notifier, State
+from trainmon.notify.pacer import Pacer
+from trainmon.notify.unsent import send_unsent
+from trainmon.settings.options import Settings
+from trainmon.storage.lone_runs import ANNOUNCED, WAITING
+from trainmon.storage.recorder import Recorder
 
-GATHER_SECONDS = 10.0  # This is Alertmanager's `group_wait`.
-QUIET_SECONDS = 300.0  # This is its `group_interval`.
+log = logging.getLogger(__name__)
 
-
-class Announcer:
-    """Decides when news goes out. It waits by a clock that nobody can set."""
-
-    def __init__(self, announced: Deduplicator, language: str) -> None:
-        self.announced, self._language = announced, language
-        self._gathering: dict[tuple[str, str], float] = {}  # Each group has the time of its first news.
-        self._quiet_until: dict[tuple[str, str], float] = {}
-        self._epoch: float | None = None
-        self._own_messages = OwnMessages()
-        # A clock that is set back makes past events look recent again.
-        self._past: deque[str] = deque(maxlen=MAX_REMEMBERED)
-        self._faults: deque[tuple[str, str, float]] = deque(maxlen=MAX_REMEMBERED)
-
-    def due(
-        self,
-        firing: Iterable[Alert],
-        details: Callable[[Alert], RunDetails | None],
-        links: Links,
-        now: float,
-        clock: float,
-        *,
-        last_chance: bool = False,
-    ) -> list[Message]:
-        self._follow_clock(now - clock)
-        news = self._news({alert.key: alert for alert in firing}, now)
-        self._quiet_until = {group: until for group, until in self._quiet_until.items() if until > clock}
-        self._gathering = {group: self._gathering.get(group, clock) for group in map(_group, news)}
-        free = [alert for alert in news if last_chance or _group(alert) not in self._quiet_until]
-        by_name = defaultdict(list)
-        for alert in free:
-            by_name[alert.name].append(alert)
-        ready = [
-            alert
-            for alerts in by_name.values()
-            if last_chance or clock >= min(self._gathering[_group(each)] for each in alerts) + GATHER_SECONDS
-            for alert in alerts
-        ]
-        self.announced.note(ready)
-        self._past.extend(each.key for each in ready if not each.firing and each.get("episode"))
-        known = [(alert, self._own_messages.untold(alert, details(alert))) for alert in ready]
-        messages, known = merge_faults(known, self._faults, self._language, links)
-        for name in by_name:
-            group = [each for each in known if each[0].name == name]
-            if message := render(group, self._language, links):
-                self._quiet_until |= dict.fromkeys(
-                    (_group(alert) for alert, _ in group), clock + QUIET_SECONDS
-                )
-                messages.append(message)
-        return messages
-
-    def _follow_clock(self, epoch: float) -> None:
-        """When the time of day is set, the moment of our start moves with it."""
-        if self.announced.since is not None and self._epoch is not None:
-            self.announced.since += epoch - self._epoch
-        self._epoch = epoch
-
-    def _news(self, current: Mapping[str, Alert], now: float) -> list[Alert]:
-        announced = self.announced.firing
-        # A run that was set aside keeps the alerts that were sent under its former name.
-        former = {
-            _event(alert): alert
-            for key, alert in announced.items()
-            if key not in current and alert.get("episode")
-        }
-        kept = (each if key in announced else former.get(_event(each), each) for key, each in current.items())
-        firing = {alert.key: alert for alert in kept}
-        over = [alert.resolved(now) for key, alert in announced.items() if key not in firing]
-        return [
-            alert
-            for alert in (*firing.values(), *over)
-            if self.announced.is_news(alert) and not (alert.firing and alert.key in self._past)
-        ]
+SHUTDOWN_TIMEOUT = 15.0
 
 
-class DirectNotifier:
-    """Sends the exporter's own alerts."""
+class DirectFeed:
+    def __init__(self, monitor: Monitor, notifier: Notifier, gpus: GpuAlerts, hostname: str) -> None:
+        self.notifier, self._pacer = notifier, Pacer(notifier)
+        self._monitor, self._gpus, self._hostname = monitor, gpus, hostname
 
-    def __init__(self, monitor: Monitor, gpus: GpuAlerts, hostname: str, announcer: Announcer) -> None:
-        self._monitor, self._gpus, self._hostname, self._announcer = monitor, gpus, hostname, announcer
-
-    def due(self, links: Links, now: float, clock: float, *, last_chance: bool = False) -> list[Message]:
-        monitor, announced = self._monitor, self._announcer.announced.firing.values()
+    def feed(self, now: float, clock: float, hurries: Callable[[Alert], bool] | None = None) -> None:
+        monitor, announced = self._monitor, self.notifier.announced.firing.values()
         firing = [alert for run in monitor.views() for alert in run_alerts(run, now)]
         # Until a run's files have been read again, what was said of it stands.
         firing += [alert for alert in announced if monitor.is_being_read(alert.labels.get("run", ""))]
-        firing += self._gpus.firing(now)
-        return self._announcer.due(firing, self._details, links, now, clock, last_chance=last_chance)
+        self._pacer.take([*firing, *self._gpus.firing(now)], self._details, now, clock, hurries)
+
+    def send(self, hurries: Callable[[Alert], bool] | None = None) -> None:
+        try:
+            self.feed(time.time(), time.monotonic(), hurries)
+        except Exception:
+            log.exception("making a message failed")
+
+    def covered(self) -> frozenset[str]:
+        return frozenset(key for run in self._monitor.live_runs() for key in run.covered)
 
     def _details(self, alert: Alert) -> RunDetails | None:
-        run = self._monitor.view(alert.labels.get("run", ""))
+        monitor = self._monitor
+        names = monitor.registry.names_of([alert.get("run_id") or alert.labels.get("run", "")])
+        run = monitor.view(next(iter(names.values()), ""))
         if run is None and "gpu" not in alert.labels:
             return None
+        covered = run.covered if run else self.covered()
         return RunDetails(
-            self._hostname, run=run.status() if run else None, cards=self._monitor.card_statuses()
+            self._hostname, run=run.status() if run else None, cards=monitor.card_statuses(), covered=covered
         )
 
 
-def _group(alert: Alert) -> tuple[str, str]:
-    """Each run's trouble or stop has a quiet time of its own. Other ends share one, since a sweep has many."""
-    shared = alert.get("severity") == "info" and alert.name != FOR_END["stopped"]
-    return alert.name, "" if shared else alert.labels.get("run", "")
+@contextlib.asynccontextmanager
+async def notifying(
+    settings: Settings, monitor: Monitor, notifier: Notifier, recorder: Recorder
+) -> AsyncIterator[DirectFeed]:
+    """What is still unsent at the end goes out at once, and gets a bounded wait."""
+    before = await recorder.recall(ANNOUNCED, list[Alert])
+    # With no record of what was announced, nothing from before this start is news.
+    notifier.announced.since = monitor.started if before is None else None
+    state = State(
+        [_with_run_id(alert, monitor) for alert in before or ()],
+        await recorder.recall(WAITING, dict[str, list[Message]]) or {},
+        await recorder.recall("findings", list[tuple[str, str, float]]) or [],
+    )
+    notifier.restore(state, lambda state: recorder.keep(**asdict(state)))
+    gpus = GpuAlerts(monitor, settings.devices, settings.hostname, before or (), alone=settings.transient)
+    feed = DirectFeed(monitor, notifier, gpus, settings.hostname)
+
+    async def each_second() -> None:
+        while True:
+            await asyncio.sleep(1)
+            feed.send()
+
+    async def live_runs() -> list[RunStatus]:
+        return [run.status(only_active=True) for run in monitor.live_runs()]
+
+    unsent = send_unsent([] if settings.transient else [each.chat for each in notifier.outboxes])
+    digests = notifier.send_digests(settings.digest, live_runs, feed.covered)
+    tasks = [*map(asyncio.create_task, (each_second(), digests, unsent))]
+    try:
+        yield feed
+    finally:
+        for task in tasks:
+            task.cancel()
+        feed.send(bool)
+        await notifier.close(SHUTDOWN_TIMEOUT, for_good=settings.transient)
 
 
-def _event(alert: Alert) -> tuple[str, str, str]:
-    return alert.name, alert.get("run_id"), alert.get("episode")
+def _with_run_id(alert: Alert, monitor: Monitor) -> Alert:
+    """Earlier releases stored only the run's name."""
+    run = monitor.runs.get(alert.labels.get("run", ""))
+    return replace(alert, annotations={"run_id": run.id} | alert.annotations) if run else alert

@@ -1,32 +1,27 @@
-"""The messages about one `trainmon run`. It sends them itself if its exporter has no chat and its user has one."""
+"""The alerts of one `trainmon run` or `trainmon watch`, for those of its user's chats that its exporter lacks."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from trainmon.model.finding import Localized
 from trainmon.model.run_status import RunStatus
-from trainmon.notify.alert import Deduplicator
+from trainmon.notify.alert import Alert
 from trainmon.notify.asking import Asker
-from trainmon.notify.chat import Chat
 from trainmon.notify.deliveries import RunAlerts
 from trainmon.notify.details import RunDetails
-from trainmon.notify.digest import send_digests
-from trainmon.notify.direct import Announcer
-from trainmon.notify.message import Links
-from trainmon.notify.outbox import Outbox, close_all, send_to_all
+from trainmon.notify.direct import SHUTDOWN_TIMEOUT
+from trainmon.notify.notifier import Notifier
+from trainmon.notify.pacer import Pacer
 
 log = logging.getLogger(__name__)
 
 TIMEOUT = 5.0
-POLL_SECONDS = 1.0
-# An exporter that has a chat is asked again only in case it was started again without one.
+POLL_SECONDS, HURRIED_POLL_SECONDS = 1.0, 0.25
+# An exporter that has all our chats is asked again only in case it was started again without them.
 IDLE_POLL_SECONDS = 30.0
-NOTICE_SECONDS = 30.0  # A message that is in no quiet time has left by then.
-SENDS_ITSELF = Localized(
-    "the exporter has no chat, so this command sends to yours", "exporter 未配置聊天机器人，改由本命令发送"
-)
+NOTICE_SECONDS = 30.0
 STILL_WAITING = Localized(
     "waiting up to {:.0f} s more for the message to leave", "正在等待消息发出，最多再等 {:.0f} 秒"
 )
@@ -38,73 +33,64 @@ class JobMessages:
         self,
         url: str,
         token: str | None,
-        run: Callable[[], str],
-        chats: Sequence[Chat],
+        job: Callable[[], dict[str, str]],
+        notifier: Notifier,
         language: str,
-        links: Links,
     ) -> None:
-        """`run` gives the run's current name."""
-        self._url, self._run, self._language, self._links = url, run, language, links
-        self._asker = Asker(token, TIMEOUT)
-        self._outboxes = [Outbox(chat) for chat in chats]
-        # An earlier launch under this name has told of its own end.
-        self._announcer = Announcer(Deduplicator(since=time.time()), language)
-        self._sending = False
+        """`job` gives the run's current `name`, and the id of the `command` if it pushes."""
+        self._url, self._job, self._language = url, job, language
+        self._asker, self._notifier, self._pacer = Asker(token, TIMEOUT), notifier, Pacer(notifier)
+        notifier.announced.since = time.time()  # An earlier launch under this name has told of its own end.
+        self._covered: frozenset[str] = frozenset()
 
     async def follow(self, digest_seconds: float | None) -> None:
         async def poll() -> None:
             while True:
-                found = await self._send()
-                await asyncio.sleep(POLL_SECONDS if self._sending or found is None else IDLE_POLL_SECONDS)
+                await self._feed()
+                is_covered = all(each.key in self._covered for each in self._notifier.outboxes)
+                await asyncio.sleep(IDLE_POLL_SECONDS if is_covered else POLL_SECONDS)
 
         async def runs() -> list[RunStatus]:
-            return [found.run] if self._sending and (found := await self._ask()) else []
+            return [found.run, *found.others] if (found := await self._feed()) else []
 
-        if self._outboxes:
-            digests = (
-                [send_digests(digest_seconds, runs, self._outboxes, self._language, self._links)]
-                if digest_seconds
-                else []
+        if self._notifier.outboxes:
+            await asyncio.gather(
+                poll(), self._notifier.send_digests(digest_seconds, runs, lambda: self._covered)
             )
-            await asyncio.gather(poll(), *digests)
 
     async def wait_until_sent(
         self, names: Collection[str], timeout: float, interrupted: Callable[[], bool] = bool
     ) -> None:
         """Wait for the run's alerts of these names. A silenced one never leaves, hence the timeout."""
         deadline, notice_at = time.monotonic() + timeout, time.monotonic() + NOTICE_SECONDS
-        while (found := await self._send(last_chance=True)) and time.monotonic() < deadline:
-            waiting = any(name in names for name in found.unsent) or any(
-                each.waiting for each in self._outboxes
-            )
-            if not waiting or interrupted():
+        while (found := await self._feed(hurry=True)) and time.monotonic() < deadline:
+            is_queued = any(each.waiting for each in self._notifier.outboxes)
+            if interrupted() or not (is_queued or any(name in names for name in found.unsent)):
                 return
             if time.monotonic() > notice_at:
                 log.info("%s", STILL_WAITING.in_language(self._language).format(deadline - notice_at))
                 notice_at = deadline
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(HURRIED_POLL_SECONDS)
         if found:
             log.warning("%s", NO_WORD.in_language(self._language).format(timeout))
 
     async def close(self) -> None:
-        if self._outboxes:
-            await self._send(last_chance=True)
-            await close_all(self._outboxes)
+        if self._notifier.outboxes:
+            await self._feed(is_last=True)
+            await self._notifier.close(SHUTDOWN_TIMEOUT, for_good=True)
 
-    async def _send(self, *, last_chance: bool = False) -> RunAlerts | None:
-        found = await self._ask()
-        if found and found.has_chat is False and self._outboxes:
-            if not self._sending:
-                log.info("%s", SENDS_ITSELF.in_language(self._language))
-            self._sending, details = True, RunDetails(found.host, run=found.run)
-            now, clock = time.time(), time.monotonic()
-            for message in self._announcer.due(
-                found.firing, lambda _: details, self._links, now, clock, last_chance=last_chance
-            ):
-                send_to_all(self._outboxes, message)
-        elif found and found.has_chat:
-            self._sending = False
+    async def _feed(self, *, hurry: bool = False, is_last: bool = False) -> RunAlerts | None:
+        """With `hurry`, the exporter too sends at once."""
+        query = self._job() | ({"hurry": "1"} if hurry else {})
+        found = await self._asker.ask(f"{self._url}/api/run/alerts", RunAlerts, **query)
+        if found and self._notifier.outboxes:
+            self._covered, runs = frozenset(found.chats), {each.id: each for each in found.others}
+
+            def details(alert: Alert) -> RunDetails:
+                run = runs.get(alert.get("run_id"), found.run)
+                return RunDetails(found.host, run=run, cards=found.cards, covered=self._covered)
+
+            self._pacer.take(
+                found.firing, details, time.time(), time.monotonic(), bool if hurry or is_last else None
+            )
         return found
-
-    async def _ask(self) -> RunAlerts | None:
-        return await self._asker.ask(f"{self._url}/api/run/alerts", RunAlerts, name=self._run())

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 
 from trainmon.model import metrics
+from trainmon.model.chats import chat_key
 from trainmon.model.metrics import Sample
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.message import Message
@@ -18,7 +18,6 @@ MAX_WAITING = 200
 FIRST_BACKOFF, MAX_BACKOFF = 1.0, 120.0
 GIVE_UP_SECONDS = 24 * 3600.0
 MAX_DOUBTFUL_TRIES = 8  # These span two minutes, and the bots count by the minute.
-SHUTDOWN_TIMEOUT = 15.0
 
 
 class Outbox:
@@ -32,6 +31,10 @@ class Outbox:
         self._skip_backoff = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
 
+    @property
+    def key(self) -> str:
+        return chat_key(self.chat.url)
+
     def add(self, message: Message) -> None:
         if len(self.waiting) >= MAX_WAITING:
             del self.waiting[1]  # Drop the oldest message that is not being sent.
@@ -40,14 +43,15 @@ class Outbox:
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
 
-    async def close(self, timeout: float) -> None:
-        """Skip the current backoff, and wait up to `timeout` for the queue to drain."""
-        self._skip_backoff.set()
+    async def drain(self, timeout: float | None) -> None:
+        """Skip the current backoff, and wait up to `timeout` for the queue to empty."""
+        if self._worker and self.waiting:
+            self._skip_backoff.set()
+            await asyncio.wait([self._worker], timeout=timeout)
+
+    def stop(self) -> None:
         if self._worker:
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._worker, timeout)
-        if self.waiting:
-            log.warning("stopping with messages still waiting for %s: %d", self.chat.name, len(self.waiting))
+            self._worker.cancel()
 
     async def _work(self) -> None:
         while self.waiting:
@@ -93,16 +97,6 @@ class Outbox:
             return Answer(False, f"sending failed with {type(error).__name__}")
         finally:
             self._tries.append(time.monotonic())
-
-
-def send_to_all(outboxes: Iterable[Outbox], message: Message | None) -> None:
-    if message:
-        for outbox in outboxes:
-            outbox.add(message)
-
-
-async def close_all(outboxes: Iterable[Outbox], timeout: float = SHUTDOWN_TIMEOUT) -> None:
-    await asyncio.gather(*(outbox.close(timeout) for outbox in outboxes))
 
 
 def outbox_samples(outboxes: Sequence[Outbox]) -> Iterator[Sample]:

@@ -73,7 +73,7 @@ def parse_push(body: bytes) -> Push:
         len(push.collectives or ()) <= MAX_COLLECTIVES, f"`collectives` may have {MAX_COLLECTIVES} entries"
     )
     _require(
-        len(str((push.collectives, push.setup, push.script))) <= MAX_TEXT_LENGTH,
+        len(str((push.collectives, push.setup, push.script, push.covered))) <= MAX_TEXT_LENGTH,
         "`collectives` or `setup` is too large",
     )
     numbers = (
@@ -87,7 +87,7 @@ def parse_push(body: bytes) -> Push:
     _require(len(push.lineage) <= MAX_LINEAGE, f"`lineage` may have {MAX_LINEAGE} processes")
     pids = [*push.lineage, push.trainer_pid or 1, push.process.pid if push.process else 1]
     _require(all(0 < pid < 2**31 for pid in pids), "a PID is out of range")
-    _require(math.isfinite(push.started + push.sent), "`started` and `sent` must be finite")
+    _require(math.isfinite(push.started + push.sent + push.told_until), "`started` and `sent` must be finite")
     for entry in push.entries:
         _require(
             abs(entry.step or 0) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range"

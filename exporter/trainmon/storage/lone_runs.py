@@ -20,7 +20,8 @@ from trainmon.storage.writes import DAY, save_gpus
 
 FOLDER = "lone-runs"
 ADDRESS = "address"
-ANNOUNCED = "announced"  # An exporter that sends to chats keeps what it has told them under this name.
+# An exporter that sends to chats keeps what it has told them, and what they have yet to take, under these names.
+ANNOUNCED, WAITING = "announced", "waiting"
 
 
 def folder_name() -> str:
@@ -71,7 +72,8 @@ def runs_in(path: Path) -> tuple[list[Stored], dict[str, Notes], bool]:
     """Return its runs and their notes, and whether their messages were sent. An earlier format is upgraded first."""
     with ExitStack() as cleanup:
         db = open_for_writing(path, cleanup)
-        announced = db.execute("SELECT 1 FROM extras WHERE name = ?", (ANNOUNCED,)).fetchone() is not None
+        waiting = reads.extra(db, WAITING, dict[str, list[object]]) or {}
+        announced = reads.extra(db, ANNOUNCED, list[object]) is not None and not any(waiting.values())
         return reads.stored_runs(db, [each.id for each in reads.all_runs(db, 0)]), reads.notes(db), announced
 
 

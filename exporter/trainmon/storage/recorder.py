@@ -170,8 +170,8 @@ class Recorder:
             if await asyncio.wrap_future(self.history.write(changes)):
                 await in_thread(lone_runs.discard, path)
 
-    def keep(self, name: str, value: object) -> None:
-        self.history.write([(writes.save_extra, name, encode(value))])
+    def keep(self, **values: object) -> None:
+        self.history.write([(writes.save_extra, name, encode(value)) for name, value in values.items()])
 
     async def recall(self, name: str, kind: type[Kept]) -> Kept | None:
         return await self.history.read(reads.extra, name, kind)
@@ -212,7 +212,7 @@ class Recorder:
             labels = self.gpu_labels | {gpu.uuid: (gpu.index, gpu.name) for gpu in snapshot.readings}
             if labels != self.gpu_labels:
                 self.gpu_labels = labels
-                self.keep("gpus", labels)
+                self.keep(gpus=labels)
 
     async def gpu_hours(self, since: float) -> list[dict[str, Any]] | None:
         await self.history.commit([self._gpu_time_write()])
@@ -256,12 +256,12 @@ class Recorder:
         self.history.write([*changes, self._gpu_time_write()] if last else changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
-            self.keep("alerts", self._saved_alerts)
+            self.keep(alerts=self._saved_alerts)
         if self._monitor.cards.faults != self._saved_faults:
             self._saved_faults = dict(self._monitor.cards.faults)
-            self.keep("faults", self._saved_faults)
+            self.keep(faults=self._saved_faults)
         if self._monitor.speeds.fastest and (last or time.monotonic() - self._tidied > TIDY_SECONDS):
-            self.keep("speeds", self._monitor.speeds.fastest)
+            self.keep(speeds=self._monitor.speeds.fastest)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.
@@ -397,7 +397,8 @@ def _signature(run: Run) -> object:
         lifecycle.timeout().known,
         run.launcher and run.launcher.details.client,
         run.undecided,
-        run.job and (run.job.process, run.job.files),
+        run.job
+        and (run.job.process, run.job.files, *run.job.outputs.values(), run.job.is_alive, run.job.is_read),
         run.read_until if lifecycle.over else bool(run.shown),
         run.origin and run.origin.source,
         (

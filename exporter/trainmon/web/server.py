@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import socket
 import time
 from collections.abc import AsyncIterator
 from functools import partial
@@ -22,8 +23,10 @@ class ListenError(Exception):
 
 
 @contextlib.asynccontextmanager
-async def serving(app: web.Application, address: Address) -> AsyncIterator[Address]:
-    """Serve the app and yield the bound address, which has the real port if 0 was requested."""
+async def serving(
+    app: web.Application, address: Address, server: socket.socket | None = None
+) -> AsyncIterator[Address]:
+    """Serve the app and yield the bound address, which has the real port if 0 was requested or a `server` given."""
     deadlines: Deadlines = {}
     app.on_response_prepare.append(partial(_renew, deadlines))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -31,7 +34,7 @@ async def serving(app: web.Application, address: Address) -> AsyncIterator[Addre
     sweeping = asyncio.create_task(_close_idle(runner, deadlines))
     try:
         try:
-            await web.TCPSite(runner, address.host, address.port).start()
+            await (web.SockSite(runner, server) if server else web.TCPSite(runner, *address)).start()
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             if error.errno == errno.EADDRINUSE:

@@ -114,6 +114,11 @@ class Attempts:
         return self._name
 
     @property
+    def job(self) -> dict[str, str]:
+        """The exporter finds the command's runs by these."""
+        return {"name": self._name, "command": self._first_client}
+
+    @property
     def interrupted(self) -> bool:
         return self._stopping.is_set()
 

@@ -29,18 +29,18 @@ class CannotFollowError(Exception):
 
 class Watcher:
     def __init__(self, exporter: ExporterClient, request: WatchRequest) -> None:
-        self._exporter, self._request = exporter, request
+        self.exporter, self.request = exporter, request
         self.seen: Watched | None = None
 
     async def ask(self, method: str = "POST") -> Watched | None:
         """A PUT has the exporter follow the job, and a POST only asks about it."""
-        token, body = self._exporter.token, msgspec.json.encode(self._request)
+        token, body = self.exporter.token, msgspec.json.encode(self.request)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             async with (
                 aiohttp.ClientSession(timeout=TIMEOUT, headers=headers) as session,
                 session.request(
-                    method, f"{self._exporter.url}/api/watch", data=body, allow_redirects=False
+                    method, f"{self.exporter.url}/api/watch", data=body, allow_redirects=False
                 ) as answer,
             ):
                 found: Watched | None = msgspec.convert(await answer.json(), Watched | None)
@@ -56,7 +56,7 @@ class Watcher:
         while time.monotonic() < alive + VERDICT_SECONDS:
             if found:
                 on_news(found)
-            if is_running(self._request.process):
+            if is_running(self.request.process):
                 alive = time.monotonic()
             elif found and found.run.state in OUTCOMES:
                 return
@@ -86,7 +86,7 @@ class Mirror:
         self.sender.details.update(
             working=run.state == "running",
             total_steps=int(total) if isinstance(total, int | float) and total >= 1 else None,
-            log_dirs=[*job.directories, *job.consoles][:MAX_LOG_DIRS],
+            log_dirs=[*job.directories, *job.output_files][:MAX_LOG_DIRS],
         )
         values = {
             role: float(run.metrics[role]) for role in ("loss", "eval_loss", "reward") if role in run.metrics
@@ -97,6 +97,11 @@ class Mirror:
                 (run.step, run.last_progress),
             )
             self.sender.add(Call(run.step, steady_time(), values if is_new else {}, "", (None, None)))
+
+    def leave(self) -> None:
+        """We are stopped, and the job goes on. That is no news for a chat."""
+        self.sender.details["announced"] = True
+        self.close(None, None)
 
     def close(self, seen: Watched | None, failure: Diagnosis | None) -> None:
         run = seen.run if seen else None

@@ -36,6 +36,9 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
             lifecycle.findings.amend("failure", action=push.end.action)
         return Ingested()
     run.caught_up = lifecycle.alertable = True
+    run.command = push.parent or push.command
+    if push.announced or push.told_until:
+        run.told_until = max(run.told_until, now if push.announced else push.told_until + skew)
     if lifecycle.began is None:
         lifecycle.begin(push.started + skew)
         if push.first:  # What it did before was told to another exporter, or to none.

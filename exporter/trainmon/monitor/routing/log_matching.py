@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from weakref import WeakKeyDictionary, WeakSet
 
 from trainmon.detect.same_points import Comparison, LossSample
+from trainmon.model.finding import GATHER_SECONDS
 from trainmon.model.host import Writers
 from trainmon.model.logs import MAX_CLOCK_LAG, LogChunk, RunLocation
 from trainmon.model.point import Series
@@ -27,7 +28,6 @@ from trainmon.sources.host.namespace import pid_space
 SPACE = pid_space()
 MAX_ALIKE = 500  # A loss that so many runs share tells nothing.
 MIN_PRUNED = 10_000
-UNSENT_SECONDS = 10.0  # No message of a run's end has left before this.
 # Each rank has losses of its own, in a log such as `rank1.log` or `workerlog.1`.
 _RANKS = re.compile(r"(?i)(?:rank|worker|node|gpu|proc)[a-z]*\W?_?\d")
 # A job's output is called `train.log`, `slurm-7.err` or `stderr.0.log`, and not `pip.log` or `eval.log`.
@@ -123,7 +123,7 @@ class LogMatcher:
 
     def _attach(self, other: Run, owner: Run, reason: Reason, now: float) -> None:
         log, lifecycle = other.shown, other.lifecycle
-        was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > UNSENT_SECONDS
+        was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > GATHER_SECONDS
         if log is None or owner is other or was_announced:
             return
         if reason != "process" and _contradicts(owner, log):

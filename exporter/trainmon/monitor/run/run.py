@@ -74,6 +74,8 @@ class Run:
     crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
     pushed_output: LastLines = field(default_factory=LastLines)
     user: str = ""
+    command: str = ""  # The `trainmon run` whose first launcher has this id has made its latest attempt.
+    told_until: float = 0.0  # Its job has told the chats itself of all up to this time.
     job: FoundJob | None = None  # Its present attempt is this job's.
 
     def prepare(self, options: Options, now: float) -> "Run":

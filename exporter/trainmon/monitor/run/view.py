@@ -11,6 +11,7 @@ from trainmon.detect.hangs import RankSigns
 from trainmon.detect.waiting import RankPace
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
+from trainmon.model.logs import JobOutput
 from trainmon.model.origin import NO_LOSS
 from trainmon.model.point import MediaKind, Point, json_number
 from trainmon.model.push_protocol import Push
@@ -53,6 +54,7 @@ class LogPoints(NamedTuple):
     since: float = 0.0
     last_part: float = math.inf
     until: float = math.inf
+    only: JobOutput | None = None
     last: tuple[str, Point] | None = None  # If the files no longer hold this, they have been written over.
 
 
@@ -101,7 +103,13 @@ class RunView:
         for log in filter(lambda each: each.paths, run.adding_logs):
             since = run.since if run.previous and not run.pushers else 0.0
             own = LogPoints(dict(log.paths), {*log.writer.scalars.by_tag}, log.first_part, since)
-            if run.lifecycle.over and (base_name(run.name) != run.name or log.run_path not in run.run_paths):
+            if only := run.job and run.job.outputs.get(log.run_path):
+                own = own._replace(
+                    files={path: each._replace(file=only.path) for path, each in own.files.items()}, only=only
+                )
+            if run.lifecycle.over and (
+                only or base_name(run.name) != run.name or log.run_path not in run.run_paths
+            ):
                 last = (log.step_tag, log.last_point) if log.step_tag and log.last_point else None
                 own = own._replace(last_part=log.part, until=run.read_until + 1, last=last)
             found.append(own)
@@ -144,7 +152,7 @@ class RunView:
 
     @property
     def alerting(self) -> Alerting:
-        lifecycle = self._run.lifecycle
+        run, lifecycle = self._run, self._run.lifecycle
         if not lifecycle.alertable:
             return Alerting({}, {}, None, None, None)
         findings = lifecycle.findings
@@ -152,12 +160,24 @@ class RunView:
             kind: each.finding.severity for kind, each in findings.open.items() if lifecycle.is_active(each)
         }
         cause = lifecycle.failure.cause if lifecycle.failure else None
-        if self._run.launcher and self._run.launcher.details.announced:  # It has told the chats itself.
-            return Alerting(active, {}, None, None, cause)
-        raised = findings.last_raised
-        if self._run.resources.awaits_driver:  # Its message would blame the code.
-            raised = {key: time for key, time in raised.items() if key[0] != "failure"}
-        return Alerting(active, raised, lifecycle.ended, lifecycle.earlier_finish, cause)
+        told = math.inf if any(each.details.announced for each in run.pushers) else run.told_until
+        raised = {
+            key: time
+            for key, time in findings.last_raised.items()
+            # Until the driver has answered, a failure's message would blame the code.
+            if time > told and not (key[0] == "failure" and run.resources.awaits_driver)
+        }
+        ended, finish = (
+            time if time and time > told else None for time in (lifecycle.ended, lifecycle.earlier_finish)
+        )
+        return Alerting(active, raised, ended, finish, cause)
+
+    @property
+    def covered(self) -> frozenset[str]:
+        """Another exporter tells the chats that have these keys."""
+        return frozenset.intersection(
+            *[frozenset(each.details.covered) for each in self._run.pushers] or [frozenset()]
+        )
 
     @property
     def unresolved(self) -> dict[Kind, Severity]:

@@ -12,7 +12,7 @@ import psutil
 
 from trainmon.model.gpu import MPS_SERVER, Holder
 from trainmon.sources.gpu.answers import nvml, optional
-from trainmon.sources.host.namespace import user_name
+from trainmon.sources.host.users import user_name
 
 # Use the versioned names: on an old driver the plain ones raise something other than NVMLError.
 _compute_processes = nvml("nvmlDeviceGetComputeRunningProcesses_v3")

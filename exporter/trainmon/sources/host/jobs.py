@@ -19,7 +19,8 @@ from typing import Literal, NamedTuple
 import psutil
 
 from trainmon.model.host import ProcessRef, Writers
-from trainmon.sources.host.namespace import pid_space, user_name
+from trainmon.sources.host.namespace import pid_space
+from trainmon.sources.host.users import user_name
 
 # Linux 6.15 and later give the exit status of any process to whoever holds its descriptor. See pidfd.h.
 PIDFD_GET_INFO, PIDFD_INFO_EXIT, PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")

@@ -1,10 +1,8 @@
 """Our PID namespace, and a process's ancestors in it. The client imports this, so it uses only the standard library."""
 
 import os
-import pwd
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from trainmon.model.push_protocol import MAX_LINEAGE
@@ -30,15 +28,6 @@ def lineage(pid: int, watchers: Collection[str]) -> list[int]:
                 return pids
             pids.append(parent)
     return []
-
-
-@cache
-def user_name(uid: int) -> str:
-    """A user whom the system cannot name, as in a container, is known by number."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def sees_host_pids() -> bool:

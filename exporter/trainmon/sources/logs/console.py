@@ -20,12 +20,12 @@ class ConsoleTail:
         self, path: Path, shown_as: str, run: str, writers: OutputWriters | None, *, named: bool = False
     ) -> None:
         """With no `writers`, it is read only once. A log that the user has `named` is a run even without metrics."""
-        self._tail, self._writers, self._named = Tail(path, CONSOLE, final=not writers), writers, named
+        self.tail, self._writers, self._named = Tail(path, CONSOLE, final=not writers), writers, named
         self.location = RunLocation("", run, run + path.suffix, shown_as, path.name)
 
     def read(self, modified: float) -> Iterator[LogChunk]:
-        file = str(self._tail.path)
-        for content, written, offset, part, grown, at_end in self._tail.read():
+        file = str(self.tail.path)
+        for content, written, offset, part, grown, at_end in self.tail.read():
             writers = self._writers.of(file) if self._writers and at_end else None
             yield LogChunk(
                 self.location,

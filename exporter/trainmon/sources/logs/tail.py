@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trainmon.model.logs import MARK_BYTES, ParsedBatch, Restarted, Rewritten
+from trainmon.model.logs import MARK_BYTES, JobOutput, ParsedBatch, Restarted, Rewritten
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.reader import LineReader, unpacker_of
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
@@ -29,6 +29,7 @@ class Tail:
         """With `final`, the file is read only once."""
         self._final = final
         self.offset = self._part = 0
+        self.only: JobOutput | None = None  # If this is set, nothing else of the file is read.
         self.path = path
         self._format = log_format or format_of(path.name) or CONSOLE
         self._reader = self._format.reader()
@@ -44,9 +45,11 @@ class Tail:
     def read(self) -> Iterator[Stretch]:
         with self.path.open("rb") as file:
             status, mark = os.fstat(file.fileno()), self._mark
+            start, stop = (self.only.start, self.only.end) if self.only else (0, None)
+            size = status.st_size if stop is None else min(stop, status.st_size)
             # The content decides, since rsync replaces a file with a longer copy of itself.
             if mark is None or os.pread(file.fileno(), len(mark), self.offset - len(mark)) != mark:
-                self.offset = 0
+                self.offset = start if mark is None and start <= size else 0
                 if self._format.rewritten:
                     self._mark = b""
                 else:
@@ -58,11 +61,11 @@ class Tail:
             ):
                 raise OSError(errno.ENOTSUP, f"it is compressed: unpack it first, as with `{command}`")
             if isinstance(self._reader, LineReader):
-                self._reader.final = self._final
+                self._reader.final = self._final or stop is not None
             last_time = self._last_time
             while True:
                 start = self.offset
-                content, end = self._reader.read(file, start, status.st_size)
+                content, end = self._reader.read(file, start, size)
                 if end == start:
                     break
                 if self._mark is None and not content.rewritten:
@@ -81,7 +84,7 @@ class Tail:
                     start,
                     part,
                     grown and not content.rewritten,
-                    at_end=end == status.st_size,
+                    at_end=end == size,
                 )
             self._caught_up_at, self._last_time = time.time(), last_time
 

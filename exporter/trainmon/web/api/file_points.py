@@ -59,6 +59,7 @@ def read_new(
     tail: Tail, location: RunLocation, log: LogPoints
 ) -> Iterator[tuple[ParsedBatch, list[tuple[str, Series]]]]:
     """Yield each batch, and the run's points in it under the run's tags."""
+    tail.only = log.only
     with contextlib.suppress(OSError):  # The log source reports what cannot be read.
         for whole, _, _, first_part, *_ in tail.read():
             for part, content in enumerate(whole.trainings(), first_part):

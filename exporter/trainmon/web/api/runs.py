@@ -42,8 +42,8 @@ class Api:
 def status_routes(
     api: Api,
     recorder: Recorder,
-    alerts_of: Callable[[RunView], Awaitable[object]],
-    count_chats: Callable[[], Awaitable[int | None]],
+    alerts_of: Callable[[list[RunView], bool], Awaitable[object]],
+    chats_of: Callable[[], Awaitable[Any]],
 ) -> list[web.RouteDef]:
     monitor = api.monitor
 
@@ -62,9 +62,10 @@ def status_routes(
     async def alerts(request: web.Request) -> web.Response:
         if (run := monitor.view(request.query.get("name", ""))) is None:
             raise web.HTTPNotFound(text="No run of that name is being watched.\n")
-        return web.json_response(body=encode(await alerts_of(run)))
+        others = [each for each in monitor.runs_of(request.query.get("command", "")) if each.id != run.id]
+        return web.json_response(body=encode(await alerts_of([run, *others], "hurry" in request.query)))
 
     async def chats(_: web.Request) -> web.Response:
-        return web.json_response(await count_chats())
+        return web.json_response(body=encode(await chats_of()))
 
     return [web.get("/api/status", status), web.get("/api/chats", chats), web.get("/api/run/alerts", alerts)]

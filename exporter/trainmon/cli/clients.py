@@ -1,0 +1,58 @@
+"""The watcher that a client starts for its user's chats. People do not type this command."""
+
+import asyncio
+import signal
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trainmon.cli.run import exporter_alone
+from trainmon.model.address import Address
+from trainmon.model.push_protocol import Push
+from trainmon.notify.chat_settings import usable_chats
+from trainmon.notify.unsent import send_unsent
+from trainmon.settings.options import Settings, serve_options
+
+IDLE_SECONDS = 15.0  # A sweep's next job may come by then.
+SEND_SECONDS = 1.0  # A client waits under two seconds for its last answer.
+SHUTDOWN_SECONDS = 10.0  # A host that shuts down signals the job and its watcher together.
+
+
+@click.command(hidden=True)
+@click.argument("server", type=int)
+@click.argument("lock", type=click.Path(path_type=Path))
+@serve_options
+def clients(server: int, lock: Path, **options: Any) -> None:
+    """SERVER is the descriptor of a socket that listens, and LOCK the file that has its address."""
+    settings = replace(Settings(**options), listen=Address("127.0.0.1", 0), bind=None, logdir=(), log=())
+    asyncio.run(_watch(settings, socket.socket(fileno=server), lock))
+
+
+async def _watch(settings: Settings, server: socket.socket, lock: Path) -> None:
+    signalled: list[float] = []
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, lambda: signalled.append(time.monotonic()))
+    async with exporter_alone(settings, listed=False, server=server) as exporter:
+
+        async def send_last(push: Push) -> None:
+            """A container or a scheduler's job ends with its trainer, and takes us along."""
+            if push.end and (feed := exporter.deliveries.feed) and not exporter.monitor.live_runs():
+                feed.send(bool)
+                await feed.notifier.drain(SEND_SECONDS)
+
+        exporter.after_push, live_at = send_last, time.monotonic()
+        while time.monotonic() < (signalled[0] + SHUTDOWN_SECONDS if signalled else live_at + IDLE_SECONDS):
+            await asyncio.sleep(0.5)
+            if exporter.monitor.live_runs():
+                live_at = time.monotonic()
+            elif signalled:
+                break
+        lock.unlink(missing_ok=True)
+        await exporter.ingest_outcomes()
+    loop.remove_signal_handler(signal.SIGTERM)
+    await send_unsent([] if signalled else usable_chats())
+    lock.with_suffix(".log").unlink(missing_ok=True)

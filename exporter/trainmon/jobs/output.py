@@ -1,0 +1,99 @@
+"""The part of a console log that a found job has printed. People append job after job to one `nohup.out`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from trainmon.model.logs import JobOutput, LogChunk
+from trainmon.sources.host.jobs import OutputWriters, command_of, role_of
+from trainmon.sources.logs.console import ConsoleTail
+from trainmon.sources.printed.metrics import PrintedMetrics
+
+PEEK_BYTES = 2**20
+# A Trainer prints its first loss only at step 500, but a crash before that passes through its file.
+TRAINERS_FRAME = b"transformers/trainer.py"
+
+
+class OutputFile:
+    """It holds the file open, so it follows one that is renamed or deleted, as the job does."""
+
+    def __init__(self, part: JobOutput, run_path: str, writers: OutputWriters) -> None:
+        """Raises OSError."""
+        self.part, self.run_path, self._writers = part, run_path, writers
+        self._descriptor = os.open(part.path, os.O_RDONLY | os.O_NONBLOCK)
+        self.identity = identity_of(self._descriptor)
+        self._console = self._new_console()
+        self._printed, self._peeked = PrintedMetrics(), 0
+        self._seen: object = None
+
+    def _new_console(self) -> ConsoleTail:
+        return ConsoleTail(
+            Path(f"/dev/fd/{self._descriptor}"), self.run_path, Path(self.part.path).stem, self._writers
+        )
+
+    def cut(self, run_path: str) -> None:
+        """What has not been read yet is another training's."""
+        if self.part.end is None:
+            self.part = replace(self.part, start=max(self._console.tail.offset, self.part.start))
+            self.run_path, self._seen = run_path, None
+            self._console = self._new_console()
+
+    def begin(self, started: float, pids: Collection[int], not_before: int) -> None:
+        """The job's output cannot be longer than all that its processes have written, which the kernel counts."""
+        status = os.fstat(self._descriptor)
+        written = _bytes_written({*pids, *self._writing()})
+        start = status.st_size - written if written else status.st_size * (status.st_mtime < started - 1)
+        self.part = replace(self.part, start=max(0, start, not_before * (not_before <= status.st_size)))
+
+    def end(self, *, at_once: bool = False) -> None:
+        """A script's next job may have begun to print. With `at_once`, nothing more is read."""
+        size, offset = os.fstat(self._descriptor).st_size, max(self._console.tail.offset, self.part.start)
+        before_next = size - _bytes_written(self._writing())
+        self.part = replace(
+            self.part, end=offset if at_once else before_next if before_next >= offset else size
+        )
+
+    def _writing(self) -> list[int]:
+        """A shell's count takes in those of all the jobs that it has run."""
+        found = self._writers.of(self._descriptor)
+        return [pid for pid in (found.pids if found else ()) if role_of(command_of(pid)) != "shell"]
+
+    def shows_training(self) -> bool:
+        size = os.fstat(self._descriptor).st_size
+        start = max(self._peeked, self.part.start, size - PEEK_BYTES)
+        text = os.pread(self._descriptor, PEEK_BYTES, start)
+        self._peeked = start + len(text)
+        self._printed.feed(text)
+        return self._printed.take(time.time()).step is not None or (
+            b"Traceback" in text and TRAINERS_FRAME in text
+        )
+
+    def read(self) -> Iterator[LogChunk]:
+        status = os.fstat(self._descriptor)
+        if self._seen != (seen := (status.st_size, status.st_mtime, self.part.end)):
+            self._seen, self._console.tail.only = seen, self.part
+            for chunk in self._console.read(status.st_mtime):
+                if chunk.content.rewritten and chunk.offset < self.part.start:  # The file was emptied.
+                    self.part = replace(self.part, start=0)
+                yield replace(chunk, path=self.run_path, file=self.part.path, writers=None)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def identity_of(file: str | int) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
+
+
+def _bytes_written(pids: Collection[int]) -> int:
+    written = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count them.
+            written += psutil.Process(pid).io_counters().write_chars
+    return written

@@ -1,0 +1,82 @@
+"""Users' names, and whose a socket is. The client imports this, so it uses only the standard library."""
+
+import contextlib
+import ipaddress
+import os
+import pwd
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+ESTABLISHED, LISTENING = "01", "0A"
+FIRST_ORDINARY = 1000
+SERVICES = range(61184, 65536)  # systemd gives these to its services, and the last but one is `nobody`.
+
+Host = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Socket(NamedTuple):
+    own: tuple[Host, int]
+    peer: tuple[Host, int]
+    uid: int
+
+
+@cache
+def user_name(uid: int) -> str:
+    """A user whom the system cannot name, as in a container, is known by number."""
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def is_ordinary(uid: int) -> bool:
+    return uid >= FIRST_ORDINARY and uid not in SERVICES
+
+
+def peer_uid(peer: tuple[str, int], own: tuple[str, int]) -> int | None:
+    """Return the user at the other end of a connection, if that is on this host."""
+    wanted = tuple((_plain(ipaddress.ip_address(host)), port) for host, port, *_ in (peer, own))
+    return next((each.uid for each in _sockets(peer[1], ESTABLISHED) if each[:2] == wanted), None)
+
+
+def other_user_at(port: int) -> str | None:
+    """Return the name of another person whose program listens on that loopback port."""
+    own = os.geteuid()
+    for each in _sockets(port, LISTENING):
+        is_loopback = str(each.own[0]) == "127.0.0.1" or each.own[0].is_unspecified
+        if is_loopback and is_ordinary(each.uid) and each.uid != own and (own or _is_beside_root(each.uid)):
+            return user_name(each.uid)
+    return None
+
+
+def _is_beside_root(uid: int) -> bool:
+    """Under `sudo`, or in a container that hides the host's processes, root is most likely that very person."""
+    if os.environ.get("SUDO_UID") == str(uid):
+        return False
+    with os.scandir("/proc") as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                if entry.name.isdecimal() and entry.stat().st_uid == uid:
+                    return True
+    return False
+
+
+def _sockets(port: int, state: str) -> Iterator[Socket]:
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError), open(f"/proc/net/{table}") as lines:
+            for fields in (line.split() for line in lines if f":{port:04X} " in line):
+                if fields[3] == state and (own := _address(fields[1]))[1] == port:
+                    yield Socket(own, _address(fields[2]), int(fields[7]))
+
+
+def _address(text: str) -> tuple[Host, int]:
+    """The kernel prints each four bytes as a number, in the host's byte order."""
+    host, port = text.split(":")
+    packed = b"".join(int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8))
+    return _plain(ipaddress.ip_address(packed)), int(port, 16)
+
+
+def _plain(address: Host) -> Host:
+    return getattr(address, "ipv4_mapped", None) or address
