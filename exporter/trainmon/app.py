@@ -43,7 +43,7 @@ from trainmon.monitor.registry import new_id
 from trainmon.notify.chat_settings import usable_chats
 from trainmon.notify.deliveries import Deliveries
 from trainmon.notify.direct import notifying
-from trainmon.notify.message import Links
+from trainmon.notify.message import Links, reachable
 from trainmon.notify.notifier import Notifier
 from trainmon.notify.outbox import outbox_samples
 from trainmon.settings.options import Settings
@@ -272,7 +272,7 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
         log.warning("%s", warning)
     direct = settings.notify == "direct"
     # The page of a `trainmon run` is gone by the time that someone follows the link.
-    links = Links(settings.public_url if settings.transient else settings.page)
+    links = Links(settings.public_url or (None if settings.transient else reachable(settings.page)))
     notifier = Notifier(usable_chats() if direct else [], settings.language, links)
     outboxes = notifier.outboxes
     api = Api(monitor, settings.hostname, sends_directly=bool(outboxes), page=settings.page)

@@ -18,7 +18,7 @@ from trainmon.notify.alert import Alert
 from trainmon.notify.chat import Answer, Chat
 from trainmon.notify.chat_settings import NO_CHAT, read_chats, usable_chats
 from trainmon.notify.details import Exporters, exporter_choice
-from trainmon.notify.message import Item, Links, Message
+from trainmon.notify.message import Item, Links, Message, reachable
 from trainmon.notify.notifier import Notifier
 from trainmon.notify.prometheus import OwnRules
 from trainmon.notify.relay import Relay
@@ -89,8 +89,8 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
     only = f"http://{exporter[0]}" if len(exporter) == 1 and "/" not in exporter[0].host else None
     public = options["public_url"]
     links = Links(
-        public or options["local_page"] or only,
-        options["grafana_url"] or (None if public else options["local_grafana"]),
+        public or reachable(options["local_page"] or (None if options["unpublished"] else only)),
+        options["grafana_url"] or (None if public else reachable(options["local_grafana"])),
     )
     if test:
         raise SystemExit(_test(options["language"], links))

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import psutil
 
+from trainmon.doctor.rules import groups_in, never_sent
 from trainmon.model.finding import Localized
 from trainmon.settings.options import CONFIG_OPTION, DATA_DIR_OPTION, LANGUAGE_OPTION
 from trainmon.up.services import GENERATED
@@ -48,6 +49,8 @@ def reload(data_dir: Path, language: str) -> None:
     for path in sorted((data_dir / "rules").glob("[!.]*")):
         if path.suffix not in (".yml", ".yaml"):
             click.echo(LEFT_OUT.in_language(language).format(path), err=True)
+    for warning in never_sent(groups_in(data_dir / "rules")):
+        click.echo(warning.in_language(language), err=True)
     prometheus.send_signal(signal.SIGHUP)
     click.echo(LOADING.in_language(language))
 

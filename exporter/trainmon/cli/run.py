@@ -34,7 +34,7 @@ from trainmon.model.translations import translated
 from trainmon.notify.chat import Chat
 from trainmon.notify.chat_settings import read_chats, usable_chats
 from trainmon.notify.job_messages import JobMessages
-from trainmon.notify.message import Links
+from trainmon.notify.message import Links, reachable
 from trainmon.notify.notifier import Notifier
 from trainmon.notify.unsent import files_of, send_unsent
 from trainmon.settings.options import Settings, option, serve_options
@@ -191,7 +191,7 @@ async def _run(
         else:
             usable_chats()  # It says what is wrong with their settings, as an exporter of our own would.
             log.info("%s", REPORTS_TO.in_language(language).format(name=attempts.name, url=mask(client.url)))
-        links = Links(settings.public_url or mask(client.url))
+        links = Links(settings.public_url or reachable(mask(client.url)))
         notifier = Notifier([] if exporter else chats, language, links)  # An exporter of our own has them.
         messages = JobMessages(client.url, client.token, lambda: attempts.job, notifier, language)
         stack.push_async_callback(messages.close)

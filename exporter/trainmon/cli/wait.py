@@ -12,7 +12,7 @@ from trainmon.model.errors import SourceError
 from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
 from trainmon.settings.options import Duration
-from trainmon.terminal.lookup import Lookup
+from trainmon.terminal.lookup import Lookup, is_own
 
 POLL_SECONDS = 1.0
 APPEAR_SECONDS = 10.0  # A job that was started a moment ago has yet to report.
@@ -41,7 +41,9 @@ def wait(
         except SourceError as error:
             raise CannotTell(str(error)) from None
         found, now = runs[0] if runs else None, time.monotonic()
-        if found and found.state in OUTCOMES:
+        if found and not (is_own(found) or run.startswith(f"{found.user}/")) and now - began < APPEAR_SECONDS:
+            pass  # A job of our own may be about to take that name.
+        elif found and found.state in OUTCOMES:
             if not (found.may_restart and now - last_live < RESTART_SECONDS):
                 print_run(found, language, as_json=as_json)
                 sys.exit(0 if found.state == "finished" and found.health != "critical" else 1)

@@ -32,7 +32,7 @@ from trainmon.model.secrets import mask
 from trainmon.notify import report
 from trainmon.notify.chat_settings import read_chats
 from trainmon.notify.job_messages import JobMessages
-from trainmon.notify.message import Links
+from trainmon.notify.message import Links, reachable
 from trainmon.notify.notifier import Notifier
 from trainmon.settings.options import Settings, serve_options
 from trainmon.sources.host import jobs
@@ -170,7 +170,7 @@ async def _follow(
         return {"name": (watcher.seen or seen).run.name}
 
     is_separate = mirror or not own  # An exporter of our own sends by itself.
-    links = Links(settings.public_url or mask(exporter.url))
+    links = Links(settings.public_url or reachable(mask(exporter.url)))
     messages = JobMessages(
         exporter.url, exporter.token, job, Notifier(chats if is_separate else [], language, links), language
     )

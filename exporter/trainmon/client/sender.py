@@ -1,5 +1,6 @@
 """Sends one client's calls from a thread of its own."""
 
+import contextlib
 import json
 import math
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trainmon.client.buffer import Call, Inbox, Outbox
+from trainmon.client.checkpoints import newest_checkpoint
 from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient, Refused
 from trainmon.client.outcomes import discard_outcome, leave_outcome
@@ -22,6 +24,7 @@ from trainmon.client.watcher import Watcher
 from trainmon.model.finding import GATHER_SECONDS
 from trainmon.model.host import ProcessRef
 from trainmon.model.push_protocol import End, PushResponse, RunMetadata
+from trainmon.model.run import OUTPUT_KEY
 from trainmon.model.secrets import mask
 from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.host.users import user_name
@@ -33,6 +36,7 @@ RETRY_AT_EXIT_SECONDS = 0.2
 # At the end, a GPU gets this long for each value that it still owes. After an error or Ctrl-C, nobody waits long.
 ARRIVAL_SECONDS, HURRIED_ARRIVAL_SECONDS = 10.0, 0.5
 AWAY_SECONDS = 30.0  # An exporter that has been silent for less than this may be restarting.
+CHECKPOINT_SECONDS = 10.0
 OUTCOME_BYTES = 2**18
 
 Listener = Callable[[Call, dict[str, float]], None]
@@ -85,7 +89,7 @@ class Sender:
         self._main = Route(exporter.copy(), self._outbox)  # It needs a connection of its own.
         self._copy: Route | None = None  # It leads to the watcher.
         self._covered: list[str] = []
-        self._told_until = 0.0
+        self._told_until = self._search_due = 0.0
         self._heard_at, self._settling = -math.inf, threading.Lock()
         self._furthest = 0
         self._stack: StackWatch | None = None
@@ -163,6 +167,8 @@ class Sender:
         last_try = 0.0
         while not self._closing.is_set():
             self._take_calls()
+            if time.monotonic() > self._search_due:
+                self._find_checkpoint()
             interval = self.receipt.interval if self.receipt else HEARTBEAT_SECONDS
             news = not self._failing and (len(self._outbox) or self._main.about is not self.about)
             # The first step goes at once, for someone who is watching to see whether it works.
@@ -188,6 +194,8 @@ class Sender:
 
     def _finish(self) -> None:
         self._take_last_calls()
+        if self._end and self._end.outcome == "failed":
+            self._find_checkpoint()
         deadline = self._closed_at + self.exit_seconds * (0.5 if self.watcher else 1)
         # An exporter that was there may be restarting. Nobody waits for one that never was.
         while (
@@ -211,6 +219,19 @@ class Sender:
                 self._leave_outcome(self._main)
             if self._copy:
                 self._leave_outcome(self._copy)
+
+    def _find_checkpoint(self) -> None:
+        """A job that is killed cannot tell it at its end."""
+        self._search_due = time.monotonic() + CHECKPOINT_SECONDS
+        if self.details.get("rank", 0) == 0:
+            named = (
+                each
+                for key, each in self.about.config.items()
+                if isinstance(each, str) and OUTPUT_KEY.fullmatch(key)
+            )
+            with contextlib.suppress(OSError, ValueError):
+                directories = [*self.details.get("log_dirs", ()), *map(os.path.abspath, filter(None, named))]
+                self.details["checkpoint"] = newest_checkpoint(directories, self.details["started"])
 
     def _send_all(self, route: Route, end: End | None) -> bool:
         while len(route.outbox.batch()) < len(route.outbox):

@@ -5,6 +5,11 @@ from dataclasses import replace
 
 from trainmon.model.finding import Finding, Localized
 
+BEGAN_AGAIN = Localized(
+    "After its restart, the job began again from step 0: it does not resume from a checkpoint.",
+    "重启后任务又从第 0 步开始训练：它没有从检查点恢复。",
+)
+
 
 def with_saved_checkpoint(finding: Finding, saved: Sequence[int] | None) -> Finding:
     """`saved` are the steps that have one, or None if that is not known."""

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
+from trainmon.doctor.rules import groups_in, never_sent
 from trainmon.doctor.verdict import Verdict, note, ok, problem
 from trainmon.model import metrics
 from trainmon.model.address import Address
@@ -173,7 +174,10 @@ def check_exporter(settings: Settings) -> Iterator[Verdict]:
 
 
 def check_prometheus(url: str, chosen: bool, data_dir: Path | None = None) -> Iterator[Verdict]:
-    prometheus = Prometheus(url, data_dir)
+    prometheus, groups = Prometheus(url, data_dir), [*groups_in(data_dir / "rules")] if data_dir else []
+    with suppress(PrometheusError):  # Under compose, the files lie elsewhere.
+        groups += prometheus.get("rules")["groups"]
+    yield from (note(*each) for each in dict.fromkeys(never_sent(groups)))
     try:
         targets = prometheus.get("targets", state="active")["activeTargets"]
         exporters = prometheus.get("query", query=metrics.BUILD_INFO.name)["result"]

@@ -20,7 +20,7 @@ import psutil
 from trainmon.detect.same_points import LossSample
 from trainmon.jobs.command import settings_of
 from trainmon.model.host import ProcessRef
-from trainmon.model.run import Mode
+from trainmon.model.run import OUTPUT_KEY, Mode
 from trainmon.sources.host.jobs import is_scheduled, may_train_in, written_by
 from trainmon.sources.logs.directory import OPENED_AT
 from trainmon.sources.logs.formats import is_log
@@ -35,9 +35,6 @@ MAX_IN_A_FOLDER = 1000
 MAX_ROOTS = 2000
 START_SLACK = 0.02  # A file's time comes from a coarser clock than ours.
 CLOCK_SLACK = 2.0
-OUTPUT_KEY = re.compile(
-    r"(?:.*\.)?(?:out(?:put)?|(?:out(?:put)?|save|ckpt|checkpoint|work|exp)_?(?:dir|path|folder))"
-)
 GUESSED = re.compile(r".*/(?:version_\d+/metrics\.csv|trainer_state\.json|trainer_log\.jsonl|logging\.jsonl)")
 
 

@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from trainmon.model.logs import JobOutput, LogChunk
 from trainmon.sources.host.jobs import OutputWriters, command_of, role_of
 from trainmon.sources.logs.console import ConsoleTail
@@ -46,14 +44,14 @@ class OutputFile:
     def begin(self, started: float, pids: Collection[int], not_before: int) -> None:
         """The job's output cannot be longer than all that its processes have written, which the kernel counts."""
         status = os.fstat(self._descriptor)
-        written = _bytes_written({*pids, *self._writing()})
+        written = _bytes_written({*pids, *self._writing()}, "io")
         start = status.st_size - written if written else status.st_size * (status.st_mtime < started - 1)
         self.part = replace(self.part, start=max(0, start, not_before * (not_before <= status.st_size)))
 
     def end(self, *, at_once: bool = False) -> None:
         """A script's next job may have begun to print. With `at_once`, nothing more is read."""
         size, offset = os.fstat(self._descriptor).st_size, max(self._console.tail.offset, self.part.start)
-        before_next = size - _bytes_written(self._writing())
+        before_next = size - _bytes_written(self._writing(), "task/{pid}/io")
         self.part = replace(
             self.part, end=offset if at_once else before_next if before_next >= offset else size
         )
@@ -91,9 +89,12 @@ def identity_of(file: str | int) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _bytes_written(pids: Collection[int]) -> int:
+def _bytes_written(pids: Collection[int], counter: str) -> int:
+    """A process's counter takes in its threads and the children that it has waited for. That of its task does not."""
     written = 0
     for pid in pids:
-        with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count them.
-            written += psutil.Process(pid).io_counters().write_chars
+        with contextlib.suppress(OSError):
+            written += int(
+                Path(f"/proc/{pid}", counter.format(pid=pid)).read_text().partition("wchar:")[2].split()[0]
+            )
     return written

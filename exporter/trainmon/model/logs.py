@@ -161,6 +161,7 @@ class LogChunk:
     writer: ProcessRef | None = (
         None  # The file's name holds this process of our host, or the process holds the file.
     )
+    user: str = ""  # The file is this user's.
     writers: Writers | None = None  # The output of these processes goes into the file.
 
     @property

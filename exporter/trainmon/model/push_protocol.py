@@ -6,7 +6,7 @@ from typing import Any, Literal
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Finding, Kind, Localized, Severity
 from trainmon.model.host import Activity, ProcessRef
-from trainmon.model.run import Mode, Outcome, Setting, State, StepUnit, StopSignal
+from trainmon.model.run import Checkpoint, Mode, Outcome, Setting, State, StepUnit, StopSignal
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
@@ -127,6 +127,7 @@ class Push:
     # These may differ between them: versions, cores and the like.
     setup: dict[str, str] = field(default_factory=dict)
     memory: Allocator | None = None
+    checkpoint: Checkpoint | None = None  # This is the newest in its own directories.
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
     # Each further trainer of a script has a launcher of its own. This is the first one's client id.
@@ -167,6 +168,7 @@ class PushResponse:
     # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.
     other_clients: list[int] = field(default_factory=list)
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
+    began_again: bool = False  # A restart has not resumed, but begun at the first step.
     chats: list[str] = field(
         default_factory=list
     )  # The exporter's alerts go to the chats that have these keys.

@@ -21,6 +21,10 @@ _PASSING = re.compile(
     r"(?i)^(?!.*\.py$).*(?<![a-z])(?:out(?:put)?|dir|(?<!model_)name|id|seed|port|(?<!lora_)rank|resume|lr|learning_rate|project|tags?)(?![a-z])"
 )
 
+# A setting of such a name says where the job saves.
+OUTPUT_KEY = re.compile(
+    r"(?:.*\.)?(?:out(?:put)?|(?:out(?:put)?|save|ckpt|checkpoint|work|exp)_?(?:dir|path|folder))"
+)
 GIT_COMMIT = "git commit"  # This is its key in a launch's setup.
 MAX_NAME_LENGTH = 512
 MAX_RUN_TAGS = 32
@@ -38,6 +42,13 @@ class Plan:
     score: str = ""  # This tag is its headline metric.
     mode: Mode | None = None
     saved: dict[str, Setting] = field(default_factory=dict)  # A checkpoint shows these settings.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str
+    step: int | None = None
+    time: float | None = None  # It was saved then.
 
 
 def run_name(text: str) -> str:

@@ -3,7 +3,7 @@
 A relay may ask an older exporter, so every field that a release adds has a default.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trainmon.model.finding import Localized, Severity
@@ -11,7 +11,7 @@ from trainmon.model.gpu import CardFault, Holder
 from trainmon.model.host import ProcessRef
 from trainmon.model.logs import FoundJob
 from trainmon.model.origin import Origin
-from trainmon.model.run import Health, Mode, Setting, State, StopSignal
+from trainmon.model.run import Checkpoint, Health, Mode, Setting, State, StopSignal
 from trainmon.model.score import Score
 
 RECENT_RUNS = 20  # Beside the live runs, the status lists this many that are over.
@@ -40,6 +40,10 @@ class FindingStatus(Wording):
 
     def in_language(self, language: str) -> Wording:
         return self.zh if language == "zh" else self
+
+    def for_others(self) -> "FindingStatus":
+        zh = Wording(title=self.zh.title, message=self.zh.title, advice=[], action=None)
+        return replace(self, message=self.title, local_note="", advice=[], action=None, evidence="", zh=zh)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,15 @@ class RunStatus:
     stopped_for: str | None = None  # `trainmon run --stop-on` ended it for this kind of finding.
     may_restart: bool = False  # It is over, but its launcher may yet start it again.
     report: Report | None = None
+    checkpoint: Checkpoint | None = None  # This is its newest.
+    began_again: bool = False  # Its present attempt did not resume, but began at its first step.
     watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
+
+    def for_others(self) -> "RunStatus":
+        """Another user learns how the run is doing, and nothing of its output, its settings or its files."""
+        findings = [each.for_others() for each in self.findings]
+        report = self.report and replace(self.report, advice=[])
+        return replace(self, findings=findings, report=report, loss_source=None, checkpoint=None)
 
     @property
     def launch(self) -> str:
@@ -156,6 +168,7 @@ class RunListItem:
     problem: Localized | None = None  # It names the worst finding that counts for the health.
     troubles: list[Trouble] = field(default_factory=list)
     id: str = ""
+    user: str = ""
 
 
 @dataclass(frozen=True)

@@ -122,13 +122,21 @@ _HARMLESS_AFTER = frozenset(
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NAMED = re.compile(
     r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|secret|pass|pwd|cred|auth|sign|webhook|cookie|key|[as]k\b))"""
-    r"""(?:(?P<flag>--[\w.-]{1,100})(?:=| +(?!--)|["'], ?(?!["']--))|(?P<name>[\w.-]{1,100})\\?["']? ?[:=](?![:=]) ?)""",
+    r"""(?:(?P<flag>--[\w.-]{1,100})(?:=| +(?!--)|["'], ?(?!["']--))|(?P<name>[\w.-]{1,100})\\?["']?"""
+    # Settings are printed in aligned columns, after a row of dots, and in tables.
+    r"""(?:[ \t]{0,80}(?:[:=](?![:=])|[│┃|])| \.{2,200}(?= ))[ \t]{0,80})""",
     re.IGNORECASE,
 )
 _QUOTED = r""""[^"\n]{1,500}"|'[^'\n]{1,500}'"""
 _VALUE = re.compile(rf"""(?:Bearer |Basic )?(?:{_QUOTED}|\[[^\]\n]{{1,500}}\]|[^\s"',;&)}}\]]+)""")
 _ARGUMENT = re.compile(rf"""{_QUOTED}|[^\s"']+""")
 _NO_SECRET = re.compile(r"(?i)true|false|none|null|-?\d+\.\d+(?:e[-+]?\d+)?\w{0,2}\.?")
+_OWN_VARIABLE = r"TRAINMON_(?:APPRISE_URLS|(?:FEISHU|DINGTALK|WECOM|WEBHOOK|HEARTBEAT)_URL)"
+# This is narrower than `is_secret`, since a metric may well be called `pass` or `loss/token`.
+SECRET_METRIC = re.compile(
+    r"(?i)(?<![a-z])(?:(?:api|access|secret|private|auth|license|account|wandb|app)[ _.-]?key"
+    r"|(?:api|access|auth|hf|hub|trainmon)[ _.-]?token|secret|passw(?:or)?d|passphrase|pwd)$"
+)
 _GAP = r"""["', ]+"""  # Python prints a failed command as a list of words.
 # Each pattern keeps its first group. Repeats are bounded where they could make a long line slow.
 _COMMANDS = [
@@ -142,6 +150,17 @@ _COMMANDS = [
     re.compile(r"""((?:密码|密钥|令牌) ?[:：=] ?|\b[Cc]ookie["']?: ?["']?)[^\n"'，。]+"""),
 ]
 _SHAPES = [
+    re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s?)[\w\s+/=:,\\]{1,10000}(?<!\n)"),
+    # This is a line of such a key, whose beginning may have been cut off.
+    re.compile(
+        r"(?m)(^|\s)(?=\S{0,63}[a-z])(?=\S{0,63}[A-Z])(?=\S{0,63}\d)(?!/)[A-Za-z0-9+/]{64}(?:\w{6})?$"
+    ),
+    re.compile(
+        rf"""(\b{_OWN_VARIABLE}["']?[ \t]{{0,80}}[=:│|][ \t]{{0,80}})["']?[a-zA-Z][\w+.-]*://[^\n"'│]*["']?"""
+    ),
+    re.compile(
+        r"(\b(?:tgram|slack|discord|dingtalk|feishu|wecombot|msteams|pover|ntfys?|mailtos?)://)[^\s\"']+"
+    ),
     re.compile(r"(\b(?:Bearer|(?<=: )Basic|(?<=: )token) +)[\w.~+/=-]{8,}"),
     re.compile(r"(://[^\s/:@]{0,200}:)(?!\d{1,5}/)\S{1,500}(?=@[\w\[])"),
     re.compile(r"(://)[\w-]{20,200}(?=@)"),
@@ -199,6 +218,8 @@ def is_secret(name: str, *, number: bool = False) -> bool:
     words = [word.lower() for word in _WORD.findall(name.rpartition(".")[2])]
     if name.endswith(("Error", "Exception", "Warning")):
         return False
+    if re.search(_OWN_VARIABLE, name):
+        return True
     for index in range(len(words)):
         before, word, after = ["", *words, ""][index : index + 3]
         weak = word in _WEAK_WORDS

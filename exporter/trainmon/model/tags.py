@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from trainmon.model.secrets import SECRET_METRIC
+
 # The last value of each of these is exported as it was logged.
 PLAIN_ROLES = ("loss", "eval_loss", "accuracy", "eval_accuracy", "learning_rate", "grad_norm", "epoch")
 ROLES = (
@@ -238,7 +240,7 @@ class TagRules:
         return cls(globs, include, exclude)
 
     def allows(self, tag: str) -> bool:
-        return not _matches(tag, self.exclude)
+        return not (_matches(tag, self.exclude) or SECRET_METRIC.search(tag))
 
     def exports(self, tag: str) -> bool:
         return not self.include or _matches(tag, self.include)

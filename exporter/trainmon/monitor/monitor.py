@@ -91,7 +91,7 @@ class Monitor:
         # Other threads read these two, so they are replaced and never changed.
         self.contested_gpus: frozenset[str] = frozenset()
         self.probe_targets: dict[str, ProbeTargets] = {}
-        self.speeds = Speeds()
+        self.speeds, self.users = Speeds(), set[str]()
         self.started, self._pace_due = now, 0.0
 
     @property
@@ -108,6 +108,12 @@ class Monitor:
 
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
+
+    def count_users(self) -> int:
+        """Those of runs that have left memory count too. One person may be known both by name and by number."""
+        self.users |= {run.user for run in self.runs.values() if run.user}
+        numbers = sum(map(str.isdecimal, self.users))
+        return max(numbers, len(self.users) - numbers)
 
     def runs_of(self, command: str) -> list[RunView]:
         """Return those of one `trainmon run`."""
@@ -189,7 +195,7 @@ class Monitor:
         """Return the runs that must be loaded from the history before this is ingested."""
         registry, names, run_paths = self.registry, list[str](), list[str]()
         if isinstance(news, Push) and not self._pushes.known_run(news):
-            names = possible_names(news)
+            names = [each for name in possible_names(news) for each in (name, f"{news.user}/{name}")]
         elif isinstance(news, LogChunk):
             names, run_paths = [news.location.run, news.location.long_name], news.run_paths
         elif isinstance(news, LogsGone):
@@ -286,9 +292,9 @@ class Monitor:
         self.host = reading
         for run in self._watched_runs():
             run.resources.update(run.name, self.probe_targets[run.name].processes, reading)
-            # In a container, the kernel's user may have no name.
-            users = (each.user for each in run.resources.processes.values() if each.user)
-            run.user = next((user for user in users if not (run.user and user.isdecimal())), run.user)
+            run.user = run.user or next(
+                (each.user for each in run.resources.processes.values() if each.user), ""
+            )
             if run.name in reading.estimates:
                 readings.ingest_tree(run, reading.estimates[run.name])
 
@@ -303,6 +309,8 @@ class Monitor:
             self.unreadable[update.source] = update.reasons
         elif isinstance(update, LogChunk):
             copied = self._logs.is_copy(update)
+            if self.options.in_container:  # Its names for the files' owners are not the host's.
+                update = replace(update, user="")
             for chunk in () if self.deleted.covers(update) else update.trainings():
                 if run := self._logs.run_for(chunk, now):
                     with self.guarding(run):
@@ -323,7 +331,7 @@ class Monitor:
                     self._logs.matcher.reconsider(run, now)
 
     def _ingest_chunk(self, run: Run, chunk: LogChunk, now: float, *, copied: bool) -> None:
-        is_console = chunk.content.source == "console"
+        is_console, run.user = chunk.content.source == "console", run.user or chunk.user
         own, reading = read_chunk(run, chunk, now)
         if is_console and own not in run.shown_logs:  # It must not be blamed on a run whose log it is not.
             run = self._logs.matcher.detach_misplaced(run, now).get(own, run)
@@ -379,7 +387,11 @@ class Monitor:
         if push.launcher:
             with self.guarding(run):
                 response = replace(
-                    response, stuck=how_stuck(run), findings=run.standing, gpus=self._state_of_gpus(run, now)
+                    response,
+                    stuck=how_stuck(run),
+                    began_again=run.began_again,
+                    findings=run.standing,
+                    gpus=self._state_of_gpus(run, now),
                 )
             if push.end and (failure := run.lifecycle.failure) and (failure.fault or failure.room):
                 response = replace(response, diagnosis=asdict(replace(failure, traceback="")))

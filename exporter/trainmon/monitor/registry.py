@@ -14,6 +14,7 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.run.lifecycle import Ended
 from trainmon.monitor.run.log import Log
 from trainmon.monitor.run.run import CERTAIN, Attachment, Reason, Run, is_same_path
+from trainmon.sources.host.users import are_different
 
 
 class Archived(NamedTuple):
@@ -105,7 +106,7 @@ class Registry:
             run.told_until = (run.lifecycle.ended or 0) if launcher.details.announced else 0
         else:
             run.lifecycle.alertable = False
-        run.name, run.previous, run.undecided = base_name(run.name), None, False
+        run.name, run.previous, run.undecided = self.name_for(base_name(run.name), run.user), None, False
         if holder := self.runs.get(run.name):
             if holder.lifecycle.over and (holder.lifecycle.began or 0) < (run.lifecycle.began or 0):
                 self.rename(holder, self.free_name(run.name))
@@ -122,6 +123,15 @@ class Registry:
         names = {each.id: name for runs in (self.archived, self.runs) for name, each in runs.items()}
         ids = {name: key for key, name in names.items()} | {key: key for key in names}
         return {ids[key]: names[ids[key]] for key in keys if key in ids}
+
+    def name_for(self, name: str, user: str) -> str:
+        """Two users' runs are never one, so the second to use a name gets `USER/NAME`."""
+        own = self.runs.get(f"{user}/{name}")
+        if own and user and own.user == user:
+            return own.name
+        while name in self.runs and are_different(self.runs[name].user, user):
+            name = f"{user}/{name}"
+        return name
 
     def free_name(self, name: str) -> str:
         names = (f"{base_name(name)}~{number}" for number in itertools.count(1))
@@ -267,9 +277,12 @@ class Registry:
         ends = [each for each in self._relative if is_same_path(run_path, each)]
         return [*dict.fromkeys(run for each in (run_path, *ends) for run, _ in self.attachments_at(each))]
 
-    def owner(self, run_path: str, time: float, path: str = "") -> Run | None:
+    def owner(self, run_path: str, time: float, path: str = "", user: str = "") -> Run | None:
         """Return the last run that had begun there by then. An event file stays with the run that has read it."""
-        begun = [(run, each) for run, each in self.attachments_at(run_path) if each.since <= time]
+        attachments = self.attachments_at(run_path)
+        begun = [
+            (run, each) for run, each in attachments if each.since <= time and run.may_have(user, each.reason)
+        ]
         if len(begun) > 1:
             begun = [each for each in begun if _reads_events(each[0], path)] or begun
         return max(begun, key=lambda each: each[1].since)[0] if begun else None

@@ -7,6 +7,8 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
+from trainmon.sources.login import USER, basic_auth, stack_password
+
 Answer = TypeVar("Answer")
 
 FAULTS = (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError, asyncio.TimeoutError)
@@ -19,8 +21,11 @@ class Asker:
 
     async def get(self, url: str, **query: str) -> tuple[int, bytes]:
         """Return the status and the body, or raise one of `FAULTS`."""
+        # Under compose the exporter cannot tell who asks, so the relay gives the stack's login.
+        password = stack_password() if url.startswith("http://exporter:") else None
+        headers = self._headers or ({"Authorization": basic_auth(USER, password)} if password else {})
         async with (
-            aiohttp.ClientSession(timeout=self._timeout, headers=self._headers) as session,
+            aiohttp.ClientSession(timeout=self._timeout, headers=headers) as session,
             session.get(url, params=query, allow_redirects=False) as answer,
         ):
             return answer.status, await answer.read()

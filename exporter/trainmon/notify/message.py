@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from trainmon.model.address import is_loopback
 from trainmon.notify.alert import Alert
 
 Tone = Literal["bad", "good", "neutral"]
@@ -41,6 +42,11 @@ class Message(msgspec.Struct, frozen=True):
 BEFORE_SECONDS = 1800.0
 AFTER_SECONDS = 60.0  # Prometheus answers for up to five minutes ahead, so a link works at once too.
 MAX_NAME = 600  # This counts percent-encoded bytes. WeCom allows 2,048 bytes for the whole message.
+
+
+def reachable(url: str | None) -> str | None:
+    """A phone cannot open a loopback address, so such a link is left out unless the user has chosen it."""
+    return None if url is None or is_loopback(urlsplit(url).hostname or "") else url
 
 
 class Links(NamedTuple):

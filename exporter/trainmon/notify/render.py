@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from trainmon.detect.checkpoints import BEGAN_AGAIN
 from trainmon.detect.console.advice import crash_likeness, failure_finding
 from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import KINDS, Localized, join
@@ -212,7 +213,8 @@ class _ItemBuilder:
         )
 
     def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:
-        lines = filter(None, (report.time_taken(run), report.best(run)) if failure.active else ())
+        facts = (report.time_taken(run), report.best(run)) if failure.active else ()
+        lines = filter(None, (report.saved_work(run), BEGAN_AGAIN if run.began_again else None, *facts))
         return replace(item, cause=crash_likeness(failure, run.cause), report=tuple(map(self._say, lines)))
 
     def _own_messages(self, latest: FindingStatus) -> str:
@@ -256,7 +258,7 @@ class _ItemBuilder:
             and "loss" not in run.ambiguous
         )
         by_hand = None if run.stopped_for else STOPPED_BY.get(run.stopped_by or "")
-        results = join(by_hand, report.best(run), report.last_numbers(run))
+        results = join(by_hand, report.best(run), report.last_numbers(run, after_best=True))
         lines = [*(each.message for each in problems), self._say(results), self._say(NO_LOSS) * no_loss]
         checks = runbook.checks if self._alert.name == FOR_END["ended"] else ()
         tips = map(self._say, (*checks, *(run.report.advice if run.report else ())))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from trainmon.detect.amounts import duration
+from trainmon.detect.checkpoints import BEGAN_AGAIN
 from trainmon.model.finding import Localized, join
 from trainmon.model.run_status import FindingStatus, RunStatus
 
@@ -51,7 +52,7 @@ def score_name(run: RunStatus) -> Localized:
     return next((name for role, name in NAMES.items() if run.roles.get(role) == tag), Localized(tag, tag))
 
 
-def last_numbers(run: RunStatus) -> Localized | None:
+def last_numbers(run: RunStatus, *, after_best: bool = False) -> Localized | None:
     said = [] if run.step is None else [Localized(f"Step {run.step:,}.", f"第 {run.step:,} 步。")]
     total = run.metrics.get("planned_steps")
     if run.step is not None and isinstance(total, int | float) and run.step + 1 < total:
@@ -66,6 +67,8 @@ def last_numbers(run: RunStatus) -> Localized | None:
     named = {NAMES[role]: run.metrics.get(role) for role in roles} | {
         score_name(run): run.metrics.get("score")
     }
+    if after_best and run.metrics.get("best_score") == named[score_name(run)]:
+        del named[score_name(run)]
     for name, value in named.items():
         if value is not None:
             said.append(Localized(f"{name.en} {number(value)}.", f"{name.zh} {number(value)}。"))
@@ -97,12 +100,30 @@ def time_taken(run: RunStatus) -> Localized | None:
     return Localized(f"It ran for {took.en}.", f"共运行 {took.zh}。")
 
 
+def saved_work(run: RunStatus) -> Localized | None:
+    """Say where a run that has failed can go on, and what it must do again."""
+    if (saved := run.checkpoint) is None:
+        return None
+    lost = []
+    if saved.step is not None and run.step is not None and (steps := run.step - saved.step) > 0:
+        lost.append(Localized(f"{steps:,} step{'s' * (steps > 1)}", f"{steps:,} 步"))
+    if saved.time and (run.began or 0) < saved.time < (run.last_progress or 0) - 1:
+        lost.append(duration((run.last_progress or 0) - saved.time))
+    en, zh = ", ".join(each.en for each in lost), "，".join(each.zh for each in lost)
+    return join(
+        Localized(f"Newest checkpoint: {saved.path}.", f"最新检查点：{saved.path}。"),
+        Localized(f"Work lost since: {en}.", f"此后丢失的进度：{zh}。") if lost else None,
+    )
+
+
 def report_lines(run: RunStatus, told: Sequence[FindingStatus]) -> Iterator[Localized]:
     """`told` are the findings that the message gives in full."""
     if not run.report:
         return
     if taken := time_taken(run):
         yield taken
+    if run.began_again:
+        yield BEGAN_AGAIN
     for role, name in (("loss", NAMES["loss"]), ("score", score_name(run))):
         bars = sparkline(run.report.outlines.get(role, ()))
         if bars and not (role == "loss" and "reward" in run.metrics):

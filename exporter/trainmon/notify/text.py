@@ -10,8 +10,8 @@ from trainmon.model.secrets import mask, mask_known_shapes
 from trainmon.notify.message import DIGEST, Item, Message
 
 RUN, HOST, RANK = Localized("Run: ", "任务："), Localized("Host: ", "主机："), Localized("Rank: ", "Rank：")
-TIME, EVIDENCE = Localized("Time: ", "时间："), Localized("Evidence: ", "依据：")
-ADVICE, ACTION = Localized("What to try:", "建议："), Localized("Done automatically: ", "已自动处理：")
+EVIDENCE, ALSO = Localized("Evidence: ", "依据："), Localized("Also: ", "另外：")
+ADVICE, ACTION = Localized(" Next: ", "建议："), Localized("Done automatically: ", "已自动处理：")
 DASHBOARD = Localized("Dashboard", "查看面板")
 MORE = Localized("… and {} more", "……另有 {} 个")
 SAME_CAUSE = Localized("{} runs, for the same cause: ", "{} 个任务，原因相同：")
@@ -27,18 +27,22 @@ class Limits(NamedTuple):
     listed: int  # This many more get one line each.
     evidence: int  # This and `line` are in characters.
     line: int
+    advice: int  # So many pieces of it are given.
 
 
-# These go from longest to shortest. Evidence is cut first, since the advice is what gets acted on.
+PHONE_LENGTH = 600  # A phone shows so many characters at once.
+# These go from longest to shortest. Further advice and the evidence are cut first.
 LIMITS = (
-    Limits(3, 20, 2000, 1000),
-    Limits(3, 10, 500, 500),
-    Limits(2, 10, 300, 500),
-    Limits(1, 10, 500, 500),
-    Limits(1, 5, 200, 300),
-    Limits(1, 1, 100, 150),
-    Limits(1, 0, 40, 40),
+    Limits(3, 20, 2000, 1000, 2),
+    Limits(3, 10, 300, 1000, 2),
+    Limits(3, 10, 240, 1000, 1),
+    Limits(2, 10, 240, 500, 1),
+    Limits(1, 10, 240, 500, 1),
+    Limits(1, 5, 200, 300, 1),
+    Limits(1, 1, 100, 150, 1),
+    Limits(1, 0, 40, 40, 1),
 )
+_SENTENCE_END = re.compile(r"(?<=[.!?]) (?=[A-Z])|(?<=。)|\n")
 
 
 def sanitize(text: str, length: int, *, own_words: bool = False) -> str:
@@ -57,19 +61,21 @@ def title(message: Message) -> str:
 
 
 def body(message: Message, max_bytes: int) -> str:
+    room = PHONE_LENGTH - len(title(message))
     for limits in LIMITS:
         text = "\n\n".join(_paragraphs(message, limits))
-        if len(text.encode()) <= max_bytes:
+        fits_a_phone = len(text) < room or len(message.items) > 1 or limits.advice == 1
+        if len(text.encode()) <= max_bytes and fits_a_phone:
             return text
     return text.encode()[: max(0, max_bytes - 3)].decode(errors="ignore") + "…"
 
 
 def link_line(message: Message) -> str:
-    return f"\n\n{DASHBOARD.in_language(message.language)}: {message.link}" if message.link else ""
+    return f"\n{DASHBOARD.in_language(message.language)}: {message.link}" if message.link else ""
 
 
 def whole_text(message: Message, max_bytes: int) -> str:
-    head, foot = title(message) + "\n\n", link_line(message)
+    head, foot = title(message) + "\n", link_line(message)
     return head + body(message, max_bytes - len((head + foot).encode())) + foot
 
 
@@ -80,11 +86,13 @@ def _paragraphs(message: Message, limits: Limits) -> Iterator[str]:
     )
     if is_list and (len(items) > 1 or message.alerts[0].name == DIGEST) and not items[0].cause:
         yield _listed([[item] for item in items], language, limits.whole + limits.listed)
-        yield "\n".join([_time_line(items[0], language), *_advice(items[0], language, limits)])
+        yield "".join(
+            [*(sanitize(each, limits.line) + "\n" for each in items[0].advice[:1]), _time(items[0])]
+        )
         return
     groups = _by_cause(items)
     for group in groups[: limits.whole]:
-        yield "\n".join(_lines(group, language, limits))
+        yield "\n".join(_lines(group, language, limits, message.title))
     if others := groups[limits.whole :]:
         yield _listed(others, language, limits.listed)
 
@@ -109,33 +117,33 @@ def _names(group: Sequence[Item], language: str, most: int) -> str:
     return names + (f" {MORE.in_language(language).format(len(group) - most)}" if len(group) > most else "")
 
 
-def _time_line(item: Item, language: str) -> str:
-    return TIME.in_language(language) + datetime.fromtimestamp(item.time).astimezone().strftime(
-        "%Y-%m-%d %H:%M:%S %z"
-    )
+def _time(item: Item) -> str:
+    return datetime.fromtimestamp(item.time).astimezone().strftime("%Y-%m-%d %H:%M %z")
 
 
-def _advice(item: Item, language: str, limits: Limits) -> Iterator[str]:
-    if item.advice:
-        yield ADVICE.in_language(language)
-        yield from (f"{number}. {sanitize(each, limits.line)}" for number, each in enumerate(item.advice, 1))
+def _lines(group: Sequence[Item], language: str, limits: Limits, title: str) -> Iterator[str]:
+    """A lock screen shows only the first, so that has what happened and the most useful thing to do."""
 
-
-def _lines(group: Sequence[Item], language: str, limits: Limits) -> Iterator[str]:
-    def labelled(fields: Sequence[tuple[Localized, str]], length: int) -> Iterator[str]:
-        return (label.in_language(language) + sanitize(text, length) for label, text in fields if text)
+    def labelled(label: Localized, text: str, length: int = limits.line) -> list[str]:
+        return [label.in_language(language) + sanitize(text, length)] if text else []
 
     item = group[0]
+    problem, advice = (
+        sanitize(item.problem, limits.line, own_words=item.own_words),
+        item.advice[: limits.advice],
+    )
+    lead, *rest = _SENTENCE_END.split(problem, maxsplit=1) if advice else [problem]
     if len(group) > 1:
         yield SAME_CAUSE.in_language(language).format(len(group)) + _names(group, language, limits.listed + 1)
-    run = FOR_EXAMPLE if len(group) > 1 else RUN
-    yield from labelled([(run, item.run), (HOST, item.host), (RANK, item.rank)], limits.line)
-    yield _time_line(item, language)
-    yield sanitize(item.problem, limits.line, own_words=item.own_words)
-    yield from labelled([(EVIDENCE, item.evidence)], limits.evidence)
+    is_named = len(group) == 1 and title.endswith(f" · {item.run}")
+    yield "".join([lead, *labelled(ADVICE, advice[0] if advice else "")])
+    yield from labelled(FOR_EXAMPLE if len(group) > 1 else RUN, "" if is_named else item.run)
+    yield from filter(None, map(str.strip, rest))
+    yield from labelled(EVIDENCE, item.evidence, limits.evidence)
     yield from (sanitize(line, limits.line) for line in item.report if len(group) == 1)
-    yield from labelled([(ACTION, item.action)], limits.line)
-    yield from _advice(item, language, limits)
+    yield from labelled(ACTION, item.action)
+    yield from labelled(ALSO, advice[1] if advice[1:] else "")
+    yield " · ".join([*labelled(HOST, item.host), *labelled(RANK, item.rank), _time(item)])
 
 
 def _summary_line(group: Sequence[Item], language: str) -> str:

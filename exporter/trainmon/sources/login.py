@@ -23,13 +23,19 @@ def basic_auth(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
+def stack_password(data_dir: Path | None = None) -> str | None:
+    """The stack sets the variable for a server whose own data lies elsewhere."""
+    if folder := os.environ.get("TRAINMON_LOGIN_DIR") or (data_dir and data_dir / LOGIN):
+        with contextlib.suppress(OSError):
+            return Path(folder, PASSWORD).read_text("utf-8").strip()
+    return None
+
+
 class Endpoint:
     """A server that gets the login in its address, or else the stack's password if it may be the stack's."""
 
     def __init__(self, url: str, data_dir: Path | None = None) -> None:
-        self._given = url
-        # The stack sets the variable for a server whose own data lies elsewhere.
-        self._login_dir = os.environ.get("TRAINMON_LOGIN_DIR") or (data_dir and data_dir / LOGIN)
+        self._given, self._data_dir = url, data_dir
         scheme, slashes, rest = url.rstrip("/").rpartition("://")
         self.url = scheme + slashes + rest.rpartition("@")[2]  # This has no login, so it may be shown.
 
@@ -53,7 +59,5 @@ class Endpoint:
         if parts.username is not None:
             return basic_auth(unquote(parts.username), unquote(parts.password or ""))
         host = parts.hostname or ""
-        if self._login_dir and (is_loopback(host) or host in COMPOSE_HOSTS):
-            with contextlib.suppress(OSError):
-                return basic_auth(USER, Path(self._login_dir, PASSWORD).read_text("utf-8").strip())
-        return None
+        password = stack_password(self._data_dir) if is_loopback(host) or host in COMPOSE_HOSTS else None
+        return basic_auth(USER, password) if password else None

@@ -73,7 +73,8 @@ def parse_push(body: bytes) -> Push:
         len(push.collectives or ()) <= MAX_COLLECTIVES, f"`collectives` may have {MAX_COLLECTIVES} entries"
     )
     _require(
-        len(str((push.collectives, push.setup, push.script, push.covered))) <= MAX_TEXT_LENGTH,
+        len(str((push.collectives, push.setup, push.script, push.covered, push.checkpoint)))
+        <= MAX_TEXT_LENGTH,
         "`collectives` or `setup` is too large",
     )
     numbers = (
@@ -81,6 +82,7 @@ def parse_push(body: bytes) -> Push:
         *push.looks,
         *(each.number for each in push.collectives or ()),
         push.data_wait or 0,
+        *((push.checkpoint.step or 0, push.checkpoint.time or 0) if push.checkpoint else ()),
     )
     _require(all(0 <= each <= MAX_STEP for each in numbers), "a count or a time is out of range")
     _require(len(push.gpus) <= 64 and all(len(gpu) <= 64 for gpu in push.gpus), "`gpus` must hold UUIDs")

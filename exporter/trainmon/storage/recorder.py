@@ -72,7 +72,7 @@ class Recorder:
         self._gpu_time: dict[UserTime, float] = {}  # So much has been saved.
         self._tidied = time.monotonic()
         self._epoch = time.time() - time.monotonic()
-        self._lost = self._trimmed_runs = 0
+        self._lost = self._trimmed_runs = self._saved_users = 0
         self._trims: deque[writes.Trim] = deque()  # The history's thread adds to it.
         self._saved_faults: dict[str, CardFault] = {}
         self._collected: set[Path] = set()
@@ -84,6 +84,7 @@ class Recorder:
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
         self._monitor.deleted.by_path = await self.recall("deleted", dict[str, list[Deletion]]) or {}
         self._monitor.cards.restore(await self.recall("faults", dict[str, CardFault]) or {})
+        self._monitor.users = await self.recall("users", set[str]) or set()
         self.gpu_labels = await self.recall("gpus", dict[str, tuple[int, str | None]]) or {}
         registry, current = self.registry, []
         for each in await self.history.read(reads.all_runs, now - self._monitor.options.keep_ended) or ():
@@ -257,6 +258,9 @@ class Recorder:
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
             self.keep(alerts=self._saved_alerts)
+        if self._monitor.count_users() and len(self._monitor.users) != self._saved_users:
+            self._saved_users = len(self._monitor.users)
+            self.keep(users=self._monitor.users)
         if self._monitor.cards.faults != self._saved_faults:
             self._saved_faults = dict(self._monitor.cards.faults)
             self.keep(faults=self._saved_faults)

@@ -1,5 +1,6 @@
 """Finds runs for `status` and `wait`: at the exporter, at each `trainmon run` that watches alone, or on disk."""
 
+import os
 import sqlite3
 import time
 import urllib.error
@@ -22,6 +23,7 @@ from trainmon.monitor.monitor import GPU, Monitor
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.gpu.source import GpuSource
+from trainmon.sources.host.users import are_different, user_name
 from trainmon.sources.login import DIRECT
 from trainmon.sources.poller import SourceHealth
 from trainmon.storage import lone_runs, reads
@@ -48,6 +50,8 @@ class Lookup:
             # Its writer may be just starting, or an exporter may be taking it over.
             with suppress(SourceError):
                 runs += alone.runs if alone else _stored(history, name)
+        if name:  # Another user's run of that name is only for someone who has none.
+            runs = [run for run in runs if is_own(run)] or runs
         runs.sort(key=lambda run: (not is_live(run), -(run.ended or run.last_progress or run.began or 0)))
         live = sorted(filter(is_live, runs), key=lambda run: run.name)
         return live + runs[len(live) :][:RECENT_RUNS], answer
@@ -68,7 +72,7 @@ class Lookup:
             return reads.gpu_hours(db, time.time() - seconds)
 
     def _ask(self, url: str, name: str | None) -> Status | None:
-        return self._get(f"{url}/api/status?{urlencode({'name': name or ''})}", Status)
+        return self._get(f"{url}/api/status?{urlencode({'name': name or '', 'user': own_name()})}", Status)
 
     def _get(self, url: str, kind: type[Answer]) -> Answer | None:
         try:
@@ -83,6 +87,14 @@ class Lookup:
         except (OSError, ValueError, HTTPException, msgspec.DecodeError):
             pass
         return None
+
+
+def own_name() -> str:
+    return user_name(os.geteuid())
+
+
+def is_own(run: RunStatus) -> bool:
+    return not are_different(run.user or "", own_name())
 
 
 def is_live(run: RunStatus) -> bool:

@@ -12,6 +12,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 OPEN_PATHS = ("/", "/health", "/metrics", "/runbooks")
+CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="trainmon", charset="UTF-8"'}
 # No outside site can register a name under these.
 PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
 
@@ -56,18 +57,17 @@ class Access:
                 "This exporter's --listen or TRAINMON_BIND lets other hosts reach it, "
                 "so set TRAINMON_TOKEN for it and for your trainer."
             )
-        elif _is_token(_offered(request), self.token):
+        elif is_token(_offered(request), self.token):
             return
         else:
             fix = (
                 "Set TRAINMON_TOKEN to the exporter's token. Other clients send it as "
                 "`Authorization: Bearer TOKEN`, or as the password of any user name."
             )
-        challenge = {hdrs.WWW_AUTHENTICATE: 'Basic realm="trainmon", charset="UTF-8"'}
-        raise web.HTTPUnauthorized(text=f"The token is missing or wrong. {fix}\n", headers=challenge)
+        raise web.HTTPUnauthorized(text=f"The token is missing or wrong. {fix}\n", headers=CHALLENGE)
 
 
-def _is_token(offered: str, token: str) -> bool:
+def is_token(offered: str, token: str) -> bool:
     """Spaces around a token do not count, since Alertmanager drops them when it reads its file."""
     expected = token.strip().encode()
     return bool(expected) and hmac.compare_digest(offered.strip().encode(errors="replace"), expected)

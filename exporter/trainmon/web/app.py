@@ -1,6 +1,7 @@
 """The routes."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
@@ -9,6 +10,7 @@ from trainmon.model.errors import PushError
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.metrics import Sample
 from trainmon.model.push_protocol import Push, PushResponse
+from trainmon.sources.host.users import user_name
 from trainmon.sources.push import parse_push
 from trainmon.storage.recorder import Recorder
 from trainmon.web.access import Access
@@ -19,6 +21,7 @@ from trainmon.web.metrics.exposition import CONTENT_TYPE
 from trainmon.web.metrics.scrape import VERSION, Scraper
 from trainmon.web.page import page_routes, runbooks_page
 from trainmon.web.pushgateway import pushgateway_routes
+from trainmon.web.viewers import VIEWERS, Viewers
 
 MAX_BODY_BYTES = 8 * 2**20  # This is measured after decompression.
 
@@ -59,6 +62,13 @@ def create_app(
     monitor = api.monitor
     scraper = Scraper(monitor, api.hostname, gpu_layout, api.page)
 
+    viewers = Viewers(monitor.count_users, has_token=bool(access.token))
+
+    async def login(request: web.Request) -> web.Response:
+        """A browser that has logged in here gives the login with each later request to the API."""
+        (await viewers.of(request)).require(None)
+        raise web.HTTPSeeOther("../monitor")
+
     async def landing(_: web.Request) -> web.Response:
         return web.Response(text=LANDING_PAGE, content_type="text/html")
 
@@ -72,7 +82,11 @@ def create_app(
         return web.Response(body=scraper.scrape(chat_samples()), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def post_push(request: web.Request) -> web.Response:
-        response = await ingest_push(parse_push(await request.read()))
+        user = "" if access.token else await viewers.peer(request)
+        push = parse_push(await request.read())
+        # Root's port may forward anyone's pushes, so it is believed.
+        is_claimed = not user or (user == user_name(0) and push.user)
+        response = await ingest_push(push if is_claimed or user == push.user else replace(push, user=user))
         return web.json_response(vars(response))
 
     app = web.Application(
@@ -81,7 +95,15 @@ def create_app(
         # aiohttp would accept a gzip stream that was cut off, and with it a number that was.
         handler_args={"auto_decompress": False},
     )
-    app.add_routes([web.get("/", landing), web.get("/health", health), web.get("/metrics", metrics)])
+    app[VIEWERS] = viewers
+    app.add_routes(
+        [
+            web.get("/api/login", login),
+            web.get("/", landing),
+            web.get("/health", health),
+            web.get("/metrics", metrics),
+        ]
+    )
     app.add_routes([web.post("/api/push", post_push), *pushgateway_routes(monitor.groups)])
     app.add_routes([web.get("/runbooks", runbooks), *api.routes()])
     app.add_routes([*page_routes(), *PageApi(api, recorder).routes(), *Edits(monitor, recorder).routes()])

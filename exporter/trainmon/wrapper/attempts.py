@@ -18,6 +18,8 @@ from trainmon.client.clock import steady_time
 from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
+from trainmon.client.warn import warn_once
+from trainmon.detect.checkpoints import BEGAN_AGAIN
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.gpu_faults import is_cuda_error
@@ -342,6 +344,8 @@ class Attempts:
             return False
         self._name = sender.details["run"] = receipt.run
         self._hangs.report(job, console, sender)
+        if receipt.began_again and self._restarts:
+            warn_once("began again", BEGAN_AGAIN.in_language(self._language))
         if may_end and end_a_hang and self._may_restart and self._hangs.gives_up(sender):
             return True
         if may_end and sender.is_in_touch() and not self._received:

@@ -30,7 +30,10 @@ MAX_RANKS = 16
 MAX_FRAMES = 8
 TIMEOUT = 10
 # A loader's worker that waits for its next batch's indices says nothing of a hang.
-IDLE_WORKER = re.compile(r"  get \(\S*queues\.py:\d+\)\n  _worker_loop ")
+# Nor does a pool's, the compiler's or the resource tracker.
+IDLE_WORKER = re.compile(
+    r"  get \(\S*queues\.py:\d+\)\n  (?:_worker_loop|worker|_process_worker) |resource_tracker\.py|compile_worker/"
+)
 
 
 def stacks_of(processes: Iterable[psutil.Process]) -> str:

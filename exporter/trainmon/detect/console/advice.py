@@ -9,6 +9,7 @@ from trainmon.detect.console import out_of_memory
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.console.settings import ACCUMULATION, BATCH, LEARNING_RATE, TIMEOUT, WORKERS, lookup
+from trainmon.detect.curves.context import CLIP, USE_BF16
 from trainmon.detect.gpu_faults import NOT_THE_CODE, remedy, what_failed
 from trainmon.model.diagnosis import CAUSES, Cause, Diagnosis
 from trainmon.model.finding import Finding, Localized, join
@@ -16,10 +17,11 @@ from trainmon.model.run import Setting
 from trainmon.model.run_status import FindingStatus
 
 # fmt: off
+CHECKPOINTING = Localized("Turn on gradient checkpointing.", "开启梯度检查点。")
+MIXED_PRECISION = Localized("Train in mixed precision.", "使用混合精度训练。")
 ADVICE: dict[Cause, tuple[Localized, ...]] = {
-    "cuda_oom": (
-        Localized("Turn on gradient checkpointing or mixed precision, shorten the longest samples, or shard the model (ZeRO, FSDP).",
-             "开启梯度检查点或混合精度，缩短最长的样本，或对模型分片（ZeRO、FSDP）。"),),
+    "cuda_oom": (CHECKPOINTING, MIXED_PRECISION,
+        Localized("Shorten the longest samples, or shard the model (ZeRO, FSDP).", "缩短最长的样本，或对模型分片（ZeRO、FSDP）。")),
     "host_oom": (
         Localized("Ask for more memory, or stream the data instead of holding it: each rank and worker keeps a copy.",
              "申请更多内存，或改为流式读取数据：每个 rank 和 worker 都会各存一份。"),
@@ -61,9 +63,8 @@ ADVICE: dict[Cause, tuple[Localized, ...]] = {
              "对比 nvidia-smi 与框架的 CUDA 版本，安装与驱动和显卡匹配的版本，或升级驱动。"),
         Localized("If nvidia-smi itself fails, reboot after a driver update, or start the container with `--gpus all`.",
              "如果 nvidia-smi 本身报错：更新驱动后需重启主机，容器则需加 `--gpus all` 启动。")),
-    "nan_loss": (
-        Localized("Use bf16 in place of fp16, clip gradients, and check the batches near that step for bad or empty samples.",
-             "用 bf16 代替 fp16，开启梯度裁剪，并检查该步附近的批次有无异常或空样本。"),),
+    "nan_loss": (USE_BF16, CLIP,
+        Localized("Check the batches near that step for bad or empty samples.", "检查该步附近的批次有无异常或空样本。")),
     "rendezvous": (
         Localized("Check that all nodes were started, with the same MASTER_ADDR, MASTER_PORT and world size, and can reach that port.",
              "确认所有节点都已启动，MASTER_ADDR、MASTER_PORT 和 world size 一致，且都能访问该端口。"),
@@ -87,8 +88,8 @@ ADVICE: dict[Cause, tuple[Localized, ...]] = {
         Localized("Save a checkpoint on SIGTERM, and use tmux or a scheduler so that closing a terminal cannot stop the job.",
              "收到 SIGTERM 时保存检查点；使用 tmux 或调度器，避免关闭终端导致任务退出。")),
     "python_exception": (
-        Localized("Read the log just above this line; later errors usually follow from it.",
-             "查看日志中这一行之前的内容，之后的报错通常都由它引起。"),),
+        Localized("Start with this error: it came first, and later ones usually follow from it.",
+             "先排查这条报错：它最先出现，之后的报错通常都由它引起。"),),
     "none": (
         Localized("Look in `dmesg -T` for an out-of-memory kill or an Xid, and ask the scheduler why the job ended.",
              "在 `dmesg -T` 中查找 OOM 或 Xid 记录，并向调度器查询任务结束的原因。"),),

@@ -1,6 +1,7 @@
 """Which run is that of a found job. The kernel says which files it writes, so their runs are one."""
 
 import math
+import os
 from dataclasses import replace
 
 from trainmon.model.logs import FOUND, FoundJob
@@ -9,6 +10,7 @@ from trainmon.monitor.registry import Registry, new_id
 from trainmon.monitor.run.lifecycle import Progress
 from trainmon.monitor.run.run import CERTAIN, Attachment, Run
 from trainmon.monitor.run.verdict import evidence_of, judge
+from trainmon.sources.host.users import user_name
 
 SETTLING_POLLS = 4  # So many readings show whether a silent job is at work.
 
@@ -61,6 +63,7 @@ def place_job(registry: Registry, job: FoundJob, now: float) -> None:
         is_new or (run.job and (run.job.name, run.job.is_named) != (job.name, job.is_named))
     ):
         _rename(registry, run, job)
+    run.user = run.user or user_name(os.geteuid())
     run.job = job if is_new else replace(job, is_read=True)
     run.caught_up |= job.is_read  # Its process tells its end, also if its files are gone.
 
@@ -111,12 +114,15 @@ def _adopt(run: Run, job: FoundJob, now: float) -> None:
 
 def _rename(registry: Registry, run: Run, job: FoundJob) -> None:
     """A run keeps the name that --logdir gives it, since people's rules and links know that."""
-    if base_name(run.name) != job.run_name and (job.is_named or not job.is_under_logdir):
+    if base_name(run.name).removeprefix(f"{run.user}/") != job.run_name and (
+        job.is_named or not job.is_under_logdir
+    ):
         registry.give_up_name(run, _free_name(registry, job))
 
 
 def _free_name(registry: Registry, job: FoundJob) -> str:
     """A name means the newest run, unless an older one is still live."""
-    if (holder := registry.runs.get(job.run_name)) and holder.lifecycle.over:
-        registry.rename(holder, registry.free_name(job.run_name))
-    return registry.free_name(job.run_name) if job.run_name in registry.runs else job.run_name
+    name = registry.name_for(job.run_name, user_name(os.geteuid()))
+    if (holder := registry.runs.get(name)) and holder.lifecycle.over:
+        registry.rename(holder, registry.free_name(name))
+    return registry.free_name(name) if name in registry.runs else name

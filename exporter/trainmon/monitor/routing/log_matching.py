@@ -124,7 +124,7 @@ class LogMatcher:
     def _attach(self, other: Run, owner: Run, reason: Reason, now: float) -> None:
         log, lifecycle = other.shown, other.lifecycle
         was_announced = lifecycle.alertable and now - (lifecycle.ended or now) > GATHER_SECONDS
-        if log is None or owner is other or was_announced:
+        if log is None or owner is other or was_announced or not owner.may_have(other.user, reason):
             return
         if reason != "process" and _contradicts(owner, log):
             return
@@ -184,7 +184,7 @@ class LogMatcher:
         registry.detach(owner, log.run_path)
         own = self.create(log.location, log.location.run, log.modified)
         registry.move_log(log, owner, own, now)
-        own.caught_up, own.read_until = True, log.modified
+        own.caught_up, own.read_until, own.user = True, log.modified, owner.user
         own.lifecycle.alertable = owner.lifecycle.alertable and log.grown
         own.lifecycle.apply(Progress(min(now, log.modified), now))
         self._unattached.add(own)

@@ -31,7 +31,7 @@ class LogRouter:
     def run_for(self, chunk: LogChunk, now: float) -> Run | None:
         """Return None for a console that holds no metrics and is no run's, and for an earlier run's part of a file."""
         is_console, name = chunk.content.source == "console", self._name_of(chunk.location)
-        run = self._registry.owner(chunk.location.run_path, chunk.job_time, chunk.path)
+        run = self._registry.owner(chunk.location.run_path, chunk.job_time, chunk.path, chunk.user)
         if run is None:
             return self._run_for_console(chunk) if is_console else self._run_for_directory(chunk, name)
         log = run.log_of(chunk)
@@ -47,7 +47,8 @@ class LogRouter:
 
     def _run_for_directory(self, chunk: LogChunk, name: str) -> Run:
         """A pushed run `exp1` that names no directory may well write into `logs/exp1`."""
-        holder, registry = self._registry.runs.get(name), self._registry
+        registry, name = self._registry, self._registry.name_for(name, chunk.user)
+        holder = registry.runs.get(name)
         pids = (
             {each.details.process.pid for each in holder.pushers if each.details.process} if holder else set()
         )
@@ -65,12 +66,18 @@ class LogRouter:
 
     def _run_for_console(self, chunk: LogChunk) -> Run | None:
         """With metrics it begins as a run of its own, until there is a reason to attach it."""
-        if chunk.content.step is None and (found := self.matcher.owner_of_text(chunk)):
+        if (
+            chunk.content.step is None
+            and (found := self.matcher.owner_of_text(chunk))
+            and found[0].may_have(chunk.user)
+        ):
             self._registry.attach(found[0], chunk.location.run_path, Attachment(found[1], found[0].since))
             return found[0]
         if chunk.content.step is None and not chunk.named:
             return None
-        return self.matcher.create(chunk.location, chunk.location.run, chunk.time)
+        return self.matcher.create(
+            chunk.location, self._registry.name_for(chunk.location.run, chunk.user), chunk.time
+        )
 
     def _close_training(self, run: Run, log: Log, chunk: LogChunk) -> bool:
         """If a console goes on after a crash or under another process, judge the training before. Return whether so."""
@@ -135,7 +142,8 @@ class LogRouter:
             registry.attach(run, run_path, Attachment(reason, known.since if known else push.started))
             for other in registry.runs_in(run_path):
                 is_first = other is not run and is_same_path(run_path, next(iter(other.run_paths)))
-                if is_first and not (other.pushers or other.earlier_ranks) and _is_launched_by(other, push):
+                is_free = not (other.pushers or other.earlier_ranks) and run.may_have(other.user, reason)
+                if is_first and is_free and _is_launched_by(other, push):
                     registry.move_logs(other, run, now, reason)
 
     def is_copy(self, chunk: LogChunk) -> bool:

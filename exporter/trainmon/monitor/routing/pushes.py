@@ -68,7 +68,7 @@ class PushRouter:
                 self._registry.detach(run, run_path)
             return run
         later = self._registry.succeed(run, _id_of(push), push.started, undecided=False)
-        later.launcher, run.launcher = run.launcher, None
+        later.launcher, run.launcher, later.user = run.launcher, None, run.user
         later.lifecycle.begin(now)
         run.resources.restart()
         judge(run, now)
@@ -82,6 +82,8 @@ class PushRouter:
             run.add_pusher(push)
             return run
         launchers = self._launchers_of(push)
+        if launchers:  # Only the command's own processes know its id, whoever they run as.
+            push = replace(push, user=launchers[0][1].user)
         if launchers and not push.lineage and push.process and push.process.space == pid_space():
             push = replace(
                 push, lineage=lineage(push.process.pid, [*map(str, launchers[0][0].details.lineage)])
@@ -114,7 +116,7 @@ class PushRouter:
 
     def _choose_run(self, push: Push, wrapped: Run | None, now: float) -> Run:
         """`wrapped` is the run of the launcher that the sender runs under."""
-        registry, name = self._registry, self._name_for(push)
+        registry, name = self._registry, self._registry.name_for(self._name_for(push), push.user)
         is_wrapped_name = wrapped and name in (wrapped.name, base_name(wrapped.name))
         holder = wrapped if is_wrapped_name else registry.runs.get(name)
         if holder is None:

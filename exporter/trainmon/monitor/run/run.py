@@ -17,7 +17,7 @@ from trainmon.model.host import ProbeTargets
 from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, FoundJob, LogChunk, RunLocation
 from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import Push, RunMetadata
-from trainmon.model.run import Plan
+from trainmon.model.run import Checkpoint, Plan
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.lifecycle import Failed, Finished, Launched, RunLifecycle
@@ -26,6 +26,7 @@ from trainmon.monitor.run.output import LastLines, LoggedError, Output
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import GpuUsage, Resources
 from trainmon.monitor.run.writer import WriterMetrics
+from trainmon.sources.host.users import are_different, is_trusted
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
 FILE_TIMEOUT_FACTOR = 2.5
@@ -145,6 +146,10 @@ class Run:
         return newest - log.modified < SAME_LAUNCH_SECONDS and (
             later < COPY_SECONDS or log.run_path == OUTPUT
         )
+
+    def may_have(self, owner: str, reason: Reason = "place") -> bool:
+        """Whether a log of that user may be attached. Otherwise anyone could read a log by naming it as their own."""
+        return not are_different(self.user, owner) or (reason in CERTAIN and is_trusted(self.user))
 
     def is_certain(self, run_path: str) -> bool:
         """Whether the logs at that path are known to be its job's."""
@@ -381,6 +386,32 @@ class Run:
         outer = launcher.details.about or NO_METADATA
         return RunMetadata(
             outer.config | inner.config, inner.tags or outer.tags, inner.description or outer.description
+        )
+
+    @property
+    def newest_checkpoint(self) -> Checkpoint | None:
+        """One from beyond its step is an earlier job's."""
+        found = [each.details.checkpoint for each in self.pushers if each.details.checkpoint]
+        if self.location:
+            found += [
+                Checkpoint(f"{self.location.run_path}/checkpoint-{step}", step)
+                for step in self.checkpoints or ()
+            ]
+        own = (
+            each
+            for each in found
+            if (each.step or 0) <= max(self.step or 0, self.lifecycle.time_spent.furthest)
+        )
+        return max(own, key=lambda each: (each.step or 0, each.time or 0), default=None)
+
+    @property
+    def began_again(self) -> bool:
+        """A log's first point comes after as many steps as lie between its first two."""
+        steps = self.primary.opening_steps if self.primary else ()
+        return (
+            len(steps) > 1
+            and steps[0] <= steps[1] - steps[0]
+            and steps[1] < self.lifecycle.time_spent.done_before
         )
 
     @property

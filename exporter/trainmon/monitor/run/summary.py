@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trainmon.detect.checkpoints import keep, with_saved_checkpoint
+from trainmon.detect.settled_advice import advice_that_fits
 from trainmon.model.finding import Localized
 from trainmon.model.point import Point
 from trainmon.model.score import may_be_score
@@ -71,7 +72,7 @@ def summarize(run: Run) -> Summary:
         lost_seconds(account),
         gpus * lost_seconds(account) / 3600 if gpus else None,
         run.resources.gpu_usage.joules,
-        [*dict.fromkeys(advice)][:MAX_ADVICE],
+        [*dict.fromkeys(advice_that_fits(advice, run.plan.config))][:MAX_ADVICE],
     )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.console.advice import crash_likeness, headline
 from trainmon.detect.hangs import RankSigns
+from trainmon.detect.settled_advice import advice_that_fits
 from trainmon.detect.waiting import RankPace
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
@@ -274,6 +275,8 @@ class RunView:
             stopped_for=end.stopped_for if end else None,
             may_restart=self.over
             and (end.restarts if end else bool(run.launcher and run.launcher.reporting)),
+            checkpoint=run.newest_checkpoint,
+            began_again=run.began_again,
             report=None if only_active else self._report(),
         )
 
@@ -318,6 +321,7 @@ class RunView:
             problem=self._trouble(worst).headline if worst else None,
             troubles=self._troubles() if run.lifecycle.alertable else [],
             id=self.id,
+            user=run.user,
         )
 
     def row(self) -> RunRow:
@@ -361,6 +365,7 @@ class RunView:
             with_saved_checkpoint(episode.finding, self._run.checkpoints),
             self._run.lifecycle,
         )
+        finding = replace(finding, advice=advice_that_fits(finding.advice, self.config))
         return FindingStatus(
             **vars(_wording(finding, "en")),
             kind=finding.kind,

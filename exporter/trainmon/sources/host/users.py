@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import os
 import pwd
+import stat
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -19,7 +20,9 @@ Host = ipaddress.IPv4Address | ipaddress.IPv6Address
 class Socket(NamedTuple):
     own: tuple[Host, int]
     peer: tuple[Host, int]
+    state: str
     uid: int
+    is_held: bool  # A process has it open.
 
 
 @cache
@@ -35,16 +38,43 @@ def is_ordinary(uid: int) -> bool:
     return uid >= FIRST_ORDINARY and uid not in SERVICES
 
 
+def owner_of(file: os.stat_result) -> str:
+    """A container's root writes logs for whoever has started it, so a service's public file is nobody's."""
+    return "" if file.st_mode & stat.S_IROTH and not is_ordinary(file.st_uid) else user_name(file.st_uid)
+
+
+def is_trusted(user: str) -> bool:
+    """These two can read the exporter's own files anyway."""
+    return user in (user_name(0), user_name(os.geteuid()))
+
+
+def are_different(user: str, other: str) -> bool:
+    """In a container, one person may be known once by name and once by number."""
+    return bool(user and other) and user != other and user.isdecimal() == other.isdecimal()
+
+
 def peer_uid(peer: tuple[str, int], own: tuple[str, int]) -> int | None:
-    """Return the user at the other end of a connection, if that is on this host."""
-    wanted = tuple((_plain(ipaddress.ip_address(host)), port) for host, port, *_ in (peer, own))
-    return next((each.uid for each in _sockets(peer[1], ESTABLISHED) if each[:2] == wanted), None)
+    """Return the user at the other end of a connection, or None if the kernel cannot see that end.
+
+    Raises ConnectionError for one that has been closed, or anyone could hide by closing at once.
+    """
+    theirs, ours = ((_plain(ipaddress.ip_address(host)), port) for host, port, *_ in (peer, own))
+    is_open = not os.path.exists("/proc/net/tcp")
+    for each in _sockets(peer[1]):
+        if (each.own, each.peer) == (theirs, ours):
+            if not each.is_held:
+                raise ConnectionError
+            return each.uid
+        is_open |= (each.own, each.peer, each.state) == (ours, theirs, ESTABLISHED)
+    if not is_open:
+        raise ConnectionError
+    return None
 
 
 def other_user_at(port: int) -> str | None:
     """Return the name of another person whose program listens on that loopback port."""
     own = os.geteuid()
-    for each in _sockets(port, LISTENING):
+    for each in (each for each in _sockets(port) if each.state == LISTENING):
         is_loopback = str(each.own[0]) == "127.0.0.1" or each.own[0].is_unspecified
         if is_loopback and is_ordinary(each.uid) and each.uid != own and (own or _is_beside_root(each.uid)):
             return user_name(each.uid)
@@ -63,12 +93,13 @@ def _is_beside_root(uid: int) -> bool:
     return False
 
 
-def _sockets(port: int, state: str) -> Iterator[Socket]:
+def _sockets(port: int) -> Iterator[Socket]:
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError), open(f"/proc/net/{table}") as lines:
             for fields in (line.split() for line in lines if f":{port:04X} " in line):
-                if fields[3] == state and (own := _address(fields[1]))[1] == port:
-                    yield Socket(own, _address(fields[2]), int(fields[7]))
+                yield Socket(
+                    _address(fields[1]), _address(fields[2]), fields[3], int(fields[7]), fields[9] != "0"
+                )
 
 
 def _address(text: str) -> tuple[Host, int]:

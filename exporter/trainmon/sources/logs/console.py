@@ -39,6 +39,7 @@ class ConsoleTail:
                 at_end=at_end,
                 named=self._named,
                 writers=writers,
+                user=self.tail.user,
             )
 
 

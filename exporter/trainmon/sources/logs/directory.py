@@ -242,6 +242,7 @@ class LogDirectory:
                     grown=grown,
                     writer=writer or self._holders.get(file),
                     at_end=at_end,
+                    user=self._tails[log].user,
                 )
 
     def _logs_in(self, folder: PurePosixPath) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainmon.model.logs import MARK_BYTES, JobOutput, ParsedBatch, Restarted, Rewritten
+from trainmon.sources.host.users import owner_of
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.reader import LineReader, unpacker_of
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
@@ -30,7 +31,7 @@ class Tail:
         self._final = final
         self.offset = self._part = 0
         self.only: JobOutput | None = None  # If this is set, nothing else of the file is read.
-        self.path = path
+        self.path, self.user = path, ""
         self._format = log_format or format_of(path.name) or CONSOLE
         self._reader = self._format.reader()
         self._mark: bytes | None = None  # These bytes come just before the offset.
@@ -45,6 +46,7 @@ class Tail:
     def read(self) -> Iterator[Stretch]:
         with self.path.open("rb") as file:
             status, mark = os.fstat(file.fileno()), self._mark
+            self.user = owner_of(status)
             start, stop = (self.only.start, self.only.end) if self.only else (0, None)
             size = status.st_size if stop is None else min(stop, status.st_size)
             # The content decides, since rsync replaces a file with a longer copy of itself.

@@ -17,8 +17,9 @@ from trainmon.sources.poller import in_thread
 from trainmon.sources.push import checked_about
 from trainmon.storage.recorder import Recorder
 from trainmon.web.access import basic_login
-from trainmon.web.api.requests import body_of, json_response, named_run
+from trainmon.web.api.requests import body_of, find_run, json_response, named_run
 from trainmon.web.api.run_json import notes_json
+from trainmon.web.viewers import viewer_of
 
 MAX_TITLE_LENGTH = 200
 
@@ -51,7 +52,10 @@ class Edits:
         ]
 
     async def _set_notes(self, request: web.Request) -> web.Response:
-        edit, run = await body_of(request, NotesEdit), await named_run(request, self._recorder)
+        edit, run = (
+            await body_of(request, NotesEdit),
+            await named_run(request, self._recorder, is_private=True),
+        )
         try:
             checked = checked_about(RunMetadata(tags=edit.tags or [], description=edit.description or ""))
         except PushError as error:
@@ -69,10 +73,10 @@ class Edits:
     async def _dismiss(self, request: web.Request) -> web.Response:
         changed: dict[str, Notes] = {}
         troubles = await body_of(request, list[Seen])
-        names = self._monitor.registry.names_of(each.id or each.run for each in troubles)
-        ids = {key: run_id for run_id, name in names.items() for key in (run_id, name)}
+        runs = await self._own_runs(request, [each.id or each.run for each in troubles])
+        names = dict(runs.values())
         for seen in troubles:
-            if run_id := ids.get(seen.id or seen.run):
+            if run_id := runs.get(seen.id or seen.run, ("",))[0]:
                 notes = changed.get(run_id) or self._recorder.notes.get(run_id, NO_NOTES)
                 until = max(seen.raised, notes.dismissed.get(seen.kind, 0))
                 changed[run_id] = replace(notes, dismissed=notes.dismissed | {seen.kind: until})
@@ -80,13 +84,27 @@ class Edits:
         return json_response({"runs": [names[each] for each in changed]})
 
     async def _delete_one(self, request: web.Request) -> web.Response:
-        return await self._delete([(await named_run(request, self._recorder)).id])
+        return await self._delete(request, [(await named_run(request, self._recorder)).id])
 
     async def _delete_several(self, request: web.Request) -> web.Response:
-        return await self._delete(await body_of(request, list[str]))
+        return await self._delete(request, await body_of(request, list[str]))
 
-    async def _delete(self, keys: Sequence[str]) -> web.Response:
+    async def _own_runs(self, request: web.Request, keys: Sequence[str]) -> dict[str, tuple[str, str]]:
+        """Each key is an id or a name. Return the id and the name of each that exists, unless one is another user's."""
+        viewer, found = await viewer_of(request), {}
         names = self._monitor.registry.names_of(keys)
+        for key in dict.fromkeys(keys):
+            if key in names and viewer.sees_all:  # A thousand old runs need not be read only to be deleted.
+                found[key] = key, names[key]
+            elif run := await find_run(
+                self._recorder, names.get(key, key), "" if key in names else viewer.user
+            ):
+                viewer.require(run.user)
+                found[key] = run.id, run.name
+        return found
+
+    async def _delete(self, request: web.Request, keys: Sequence[str]) -> web.Response:
+        names = dict((await self._own_runs(request, keys)).values())
         try:
             self._require_saved(saved=await self._recorder.delete([*names]))
         except StillRunningError as error:
@@ -112,7 +130,9 @@ class NewSilence(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def silence_routes(alertmanager: Alertmanager | None, monitor: Monitor) -> list[web.RouteDef]:
-    async def change(action: Callable[[Alertmanager], None]) -> web.Response:
+    async def change(request: web.Request, name: str, action: Callable[[Alertmanager], None]) -> web.Response:
+        """A silence that names no run would mute everyone's."""
+        (await viewer_of(request)).require(run.user if (run := monitor.view(name)) else None)
         if alertmanager is None:
             raise web.HTTPConflict(text="Silences need Alertmanager. See --alertmanager-url.\n")
         try:
@@ -126,9 +146,16 @@ def silence_routes(alertmanager: Alertmanager | None, monitor: Monitor) -> list[
         new = await body_of(request, NewSilence)
         user, _ = basic_login(request.headers.get(hdrs.AUTHORIZATION, ""))
         author = f"{user or 'trainmon'} ({request.remote})"
-        return await change(lambda server: server.silence(new.labels, new.seconds, author, new.comment))
+        return await change(
+            request,
+            new.labels.get("run", ""),
+            lambda server: server.silence(new.labels, new.seconds, author, new.comment),
+        )
 
     async def end(request: web.Request) -> web.Response:
-        return await change(lambda server: server.end_silence(request.match_info["id"]))
+        key = request.match_info["id"]
+        matchers = (matcher for each in monitor.silences if each.id == key for matcher in each.matchers)
+        name = next((each.value for each in matchers if each[:2] == ("run", "=")), "")
+        return await change(request, name, lambda server: server.end_silence(key))
 
     return [web.post("/api/silences", create), web.delete("/api/silences/{id:[0-9a-f-]+}", end)]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from trainmon.model.lazy import Array, numpy
 from trainmon.model.logs import ParsedBatch, RunLocation
 from trainmon.model.point import Series
+from trainmon.model.secrets import SECRET_METRIC
 from trainmon.monitor.run.replay import is_same_value
 from trainmon.monitor.run.view import LogPoints
 from trainmon.sources.logs.tail import Tail
@@ -69,7 +70,11 @@ def read_new(
                     own = [each.tail(bisect_left(each.times, log.since)) for each in own]
                 yield (
                     content,
-                    [(location.tag_prefix + each.tag + location.tag_suffix, each) for each in own if each],
+                    [
+                        (location.tag_prefix + each.tag + location.tag_suffix, each)
+                        for each in own
+                        if each and not SECRET_METRIC.search(each.tag)
+                    ],
                 )
 
 

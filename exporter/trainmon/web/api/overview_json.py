@@ -16,6 +16,7 @@ from trainmon.model.runbooks import FOR_KIND
 from trainmon.monitor.monitor import ALERTMANAGER, GPU, HISTORY, XID, Monitor
 from trainmon.storage.writes import figures_of
 from trainmon.web.api.run_json import alert_json
+from trainmon.web.viewers import Viewer
 
 GPUS_OFF = Localized(
     "This host has an NVIDIA GPU that trainmon cannot see. Under compose, uncomment the COMPOSE_FILE line in .env "
@@ -40,6 +41,7 @@ def list_item_json(item: RunListItem, notes: Notes) -> dict[str, Any]:
     return {
         "id": item.id,
         "name": item.name,
+        "user": item.user or None,
         "title": notes.title,
         "state": item.state,
         "health": item.health,
@@ -80,14 +82,14 @@ def _holders_json(holders: Iterable[Holder], runs: Mapping[int | None, str]) -> 
     ]
 
 
-def notices(monitor: Monitor) -> dict[str, Any]:
+def notices(monitor: Monitor, viewer: Viewer) -> dict[str, Any]:
     """Return the active findings, alerts and silences. The silences are None unless Alertmanager answers."""
     silences = monitor.silences if monitor.fresh(ALERTMANAGER) else None
     firing = [alert for alert in monitor.current_alerts if alert.active]
     # A finding that Prometheus does not hold as an alert at present still shows the silence that was set for it.
     silenced = {frozenset(silence.matchers): silence for silence in silences or ()}
     silenced |= {_matchers(alert.name, alert.run): alert.silence for alert in firing if alert.silence}
-    findings, shown = list(_active_findings(monitor)), set()
+    findings, shown = list(_active_findings(monitor, viewer)), set()
     for finding in findings:
         if name := FOR_KIND.get(finding["kind"]):
             finding["labels"] = {"alertname": name, "run": finding["run"]}
@@ -104,12 +106,13 @@ def _matchers(alert: str, run: str) -> frozenset[Matcher]:
     return frozenset({Matcher("alertname", "=", alert), Matcher("run", "=", run)})
 
 
-def _active_findings(monitor: Monitor) -> Iterator[dict[str, Any]]:
+def _active_findings(monitor: Monitor, viewer: Viewer) -> Iterator[dict[str, Any]]:
     for run in monitor.exported_runs(time.time(), old=False):
         if run.alerting.active:
-            yield from (
-                msgspec.to_builtins(each) | {"run": run.name} for each in run.findings(only_active=True)
-            )
+            for each in run.findings(only_active=True):
+                yield msgspec.to_builtins(each if viewer.may_see(run.user) else each.for_others()) | {
+                    "run": run.name
+                }
 
 
 def problems(monitor: Monitor, of_history: str) -> list[dict[str, str]]:

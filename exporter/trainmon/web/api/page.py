@@ -9,12 +9,15 @@ from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
+from msgspec import to_builtins
 
+from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import NO_NOTES, RunListItem, RunRow
 from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
+from trainmon.sources.host.users import are_different
 from trainmon.sources.poller import in_thread
 from trainmon.storage import reads
 from trainmon.storage.database import open_for_reading
@@ -22,15 +25,29 @@ from trainmon.storage.reads import Brief, Briefs
 from trainmon.storage.recorder import Recorder
 from trainmon.web.api import overview_json, run_media
 from trainmon.web.api.requests import body_of, json_response, named_run, number, required
-from trainmon.web.api.run_json import alert_json, alerts_of, details_json, run_json
+from trainmon.web.api.run_json import alert_json, alerts_of, details_json
 from trainmon.web.api.run_points import RunPoints, View, csv_pieces
 from trainmon.web.api.run_table import TableQuery, table_json
 from trainmon.web.api.runs import Api
 from trainmon.web.api.troubles import troubles_json
+from trainmon.web.viewers import Viewer, viewer_of
 
 GPU_SECONDS = 3600.0
 DYING_SECONDS = 60.0  # A job that is known only by its files may fill a GPU so long after its last point.
 CSV_BYTES = 2**18
+OTHERS_RUN = Localized(
+    "This is another user's run, so its output, settings and samples are not shown.",
+    "这是其他用户的任务，因此不显示其输出、设置和样本。",
+)
+WITHHELD: dict[str, Any] = {
+    "description": "",
+    "git_commit": None,
+    "logs": [],
+    "setup": {},
+    "config": {},
+    "media": [],
+    "loss_note": OTHERS_RUN._asdict(),
+}
 
 
 class PageApi:
@@ -54,7 +71,9 @@ class PageApi:
             web.get("/api/run/image", self._image),
         ]
 
-    async def _all_runs(self, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]) -> list[Brief]:
+    async def _all_runs(
+        self, viewer: Viewer, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]
+    ) -> list[Brief]:
         """A run that was seen to train stays listed when its files are gone."""
         monitor, briefs = self._monitor, await self._history.read(stored.latest) or ()
         kept = {each.id for each in monitor.registry.archived.values()}
@@ -67,12 +86,13 @@ class PageApi:
         for run in monitor.views():
             with monitor.guarding(run):
                 found[run.id] = brief_of(run)
-        return [*found.values()]
+        names = {each.name for each in found.values()}
+        return [_as_seen_by(viewer, each, names) for each in found.values()]
 
-    async def _overview(self, _: web.Request) -> web.Response:
-        monitor = self._monitor
-        items = await self._all_runs(self._items, RunView.list_item)
-        notes, notices = self._recorder.notes, overview_json.notices(monitor)
+    async def _overview(self, request: web.Request) -> web.Response:
+        monitor, viewer = self._monitor, await viewer_of(request)
+        items = await self._all_runs(viewer, self._items, RunView.list_item)
+        notes, notices = self._recorder.notes, overview_json.notices(monitor, viewer)
         return json_response(
             {
                 "host": self._api.hostname,
@@ -82,12 +102,14 @@ class PageApi:
                 "gpus": overview_json.gpus_json(monitor),
                 "troubles": troubles_json(items, notes, notices["findings"]),
                 **notices,
+                "needs_login": not (viewer.user or viewer.sees_all),
                 "problems": overview_json.problems(monitor, self._history.notice),
             }
         )
 
     async def _table(self, request: web.Request) -> web.Response:
-        query, rows = await body_of(request, TableQuery), await self._all_runs(self._rows, RunView.row)
+        query = await body_of(request, TableQuery)
+        rows = await self._all_runs(await viewer_of(request), self._rows, RunView.row)
         return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
 
     async def _gpu_hours(self, request: web.Request) -> web.Response:
@@ -124,10 +146,17 @@ class PageApi:
         run = await named_run(request, self._recorder)
         alerts = [*map(alert_json, alerts_of(run, self._monitor.current_alerts))]
         details = details_json(run, self._recorder.notes.get(run.id, NO_NOTES))
-        return json_response(run_json(run) | details | self._api.about() | {"alerts": alerts})
+        viewer = await viewer_of(request)
+        if not viewer.may_see(run.user):
+            details |= WITHHELD | {
+                "summary": details["summary"] and details["summary"] | {"advice": [], "zh": {"advice": []}}
+            }
+        return json_response(
+            to_builtins(viewer.shown(run.status())) | details | self._api.about() | {"alerts": alerts}
+        )
 
     async def _console(self, request: web.Request) -> web.Response:
-        run = await named_run(request, self._recorder)
+        run = await named_run(request, self._recorder, is_private=True)
         logs = [{"path": path, "text": text} for path, text in reversed(run.console.items())]
         return json_response({"traceback": run.traceback, "logs": logs})
 
@@ -180,10 +209,20 @@ class PageApi:
         )
 
     async def _locations(self, request: web.Request, kind: Any) -> list[Location]:
-        run = await named_run(request, self._recorder)
+        run = await named_run(request, self._recorder, is_private=True)
         if not (index := run.media.get((kind, required(request, "tag")))):
             raise web.HTTPNotFound(text=f"The run has no {kind} with that tag.\n")
         return index.locations()
+
+
+def _as_seen_by(viewer: Viewer, run: Brief, names: set[str]) -> Brief:
+    """A plain name means the viewer's own run, so another user's of that name is listed as `USER/NAME`."""
+    if f"{viewer.user}/{run.name}" in names and are_different(run.user, viewer.user):
+        run = replace(run, name=f"{run.user}/{run.name}")
+    if viewer.may_see(run.user):
+        return run
+    private: dict[str, Any] = {"settings": {}} if isinstance(run, RunRow) else {}
+    return replace(run, troubles=[], **private)
 
 
 def _spans_of(run: RunView) -> list[Span]:

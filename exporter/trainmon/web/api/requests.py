@@ -9,6 +9,7 @@ from aiohttp import web
 
 from trainmon.monitor.run.view import RunView
 from trainmon.storage.recorder import Recorder
+from trainmon.web.viewers import viewer_of
 
 Body = TypeVar("Body")
 
@@ -37,13 +38,32 @@ async def body_of(request: web.Request, kind: type[Body]) -> Body:
         raise web.HTTPBadRequest(text=f"{error}\n") from None
 
 
-async def named_run(request: web.Request, recorder: Recorder) -> RunView:
-    """The query has the run's `id`, or else its `name`."""
-    key = request.query.get("id")
+async def named_run(request: web.Request, recorder: Recorder, *, is_private: bool = False) -> RunView:
+    """The query has the run's `id`, or else its `name`. What `is_private` is only for the run's own user."""
+    key, viewer = request.query.get("id"), await viewer_of(request)
     name = recorder.registry.names_of([key]).get(key) if key else required(request, "name")
-    if name is None or (run := await recorder.find(name, whole=True)) is None:
+    if (
+        name is None
+        or (run := await find_run(recorder, name, "" if key else viewer.user, whole=True)) is None
+    ):
         raise web.HTTPNotFound(text=NO_SUCH_RUN)
+    if is_private:
+        viewer.require(run.user)
     return run
+
+
+async def find_run(recorder: Recorder, name: str, user: str, *, whole: bool = False) -> RunView | None:
+    """A name means the asking user's own run, if there is one. `USER/NAME` means that user's."""
+    owner, _, rest = name.partition("/")
+    for each, wanted in ((f"{user}/{name}", user), (name, None), (rest, owner)):
+        if (
+            wanted != ""
+            and each
+            and (run := await recorder.find(each, whole=whole))
+            and wanted in (None, run.user)
+        ):
+            return run
+    return None
 
 
 def json_response(content: object) -> web.Response:

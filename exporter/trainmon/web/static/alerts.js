@@ -13,7 +13,7 @@ const dismissal = (text, troubles) => actions([t(text), () => send("POST", "dism
 const countOf = (events) => events.reduce((sum, { runs }) => sum + (runs?.length ?? 1), 0);
 
 /** Return how many things are critical. */
-export function drawAlerts(parent, { troubles, alerts, silences, problems, gpus, time }) {
+export function drawAlerts(parent, { troubles, alerts, silences, problems, gpus, time, needs_login }) {
   const told = (gpu) => alerts.some((alert) => alert.gpu === gpu.uuid && alert.name === "GpuTemperatureHigh");
   const ofGpus = gpus.flatMap((gpu) => {
     if (gpu.needs) return t(gpu.needs === "reset" ? "GPU {} has failed, and needs a reset" : "GPU {} has failed, and the host needs a reboot", gpu.index);
@@ -24,10 +24,11 @@ export function drawAlerts(parent, { troubles, alerts, silences, problems, gpus,
   // The sort keeps the order within a severity, so what can still be saved stays ahead of what is over.
   const events = [...troubles.filter(({ live }) => live), ...alerts, ...past].sort((a, b) => (b.severity === "critical") - (a.severity === "critical"));
   const labels = events.flatMap(({ runs = [] }) => runs.map(({ run }) => labelOf(run)));
-  redraw(parent, [ofGpus, events, labels, problems, silences, silences?.map(({ start }) => start > time)], () => {
+  redraw(parent, [ofGpus, events, labels, problems, needs_login, silences, silences?.map(({ start }) => start > time)], () => {
     const card = (event) => noticeCard(event, { folded: true, canSilence: silences != null, footer: past.includes(event) && dismissal("Dismiss", [event]) });
     const cards = [
       ...ofGpus.map((text) => eventCard("critical", text, {})),
+      ...(needs_login ? [eventCard("warning", t("Runs of several users are here"), {}, h("p", {}, h("a", { href: "api/login" }, t("Log in to see their output and their alerts."))))] : []),
       ...events.slice(0, MAX_SHOWN).map(card),
       ...problems.map((each) => eventCard("warning", t("The exporter: {}", each.source), {}, h("p", {}, each[language] ?? each.message))),
     ];

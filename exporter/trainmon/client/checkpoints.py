@@ -1,0 +1,42 @@
+"""A job's newest checkpoint, in the directories that are known to be its own."""
+
+import contextlib
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from trainmon.model.run import Checkpoint
+
+MAX_ENTRIES, MAX_DEPTH = 2000, 3  # The search must stay short, whatever else lies there.
+FOLDER = re.compile(r"(?:checkpoint|global_step|step|iter)[-_]?(\d{1,15})")
+FILE = re.compile(r".*\.(?:ckpt|pt|pth|pth\.tar|pdparams|keras)")
+STEP = re.compile(r"(?:step|iter)[-_=]?(\d{1,15})")
+TRAINER_STATE = "trainer_state.json"
+
+
+def newest_checkpoint(directories: Iterable[str], since: float) -> Checkpoint | None:
+    """One from before `since` counts only if its name has a step, by which it can be told from another job's."""
+    found = [each for each in _checkpoints(directories) if each.step is not None or (each.time or 0) >= since]
+    # A Trainer writes its state last, so a folder that lacks it was cut short.
+    whole = [each for each in found if os.path.exists(os.path.join(each.path, TRAINER_STATE))]
+    return max(whole or found, key=lambda each: each.time or 0, default=None)
+
+
+def _checkpoints(directories: Iterable[str]) -> Iterator[Checkpoint]:
+    waiting, room = deque((each, 1) for each in dict.fromkeys(directories)), MAX_ENTRIES
+    while waiting and room:
+        directory, depth = waiting.popleft()
+        with contextlib.suppress(OSError), os.scandir(directory) as entries:
+            for entry in islice(entries, room):
+                room, is_folder = room - 1, entry.is_dir(follow_symlinks=False)
+                if (FOLDER if is_folder else FILE).fullmatch(entry.name):
+                    step = (FOLDER if is_folder else STEP).search(entry.name)
+                    yield Checkpoint(entry.path, int(step[1]) if step else None, entry.stat().st_mtime)
+                elif (
+                    is_folder
+                    and depth < MAX_DEPTH
+                    and entry.name.lower().startswith(("checkpoint", "ckpt", "weights"))
+                ):
+                    waiting.append((entry.path, depth + 1))
