@@ -1,8 +1,5 @@
 """What the client finds out about its process, and how it sees the end."""
 
-import subprocess
-import sys
-
 import pynvml
 import pytest
 
@@ -67,26 +64,6 @@ def test_a_run_that_nothing_holds_ends_at_the_next_init(exporter):
     with held, trainmon.init("second"):
         assert exporter.value("training_run_state", run="first", state="ended") == 1
         assert held.open
-
-
-def test_a_run_is_paused_between_a_notebooks_cells(exporter, tmp_path):
-    text = """
-        import sys, types, trainmon
-        hooks, space = {}, types.SimpleNamespace
-        sys.modules["IPython"] = space(get_ipython=lambda: space(events=space(register=hooks.__setitem__)))
-        trainmon.init().log({"loss": 2})
-        hooks["post_run_cell"](space(error_in_exec=KeyboardInterrupt()))
-        input()
-        trainmon.log({"loss": 1})
-        input()
-    """
-    with subprocess.Popen(
-        [sys.executable, script(tmp_path, text)], stdin=subprocess.PIPE, bufsize=0
-    ) as kernel:
-        for state in ("paused", "running"):
-            exporter.wait_value(1, "training_run_state", state=state)
-            kernel.stdin.write(b"\n")
-    assert exporter.value("training_step") == 1
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

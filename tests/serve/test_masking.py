@@ -134,3 +134,45 @@ def test_notes_and_samples_are_never_rewritten(serve, tmp_path, monkeypatch):
         json.loads(exporter.request("/api/run/notes?name=pushed", json.dumps(notes).encode(), "PUT")[1])
         == notes
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  wandb_api_key ................ {}",
+        "api_key:    {}",
+        "api_key   : {}",
+        "api_key:\t{}",
+        "│ api_key │ {} │",
+        "| hub_token     | {} |",
+        "+ export TRAINMON_APPRISE_URLS='json://a/b slack://{}'",
+        "TRAINMON_HEARTBEAT_URL=https://hc-ping.com/{}",
+        "sending to tgram://123:{}/456",
+        "-----BEGIN OPENSSH PRIVATE KEY-----\nabc{}\n-----END OPENSSH PRIVATE KEY-----",
+        '"data": "-----BEGIN PRIVATE KEY-----\\nabc\\n{}\\n-----END PRIVATE KEY-----"',
+        "{}" + "MIIEvQ+/B" * 6,
+    ],
+)
+def test_a_secret_is_masked_in_any_layout(line):
+    assert SECRET not in mask(f"before\n{line.format(SECRET)}\nafter!") and mask(line + "\n.").endswith(".")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  max_tokens ........ 4096",
+        "│ pad_token │ <pad> │",
+        "tokens    : 51200",
+        "commit " + "0a1b" * 16,
+        "| pass | 0.31 |",
+    ],
+)
+def test_other_aligned_settings_stay(line):
+    assert mask(line) == line
+
+
+def test_a_secret_never_becomes_a_metric(exporter):
+    with init("r") as run:
+        run.log({"loss": 1.0, "api_key": 777123, "hf_token": 777123, "pass": 0.5, "loss/token": 0.25})
+    assert "777123" not in exporter.scrape() + exporter.request("/api/run/csv?name=r")[1]
+    assert {"pass", "loss/token"} <= {*json.loads(exporter.request("/api/run?name=r")[1])["scalar_tags"]}

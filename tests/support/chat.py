@@ -16,7 +16,7 @@ from trainmon.sources.poller import SourceHealth
 
 class Chat:
     def __init__(self, job, since=START, before=(), language="en"):
-        self.job, self.messages, self.times = job, [], []
+        self.job, self.language, self.messages, self.times = job, language, [], []
         notifier = Notifier([], language, Links(None))
         notifier.send = self._take
         self.announced = notifier.announced

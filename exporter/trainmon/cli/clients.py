@@ -24,7 +24,7 @@ SHUTDOWN_SECONDS = 10.0  # A host that shuts down signals the job and its watche
 
 @click.command(hidden=True)
 @click.argument("server", type=int)
-@click.argument("lock", type=click.Path(path_type=Path))
+@click.argument("lock", type=click.Path(readable=False, path_type=Path))
 @serve_options
 def clients(server: int, lock: Path, **options: Any) -> None:
     """SERVER is the descriptor of a socket that listens, and LOCK the file that has its address."""
@@ -37,10 +37,13 @@ async def _watch(settings: Settings, server: socket.socket, lock: Path) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, lambda: signalled.append(time.monotonic()))
     async with exporter_alone(settings, listed=False, server=server) as exporter:
+        if not (feed := exporter.deliveries.feed):
+            return  # None of the chats can be used, and the log says why.
+        feed.notifier.announced.since = None  # What made the client start us came before our start.
 
         async def send_last(push: Push) -> None:
             """A container or a scheduler's job ends with its trainer, and takes us along."""
-            if push.end and (feed := exporter.deliveries.feed) and not exporter.monitor.live_runs():
+            if push.end and not exporter.monitor.live_runs():
                 feed.send(bool)
                 await feed.notifier.drain(SEND_SECONDS)
 

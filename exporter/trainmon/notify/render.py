@@ -42,6 +42,7 @@ STOPPED_FOR = Localized("trainmon has stopped the job", "trainmon 已停止任�
 AS_ASKED = Localized("Stopped the job, as `--stop-on {}` asks.", "已按 `--stop-on {}` 停止任务。")
 VALUE, RULE = Localized("Value: ", "当前值："), Localized("Rule: ", "规则：")
 MAX_OWN_MESSAGES = 10
+MAX_LEADING_ERROR = 160
 MAX_END_ADVICE = 3
 LASTING = {kind for kind, info in KINDS.items() if info.lasting}
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
@@ -179,13 +180,17 @@ class _ItemBuilder:
                 said = "\n".join([said, *self._around(finding)])
             if runbook.kind == "custom":
                 said, item = self._own_messages(finding), replace(item, own_words=True)
+            evidence = finding.evidence
             if runbook.kind == "failure" and self._run:
                 item = self._with_crash(item, self._run, finding)
+                is_bug = self._run.cause == "python_exception"
+                if is_bug and 0 < len(evidence) < MAX_LEADING_ERROR:
+                    said, evidence = f"{evidence}\n{said}", ""  # The error itself is what has happened.
             return replace(
                 item,
                 time=finding.time,
                 problem=said + self._say(CLEARED_SINCE) if passed else said,
-                evidence=finding.evidence,
+                evidence=evidence,
                 advice=tuple(words.advice),
                 action=words.action or "",
             )

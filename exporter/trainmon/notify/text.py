@@ -42,7 +42,7 @@ LIMITS = (
     Limits(1, 1, 100, 150, 1),
     Limits(1, 0, 40, 40, 1),
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?]) (?=[A-Z])|(?<=。)|\n")
+_SENTENCE_END = re.compile(r"(?<=.{20}[.!?]) (?=[A-Z])|(?<=.{10}。)|\n")
 
 
 def sanitize(text: str, length: int, *, own_words: bool = False) -> str:
@@ -133,10 +133,10 @@ def _lines(group: Sequence[Item], language: str, limits: Limits, title: str) -> 
         item.advice[: limits.advice],
     )
     lead, *rest = _SENTENCE_END.split(problem, maxsplit=1) if advice else [problem]
-    if len(group) > 1:
-        yield SAME_CAUSE.in_language(language).format(len(group)) + _names(group, language, limits.listed + 1)
     is_named = len(group) == 1 and title.endswith(f" · {item.run}")
     yield "".join([lead, *labelled(ADVICE, advice[0] if advice else "")])
+    if len(group) > 1:
+        yield SAME_CAUSE.in_language(language).format(len(group)) + _names(group, language, limits.listed + 1)
     yield from labelled(FOR_EXAMPLE if len(group) > 1 else RUN, "" if is_named else item.run)
     yield from filter(None, map(str.strip, rest))
     yield from labelled(EVIDENCE, item.evidence, limits.evidence)

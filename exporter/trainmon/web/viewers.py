@@ -45,13 +45,12 @@ class Viewers:
         self._peers: WeakKeyDictionary[object, str] = WeakKeyDictionary()  # Keyed by connection.
 
     async def peer(self, request: web.Request) -> str:
-        if request.protocol not in self._peers:
-            ends = [request.get_extra_info(name) for name in ("peername", "sockname")]
-            if None in ends:
-                raise ConnectionError
-            uid = await in_thread(peer_uid, *ends)
-            self._peers[request.protocol] = "" if uid is None else user_name(uid)
-        return self._peers[request.protocol]
+        if (transport := request.transport) is None:
+            raise ConnectionError
+        if transport not in self._peers:
+            uid = await in_thread(peer_uid, *map(transport.get_extra_info, ("peername", "sockname")))
+            self._peers[transport] = "" if uid is None else user_name(uid)
+        return self._peers[transport]
 
     async def of(self, request: web.Request) -> Viewer:
         """A request that has come this far has shown the token, if there is one."""

@@ -406,13 +406,8 @@ class Run:
 
     @property
     def began_again(self) -> bool:
-        """A log's first point comes after as many steps as lie between its first two."""
-        steps = self.primary.opening_steps if self.primary else ()
-        return (
-            len(steps) > 1
-            and steps[0] <= steps[1] - steps[0]
-            and steps[1] < self.lifecycle.time_spent.done_before
-        )
+        """Whether its present attempt has not resumed the one before, but begun at the same first step."""
+        return self.lifecycle.attempt > 1 and bool(self.primary and self.primary.began_again)
 
     @property
     def total_steps(self) -> int | None:

@@ -47,7 +47,7 @@ class WriterMetrics:
         self.step: int | None = None
         self.first_step: int | None = None  # This is the first step of all attempts.
         self.opening_steps: list[int] = []  # These are this writer's own first two.
-        self._restarted = False
+        self._restarted = self.began_again = False
         self._counted: set[str] = set()  # The client counts these units itself, from 0 in each attempt.
         self.stride = 1  # This many steps lay between the last two logged.
         self.counters = {unit: MonotonicCounter() for unit in UNITS}
@@ -62,6 +62,8 @@ class WriterMetrics:
         self._fractional_epochs = False
 
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
+        if self._restarted and self.first_step is not None:
+            self.began_again = steps[0] <= self.first_step
         if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
             if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
                 self.bests, self.outlines = {}, {}
