@@ -20,7 +20,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -ra $(ARGS)
 
 # The tests that start no server and no training. These folders hold few others, and are slow to import.
-SLOW := client cluster dashboards frameworks page stack wrapper
+SLOW := client cluster dashboards found frameworks page stack wrapper
 test-fast: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -q --fast $(SLOW:%=--ignore=tests/%) $(ARGS)
 

@@ -149,12 +149,13 @@ def test_long_evidence_gives_way_to_the_advice():
     item = Item(
         0, "显存不足。", "job", "box", evidence="栈" * 5000, advice=("减小批大小。", "最后一条建议。")
     )
-    assert "2. 最后一条建议。" in text.whole_text(message(item, language="zh"), 2048)
+    said = text.whole_text(message(item, language="zh"), 2048)
+    assert said.splitlines()[1] == "显存不足。建议：减小批大小。" and len(said) < text.PHONE_LENGTH
 
 
 def test_the_test_message_reports_each_chats_answer(bots):
     env = bots.env(*EVERY_CHAT)
-    done = trainmon("relay", "--test", env=env)
+    done = trainmon("relay", "--test", "--exporter=box:9400", env=env)
     assert (done.returncode, done.stdout.count(": delivered")) == (0, 5), done
     assert bots.bodies["feishu"][0]["card"]["elements"][1]["actions"][0]["url"].endswith(":9400/monitor")
 

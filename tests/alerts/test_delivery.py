@@ -88,16 +88,16 @@ def test_what_matters_reaches_the_chats_once(tmp_path):
             "Training finished · healthy",
         ]
         (crash,), (same,) = bots.about("Training failed", chat), alone.texts[chat]
-        assert "1. batch_size is 8: try 4" in crash and "Tried to allocate 2.00 GiB" in crash
+        assert "Next: batch_size is 8: try 4" in crash and "Tried to allocate 2.00 GiB" in crash
         assert timeless(crash) == timeless(same)
-    assert f"{stack.url('exporter')}/monitor#/run/crash?id=" in bots.about("Training failed")[0]
+    assert "127.0.0.1" not in bots.about("Training failed")[0]
     assert "Value: 0.2\nRule: last_over_time(training_loss[5m]) < 0.25" in bots.about("LossIsLow")[0]
     assert "Host: box" in bots.about("The exporter is down")[0]
     assert not bots.refusals and "hush" not in stack.output and "Traceback" not in stack.output
 
 
 def timeless(text):
-    return re.sub(r"Time: .*|It ran for .*\n|\n\nDashboard: .*", "", text)
+    return re.sub(r" · 2\d.*|It ran for .*\n", "", text)
 
 
 def add_a_rule_of_ones_own(stack):

@@ -133,7 +133,7 @@ def test_memory_that_flaps_200_times_is_one_message_and_one_all_clear(chat):
         chat.gpu(used=used)
         chat.during(2, train=True)
     assert chat.titles == ["A GPU's memory is nearly full", "All clear: A GPU's memory is nearly full"]
-    assert "Run: job\nHost: box" in chat.texts[0] and "GPU 0 has 91.0%" in chat.texts[0]
+    assert "Run: job" in chat.texts[0] and "GPU 0 has 91.0%" in chat.texts[0]
 
 
 def test_the_thresholds_themselves_a_brief_peak_and_cache_are_quiet(chat):

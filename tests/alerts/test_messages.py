@@ -178,9 +178,8 @@ def test_a_digest_has_a_line_for_each_live_run_with_the_troubled_first():
     done.push(end=End("finished"))
     runs = [run.status(only_active=True) for run in job.monitor.views()]
     english, chinese = (whole_text(digest(runs, each, Links(None)), 2048) for each in ("en", "zh"))
-    assert english.splitlines()[:4] == [
+    assert english.splitlines()[:3] == [
         "[trainmon] Progress (2)",
-        "",
         "- sweep: NaN or Inf, step 4, Loss NaN",
         "- job: step 250/1,000 (25%), 12 min left, Loss 0.9541",
     ]

@@ -102,7 +102,9 @@ def test_only_news_is_told_and_a_standing_condition_gets_one_all_clear(relay, bo
         alert("GpuMemoryElevated", severity="warning"), alert("TrainingFinished", "resolved", run="job")
     )
     first, second, clear, again = bots.texts["wecom"]
-    assert all(part in first for part in ("Run: job", "Host: box", "GPU 0 is at 91 °C.", "1. Check the fans"))
+    assert all(
+        part in first for part in ("Run: job", "Host: box", "GPU 0 is at 91 °C.", "Next: Check the fans")
+    )
     assert ("GPU 1" in second, "GPU 0" in second, "GPU 2" in second) == (True, False, False)
     assert clear.startswith("[trainmon] All clear: A GPU is too hot") and "gpu 0" in clear
     assert "GPU 1" in again
@@ -244,7 +246,12 @@ def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_it
         with pytest.raises(BlockingIOError):
             unlisted.accept()
     detailed, plain = bots.texts["wecom"]
-    for part in ("训练失败 · 实验 a/b", "主机：box", "Tried to allocate 2.00 GiB", "1. batch_size 当前为 8"):
+    for part in (
+        "训练失败 · 实验 a/b",
+        "主机：box",
+        "Tried to allocate 2.00 GiB",
+        "建议：batch_size 当前为 8",
+    ):
         assert part in detailed
     assert f"https://box.example/tm/monitor#/run/{quote('实验 a/b', safe='')}?id=" in detailed
     assert "It failed." in plain and "trainmon diagnose" in plain

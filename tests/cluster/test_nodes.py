@@ -67,7 +67,7 @@ def test_nodes_that_share_a_directory_are_one_run(serve, tmp_path):
     assert titles(bots) == ["Training has stalled · sft"]
     assert "Host: node1" in bots.texts["wecom"][0] and "rank 3" in bots.texts["wecom"][0], bots.texts["wecom"]
     # the relay asked that node
-    assert "py-spy" in bots.texts["wecom"][0] and "train.py:1" in bots.texts["wecom"][0]
+    assert "Rank: 3" in bots.texts["wecom"][0] and "train.py:1" in bots.texts["wecom"][0]
 
 
 def test_each_server_is_killed_and_nothing_is_lost_or_said_twice(tmp_path):

@@ -100,7 +100,7 @@ def test_a_hang_on_a_card_that_is_lost_is_one_message_and_its_return_another():
         chat.during(10)
     stall = job.finding("stall")
     assert "GPU 0 has failed with XID 79. Your code is probably not to blame." in stall["message"]
-    assert chat.titles == ["A GPU had a hardware fault · job"] and "1. Reboot the host" in chat.texts[0]
+    assert chat.titles == ["A GPU had a hardware fault · job"] and "Next: Reboot the host" in chat.texts[0]
     read(job)
     chat.during(20)
     assert chat.titles[1:] == ["All clear: A GPU has stopped answering"]

@@ -1,6 +1,7 @@
 """Jobs are started first, and the exporter then finds them by their GPUs."""
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -118,7 +119,7 @@ def test_a_job_that_has_long_been_silent_hangs_unless_its_gpu_works(host, works)
     )
     time.sleep(1)
     assert [title.split(" ·")[0] for title in host.titles()] == ["Training has stalled"] * (not works)
-    assert works or "no progress for 60 min. The GPUs are idle." in host.bots.texts["wecom"][0]
+    assert works or re.search("(?s)no progress for 60 min.*The GPUs are idle", host.bots.texts["wecom"][0])
 
 
 @needs_new_kernel

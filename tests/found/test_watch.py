@@ -13,7 +13,7 @@ import pytest
 from support.exporter import TRAINMON, trainmon, wait_for
 from support.scripts import needs_new_kernel, script
 from trainmon.jobs.found import job_of, ref_of
-from trainmon.web.api.watch import peer_uid
+from trainmon.sources.host.users import peer_uid
 
 pytestmark = needs_new_kernel
 
@@ -115,4 +115,8 @@ def test_the_kernel_tells_who_asks():
             os.seteuid(0)
         with theirs:
             assert peer_uid(theirs.getsockname(), server.getsockname()) == 65534
-            assert peer_uid(("127.0.0.2", theirs.getsockname()[1]), server.getsockname()) is None
+            ends = theirs.getsockname(), server.getsockname()
+            theirs.shutdown(socket.SHUT_WR)
+            assert peer_uid(*ends) == 65534
+        with pytest.raises(ConnectionError):
+            peer_uid(*ends)

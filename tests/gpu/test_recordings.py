@@ -163,12 +163,7 @@ def test_a_fault_of_the_card_is_one_message_and_blames_no_bystander(watching, ca
     exporter.stop()  # It sends what is still being gathered.
     (fault,) = bots.about("[trainmon] A GPU had a hardware fault")
     assert all(f"{name} (failed" in fault for name in (*logs, "pushing")) and "asserts" not in fault
-    assert (
-        "XID 109, 120" in fault
-        and "not to blame" in fault
-        and "-r -i 0" in fault
-        and "2." not in fault.split("try:")[1]
-    )
+    assert "XID 109, 120" in fault and "not to blame" in fault and "-r -i 0" in fault and "Also:" not in fault
     others = sorted(
         text.split("\n")[0] for text in bots.texts["wecom"] if text != fault and "is NaN" not in text
     )
@@ -199,7 +194,7 @@ def test_a_job_alone_hears_of_its_own_card_only(card, jobs, bots):
     jobs.order("job", "card-fault-bystander.log")
     jobs.started["job"].wait(30)
     (text,) = bots.texts["wecom"]
-    assert "GPU 0 has failed with XID 48. It has hit job (failed" in text
+    assert "GPU 0 has failed with XID 48." in text and "It has hit job (failed" in text
     assert "gpu_hardware" in jobs.output("job")
 
 

@@ -299,7 +299,7 @@ def test_a_restart_keeps_the_traceback_and_the_output_of_the_crash(watching, sta
 
 
 def test_a_messages_link_and_an_edit_find_the_run_that_has_lost_its_name(watching, bots):
-    exporter = watching()
+    exporter = watching("--public-url=https://box.example")
     Pusher(exporter, client="first").train(range(1, 9), end={"outcome": "finished"})
     first = api(exporter, "run", name="r")["id"]
     Pusher(exporter, client="second").train(range(1, 5))

@@ -170,13 +170,16 @@ def test_a_failed_script_and_a_proxys_error_page_are_put_in_words(serve, browser
 def test_the_empty_pages_ways_work_beside_its_exporter(serve, visit, tmp_path):
     exporter = serve()
     page = visit(exporter.url)
-    expect(page.locator(".ways pre")).to_have_count(4)
-    command, loop, inspect, demo = page.locator(".ways pre").all_inner_texts()
+    expect(page.locator(".ways pre")).to_have_count(5)
+    running, command, loop, inspect, demo = page.locator(".ways pre").all_inner_texts()
     (tmp_path / "train.py").write_text("print('step 1 loss 0.5')")
     EventFile(tmp_path / "output/old", 1000).log(1, 1001, {"loss": 1})
     path = f"export PATH={Path(sys.executable).parent}:$PATH\n"
     for way in (["sh", "-c", path + command], [sys.executable, "-c", loop], ["sh", "-c", path + inspect]):
         subprocess.run(way, cwd=tmp_path, check=True, capture_output=True, timeout=120)
-    assert (len(api(exporter, "overview")["runs"]), demo) == (2, "trainmon demo")
+    assert (len(api(exporter, "overview")["runs"]), demo) == (
+        2,
+        "trainmon demo",
+    ) and "trainmon watch" in running
     with socket.create_server(("127.0.0.1", demos_port(exporter.port))) as beside:
         assert beside.getsockname()[1] != exporter.port

@@ -185,5 +185,6 @@ def test_where_nobody_can_be_told_apart_two_users_need_the_login(tmp_path, visit
         wait_for(
             lambda: "apples" in page.evaluate("fetch('api/run?name=sft').then((answer) => answer.text())")
         )
+        page.close()
     finally:
         exporter.stop()

@@ -1,7 +1,7 @@
 """Protobuf messages from a table. Generated code would tie us, and so the trainer, to one protobuf release."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from trainmon.model.lazy import Lazy
 
@@ -51,5 +51,5 @@ def _build(
             if isinstance(kind, str):
                 field.type, field.type_name = FieldDescriptorProto.TYPE_MESSAGE, f".{package}.{kind}"
             else:
-                field.type = FieldDescriptorProto.Type.ValueType(kind)
+                field.type = cast(Any, kind)
     return message_factory.GetMessages([file])[f"{package}.{next(iter(schema))}"]

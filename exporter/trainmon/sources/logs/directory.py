@@ -222,9 +222,9 @@ class LogDirectory:
             self._tails[log].move_to(self._root / file)
         modified, writer = self._tree.files[file].modified, local_writer(os.path.basename(file))
         for content, written, _, part, grown, at_end in self._tails[log].read():
-            is_live = (
-                content.series and not (snapshot or self._final) and time.time() - modified < COPY_SECONDS
-            )
+            # A tracker's file is held by its service, which exits with 0 also when its job is killed.
+            has_holder = not (snapshot or self._final or content.tracker)
+            is_live = content.series and has_holder and time.time() - modified < COPY_SECONDS
             if (
                 is_live and not writer and (content.rewritten or file not in self._holders)
             ):  # Its name has no PID.
