@@ -1,5 +1,6 @@
 """However a job is started, and wherever a chat is set, each right chat gets exactly one message."""
 
+import asyncio
 import itertools
 import os
 import subprocess
@@ -11,6 +12,12 @@ import pytest
 
 from support.exporter import TRAINMON, free_port, trainmon, wait_for
 from support.scripts import script
+from trainmon.client.outcomes import state_directory
+from trainmon.notify.alert import Alert
+from trainmon.notify.chat_settings import usable_chats
+from trainmon.notify.message import Links
+from trainmon.notify.notifier import Notifier
+from trainmon.notify.unsent import files_of
 
 JOB = """
     import os, signal, sys, time
@@ -153,6 +160,21 @@ def test_a_message_outlasts_an_outage_that_outlasts_its_command(bots, serve, tmp
     exporter.wait_value(1, "training_run_state", run="job", state="failed")
     exporter.stop()
     assert len(bots.texts["wecom"]) == 1 and not any(tmp_path.glob("state/*/unsent/*.json"))
+
+
+def test_a_waiting_message_is_on_disk_at_once_and_left_to_others_only_when_its_sender_goes(bots, monkeypatch):
+    bots.script["wecom"] += [(503, "")] * 1000
+    for name, value in bots.env("wecom").items():
+        monkeypatch.setenv(name, value)
+
+    async def send():
+        notifier = Notifier(chats := usable_chats(), "en", Links(None), transient=True)
+        notifier.tell([(Alert({"alertname": "Own"}), None)])
+        assert len([*state_directory().glob("unsent/*.json")]) == 1 and not files_of(chats[0])
+        await notifier.close(0)
+        return files_of(chats[0])
+
+    assert len(asyncio.run(send())) == 1
 
 
 def test_a_crash_that_its_command_has_told_is_not_told_again_at_the_relaunch(bots, serve, tmp_path):

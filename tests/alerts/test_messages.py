@@ -214,4 +214,5 @@ def test_a_title_says_how_many_of_its_runs_finished_badly():
         other.train(20, seconds=0, loss=loss)
         other.push(end=End("finished"))
     chat.during(14)
-    assert "Training finished, but with a problem (2/3)" in chat.titles
+    assert "Training finished, but with a problem (2/3) · a, c" in chat.titles
+    assert "Finished well. " in chat.texts[-1]

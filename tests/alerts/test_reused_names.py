@@ -38,8 +38,11 @@ def test_each_end_is_told_once_and_truly(tmp_path):
 
         wait_for(lambda: len(items("finished")) >= 2, 2 * TIMEOUT)
         fresh.train([3], lambda _: "NaN")
-        wait_for(lambda: len(items("NaN")) >= 3, 2 * TIMEOUT)
+        wait_for(lambda: len(items("is NaN")) >= 3, 2 * TIMEOUT)
         Pusher(stack, "last").train([1], end=FINISHED)
         wait_for(lambda: "last" in items("finished"), 2 * TIMEOUT)
-    assert (items("finished"), items("NaN")) == (["fresh", "last", "resumed"], ["fresh", "fresh", "resumed"])
+    assert (items("finished"), items("is NaN")) == (
+        ["fresh", "last", "resumed"],
+        ["fresh", "fresh", "resumed"],
+    )
     assert items("but with a problem") == ["fresh", "resumed"]

@@ -50,13 +50,9 @@ def a_bug(chat, job):
 
 def killed_and_restarted_from_scratch(chat, job):
     killed = Diagnosis("host_oom", evidence="ended by SIGKILL")
-    job.push(
-        end=End(
-            "failed",
-            diagnosis=killed,
-            action=Localized("Restarting the job (1 of 3).", "正在自动重启（第 1 次，最多 3 次）。"),
-        )
-    )
+    action = Localized("Restarting the job (1 of 3).", "正在自动重启（第 1 次，最多 3 次）。")
+    job.push(end=End("failed", diagnosis=killed, action=action, restarts=True))
+    job.details[0]["restartable"] = True
     chat.during(10)
     job.step = 0
     job.launch()

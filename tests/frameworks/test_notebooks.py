@@ -10,6 +10,7 @@ from jupyter_client import KernelManager
 from support.bots import Bots
 from support.exporter import wait_for
 from support.pushes import api
+from trainmon.client.outcomes import state_directory
 
 OOM = 'raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")'
 LOOP = f"""
@@ -95,6 +96,19 @@ def test_a_cell_ends_the_training_and_the_next_may_go_on(exporter, kernel):
     until(exporter, state="finished", step=20, attempt=2)
     cell("run.log({'eval_loss': 0.5}); run.finish()")
     assert until(exporter, state="finished", attempt=2)["metrics"]["eval_loss"] == 0.5
+
+
+def test_a_crash_before_the_first_log_is_told_once_however_long_the_kernel_idles(kernel):
+    with Bots() as bots:
+        cell = kernel(**bots.env("wecom"), TRAINMON_LANGUAGE="en_US.UTF-8", TRAINMON_STALL_AFTER="soon")
+        cell("import trainmon, os; run = trainmon.init(); first = crash = 1")
+        assert cell(LOOP) == "error"
+        (text,) = bots.wait_about("Training failed · notebook-")
+        assert "GPU memory ran out (cell.py:4" in text
+        cell("import trainmon.client.watcher as watcher; watcher.RESTART_SECONDS = 0")
+        wait_for(lambda: not [*(state_directory() / "watchers").iterdir()], 90)
+        cell("import time; time.sleep(2); run.finish()")
+        assert ([*(state_directory() / "watchers").iterdir()], len(bots.texts["wecom"])) == ([], 1)
 
 
 def test_an_idle_kernel_is_no_hang_also_after_the_stop_button(serve, kernel):

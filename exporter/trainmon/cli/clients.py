@@ -1,6 +1,7 @@
 """The watcher that a client starts for its user's chats. People do not type this command."""
 
 import asyncio
+import os
 import signal
 import socket
 import time
@@ -19,10 +20,24 @@ from trainmon.settings.options import Settings, serve_options
 
 IDLE_SECONDS = 15.0  # A sweep's next job may come by then.
 SEND_SECONDS = 1.0  # A client waits under two seconds for its last answer.
-SHUTDOWN_SECONDS = 10.0  # A host that shuts down signals the job and its watcher together.
+SHUTDOWN_SECONDS = 8.0  # A host that shuts down signals the job and its watcher together.
 
 
-@click.command(hidden=True)
+class Lenient(click.Command):
+    """A setting that is wrong must not cost a job its message, and nobody is there to correct it."""
+
+    def make_context(self, info_name: str | None, args: list[str], *more: Any, **extra: Any) -> click.Context:
+        try:
+            return super().make_context(info_name, [*args], *more, **extra)
+        except click.BadParameter as error:
+            variable = error.param and error.param.envvar
+            if not (isinstance(variable, str) and os.environ.pop(variable, "")):
+                raise
+            click.echo(f"ignored: {error.format_message()}", err=True)
+            return self.make_context(info_name, args, *more, **extra)
+
+
+@click.command(cls=Lenient, hidden=True)
 @click.argument("server", type=int)
 @click.argument("lock", type=click.Path(readable=False, path_type=Path))
 @serve_options

@@ -103,14 +103,14 @@ def relay(listen: Address, exporter: tuple[Address, ...], test: bool, **options:
     async def run() -> None:
         exporters, state = Exporters(exporter, options["token"], options["targets"]), options["state_file"]
         rules = OwnRules(Prometheus(options["prometheus_url"]) if options["prometheus_url"] else None)
-        notifier = Notifier(chats, options["language"], links)
+        notifier = Notifier(chats, options["language"], links, transient=not state)
         relay = Relay(notifier, exporters, rules, options["heartbeat_url"], state)
         digests = notifier.send_digests(options["digest"], exporters.live_runs)
         tasks = [*map(asyncio.create_task, (digests, send_unsent(chats)))]
         await _serve(relay, listen, Access(options["token"], widened))
         for task in tasks:
             task.cancel()
-        await notifier.close(SHUTDOWN_TIMEOUT, for_good=not state)
+        await notifier.close(SHUTDOWN_TIMEOUT)
 
     try:
         asyncio.run(run())

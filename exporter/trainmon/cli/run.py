@@ -192,7 +192,8 @@ async def _run(
             usable_chats()  # It says what is wrong with their settings, as an exporter of our own would.
             log.info("%s", REPORTS_TO.in_language(language).format(name=attempts.name, url=mask(client.url)))
         links = Links(settings.public_url or reachable(mask(client.url)))
-        notifier = Notifier([] if exporter else chats, language, links)  # An exporter of our own has them.
+        # An exporter of our own has the chats.
+        notifier = Notifier([] if exporter else chats, language, links, transient=True)
         messages = JobMessages(client.url, client.token, lambda: attempts.job, notifier, language)
         stack.push_async_callback(messages.close)
         stack.callback(asyncio.create_task(messages.follow(settings.digest)).cancel)

@@ -172,7 +172,11 @@ async def _follow(
     is_separate = mirror or not own  # An exporter of our own sends by itself.
     links = Links(settings.public_url or reachable(mask(exporter.url)))
     messages = JobMessages(
-        exporter.url, exporter.token, job, Notifier(chats if is_separate else [], language, links), language
+        exporter.url,
+        exporter.token,
+        job,
+        Notifier(chats if is_separate else [], language, links, transient=True),
+        language,
     )
     sending = asyncio.create_task(messages.follow(settings.digest))
     try:

@@ -11,7 +11,10 @@ from trainmon.model.run import Checkpoint
 
 MAX_ENTRIES, MAX_DEPTH = 2000, 3  # The search must stay short, whatever else lies there.
 FOLDER = re.compile(r"(?:checkpoint|global_step|step|iter)[-_]?(\d{1,15})")
-FILE = re.compile(r".*\.(?:ckpt|pt|pth|pth\.tar|pdparams|keras)")
+# Predictions and caches are saved as `.pt` too.
+FILE = re.compile(
+    r"(?i).*\.(?:ckpt|pth|pth\.tar|pdparams|keras)|.*(?:model|ckpt|checkpoint|weights|last|latest|epoch|step|iter).*\.pt"
+)
 STEP = re.compile(r"(?:step|iter)[-_=]?(\d{1,15})")
 TRAINER_STATE = "trainer_state.json"
 
@@ -32,11 +35,18 @@ def _checkpoints(directories: Iterable[str]) -> Iterator[Checkpoint]:
             for entry in islice(entries, room):
                 room, is_folder = room - 1, entry.is_dir(follow_symlinks=False)
                 if (FOLDER if is_folder else FILE).fullmatch(entry.name):
-                    step = (FOLDER if is_folder else STEP).search(entry.name)
-                    yield Checkpoint(entry.path, int(step[1]) if step else None, entry.stat().st_mtime)
+                    if not is_folder or os.listdir(entry):
+                        yield Checkpoint(entry.path, _step_of(entry), entry.stat().st_mtime)
                 elif (
                     is_folder
                     and depth < MAX_DEPTH
                     and entry.name.lower().startswith(("checkpoint", "ckpt", "weights"))
                 ):
                     waiting.append((entry.path, depth + 1))
+
+
+def _step_of(entry: os.DirEntry[str]) -> int | None:
+    """The 3 of `checkpoint-3` may count epochs, unless a Trainer has saved it."""
+    is_trainers = os.path.exists(os.path.join(entry, TRAINER_STATE))
+    found = (FOLDER if is_trainers else STEP).search(entry.name)
+    return int(found[1]) if found else None

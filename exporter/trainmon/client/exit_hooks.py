@@ -3,6 +3,7 @@
 import atexit
 import dis
 import os
+import re
 import sys
 import threading
 import traceback
@@ -15,6 +16,8 @@ from weakref import WeakSet
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH, End
 from trainmon.model.secrets import mask
+
+_CELL_FILE = re.compile(r'"[^"\n]*/ipykernel_\d+/\d+\.py"')  # No person knows a cell by this name.
 
 
 class Resting(Protocol):
@@ -31,6 +34,16 @@ def rest_between_cells(runs: Iterable[Resting]) -> None:
     ipython = sys.modules.get("IPython")
     if shell := ipython and ipython.get_ipython():
         shell.events.register("post_run_cell", after_cell)
+
+
+def would_have_logged(error: BaseException | None, run: object) -> bool:
+    """Whether the error has come out of code that names this run and `log`, as a training loop does."""
+    for frame, _ in traceback.walk_tb(error.__traceback__ if error else None):
+        names = (*frame.f_code.co_names, *frame.f_code.co_varnames)
+        named = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
+        if "log" in names and any(each is run or each is sys.modules["trainmon"] for each in named):
+            return True
+    return False
 
 
 class OpenRun(Resting, Protocol):
@@ -64,7 +77,7 @@ def end_of(error: BaseException | None) -> End:
             return end_of(error.__context__)  # It was `except Exception: sys.exit(1)`.
         said = f"exit status {error.code}" if isinstance(error.code, int) else str(error.code)
         return End("failed", diagnosis=Diagnosis(evidence=mask(said[:500])))
-    lines = "".join(traceback.format_exception(error)).splitlines()
+    lines = _CELL_FILE.sub('"cell.py"', "".join(traceback.format_exception(error))).splitlines()
     text = "".join(mask(line[:2000]) + "\n" for line in lines[-500:])
     return End("failed", text[-MAX_TEXT_LENGTH:])
 

@@ -27,6 +27,8 @@ NUMBER = re.compile(r"\d{1,5}(?:\.\d{1,7})?(?:e-?\d{1,2})?")
 
 def default_name(script: str, arguments: Sequence[str], launch: object) -> str:
     """`launch` tells two launches of one command apart, where no Slurm job does. It must be equal on all ranks."""
+    if script == "ipykernel_launcher":
+        script, arguments = PurePosixPath(os.environ.get("JPY_SESSION_NAME", "notebook")).stem, ()
     options = {key: value for key, value in options_of(arguments) if not PER_PROCESS.search(key)}
     if slurm_job := os.environ.get("SLURM_JOB_ID"):
         ignored = {value for key, value in options_of(arguments) if key not in options}
@@ -139,7 +141,7 @@ SIZE_VARIABLES = (
     "SLURM_STEP_NUM_TASKS",
 )
 
-LIBRARIES = ("torch", "transformers", "lightning", "deepspeed", "flash_attn")
+LIBRARIES = ("torch", "transformers", "lightning", "deepspeed", "flash_attn", "accelerate", "peft", "trl")
 SPEED_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_LAUNCH_BLOCKING",

@@ -175,6 +175,8 @@ class Run:
     def _read_allocator(self, sender: Sender) -> None:
         if sender.training_thread is None or threading.current_thread() is threading.main_thread():
             sender.training_thread = threading.get_ident()
+        # Whoever runs a cell again knows that it starts afresh.
+        sender.details["restartable"] = self._given_steps and bool(sender.details["parent"])
         if "world" not in sender.details and (world := identity.world_size()) > 1:
             sender.details["world"] = world
             threading.Thread(
@@ -218,7 +220,9 @@ class Run:
     def rest(self, error: BaseException | None = None) -> None:
         """A notebook's cell is over, with this error. Nothing happens if the cell has not trained, or a thread does."""
         sender = self._sender
-        if not sender or self._resting or sender.training_thread not in (None, threading.get_ident()):
+        if not sender or sender.training_thread not in (None, threading.get_ident()):
+            return
+        if self._resting and (sender.standing_end or not exit_hooks.would_have_logged(error, self)):
             return
         if isinstance(error, Exception):
             sender.standing_end = exit_hooks.end_of(error)

@@ -94,6 +94,7 @@ class Sender:
         self._furthest = 0
         self._stack: StackWatch | None = None
         self._end: End | None = None
+        self._told: End | None = None  # Every chat's sender has taken this standing end.
         self._closing, self._woken = threading.Event(), threading.Event()
         self._closed_at = 0.0
         self._tried = threading.Event()
@@ -164,10 +165,11 @@ class Sender:
             self._finish()
 
     def _work(self) -> None:
-        last_try = 0.0
+        last_try, end = 0.0, None
         while not self._closing.is_set():
+            earlier, end = end, self.standing_end
             self._take_calls()
-            if time.monotonic() > self._search_due:
+            if time.monotonic() > self._search_due or end is not earlier:
                 self._find_checkpoint()
             interval = self.receipt.interval if self.receipt else HEARTBEAT_SECONDS
             news = not self._failing and (len(self._outbox) or self._main.about is not self.about)
@@ -179,11 +181,12 @@ class Sender:
             now = time.time() - LOOK_SECONDS * (self.details.get("rank", 0) // 8)
             if hurry or self._woken.is_set() or now // beat != last_try // beat:
                 self._woken.clear()
-                last_try, self._failing = now, not self._send(self._main, self.standing_end)
+                last_try, self._failing = now, not self._send(self._main, end)
                 if time.monotonic() > self._heard_at + AWAY_SECONDS:
                     self._find_watcher(is_away=True)
-                if self._copy:
-                    self._send_all(self._copy, self.standing_end)
+                is_taken = self._send_all(self._copy, end) if self._copy else not self._failing
+                if end and is_taken:  # The watcher will leave, and a new one would tell the end again.
+                    self._told, self._copy = end, None
                 self._tried.set()
             if (self._failing or not self._outbox.has_full_batch) and not self._closing.is_set():
                 pause = min(interval, LOOK_SECONDS)
@@ -241,7 +244,7 @@ class Sender:
 
     def _find_watcher(self, *, is_away: bool) -> None:
         """Start the watcher if the exporter lacks one of our chats, or is away."""
-        if not self.watcher:
+        if not self.watcher or (self._told and self._end in (None, self._told)):
             return
         covered = self.receipt.chats if self.receipt and not is_away else []
         if self._copy is None and self.watcher.keys <= {*covered}:

@@ -16,14 +16,9 @@ from trainmon.model.chats import all_addresses, chat_key
 from trainmon.sources.host.namespace import pid_space
 
 # A watcher lives and dies with the scheduler's job that has started it.
-SHARED_SETTINGS = (
-    "TRAINMON_URL",
-    "TRAINMON_TOKEN",
-    "TRAINMON_LANGUAGE",
-    "SLURM_JOB_ID",
-    "PBS_JOBID",
-    "LSB_JOBID",
-)
+OTHER_SETTINGS = ("TZ", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+OF_ONE_RUN = ("TRAINMON_RUN", "TRAINMON_PARENT")
+PATHS = ("TRAINMON_CONFIG", "XDG_STATE_HOME")
 RESTART_SECONDS = 30.0
 
 
@@ -31,6 +26,11 @@ class Watcher:
     def __init__(self, addresses: list[str]) -> None:
         self._addresses = addresses
         self._started_at = -RESTART_SECONDS
+        # A notebook may set other chats for its next run, and a job may change its directory.
+        self._environment = {
+            name: os.path.abspath(os.path.expanduser(value)) if name in PATHS and value else value
+            for name, value in os.environ.items()
+        }
 
     @classmethod
     def if_wanted(cls, rank: int) -> "Watcher | None":
@@ -49,7 +49,12 @@ class Watcher:
     def url(self) -> str:
         """Start it unless it runs. Its port is open at once, so a push waits for it. Raises OSError."""
         space = pid_space().split("/")[: 2 if sys.platform == "linux" else 1]
-        name = chat_key(ascii([*space, *self._addresses, *map(os.environ.get, SHARED_SETTINGS)]))
+        settings = [
+            (name, value)
+            for name, value in self._environment.items()
+            if name in OTHER_SETTINGS or (name.startswith("TRAINMON_") and not name.startswith(OF_ONE_RUN))
+        ]
+        name = chat_key(ascii([*space, *sorted(settings)]))
         path = state_directory() / "watchers" / name
         make_private(path.parent)
         with path.open("a+") as lock:
@@ -66,14 +71,14 @@ class Watcher:
             self._started_at = time.monotonic()
             with socket.create_server(("127.0.0.1", 0)) as server:
                 path.write_text(url := f"http://127.0.0.1:{server.getsockname()[1]}")
-                _start(path, server.fileno(), lock.fileno())
+                _start(path, server.fileno(), lock.fileno(), self._environment)
             return url
 
 
-def _start(path: Path, server: int, lock: int) -> None:
+def _start(path: Path, server: int, lock: int, environment: dict[str, str]) -> None:
     """The shell exits at once, so the job has no child that it did not start, and no pipe of its stays open."""
     command = [sys.executable, "-m", "trainmon", "clients", str(server), str(path)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path[1:]))}
+    environment = environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path[1:]))}
     with open(f"{path}.log", "w") as log:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *command],

@@ -12,6 +12,7 @@ from itertools import islice
 from trainmon.model.run import Setting
 
 MASK = "***"
+MIN_ALIGNED = 6  # A shorter value in a table is no secret.
 MAX_SETTINGS = 1000
 MAX_SETTING_LENGTH = 1000
 
@@ -21,6 +22,7 @@ _STRONG_WORD = re.compile(
 )
 # Standing alone in a line of code or of prose, these mostly mean something else.
 _WEAK_WORDS = frozenset(["key", "keys", "pass", "ak", "sk", "auth"])
+_VAGUE_WORDS = _WEAK_WORDS | {"token", "signature", "cookie", "cookies"}
 # Training has many tokens, keys and passes. These words, before or after, show that it is one of those.
 _HARMLESS_BEFORE = frozenset(
     [
@@ -121,16 +123,17 @@ _HARMLESS_AFTER = frozenset(
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:token|secret|pass|pwd|cred|auth|sign|webhook|cookie|key|[as]k\b))"""
-    r"""(?:(?P<flag>--[\w.-]{1,100})(?:=| +(?!--)|["'], ?(?!["']--))|(?P<name>[\w.-]{1,100})\\?["']?"""
+    r"""(?<![\w.-])(?=[\w.-]{0,80}?(?:trainmon_|token|secret|pass|pwd|cred|auth|sign|webhook|cookie|key|[as]k\b))"""
+    r"""(?:(?P<flag>--[\w.-]{1,100})(?:=| +(?!--)|["'], ?(?!["']--))"""
+    r"""|(?P<name>(?:[\w-]|\.(?!\.)){1,100})(?:\x1b\[0?m)?\\?["']?(?:[ \t]{0,80}[:=](?![:=>])"""
     # Settings are printed in aligned columns, after a row of dots, and in tables.
-    r"""(?:[ \t]{0,80}(?:[:=](?![:=])|[│┃|])| \.{2,200}(?= ))[ \t]{0,80})""",
+    r"""|(?P<gap>[ \t]{0,80}(?:[│┃║|：]|[=-]>|\.{2,200}|-{3,200})|\t|  |(?<=["']), (?=["'])| (?=\S{0,40}\d)))[ \t]{0,80})""",
     re.IGNORECASE,
 )
 _QUOTED = r""""[^"\n]{1,500}"|'[^'\n]{1,500}'"""
 _VALUE = re.compile(rf"""(?:Bearer |Basic )?(?:{_QUOTED}|\[[^\]\n]{{1,500}}\]|[^\s"',;&)}}\]]+)""")
 _ARGUMENT = re.compile(rf"""{_QUOTED}|[^\s"']+""")
-_NO_SECRET = re.compile(r"(?i)true|false|none|null|-?\d+\.\d+(?:e[-+]?\d+)?\w{0,2}\.?")
+_NO_SECRET = re.compile(r"(?i)true|false|none|null|-?\d+\.\d+(?:e[-+]?\d+)?\w{0,2}\.?|[\d.]+%")
 _OWN_VARIABLE = r"TRAINMON_(?:APPRISE_URLS|(?:FEISHU|DINGTALK|WECOM|WEBHOOK|HEARTBEAT)_URL)"
 # This is narrower than `is_secret`, since a metric may well be called `pass` or `loss/token`.
 SECRET_METRIC = re.compile(
@@ -150,7 +153,10 @@ _COMMANDS = [
     re.compile(r"""((?:密码|密钥|令牌) ?[:：=] ?|\b[Cc]ookie["']?: ?["']?)[^\n"'，。]+"""),
 ]
 _SHAPES = [
-    re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s?)[\w\s+/=:,\\]{1,10000}(?<!\n)"),
+    re.compile(
+        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s?)"
+        r"(?:[^-]{1,10000}(?=\s-----END)|[\w\s+/=:,\\]{1,10000}(?<!\n))"
+    ),
     # This is a line of such a key, whose beginning may have been cut off.
     re.compile(
         r"(?m)(^|\s)(?=\S{0,63}[a-z])(?=\S{0,63}[A-Z])(?=\S{0,63}\d)(?!/)[A-Za-z0-9+/]{64}(?:\w{6})?$"
@@ -207,7 +213,10 @@ def _mask_named(text: str) -> str:
             is_code = len(value[0]) < 8 or (in_call and re.match(r"[A-Za-z_]", value[0]))
             if name.lower() in _WEAK_WORDS and is_code:
                 continue
-        if is_secret(before + name, number=value[0].rstrip(",)").isdecimal()):
+        # Tables and prose are full of tokens and keys, so there a name must leave no doubt.
+        if named["gap"] and (len(value[0]) < MIN_ALIGNED or name.rpartition(".")[2].lower() in _VAGUE_WORDS):
+            continue
+        if is_secret(before + name, number=bool(named["gap"]) or value[0].rstrip(",)").isdecimal()):
             pieces += [text[done : value.start()], MASK]
             done = value.end()
     return "".join([*pieces, text[done:]])

@@ -93,7 +93,7 @@ async def notifying(
         for task in tasks:
             task.cancel()
         feed.send(bool)
-        await notifier.close(SHUTDOWN_TIMEOUT, for_good=settings.transient)
+        await notifier.close(SHUTDOWN_TIMEOUT)
 
 
 def _with_run_id(alert: Alert, monitor: Monitor) -> Alert:

@@ -77,7 +77,7 @@ class JobMessages:
     async def close(self) -> None:
         if self._notifier.outboxes:
             await self._feed(is_last=True)
-            await self._notifier.close(SHUTDOWN_TIMEOUT, for_good=True)
+            await self._notifier.close(SHUTDOWN_TIMEOUT)
 
     async def _feed(self, *, hurry: bool = False, is_last: bool = False) -> RunAlerts | None:
         """With `hurry`, the exporter too sends at once."""

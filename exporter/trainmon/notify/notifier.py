@@ -18,7 +18,7 @@ from trainmon.notify.digest import digest
 from trainmon.notify.message import Links, Message
 from trainmon.notify.outbox import Outbox
 from trainmon.notify.render import render
-from trainmon.notify.unsent import leave_unsent
+from trainmon.notify.unsent import Unsent
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,12 @@ class Sent(msgspec.Struct):
 
 
 class Notifier:
-    def __init__(self, chats: Sequence[Chat], language: str, links: Links) -> None:
+    def __init__(
+        self, chats: Sequence[Chat], language: str, links: Links, *, transient: bool = False
+    ) -> None:
+        """One that is `transient` will not be restored, so it leaves what is waiting to the next sender."""
         self.outboxes = [Outbox(chat, self._save) for chat in chats]
+        self._unsent = Unsent() if transient else None
         self.announced = Deduplicator()
         self._language, self._links = language, links
         self._events: deque[tuple[str, str, float]] = deque(maxlen=MAX_REMEMBERED)
@@ -58,7 +62,9 @@ class Notifier:
         self._save()
 
     def _save(self) -> None:
-        waiting = {outbox.chat.name: [*outbox.waiting] for outbox in self.outboxes}
+        if self._unsent:
+            self._unsent.keep(self.outboxes)
+        waiting = {outbox.chat.name: [*outbox.waiting] for outbox in self.outboxes if not self._unsent}
         self._keep(State([*self.announced.firing.values()], waiting, [*self._events]))
 
     def is_news(self, alert: Alert) -> bool:
@@ -147,15 +153,14 @@ class Notifier:
     async def drain(self, timeout: float) -> None:
         await asyncio.gather(*(outbox.drain(timeout) for outbox in self.outboxes))
 
-    async def close(self, timeout: float, *, for_good: bool = False) -> None:
-        """One that closes `for_good` will not be restored, so it leaves what is waiting to the next sender."""
+    async def close(self, timeout: float) -> None:
         await self.drain(timeout)
         for outbox in self.outboxes:
             outbox.stop()
-            if for_good:
-                leave_unsent(outbox)
             if outbox.waiting:
                 log.warning(
                     "stopping with messages still waiting for %s: %d", outbox.chat.name, len(outbox.waiting)
                 )
         self._save()
+        if self._unsent:
+            self._unsent.release()

@@ -25,7 +25,8 @@ ALL_CLEAR = Localized("All clear: ", "已恢复：")
 # This is for someone's own rule, whose series may only have gone.
 NOT_FIRING = Localized("No longer firing: ", "不再触发：")
 FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已完成，但存在问题")
-COLON = Localized(": ", "：")
+FINISHED_WELL = Localized("Finished well. ", "已正常完成。")
+COLON, STOP = Localized(": ", "："), Localized(".", "。")
 NO_LOSS = Localized(
     "trainmon saw no loss, so it cannot say whether training went well.",
     "trainmon 未看到损失值，因此无法判断训练是否正常。",
@@ -43,7 +44,7 @@ AS_ASKED = Localized("Stopped the job, as `--stop-on {}` asks.", "已按 `--stop
 VALUE, RULE = Localized("Value: ", "当前值："), Localized("Rule: ", "规则：")
 MAX_OWN_MESSAGES = 10
 MAX_LEADING_ERROR = 160
-MAX_END_ADVICE = 3
+MAX_END_ADVICE = MAX_TITLE_NAMES = 3
 LASTING = {kind for kind, info in KINDS.items() if info.lasting}
 SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance", "job"}
 
@@ -61,6 +62,12 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
     chosen.sort(key=lambda each: not _finished_badly(*each))  # Bad news must not be cut off behind good.
     alerts, bad = [alert for alert, _ in chosen], _finished_badly(*chosen[0])
     items = [_ItemBuilder(alert, details, language).item() for alert, details in chosen]
+    if bad:  # The title does not speak for those that have finished well.
+        well = FINISHED_WELL.in_language(language)
+        items = [
+            item if _finished_badly(*each) else replace(item, problem=well + item.problem)
+            for item, each in zip(items, chosen, strict=True)
+        ]
     run = chosen[0][1] and chosen[0][1].run
     tone: Tone = "bad" if bad or (run and run.stopped_for) else _tone(alerts[0])
     starts = [details.run.began for _, details in chosen if details and details.run and details.run.began]
@@ -130,10 +137,12 @@ def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> st
     if not first.firing:
         title = (ALL_CLEAR if runbook else NOT_FIRING).in_language(language) + title
     alike = sum(each[0].firing == first.firing and _finished_badly(*each) == bad for each in news)
-    if bad and 1 < alike < len(news):  # The others have finished well.
-        return f"{title} ({alike}/{len(news)})"
+    names = ", ".join(filter(None, (each[0].get("run") for each in news[: min(alike, MAX_TITLE_NAMES)])))
+    names = f" · {names}{'…' * (alike > MAX_TITLE_NAMES)}" if names else ""
+    if bad and alike < len(news):  # The others have finished well.
+        return f"{title} ({alike}/{len(news)}){names}"
     if alike > 1:
-        return f"{title} ({alike})"
+        return f"{title} ({alike}){names}"
     if run and (bad or stopped):
         found = (
             _open_at_end(run, first)
@@ -184,8 +193,8 @@ class _ItemBuilder:
             if runbook.kind == "failure" and self._run:
                 item = self._with_crash(item, self._run, finding)
                 is_bug = self._run.cause == "python_exception"
-                if is_bug and 0 < len(evidence) < MAX_LEADING_ERROR:
-                    said, evidence = f"{evidence}\n{said}", ""  # The error itself is what has happened.
+                if is_bug and 0 < len(evidence) < MAX_LEADING_ERROR:  # The error itself is what has happened.
+                    said, evidence = f"{evidence.rstrip('.。')}{self._say(STOP)}\n{said}", ""
             return replace(
                 item,
                 time=finding.time,
@@ -219,7 +228,7 @@ class _ItemBuilder:
 
     def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:
         facts = (report.time_taken(run), report.best(run)) if failure.active else ()
-        lines = filter(None, (report.saved_work(run), BEGAN_AGAIN if run.began_again else None, *facts))
+        lines = filter(None, (failure.saved_work, BEGAN_AGAIN if run.began_again else None, *facts))
         return replace(item, cause=crash_likeness(failure, run.cause), report=tuple(map(self._say, lines)))
 
     def _own_messages(self, latest: FindingStatus) -> str:

@@ -100,22 +100,6 @@ def time_taken(run: RunStatus) -> Localized | None:
     return Localized(f"It ran for {took.en}.", f"共运行 {took.zh}。")
 
 
-def saved_work(run: RunStatus) -> Localized | None:
-    """Say where a run that has failed can go on, and what it must do again."""
-    if (saved := run.checkpoint) is None:
-        return None
-    lost = []
-    if saved.step is not None and run.step is not None and (steps := run.step - saved.step) > 0:
-        lost.append(Localized(f"{steps:,} step{'s' * (steps > 1)}", f"{steps:,} 步"))
-    if saved.time and (run.began or 0) < saved.time < (run.last_progress or 0) - 1:
-        lost.append(duration((run.last_progress or 0) - saved.time))
-    en, zh = ", ".join(each.en for each in lost), "，".join(each.zh for each in lost)
-    return join(
-        Localized(f"Newest checkpoint: {saved.path}.", f"最新检查点：{saved.path}。"),
-        Localized(f"Work lost since: {en}.", f"此后丢失的进度：{zh}。") if lost else None,
-    )
-
-
 def report_lines(run: RunStatus, told: Sequence[FindingStatus]) -> Iterator[Localized]:
     """`told` are the findings that the message gives in full."""
     if not run.report:

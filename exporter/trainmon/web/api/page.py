@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from msgspec import to_builtins
 
 from trainmon.model.finding import Localized
 from trainmon.model.run import OUTCOMES
-from trainmon.model.run_status import NO_NOTES, RunListItem, RunRow
+from trainmon.model.run_status import NO_NOTES, Notes, RunListItem, RunRow
 from trainmon.monitor.run.media_index import Location
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
@@ -40,6 +40,8 @@ OTHERS_RUN = Localized(
     "这是其他用户的任务，因此不显示其输出、设置和样本。",
 )
 WITHHELD: dict[str, Any] = {
+    "title": "",
+    "tags": [],
     "description": "",
     "git_commit": None,
     "logs": [],
@@ -92,7 +94,7 @@ class PageApi:
     async def _overview(self, request: web.Request) -> web.Response:
         monitor, viewer = self._monitor, await viewer_of(request)
         items = await self._all_runs(viewer, self._items, RunView.list_item)
-        notes, notices = self._recorder.notes, overview_json.notices(monitor, viewer)
+        notes, notices = self._notes(viewer, items), overview_json.notices(monitor, viewer)
         return json_response(
             {
                 "host": self._api.hostname,
@@ -109,8 +111,12 @@ class PageApi:
 
     async def _table(self, request: web.Request) -> web.Response:
         query = await body_of(request, TableQuery)
-        rows = await self._all_runs(await viewer_of(request), self._rows, RunView.row)
-        return json_response(await in_thread(table_json, rows, dict(self._recorder.notes), query))
+        rows = await self._all_runs(viewer := await viewer_of(request), self._rows, RunView.row)
+        return json_response(await in_thread(table_json, rows, self._notes(viewer, rows), query))
+
+    def _notes(self, viewer: Viewer, runs: Sequence[RunListItem]) -> dict[str, Notes]:
+        notes = self._recorder.notes
+        return {each.id: notes[each.id] for each in runs if each.id in notes and viewer.may_see(each.user)}
 
     async def _gpu_hours(self, request: web.Request) -> web.Response:
         hours = await self._recorder.gpu_hours(time.time() - number(request, "seconds", GPU_SECONDS))
@@ -222,7 +228,7 @@ def _as_seen_by(viewer: Viewer, run: Brief, names: set[str]) -> Brief:
     if viewer.may_see(run.user):
         return run
     private: dict[str, Any] = {"settings": {}} if isinstance(run, RunRow) else {}
-    return replace(run, troubles=[], **private)
+    return replace(run, troubles=[], tags=[], **private)
 
 
 def _spans_of(run: RunView) -> list[Span]:
