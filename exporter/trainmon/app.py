@@ -51,6 +51,7 @@ from trainmon.sources.alertmanager import Alertmanager
 from trainmon.sources.gpu.hpc_jobs import poll_jobs
 from trainmon.sources.gpu.source import GpuSource
 from trainmon.sources.gpu.xids import XidSource
+from trainmon.sources.host.packages import with_versions
 from trainmon.sources.host.processes import ProcessSource
 from trainmon.sources.host.space import DiskSource
 from trainmon.sources.logs.console import ConsoleGlobs
@@ -69,7 +70,7 @@ from trainmon.web.server import serving
 
 log = logging.getLogger(__name__)
 
-FLUSH_TIMEOUT = 3.0
+FLUSH_TIMEOUT, VERSIONS_TIMEOUT = 3.0, 1.0
 
 
 class Exporter:
@@ -219,6 +220,8 @@ class Exporter:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*(each.flush() for each in pollers)), FLUSH_TIMEOUT)
         response = await self._ingest_push(push)
+        if push.end:
+            await self.check_versions()
         if self.after_push:
             await self.after_push(push)
         return replace(response, chats=await self.deliveries.keys())
@@ -228,6 +231,13 @@ class Exporter:
         response, ingested = self.monitor.ingest_push(push, time.time(), late=late)
         await self._recorder.save_push(push, ingested.points)
         return response
+
+    async def check_versions(self) -> None:
+        for name, failure in self.monitor.unchecked_failures():
+            with contextlib.suppress(asyncio.TimeoutError):
+                self.monitor.ingest_versions(
+                    name, await asyncio.wait_for(in_thread(with_versions, failure), VERSIONS_TIMEOUT)
+                )
 
     async def ingest_outcomes(self) -> None:
         """Take the ends and the histories that jobs have left while no exporter answered."""
@@ -273,7 +283,9 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
     direct = settings.notify == "direct"
     # The page of a `trainmon run` is gone by the time that someone follows the link.
     links = Links(settings.public_url or (None if settings.transient else reachable(settings.page)))
-    notifier = Notifier(usable_chats() if direct else [], settings.language, links)
+    notifier = Notifier(
+        usable_chats() if direct else [], settings.language, links, transient=settings.transient
+    )
     outboxes = notifier.outboxes
     api = Api(monitor, settings.hostname, sends_directly=bool(outboxes), page=settings.page)
     deliveries = Deliveries(settings.hostname, settings.relay_url, settings.token, may_send=direct)
@@ -312,6 +324,7 @@ async def _watch_outcomes(exporter: Exporter) -> None:
         await asyncio.sleep(exporter.monitor.options.beat)
         try:
             await exporter.ingest_outcomes()
+            await exporter.check_versions()
         except Exception:
             log.exception("taking the outcomes that jobs have left failed")
 

@@ -105,8 +105,9 @@ def test_another_process_leads_only_when_the_figures_show_it(message, crowded):
 
 
 def test_a_library_is_not_blamed_for_an_error_in_the_users_callback():
-    log = CASES["library_mismatch"].replace(
-        "AttributeError", '  File "/srv/hook.py", line 3, in on\nAttributeError'
+    log = (
+        f'{HEAD}  File "/env/lib/python3.10/site-packages/accelerate/optimizer.py", line 128, in train\n'
+        '  File "/srv/hook.py", line 3, in on\nAttributeError: no train\n'
     )
     assert advice(diagnose(log))[0].startswith("Start at hook.py:3 in on")
 

@@ -204,7 +204,7 @@ def test_an_old_run_is_live_again_when_relaunched_with_other_tags(tmp_path):
     train(EventFile(tmp_path, now - 90_000), range(1, 101), now - 90_000)
     train(EventFile(tmp_path, now - 9, pid=2), range(1, 9), now - 9, "box_loss", cls_loss=lambda _: 1.0)
     run = Watch(tmp_path).run
-    assert (run["state"], run["step"], run["ambiguous"]) == ("running", 8, {"loss": ["box_loss", "cls_loss"]})
+    assert (run["state"], run["step"], run["metrics"]["loss"]) == ("running", 8, 2.125)
 
 
 @pytest.mark.parametrize("side", ["val", "test"])

@@ -9,11 +9,17 @@ import click
 
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.console.excerpts import end_of_log, readable
+from trainmon.detect.console.last_words import stop_in
 from trainmon.model.finding import Localized
+from trainmon.sources.host.packages import with_versions
 from trainmon.sources.logs.reader import unpacker_of
 from trainmon.terminal.layout import print_failure
 
 BLOCK_BYTES = 2**18
+STANDS = Localized(
+    "It has no error, and ends before a first step, at: {}", "日志中没有报错，但在第一步之前就停在了：{}"
+)
 HEALTHY = Localized("No failure found in this log.", "日志中未发现故障。")
 
 
@@ -31,12 +37,14 @@ HEALTHY = Localized("No failure found in this log.", "日志中未发现故障�
 def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     """Say why a job failed, from its console log. Give - for standard input."""
 
-    diagnoser = _read(log)
-    diagnosis = diagnoser.result()
+    diagnoser, end = _read(log)
+    diagnosis = with_versions(diagnoser.result())
     finding = failure_finding(diagnosis, None, diagnoser.settings, 0)
     failed = diagnosis.cause != "none"
     message = (finding.message if failed else HEALTHY).in_language(language)
     advice = [each.in_language(language) for each in finding.advice if failed]
+    if not failed and (stop := stop_in(readable(end))):
+        message, advice = STANDS.in_language(language).format(stop[1]), [stop[0].fix.in_language(language)]
     if as_json:
         click.echo(
             json.dumps(
@@ -46,11 +54,12 @@ def diagnose(log: BufferedReader, as_json: bool, language: str) -> None:
     elif failed:
         print_failure(diagnosis, diagnoser.settings, language)
     else:
-        click.echo(message)
+        click.echo("\n".join([message, *advice]))
 
 
-def _read(log: BufferedReader) -> Diagnoser:
-    diagnoser = Diagnoser()
+def _read(log: BufferedReader) -> tuple[Diagnoser, bytes]:
+    """Return the log's last lines too."""
+    diagnoser, end = Diagnoser(), b""
     try:
         block = log.read(BLOCK_BYTES)
         if command := unpacker_of(block):
@@ -61,7 +70,7 @@ def _read(log: BufferedReader) -> Diagnoser:
             )
         while block:
             diagnoser.feed(block)
-            block = log.read(BLOCK_BYTES)
+            end, block = end[-BLOCK_BYTES:] + block, log.read(BLOCK_BYTES)
     except OSError as error:
         raise click.ClickException(f"cannot read the log: {error.strerror}") from error
-    return diagnoser
+    return diagnoser, end_of_log(end)

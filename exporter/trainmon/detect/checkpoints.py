@@ -3,12 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmon.model.finding import Finding, Localized
+from trainmon.detect.amounts import duration
+from trainmon.model.finding import Finding, Localized, join
+from trainmon.model.run import Checkpoint
 
 BEGAN_AGAIN = Localized(
     "After its restart, the job began again from step 0: it does not resume from a checkpoint.",
     "重启后任务又从第 0 步开始训练：它没有从检查点恢复。",
 )
+
+
+def saved_work(saved: Checkpoint, step: int | None, began: float, last_progress: float) -> Localized:
+    """Say where a run that has failed can go on, and what it must do again."""
+    lost = []
+    if saved.step is not None and step is not None and (steps := step - saved.step) > 0:
+        lost.append(Localized(f"{steps:,} step{'s' * (steps > 1)}", f"{steps:,} 步"))
+    if saved.time and began < saved.time < last_progress - 1:
+        lost.append(duration(last_progress - saved.time))
+    en, zh = ", ".join(each.en for each in lost), "，".join(each.zh for each in lost)
+    return join(
+        Localized(f"Newest checkpoint: {saved.path}.", f"最新检查点：{saved.path}。"),
+        Localized(f"Work lost since: {en}.", f"此后丢失的进度：{zh}。") if lost else None,
+    )
 
 
 def with_saved_checkpoint(finding: Finding, saved: Sequence[int] | None) -> Finding:

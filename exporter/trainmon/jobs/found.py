@@ -76,7 +76,6 @@ class Followed:
         self.job, self.is_training, self.due = job, is_training, 0.0
         self.outputs: dict[tuple[int, int], OutputFile] = {}  # Keyed by each file's identity.
         self._reading, self._search_due = reading, 0.0
-        self.has_looked = False  # Its consoles are due to be searched for a loss.
         self._held: set[str] = set()
         self._logs: JobLogs | None = None
         for run_path, part in job.outputs.items():
@@ -96,7 +95,7 @@ class Followed:
         """Its open files are cheap to list. Its directories are searched when those change, and otherwise seldom."""
         job, pid, start = self.job, self.job.process.pid, time.thread_time()
         pids = [each for each in jobs.family_of([pid]) if jobs.is_own(each)] if job.is_alive else []
-        self.job, self.has_looked = replace(job, pids=tuple(pids) or job.pids), True
+        self.job = replace(job, pids=tuple(pids) or job.pids)
         # A launcher's ranks may have files of their own, but their workers only inherit those.
         trainers = [each for each in (pid, *jobs.children_of(pid)) if each in pids][:MAX_TRAINERS]
         held = {file for each in trainers for file in jobs.written_by(each) if _is_own_log(file)}
@@ -104,14 +103,15 @@ class Followed:
             *(file for each in trainers for file in jobs.output_files(each)),
             *filter(_is_console, held),
         }
-        for file in sorted(consoles):
-            self._add_console(file)
         self.is_training = self.is_training or any(map(_has_run_backward, trainers))
         now, held = time.monotonic(), held - consoles
         self.due = now + max(
             (time.thread_time() - start) * jobs_count / LOOK_SHARE, self._pause(MAX_LOOK_PAUSE)
         )
+        for file in sorted(consoles):  # This costs time only once for each.
+            self._add_console(file)
         if now >= self._search_due or not job.is_alive or not held <= self._held:
+            start = time.thread_time()
             self._held |= held
             self._search(pids)
             cost = (time.thread_time() - start) * jobs_count

@@ -12,7 +12,8 @@ from trainmon.sources.host.jobs import OutputWriters, command_of, role_of
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.printed.metrics import PrintedMetrics
 
-PEEK_BYTES = 2**20
+PEEK_BYTES = 2**18
+MAX_PEEK_PAUSE = 15.0
 # A Trainer prints its first loss only at step 500, but a crash before that passes through its file.
 TRAINERS_FRAME = b"transformers/trainer.py"
 
@@ -26,7 +27,7 @@ class OutputFile:
         self._descriptor = os.open(part.path, os.O_RDONLY | os.O_NONBLOCK)
         self.identity = identity_of(self._descriptor)
         self._console = self._new_console()
-        self._printed, self._peeked = PrintedMetrics(), 0
+        self._printed, self._peeked, self._peek_due = PrintedMetrics(), 0, 0.0
         self._seen: object = None
 
     def _new_console(self) -> ConsoleTail:
@@ -61,15 +62,18 @@ class OutputFile:
         found = self._writers.of(self._descriptor)
         return [pid for pid in (found.pids if found else ()) if role_of(command_of(pid)) != "shell"]
 
-    def shows_training(self) -> bool:
-        size = os.fstat(self._descriptor).st_size
+    def shows_training(self, share: float) -> bool:
+        """A server may print a lot, so the search takes no more than this share of a core."""
+        if time.monotonic() < self._peek_due and self.part.end is None:
+            return False
+        began, size = time.thread_time(), os.fstat(self._descriptor).st_size
         start = max(self._peeked, self.part.start, size - PEEK_BYTES)
         text = os.pread(self._descriptor, PEEK_BYTES, start)
-        self._peeked = start + len(text)
         self._printed.feed(text)
-        return self._printed.take(time.time()).step is not None or (
-            b"Traceback" in text and TRAINERS_FRAME in text
-        )
+        has_loss = self._printed.take(time.time()).step is not None
+        self._peeked = start + len(text)
+        self._peek_due = time.monotonic() + min(MAX_PEEK_PAUSE, (time.thread_time() - began) / share)
+        return has_loss or (b"Traceback" in text and TRAINERS_FRAME in text)
 
     def read(self) -> Iterator[LogChunk]:
         status = os.fstat(self._descriptor)

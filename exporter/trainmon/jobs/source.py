@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from trainmon.jobs.command import name_of, settings_of
-from trainmon.jobs.found import Followed, Reading, is_wrapped, job_of, ref_of
+from trainmon.jobs.found import LOOK_SHARE, Followed, Reading, is_wrapped, job_of, ref_of
 from trainmon.model.errors import SourceError
 from trainmon.model.host import ProcessRef
 from trainmon.model.logs import FOUND, FoundJob, Idle, LogUpdate, Unreadable
@@ -125,12 +125,5 @@ class JobSource:
                     output.end(at_once=True)
                 # Whose loss it is does not matter if they all run one script.
                 is_its = len({other.job.name.partition("-")[0] for other, _ in sharers}) == 1
-                is_due = (
-                    not each.is_training
-                    and each.has_looked
-                    and is_its
-                    and (len(sharers) > 1 or not each.job.is_mixed)
-                )
-                each.is_training = each.is_training or bool(is_due and output.shows_training())
-        for each in self._followed.values():
-            each.has_looked = False
+                if is_its and not each.is_training and (len(sharers) > 1 or not each.job.is_mixed):
+                    each.is_training = output.shows_training(LOOK_SHARE / len(self._followed))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from trainmon.model.finding import Localized
 from trainmon.model.gpu import CardFault, GpuRoom
 
 Cause = Literal[
@@ -32,6 +33,13 @@ MAX_KNOWN_ERROR_LENGTH = 64
 
 
 @dataclass(frozen=True)
+class Library:
+    name: str
+    # The error was raised in the installed package, in a clone of it, or in a method that overrides one of its own.
+    part: Literal["inside", "checkout", "override"]
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     cause: Cause = "none"
     rank: int | None = None
@@ -39,6 +47,16 @@ class Diagnosis:
     where: str = ""  # the last frame in the user's own code, such as "train.py:41 in main"
     traceback: str = ""  # masked; of a long one, the end
     known_error: str = ""  # a key in the tables of known errors; one that this version lacks is ignored
+    library: Library | None = None
+    versions: tuple[
+        Localized, ...
+    ] = ()  # These are facts about the installed packages that bear on the error.
     # Only the exporter knows these.
     fault: CardFault | None = None
     room: GpuRoom | None = None
+
+    @property
+    def may_be_of_versions(self) -> bool:
+        """A plain bug in the user's own code is not, whatever is installed."""
+        is_of_library = self.library or "ImportError" in self.evidence or self.known_error
+        return self.cause in ("python_exception", "driver_mismatch") and bool(is_of_library)

@@ -42,6 +42,9 @@ class Localized(NamedTuple):
     def in_language(self, language: str) -> str:
         return self.zh if language == "zh" else self.en
 
+    def format(self, *values: object) -> "Localized":
+        return Localized(self.en.format(*values), self.zh.format(*values))
+
 
 class KindInfo(NamedTuple):
     title: Localized
@@ -94,3 +97,4 @@ class Finding:
     local_note: Localized | None = None
     # The first advice is to use the checkpoint at this step, or one before it.
     checkpoint: tuple[Literal["at", "before"], int] | None = None
+    saved_work: Localized | None = None  # A failure names the checkpoint that was the newest then.

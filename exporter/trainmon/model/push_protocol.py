@@ -128,6 +128,7 @@ class Push:
     setup: dict[str, str] = field(default_factory=dict)
     memory: Allocator | None = None
     checkpoint: Checkpoint | None = None  # This is the newest in its own directories.
+    restartable: bool = False  # `trainmon run` has started it, and its own steps show whether it resumes.
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
     # Each further trainer of a script has a launcher of its own. This is the first one's client id.

@@ -11,10 +11,11 @@ from trainmon.model.gpu import CardFault, Holder
 from trainmon.model.host import ProcessRef
 from trainmon.model.logs import FoundJob
 from trainmon.model.origin import Origin
-from trainmon.model.run import Checkpoint, Health, Mode, Setting, State, StopSignal
+from trainmon.model.run import Health, Mode, Setting, State, StopSignal
 from trainmon.model.score import Score
 
 RECENT_RUNS = 20  # Beside the live runs, the status lists this many that are over.
+PUBLIC_OF_A_FINDING = ("title", "kind", "step", "severity", "time", "active", "cleared", "unresolved")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class FindingStatus(Wording):
     cleared: float | None = None
     unresolved: bool = False  # It counts for the run's health: it is active, or lasted to the end.
     evidence: str
+    saved_work: Localized | None = None
     zh: Wording
 
     def in_language(self, language: str) -> Wording:
@@ -43,7 +45,8 @@ class FindingStatus(Wording):
 
     def for_others(self) -> "FindingStatus":
         zh = Wording(title=self.zh.title, message=self.zh.title, advice=[], action=None)
-        return replace(self, message=self.title, local_note="", advice=[], action=None, evidence="", zh=zh)
+        public = {name: getattr(self, name) for name in PUBLIC_OF_A_FINDING}
+        return FindingStatus(**public, message=self.title, advice=[], action=None, evidence="", zh=zh)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +85,6 @@ class RunStatus:
     stopped_for: str | None = None  # `trainmon run --stop-on` ended it for this kind of finding.
     may_restart: bool = False  # It is over, but its launcher may yet start it again.
     report: Report | None = None
-    checkpoint: Checkpoint | None = None  # This is its newest.
     began_again: bool = False  # Its present attempt did not resume, but began at its first step.
     watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
 
@@ -90,7 +92,7 @@ class RunStatus:
         """Another user learns how the run is doing, and nothing of its output, its settings or its files."""
         findings = [each.for_others() for each in self.findings]
         report = self.report and replace(self.report, advice=[])
-        return replace(self, findings=findings, report=report, loss_source=None, checkpoint=None)
+        return replace(self, findings=findings, report=report, loss_source=None)
 
     @property
     def launch(self) -> str:

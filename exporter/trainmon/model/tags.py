@@ -92,7 +92,7 @@ _PHRASES = (
 # A tag with one of these is about a quantity, and is not its current value.
 _NOT_CURRENT = re.compile(
     "scale|ppl|perplexity|max|min|std|var|best|hparams?|hp|weight|coeff?|lambda|factor|ratio|decay|delta|"
-    "time|count|threshold|clip|histogram|hist|skipped|nan|final|size"
+    "time|count|threshold|clip|histogram|hist|skipped|nan|final|size|packets?|profit|pnl"
 )
 # Such a loss is added to the main one, so it is not the loss even when no other has that name.
 _SIDE_TERMS = frozenset({"aux", "auxiliary", "z", "router", "balancing", "regularization", "penalty", "辅助"})
@@ -114,6 +114,7 @@ _ADVERSARIAL = frozenset(
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
 MEAN = " (mean)"  # A printed value with this ending is a running mean.
 SUMMARY = " (summary)"  # With this ending it sums up others that are printed too, so it has no role.
+SUM = " (sum)"  # With this ending, trainmon has added up the parts of a loss. Any whole one beats it.
 CHOSEN = (-1,)  # A tag that the user has named gets this rank.
 
 
@@ -162,6 +163,8 @@ def candidate(tag: str) -> Candidate | None:
     """Return the role that a tag could have."""
     if tag.endswith(SUMMARY):
         return None
+    if tag.endswith(SUM):
+        return Candidate("loss", frozenset(), (2,))
     if known := _EXACT.get(tag.removeprefix("train/")):
         return Candidate(known[0], frozenset(), (known[1],))
     if re.search(r"rewards/.+(?:/mean|/std|reward)$", tag):  # One reward function may be called accuracy.

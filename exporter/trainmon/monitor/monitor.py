@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
+from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.gpu import Container, GpuSnapshot, XidUpdate
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets, ProcessRef
 from trainmon.model.logs import (
@@ -43,6 +44,7 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
+from trainmon.sources.host.users import is_trusted
 from trainmon.sources.poller import SourceHealth, SourceId
 
 log = logging.getLogger(__name__)
@@ -91,6 +93,7 @@ class Monitor:
         # Other threads read these two, so they are replaced and never changed.
         self.contested_gpus: frozenset[str] = frozenset()
         self.probe_targets: dict[str, ProbeTargets] = {}
+        self._checked: set[tuple[str, str]] = set()
         self.speeds, self.users = Speeds(), set[str]()
         self.started, self._pace_due = now, 0.0
 
@@ -361,6 +364,8 @@ class Monitor:
             ingested = ingest_push(run, push, now, 0.0 if late else now - push.sent)
             for reason, count in ingested.dropped.items():
                 self.dropped[PUSH, reason] += count
+            if push.entries and not run.lifecycle.over:
+                self.speeds.note_training(run)
             if push.memory:
                 readings.ingest_allocators(run, now)
             settle(self.registry, run)
@@ -399,6 +404,26 @@ class Monitor:
             if (rank := run.first_rank) and (process := rank.details.process):
                 response = replace(response, client_pid=process.pid)
         return response, ingested
+
+    def unchecked_failures(self) -> list[tuple[str, Diagnosis]]:
+        """Return each new failure that a version may explain, once, with its run's name. Only we may read our files."""
+        failures = {
+            (run.id, failure.traceback): (run.name, failure)
+            for run in self.runs.values()
+            if (failure := run.lifecycle.failure)
+            and run.lifecycle.alertable
+            and failure.may_be_of_versions
+            and is_trusted(run.user)
+        }
+        before, self._checked = self._checked, {*failures}
+        return [each for key, each in failures.items() if key not in before and not each[1].versions]
+
+    def ingest_versions(self, name: str, checked: Diagnosis) -> None:
+        run = self.runs.get(name)
+        if not (run and (failure := run.lifecycle.failure) and failure.traceback == checked.traceback):
+            return
+        if versions := checked.versions or self.speeds.changed_versions(run):
+            run.fail(replace(failure, versions=versions), run.lifecycle.ended or 0)
 
     def delete(self, names: Sequence[str], now: float) -> None:
         """Forget runs that are in memory. Raise StillRunningError, and change nothing, if one would come back."""

@@ -84,6 +84,13 @@ def option(flag: str, **details: Any) -> Callable[[Command], Command]:
     return click.option(flag, show_envvar=True, **details)
 
 
+class Language(click.Choice):  # type: ignore[type-arg]
+    """People also type a locale, such as `zh_CN.UTF-8`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).replace("-", "_").partition("_")[0], param, ctx)
+
+
 class HomePath(click.Path):
     """A path in which `~` works, since no shell expands it in a YAML or `.env` file."""
 
@@ -145,7 +152,7 @@ CONFIG_OPTION = option("--config", type=HomePath(exists=True, dir_okay=False, pa
                        expose_value=False, callback=load_config, help="YAML file whose keys are these options.")
 DATA_DIR_OPTION = option("--data-dir", type=DIRECTORY, default=state_directory,
                          show_default="~/.local/state/trainmon", help="Where trainmon keeps its own files.")
-LANGUAGE_OPTION = option("--language", type=click.Choice(["en", "zh"], case_sensitive=False), default="en",
+LANGUAGE_OPTION = option("--language", type=Language(["en", "zh"], case_sensitive=False), default="en",
                          help="Language of messages and advice.")
 PUBLIC_URL_OPTION = option("--public-url", type=url, metavar="URL",
                            help="The address at which people reach this host's pages.")

@@ -44,6 +44,9 @@ def parse_push(body: bytes) -> Push:
         _require(not (diagnosis.fault or diagnosis.room), "`fault` and `room` are the exporter's to find")
         _require(len(diagnosis.where) <= MAX_WHERE_LENGTH, "`where` is too long")
         _require(len(diagnosis.traceback) <= MAX_TRACEBACK_LENGTH, "`traceback` is too long")
+        _require(
+            len(str((diagnosis.library, diagnosis.versions))) <= MAX_PATH_LENGTH, "`versions` is too long"
+        )
         _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")

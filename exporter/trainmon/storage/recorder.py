@@ -82,6 +82,7 @@ class Recorder:
         self.notes = await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
+        self._monitor.speeds.last_trained = await self.recall("trained", dict[str, dict[str, str]]) or {}
         self._monitor.deleted.by_path = await self.recall("deleted", dict[str, list[Deletion]]) or {}
         self._monitor.cards.restore(await self.recall("faults", dict[str, CardFault]) or {})
         self._monitor.users = await self.recall("users", set[str]) or set()
@@ -264,8 +265,10 @@ class Recorder:
         if self._monitor.cards.faults != self._saved_faults:
             self._saved_faults = dict(self._monitor.cards.faults)
             self.keep(faults=self._saved_faults)
-        if self._monitor.speeds.fastest and (last or time.monotonic() - self._tidied > TIDY_SECONDS):
-            self.keep(speeds=self._monitor.speeds.fastest)
+        if (self._monitor.speeds.fastest or self._monitor.speeds.last_trained) and (
+            last or time.monotonic() - self._tidied > TIDY_SECONDS
+        ):
+            self.keep(speeds=self._monitor.speeds.fastest, trained=self._monitor.speeds.last_trained)
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.

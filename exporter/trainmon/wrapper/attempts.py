@@ -32,6 +32,7 @@ from trainmon.model.origin import NO_LOSS
 from trainmon.model.push_protocol import GUARD_EXIT_STATUS, End, RunMetadata
 from trainmon.model.run import run_name
 from trainmon.sources.host.namespace import pid_space
+from trainmon.sources.host.packages import with_versions
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.front import STOPPING, Front, Orphan
 from trainmon.wrapper.job import Job
@@ -379,7 +380,7 @@ def end_of(seen: Evidence) -> End:
     if verdict == "stopped":
         return End("ended", stopped_by=seen.stopped_by or "SIGINT")
     if verdict == "failed":
-        return End("failed", diagnosis=cause_of(seen))
+        return End("failed", diagnosis=with_versions(cause_of(seen)))
     if not seen.has_succeeded:  # The exporter knows its client and its logs too, so it decides.
         return End("finished" if verdict == "finished" else "ended", unknown=True)
     return End("finished" if verdict == "finished" else "ended", diagnosis=seen.error)

@@ -10,8 +10,10 @@ from trainmon.detect.console.lines import parse, plain
 from trainmon.detect.repeats import Repeats
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.logs import ParsedBatch
+from trainmon.model.loss_parts import LossParts
 from trainmon.model.push_protocol import MAX_TEXT_LENGTH
 from trainmon.model.secrets import mask
+from trainmon.sources.logs.tail import add_sums
 from trainmon.sources.printed.metrics import PrintedMetrics
 
 RECENT_BYTES = 2**18
@@ -27,12 +29,16 @@ class Console:
         self.size = 0  # So many bytes have been fed.
         self._recent = bytearray()
         self._masked = (0, "")  # This is the end as it was at that `size`.
-        self._repeats, self._metrics = Repeats(), PrintedMetrics(ordered=False)
+        self._repeats, self._metrics, self._parts = Repeats(), PrintedMetrics(ordered=False), LossParts()
 
     def begin_next_program(self) -> None:
         """What follows is another program's, with errors and steps of its own."""
         with self._lock:
-            self.diagnoser, self._metrics = Diagnoser(), PrintedMetrics(ordered=False)
+            self.diagnoser, self._metrics, self._parts = (
+                Diagnoser(),
+                PrintedMetrics(ordered=False),
+                LossParts(),
+            )
 
     def forget_metrics(self) -> None:
         with self._lock:
@@ -58,7 +64,8 @@ class Console:
         """Return the points printed since the last call. With `last`, the job is over."""
         with self._lock:
             self._metrics.feed(b"", last=last)
-            return self._metrics.take(steady_time(), patient=not last)
+            add_sums(batch := self._metrics.take(steady_time(), patient=not last), self._parts)
+            return batch
 
     def notice(self) -> str:
         """Return the line that it keeps repeating, if any."""

@@ -8,13 +8,27 @@ from collections.abc import Iterator, Mapping
 from trainmon.detect.console import out_of_memory
 from trainmon.detect.console.causes import DECLARATIONS
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
+from trainmon.detect.console.last_words import ENDINGS
 from trainmon.detect.console.settings import ACCUMULATION, BATCH, LEARNING_RATE, TIMEOUT, WORKERS, lookup
 from trainmon.detect.curves.context import CLIP, USE_BF16
 from trainmon.detect.gpu_faults import NOT_THE_CODE, remedy, what_failed
-from trainmon.model.diagnosis import CAUSES, Cause, Diagnosis
+from trainmon.model.diagnosis import CAUSES, Cause, Diagnosis, Library
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
 from trainmon.model.run_status import FindingStatus
+
+_KNOWN = KNOWN_ERRORS | ENDINGS
+# Code that was written for another version raises these, and seldom on purpose.
+_MISMATCH = re.compile(r"(?:Attribute|Type|Key|Import|Name)Error")
+_BASIC = (
+    "torch",
+    "numpy",
+    "pandas",
+    "PIL",
+    "tensorflow",
+    "paddle",
+    "jax",
+)  # An error in these is usually its caller's.
 
 # fmt: off
 CHECKPOINTING = Localized("Turn on gradient checkpointing.", "开启梯度检查点。")
@@ -41,8 +55,8 @@ ADVICE: dict[Cause, tuple[Localized, ...]] = {
         Localized("Make sure that every rank gets as many batches and calls the same collectives.",
              "确保每个 rank 的批次数相同，调用的集合通信操作也相同。")),
     "nccl_network": (
-        Localized("Read the other nodes' logs first: a peer that died looks like a network fault.",
-             "先查看其他节点的日志：对端进程退出时，看起来也像网络故障。"),
+        Localized("Read the other ranks' output first: a peer that died looks like a network fault.",
+             "先查看其他 rank 的输出：对端进程退出时，看起来也像网络故障。"),
         Localized("Run again with NCCL_DEBUG=INFO, and check the links (`ibstat`), NCCL_SOCKET_IFNAME and the firewall.",
              "设置 NCCL_DEBUG=INFO 重跑，并检查链路（`ibstat`）、NCCL_SOCKET_IFNAME 和防火墙。")),
     "cuda_illegal_access": (
@@ -101,7 +115,7 @@ def failure_finding(
     diagnosis: Diagnosis, step: int | None, settings: Mapping[str, Setting], times_before: int
 ) -> Finding:
     """`times_before` counts the run's earlier attempts that failed of the same cause."""
-    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    known = _KNOWN.get(diagnosis.known_error)
     what = (known and known.summary) or DECLARATIONS[diagnosis.cause].summary
     places = []
     if diagnosis.rank is not None:
@@ -132,7 +146,7 @@ def printed_nan_finding(diagnosis: Diagnosis) -> Finding:
         "The loss or the gradient in its output became NaN or infinite, and stayed so to the end.",
         "其输出中的损失或梯度变为 NaN 或无穷大，直到结束都未恢复。",
     )
-    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    known = _KNOWN.get(diagnosis.known_error)
     advice = (known.fix,) if known else ADVICE["nan_loss"]
     return Finding("non_finite", "critical", None, message, advice, diagnosis.evidence)
 
@@ -141,10 +155,18 @@ def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Loca
     """What is known about this very error displaces what is usually true of its cause."""
     if diagnosis.fault:
         return (remedy(diagnosis.fault),)
-    known = KNOWN_ERRORS.get(diagnosis.known_error)
+    known = _KNOWN.get(diagnosis.known_error)
     crowded = out_of_memory.crowding(diagnosis) if diagnosis.cause == "cuda_oom" else ()
-    if fixes := (*crowded, *([known.fix] if known else [])):
-        return fixes
+    library = diagnosis.library
+    if fixes := (*diagnosis.versions, *crowded, *([known.fix] if known else [])):
+        is_checkout = library and library.part == "checkout" and diagnosis.cause == "python_exception"
+        return (*fixes, _of_library(diagnosis, library)) if library and is_checkout else fixes
+    if (
+        diagnosis.cause == "python_exception"
+        and library
+        and (library.part != "override" or _MISMATCH.search(diagnosis.evidence))
+    ):
+        return (_of_library(diagnosis, library),)
     if diagnosis.cause == "python_exception" and diagnosis.where:
         start = Localized(
             f"Start at {diagnosis.where}, the last line of your own code in the traceback.",
@@ -152,6 +174,37 @@ def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Loca
         )
         return (start,)
     return (*_specific_advice(diagnosis, settings), *ADVICE[diagnosis.cause])
+
+
+def _of_library(diagnosis: Diagnosis, library: Library) -> Localized:
+    name, where = library.name, diagnosis.where.partition(" in ")[0]
+    if library.part == "override":
+        return Localized(
+            f"Your code at {where} overrides a method of {name}. If it was written for another version of {name}, install that one.",
+            f"你在 {where} 的代码重写了 {name} 的方法。若它是为 {name} 的其他版本编写的，请安装那个版本。",
+        )
+    if library.part == "checkout":
+        said = Localized(
+            f"It was raised in your copy of {name}, at {where}.", f"错误发生在你的 {name} 源码中（{where}）。"
+        )
+    elif where:
+        said = Localized(
+            f"It was raised inside {name}, which {where} called.",
+            f"错误发生在 {name} 内部，由 {where} 调用。",
+        )
+    else:
+        said = Localized(f"It was raised inside {name}.", f"错误发生在 {name} 内部。")
+    is_accident = _MISMATCH.search(diagnosis.evidence) or (
+        library.part == "checkout" and "RuntimeError" in diagnosis.evidence
+    )
+    if is_accident and name not in _BASIC:
+        fix = Localized(
+            f"Its version may not fit its neighbours or your config: install the versions in the project's requirements, or update {name}.",
+            f"它的版本可能与相关库或你的配置不匹配：请安装项目 requirements 指定的版本，或更新 {name}。",
+        )
+    else:
+        fix = Localized("Check the data and the settings that it was given.", "请检查传给它的数据和设置。")
+    return join(said, fix)
 
 
 def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> Iterator[Localized]:
@@ -207,7 +260,7 @@ def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Localized]:
 
 
 VAGUE_CAUSES = ("python_exception", "none", None)
-_OWN_SUMMARIES = [each.summary for each in KNOWN_ERRORS.values() if each.summary]
+_OWN_SUMMARIES = [each.summary for each in _KNOWN.values() if each.summary]
 
 
 def headline(finding: FindingStatus, cause: str | None) -> Localized:

@@ -346,7 +346,8 @@ DECLARATIONS: dict[Cause, Declaration] = {
             workers exit unexpectedly | actor died unexpectedly | a worker died or was killed | brokenprocesspool
             pin memory thread exited | blocking queue is killed | subprocesses has abruptly died
             signalexception | actor…temporarily unavailable | exited unexpectedly with exit code
-            : command not found$ | sh: line \d+: syntax error | 已放弃
+            : command not found$ | 不是内部或外部命令 | : 未找到命令
+            is not recognized as an internal | sh: line \d+: syntax error | 已放弃
         """,
     ),
     "none": Declaration(

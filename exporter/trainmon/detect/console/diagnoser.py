@@ -41,10 +41,7 @@ class Diagnoser:
 
         A job that `succeeded` has survived its errors, so only a loss that stayed NaN counts, or a signal that it obeyed.
         """
-        analyzer = copy.copy(self._analyzer)
-        if self._unfinished:
-            self._catch_up(analyzer)
-            analyzer.read(parse_raw(self._unfinished), self._excerpts.start)
+        analyzer = self._with_last_line()
         candidate = analyzer.verdict
         if succeeded and not (candidate and candidate.cause == "preempted"):
             candidate = analyzer.lasting_nan
@@ -65,7 +62,15 @@ class Diagnoser:
 
     @property
     def ending(self) -> Ending | None:
-        return self._analyzer.ending
+        return self._with_last_line().ending
+
+    def _with_last_line(self) -> LogAnalyzer:
+        """A copy reads the line that has no end yet."""
+        analyzer = copy.copy(self._analyzer)
+        if self._unfinished:
+            self._catch_up(analyzer)
+            analyzer.read(parse_raw(self._unfinished), self._excerpts.start)
+        return analyzer
 
     def _read(self, block: bytes) -> None:
         analyzer, skipped = self._analyzer, self._skipped

@@ -47,6 +47,10 @@ _EXCEPTION = re.compile(
 _LAST_OF_TRACEBACK = re.compile(
     rf"^(?:(?:\w+\.)+(?:[A-Z][a-z]\w+|error|timeout|gaierror)|StopIteration|{_NAME})(?::|$)|(?<![\w.'\"]){_NAME}: \S"
 )
+# A script's own exception may have any name, such as `LossDiverged`.
+_OWN_CLASS = re.compile(
+    r"(?:[\w<>]+\.)*(?!\w*Warning|Note|Hint|Info|KeyboardInterrupt)(?:(?:[A-Z][a-z\d]+){2,}(?:: |$)|[A-Z][a-z]{3,}: [^\d\s])"
+)
 _WARNING = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|[Ww]arning\b[:\]]|\[W[ \d]|\bW\d{4} \d|: W |NCCL INFO|\bDEBUG\b"
 )
@@ -114,7 +118,13 @@ class Line(NamedTuple):
 
     def raises(self, in_traceback: bool) -> bool:
         """Return whether this is the line of a traceback that names the exception."""
-        return bool(_EXCEPTION.match(self.body) or (in_traceback and _LAST_OF_TRACEBACK.search(self.body)))
+        return bool(_EXCEPTION.match(self.body) or (in_traceback and self._ends_a_traceback))
+
+    @property
+    def _ends_a_traceback(self) -> bool:
+        return bool(
+            _LAST_OF_TRACEBACK.search(self.body) or (_OWN_CLASS.match(self.body) and not self.is_indented)
+        )
 
     @property
     def reports_an_error(self) -> bool:

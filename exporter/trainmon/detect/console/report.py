@@ -11,8 +11,15 @@ from trainmon.detect.console.excerpts import Excerpt
 from trainmon.detect.console.known.lookup import find_known_error, occurs
 from trainmon.detect.console.lines import Line, parse_raw
 from trainmon.detect.console.patterns import find_pattern, squeeze
-from trainmon.detect.console.tracebacks import continues_a_traceback, frame, is_heading, is_source, own_place
-from trainmon.model.diagnosis import MAX_TRACEBACK_LENGTH, MAX_WHERE_LENGTH, Diagnosis
+from trainmon.detect.console.tracebacks import (
+    continues_a_traceback,
+    frame,
+    is_heading,
+    is_source,
+    library_of,
+    own_place,
+)
+from trainmon.model.diagnosis import MAX_TRACEBACK_LENGTH, MAX_WHERE_LENGTH, Diagnosis, Library
 from trainmon.model.secrets import mask
 
 LEAD_LINES = 60  # A warning or a compiler's complaint this far above the failure may bear on it.
@@ -25,6 +32,7 @@ class Report(NamedTuple):
     traceback: list[Line]
     lead: list[Line]
     where: str
+    library: Library | None = None
 
 
 class _Span(NamedTuple):
@@ -55,6 +63,7 @@ def read_report(candidate: Candidate, excerpt: Excerpt) -> Report:
         lines[span.start : span.end],
         lines[max(0, first - LEAD_LINES) : first],
         places.get(inner, ""),
+        library_of(lines[span.start : next((each for each in span.raised if each >= at), span.end)]),
     )
 
 
@@ -144,6 +153,7 @@ def explain(candidate: Candidate, excerpt: Excerpt) -> Diagnosis:
         mask(report.where)[:MAX_WHERE_LENGTH],
         mask("\n".join(printed))[-MAX_TRACEBACK_LENGTH:],
         known.key if known else "",
+        report.library,
     )
 
 

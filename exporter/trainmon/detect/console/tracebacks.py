@@ -4,9 +4,18 @@ import re
 from typing import NamedTuple
 
 from trainmon.detect.console.lines import Line
+from trainmon.model.diagnosis import Library
 
 _PLAIN = re.compile(r'File "([^"]+)", line (\d{1,9})(?:, in (\S+))?')
 _RICH = re.compile(r"(\S+\.py):(\d{1,9}) in (\S+)$")
+_NOTEBOOK = re.compile(r"(?:File )?([/~]\S+\.py)(?::(\d{1,9}),)? in ([\w.<>]+)\(")
+_PACKAGE = re.compile(r"(?:site|dist)-packages/(\w+)")
+# People run these from a clone, so their frames lie outside site-packages.
+_CHECKOUT = re.compile(
+    r"(?i)/(llama-?factory|ms-swift|verl|openrlhf|axolotl|megatron(?:-lm)?|torchtitan|fairseq|espnet|nemo|xtuner"
+    r"|yolov\d+|ultralytics|detectron2|mm(?:detection|segmentation|pose|engine|cv|pretrain)|paddle[a-z]{3,12})"
+    r"(?:-main|-master)?/"
+)
 _INSTALLED = re.compile(
     r"(?:site|dist)-packages/|(?:^|/)lib(?:64)?/python\d[\d.t]*/|(?i:(?:python|conda)[\d.]*|envs/[^/]+)/[Ll]ib/"
     r"|/torchinductor_|unsloth_compiled_cache/|/transformers_modules/"
@@ -14,7 +23,7 @@ _INSTALLED = re.compile(
 
 
 def frame(line: Line) -> re.Match[str] | None:
-    return _PLAIN.match(line.body) or _RICH.match(line.body)
+    return _PLAIN.match(line.body) or _RICH.match(line.body) or _NOTEBOOK.match(line.body)
 
 
 def own_place(line: Line) -> str:
@@ -25,7 +34,29 @@ def own_place(line: Line) -> str:
     # The suffix leaves out `<frozen ...>`, `<string>`, Cython, and the scripts that pip puts in bin/.
     if not path.endswith(".py") or _INSTALLED.search(path):
         return ""
-    return f"{path.rpartition('/')[2]}:{number}" + (f" in {function}" if function else "")
+    return (
+        path.rpartition("/")[2] + (f":{number}" if number else "") + (f" in {function}" if function else "")
+    )
+
+
+def library_of(lines: list[Line]) -> Library | None:
+    """`lines` are a traceback's, down to its error."""
+    frames = [
+        (index, found[1].replace("\\", "/")) for index, line in enumerate(lines) if (found := frame(line))
+    ]
+    if not frames:
+        return None
+    path = frames[-1][1]
+    if package := _PACKAGE.search(path):
+        return Library(package[1], "inside")
+    if checkout := _CHECKOUT.search(path):
+        return Library(checkout[1], "checkout")
+    # A subclass's method is called through `self`, and relies on what its base class passes.
+    index, caller = frames[-2] if len(frames) > 1 else (0, "")
+    is_overriding = (
+        caller.endswith("trainer.py") and "self." in lines[index + 1].body and not _INSTALLED.search(path)
+    )
+    return Library(package[1], "override") if is_overriding and (package := _PACKAGE.search(caller)) else None
 
 
 MAX_LINES = 500

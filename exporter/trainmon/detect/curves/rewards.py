@@ -18,6 +18,7 @@ CHANCE = 1e-8  # So seldom may a healthy run stay at its floor for that long.
 DEVIATIONS = 3  # A fall that stops above the floor must be this far outside the noise of single points.
 MOST, GAIN_LOST, MUCH = 0.75, 0.6, 0.35  # These are shares of the best level, or of the gain up to it.
 SHRUNK = 0.2
+FLOOR_POINTS, NEAR_FLOOR = 20, 0.1
 LARGEST = 1e30
 
 
@@ -58,7 +59,9 @@ class RewardCollapse(CurveDetector):
             since = self._count - self._raised_at
             if since >= RECOVERY_POINTS and rewards[-RECOVERY_POINTS:].mean() > self._recovered_above:
                 self.finding = None
-        elif fall := next(filter(None, (self._fall(rewards, size) for size in RECENT_WINDOWS)), None):
+        elif fall := next(
+            filter(None, (self._fall(rewards, size) for size in RECENT_WINDOWS)), self._early_fall(rewards)
+        ):
             self._recovered_above = fall.best - (fall.best - fall.now) / 3
             self.finding, self._raised_at = self._finding(rewards, fall), self._count
 
@@ -101,6 +104,17 @@ class RewardCollapse(CurveDetector):
         certain = best - now > STANDARD_ERRORS * noise * math.sqrt(1 / points + 1 / size)
         as_low = (int((earlier <= recent.max()).sum()) + 1) / (len(earlier) + 2)
         return Fall(best, now, start) if certain or as_low**points < CHANCE else None
+
+    def _early_fall(self, rewards: Array) -> Fall | None:
+        """A policy may collapse before it has shown a level to fall from, and then sit at the reward's floor."""
+        if not (self.of_language_model and FLOOR_POINTS < self._count <= FLOOR_POINTS + OPENING_POINTS):
+            return None
+        opening, recent = rewards[:-FLOOR_POINTS], rewards[-FLOOR_POINTS:]
+        best, floor = float(opening[:MIN_BASELINE].max()), float(rewards.min())
+        is_flat = recent.max() - floor < NEAR_FLOOR * (best - floor)
+        # A hard task gives one lucky reward now and then, so it must have begun above the floor.
+        began_above = (rewards[:2] - floor > SHRUNK * (best - floor)).all() and len(opening) > 1
+        return Fall(best, float(recent.mean()), 0) if is_flat and began_above else None
 
     def _is_large(self, best: float, now: float, *, signed: bool) -> bool:
         lost, opening = best - now, median(self._opening)

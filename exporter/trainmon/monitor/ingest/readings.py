@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from trainmon.detect.growth import DISK, GPU_MEMORY, HOST_MEMORY, Sample, Subject
 from trainmon.detect.slowdown import Speed
 from trainmon.detect.waiting import Circumstances, RankPace
+from trainmon.model.finding import Localized
 from trainmon.model.gpu import GpuReading
 from trainmon.model.host import Space, TreeUsage
 from trainmon.model.run import is_passing
@@ -113,11 +114,34 @@ def rank_paces(run: Run) -> list[RankPace]:
 
 MAX_SCRIPTS = 500
 REMEMBERED_SECONDS = 30 * 86_400.0
+LAST_TRAINED = Localized(
+    "This script last trained with {0} {1}, and you now have {2}: `pip install {0}=={3}`.",
+    "此脚本上次成功训练时用的是 {0} {1}，而当前是 {2}：`pip install {0}=={3}`。",
+)
 
 
 class Speeds:
     def __init__(self) -> None:
         self.fastest: dict[str, Speed] = {}
+        self.last_trained: dict[
+            str, dict[str, str]
+        ] = {}  # Each script had this setup when it last made steps.
+
+    def note_training(self, run: Run) -> None:
+        if (rank := run.first_rank) and rank.details.script and rank.writer.step:
+            self.last_trained[rank.details.script] = rank.details.setup
+            if len(self.last_trained) > MAX_SCRIPTS:
+                del self.last_trained[next(iter(self.last_trained))]
+
+    def changed_versions(self, run: Run) -> tuple[Localized, ...]:
+        details, failure = run.first_rank and run.first_rank.details, run.lifecycle.failure
+        if not (details and failure):
+            return ()
+        return tuple(
+            LAST_TRAINED.format(name, then, now, then.partition("+")[0])
+            for name, then in self.last_trained.get(details.script, {}).items()
+            if f"-packages/{name}/" in failure.traceback and (now := details.setup.get(name, then)) != then
+        )
 
     def compare(self, run: Run, gpu_names: Iterable[str]) -> None:
         step_seconds, began = run.detectors.slowdown.step_seconds, run.lifecycle.began

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from trainmon.model.loss_parts import LossParts
 from trainmon.model.point import Series, SeriesBuilder
 from trainmon.model.push_protocol import End, Entry, Push
 from trainmon.model.tags import is_evaluation
@@ -59,7 +60,7 @@ class Rank(Pusher):
         super().__post_init__()
         self.last_entry: Entry | None = None
         self.recent = RecentSteps(self.writer.options.stall_after)
-        self._trained = 0.0
+        self._trained, self._parts = 0.0, LossParts()
         self._losses: dict[str, float] = {}
 
     def progress_in(self, entries: list[Entry]) -> list[Entry]:
@@ -86,7 +87,8 @@ class Rank(Pusher):
         for entry in entries:
             for tag, value in entry.values.items():
                 builder.add(tag, entry.step or 0, entry.time, value)
-        batch = {series.tag: series for series in builder.build()}
+        built = builder.build()
+        batch = {series.tag: series for series in (*built, *self._parts.sum_of(built))}
         dropped = sum(map(self.writer.scalars.add, batch.values()))
         if steps := [
             (entry.time, entry.step)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from trainmon.detect.checkpoints import saved_work
 from trainmon.detect.console.advice import failure_finding
 from trainmon.detect.console.causes import SYMPTOMS
 from trainmon.detect.curves.gradients import last_gradient_finding
@@ -286,6 +287,10 @@ class Run:
         return ends | ({OUTPUT: self.pushed_output} if self.pushed_output.data else {})
 
     @property
+    def last_output(self) -> str:
+        return next((each.masked() for each in reversed(self.consoles.values())), "")
+
+    @property
     def progress_source(self) -> ProgressSource:
         """Progress is judged by the best source that there is."""
         if self.training_over or not (self.ranks or (self.shown and not self.is_printed)):
@@ -390,8 +395,10 @@ class Run:
 
     @property
     def newest_checkpoint(self) -> Checkpoint | None:
-        """One from beyond its step is an earlier job's."""
-        found = [each.details.checkpoint for each in self.pushers if each.details.checkpoint]
+        """One from beyond its step is an earlier job's, and so is an older one that it has not resumed."""
+        began, first = self.lifecycle.began or 0, (self.primary and self.primary.first_step) or 0
+        pushed = filter(None, (each.details.checkpoint for each in self.pushers))
+        found = [each for each in pushed if (each.time or 0) >= began - 1 or (each.step or 0) <= first]
         if self.location:
             found += [
                 Checkpoint(f"{self.location.run_path}/checkpoint-{step}", step)
@@ -407,7 +414,9 @@ class Run:
     @property
     def began_again(self) -> bool:
         """Whether its present attempt has not resumed the one before, but begun at the same first step."""
-        return self.lifecycle.attempt > 1 and bool(self.primary and self.primary.began_again)
+        rank, origin = self.first_rank, self.origin
+        has_steps = rank.details.restartable if rank else not (origin and origin.unit == "line")
+        return bool(self.lifecycle.attempt > 1 and has_steps and self.primary and self.primary.began_again)
 
     @property
     def total_steps(self) -> int | None:
@@ -533,9 +542,11 @@ class Run:
         before = self.lifecycle.earlier_failures.count(diagnosis.cause)
         printed = {name: value for output in self.outputs for name, value in output.settings.items()}
         finding = failure_finding(diagnosis, self.step, printed | self.plan.config, before)
-        if self.lifecycle.apply(
-            Failed(time, diagnosis, replace(finding, message=join(finding.message, remark)))
-        ):
+        newest, lifecycle = self.newest_checkpoint, self.lifecycle
+        times = lifecycle.began or 0, lifecycle.last_progress or 0
+        saved = saved_work(newest, self.step, *times) if newest else None
+        finding = replace(finding, message=join(finding.message, remark), saved_work=saved)
+        if lifecycle.apply(Failed(time, diagnosis, finding)):
             # The next attempt may write over its output.
             self.crashes[self.lifecycle.attempt] = Crash(diagnosis.traceback, self.consoles)
             self.crashes = dict([*self.crashes.items()][-MAX_CRASHES:])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainmon.detect.console.diagnoser import Diagnoser
+from trainmon.detect.console.last_words import with_last_words
 from trainmon.detect.outcome import Evidence, Quiet, Verdict, cause_of, outcome
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
@@ -30,8 +31,12 @@ def judge(
         lifecycle.apply(Stopped(time, seen.stopped_by or "SIGINT"))
     elif verdict == "ended":
         lifecycle.apply(Ended(time))
-    elif verdict == "failed" and (cause := cause_of(seen)) != lifecycle.failure:
-        run.fail(cause, time, remark)
+    elif verdict == "failed":
+        cause, known = with_last_words(cause_of(seen), run.last_output), lifecycle.failure
+        if known and known.traceback == cause.traceback:
+            cause = replace(cause, versions=known.versions or cause.versions)
+        if cause != known:
+            run.fail(cause, time, remark)
     if lifecycle.over and not run.pushers:
         run.exit_status = seen.exit_status
     return verdict

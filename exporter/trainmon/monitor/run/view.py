@@ -275,7 +275,6 @@ class RunView:
             stopped_for=end.stopped_for if end else None,
             may_restart=self.over
             and (end.restarts if end else bool(run.launcher and run.launcher.reporting)),
-            checkpoint=run.newest_checkpoint,
             began_again=run.began_again,
             report=None if only_active else self._report(),
         )
@@ -376,6 +375,7 @@ class RunView:
             cleared=episode.cleared,
             unresolved=lifecycle.is_unresolved(episode),
             evidence=finding.evidence,
+            saved_work=finding.saved_work,
             zh=_wording(finding, "zh"),
         )
 

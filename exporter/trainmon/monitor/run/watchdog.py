@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trainmon.detect.console.last_words import stop_in
 from trainmon.detect.hangs import (
     ProcessStatus,
     RankSigns,
@@ -97,6 +98,8 @@ def _judge_silence(run: Run, silence: Silence, now: float) -> None:
     if judge(run, time, seen, doubt if process == "gone" and not error else None) != "stalled":
         return
     stall = stall_finding(silence)
+    if run.step is None and not silence.fault and (stop := stop_in(run.last_output)):
+        stall = replace(stall, advice=(stop[0].fix, *stall.advice), evidence=stop[1])
     lifecycle.apply(
         Stalled(now if lifecycle.alertable else due, replace(stall, message=join(stall.message, doubt)))
     )

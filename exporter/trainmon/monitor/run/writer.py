@@ -20,6 +20,7 @@ UNITS = ("samples", "tokens")
 AS_LOGGED = (*PLAIN_ROLES, "reward", "mfu")
 BEST_MODES: dict[str, Mode] = {"eval_loss": "min", "eval_accuracy": "max"}
 MAX_BESTS = 200
+LAST_EPOCH_SLACK = 0.1  # The batches that do not fill a step are dropped.
 OUTLINED = ("loss", "score")
 RUNTIME = "train/train_runtime"  # Hugging Face logs this when training is over.
 
@@ -223,6 +224,8 @@ class WriterMetrics:
         # Older Hugging Face releases round the epoch to two places, which makes an early estimate wild.
         if epoch.value < 0.1 - 1e-6 and math.isclose(epoch.value, round(epoch.value, 2), rel_tol=1e-6):
             return None
+        if RUNTIME in self.scalars.by_tag and epoch.value > plan.total_epochs - LAST_EPOCH_SLACK:
+            return self.step  # It has trained to its end, so nothing need be estimated.
         return round(epoch.step / epoch.value * plan.total_epochs)
 
     @property

@@ -40,6 +40,7 @@ from trainmon.sources.logs.trackers import places
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 LIVE_LOGS = 512
+HUGE_BYTES = 2**25  # So much takes a second to read.
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
 
 
@@ -154,9 +155,9 @@ class LogDirectory:
     def _read_consoles(self, consoles: set[str], stop: float, *, only_live: bool) -> Iterator[LogChunk]:
         """Console logs are read after the runs that they may belong to, and a backlog after what is live."""
         for file in sorted(consoles, key=self._turn):
-            is_old, modified, _ = self._turn(file)
+            _, is_old, modified, _ = self._turn(file)
             if is_old and (time.monotonic() > stop or only_live):
-                return
+                continue
             if file not in self._consoles:
                 name = run_name(str(PurePosixPath(file).with_suffix("")))
                 self._consoles[file] = ConsoleTail(
@@ -169,10 +170,11 @@ class LogDirectory:
                         return
             self._pending.discard(file)
 
-    def _turn(self, file: str) -> tuple[bool, float, str]:
-        """The launches of one job are read in their order."""
-        modified = self._tree.files[file].modified
-        return time.time() - modified > COPY_SECONDS, modified, file
+    def _turn(self, file: str) -> tuple[bool, bool, float, str]:
+        """The launches of one job are read in their order, and a huge log after all others."""
+        size, modified, _ = self._tree.files[file]
+        unread = size - (self._consoles[file].tail.offset if file in self._consoles else 0)
+        return unread > HUGE_BYTES, time.time() - modified > COPY_SECONDS, modified, file
 
     @contextlib.contextmanager
     def _noting_faults(self, file: str) -> Iterator[None]:

@@ -45,7 +45,7 @@ class Format(NamedTuple):
 # rsync and editors keep their half-made copies under names with a leading dot.
 VISUALDL = Format(r"(?!\.).*vdlrecords.*", VisualDLReader)
 CONSOLE = Format(
-    r"(?!\.)(?:.*\.(?:log|out|err|[oe]\d+)|.*(?:logs?(?:file|ging|ger)?(?![a-z])|stdout|output).*\.txt)",
+    r"(?!\.)(?:.*\.(?:log|out|err|[oe]\d+)|.*(?:(?<!dia)(?<!cata)(?<!change)(?<!b)logs?(?:file|ging|ger)?(?![a-z])|stdout|output).*\.txt)",
     ConsoleReader,
     "console",
 )

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trainmon.model.logs import MARK_BYTES, JobOutput, ParsedBatch, Restarted, Rewritten
+from trainmon.model.logs import MARK_BYTES, JobOutput, ParsedBatch, Points, Restarted, Rewritten
+from trainmon.model.loss_parts import LossParts
 from trainmon.sources.host.users import owner_of
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.reader import LineReader, unpacker_of
@@ -25,6 +26,12 @@ class Stretch(NamedTuple):
     at_end: bool
 
 
+def add_sums(content: ParsedBatch, parts: LossParts) -> None:
+    for each in content.events:
+        if isinstance(each, Points):
+            each.series.extend(parts.sum_of(each.series))
+
+
 class Tail:
     def __init__(self, path: Path, log_format: Format | None = None, *, final: bool = False) -> None:
         """With `final`, the file is read only once."""
@@ -36,6 +43,7 @@ class Tail:
         self._reader = self._format.reader()
         self._mark: bytes | None = None  # These bytes come just before the offset.
         self._summed = SummedEvents(path.parent) if self._format.source == "events" else None
+        self._parts = LossParts()
         self._caught_up_at: float | None = None
         self._last_time: float | None = None  # This is the last record's, on the writer's clock.
 
@@ -75,8 +83,10 @@ class Tail:
                 part = 0 if content.rewritten else self._part
                 self._part = part + sum(isinstance(each, Restarted) for each in content.events)
                 content.source = self._format.source
-                if self._summed:
-                    self._summed.complete(content)
+                if content.rewritten:
+                    self._parts = LossParts()
+                if not (self._summed and self._summed.complete(content)):
+                    add_sums(content, self._parts)
                 self.offset, last_time = end, content.time or last_time
                 self._mark = os.pread(file.fileno(), min(MARK_BYTES, end), max(0, end - MARK_BYTES))
                 written, grown = self._written(content, status.st_mtime), self._caught_up_at is not None

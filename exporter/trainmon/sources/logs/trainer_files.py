@@ -17,14 +17,16 @@ from trainmon.model.secrets import safe_settings
 from trainmon.model.tags import trainer_tag
 from trainmon.sources.logs.plans import whole
 from trainmon.sources.logs.reader import WRITING_SECONDS, RowEvents
+from trainmon.sources.logs.tables.reader import TableReader
 
 BLOCK_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
 AFTERWARDS = 0.001
 CLOCK_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 UNIT_DURATION = re.compile(r"(?:(\d{1,5})d )?(?:(\d{1,5})h )?(?:(\d\d?)m )?(\d\d?)s")
-SWIFT_STEP = "global_step/max_steps"
-NOT_SCALARS = ("step", "current_steps", "total_steps", "percentage")
+# These are ms-swift's, Megatron-SWIFT's and LLaMA-Factory's, in their several releases.
+COUNTERS = ("global_step/max_steps", "current_steps", "iteration", "global_step", "step")
+NOT_SCALARS = (*COUNTERS, "total_steps", "percentage")
 SAVED_SETTINGS = ("num_train_epochs", "train_batch_size")
 RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
 
@@ -36,6 +38,8 @@ class JsonLinesReader:
         self._launched: float | None = None
         self._elapsed = 0.0
         self._rows = RowEvents()
+        self._last: dict[str, Any] = {}
+        self._table: TableReader | None = None
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:
         file.seek(offset)
@@ -45,7 +49,14 @@ class JsonLinesReader:
         if _entry(rest) or len(rest) == BLOCK_BYTES:
             lines, rest = [*lines, rest], b""
         content = ParsedBatch(clock="relative")
-        for entry in map(_entry, filter(bytes.strip, lines)):
+        entries = [*map(_entry, filter(bytes.strip, lines))]
+        if self._table or (not offset and any(entries) and not any(map(_position, entries))):
+            self._table = self._table or TableReader()  # It reads any other shape, or says why it cannot.
+            return self._table.read(file, offset, size)
+        for entry in entries:
+            is_copy, self._last = entry == self._last and "elapsed_time" not in entry, entry
+            if is_copy and entry:  # Two ranks have written it.
+                continue
             if _position(entry):
                 _add_entry(content, self._rows, entry, self._time(entry, file, size))
                 content.clock = "relative" if "elapsed_time" in entry or len(lines) == 1 else "file"
@@ -141,7 +152,7 @@ def is_trainer_state(head: bytes) -> bool:
 
 def is_trainer_log(head: bytes) -> bool:
     lines = head.splitlines()[:2]  # The first may be a comment.
-    return any(_position(_entry(line)) for line in lines)
+    return any(not _entry(line).keys().isdisjoint(COUNTERS[:2]) for line in lines)
 
 
 def _stopped_early(state: dict[str, Any]) -> bool:
@@ -166,9 +177,10 @@ def _add_entry(content: ParsedBatch, rows: RowEvents, entry: dict[str, Any], tim
 
 def _position(entry: dict[str, Any]) -> tuple[int, int | None] | None:
     """Return a line's step and total."""
-    if match := re.fullmatch(r"(\d{1,18})/(\d{1,18})", str(entry.get(SWIFT_STEP))):
+    counter = next((entry[key] for key in COUNTERS if key in entry), None)
+    if match := re.fullmatch(r"(\d{1,18})/(\d{1,18})", str(counter)):
         return int(match[1]), whole(match[2])
-    step = _step(entry.get("current_steps"))
+    step = _step(counter)
     return None if step is None else (step, whole(entry.get("total_steps")))
 
 

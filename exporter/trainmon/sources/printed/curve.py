@@ -254,9 +254,9 @@ class Curve:
     @property
     def counts_from_zero(self) -> bool:
         """Its last step is then one short of its total. A bar counts what is done, and so comes to its total."""
-        return self._first_step == 0 and (
-            self.unit == "epoch" or bool(self.layout.step and not self.layout.is_bar)
-        )
+        is_counter = self.unit == "epoch" or bool(self.layout.step and not self.layout.is_bar)
+        # A loop from 0 that prints after every 20th step gives 19, 39 and so on.
+        return is_counter and self._first_step in (0, self._gap - 1)
 
     @property
     def stride(self) -> int:

@@ -13,8 +13,10 @@ from trainmon.sources.printed.tokens import (
     Counter,
     Pair,
     find_stage,
+    join_split_pair,
     pairs_in,
     take_bar,
+    take_bare_step,
     take_epoch,
     take_noise,
     take_step,
@@ -23,9 +25,13 @@ from trainmon.sources.printed.tokens import (
 MAX_OTHER_WORDS = 10  # A line with more words outside its pairs is prose.
 JUDGED = ("loss", "eval_loss", "accuracy", "eval_accuracy")
 
-_TOTAL = re.compile(
-    r"(?i)\btotal[ _](?:(?:training|train|optimization)[ _])?steps\W{0,4}(\d[\d,]{0,15})(?![.\d])"
+# A line of its own, or a setting among others, says how many steps or epochs are planned.
+_SETTING = r"""(?i)(?<![\w-])(?:--)?(?:{})['"]?\W{{1,4}}(?<!-)(\d{{1,3}}(?:,\d{{3}})+|\d{{1,15}})(?:\.0)?(?![.\d]|e\d)"""
+_TOTAL = re.compile(_SETTING.format(r"total[ _](?:(?:training|train|optimization)[ _])?steps"))
+_MAX_STEPS = re.compile(
+    _SETTING.format(r"(?:max|total|num_train|max_train|train)[_-](?:steps|iters?|iterations|updates?)")
 )
+_EPOCHS = re.compile(_SETTING.format(r"(?:(?:num|max|n|total)[ _-])(?:train[_-])?epochs?|(?<!\w )epochs"))
 # Such a line quotes a value that was printed before.
 _REMARK = re.compile(
     r"(?i)improv|decreas|increas|\bsav(?:ed|ing)|new best|\bload(?:ed|ing)\b|resum|early.?stop|wandb:|最佳模型|保存"
@@ -57,6 +63,13 @@ class Values(NamedTuple):
         return lambda line: (line[place],) if place else ()
 
 
+class Totals(NamedTuple):
+    steps: slice | None = None  # The job has worked this out.
+    max_steps: slice | None = None  # This is only a setting, and one for the epochs may end the job sooner.
+    epochs: slice | None = None
+    at: slice | None = None  # `Step: 20/4000` holds for the curve that is at this step.
+
+
 @dataclass(slots=True)
 class Layout:
     training: Values = field(default_factory=Values)
@@ -66,7 +79,9 @@ class Layout:
     step: Counter | None = None
     rank: slice | None = None
     stage: slice | None = None  # It numbers a fold or the like.
-    total: slice | None = None  # The line announces the number of steps.
+    totals: "Totals | None" = None
+    has_marks: bool = False  # It has a stage or totals.
+    counts_done: bool = False  # Its epoch is a bar's, which counts those that are over.
     is_bar: bool = False  # Its step is a progress bar's.
     is_redraw: bool = False
     is_pass: bool = False  # Its title says that the bar is a pass over the training set.
@@ -91,9 +106,18 @@ class Layout:
 def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
     """`columns` are those of the last header."""
     layout, stage = _layout_of(line, columns), find_stage(line)
+    found = [
+        slice(*match.span(1)) if (match := each.search(line)) else None
+        for each in (_TOTAL, _MAX_STEPS, _EPOCHS)
+    ]
+    if any(found) and not (layout and (layout.step or layout.of_trainer or layout.columns)):
+        layout = layout or Layout()
+        layout.totals = Totals(*found)
     if stage:
         layout = layout or Layout()
         layout.stage = stage
+    if layout:
+        layout.has_marks = bool(layout.stage or layout.totals)
     return layout
 
 
@@ -108,6 +132,9 @@ def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
     rest, step = take_step(rest)
     if bar and bar.unit.lower().endswith("b/s"):
         return None
+    if not (step or epoch or bar):
+        rest, step = take_bare_step(rest)
+    rest = join_split_pair(rest)
     pairs = list(pairs_in(rest))
     layout = Layout(epoch=epoch, step=step, rank=rank, is_redraw=line.startswith("\r"))
     if bar and not (step and step.word.isalpha() and bar.counter.total is None):
@@ -117,12 +144,14 @@ def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
         return layout
     if _EARLY_STOP.search(line):
         return Layout(stops_early=True)
+    if bar and bar.counter.total and words_of(bar.title) in (["epoch"], ["train", "epoch"]):
+        return Layout(epoch=bar.counter, counts_done=True)
     if bar:
         trains = _TRAINING_TITLE.search(bar.title) and not is_evaluation(bar.title) and not bar.is_keras
         is_pass = bool(_PASS_TITLE.match(bar.title))
         return Layout(epoch=epoch, step=bar.counter, is_bar=True, is_pass=is_pass) if trains else None
-    if total := _TOTAL.search(line):
-        return Layout(total=slice(*total.span(1)))
+    if step and step.total and step.word.isalpha() and not epoch:
+        return Layout(totals=Totals(step.total, at=step.number))
     if epoch and not step and len(re.findall(r"[^\W\d]+", rest)) <= 3 and not _REMARK.search(line):
         return Layout(epoch=epoch)
     return _header(line)
@@ -147,6 +176,14 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
         return True
     if not (layout.epoch or layout.step or len(pairs) > 1 or len(layout.words) < 2):
         pairs = [each for each in pairs if each.signed]
+    if (
+        layout.step
+        and len(pairs) == 1
+        and not layout.words
+        and pairs[0].key in ("train", "val")
+        and not layout.is_bar
+    ):
+        pairs = [pairs[0]._replace(key=f"{pairs[0].key} loss")]  # llm.c and its heirs print `0 train 10.0`.
     layout.is_prose = not is_dict and len(layout.words) > MAX_OTHER_WORDS + len(pairs)
     found = (
         {trainer_tag(each.key): each.value for each in pairs} if layout.of_trainer else _tags(pairs, layout)

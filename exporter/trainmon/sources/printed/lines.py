@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trainmon.sources.printed.boxes import boxes_as_lines, start_of_open_box
 from trainmon.sources.printed.layout import Getter, Layout, layout_of
 from trainmon.sources.printed.tokens import Counter
 
@@ -18,7 +19,7 @@ _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcd
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
     r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
-    r"|fold|stage|phase|trial|seed|折|阶段".encode()
+    r"|fold|stage|phase|trial|seed|折|阶段|^0+ train |(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
 )
 _WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
 # An end counts as many lines, so that the steps after `Killed` are never taken for another rank's copies.
@@ -70,7 +71,11 @@ class Lines:
         # A bar has no line break, and must not wait for the next.
         is_whole = last or block.endswith((b"it/s]", b"s/it]"))
         end = len(block) if is_whole else max(block.rfind(b"\n") + 1, block.rfind(b"\r"))
+        if b"----\n| " in block or block.endswith(b"----\n"):
+            end = end if last else min(end, start_of_open_box(block[:end]))
         block, self._unfinished[stream] = block[:end], block[end:][:MAX_LINE_BYTES]
+        if b"total_timesteps" in block:
+            block = boxes_as_lines(block)
         if b"\x1b" in block or b"\0" in block:
             block = _ESCAPE.sub(b"", block)
         if b"it/s]" in block or b"s/it]" in block:

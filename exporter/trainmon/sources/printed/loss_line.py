@@ -1,14 +1,17 @@
 """Choosing the kind of line that gives the loss: one that has recurred with a counter that moves."""
 
 from collections import deque
+from itertools import pairwise
 from typing import NamedTuple
 
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import candidate, words_of
 from trainmon.sources.printed.lines import Record
+from trainmon.sources.printed.tokens import BARE
 
 MAX_HELD = 32
 STAGE_LINES = 3
+NODE_RANKS = 8
 
 
 class Choice(NamedTuple):
@@ -78,7 +81,14 @@ def _unit_of(alike: list[Record]) -> StepUnit | None:
         return "epoch" if last.epoch else None
     # Two lines are enough where they could hardly be prose.
     enough = 2 if last.epoch or len(layout.training.tags) > 1 or (layout.step and layout.step.total) else 3
-    if layout.step:
+    if layout.step and layout.step.word.startswith(BARE):
+        counts = [each.position[0] for each in alike]
+        if all(before < after for before, after in pairwise(counts)):
+            # `[3]` may be a rank's prefix, and a node has eight.
+            return (
+                "step" if len(counts) > 2 and (layout.step.word == BARE or counts[-1] >= NODE_RANKS) else None
+            )
+    elif layout.step:
         places = {(each.epoch, each.position[0]) for each in alike}
         moves = len(places) >= enough or (layout.is_bar and len({each.values for each in alike}) > 2)
         return "step" if moves else None
@@ -89,5 +99,7 @@ def _unit_of(alike: list[Record]) -> StepUnit | None:
         return "epoch"
     if len(distinct) < 3:
         return None
+    if layout.step:
+        return "line"
     bars = {each.bar for each in alike if each.bar and each.bar[0] != each.bar[1]}
     return "step" if len(bars) > 1 else "line"

@@ -34,6 +34,8 @@ class PrintedMetrics:
         self._stage = ""
         self._other_records = 0
         self._announced: int | None = None
+        self._max_steps: int | None = None  # These two are settings that the job has printed.
+        self._epochs: int | None = None
         self._stopped_at: int | None = None
         self._tested_at: list[int | None] = []  # A Keras bar evaluated the model after these epochs.
         self._events: list[LogEvent] = []  # These are of the trainings that have ended since the last `take`.
@@ -45,8 +47,8 @@ class PrintedMetrics:
         for line, reader in lines.read(data, last=last, stream=stream):
             layout = reader.layout
             epoch = position(line, layout.epoch) if layout.epoch else self._heading
-            if layout.stage:
-                self._stage = line[layout.stage]
+            if layout.has_marks:
+                self._mark(layout, line)
             if reader.has_values:
                 record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
                 curve = self._curve
@@ -61,10 +63,20 @@ class PrintedMetrics:
                 self._draw(layout, position(line, layout.step))
             elif layout.stops_early:
                 self._stopped_at = self._curve.step if self._curve else None
-            elif layout.total:
-                self._announced = whole(line[layout.total])
+            elif layout.counts_done and epoch:
+                self._heading = epoch[0] + 1, epoch[1]
             else:
                 self._heading = epoch
+
+    def _mark(self, layout: Layout, line: str) -> None:
+        if layout.stage:
+            self._stage = line[layout.stage]
+        if not (totals := layout.totals):
+            return
+        steps, max_steps, epochs, at = (whole(line[each]) if each else None for each in totals)
+        if at is None or (self._curve and self._curve.step == at):
+            self._announced = steps or self._announced
+        self._max_steps, self._epochs = max_steps or self._max_steps, epochs or self._epochs
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
@@ -81,10 +93,18 @@ class PrintedMetrics:
             step = max(curve.step, (self._follows_bar and self._bar.step) or 0)
             if self._announced and not curve.layout.per_epoch:
                 curve.announced, self._announced = self._announced, None
-            total = self._add_events(curve, step, curve.total)
+            total = self._add_events(curve, step, curve.total or self._planned(curve))
             content.plan, content.unit, content.stride = Plan(total), curve.unit, curve.stride
         content.events, self._events = [_at(time, each) for each in self._events], []
         return content
+
+    def _planned(self, curve: Curve) -> int | None:
+        """A job that has both settings ends by whichever comes first, so neither is its total."""
+        if self._max_steps and self._epochs:
+            return None
+        if curve.unit == "epoch":
+            return self._epochs
+        return self._max_steps if curve.unit == "step" and not curve.counter.restarts else None
 
     def _add_events(self, curve: Curve, step: int, total: int | None) -> int | None:
         """Add the training's new points, and its end if it has come. Return its total, if that still holds."""

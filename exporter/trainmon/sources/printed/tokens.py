@@ -41,7 +41,8 @@ _EPOCH_PATTERNS = [re.compile(each, re.IGNORECASE) for each in _EPOCHS]
 _STEP_PATTERNS = [re.compile(each, re.IGNORECASE) for each in _STEPS]
 # Clocks, dates, log levels, places in the source and launchers' prefixes hold numbers that are no metrics.
 _NOISE = re.compile(
-    r"\d{2,4}[-/]\d\d[-/]\d{2,4}T?|(?:\d\d[-/]\d\d )?(?:\d+ days?, )?\d+:\d\d:\d\d(?:[.,]\d+)?(?: [AP]M)?"
+    r"\b[IW]\d{4} [\d:.]+ +\d+(?= )"  # glog's prefix ends with the thread's id.
+    r"|\d{2,4}[-/]\d\d[-/]\d{2,4}T?|(?:\d\d[-/]\d\d )?(?:\d+ days?, )?\d+:\d\d:\d\d(?:[.,]\d+)?(?: [AP]M)?"
     r"|\([\w.]* ?pid=[^()]*\)|[\w./-]+\.(?:py|cpp|cc)\W{0,7}\d+|\b(?:INFO|DEBUG|WARNING)\b|\b[IW]\d{4}\b"
 )
 _RANK = re.compile(
@@ -80,6 +81,16 @@ _DELIMITER = re.compile(
     r"[,|;{}\[\]\t\r，、；:：=>*#'\"]|(?:^|\s)-+(?:\s|$)|--|\s\s|\.(?:\s|$)|\((?![^()]*\))|^[^(]*\)"
 )
 _FILLER = re.compile(r"(?i)^(?:\W|\d+\b|(?:with|the|and|at|has|a|current|sec|secs|s|ms)\s+)+")
+# `Loss at step 100: 2.2` has its counter between the name and the value.
+_SPLIT_PAIR = re.compile(
+    r"(?i)(?:loss|acc(?:uracy)?|损失)(?P<gap>(?: \([a-z ]+\))? *(?:at|after|for|in|on|of|@)? *[(\[]? *\|[| ,]*[)\]]? *"
+    r"(?:[:=：]|is|was))(?= *(?:[-+.\d]|nan|inf))"
+)
+# `[20] loss=1.8` and `20 train 1.8` have a counter with no word. Only its rising shows that it is one.
+_BARE = re.compile(
+    r"(?i)^[\s|\]:-]*(?P<word>\[?) *(?P<count>\d{1,15})(?P<total>)(?:\] *|[ ,|]+)(?=[a-z损训])"
+)
+BARE = "bare"
 _SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
 
 
@@ -145,6 +156,20 @@ def take_step(line: str) -> tuple[str, Counter | None]:
     return _take(line, _STEP_PATTERNS)
 
 
+def take_bare_step(line: str) -> tuple[str, Counter | None]:
+    if match := _BARE.match(line):
+        return _blank(line, *match.span()), Counter(slice(*match.span("count")), None, BARE + match["word"])
+    return line, None
+
+
+def join_split_pair(line: str) -> str:
+    """Call it once the counters have been taken."""
+    if match := _SPLIT_PAIR.search(line):
+        start, end = match.span("gap")
+        return line[:start] + ":".ljust(end - start) + line[end:]
+    return line
+
+
 def _take(line: str, patterns: list[re.Pattern[str]]) -> tuple[str, Counter | None]:
     """The first pattern that matches wins. A side such as `(val)` is left in the line."""
     for pattern in patterns:
@@ -161,7 +186,7 @@ def pairs_in(line: str) -> Iterator[Pair]:
     start = 0
     for match in _VALUE.finditer(line):
         lead = line[start : match.start()]
-        separator = _SEPARATOR.search(lead, max(0, len(lead) - 40))
+        separator = _SEPARATOR.search(lead, max(0, len(lead) - 80))
         named = lead[: separator.start()] if separator else lead
         words = _FILLER.sub("", _DELIMITER.split(named)[-1]).split()
         key = " ".join(words[-MAX_KEY_WORDS:])

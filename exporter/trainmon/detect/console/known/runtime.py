@@ -7,8 +7,8 @@ from trainmon.detect.console.known.entry import Known
 # fmt: off
 ERRORS = (
     Known("fork_with_cuda", r"cannot re-initialize cuda in forked | cuda error: initialization error",
-          'Keep CUDA out of the data set and its workers, or use the "spawn" start method (for vLLM, VLLM_WORKER_MULTIPROC_METHOD=spawn).',
-          '不要在数据集和 worker 中使用 CUDA，或改用 "spawn" 方式启动子进程（vLLM 设置 VLLM_WORKER_MULTIPROC_METHOD=spawn）。'),
+          'Keep CUDA out of the data set and its workers, try num_workers=0, or use the "spawn" start method (for vLLM, VLLM_WORKER_MULTIPROC_METHOD=spawn).',
+          '不要在数据集和 worker 中使用 CUDA，可先试 num_workers=0，或改用 "spawn" 方式启动子进程（vLLM 设置 VLLM_WORKER_MULTIPROC_METHOD=spawn）。'),
     Known("main_guard", r"finished its bootstrapping phase",
           "Put the script's work under `if __name__ == \"__main__\":`, or set the worker count to 0.",
           '把脚本的主体放到 `if __name__ == "__main__":` 之下，或把 worker 数设为 0。'),
@@ -40,6 +40,9 @@ ERRORS = (
     Known("no_bf16", r"doesn't support bf16 | bfloat16 is only supported on gpus | does not support bfloat16",
           'bf16 needs an Ampere GPU or newer: use fp16 (in vLLM, dtype="half"). On a newer GPU, check that torch sees it.',
           'bf16 需要 Ampere 及更新的显卡：请改用 fp16（vLLM 设置 dtype="half"）。若显卡够新，请确认 torch 能识别到它。'),
+    Known("paddle_build", r"cublas_status_(invalid_value|not_supported) | cudnn_status_not_supported",
+          "Paddle's build may not match this CUDA and cuDNN: install the paddlepaddle-gpu wheel that is made for their versions.",
+          "Paddle 的构建版本可能与当前的 CUDA、cuDNN 不匹配：请安装与它们版本对应的 paddlepaddle-gpu。", near=r"paddle", cause="driver_mismatch"),
     Known("cudnn_algorithm", r"unable to find (a valid cudnn algorithm|an engine to execute) | cudnn_status_(not_initialized|internal_error|execution_failed) | cublas_status_(not_initialized|execution_failed)",
           "This often hides a full GPU, an index out of range, or a second CUDA on LD_LIBRARY_PATH: try a smaller batch, one batch on the CPU, and unsetting that variable.",
           "这类报错背后通常是显存不足、索引越界，或 LD_LIBRARY_PATH 中混入了另一套 CUDA：依次试试减小批次、在 CPU 上跑一个批次、清空该变量。"),

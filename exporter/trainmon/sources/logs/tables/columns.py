@@ -10,7 +10,18 @@ Row = dict[str, float | str]  # An empty cell is left out.
 
 COMMENTS = ("#", "//", "```")
 # The first that a table has gives its step. Plurals such as `epochs` are settings.
-STEPS = ("global step", "step", "iteration", "iter", "num updates", "步数", "迭代次数", "迭代")
+STEPS = (
+    "global step",
+    "step",
+    "iteration",
+    "iter",
+    "num updates",
+    "time total timesteps",
+    "total timesteps",
+    "步数",
+    "迭代次数",
+    "迭代",
+)
 BATCHES = ("batch", "batch idx", "批次")  # With no epoch beside it, this may be the batch size.
 EPOCHS = ("epoch", "轮次", "轮数")
 SIDES = ("phase", "split", "mode", "stage")
@@ -67,6 +78,8 @@ def check_header(columns: list[str]) -> None:
         lacks.append("no step, iteration or epoch column")
     if not any(map(loss_role, columns)):
         lacks.append("no loss column")
+    if find(columns, ["profit", "pnl", "price"]):
+        raise NotALogError("it has a profit or a price, so its loss is not a model's")
     if lacks:
         raise NotALogError(f"the table has {' and '.join(lacks)} among: {', '.join(columns)[:200]}")
 

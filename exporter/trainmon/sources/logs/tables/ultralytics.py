@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from trainmon.model.logs import EndProof, ParsedBatch
+from trainmon.model.logs import Ended, EndProof, ParsedBatch
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
 from trainmon.sources.logs.plans import positive, whole
 from trainmon.sources.logs.tables.columns import Row, find
 from trainmon.sources.logs.tables.rows import Entry, History
-from trainmon.sources.logs.tables.settings import SettingsFile
+from trainmon.sources.logs.tables.settings import arguments_of
 
 PART = re.compile(r"(train|val)[/ ]\w+[_ ]loss", re.IGNORECASE)
 SUMS: tuple[str, ...] = ("train/loss", "val/loss")
@@ -94,6 +94,7 @@ def _fitness(values: dict[str, float], map50_weight: float) -> float:
         r"metrics/mAP(50-95\(\w\)|_0\.5:0\.95)": 1 - map50_weight,
         r"metrics/mAP(50\(\w\)|_0\.5)": map50_weight,
         r"metrics/accuracy_top[15]": 0.5,
+        r"metrics/(mIoU|delta1)": 1.0,
     }
     return sum(
         weight * value
@@ -107,20 +108,22 @@ class SummedEvents:
     """Gives an event file the loss and the total that its missing results.csv would."""
 
     def __init__(self, folder: Path) -> None:
-        self._table, self._settings = folder / "results.csv", SettingsFile(folder / "args.yaml")
+        self._table, self._settings = folder / "results.csv", arguments_of(folder / "results.csv")
 
-    def complete(self, content: ParsedBatch) -> None:
+    def complete(self, content: ParsedBatch) -> bool:
+        """Return whether these are Ultralytics' parts of a loss, which need no other sum."""
         parts = [each for each in content.series if PART.fullmatch(each.tag)]
-        # The table comes just after the first epoch's events, so only a second shows that it is missing.
-        if all(each.steps[-1] < 2 for each in parts) or os.path.exists(self._table):
-            return
-        if any(each.tag in SUMS for each in content.series):
-            return
+        if not parts or any(each.tag in SUMS for each in content.series):
+            return False
         changed, settings = self._settings.refresh(), self._settings.values
-        epochs = whole(settings.get("epochs")) if {"task", "mode"} <= settings.keys() else None
+        is_yolo = {"task", "mode"} <= settings.keys() or "weights" in settings
+        epochs = whole(settings.get("epochs")) if is_yolo else None
+        # The table comes just after the first epoch's events, so only a second shows that it is missing.
+        if os.path.exists(self._table) or (epochs and all(each.steps[-1] < 2 for each in parts)):
+            return True
         # Early releases logged these for each batch.
         if not epochs or any(each.steps[-1] > epochs for each in parts):
-            return
+            return False
         for side in ("train/", "val/"):
             own = [each for each in parts if each.tag.startswith(side)]
             if len(own) > 1 and all(list(each.steps) == list(own[0].steps) for each in own):
@@ -128,3 +131,6 @@ class SummedEvents:
                 content.series.append(Series(side + "loss", own[0].steps, own[-1].times, totals))
         content.unit = "epoch"
         content.plan = Plan(epochs, config=safe_settings(settings) if changed else {})
+        if "weights" in settings and parts[0].steps[-1] == epochs - 1:  # YOLOv5 and v7 count from 0.
+            content.events.append(Ended("reached"))
+        return True

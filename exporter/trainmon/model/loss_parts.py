@@ -1,0 +1,72 @@
+"""A loss that is logged only in parts, such as `box_loss` and `cls_loss`, is their sum."""
+
+from collections.abc import Sequence
+
+from trainmon.model.point import Series
+from trainmon.model.tags import SUM, candidate, contenders, is_adversarial
+
+# These words tell apart whole losses: those of two networks, ranks or trainings.
+_RIVALS = frozenset(
+    [
+        "g",
+        "d",
+        "gen",
+        "generator",
+        "dis",
+        "value",
+        "q",
+        "rank",
+        "fold",
+        "stage",
+        "phase",
+        "trial",
+        "seed",
+        "model",
+        "teacher",
+        "student",
+    ]
+)
+
+
+class LossParts:
+    """It follows one writer."""
+
+    def __init__(self) -> None:
+        self._losses: dict[str, Series] = {}  # Each has its last point.
+        self._has_rivals = False
+        self._summed: int | None = None  # This is the last step that has had its sum.
+
+    def sum_of(self, batch: Sequence[Series]) -> list[Series]:
+        """A step counts once every part has come, so that a batch which ends between two gives no low value."""
+        new = {each.tag: each for each in batch if (found := candidate(each.tag)) and found.role == "loss"}
+        self._has_rivals = self._has_rivals or any(is_adversarial(each.tag) for each in batch)
+        before, self._losses = self._losses, self._losses | {tag: each.tail(-1) for tag, each in new.items()}
+        if self._has_rivals or not new or len(self._losses) < 2 or not (parts := self._parts()):
+            return []
+        points = [_points(before.get(tag)) | _points(new.get(tag)) for tag in parts]
+        steps = [step for step in points[0] if step != self._summed and all(step in each for each in points)]
+        if not steps or (len(steps) < 2 and not before):  # The first step's other parts may be yet to come.
+            return []
+        self._summed = steps[-1]
+        times, values = (
+            [points[0][step][0] for step in steps],
+            [sum(each[step][1] for each in points) for step in steps],
+        )
+        return [
+            Series(parts[0].rpartition("/")[0] + "/" * ("/" in parts[0]) + "loss" + SUM, steps, times, values)
+        ]
+
+    def _parts(self) -> list[str]:
+        candidates = {tag: found for tag in self._losses if (found := candidate(tag))}
+        parts, words = contenders(candidates), [each.unknown for each in candidates.values()]
+        are_siblings = (
+            len({tag.rpartition("/")[0] for tag in parts}) == 1 and all(words) and len({*words}) == len(words)
+        )
+        has_rivals = any(word in _RIVALS for tag in parts for word in candidates[tag].unknown)
+        return parts if len(parts) > 1 and are_siblings and not has_rivals else []
+
+
+def _points(series: Series | None) -> dict[int, tuple[float, float]]:
+    return (
+        dict(zip(series.steps, zip(series.times, series.values, strict=True), strict=True)) if series else {}
+    )
