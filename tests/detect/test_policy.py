@@ -60,6 +60,7 @@ HEALTHY = {
 TROUBLED = {
     "from a rise": (lambda seed: grpo(seed, lambda step: rising(step) * (step < 250)), "reward_collapse"),
     "from a flat start": (lambda seed: grpo(seed, lambda step: 0.4 * (step < 15), 40), "reward_collapse"),
+    "in its first steps": (lambda seed: grpo(seed, lambda step: 0.6 * (step < 3), 60, 32), "reward_collapse"),
     "slowly": (
         lambda seed: grpo(seed, lambda step: rising(step) * min(1, 2 - step / 200)),
         "reward_collapse",

@@ -52,6 +52,18 @@ SHAPES = {
     "in brackets": ("Epoch: [{e}][{i}/30]\t Loss [ {x}] Avg Loss [ 0.1]", TENS, None),
     "beside its parts": ("epoch: {n}, loss: {x}, loss2: 0.3, loss data: -7.1", ONES, None),
     "no counter": ("loss = {x}", ONES, None),
+    "a counter inside the pair": ("Loss at step {s}: {x}", TENS, None),
+    "an epoch inside the pair": ("Loss after epoch {n}: {x}", ONES, None),
+    "an epoch in parentheses": ("Loss (epoch {n}): {x}", ONES, None),
+    "a sentence with is": ("Loss at iteration {s} is {x}", TENS, None),
+    "Keras's guide": ("Training loss (for one batch) at step {s}: {x}", TENS, None),
+    "a bare counter": ("{s} loss {x} lr 0.1", TENS, None),
+    "a bare counter after glog's prefix": ("I0102 03:04:05.100000 140001 writer.py:35] [{s}] loss={x}", TENS, None),
+    "a bar with no room": ("loss {x}:  10% {s}/900 [00:01<00:01, 30.00it/s]", TENS, 900),
+    "a bar with no total": ("Train Epoch: {e} [{i}/30 (11%)] Loss: {x}: : {i}it [02:34,  4.27it/s]", TENS, None),
+    "Stable-Baselines3": (
+        "---------------------\n| time/              |    |\n|    total_timesteps | {s} |\n| train/             |    |\n"
+        "|    loss            | {x} |\n---------------------", TENS, None),
     "columns": ("Step\tTraining Loss\n{s}\t{x}", TENS, None),
     "a ruled table": ("| epoch | train_loss | valid_loss |\n| {n:5} | {x:10} | 0.5 |", ONES, None),
 }  # fmt: skip

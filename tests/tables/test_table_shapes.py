@@ -64,7 +64,7 @@ def test_ultralytics_has_a_summed_loss_a_total_and_an_end(tmp_path):
 def test_a_long_second_epoch_is_no_stall_but_a_missing_one_is(tmp_path):
     yolo(tmp_path, [yolo_row(1, seconds=5 * HOUR)])
     watch = Watch(tmp_path)
-    watch.wait(6 * HOUR)
+    watch.wait(18 * HOUR)  # Three epochs may be rolled back.
     assert (watch.run["state"], kinds(watch.run)) == ("running", [])
     watch.wait(6 * HOUR)
     assert kinds(watch.run) == ["stall"]
@@ -89,18 +89,8 @@ def test_patience_ends_a_run_and_doubt_about_it_is_no_stall(tmp_path, map50, sta
     assert (run["state"], kinds(run)) == (state, [])
 
 
-@pytest.mark.parametrize(("next_loss", "health"), [(0.9, "ok"), ("nan", "critical")])
-def test_one_nan_epoch_is_judged_by_the_next(tmp_path, next_loss, health):
-    table = yolo(tmp_path, [yolo_row(1)])
-    watch = Watch(tmp_path)
-    for row, expected in (yolo_row(2, "nan"), "ok"), (yolo_row(3, next_loss), health):
-        write(table, row)
-        watch.poll()
-        assert watch.run["health"] == expected
-
-
-@pytest.mark.parametrize(("epochs", "age"), [(2, 0), (10, 24 * HOUR)])
-def test_a_nan_epoch_that_was_the_last_is_shown(tmp_path, epochs, age):
+@pytest.mark.parametrize(("epochs", "age"), [(2, 0), (10, 0), (10, 24 * HOUR)])
+def test_a_nan_row_was_not_rolled_back_and_counts(tmp_path, epochs, age):
     yolo(tmp_path, [yolo_row(1), yolo_row(2, "nan")], f"epochs: {epochs}\n", age)
     assert "non_finite" in kinds(Watch(tmp_path).run)
 

@@ -82,6 +82,8 @@ _PHRASES = (
     (re.compile(r"\b(train|val|valid|eval|test|total|avg)(loss|acc)\b"), r"\1 \2"),
     (re.compile(r"每秒 (\S+)"), r"\1 second"),
     (re.compile(r"^metrics (?=accuracy top)"), "val "),  # Ultralytics names it this way.
+    (re.compile(r"^l (?=total|[gd] )"), "loss "),  # BasicSR and its heirs write `l_g_pix` and `l_pix`.
+    (re.compile(r"^l (?=[a-z]{3})"), "loss l"),
     (re.compile(r"\btps\b"), "tokens second"),
     (re.compile(r"\bips\b"), "samples second"),
     (re.compile(r"\b(l 2|2 0)\b(?=.*norm)|(?<=norm )(l )?2\b"), ""),  # L2 is the default norm.

@@ -9,18 +9,14 @@ from typing import BinaryIO, NamedTuple, Protocol
 from trainmon.model.logs import ParsedBatch, Source
 from trainmon.sources.logs.console_reader import ConsoleReader
 from trainmon.sources.logs.events import EventReader
+from trainmon.sources.logs.tables import trainers
 from trainmon.sources.logs.tables.json_lines import is_verl_log
 from trainmon.sources.logs.tables.reader import TableReader
 from trainmon.sources.logs.tables.sniff import is_any_table, is_log_table
 from trainmon.sources.logs.trackers.places import SWANLAB_FILE, WANDB_FILE
 from trainmon.sources.logs.trackers.swanlab import SwanLabReader
 from trainmon.sources.logs.trackers.wandb import WandbReader
-from trainmon.sources.logs.trainer_files import (
-    JsonLinesReader,
-    TrainerStateReader,
-    is_trainer_log,
-    is_trainer_state,
-)
+from trainmon.sources.logs.trainer_state import TrainerStateReader, is_trainer_state
 from trainmon.sources.logs.visualdl import VisualDLReader
 
 HEAD_BYTES = 2**16
@@ -66,7 +62,7 @@ VERL = TABLE._replace(pattern=r"(?!\.).+\.jsonl", recognises=is_verl_log, own_ru
 FORMATS = (
     VISUALDL,
     Format(r"(?!\.).*tfevents.*", EventReader, recognises=lambda head: b"brain.Event:" in head[:64]),
-    Format(r"trainer_log\.jsonl|logging\.jsonl", JsonLinesReader, "table", recognises=is_trainer_log),
+    TABLE._replace(pattern=trainers.FILE, recognises=trainers.is_trainer_log),
     Format(
         r"trainer_state\.json", TrainerStateReader, "checkpoint", snapshot=True, recognises=is_trainer_state
     ),

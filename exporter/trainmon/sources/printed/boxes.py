@@ -5,7 +5,7 @@ import re
 MAX_BYTES = 2**13
 _BOX = re.compile(rb"(?m)^-{10,}\r?\n((?:\| .*\|\r?\n)+)-{10,}\r?$")
 _ROW = re.compile(rb"\| +(\S+) +\| (\S*) *\|")
-_OPEN = re.compile(rb"(?m)(?<!\|\n)^-{10,}\n(?:\| .*\|\n)*\Z")
+_OPEN = re.compile(rb"(?m)(?<!\|\n)(?<!\|\r\n)^-{10,}\r?\n(?:\| .*\|\r?\n)*\Z")
 
 
 def start_of_open_box(block: bytes) -> int:

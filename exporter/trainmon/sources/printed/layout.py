@@ -137,7 +137,7 @@ def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
     rest = join_split_pair(rest)
     pairs = list(pairs_in(rest))
     layout = Layout(epoch=epoch, step=step, rank=rank, is_redraw=line.startswith("\r"))
-    if bar and not (step and step.word.isalpha() and bar.counter.total is None):
+    if bar and not (step and (step.word.isalpha() or step.total) and bar.counter.total is None):
         layout.step, layout.is_bar, layout.per_epoch = bar.counter, True, bar.is_keras
     is_remark = pairs and _REMARK.search(line, 0, pairs[0].value.stop)
     if pairs and not is_remark and _read_pairs(layout, pairs, line, rest):

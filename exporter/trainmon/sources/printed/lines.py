@@ -18,7 +18,7 @@ _BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
-    r"loss|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
+    r"loss| l_|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
     r"|fold|stage|phase|trial|seed|折|阶段|^0+ train |(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
 )
 _WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
@@ -65,14 +65,14 @@ class Lines:
 
     def read(self, data: bytes, *, last: bool = False, stream: int = 0) -> Iterator[tuple[str, Reader]]:
         """A line that a carriage return began keeps it. With `last`, no more of the last line will come."""
-        block = self._unfinished.pop(stream, b"") + data
+        block = (self._unfinished.pop(stream, b"") + data).replace(_NO_BREAK_SPACE, b" ")
         if last:
             block, self._unfinished = b"\n".join([block, *self._unfinished.values()]), {}
         # A bar has no line break, and must not wait for the next.
         is_whole = last or block.endswith((b"it/s]", b"s/it]"))
         end = len(block) if is_whole else max(block.rfind(b"\n") + 1, block.rfind(b"\r"))
-        if b"----\n| " in block or block.endswith(b"----\n"):
-            end = end if last else min(end, start_of_open_box(block[:end]))
+        if not last and block.endswith((b"-\n", b"|\n", b"\r\n"), 0, end):
+            end = start_of_open_box(block[:end])
         block, self._unfinished[stream] = block[:end], block[end:][:MAX_LINE_BYTES]
         if b"total_timesteps" in block:
             block = boxes_as_lines(block)
@@ -80,7 +80,6 @@ class Lines:
             block = _ESCAPE.sub(b"", block)
         if b"it/s]" in block or b"s/it]" in block:
             block = _BAR_END.sub(rb"\g<0>\n", block)
-        block = block.replace(_NO_BREAK_SPACE, b" ")
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
         readers, ends = self._readers, [end for end in _ENDS if end.encode() in block]
         for line, shape in zip(

@@ -54,10 +54,10 @@ _STAGE = re.compile(
 _BARS = (
     # tqdm has a colon after any description, a percentage, a counter and a bracket, which ends with the postfix.
     re.compile(
-        r":? *\d+%\|[^|]*\| *(?P<count>\d+)/(?P<total>\d+) *(?:\[[^,\]]*(?:, *[\d.?]+ ?(?P<unit>\w+/\w+))?)?"
+        r":? *\d+%(?:\|[^|]*\||(?= +\d+/\d+ \[)) *(?P<count>\d+)/(?P<total>\d+) *(?:\[[^,\]]*(?:, *[\d.?]+ ?(?P<unit>\w+/\w+))?)?"
     ),
     re.compile(
-        r"(?:: )?(?<![\w.])(?P<count>\d+)(?P<total>)(?:it|batch|step) \[[\d:]+, *[\d.?]+ ?(?P<unit>\w+/\w+)"
+        r"(?:(?:: ){1,2}|(?<![\w.]))(?P<count>\d+)(?P<total>)(?:it|batch|step) \[[\d:]+, *[\d.?]+ ?(?P<unit>\w+/\w+)"
     ),
     re.compile(
         r"(?: *\d+%)? [━╸╺─]{4,}[━╸╺─ ]* (?P<count>\d+)/(?P<total>\d+)(?:[ •|:<-]+[\d.:]+ ?(?:it/s|s/it|s)?)*(?P<unit>)"

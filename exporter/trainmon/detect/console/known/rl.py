@@ -103,5 +103,12 @@ ERRORS = (
     Known("ray_no_cluster", r"could not find any running ray instance",
           'Start Ray with `ray start --head`, or unset RAY_ADDRESS and drop address="auto".',
           '用 `ray start --head` 启动 Ray，或取消 RAY_ADDRESS 并去掉 address="auto"。'),
+    Known("gym_api", r"values to unpack \(expected \d",
+          "Since gym 0.26, reset() returns (obs, info) and step() five values. Install the gym that the code was written for, as with `pip install 'gym<0.26'`, or adapt the code and the environment.",
+          "从 gym 0.26 起，reset() 返回 (obs, info)，step() 返回五个值。请安装代码对应的 gym 版本（如 `pip install 'gym<0.26'`），或修改代码和环境。",
+          near=r"env\w*\.(step|reset)\("),
+    Known("no_display", r"failed to open display | cannot connect to x server | nosuchdisplayexception | gladloadgl error",
+          "It wants a screen to render on. Set MUJOCO_GL=egl for MuJoCo, turn rendering off, or start it with `xvfb-run -a`.",
+          "渲染需要显示器。MuJoCo 请设置 MUJOCO_GL=egl，或关闭渲染，或用 `xvfb-run -a` 启动。"),
 )
 # fmt: on

@@ -1,7 +1,6 @@
 """Following a table as it grows, or is written again with more columns."""
 
 import os
-import time
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -12,6 +11,7 @@ from trainmon.sources.logs.reader import LineReader, RowEvents
 from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tables.rows import Entry, History
 from trainmon.sources.logs.tables.sniff import Table, history_of, open_table, text_of
+from trainmon.sources.logs.tables.trainers import is_trainer_log
 
 HEAD_BYTES = 2**16  # No more is read of a file that is no log.
 BLOCK_BYTES = 2**20
@@ -60,11 +60,11 @@ class TableReader(LineReader):
 
     def _open(self, head: bytes, path: Path, modified: float) -> Opened:
         raw = head.splitlines(keepends=True)
-        if len(raw) == 1 and head.startswith((b"{", b"[{")) and _is_open(head):
+        if len(raw) == 1 and head.startswith((b"{", b"[{")) and _is_open(head) and not is_trainer_log(head):
             raise NotALogError("it is one JSON object, such as a final result, and not a line for each step")
         whole = not raw or not _is_open(raw[-1]) or self.is_complete(modified) or raw[-1].endswith(b"}")
         lines = list(map(text_of, raw if whole else raw[:-1]))
-        table = open_table(lines)
+        table = open_table(lines, path)
         columns, header = frozenset(table.columns), b"".join(raw[: table.header_lines])
         first = next(filter(None, map(table.row, lines[table.header_lines :])), None)
         if first is None:
@@ -86,17 +86,17 @@ class TableReader(LineReader):
         entries = self._entries(opened, lines, content)
         if not entries:
             return content
-        entries += history.release(time.time() - modified) if at_end else []
         times, events = self._times(entries, modified), self._events
         events.total = history.total
         for entry, moment in zip(entries, times, strict=True):
             events.add(entry.step, moment, entry.values.items(), trains=entry.is_training)
+            events.total, events.end = entry.total or events.total, entry.end
         events.end = history.end if at_end else None
         content.events = [Rewritten(), *events.take()] if self._is_new else events.take()
         content.first_tag, content.unit = "", history.unit
         if entries[-1].seconds is None and entries[0].step != entries[-1].step:
             content.clock = "file"
-        content.pace = self._pace(history, entries[-1], modified)
+        content.pace = (pace := self._pace(history, entries[-1], modified)) and pace * history.epochs_a_row
         content.time = self._time = times[-1]
         config = safe_settings(history.settings.values) if new_settings or self._is_new else {}
         content.plan = Plan(history.total, config=config) if history.total or config else None

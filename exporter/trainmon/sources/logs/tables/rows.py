@@ -17,6 +17,8 @@ class Entry(NamedTuple):
     step: int
     values: dict[str, float]
     seconds: float | None = None  # So long after the row before it was written.
+    total: int | None = None  # These two are given where one file holds launches that differ in them.
+    end: EndProof | None = None
 
     @property
     def is_training(self) -> bool:
@@ -25,6 +27,8 @@ class Entry(NamedTuple):
 
 class History:
     """This serves any table. A framework whose rows mean more has a subclass."""
+
+    epochs_a_row = 1  # So many may pass before the next row.
 
     def __init__(self, columns: list[str], path: Path) -> None:
         self._counter, self._epoch = counter_of(columns) or "", find(columns, EPOCHS) or ""
@@ -55,10 +59,6 @@ class History:
             self.last, self._last_epoch, self._summed_up = self._earlier_steps + step, epoch, False
         self._summed_up |= "train_runtime" in row
         return [entry._replace(step=self._earlier_steps + step)]
-
-    def release(self, quiet_seconds: float) -> list[Entry]:
-        """Return what `add` has held back, if the file has been quiet for long enough."""
-        return []
 
     def _values(self, row: Row) -> dict[str, float]:
         values = {name: value for name, value in row.items() if isinstance(value, float)}

@@ -18,6 +18,7 @@ from trainmon.sources.logs.tables.delimited import Delimited, is_delimited
 from trainmon.sources.logs.tables.json_lines import JsonLines
 from trainmon.sources.logs.tables.mmengine import MMEngineHistory, is_mmengine
 from trainmon.sources.logs.tables.rows import History
+from trainmon.sources.logs.tables.trainers import TrainerHistory, is_trainers
 from trainmon.sources.logs.tables.ultralytics import UltralyticsHistory, is_ultralytics
 
 Table = Delimited | JsonLines
@@ -29,12 +30,14 @@ def text_of(line: bytes) -> str:
 
 
 def history_of(table: Table, path: Path) -> History:
+    if is_trainers(table.columns, path):
+        return TrainerHistory(table.columns, path)
     if is_ultralytics(table.columns):
         return UltralyticsHistory(table.columns, path)
     return (MMEngineHistory if is_mmengine(table.columns) else History)(table.columns, path)
 
 
-def open_table(lines: list[str]) -> Table:
+def open_table(lines: list[str], path: Path = Path("table")) -> Table:
     """Raises NotALogError with the cause."""
     first = next((line for line in map(str.strip, lines) if line and not line.startswith(COMMENTS)), "")
     if not first:
@@ -44,8 +47,9 @@ def open_table(lines: list[str]) -> Table:
     table = JsonLines(lines) if first.startswith(("{", "[{")) or first == "[" else Delimited(lines)
     if not table.columns:
         raise NotALogError("it is not JSON Lines, which has one whole object on each line")
-    check_header(table.columns)
-    _check_rows(table, [line for line in lines[table.header_lines :] if line.strip()])
+    if not is_trainers(table.columns, path):
+        check_header(table.columns)
+        _check_rows(table, [line for line in lines[table.header_lines :] if line.strip()])
     return table
 
 

@@ -35,38 +35,26 @@ def sums(values: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 class UltralyticsHistory(History):
+    # An epoch that turns NaN is rolled back up to three times, and writes no row. The timeout doubles this.
+    epochs_a_row = 2
+
     def __init__(self, columns: list[str], path: Path) -> None:
         super().__init__(columns, path)
         self._elapsed = self._seconds = 0.0
-        self._held: list[Entry] = []
-        self._was_finite = False
         self._best = dict.fromkeys(MAP50_WEIGHTS, (0.0, 0))  # Each has its best fitness, and that epoch.
 
     def add(self, row: Row) -> list[Entry] | None:
         row = {**sums((name, value) for name, value in row.items() if isinstance(value, float)), **row}
         if not (entries := super().add(row)):
             return entries
-        step, values, _ = entries[0]
+        step, values, *_ = entries[0]
         if elapsed := positive(values.get("time")):  # A resume counts from 0 again.
             self._seconds = elapsed - self._elapsed if elapsed > self._elapsed else elapsed
             self._elapsed = elapsed
         for weight, (best, _) in self._best.items():
             if (fitness := _fitness(values, weight)) > best or not best:
                 self._best[weight] = fitness, step
-        # The trainer rolls a NaN epoch back, so only the next row tells whether it mattered.
-        finite = math.isfinite(values.get("train/loss", 0.0))
-        held, self._held = [] if finite else self._held, []
-        if self._was_finite and not finite and not self.finished:
-            losses = {name: values.pop(name) for name in SUMS if name in values}
-            self._held = [Entry(step, losses, 0.0)]
-        self._was_finite = finite
-        return [*held, Entry(step, values, self._seconds if elapsed else None)]
-
-    def release(self, quiet_seconds: float) -> list[Entry]:
-        if quiet_seconds < 2 * self._seconds:
-            return []
-        held, self._held = self._held, []
-        return held
+        return [Entry(step, values, self._seconds if elapsed else None)]
 
     @property
     def total(self) -> int | None:
