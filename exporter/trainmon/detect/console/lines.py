@@ -2,8 +2,12 @@
 
 import math
 import re
+from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
+
+from trainmon.model.line_layout import layout_of
+from trainmon.model.tags import MEAN, candidate
 
 MIN_WRAP_WIDTH = 50  # No terminal or logger is assumed to wrap a shorter line.
 LINE_END_BYTES = 2048  # Only this much of a long line's start and of its end is read.
@@ -66,11 +70,8 @@ RECOVERY_PHRASE = re.compile(
     r"|ignoring|continuing|recover(?:ing|ed)|(?:reducing|halving|decreasing) (?:the )?(?:\w+[ _-])?batch"
     r"|(?:if|when) you (?:see|get|encounter|run|hit)|in case of|to avoid (?:cuda|oom|out))"
 )
-_LOSS = re.compile(
-    r"(?i)(?<![a-z])([a-z_/]{0,30}loss(?:[_/][a-z_]{1,20})?)['\"]?\s{0,9}[:=]?\s{0,9}['\"\[]?(?:tensor\()?"
-    r"(-?(?:nan|inf)\b|-?\d+\.\d+(?:e[-+]?\d+)?)"
-)
-_NOT_TRAINING_LOSS = re.compile(r"(?i)best|min|scale|val|test|prev|last")
+_AROUND_LOSS = re.compile(r"(?i)(?:loss|损失).{0,50}")
+_DIGITS = str.maketrans("123456789", "000000000")
 _COLUMN_NAN = re.compile(r"\d+/\d+ +[\d.]+G +(?:[\d.]+ +)*nan\b")
 _NAN_NORM = re.compile(r"grad_norm['\"]?[:=] ?['\"]?nan")
 # Megatron leaves the loss out of a skipped step, and a scale of 1 cannot fall any further.
@@ -152,7 +153,7 @@ class Line(NamedTuple):
         bar = _BAR_PLACE.match(_without_prefixes(self.text))
         if bar and not self.body.startswith("{"):
             return bar[1] + bar[2]
-        counts = [] if _LOSS.search(self.body) else _COUNT.findall(self.body)
+        counts = [] if _has_loss(self.body) else _COUNT.findall(self.body)
         if counts:  # Several lines may report one step.
             return " ".join(counts + re.findall(r"\d{1,12}/\d", self.body))
         return self.body or self.text
@@ -160,7 +161,7 @@ class Line(NamedTuple):
     @property
     def is_progress(self) -> bool:
         text = self.text
-        if _LOSS.search(text):
+        if _has_loss(text):
             return "wandb:" not in text and not self.body.startswith("loss_dict")
         counts = (
             self.is_bar
@@ -174,17 +175,31 @@ class Line(NamedTuple):
         """Return None if the line has no training loss."""
         if _COLUMN_NAN.search(self.text) or _SKIPPED_AT_MINIMUM_SCALE.search(self.text):
             return False
-        losses = [
-            float(match[2])
-            for match in _LOSS.finditer(self.text)
-            if not _NOT_TRAINING_LOSS.search(
-                self.text[max(0, match.start() - 5) : match.start(2)].split(",")[-1]
-            )
-        ]
+        places = _loss_places(self.text.translate(_DIGITS))
+        losses = [float(self.text[place].replace(",", "")) for role, place in places if role == "loss"]
         if not losses:
             return None
         hidden = losses[0] == 0 and _NAN_NORM.search(self.text)  # Hugging Face prints NaN as 0.
         return all(map(math.isfinite, losses)) and not hidden
+
+
+def _has_loss(text: str) -> bool:
+    """Only what surrounds the word is read, since long lines seldom share a shape."""
+    return any(_loss_places(each[0].translate(_DIGITS)) for each in _AROUND_LOSS.finditer(text))
+
+
+@lru_cache(maxsize=256)
+def _loss_places(shape: str) -> tuple[tuple[str, slice], ...]:
+    """Return each loss's role and place, by the grammar that reads the metrics."""
+    if not ("loss" in shape.lower() or "损失" in shape) or not (layout := layout_of(shape)):
+        return ()
+    values = (
+        pair
+        for each in (layout.training, layout.evaluation)
+        for pair in zip(each.tags, each.places, strict=True)
+    )
+    roles = ((found.role, place) for tag, place in values if (found := candidate(tag.removesuffix(MEAN))))
+    return tuple(each for each in roles if each[0] in ("loss", "eval_loss"))
 
 
 def shorten(raw: bytes) -> bytes:

@@ -25,7 +25,7 @@ PROGRESS = Check(PROGRESS_WORDS, lambda line: line.is_progress)
 TRIGGERS = (
     Check(("error", "exception", "what():"), lambda line: line.raises(False)),
     Check(("error", "critical", "fatal"), lambda line: line.reports_an_error),
-    Check(("loss", "nan"), lambda line: line.loss_is_finite is False),
+    Check(("nan", "inf"), lambda line: line.loss_is_finite is False),
     Check(STRUCTURE_WORDS, is_structure),
     Check(MARKER_WORDS, changes_state),
     Check(SETTING_WORDS, lambda line: printed_settings(line.text)),

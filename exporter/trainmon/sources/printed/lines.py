@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trainmon.model.line_layout import Getter, Layout, layout_of
+from trainmon.model.line_tokens import Counter
 from trainmon.sources.printed.boxes import boxes_as_lines, start_of_open_box
-from trainmon.sources.printed.layout import Getter, Layout, layout_of
-from trainmon.sources.printed.tokens import Counter
 
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
@@ -21,7 +21,7 @@ _KEYWORD = re.compile(
     r"loss| l_|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
     r"|fold|stage|phase|trial|seed|折|阶段|^0+ train |(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
 )
-_WITHOUT_DIGITS = re.compile(r"\r +$|.*(?:nan|inf|loss|gpu_mem|early|早停|提前)".encode()).match
+_WITHOUT_DIGITS = re.compile("nan|inf|loss|gpu_mem|early|早停|提前".encode()).search
 # An end counts as many lines, so that the steps after `Killed` are never taken for another rank's copies.
 _ENDS, END_LINES = ("Killed", "Traceback (", "Trainer.fit` stopped"), 100
 _ROW = re.compile(rb"[\s|]*0").match
@@ -97,10 +97,10 @@ class Lines:
                 readers.clear()
 
     def _learn(self, line: str, shape: bytes) -> Reader | None:
+        if not (b"0" in shape or _WITHOUT_DIGITS(shape) or shape.startswith(b"\r ")):
+            return None
         is_row = self._columns and _ROW(shape)
         if not (is_row or _KEYWORD.search(shape)) or len(shape) > MAX_LINE_BYTES:
-            return None
-        if not (b"0" in shape or _WITHOUT_DIGITS(shape)):
             return None
         self._cache_bytes += len(shape) + 256
         if self._cache_bytes > MAX_CACHE_BYTES:

@@ -4,10 +4,10 @@ from collections import deque
 from itertools import pairwise
 from typing import NamedTuple
 
+from trainmon.model.line_tokens import BARE
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import candidate, words_of
 from trainmon.sources.printed.lines import Record
-from trainmon.sources.printed.tokens import BARE
 
 MAX_HELD = 32
 STAGE_LINES = 3

@@ -8,11 +8,11 @@ placed at that step, and any other line's loss is only a summary.
 from collections.abc import Iterable
 from dataclasses import replace
 
+from trainmon.model.line_layout import Layout, Values
 from trainmon.model.logs import Ended, LogEvent, ParsedBatch, Points, Restarted
 from trainmon.model.run import Plan
 from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
 from trainmon.sources.printed.hf_bar import BarMarks, paired
-from trainmon.sources.printed.layout import Layout, Values
 from trainmon.sources.printed.lines import Lines, Position, Reader, Record, position, whole
 from trainmon.sources.printed.loss_line import Choice, Chooser
 

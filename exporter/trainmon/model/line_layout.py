@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-from trainmon.model.tags import MEAN, candidate, is_evaluation, is_reward, trainer_tag, words_of
-from trainmon.sources.printed.tokens import (
+from trainmon.model.line_tokens import (
     NUMBER,
     Bar,
     Counter,
@@ -21,6 +20,7 @@ from trainmon.sources.printed.tokens import (
     take_noise,
     take_step,
 )
+from trainmon.model.tags import MEAN, candidate, is_evaluation, is_reward, trainer_tag, words_of
 
 MAX_OTHER_WORDS = 10  # A line with more words outside its pairs is prose.
 JUDGED = ("loss", "eval_loss", "accuracy", "eval_accuracy")
