@@ -316,6 +316,8 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
         for work in (_tick(monitor, recorder), _watch_outcomes(exporter)):
             stack.callback(asyncio.create_task(work).cancel)
         yield exporter
+        if settings.transient:
+            await api.show_the_end()
 
 
 async def _watch_outcomes(exporter: Exporter) -> None:

@@ -11,10 +11,9 @@ from trainmon.model.errors import PushError
 from trainmon.model.finding import GATHER_SECONDS, KINDS
 from trainmon.model.gpu import xid_kind
 from trainmon.model.metrics import Metric, Sample
-from trainmon.model.runbooks import FOR_KIND, RUNBOOKS
+from trainmon.model.runbooks import EVENT_SECONDS, FOR_KIND, RUNBOOKS
 from trainmon.monitor.pushgateway_store import PushedGroups
 from trainmon.notify import conditions, pacer
-from trainmon.notify.alert import EVENT_SECONDS
 from trainmon.up.bundle import BUNDLE
 from trainmon.web.page import runbooks_page
 

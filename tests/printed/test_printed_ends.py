@@ -79,15 +79,13 @@ def fold(number, level, nan_from=99):
     )
 
 
-def test_a_second_fold_is_not_judged_by_the_first(tmp_path):
-    watch = watched(tmp_path, fold(1, 0.2) + fold(2, 0.9))
-    assert (watch.run["state"], watch.run["findings"]) == ("finished", [])
-    assert [*watch.series("training_best_eval_loss").values()] == [1.0]
-
-
-def test_a_good_fold_does_not_hide_one_that_went_nan(tmp_path):
-    run = watched(tmp_path, fold(1, 0.2, nan_from=9) + fold(2, 0.2)).run
-    assert (run["state"], run["health"]) == ("finished", "critical")
+@pytest.mark.parametrize("total", ["/30", ""])
+def test_each_fold_is_a_run_and_is_judged_by_itself(tmp_path, total):
+    text = fold(1, 0.2, nan_from=9) + fold(2, 0.2) + fold(3, 0.9)
+    runs = watched(tmp_path, text.replace("/30", total)).runs
+    found = [(run["health"], run["metrics"].get("best_eval_loss")) for _, run in sorted(runs.items())]
+    assert found == [("ok", 1.0), ("critical", 0.575), ("ok", 0.3)]
+    assert "running" not in (runs["train~1"]["state"], runs["train~2"]["state"])
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,10 @@ import os
 import re
 import socket
 import sys
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -169,6 +171,12 @@ def world_size() -> int:
     if group := distributed():
         return int(group.get_world_size())
     return _number(SIZE_VARIABLES) or 1
+
+
+@cache
+def process_key(pid: int) -> str:
+    """Each of a notebook's trainings is an experiment of its own, and they are no sweep."""
+    return "" if "ipykernel" in sys.modules else uuid.uuid4().hex
 
 
 def script_key(command: Sequence[str]) -> str:

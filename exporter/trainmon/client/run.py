@@ -96,6 +96,7 @@ class Run:
         )
         sender.details.update(script=identity.script_key(sys.argv), setup=identity.setup(sys.argv))
         sender.details["lineage"] = lineage(os.getpid(), os.environ.get("TRAINMON_PARENT_PIDS", "").split())
+        sender.details["sweep"] = identity.process_key(os.getpid())
         sender.watcher = None if exporter else Watcher.if_wanted(self.rank)
         sender.start()
         self._sender = sender

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from trainmon.client import identity
@@ -37,6 +39,9 @@ def settings_of(command: Sequence[str], directory: str = "") -> dict[str, Settin
     for word in command[1:]:
         if word.endswith((".yaml", ".yml")):
             found |= _yaml_settings(os.path.join(directory, word))
+    for word, following in pairwise([*command[1:], "--"]):
+        if re.fullmatch(r"--[a-z][\w-]*", word) and following.startswith("--"):
+            found[word[2:].replace("-", "_")] = True
     for key, value in options_of(command[1:]):
         found[key] = int(value) if value.isdecimal() and len(value) < 19 else value
     return safe_settings({"command": shlex.join(command), **found})

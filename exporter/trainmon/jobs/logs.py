@@ -35,6 +35,7 @@ MAX_IN_A_FOLDER = 1000
 MAX_ROOTS = 2000
 START_SLACK = 0.02  # A file's time comes from a coarser clock than ours.
 CLOCK_SLACK = 2.0
+VERSION = re.compile(r"version_\d+")  # Lightning numbers its trainings so.
 GUESSED = re.compile(r".*/(?:version_\d+/metrics\.csv|trainer_state\.json|trainer_log\.jsonl|logging\.jsonl)")
 
 
@@ -142,7 +143,12 @@ class JobLogs:
             each.pid == writer.pid != 0 and writer.alive_at - each.alive_at <= CLOCK_SLACK
             for each in same_kind
         )
-        is_next = not all(together) or (others and self._has_checkpoints_of_its_own(writer))
+        is_next_version = any(
+            VERSION.fullmatch(run_path.name) and each.parent == run_path.parent for each in last
+        )
+        is_next = (
+            is_next_version or not all(together) or (others and self._has_checkpoints_of_its_own(writer))
+        )
         if not self._jobs or (is_next and not self._says_nothing(run_path, writer)):
             self._jobs.append({})
         self._jobs[-1][run_path] = writer

@@ -50,6 +50,7 @@ _RANK = re.compile(
 )
 _STAGE = re.compile(
     r"(?i)(?<![a-z])(?:fold|stage|phase|trial|seed|阶段)[ :=#\[_-]{0,4}(\d{1,9})(?!\w|\.\d)|第 *(\d{1,4}) *(?:折|阶段)"
+    r"|\[HYDRA\]\s+#(\d{1,9}) : "
 )
 _BARS = (
     # tqdm has a colon after any description, a percentage, a counter and a bracket, which ends with the postfix.

@@ -35,6 +35,7 @@ class Points(NamedTuple):
     series: list[Series]
     step: int | None = None  # The job had reached this step, whether or not it logged there.
     total: int | None = None
+    trial: dict[str, Setting] | None = None  # The job has printed these settings of this training.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,11 @@ class Restarted:
 
 
 class NextTraining(Restarted):
-    """The steps go back for a further fold or stage, which the job has named."""
+    """The steps go back for a further stage, which the job has named."""
+
+
+class NextTrial(Restarted):
+    """The steps go back for a further trial or fold, which is a run of its own."""
 
 
 class Ended(NamedTuple):
@@ -83,6 +88,7 @@ class ParsedBatch:
     media: list[Media] = field(default_factory=list)
     output: bytes = b""  # A console log is also passed on as it is, to be diagnosed.
     plan: Plan | None = None
+    settings: dict[str, Setting] = field(default_factory=dict)  # These add to what is known of its run.
     first_tag: str | None = None  # It may be a tag of any kind.
     time: float | None = None  # This is the last record's time, on the writer's clock.
     damaged: int = 0
@@ -124,7 +130,7 @@ class ParsedBatch:
                 self,
                 events=events,
                 output=self.output[first_byte:last_byte],
-                plan=Plan(points.total) if points.total else None,
+                plan=Plan(points.total, saved=points.trial or {}) if points.total or points.trial else None,
                 time=self.time and max((each.times[-1] for each in points.series), default=self.time),
                 damaged=0,
             )

@@ -12,6 +12,14 @@ NO_LOSS = Localized(
     'No loss is seen, so NaN and divergence cannot be caught. Add `print(f"step {step} loss {loss:.4f}")` to the training loop.',
     '未看到损失值，因此无法发现 NaN 和发散。请在训练循环中加入 `print(f"step {step} loss {loss:.4f}")`。',
 )
+TOO_SHORT = Localized(
+    "The Trainer ended before it logged a loss. Set `logging_steps` below the number of steps.",
+    "Trainer 在记录损失之前就结束了。请把 `logging_steps` 设为小于总步数的值。",
+)
+FILE_IS_GONE = Localized(
+    "The loss was read from {}, which is gone, so its curves cannot be drawn.",
+    "损失原本读自 {}，该文件已不存在，因此无法绘制曲线。",
+)
 _COUNTED = {
     "step": Localized("", ""),
     "epoch": Localized(" Its steps are epochs.", "步数按轮次（epoch）计。"),

@@ -10,6 +10,7 @@ from trainmon.model.run import Checkpoint, Mode, Outcome, Setting, State, StepUn
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
+MAX_EARLIER_DIRS = 200
 MAX_LOG_DIRS = 8
 MAX_COLLECTIVES = 64
 MAX_LINEAGE = 64
@@ -129,6 +130,8 @@ class Push:
     memory: Allocator | None = None
     checkpoint: Checkpoint | None = None  # This is the newest in its own directories.
     restartable: bool = False  # `trainmon run` has started it, and its own steps show whether it resumes.
+    earlier_dirs: list[str] = field(default_factory=list)  # Its trainer has written earlier trainings there.
+    sweep: str = ""  # The trainings of one process, or of one script under one command, share this key.
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
     # Each further trainer of a script has a launcher of its own. This is the first one's client id.

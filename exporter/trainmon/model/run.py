@@ -30,6 +30,9 @@ MAX_NAME_LENGTH = 512
 MAX_RUN_TAGS = 32
 MAX_RUN_TAG_LENGTH = 100
 
+# Optuna prints these after each trial: its value, and the best so far.
+TRIAL_VALUE, TRIAL_BEST = "optuna/objective", "optuna/best_objective"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -41,7 +44,9 @@ class Plan:
     config: dict[str, Setting] = field(default_factory=dict)
     score: str = ""  # This tag is its headline metric.
     mode: Mode | None = None
-    saved: dict[str, Setting] = field(default_factory=dict)  # A checkpoint shows these settings.
+    saved: dict[str, Setting] = field(
+        default_factory=dict
+    )  # These settings lie beside its log, or name its trial.
 
 
 @dataclass(frozen=True)

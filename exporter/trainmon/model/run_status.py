@@ -60,6 +60,15 @@ class Report:
     advice: list[Localized]
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A run's part in a sweep."""
+
+    label: Localized
+    is_last: bool  # All trials are over, and this one has ended last.
+    summary: list[Localized]  # It is the whole sweep's, so far.
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunStatus:
     id: str = ""  # It never changes, as the name may.
@@ -85,6 +94,7 @@ class RunStatus:
     stopped_for: str | None = None  # `trainmon run --stop-on` ended it for this kind of finding.
     may_restart: bool = False  # It is over, but its launcher may yet start it again.
     report: Report | None = None
+    trial: Trial | None = None  # It is given where a message may be made of the run.
     began_again: bool = False  # Its present attempt did not resume, but began at its first step.
     watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
 
@@ -92,7 +102,7 @@ class RunStatus:
         """Another user learns how the run is doing, and nothing of its output, its settings or its files."""
         findings = [each.for_others() for each in self.findings]
         report = self.report and replace(self.report, advice=[])
-        return replace(self, findings=findings, report=report, loss_source=None)
+        return replace(self, findings=findings, report=report, loss_source=None, trial=None)
 
     @property
     def launch(self) -> str:
@@ -181,6 +191,7 @@ class RunRow(RunListItem):
     best_score: float | None = None
     scalars: dict[str, float] = field(default_factory=dict)  # Each tag has its last value.
     settings: dict[str, Setting] = field(default_factory=dict)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # Evaluations have their extremes.
 
 
 # What a user has written or decided about a run, on the page. The history stores it.

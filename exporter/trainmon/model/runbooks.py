@@ -334,3 +334,5 @@ RUNBOOKS: dict[str, Runbook] = {
 # fmt: on
 FOR_KIND: dict[Kind, str] = {runbook.kind: name for name, runbook in RUNBOOKS.items() if runbook.kind}
 FOR_END = {"finished": "TrainingFinished", "stopped": "TrainingStopped", "ended": "TrainingEnded"}
+EVENT_SECONDS = 600.0  # The rules hold an event for so long.
+SHARED_ENDS = (FOR_END["finished"], FOR_END["ended"])  # A sweep has many, so they share a message.

@@ -211,7 +211,8 @@ def _mask_named(text: str) -> str:
         if named["name"] and name.isalpha():  # It may be prose, such as "Loss per token: 3".
             before = "".join(re.findall(r"[A-Za-z]+ $", text[max(0, named.start() - 20) : named.start()]))
             is_code = len(value[0]) < 8 or (in_call and re.match(r"[A-Za-z_]", value[0]))
-            if name.lower() in _WEAK_WORDS and is_code:
+            is_word = name.lower() == "token" and re.fullmatch(r"[\"']?[a-z_]{1,15}[\"']?", value[0])
+            if is_word or (name.lower() in _WEAK_WORDS and is_code):
                 continue
         # Tables and prose are full of tokens and keys, so there a name must leave no doubt.
         if named["gap"] and (len(value[0]) < MIN_ALIGNED or name.rpartition(".")[2].lower() in _VAGUE_WORDS):

@@ -24,7 +24,7 @@ from trainmon.model.logs import (
     Unreadable,
 )
 from trainmon.model.push_protocol import GpusState, Push, PushResponse
-from trainmon.model.run_status import CardStatus, HitRun, Watched
+from trainmon.model.run_status import CardStatus, HitRun, RunStatus, Watched
 from trainmon.monitor.alert_log import XidLog, merged
 from trainmon.monitor.cards import Cards
 from trainmon.monitor.ingest import readings
@@ -44,6 +44,7 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.monitor.run.view import RunView
 from trainmon.monitor.run.watchdog import check_timeouts, how_stuck
+from trainmon.monitor.sweeps import Sweeps
 from trainmon.sources.host.users import is_trusted
 from trainmon.sources.poller import SourceHealth, SourceId
 
@@ -111,6 +112,11 @@ class Monitor:
 
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
+
+    def statuses(self, views: Iterable[RunView]) -> list[RunStatus]:
+        """These have all that a message needs."""
+        sweeps = Sweeps(self.runs.values())
+        return [each.status(sweeps.trial_of(each)) for each in views]
 
     def count_users(self) -> int:
         """Those of runs that have left memory count too. One person may be known both by name and by number."""
@@ -373,6 +379,7 @@ class Monitor:
         with self.guarding(run):
             if push.client not in run.retired_clients:  # Its own points come first, and beat a guessed log's.
                 self._logs.claim(run, push, now)
+                self._logs.claim_earlier(run, push)
             if ingested.points:
                 self._logs.matcher.reconsider(run, now)
         if push.end:

@@ -30,8 +30,11 @@ def without_files(registry: Registry, now: float) -> dict[Run, RunFiles]:
     ]
     idle.sort(key=lambda run: -(run.lifecycle.ended or math.inf))
     due = {}
+    # A sweep's trials stay until it has been summed up.
+    ends = sorted((run.lifecycle.ended or now, key) for run in registry.runs.values() for key in run.sweeps)
+    latest = {key: ended for ended, key in ends}
     for location, run in enumerate(idle):
-        age = now - max(run.lifecycle.ended or 0, run.kept_since)
+        age = now - max(run.lifecycle.ended or 0, run.kept_since, *map(latest.__getitem__, run.sweeps))
         awaits_logs = any(log.stale for log in run.logs)
         surplus = location >= MAX_ENDED and age > SCRAPED_SECONDS and run.caught_up and not awaits_logs
         if surplus or age > max(registry.options.keep_ended, MIN_KEPT_SECONDS):

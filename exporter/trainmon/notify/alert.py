@@ -7,10 +7,9 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from trainmon.model.runbooks import RUNBOOKS
+from trainmon.model.runbooks import EVENT_SECONDS, RUNBOOKS
 
 # The rules keep a passing event firing for this long. It outlasts the quiet time, so that none falls into it.
-EVENT_SECONDS = 600.0
 
 
 def at(seconds: float) -> datetime:

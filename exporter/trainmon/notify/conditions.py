@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from trainmon.model.gpu import Gpu, GpuReading
 from trainmon.model.gpu_layout import Devices
-from trainmon.model.runbooks import FOR_END, FOR_KIND
+from trainmon.model.runbooks import EVENT_SECONDS, FOR_END, FOR_KIND
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.run.view import RunView
-from trainmon.notify.alert import EVENT_SECONDS, Alert, at
+from trainmon.notify.alert import Alert, at
 
 HOT, FULL = "GpuTemperatureHigh", "GpuMemoryHigh"
 LOST, NEEDS_RECOVERY = "GpuLost", "GpuNeedsRecovery"

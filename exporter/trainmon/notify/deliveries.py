@@ -42,7 +42,7 @@ class Deliveries:
         ] = []  # They stand while the relay is away, since Alertmanager will try it again.
         self._asking: tuple[float, asyncio.Task[Sent | None]] | None = None
 
-    async def of(self, runs: Sequence[RunView], hurry: bool) -> RunAlerts:
+    async def of(self, runs: Sequence[RunView], statuses: list[RunStatus], hurry: bool) -> RunAlerts:
         """The first run is the command's present one. With `hurry`, the job waits, so its alerts wait for no others."""
         now, ids = time.time(), {run.id for run in runs}
         if hurry and self.feed:
@@ -52,7 +52,7 @@ class Deliveries:
             unsent = [alert for alert in own if now - alert.began < USUAL_SECONDS]
         else:
             unsent = [alert for alert in own if sent.chats and not _is_among(alert, sent.alerts)]
-        first, *others = (run.status() for run in runs)
+        first, *others = statuses
         firing = [*own, *(alert for run in runs[1:] for alert in run_alerts(run, now))]
         has_chat = None if sent is None else bool(sent.chats)
         return RunAlerts(

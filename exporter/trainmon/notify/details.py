@@ -14,8 +14,8 @@ import msgspec
 from trainmon.model.address import Address
 from trainmon.model.run import base_name
 from trainmon.model.run_status import CardStatus, FindingStatus, RunStatus
-from trainmon.model.runbooks import FOR_END, FOR_KIND
-from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.model.runbooks import EVENT_SECONDS, FOR_END, FOR_KIND
+from trainmon.notify.alert import Alert
 from trainmon.notify.asking import FAULTS, Asker
 from trainmon.notify.conditions import SENT_DIRECTLY
 from trainmon.notify.targets import targets_in

@@ -5,11 +5,13 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import cache, partial
 
 from msgspec.structs import asdict, replace
 
 from trainmon.model.run_status import RunStatus
 from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.sweeps import Sweeps
 from trainmon.notify.alert import Alert
 from trainmon.notify.conditions import GpuAlerts, run_alerts
 from trainmon.notify.details import RunDetails
@@ -36,7 +38,8 @@ class DirectFeed:
         firing = [alert for run in monitor.views() for alert in run_alerts(run, now)]
         # Until a run's files have been read again, what was said of it stands.
         firing += [alert for alert in announced if monitor.is_being_read(alert.labels.get("run", ""))]
-        self._pacer.take([*firing, *self._gpus.firing(now)], self._details, now, clock, hurries)
+        details = partial(self._details, cache(lambda: Sweeps(monitor.runs.values())))
+        self._pacer.take([*firing, *self._gpus.firing(now)], details, now, clock, hurries)
 
     def send(self, hurries: Callable[[Alert], bool] | None = None) -> None:
         try:
@@ -47,16 +50,15 @@ class DirectFeed:
     def covered(self) -> frozenset[str]:
         return frozenset(key for run in self._monitor.live_runs() for key in run.covered)
 
-    def _details(self, alert: Alert) -> RunDetails | None:
+    def _details(self, sweeps: Callable[[], Sweeps], alert: Alert) -> RunDetails | None:
         monitor = self._monitor
         names = monitor.registry.names_of([alert.get("run_id") or alert.labels.get("run", "")])
         run = monitor.view(next(iter(names.values()), ""))
         if run is None and "gpu" not in alert.labels:
             return None
         covered = run.covered if run else self.covered()
-        return RunDetails(
-            self._hostname, run=run.status() if run else None, cards=monitor.card_statuses(), covered=covered
-        )
+        status = run.status(sweeps().trial_of(run)) if run else None
+        return RunDetails(self._hostname, run=status, cards=monitor.card_statuses(), covered=covered)
 
 
 @contextlib.asynccontextmanager

@@ -9,8 +9,8 @@ import msgspec
 
 from trainmon.model.run import base_name
 from trainmon.model.run_status import RunStatus
-from trainmon.model.runbooks import FOR_END, FOR_KIND
-from trainmon.notify.alert import EVENT_SECONDS, MAX_REMEMBERED, Alert, Deduplicator
+from trainmon.model.runbooks import EVENT_SECONDS, FOR_END, FOR_KIND
+from trainmon.notify.alert import MAX_REMEMBERED, Alert, Deduplicator
 from trainmon.notify.cards import News, merge_faults
 from trainmon.notify.chat import Chat
 from trainmon.notify.details import RunDetails

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 
 from trainmon.model.finding import GATHER_SECONDS
-from trainmon.model.runbooks import FOR_END
+from trainmon.model.runbooks import SHARED_ENDS
 from trainmon.notify.alert import Alert
 from trainmon.notify.details import RunDetails
 from trainmon.notify.notifier import Notifier
 
 QUIET_SECONDS, QUIET_ENDS_SECONDS = 300.0, 20.0  # These are Alertmanager's `group_interval`.
-SHARED_ENDS = (FOR_END["finished"], FOR_END["ended"])  # A sweep has many, so they share a quiet time.
 
 
 class Pacer:

@@ -12,10 +12,10 @@ from trainmon.model.diagnosis import CAUSES, Diagnosis
 from trainmon.model.finding import KINDS, Localized, join
 from trainmon.model.gpu import xid_kind
 from trainmon.model.run import base_name
-from trainmon.model.run_status import FindingStatus, RunStatus
-from trainmon.model.runbooks import FOR_END, RUNBOOKS, Runbook
+from trainmon.model.run_status import FindingStatus, RunStatus, Trial
+from trainmon.model.runbooks import EVENT_SECONDS, FOR_END, RUNBOOKS, SHARED_ENDS, Runbook
 from trainmon.notify import report
-from trainmon.notify.alert import EVENT_SECONDS, Alert
+from trainmon.notify.alert import Alert
 from trainmon.notify.cards import memory_facts
 from trainmon.notify.conditions import FULL
 from trainmon.notify.details import RunDetails
@@ -26,6 +26,12 @@ ALL_CLEAR = Localized("All clear: ", "已恢复：")
 NOT_FIRING = Localized("No longer firing: ", "不再触发：")
 FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已完成，但存在问题")
 FINISHED_WELL = Localized("Finished well. ", "已正常完成。")
+SWEEP_OVER = Localized("Sweep is over", "参数搜索已结束")
+ONLY_A_TRIAL = Localized(
+    "It is one trial of a sweep, so there is nothing to resume. If many go this way, narrow the range.",
+    "这只是参数搜索中的一次试验，无需恢复。若多次出现，请缩小搜索范围。",
+)
+OF_ITS_SETTINGS = ("non_finite", "divergence", "collapse")
 COLON, STOP = Localized(": ", "："), Localized(".", "。")
 NO_LOSS = Localized(
     "trainmon saw no loss, so it cannot say whether training went well.",
@@ -52,7 +58,7 @@ SHOWN_ELSEWHERE = {"alertname", "severity", "run", "rank", "Hostname", "instance
 def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links: Links) -> Message | None:
     """Return None if there is nothing worth saying. What fires comes before what has cleared."""
     news = [(_under_current_name(*each), each[1]) for each in news]
-    firing = [each for each in news if each[0].firing]
+    firing = [each for each in news if each[0].firing and not _is_left_to_its_sweep(*each)]
     # A later episode of a run's trouble speaks for the earlier ones.
     latest = {_subject(each[0]): each for each in sorted(firing, key=lambda each: each[0].began)}
     cleared = [each for each in news if _deserves_all_clear(*each) and _subject(each[0]) not in latest]
@@ -70,14 +76,26 @@ def render(news: Sequence[tuple[Alert, RunDetails | None]], language: str, links
         ]
     run = chosen[0][1] and chosen[0][1].run
     tone: Tone = "bad" if bad or (run and run.stopped_for) else _tone(alerts[0])
+    if run and run.trial and tone == "good" and alerts[0].firing:
+        tone = "neutral"  # Some trials may have failed.
     starts = [details.run.began for _, details in chosen if details and details.run and details.run.began]
     last = max(max(item.time, alert.began) for item, alert in zip(items, alerts, strict=True))
     link = links.to(alerts, (min(starts, default=last), last), run.id if run else "")
     return Message(_title(chosen, language), tone, language, items, link, alerts)
 
 
+def _trial(details: RunDetails | None) -> Trial | None:
+    return details.run.trial if details and details.run else None
+
+
+def _is_left_to_its_sweep(alert: Alert, details: RunDetails | None) -> bool:
+    """The last trial's end speaks for all."""
+    trial = _trial(details)
+    return bool(trial and not trial.is_last and alert.name in SHARED_ENDS)
+
+
 def _finished_badly(alert: Alert, details: RunDetails | None) -> bool:
-    if not (alert.firing and alert.name == FOR_END["finished"]):
+    if not (alert.firing and alert.name == FOR_END["finished"]) or _trial(details):
         return False
     if details and details.run:
         return any(each.severity == "critical" for each in _open_at_end(details.run, alert))
@@ -132,6 +150,12 @@ def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> st
     title = runbook.title.in_language(language) if runbook else first.name
     run = news[0][1].run if news[0][1] else None
     stopped = run and run.stopped_for and first.name == FOR_END["stopped"] and len(news) == 1
+    if (trial := _trial(news[0][1])) and len(news) == 1:
+        name = base_name(first.get("run"))
+        if first.name in SHARED_ENDS:
+            return f"{SWEEP_OVER.in_language(language)} · {name}"
+        if first.firing and not stopped:
+            return f"{title} · {name}, {trial.label.in_language(language)}"
     if bad or stopped:
         title = (FINISHED_BADLY if bad else STOPPED_FOR).in_language(language)
     if not first.firing:
@@ -170,7 +194,18 @@ class _ItemBuilder:
         host = (
             details.host if details else alert.get("host") or alert.get("Hostname") or alert.get("instance")
         )
-        item = Item(alert.began, "", alert.get("run"), host, alert.get("rank"))
+        item, trial = Item(alert.began, "", alert.get("run"), host, alert.get("rank")), _trial(details)
+        if trial and alert.name in SHARED_ENDS:
+            problem, name = self._say(join(*trial.summary[:2])), base_name(item.run)
+            return replace(
+                item,
+                time=alert.event_time,
+                run=name,
+                problem=problem,
+                report=tuple(map(self._say, trial.summary[2:])),
+            )
+        if trial:
+            item = replace(item, run=f"{base_name(item.run)}, {self._say(trial.label)}")
         if not alert.firing:
             which = "" if runbook else self._labels()
             return replace(item, time=alert.ended, problem=self._all_clear(), evidence=which)
@@ -189,7 +224,9 @@ class _ItemBuilder:
                 said = "\n".join([said, *self._around(finding)])
             if runbook.kind == "custom":
                 said, item = self._own_messages(finding), replace(item, own_words=True)
-            evidence = finding.evidence
+            evidence, advice = finding.evidence, tuple(words.advice)
+            if trial and finding.kind in OF_ITS_SETTINGS:
+                advice = (self._say(ONLY_A_TRIAL),)
             if runbook.kind == "failure" and self._run:
                 item = self._with_crash(item, self._run, finding)
                 is_bug = self._run.cause == "python_exception"
@@ -200,7 +237,7 @@ class _ItemBuilder:
                 time=finding.time,
                 problem=said + self._say(CLEARED_SINCE) if passed else said,
                 evidence=evidence,
-                advice=tuple(words.advice),
+                advice=advice,
                 action=words.action or "",
             )
         cause = next((each for each in CAUSES if each == alert.get("cause")), None)
@@ -227,7 +264,9 @@ class _ItemBuilder:
         )
 
     def _with_crash(self, item: Item, run: RunStatus, failure: FindingStatus) -> Item:
-        facts = (report.time_taken(run), report.best(run)) if failure.active else ()
+        facts = [report.time_taken(run), report.best(run)] if failure.active else []
+        if run.trial:  # If no trial follows, this is the sweep's last message.
+            facts = [*run.trial.summary] if run.trial.is_last else []
         lines = filter(None, (failure.saved_work, BEGAN_AGAIN if run.began_again else None, *facts))
         return replace(item, cause=crash_likeness(failure, run.cause), report=tuple(map(self._say, lines)))
 
@@ -280,7 +319,10 @@ class _ItemBuilder:
         return replace(
             item,
             problem=lead,
-            report=(*more, *map(self._say, report.report_lines(run, told))),
+            report=(
+                *more,
+                *map(self._say, run.trial.summary if run.trial else report.report_lines(run, told)),
+            ),
             action=self._say(AS_ASKED).format(run.stopped_for) if run.stopped_for else "",
             advice=tuple(dict.fromkeys((*(problems[0].advice if problems else ()), *tips)))[:MAX_END_ADVICE],
         )

@@ -9,6 +9,7 @@ from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, MAX_TRACEBACK_LENGT
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import (
     MAX_COLLECTIVES,
+    MAX_EARLIER_DIRS,
     MAX_LINEAGE,
     MAX_LOG_DIRS,
     MAX_PHASE_LENGTH,
@@ -49,6 +50,7 @@ def parse_push(body: bytes) -> Push:
         )
         _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
+    _require(len(push.earlier_dirs) <= MAX_EARLIER_DIRS, "`earlier_dirs` is too long")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     _require(len(push.nearby_dirs) <= MAX_LOG_DIRS, f"`nearby_dirs` has over {MAX_LOG_DIRS} directories")
     paths = (*push.log_dirs, *push.nearby_dirs, push.origin)
@@ -76,7 +78,7 @@ def parse_push(body: bytes) -> Push:
         len(push.collectives or ()) <= MAX_COLLECTIVES, f"`collectives` may have {MAX_COLLECTIVES} entries"
     )
     _require(
-        len(str((push.collectives, push.setup, push.script, push.covered, push.checkpoint)))
+        len(str((push.collectives, push.setup, push.script, push.covered, push.checkpoint, push.sweep)))
         <= MAX_TEXT_LENGTH,
         "`collectives` or `setup` is too large",
     )

@@ -1,5 +1,6 @@
 """Runs and GPUs for a terminal: what `inspect` and `status` print."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from trainmon.detect.amounts import duration
 from trainmon.detect.console.advice import headline
 from trainmon.model.finding import Localized
+from trainmon.model.ranking import Scored, places, winners
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunStatus
+from trainmon.model.score import Score
 from trainmon.notify import report
 from trainmon.terminal.layout import Cell, plain, table
 
@@ -33,7 +36,7 @@ RUN_TITLES = (
     Localized("Step", "步数"),
     Localized("Time left", "剩余时间"),
     Localized("Loss", "损失"),
-    Localized("Score", "得分"),
+    Localized("Best score", "最佳得分"),
     Localized("Finding", "问题"),
 )
 ACTIVITIES = {
@@ -48,11 +51,25 @@ ACTIVITIES = {
     "between_attempts": "两次启动之间",
     "unseen": "未监控",
 }
+BEST = Localized(" ← best", " ← 最佳")
 MAX_LISTED_TAGS = 8
 
 
 def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
-    return table(RUN_TITLES, [_row(run, language) for run in runs], language)
+    """Runs that are over are ranked by their score, after those that still train."""
+    found = places({run.name: _scored(run) for run in runs})
+    ranked = sorted(
+        runs, key=lambda run: (True, *found.get(run.name, (math.inf,))) if run.state in OUTCOMES else (False,)
+    )
+    best = winners(found)
+    return table(RUN_TITLES, [_row(run, language, is_best=run.name in best) for run in ranked], language)
+
+
+def _scored(run: RunStatus) -> Scored:
+    value, tag = run.metrics.get("best_score"), run.roles.get("score")
+    return Score(tag, run.score_mode) if tag and run.score_mode else None, None if isinstance(
+        value, str
+    ) else value
 
 
 def state_of(run: RunStatus) -> Localized:
@@ -61,18 +78,19 @@ def state_of(run: RunStatus) -> Localized:
     return STATES[run.state] if run.watched or run.state in OUTCOMES else UNWATCHED
 
 
-def _row(run: RunStatus, language: str) -> list[Cell]:
+def _row(run: RunStatus, language: str, *, is_best: bool) -> list[Cell]:
     metrics = run.metrics
     step = "" if run.step is None else f"{run.step:,}"
     if run.step is not None and isinstance(total := metrics.get("planned_steps"), int | float) and total:
         step += f"/{total:,.0f} ({min(100, run.step * 100 // total):.0f}%)"
-    left, score = metrics.get("eta_seconds"), metrics.get("score")
+    left, score = metrics.get("eta_seconds"), metrics.get("best_score", metrics.get("score"))
     loss = None if "reward" in metrics else metrics.get("loss")  # An RL run's loss means nothing.
     unresolved = sorted((each for each in run.findings if each.unresolved), key=lambda each: each.severity)
     titles = [headline(each, run.cause).in_language(language) for each in unresolved]
     health, colour = HEALTHS[run.health or "ok"]
     # Where nothing was seen, nothing can be called well.
     known = run.health != "ok" or (state_of(run) != UNWATCHED and (loss is not None or score is not None))
+    mark = BEST.in_language(language) * is_best
     return [
         Cell(run.name),
         Cell(state_of(run).in_language(language)),
@@ -80,7 +98,7 @@ def _row(run: RunStatus, language: str) -> list[Cell]:
         Cell(step),
         Cell(duration(left).in_language(language) if isinstance(left, int | float) and run.watched else ""),
         Cell("" if loss is None else report.number(loss)),
-        Cell("" if score is None else f"{report.number(score)} ({run.roles.get('score', '')})"),
+        Cell("" if score is None else f"{report.number(score)} ({run.roles.get('score', '')}){mark}"),
         Cell(", ".join(titles), colour if titles else None),
     ]
 

@@ -41,7 +41,7 @@ class Viewer:
 
 class Viewers:
     def __init__(self, count_users: Callable[[], int], *, has_token: bool) -> None:
-        self._count_users, self._has_token = count_users, has_token
+        self._count_users, self.has_token = count_users, has_token
         self._peers: WeakKeyDictionary[object, str] = WeakKeyDictionary()  # Keyed by connection.
 
     async def peer(self, request: web.Request) -> str:
@@ -54,7 +54,7 @@ class Viewers:
 
     async def of(self, request: web.Request) -> Viewer:
         """A request that has come this far has shown the token, if there is one."""
-        if self._has_token:
+        if self.has_token:
             return Viewer()
         user, (_, password) = (
             await self.peer(request),

@@ -170,6 +170,8 @@ class Attempts:
             job.end_all()
         trainers.is_stopping, again, has_failed = True, False, False
         found = trainers.conclude(status)
+        for thread in self._reports:  # The last end that the exporter hears of speaks for the whole sweep.
+            thread.join()
         for training, seen in found:
             end = self._end_of(seen, status, action)
             if (
@@ -186,8 +188,6 @@ class Attempts:
                 end = replace(end, action=action, restarts=False)
             again, has_failed = end.restarts, end.outcome == "failed"
             self._report(training, end)
-        for thread in self._reports:
-            thread.join()
         job.reader.close()
         is_long = time.monotonic() > launched + SHORT_JOB_SECONDS
         if status == 0 and is_long and self._missing_loss_at != math.inf:
@@ -226,7 +226,7 @@ class Attempts:
         threading.Thread(target=lambda: sender.details.update(gpus=own_gpus()), daemon=True).start()
         return job, sender
 
-    def _new_sender(self, trainer: Program | None) -> Sender:
+    def _new_sender(self, trainer: Program | None, is_further_trial: bool = False) -> Sender:
         """The first speaks for the command, and each later one for a further trainer of its script."""
         name, orphan = self._first_name if trainer else self._name, self._front.orphan
         sender = Sender(self._exporter, name, launcher=True, process=None, rank=identity.rank())
@@ -237,7 +237,9 @@ class Attempts:
         if trainer:
             sender.about = RunMetadata(self._about.config | settings_of(command))
             gpus = self._senders[0].details.get("gpus", [])
-            sender.details.update(trainer.details, gpus=gpus, started=trainer.began)
+            sender.details.update(
+                trainer.details, gpus=gpus, started=steady_time() if is_further_trial else trainer.began
+            )
         elif orphan and orphan.client:
             sender.take_over(orphan.client)
         if not trainer:

@@ -28,6 +28,7 @@ class Console:
         self.last_news: float | None = None  # A repeated notice is output, but no news.
         self.size = 0  # So many bytes have been fed.
         self._recent = bytearray()
+        self._caught_at: int | None = None
         self._masked = (0, "")  # This is the end as it was at that `size`.
         self._repeats, self._metrics, self._parts = Repeats(), PrintedMetrics(ordered=False), LossParts()
 
@@ -66,6 +67,12 @@ class Console:
             self._metrics.feed(b"", last=last)
             add_sums(batch := self._metrics.take(steady_time(), patient=not last), self._parts)
             return batch
+
+    def take_caught_error(self) -> Diagnosis | None:
+        """Return the last error, which the job has survived, once."""
+        with self._lock:
+            before, (self._caught_at, error) = self._caught_at, self.diagnoser.last_error()
+            return error if self._caught_at != before else None
 
     def notice(self) -> str:
         """Return the line that it keeps repeating, if any."""

@@ -4,11 +4,13 @@ A shell's exit status says nothing of `python train.py | tee log`. So a program 
 a training's logs or a client appear while it runs, and its own status is taken from the kernel.
 """
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from trainmon.client.identity import short_hash
 from trainmon.client.sender import Sender
 from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
@@ -27,13 +29,17 @@ STRAGGLING_LOSSES = 2
 MAX_FAILED = 100
 
 
+def _sweep_key(sender: Sender, trainer: Program) -> str:
+    return short_hash([sender.details.get("first_launcher") or sender.details["client"], trainer.script])
+
+
 class Trainers:
     def __init__(
         self,
         job: Job,
         command: Sequence[str],
         first: Sender,
-        new_sender: Callable[[Program], Sender],
+        new_sender: Callable[[Program, bool], Sender],
         on_log_dir: Callable[[str], None],
         on_end: Callable[[Training, Evidence], None],
     ) -> None:
@@ -179,9 +185,23 @@ class Trainers:
             self._begin(training, trainer)
         consoles = [training.console] if training.trainers else self._by_console
         news = max((each.last_news or 0 for each in consoles), default=0)
-        training.report(news, self._job.output.own_files)
+        for part in [*training.batch.trainings()]:
+            training.batch = part
+            if training.begins_a_trial():
+                self._next_trial(training)
+            training.report(news, self._job.output.own_files)
         for held in (each for each in self.open if each.evidence and training.console is self._console):
             held.report(news, self._job.output.own_files)  # Its script goes on, as with an evaluation.
+
+    def _next_trial(self, training: Training) -> None:
+        """One process trains again from scratch, so the training before has returned, or its error was caught."""
+        done = copy.copy(training)
+        done.batch = training.reported
+        seen = _progress(done, None if done.batch.end else training.console.take_caught_error())
+        self._on_end(done, seen if seen.owes_steps or seen.error else replace(seen, end="said"))
+        training.sender = self._new_sender(training.trainers[0], True)
+        self._give_sender(training, training.trainers[0])
+        training.forget_steps()
 
     def _look_behind_launchers(self, training: Training, *, has_progress: bool) -> None:
         """If the output moves on while its program writes nothing, the trainer is one that the program has started."""
@@ -235,8 +255,8 @@ class Trainers:
                 training.sender, latest.sender = latest.sender, None
             self.open.append(training)
             self._close_held()
-        training.sender = training.sender or self._new_sender(trainer)
-        training.sender.details.update(trainer.details)
+        training.sender = training.sender or self._new_sender(trainer, False)
+        training.sender.details.update(trainer.details, sweep=_sweep_key(training.sender, trainer))
         training.sender.console = training.console.masked_end
 
     def _report_apart(self, program: Program) -> None:
@@ -269,6 +289,13 @@ class Trainers:
                 self._report_apart(program)
         elif training.evidence is None:
             training.evidence, training.ended = _evidence(program, training), time.monotonic()
+            if (
+                status == 0
+                and training.trial
+                and not training.batch.end
+                and (error := console.take_caught_error())
+            ):
+                training.evidence = _progress(training, error)  # The sweep has survived its last trial.
             self._left_at = training.ended
             if training.sender:
                 training.sender.details["trainer_exited"] = True

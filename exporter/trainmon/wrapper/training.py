@@ -1,5 +1,6 @@
 """One training of a command, as the exporter hears of it: its printed points, its logs, and its end."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,8 +12,8 @@ from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
 from trainmon.jobs.logs import JobLogs
-from trainmon.model.logs import ParsedBatch
-from trainmon.model.push_protocol import MAX_LOG_DIRS, PushResponse
+from trainmon.model.logs import NextTrial, ParsedBatch, Restarted
+from trainmon.model.push_protocol import MAX_EARLIER_DIRS, MAX_LOG_DIRS, PushResponse, RunMetadata
 from trainmon.model.run import Setting
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.programs import Program
@@ -34,6 +35,8 @@ class Training:
         self.ended = 0.0  # at this time.
         self.settings: dict[str, Setting] = {}  # Its trainer has printed these.
         self.batch = ParsedBatch()  # This is the last that was taken.
+        self.reported = ParsedBatch()  # This is the last that had a step.
+        self._first_step: int | None = None
         self._sample, self._on_log_dir = LossSample(), on_log_dir
         self._logs = JobLogs(self._sample)
         self._found: list[list[str]] = []
@@ -50,6 +53,29 @@ class Training:
     @property
     def receipt(self) -> PushResponse | None:
         return self.sender.receipt if self.sender else None
+
+    @property
+    def is_printed(self) -> bool:
+        """A client or a log directory tells the trials apart by itself."""
+        return not (self._found or (self.receipt and self.receipt.has_client) or self.is_shared)
+
+    @property
+    def trial(self) -> dict[str, Setting]:
+        return self.reported.plan.saved if self.reported.plan and self.is_printed else {}
+
+    def begins_a_trial(self) -> bool:
+        """A stage that the job has named is none, and neither is a return to a checkpoint."""
+        restart, first = (
+            self.batch.restart,
+            min((each.steps[0] for each in self.batch.series), default=math.inf),
+        )
+        is_afresh = type(restart) is Restarted and first <= (self._first_step or 0)
+        is_free = self.sender and len(self.trainers) == 1 and not self.evidence and self.is_printed
+        return bool(is_free) and (is_afresh or isinstance(restart, NextTrial))
+
+    def forget_steps(self) -> None:
+        self._step = self._first_step = None
+        self.reported = ParsedBatch()
 
     def add(self, program: Program) -> None:
         kept = (each for each in self.programs if each.ended is None or each in self.trainers)
@@ -76,6 +102,9 @@ class Training:
         sender.details.update(
             log_dirs=[*dict.fromkeys([*certain, *consoles])][:MAX_LOG_DIRS],
             nearby_dirs=[each for each in run_paths if each not in certain][:MAX_LOG_DIRS],
+            earlier_dirs=[each[0] for each in self._found[:-1] if not self._logs.is_guessed(each[0])][
+                -MAX_EARLIER_DIRS:
+            ],
             job=str(len(self._found) or ""),
             score=score,
             mode=mode,
@@ -84,6 +113,12 @@ class Training:
             self._news = news
             sender.add(Call(None, news, {}, "", (None, None)))
         batch, now, has_ended = self.batch, steady_time(), self.batch.end == "said"
+        if batch.step is not None and not self.evidence:
+            self.reported = batch
+            if not self.trial.items() <= sender.about.config.items():
+                sender.about = RunMetadata(sender.about.config | self.trial)
+        if self._first_step is None:
+            self._first_step = min((each.steps[0] for each in batch.series), default=None)
         if (
             self.evidence
             or batch.step is None
@@ -93,15 +128,14 @@ class Training:
         sender.details.update(
             total_steps=batch.plan and batch.plan.total_steps, unit=batch.unit, trained=has_ended
         )
-        for part in batch.trainings():
-            by_step: dict[int, dict[str, float]] = defaultdict(dict)
-            for series in part.series:
-                for step, value in zip(series.steps, series.values, strict=True):
-                    by_step[step][series.tag] = float(value)
-                if series.tag == "train/loss":
-                    self._sample.add(series)
-            for step in sorted(by_step):
-                sender.add(Call(step, now, by_step[step], "", (None, None)))
+        by_step: dict[int, dict[str, float]] = defaultdict(dict)
+        for series in batch.series:
+            for step, value in zip(series.steps, series.values, strict=True):
+                by_step[step][series.tag] = float(value)
+            if series.tag == "train/loss":
+                self._sample.add(series)
+        for step in sorted(by_step):
+            sender.add(Call(step, now, by_step[step], "", (None, None)))
         self._step = batch.step
         sender.add(Call(batch.step, now, {}, "", (None, None)))
 

@@ -116,6 +116,10 @@ class LogAnalyzer:
         return self._nan if may_follow and self._nan_steps <= STRAGGLING_STEPS else failure
 
     @property
+    def last_error(self) -> Candidate | None:
+        return self._failure or self.outlived
+
+    @property
     def has_failed(self) -> bool:
         """Whether the log ends in an error, for which the verdict may blame a NaN loss."""
         return self._failure is not None

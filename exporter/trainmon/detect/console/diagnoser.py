@@ -60,6 +60,12 @@ class Diagnoser:
             return None
         return explain(error, self._excerpts.at(error.position, None))
 
+    def last_error(self) -> tuple[int | None, Diagnosis | None]:
+        """Return its line's position too, whether or not progress has followed it."""
+        if (error := self._analyzer.last_error) is None:
+            return None, None
+        return error.position, explain(error, self._excerpts.at(error.position, None))
+
     @property
     def ending(self) -> Ending | None:
         return self._with_last_line().ending

@@ -37,6 +37,8 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         return Ingested()
     run.caught_up = lifecycle.alertable = True
     run.command = push.parent or push.command
+    keys = (push.sweep if push.rank == 0 else "", run.launcher.details.sweep if run.launcher else "")
+    run.sweeps = [*dict.fromkeys(filter(None, (*run.sweeps, *keys)))][-2:]
     if push.announced or push.told_until:
         run.told_until = max(run.told_until, now if push.announced else push.told_until + skew)
     if lifecycle.began is None:
@@ -65,6 +67,8 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     # A script may crash after its trainer has reported a finish, as in the last save.
     if push.end and (pusher.end is None or (pusher.end.outcome, push.end.outcome) == ("finished", "failed")):
         pusher.end = push.end
+        if push.data_wait and push.rank == 0 and not (spent := lifecycle.time_spent).data_wait:
+            spent.data_wait = min(push.data_wait, spent.untimed)  # It was too short for a share to be judged.
         lifecycle.on_process_exit(min(now, push.sent + skew))
         _on_end(run, pusher, push.end, now)
     return Ingested(points, dropped)

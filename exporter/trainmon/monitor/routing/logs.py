@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainmon.model.logs import SOURCES, LogChunk, NextTraining, RunLocation
+from trainmon.model.logs import SOURCES, LogChunk, NextTraining, NextTrial, RunLocation
 from trainmon.model.push_protocol import Push
 from trainmon.monitor.registry import Registry, new_id
 from trainmon.monitor.routing.launches import has_result, have_other_settings, relation
@@ -110,7 +110,8 @@ class LogRouter:
         if isinstance(chunk.content.restart, NextTraining) and not (is_other or lifecycle.over):
             return run
         # Nothing tells a retry that is appended to a log from the next job of a loop.
-        is_other |= bool(chunk.content.restart and lifecycle.failure)
+        is_trial = isinstance(chunk.content.restart, NextTrial)
+        is_other |= is_trial or bool(chunk.content.restart and lifecycle.failure)
         steps = _opening_steps(run, log, chunk) if is_other or has_result(run) else None
         if steps is None and _is_launch_without_points(run, chunk):
             steps = ()
@@ -120,7 +121,7 @@ class LogRouter:
             if chunk.content.source == "console" and not steps:
                 run.relaunch(chunk.written)
             return run
-        if not (run.pushers or lifecycle.over) and has_result(run):
+        if not (run.pushers or lifecycle.over) and (is_trial or has_result(run)):
             judge(
                 run, lifecycle.last_progress or chunk.written, evidence_of(run, "left", output_is_final=True)
             )
@@ -129,6 +130,8 @@ class LogRouter:
         run_id = new_id(run_path, chunk.time, chunk.part, run.id)
         later = self._registry.succeed(run, run_id, since, undecided=found is None)
         self._registry.attach(later, run_path, Attachment("place", since), after=run)
+        if is_trial:
+            later.sweeps = run.sweeps = run.sweeps or [run.id]
         return later
 
     def claim(self, run: Run, push: Push, now: float) -> None:
@@ -145,6 +148,22 @@ class LogRouter:
                 is_free = not (other.pushers or other.earlier_ranks) and run.may_have(other.user, reason)
                 if is_first and is_free and _is_launched_by(other, push):
                     registry.move_logs(other, run, now, reason)
+
+    def claim_earlier(self, run: Run, push: Push) -> None:
+        """The trainer's earlier trainings are trials of its sweep. If it has exited with 0, they have all returned."""
+        for run_path in push.earlier_dirs:
+            for other in self._registry.runs_in(run_path)[:1]:
+                if other.pushers or not run.may_have(other.user, "declared"):
+                    continue
+                other.sweeps, other.command = run.sweeps, run.command
+                if push.end and not other.lifecycle.over:
+                    seen = evidence_of(other, "left", output_is_final=True)
+                    status = 0 if push.end.outcome == "finished" and not push.end.unknown else None
+                    judge(
+                        other,
+                        other.lifecycle.last_progress or 0,
+                        replace(seen, exit_status=status, indirect=True),
+                    )
 
     def is_copy(self, chunk: LogChunk) -> bool:
         """Whether the chunk's file begins with the very point that a file in another directory does."""

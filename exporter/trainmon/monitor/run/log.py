@@ -169,12 +169,12 @@ class Log:
 
     def update_plan(self, chunk: LogChunk) -> None:
         plan, time = chunk.content.plan, chunk.content.time or 0.0
+        if added := chunk.content.settings | (plan.saved if plan else {}):
+            self.plan = replace(self.plan, saved=self.plan.saved | added)
         if plan is None:
             return
         if plan.score:
             self.plan = replace(self.plan, score=plan.score, mode=plan.mode)
-        if plan.saved:
-            self.plan = replace(self.plan, saved=plan.saved)
         if plan.config:  # A launch's own settings replace all that was known.
             if time >= self._plan_time or not self.plan.config:
                 self.plan, self._plan_time = replace(plan, saved=self.plan.saved), time

@@ -54,6 +54,10 @@ class TagIndex:
             del column[index]
 
     @property
+    def is_thinned(self) -> bool:
+        return self._stride > 1
+
+    @property
     def steps(self) -> list[int]:
         return self._steps.tolist()
 

@@ -77,6 +77,9 @@ class Run:
     pushed_output: LastLines = field(default_factory=LastLines)
     user: str = ""
     command: str = ""  # The `trainmon run` whose first launcher has this id has made its latest attempt.
+    sweeps: list[str] = field(
+        default_factory=list
+    )  # Runs that share one of these keys are trials of one sweep.
     told_until: float = 0.0  # Its job has told the chats itself of all up to this time.
     job: FoundJob | None = None  # Its present attempt is this job's.
 
@@ -203,6 +206,11 @@ class Run:
     def is_blind(self) -> bool:
         """Whether nothing is seen of its job but the processes, as when it prints to a terminal."""
         return bool(self.job) and not (self.pushers or self.run_paths)
+
+    @property
+    def tells_phases(self) -> bool:
+        """Only a client tells training from evaluation. Otherwise the share that went into steps is not known."""
+        return bool(self.ranks) and self.step is not None
 
     @property
     def is_printed(self) -> bool:
@@ -364,7 +372,7 @@ class Run:
         plan, unit = self.shown.plan, self.shown.writer.sample.unit
         for log in self.recent_logs[1:]:
             other = log.plan
-            plan = replace(plan, config=other.config | plan.config, saved=plan.saved or other.saved)
+            plan = replace(plan, config=other.config | plan.config, saved=other.saved | plan.saved)
             if other.score and not plan.score:
                 plan = replace(plan, score=other.score, mode=other.mode)
             # A console's or a tracker's total may count something other than the steps that are shown.

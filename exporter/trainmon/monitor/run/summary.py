@@ -20,6 +20,7 @@ LONG_ENOUGH = 600.0  # In a run of fewer seconds, shares of time mean little.
 STILL_IMPROVING = 0.9  # This is a share of the steps.
 LESS_LIKELY = -1.0
 MAX_ADVICE = 6
+OF_THE_SETUP = ("data_wait", "straggler", "memory_growth")  # The next launch would have these again.
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,11 @@ def summarize(run: Run) -> Summary:
     # Files show neither the time before their first point nor, for checkpoints, any time at all.
     if not run.pushers and (runtime := _last(run, RUNTIME)) is not None and 0 < runtime < math.inf:
         duration = runtime if lifecycle.attempt == 1 else max(runtime, duration or 0)
+    duration = duration if duration or run.pushers else None  # A file's one time is no duration.
     launched = lifecycle.relaunches[-1] if lifecycle.relaunches else 0.0
     current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
-    # Advice on a stall or an unused GPU is of use only while that lasts.
-    current = (
-        each for each in current if not (each.finding.kind in ("stall", "gpu_unused") and each.cleared)
-    )
+    # The summary does not name what has passed, so its advice would stand there with no reason.
+    current = (each for each in current if not each.cleared or each.finding.kind in OF_THE_SETUP)
     findings = (with_saved_checkpoint(episode.finding, run.checkpoints) for episode in current)
     advice = [*_on_evaluations(run), *_on_time(run), *(each.advice[0] for each in findings if each.advice)]
     account = lifecycle.time_spent.account(duration) if lifecycle.alertable else {}
@@ -68,7 +68,7 @@ def summarize(run: Run) -> Summary:
         duration,
         dict(lifecycle.time_spent.seconds),
         account,
-        goodput(account),
+        goodput(account) if run.tells_phases else None,
         lost_seconds(account),
         gpus * lost_seconds(account) / 3600 if gpus else None,
         run.resources.gpu_usage.joules,

@@ -37,6 +37,9 @@ def judge(
             cause = replace(cause, versions=known.versions or cause.versions)
         if cause != known:
             run.fail(cause, time, remark)
+    elif verdict == "stalled":  # The stall must not count for its speed and its time left.
+        for writer in run.writers:
+            writer.restart(relaunched=False)
     if lifecycle.over and not run.pushers:
         run.exit_status = seen.exit_status
     return verdict

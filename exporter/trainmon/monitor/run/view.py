@@ -7,17 +7,26 @@ from typing import NamedTuple
 
 from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.console.advice import crash_likeness, headline
-from trainmon.detect.hangs import RankSigns
+from trainmon.detect.hangs import RESTART, RankSigns
 from trainmon.detect.settled_advice import advice_that_fits
 from trainmon.detect.waiting import RankPace
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import KINDS, Finding, Kind, Localized, Severity, join
 from trainmon.model.logs import JobOutput
-from trainmon.model.origin import NO_LOSS
+from trainmon.model.origin import FILE_IS_GONE, NO_LOSS, TOO_SHORT
 from trainmon.model.point import MediaKind, Point, json_number
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import GIT_COMMIT, Setting, base_name
-from trainmon.model.run_status import FindingStatus, Report, RunListItem, RunRow, RunStatus, Trouble, Wording
+from trainmon.model.run_status import (
+    FindingStatus,
+    Report,
+    RunListItem,
+    RunRow,
+    RunStatus,
+    Trial,
+    Trouble,
+    Wording,
+)
 from trainmon.model.score import Score
 from trainmon.model.tags import ROLES
 from trainmon.monitor.ingest.readings import rank_paces
@@ -29,6 +38,7 @@ from trainmon.monitor.run.scalars import Scalar
 from trainmon.monitor.run.step_timing import LOST
 from trainmon.monitor.run.summary import Summary, summarize
 from trainmon.monitor.run.watchdog import rank_signs
+from trainmon.monitor.run.writer import RUNTIME
 
 __all__ = ["Alerting", "LogPoints", "RunView"]
 
@@ -78,7 +88,8 @@ class RunView:
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
         self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
         self.time_spent = lifecycle.time_spent if lifecycle.alertable else None
-        self.phase, self.metadata, self.user = run.phase, run.about, run.user
+        self.tells_phases = run.tells_phases
+        self.phase, self.metadata, self.user, self.sweeps = run.phase, run.about, run.user, run.sweeps
         self.resources, self.measurements = run.resources, run.measurements
         self.rank_progress = {number: rank.last_progress for number, rank in run.ranks.items()}
         location = run.location
@@ -192,7 +203,10 @@ class RunView:
         """Say where the loss comes from, or that a run which is past its start has none."""
         run = self._run
         if origin := run.origin:
-            return origin.describe()
+            is_gone = origin.file and run.shown and run.shown.stale
+            return FILE_IS_GONE.format(origin.file) if is_gone else origin.describe()
+        if any(RUNTIME in each.scalars.by_tag for each in run.writers):
+            return TOO_SHORT
         # A job may log its size at step 0, and then load for long.
         started = self.state != "failed" and (self.over or bool(run.step))
         return (
@@ -238,7 +252,7 @@ class RunView:
             return [*map(self._finding, filter(lifecycle.is_active, lifecycle.findings.open.values()))]
         return [*map(self._finding, lifecycle.findings.episodes)]
 
-    def status(self, *, only_active: bool = False) -> RunStatus:
+    def status(self, trial: Trial | None = None, *, only_active: bool = False) -> RunStatus:
         run, lifecycle = self._run, self._run.lifecycle
         metrics: dict[str, float] = {}
         for _, values, _ in run.measurements():
@@ -275,6 +289,7 @@ class RunView:
             stopped_for=end.stopped_for if end else None,
             may_restart=self.over
             and (end.restarts if end else bool(run.launcher and run.launcher.reporting)),
+            trial=trial,
             began_again=run.began_again,
             report=None if only_active else self._report(),
         )
@@ -335,6 +350,12 @@ class RunView:
                 for each in reversed(writers)
                 for tag, scalar in each.scalars.by_tag.items()
             },
+            ranges={
+                tag: (min(values), max(values))
+                for each in reversed(writers)
+                for tag, best in each.bests.items()
+                if (values := [point.value for point in best.extremes])
+            },
             settings=self.config | ({GIT_COMMIT: commit} if commit else {}),
         )
 
@@ -364,7 +385,9 @@ class RunView:
             with_saved_checkpoint(episode.finding, self._run.checkpoints),
             self._run.lifecycle,
         )
-        finding = replace(finding, advice=advice_that_fits(finding.advice, self.config))
+        has_passed = finding.kind == "stall" and episode.cleared and not lifecycle.failure
+        advice = (each for each in finding.advice if not (has_passed and each == RESTART))
+        finding = replace(finding, advice=advice_that_fits(advice, self.config))
         return FindingStatus(
             **vars(_wording(finding, "en")),
             kind=finding.kind,

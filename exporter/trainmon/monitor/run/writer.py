@@ -36,6 +36,7 @@ class WriterSnapshot:
     scalars: dict[str, Point] | None = None
     tallies: dict[str, tuple[float | None, float]] | None = None
     bests: dict[str, tuple[str, Point]] | None = None
+    extremes: dict[str, list[Point]] | None = None
     counted: list[str] | None = None
     outlines: dict[str, Outline] | None = None
     sample: tuple[list[int], list[float]] | None = None
@@ -147,7 +148,9 @@ class WriterMetrics:
 
     def latest_score(self) -> Point | None:
         tag = self.scalars.tag_of("score")
-        last = self.scalars.last("score")
+        last, runtime = self.scalars.last("score"), self.scalars.by_tag.get(RUNTIME)
+        if last and runtime and last.time > runtime.last.time:
+            return last  # The trained model was evaluated once more, and its other figures are of that too.
         return (
             (self.bests[tag].latest or last)
             if tag in self.bests and last and math.isfinite(last.value)
@@ -175,6 +178,7 @@ class WriterMetrics:
                 for role in ("score", *BEST_MODES)
                 if (tag := self.scalars.tag_of(role)) and (point := self.best(role))
             },
+            extremes={tag: best.extremes for tag, best in self.bests.items()},
             counted=sorted(self._counted),
             outlines=self.outlines,
             sample=self.sample.ends(),
@@ -200,6 +204,8 @@ class WriterMetrics:
                 self._counted.add(unit)
         for tag, point in (saved.bests or {}).values():
             self.bests.setdefault(tag, Best()).keep([point])
+        for tag, extremes in (saved.extremes or {}).items():
+            self.bests.setdefault(tag, Best()).keep(extremes)
         return self
 
     def restart(self, *, relaunched: bool) -> None:

@@ -35,7 +35,7 @@ SCHEMA: Schema = {
         **_KINDS,
     },
     "Metadata": {"plugin_data": (1, "PluginData")},
-    "PluginData": {"plugin_name": (1, Field.TYPE_STRING)},
+    "PluginData": {"plugin_name": (1, Field.TYPE_STRING), "content": (2, Field.TYPE_BYTES)},
     "Image": {"encoded_image_string": (4, Field.TYPE_BYTES)},
     "Histogram": {name: (number, Field.TYPE_DOUBLE) for number, name in enumerate(_HISTOGRAM_FIELDS, 1)},
     "Tensor": {
@@ -49,3 +49,12 @@ SCHEMA: Schema = {
 }
 REPEATED = ("value", "dim", "bucket_limit", "bucket", *_TENSOR_VALUES)
 Event = message_class("trainmon.tensorboard", SCHEMA, REPEATED, one_of=_KINDS.keys(), syntax="proto3")
+
+# This is the content of the hparams plugin. A map is a list of pairs on the wire.
+HPARAMS: Schema = {
+    "Data": {"session_start_info": (3, "Start")},
+    "Start": {"hparams": (1, "Pair")},
+    "Pair": {"key": (1, Field.TYPE_STRING), "value": (2, "Value")},
+    "Value": {"number": (2, Field.TYPE_DOUBLE), "text": (3, Field.TYPE_STRING), "flag": (4, Field.TYPE_BOOL)},
+}
+HParams = message_class("trainmon.hparams", HPARAMS, ["hparams"])

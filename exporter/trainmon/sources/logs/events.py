@@ -6,7 +6,9 @@ from google.protobuf.message import DecodeError
 
 from trainmon.model.logs import ParsedBatch, Points
 from trainmon.model.point import SeriesBuilder
-from trainmon.sources.logs.event_schema import Event
+from trainmon.model.run import Setting
+from trainmon.model.secrets import safe_settings
+from trainmon.sources.logs.event_schema import Event, HParams
 from trainmon.sources.logs.reader import Item, RecordTimes, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, TF_RECORDS, Records
 from trainmon.sources.logs.summaries import PLUGINS, item_of
@@ -56,6 +58,8 @@ class EventReader:
                         (bulk or points).add(tag, event.step, time, item)
                     elif item is not None:
                         add_media(content, item, tag, event.step, time, offset)
+                    elif tag == "_hparams_/session_start_info":
+                        content.settings |= _hparams(value.metadata.plugin_data.content)
             offset = record.end
         content.events = [Points((bulk or points).build())]
         self._blocks = min(MAX_BLOCKS, 1 + len(content.series) // TAGS_PER_BLOCK)
@@ -77,6 +81,18 @@ def parse_event(payload: bytes) -> Any | None:
         return Event.FromString(payload)
     except (DecodeError, UnicodeDecodeError):
         return None
+
+
+def _hparams(content: bytes) -> dict[str, Setting]:
+    try:
+        pairs = HParams.FromString(content).session_start_info.hparams
+    except (DecodeError, UnicodeDecodeError):
+        return {}
+    values = ((each.key, value) for each in pairs for _, value in each.value.ListFields())
+    # Every number is stored as a float, a batch size too.
+    return safe_settings(
+        {key: int(value) if type(value) is float and value.is_integer() else value for key, value in values}
+    )
 
 
 def tag_of(value: Any) -> str:

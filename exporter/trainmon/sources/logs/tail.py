@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from trainmon.model.logs import MARK_BYTES, JobOutput, ParsedBatch, Points, Restarted, Rewritten
 from trainmon.model.loss_parts import LossParts
+from trainmon.model.run import Setting
+from trainmon.model.secrets import safe_settings
 from trainmon.sources.host.users import owner_of
 from trainmon.sources.logs.formats import CONSOLE, Format, format_of
 from trainmon.sources.logs.reader import LineReader, unpacker_of
+from trainmon.sources.logs.settings import SettingsFile, settings_beside
 from trainmon.sources.logs.tables.ultralytics import SummedEvents
 
 CATCH_UP_SLACK = 600.0  # No writer holds its points back for longer.
@@ -44,6 +47,8 @@ class Tail:
         self._mark: bytes | None = None  # These bytes come just before the offset.
         self._summed = SummedEvents(path.parent) if self._format.source == "events" else None
         self._parts = LossParts()
+        self._settings_files: list[SettingsFile] | None = None
+        self._settings: dict[str, Setting] = {}
         self._caught_up_at: float | None = None
         self._last_time: float | None = None  # This is the last record's, on the writer's clock.
 
@@ -83,6 +88,7 @@ class Tail:
                 part = 0 if content.rewritten else self._part
                 self._part = part + sum(isinstance(each, Restarted) for each in content.events)
                 content.source = self._format.source
+                content.settings = self._settings_beside() | content.settings
                 if content.rewritten:
                     self._parts = LossParts()
                 if not (self._summed and self._summed.complete(content)):
@@ -99,6 +105,14 @@ class Tail:
                     at_end=end == size,
                 )
             self._caught_up_at, self._last_time = time.time(), last_time
+
+    def _settings_beside(self) -> dict[str, Setting]:
+        files = self._settings_files = self._settings_files or settings_beside(self.path)
+        if sum(each.refresh() for each in files):
+            self._settings = safe_settings(
+                {name: value for each in files for name, value in each.values.items()}
+            )
+        return self._settings
 
     def _written(self, content: ParsedBatch, modified: float) -> float:
         """A file seen to grow in real time is live whatever its writer's clock says. A copy is not."""

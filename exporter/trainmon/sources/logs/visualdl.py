@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from trainmon.model.logs import ParsedBatch, Points
 from trainmon.model.point import Image, SeriesBuilder
+from trainmon.model.secrets import safe_settings
 from trainmon.sources.logs.histograms import distribution
 from trainmon.sources.logs.reader import LATEST_TIME, Item, RecordTimes, add_media
 from trainmon.sources.logs.records import BLOCK_BYTES, Framing, Records
@@ -25,14 +26,22 @@ SCHEMA: Schema = {
         "histogram": (8, "Histogram"),
         "meta_data": (10, Field.TYPE_BYTES),
         "text": (12, "Text"),
+        "hparam": (13, "HParam"),
         "tag_value": (14, "TagValue"),
     },
     "Image": {"encoded": (4, Field.TYPE_BYTES)},
     "Histogram": {"counts": (1, Field.TYPE_DOUBLE), "edges": (2, Field.TYPE_DOUBLE)},
+    "HParam": {"infos": (1, "Info")},
+    "Info": {
+        "whole": (1, Field.TYPE_INT64),
+        "number": (2, Field.TYPE_DOUBLE),
+        "word": (3, Field.TYPE_STRING),
+        "name": (4, Field.TYPE_STRING),
+    },
     "Text": {"encoded": (1, Field.TYPE_BYTES)},
     "TagValue": {"tag": (1, Field.TYPE_BYTES), "scalar": (2, Field.TYPE_FLOAT)},
 }
-REPEATED = ("values", "counts", "edges")
+REPEATED = ("values", "counts", "edges", "infos")
 
 
 def _is_header(head: bytes) -> bool:
@@ -70,6 +79,10 @@ class VisualDLReader:
                     points.add(tag, value.step, time, item)
                 elif item is not None:
                     add_media(content, item, tag, value.step, time, offset)
+                else:
+                    content.settings |= safe_settings(
+                        {each.name: _setting(each) for each in value.hparam.infos}
+                    )
             offset = record.end
         content.events = [Points(points.build())]
         return content, offset
@@ -83,6 +96,10 @@ def parse_values(payload: bytes) -> Iterator[tuple[Any, str, Item | None]]:
             yield value, tag.decode(), _item_of(value)
     except (DecodeError, UnicodeDecodeError):
         return
+
+
+def _setting(info: Any) -> object:
+    return next((getattr(info, each) for each in ("whole", "number", "word") if info.HasField(each)), None)
 
 
 def _item_of(value: Any) -> Item | None:

@@ -14,12 +14,17 @@ MAX_CACHE_BYTES = 2**19
 _NO_BREAK_SPACE = "\xa0".encode()  # A log that was copied from a web page has these.
 # A nested bar, such as an evaluation's, closes with spaces and a move up. That is not the wipe before a line.
 _ESCAPE = re.compile(rb"\r +\x1b\[A|\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
-_BAR_END = re.compile(rb"(?:it/s|s/it)\](?=[^\r\n ])")
+_BAR_END = re.compile(rb"(?:it/s|s/it)[^\[\]\r\n]*\](?=[^\r\n ])")
+_AFTER_BRACKET = re.compile(rb"\][^\r\n ]")
+_EVALUATION_HEADING = re.compile(
+    rb"(?im)^(test|val\w*|eval\w*)[ a-z]{0,12}: ?\n(?= )"
+)  # Its values are below it.
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
     r"loss| l_|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
-    r"|fold|stage|phase|trial|seed|折|阶段|^0+ train |(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
+    r"|hydra|fold|stage|phase|trial|seed|折|阶段|^0+ train "
+    r"|(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
 )
 _WITHOUT_DIGITS = re.compile("nan|inf|loss|gpu_mem|early|早停|提前".encode()).search
 # An end counts as many lines, so that the steps after `Killed` are never taken for another rank's copies.
@@ -78,7 +83,9 @@ class Lines:
             block = boxes_as_lines(block)
         if b"\x1b" in block or b"\0" in block:
             block = _ESCAPE.sub(b"", block)
-        if b"it/s]" in block or b"s/it]" in block:
+        if b":\n " in block or b": \n " in block:
+            block = _EVALUATION_HEADING.sub(rb"\1:", block)
+        if _AFTER_BRACKET.search(block) and (b"it/s" in block or b"s/it" in block):
             block = _BAR_END.sub(rb"\g<0>\n", block)
         block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
         readers, ends = self._readers, [end for end in _ENDS if end.encode() in block]

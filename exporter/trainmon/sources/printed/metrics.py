@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainmon.model.line_layout import Layout, Values
-from trainmon.model.logs import Ended, LogEvent, ParsedBatch, Points, Restarted
-from trainmon.model.run import Plan
+from trainmon.model.logs import Ended, LogEvent, NextTrial, ParsedBatch, Points, Restarted
+from trainmon.model.point import Series
+from trainmon.model.run import Plan, Setting
 from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
 from trainmon.sources.printed.hf_bar import BarMarks, paired
 from trainmon.sources.printed.lines import Lines, Position, Reader, Record, position, whole
 from trainmon.sources.printed.loss_line import Choice, Chooser
+from trainmon.sources.printed.trials import Report, heading_in, report_in
 
 MAX_WAITING = 4096
 
@@ -32,6 +34,15 @@ class PrintedMetrics:
         self._overdue: Record | None = None  # It was undecided at the last call of `take` already.
         self._heading: Position | None = None
         self._stage = ""
+        self._heading_of_trial: dict[str, Setting] = {}  # The next training has these settings.
+        self._trial: dict[str, Setting] = {}
+        self._last_report = ""
+        self._reported_at: int | None = None  # Optuna has reported the present training at this step.
+        # Optuna reports on the standard error, so the next trial's lines may have overtaken these trainings' reports.
+        self._overtaken: list[Points] = []
+        self._unreported = (
+            0  # So many of them were taken before their reports came, which must go to no other.
+        )
         self._other_records = 0
         self._announced: int | None = None
         self._max_steps: int | None = None  # These two are settings that the job has printed.
@@ -69,14 +80,38 @@ class PrintedMetrics:
                 self._heading = epoch
 
     def _mark(self, layout: Layout, line: str) -> None:
-        if layout.stage:
-            self._stage = line[layout.stage]
+        if layout.stage and not layout.training.tags and (report := report_in(line)):
+            if (number := line[layout.stage]) != self._last_report:  # A failure is reported twice.
+                self._stage = self._stage if self._overtaken else f"after {number}"
+                self._last_report = number
+                self._end_trial(report)
+        elif layout.stage and line[layout.stage] != self._stage:
+            self._stage, self._heading_of_trial = line[layout.stage], heading_in(line)
         if not (totals := layout.totals):
             return
         steps, max_steps, epochs, at = (whole(line[each]) if each else None for each in totals)
         if at is None or (self._curve and self._curve.step == at):
             self._announced = steps or self._announced
         self._max_steps, self._epochs = max_steps or self._max_steps, epochs or self._epochs
+
+    def _end_trial(self, report: Report) -> None:
+        """A trial that printed no loss has no curve, and its report is not the last one's."""
+        self._heading_of_trial = {}
+        if self._unreported:
+            self._unreported -= 1
+        elif self._overtaken:
+            points = self._overtaken.pop(0)
+            index = next(index for index, each in enumerate(self._events) if each is points)
+            values = (Series(tag, [points.step or 0], (), [value]) for tag, value in report.values.items())
+            self._events[index] = points._replace(series=[*points.series, *values], trial=report.settings)
+            if report.outcome != "failed" and not isinstance(self._events[index + 1], Ended):
+                self._events.insert(index + 1, Ended("said"))
+        elif (curve := self._curve) and curve.step not in (None, self._reported_at):
+            self._end_epoch()
+            self._trial, self._reported_at = self._trial | report.settings, curve.step
+            curve.finished = curve.finished or report.outcome != "failed"
+            if report.values:
+                self._points.rows[(*report.values,)].append((curve.step or 0, (*report.values.values(),)))
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
@@ -94,8 +129,13 @@ class PrintedMetrics:
             if self._announced and not curve.layout.per_epoch:
                 curve.announced, self._announced = self._announced, None
             total = self._add_events(curve, step, curve.total or self._planned(curve))
-            content.plan, content.unit, content.stride = Plan(total), curve.unit, curve.stride
+            content.plan, content.unit, content.stride = (
+                Plan(total, saved=self._trial),
+                curve.unit,
+                curve.stride,
+            )
         content.events, self._events = [_at(time, each) for each in self._events], []
+        self._unreported, self._overtaken = self._unreported + len(self._overtaken), []
         return content
 
     def _planned(self, curve: Curve) -> int | None:
@@ -110,7 +150,7 @@ class PrintedMetrics:
         """Add the training's new points, and its end if it has come. Return its total, if that still holds."""
         stopped_early = self._stopped_at == curve.step
         total = total if total and step <= total and not stopped_early else None
-        self._events.append(Points(self._points.take(), step, total))
+        self._events.append(Points(self._points.take(), step, total, self._trial))
         # Keras's early stopping prints nothing. But `fit` has returned if a test follows an epoch for the first time.
         is_tested = self._tested_at == [curve.step] and self._heading and self._heading[0] == curve.step
         if curve.finished:
@@ -199,6 +239,7 @@ class PrintedMetrics:
         self._follows_bar = curve.layout.of_trainer and not curve.layout.step
         self._chooser.other_lines.clear()
         if earlier is None:
+            self._trial = self._heading_of_trial
             self._rank = next(filter(None, (each.rank for each in choice.alike)), None)
         else:
             curve.loss_tag, curve.step, self._announced = earlier.loss_tag, earlier.step, None
@@ -207,7 +248,14 @@ class PrintedMetrics:
     def _cut(self, restart: Restarted) -> None:
         if curve := self._curve:
             self._add_events(curve, curve.step or 0, curve.earlier_total or curve.total)
-            self._events.append(restart)
+            is_reported = self._reported_at == curve.step
+            if not (self._ordered or is_reported or self._trial):
+                self._overtaken.append(
+                    next(each for each in reversed(self._events) if isinstance(each, Points))
+                )
+            is_trial = is_reported or self._heading_of_trial != self._trial
+            self._events.append(NextTrial(restart.line) if is_trial else restart)
+            self._trial, self._reported_at = self._heading_of_trial, None
             self._tested_at = []
 
     def _add_other(self, curve: Curve, record: Record) -> None:

@@ -30,7 +30,7 @@ from trainmon.web.api.run_points import RunPoints, View, csv_pieces
 from trainmon.web.api.run_table import TableQuery, table_json
 from trainmon.web.api.runs import Api
 from trainmon.web.api.troubles import troubles_json
-from trainmon.web.viewers import Viewer, viewer_of
+from trainmon.web.viewers import VIEWERS, Viewer, viewer_of
 
 GPU_SECONDS = 3600.0
 DYING_SECONDS = 60.0  # A job that is known only by its files may fill a GPU so long after its last point.
@@ -93,6 +93,7 @@ class PageApi:
 
     async def _overview(self, request: web.Request) -> web.Response:
         monitor, viewer = self._monitor, await viewer_of(request)
+        self._api.looks.append(time.monotonic())
         items = await self._all_runs(viewer, self._items, RunView.list_item)
         notes, notices = self._notes(viewer, items), overview_json.notices(monitor, viewer)
         return json_response(
@@ -104,6 +105,7 @@ class PageApi:
                 "gpus": overview_json.gpus_json(monitor),
                 "troubles": troubles_json(items, notes, notices["findings"]),
                 **notices,
+                "has_token": request.app[VIEWERS].has_token,
                 "needs_login": not (viewer.user or viewer.sees_all),
                 "problems": overview_json.problems(monitor, self._history.notice),
             }
@@ -158,7 +160,10 @@ class PageApi:
                 "summary": details["summary"] and details["summary"] | {"advice": [], "zh": {"advice": []}}
             }
         return json_response(
-            to_builtins(viewer.shown(run.status())) | details | self._api.about() | {"alerts": alerts}
+            to_builtins(viewer.shown(self._monitor.statuses([run])[0]))
+            | details
+            | self._api.about()
+            | {"alerts": alerts}
         )
 
     async def _console(self, request: web.Request) -> web.Response:

@@ -55,11 +55,15 @@ def details_json(run: RunView, notes: Notes) -> dict[str, Any]:
         "points_seen": sum(scalar.count for _, scalar in run.scalars()),
         "scalar_tags": sorted({tag for tag, _ in run.scalars()}),
         "media": [
-            {"kind": kind, "tag": tag, "steps": index.steps} for (kind, tag), index in run.media.items()
+            {"kind": kind, "tag": tag, "steps": index.steps, "thinned": index.is_thinned}
+            for (kind, tag), index in run.media.items()
         ],
         "summary": summary_json(run),
         "loss_note": loss_note(run),
-        "account": run.account,
+        "account": run.account
+        if run.tells_phases or run.account.keys() - {"starting", "training", "unseen"}
+        else {},
+        "tells_phases": run.tells_phases,
         "waits": [{"rank": each.rank, "data": each.data_wait, "peers": each.peer_wait} for each in run.paces],
     }
 

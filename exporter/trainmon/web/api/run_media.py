@@ -62,13 +62,16 @@ IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "ima
 
 def histograms(locations: Sequence[Location]) -> dict[str, Any]:
     """Return each step's share of values in common bins, and its quantiles."""
-    steps, curves = [], []
+    steps: list[int] = []
+    curves: list[tuple[Any, Any]] = []
     for step, item in _items(locations):
         if (
             isinstance(item, Histogram)
             and 0 < sum(item.counts) < numpy.inf
             and numpy.isfinite(item.edges).all()
         ):
+            while steps and steps[-1] > step:  # A resume has done these steps again.
+                del steps[-1], curves[-1]
             steps.append(step)
             curves.append((item.edges, numpy.cumsum([0, *item.counts]) / sum(item.counts)))
     quantiles = [[_quantile(edges, shares, share) for share in QUANTILES] for edges, shares in curves]

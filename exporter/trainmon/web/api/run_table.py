@@ -1,25 +1,21 @@
 """Runs side by side: one row a run, with its score, chosen metrics, and the settings that differ."""
 
-import math
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 
 from trainmon.model.point import json_number
+from trainmon.model.ranking import LABELS, differing, in_order, places_of, winners
 from trainmon.model.run import STATES, Setting
 from trainmon.model.run_status import NO_NOTES, Notes, RunRow
 from trainmon.model.score import Score
 from trainmon.web.api.overview_json import list_item_json
 
 METRIC, SETTING = "metric:", "setting:"
+LOWEST, HIGHEST = "min:", "max:"  # A metric's column has its last value.
 MAX_CHOICES = 2000
-# These say only where a run writes or what it is called, which its name already tells.
-LABELS = re.compile(
-    r"(?:.*[._])?(?:(?:out(?:put)?|log(?:ging)?|save|work)_?dir|(?:run|exp(?:eriment)?)_name)"
-)
 
 
 class TableQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -37,19 +33,21 @@ def table_json(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQ
     if query.runs is not None:
         wanted = set(query.runs)
         rows = [row for row in rows if row.name in wanted]
-    differing = [SETTING + name for name in _differing(rows)]
+    settings = [SETTING + name for name in differing(rows)]
     shown = [
-        key
-        for key in differing
-        if key not in query.hidden and not LABELS.fullmatch(key.removeprefix(SETTING))
+        key for key in settings if key not in query.hidden and not LABELS.fullmatch(key.removeprefix(SETTING))
     ]
     columns = [*dict.fromkeys([*query.columns, *shown[: query.settings]])]
     metrics = sorted({tag for row in rows for tag in row.scalars})[:MAX_CHOICES]
-    best = _best(rows)
+    best = winners(places_of(rows))
     return {
         "count": len(rows),
         "columns": columns,
-        "choices": [key for key in (*(METRIC + tag for tag in metrics), *differing) if key not in columns],
+        "ranged": sorted({tag for row in rows for tag in row.ranges})[:MAX_CHOICES],
+        "descending": _best_is_highest(query.sort, _scores(rows)) != query.reverse,
+        "without_settings": sum(not row.settings for row in rows),
+        "more_settings": len(shown[query.settings :]),
+        "choices": [key for key in (*(METRIC + tag for tag in metrics), *settings) if key not in columns],
         "scores": [each._asdict() for each in _scores(rows)],
         "rows": [
             list_item_json(row, notes.get(row.id, NO_NOTES))
@@ -60,40 +58,23 @@ def table_json(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQ
     }
 
 
-def _differing(rows: Sequence[RunRow]) -> list[str]:
-    """Settings with several values come first, and then those that only some of the runs have."""
-    known = [row.settings for row in rows if row.settings]
-    values: defaultdict[str, set[Setting]] = defaultdict(set)
-    for name, value in set().union(*(each.items() for each in known)):
-        values[name].add(value)
-    holders = Counter(name for each in known for name in each)
-    names = (name for name, found in values.items() if len(found) > 1 or holders[name] < len(known))
-    return sorted(names, key=lambda name: (len(values[name]) == 1, -holders[name], name))[:MAX_CHOICES]
-
-
 def _scores(rows: Sequence[RunRow]) -> list[Score]:
     return [score for score, _ in Counter(row.score for row in rows if row.score).most_common()]
 
 
-def _badness(row: RunRow) -> float | None:
-    if row.score is None or row.best_score is None or not math.isfinite(row.best_score):
-        return None
-    return row.best_score if row.score.mode == "min" else -row.best_score
-
-
-def _best(rows: Sequence[RunRow]) -> set[str]:
-    """A run is compared only with those that have the same score, and one alone is not the best."""
-    by_score: defaultdict[Score | None, dict[str, float]] = defaultdict(dict)
-    for row in rows:
-        if (badness := _badness(row)) is not None:
-            by_score[row.score][row.name] = badness
-    bounds = ((each, min(each.values()), max(each.values())) for each in by_score.values())
-    return {name for each, low, high in bounds for name, badness in each.items() if badness == low < high}
+def _best_is_highest(key: str, scores: Sequence[Score]) -> bool:
+    return (
+        key == "updated"
+        or key.startswith(HIGHEST)
+        or (key == "score" and bool(scores) and scores[0].mode == "max")
+    )
 
 
 def _cell(row: RunRow, key: str) -> Setting:
     if key.startswith(METRIC):
         return row.scalars.get(key.removeprefix(METRIC))
+    if key.startswith((LOWEST, HIGHEST)):
+        return row.ranges.get(key[len(LOWEST) :], (None, None))[key.startswith(HIGHEST)]
     if key.startswith(SETTING):
         return row.settings.get(key.removeprefix(SETTING))
     own = {"step": row.step, "loss": row.loss, "updated": row.updated and -row.updated}
@@ -102,17 +83,17 @@ def _cell(row: RunRow, key: str) -> Setting:
 
 def _sorted(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQuery) -> list[RunRow]:
     """A run with no value, or with NaN, comes last in either direction."""
-    scores = {score: place for place, score in enumerate(_scores(rows))}
+    places = places_of(rows)
 
     def order(row: RunRow) -> tuple[object, ...] | None:
         if query.sort == "name":
-            return _in_order(notes.get(row.id, NO_NOTES).title or row.name)
+            return in_order(notes.get(row.id, NO_NOTES).title or row.name)
         if query.sort == "state":
             return row.health != "critical", row.health != "warning", STATES.index(row.state)
         if query.sort == "score":
-            badness = _badness(row)
-            return None if badness is None or row.score is None else (scores[row.score], badness)
-        return _in_order(_cell(row, query.sort))
+            return places.get(row.name)
+        value = _cell(row, query.sort)
+        return in_order(-value if query.sort.startswith(HIGHEST) and isinstance(value, float) else value)
 
     keyed = [(order(row), row) for row in sorted(rows, key=lambda row: -(row.updated or 0))]
     known = sorted((each for each in keyed if each[0]), key=lambda each: each[0] or (), reverse=query.reverse)
@@ -125,17 +106,6 @@ def _sorted(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQuer
 
 def _folder(row: RunRow) -> str:
     return row.name.rpartition("/")[0]
-
-
-def _in_order(value: Setting) -> tuple[object, ...] | None:
-    """Numbers come before text, also when a command line gave them as text. `trial2` comes before `trial10`."""
-    if value is None:
-        return None
-    try:
-        return None if math.isnan(number := float(value)) else (0, number)
-    except ValueError:
-        parts = re.split(r"(\d+(?:\.\d+)?)", str(value).lower())
-        return 1, [float(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _json(value: Setting) -> Setting:

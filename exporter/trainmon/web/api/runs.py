@@ -1,14 +1,19 @@
 """The JSON that the relay, `trainmon status`, `wait` and `run` read."""
 
+import asyncio
+import math
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
 from msgspec import to_builtins
 from msgspec.json import encode
 
-from trainmon.model.run_status import RECENT_RUNS, Status
+from trainmon.model.run_status import RECENT_RUNS, RunStatus, Status
+from trainmon.model.runbooks import EVENT_SECONDS
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.run.view import RunView
 from trainmon.storage import reads
@@ -17,6 +22,8 @@ from trainmon.web.api.overview_json import gpus_json
 from trainmon.web.api.requests import find_run
 from trainmon.web.viewers import viewer_of
 
+MAX_LINGER_SECONDS = 5.0
+
 
 @dataclass(frozen=True)
 class Api:
@@ -24,6 +31,12 @@ class Api:
     hostname: str
     sends_directly: bool = False  # A relay then does not send the same again.
     page: str = ""  # People reach the exporter at this address.
+    looks: deque[float] = field(default_factory=lambda: deque(maxlen=1))  # A page last asked at this time.
+
+    async def show_the_end(self) -> None:
+        """An open page gets one more look before a job's own exporter leaves, or it would show `running` for good."""
+        if self.looks and (left := self.looks[0] + self.monitor.options.interval + 2 - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, MAX_LINGER_SECONDS))
 
     def about(self) -> dict[str, Any]:
         cards = to_builtins(self.monitor.card_statuses())
@@ -42,7 +55,7 @@ class Api:
 def status_routes(
     api: Api,
     recorder: Recorder,
-    alerts_of: Callable[[list[RunView], bool], Awaitable[Any]],
+    alerts_of: Callable[[list[RunView], list[RunStatus], bool], Awaitable[Any]],
     chats_of: Callable[[], Awaitable[Any]],
 ) -> list[web.RouteDef]:
     monitor = api.monitor
@@ -73,9 +86,9 @@ def status_routes(
         if run is None:
             raise web.HTTPNotFound(text="No run of that name is being watched.\n")
         may_see = bool(own) or (await viewer_of(request)).may_see(run.user)
-        found = await alerts_of(
-            [run, *(each for each in own if each is not run)], may_see and "hurry" in request.query
-        )
+        recent = (each for each in own if time.time() - (each.ended or math.inf) < EVENT_SECONDS)
+        views = [run, *(each for each in recent if each is not run)]
+        found = await alerts_of(views, monitor.statuses(views), may_see and "hurry" in request.query)
         found.run = found.run if may_see else found.run.for_others()
         return web.json_response(body=encode(found))
 

@@ -1,15 +1,17 @@
 // The right column: what needs attention now, and what went wrong and has not been dismissed.
-import { send } from "./api.js";
 import { actions, h, redraw } from "./dom.js";
 import { eventCard, noticeCard } from "./events.js";
 import { labelOf } from "./names.js";
 import { HOT } from "./resources.js";
+import { namesOf } from "./runs.js";
 import { silenceCard } from "./silences.js";
+import { troubleKey, undoably } from "./undo.js";
 import { language, t } from "./words.js";
 
 const MAX_SHOWN = 50;
 
-const dismissal = (text, troubles) => actions([t(text), () => send("POST", "dismiss", troubles.flatMap(({ runs }) => runs))]);
+const dismiss = (seen) => undoably(t("Dismissed: {}", namesOf(seen.map(({ run }) => run), 3)), seen.map(troubleKey), ["POST", "dismiss", seen]);
+const dismissal = (text, troubles) => actions([t(text), () => dismiss(troubles.flatMap(({ runs }) => runs))]);
 const countOf = (events) => events.reduce((sum, { runs }) => sum + (runs?.length ?? 1), 0);
 
 /** Return how many things are critical. */

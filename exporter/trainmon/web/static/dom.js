@@ -104,7 +104,8 @@ export function actions(...buttons) {
   const button = ([text, act]) => h("button", {
     type: "button",
     "data-key": text,
-    async onclick({ currentTarget: { parentElement: row } }) {
+    async onclick({ detail, currentTarget: { parentElement: row } }) {
+      if (detail > 1) return; // The second half of a double click would hit what has moved into this place.
       for (const each of row.children) each.disabled = true;
       try {
         await act();

@@ -3,7 +3,7 @@ import { h, redraw, select } from "./dom.js";
 import { route, setParams } from "./route.js";
 import { nameOf, t } from "./words.js";
 
-const STATES = ["running", "paused", "stalled", "finished", "failed", "ended", "trouble"];
+const STATES = ["running", "paused", "stalled", "finished", "failed", "ended", "trouble", "alerted"];
 
 /** Every word must occur, in any order. */
 export function matcher(text) {
@@ -14,7 +14,7 @@ export function matcher(text) {
 export function matching(runs) {
   const { params } = route();
   const [matches, state, tag] = [matcher(params.get("q")), params.get("state"), params.get("tag")];
-  const inState = (run) => !state || state === run.state || (state === "trouble" && run.problem);
+  const inState = (run) => !state || state === run.state || (state === "trouble" && run.problem) || (state === "alerted" && run.alerted);
   return runs.filter((run) => matches(`${run.name} ${run.title}`) && inState(run) && (!tag || run.tags.includes(tag)));
 }
 

@@ -12,10 +12,11 @@ import { t } from "./words.js";
 const GLANCED = 4;
 const MAX_TROUBLED = 8;
 
-function firstRun() {
+function firstRun(hasToken) {
   const url = location.origin + location.pathname.replace(/\/monitor$/, "");
-  const at = url === "http://127.0.0.1:9400" ? "" : `export TRAINMON_URL=${url}\n`;
-  const variable = at && `import os\nos.environ["TRAINMON_URL"] = "${url}"\n`;
+  const needed = [url !== "http://127.0.0.1:9400" && ["TRAINMON_URL", url], hasToken && ["TRAINMON_TOKEN", "YOUR_TOKEN"]].filter(Boolean);
+  const at = needed.map(([name, value]) => `export ${name}=${value}\n`).join("");
+  const variable = at && `import os\n${needed.map(([name, value]) => `os.environ["${name}"] = "${value}"\n`).join("")}`;
   const ways = [
     ["Watch a job that already runs", `${at}trainmon watch PID`, "Your own jobs that hold a GPU and write a loss to a file appear here by themselves."],
     ["Watch a command, with no change to its code", `${at}trainmon run -- python train.py`],
@@ -23,8 +24,8 @@ function firstRun() {
     ["Read the logs that you have", "trainmon inspect ./output", "To follow them on this page, stop this exporter and start it again with `--logdir ./output`. Under compose, set TRAINMON_LOGDIR in .env."],
     ["Or look around with a demo", "trainmon demo", "It prints the address of a page of its own."],
   ];
-  return h("section.card.ways", {}, h("h1", {}, t("No runs yet")),
-    ways.map(([title, code, note]) => [h("p", {}, h("b", {}, t(title))), h("pre", {}, code), note && h("p.faint", {}, withCode(t(note)))]));
+  return [h("h1", {}, t("No runs yet")),
+    ways.map(([title, code, note]) => [h("p", {}, h("b", {}, t(title))), h("pre", {}, code), note && h("p.faint", {}, withCode(t(note)))])];
 }
 
 /** Return each run that has a card, in the cards' order, with the first of its cards. */
@@ -42,7 +43,7 @@ function troubleTable(found) {
   return found.length > 0 && [
     h("h1", {}, t("Runs in trouble ({})", found.length)),
     table(null, found.slice(0, MAX_TROUBLED).map(row), "troubled"),
-    found.length > MAX_TROUBLED && h("p", {}, h("a", { href: "#/runs?state=trouble&sort=state" }, t("{} more in the table", found.length - MAX_TROUBLED))),
+    found.length > MAX_TROUBLED && h("p", {}, h("a", { href: "#/runs?state=alerted&sort=state" }, t("{} more in the table", found.length - MAX_TROUBLED))),
   ];
 }
 
@@ -66,11 +67,12 @@ function glanceView() {
 }
 
 export function homeView() {
-  const [help, trouble, glance, resources] = [firstRun(), h("section.card"), glanceView(), resourcesView()];
+  const [help, trouble, glance, resources] = [h("section.card.ways"), h("section.card"), glanceView(), resourcesView()];
   return {
     element: h("div.stack", {}, help, trouble, glance.element, h("h1", {}, t("Resources")), resources.element),
     update(overview) {
       help.hidden = overview.runs.length > 0;
+      redraw(help, overview.has_token, firstRun);
       const found = troubled(overview);
       redraw(trouble, [found.length, found.slice(0, MAX_TROUBLED).map(([run, card]) => [run, labelOf(run.name), card.title])], () => troubleTable(found));
       return Promise.all([glance.update([...found.map(([run]) => run), ...overview.runs]), resources.update(overview)]);

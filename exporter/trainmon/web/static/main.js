@@ -12,6 +12,7 @@ import { rankingView } from "./ranking.js";
 import { carryParams, followId, route } from "./route.js";
 import { runView } from "./run.js";
 import { runList } from "./runs.js";
+import { withoutWaiting } from "./undo.js";
 import { t } from "./words.js";
 
 const [top, offline, runs, main, alerts] = ["top", "offline", "runs", "view", "alerts"].map((id) => document.getElementById(id));
@@ -27,7 +28,8 @@ function enterView() {
   const { page, name, params } = route();
   const key = JSON.stringify([page, name, params.get("view")]);
   if (key === viewKey) return;
-  const focused = main.contains(document.activeElement) && document.activeElement.dataset.key;
+  // A button that has opened the view may have lost the focus already, by being disabled.
+  const focused = main.contains(document.activeElement) ? document.activeElement.dataset.key : viewKey && document.activeElement === document.body;
   const opened = viewKey && JSON.stringify([page, name]) !== subject;
   subject = JSON.stringify([page, name]);
   document.body.dataset.page = page;
@@ -35,7 +37,7 @@ function enterView() {
   viewKey = key;
   release(main);
   main.replaceChildren(view.element);
-  [...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused)?.focus();
+  if (focused) ([...main.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused) ?? main).focus({ preventScroll: true });
   // On a phone it is the window that scrolls, and a tick must not take the list away from under the finger.
   if (opened) for (const each of page === "compare" ? [main] : [main, window]) each.scrollTo(0, 0);
 }
@@ -72,7 +74,8 @@ let timer;
 async function poll() {
   clearTimeout(timer);
   try {
-    overview = await get("overview", {}, { seconds: TIMEOUT_SECONDS });
+    overview = withoutWaiting(await get("overview", {}, { seconds: TIMEOUT_SECONDS }));
+    if (document.body.matches(".stale")) offline.hidden = true;
     document.body.classList.remove("stale");
     redraw(host, overview.host);
     learnNames(overview.runs);

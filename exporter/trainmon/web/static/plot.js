@@ -4,7 +4,7 @@ import { t } from "./words.js";
 
 // Red is kept for findings.
 const PALETTE = ["#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#06b6d4", "#84cc16", "#d946ef", "#94a3b8"];
-export const color = (index) => PALETTE[index % PALETTE.length];
+export const color = (index) => PALETTE[index] ?? `hsl(${Math.round(index * 137.5) % 360}, 65%, ${38 + 11 * (index % 3)}%)`;
 export const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 /** Plotly reads some HTML in names and labels. */
@@ -42,8 +42,8 @@ function edgesOf([from, to], traces) {
 
 export class Plot {
   /** `onzoom` gets the new range of the x axis, or nothing for a reset. Without it the plot cannot be zoomed. */
-  constructor(title, { wide = false, onzoom, corner, legend } = {}) {
-    Object.assign(this, { onzoom, legend, note: h("p.faint.note"), hidden: new Set() });
+  constructor(title, { wide = false, onzoom, onhide, corner, legend } = {}) {
+    Object.assign(this, { onzoom, onhide, legend, note: h("p.faint.note"), hidden: new Set() });
     this.area = h("div.plot", { role: "img", "aria-label": title });
     this.element = h(`section.card.${wide ? "wide" : ""}`, {}, h("h2.row", {}, title, corner), this.area, this.note);
   }
@@ -83,6 +83,7 @@ export class Plot {
     this.area.on("plotly_legendclick", ({ data, curveNumber }) => {
       const { legendgroup } = data[curveNumber];
       if (legendgroup != null && !this.hidden.delete(legendgroup)) this.hidden.add(legendgroup);
+      this.onhide?.([...this.hidden]);
     });
     this.area.on("plotly_relayout", (change) => {
       const { type, range } = this.area.layout.xaxis;

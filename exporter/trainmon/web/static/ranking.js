@@ -7,15 +7,13 @@ import { deleteRuns } from "./runs.js";
 import { runsTable } from "./table.js";
 import { t } from "./words.js";
 
-const ticked = new Map(); // Each name has the id of the run that was ticked, since a name may pass to another.
-let ids = new Map();
-
 export function rankingView() {
+  let [ticked, ids] = [new Set(), new Map()]; // A tick is an id, since a name may pass to another run.
   const bar = h("div.row.selection");
   const table = runsTable({
-    has: (name) => ticked.has(name),
+    has: (name) => ticked.has(ids.get(name)),
     set(names, on) {
-      for (const name of names) on ? ticked.set(name, ids.get(name)) : ticked.delete(name);
+      for (const name of names) ticked[on ? "add" : "delete"](ids.get(name));
       setParams({});
     },
   });
@@ -24,18 +22,17 @@ export function rankingView() {
     const found = matching(runs);
     // A run that a filter hides loses its tick, so that nothing is deleted unseen.
     ids = new Map(found.map(({ name, id }) => [name, id]));
-    const chosen = found.filter(({ name, id }) => ticked.get(name) === id);
+    const chosen = found.filter(({ id }) => ticked.has(id));
     const names = chosen.map(({ name }) => name);
-    ticked.clear();
-    for (const { name, id } of chosen) ticked.set(name, id);
-    redraw(bar, [[...ticked], found.length], () => [
+    ticked = new Set(chosen.map(({ id }) => id));
+    redraw(bar, [chosen.map(({ id, name, state }) => [id, name, state]), found.length, runs.length], () => [
       h("h1", {}, t("Runs")),
       names.length > 0
         ? [h("span", {}, t("{} ticked", names.length)), actions(
           names.length <= MAX_COMPARED && [t("Compare"), () => (location.hash = compareLink(names))],
           [t("Delete"), () => deleteRuns(chosen)],
         ), names.length > MAX_COMPARED && h("span.faint", {}, t("Up to {} runs can be compared.", MAX_COMPARED))]
-        : h("span.faint", {}, t(found.length ? "Tick runs to compare or delete them." : "No run matches.")),
+        : h("span.faint", {}, t(found.length ? "Tick runs to compare or delete them." : runs.length ? "No run matches." : "No runs yet")),
     ]);
     await table.update(found, { grouped: isGrouped() });
   }

@@ -1,13 +1,14 @@
 // The left column: every run, with a tick box for comparing. Also the ways in which any view names a run.
-import { send } from "./api.js";
 import { bar, h, redraw, tickBox } from "./dom.js";
 import { drawFilters, isGrouped, matching } from "./filters.js";
 import { number, steps } from "./format.js";
 import { folderOf, labelOf } from "./names.js";
 import { compareLink, route, runLink, setParams } from "./route.js";
+import { undoably } from "./undo.js";
 import { language, nameOf, t } from "./words.js";
 
 const MAX_SHOWN = 200;
+const MAX_NAMED = 20;
 
 /** A run in trouble has the colour of its health, whatever its state. */
 export const levelOf = ({ state, health }) => (["warning", "critical"].includes(health) ? health : state);
@@ -24,13 +25,17 @@ export const tagBadges = (tags) => tags.map((tag) => h("span.tag", {}, tag));
 /** The unsaved edits of a run's notes are kept in the session under this key. */
 export const draftKey = (name) => `draft ${name}`;
 
+export const namesOf = (names, most, gap = ", ") => [...names.slice(0, most).map((name) => labelOf(name)), ...(names.length > most ? [t("{} more", names.length - most)] : [])].join(gap);
+
 /** Return whether the reader has confirmed it. */
-export async function deleteRuns(runs) {
-  const names = runs.map(({ name }) => name);
+export function deleteRuns(runs) {
+  const [names, ids] = [runs.map(({ name }) => name), runs.map(({ id }) => id)];
+  const live = runs.filter(({ state }) => ["running", "paused"].includes(state)).map(({ name }) => name);
+  if (live.length) throw new Error(t("Nothing was deleted: {} is still running. Stop its job first.", namesOf(live, 3)));
   const what = names.length === 1 ? labelOf(names[0]) : t("{} runs", names.length);
-  if (!confirm(t("Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.", what))) return false;
-  await send("DELETE", "runs", runs.map(({ id }) => id));
-  for (const name of names) sessionStorage.removeItem(draftKey(name));
+  const question = t("Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.", what);
+  if (!confirm(names.length > 1 ? `${question}\n\n${namesOf(names, MAX_NAMED, "\n")}` : question)) return false;
+  undoably(t("Deleted: {}", namesOf(names, 3)), ids, ["DELETE", "runs", ids], () => names.forEach((name) => sessionStorage.removeItem(draftKey(name))));
   return true;
 }
 

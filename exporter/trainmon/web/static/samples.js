@@ -21,7 +21,8 @@ export function samplesView() {
 
 function section(kind, title, makeBody) {
   const choice = h("span.push");
-  const { element, show } = makeBody(t(title), choice);
+  const { element, show } = makeBody(t(title), choice, `${kind}_step`);
+  const thinned = element.appendChild(h("p.faint.note"));
   let shown;
   async function update(run) {
     const items = run.media.filter((each) => each.kind === kind);
@@ -32,6 +33,7 @@ function section(kind, title, makeBody) {
     const tags = [...shortNames(items.map(({ tag }) => tag), 32)];
     redraw(choice, [tags, item.tag], () => select(t(title), tags, item.tag, (tag) => setParams({ [kind]: tag })));
     await show({ name: run.name, tag: item.tag }, item.steps);
+    redraw(thinned, item.thinned && t("Only some of the logged steps are kept, evenly spread."));
     shown = state;
   }
   return { element, update };
@@ -53,10 +55,10 @@ function histogram(title, corner) {
 }
 
 /** A slider over the steps. It follows the newest until the reader moves it, and then holds that step. */
-function stepper(title, corner, itemsAt) {
+function stepper(title, corner, key, itemsAt) {
   const [label, content] = [h("span.faint"), h("div.samples")];
-  let [logged, steps, held, shownTag] = [[], [], null, null];
-  const slider = h("input", { type: "range", max: 0, "aria-label": `${title}: ${t("Step")}`, oninput });
+  let [logged, steps, held, shownTag] = [[], [], route().params.has(key) ? +route().params.get(key) : null, null];
+  const slider = h("input.steps", { type: "range", max: 0, "aria-label": `${title}: ${t("Step")}`, oninput, onchange: () => setParams({ [key]: held }) });
   function oninput() {
     held = slider.value === slider.max ? null : steps[slider.value];
     setSteps(logged, shownTag);
@@ -82,10 +84,10 @@ function stepper(title, corner, itemsAt) {
   return { setSteps, element: h("section.card", {}, h("h2.row", {}, title, corner), h("div.row", {}, slider, label), content) };
 }
 
-function image(title, corner) {
+function image(title, corner, key) {
   let query;
   const picture = (step, index) => h("img.sample", { alt: query.tag, src: address("run/image", { ...query, step, index }) });
-  const { element, setSteps } = stepper(title, corner, (step, places) => places.map((_, index) => picture(step, index)));
+  const { element, setSteps } = stepper(title, corner, key, (step, places) => places.map((_, index) => picture(step, index)));
   function show(chosen, steps) {
     query = chosen;
     setSteps(steps, chosen.tag);
@@ -93,9 +95,9 @@ function image(title, corner) {
   return { element, show };
 }
 
-function text(title, corner) {
+function text(title, corner, key) {
   let texts = [];
-  const { element, setSteps } = stepper(title, corner, (_, places) => places.map((place) => h("pre", { tabIndex: 0 }, texts[place])));
+  const { element, setSteps } = stepper(title, corner, key, (_, places) => places.map((place) => h("pre", { tabIndex: 0 }, texts[place])));
   async function show(query) {
     const answer = await get("run/text", query);
     texts = answer.texts;

@@ -5,7 +5,7 @@ import { deleteRuns, draftKey } from "./runs.js";
 import { t } from "./words.js";
 
 export function settingsView(name) {
-  let id; // An edit goes to the run that was shown, even if its name has passed to another since.
+  let id, state; // An edit goes to the run that was shown, even if its name has passed to another since.
   const fields = { title: h("input", { maxLength: 200, placeholder: name }), tags: h("textarea", { rows: 2 }), description: h("textarea", { rows: 4 }) };
   const [status, config] = [h("span", { role: "status" }), h("div.stack")];
   // The draft holds only the fields that were edited, so that saving them cannot undo another window's edit.
@@ -39,10 +39,10 @@ export function settingsView(name) {
     h("label.stack", {}, t("Tags, one on each line"), fields.tags),
     h("label.stack", {}, t("Description"), fields.description),
     h("div.row", {}, h("button", {}, t("Save")), status));
-  const remove = actions([t("Delete this run"), async () => (await deleteRuns([{ name, id }])) && (location.hash = "#/runs")]);
+  const remove = actions([t("Delete this run"), () => deleteRuns([{ name, id, state }]) && (location.hash = "#/runs")]);
 
   function update(_, run) {
-    id = run.id;
+    ({ id, state } = run);
     const texts = { title: run.title, tags: run.tags.join("\n"), description: run.description, ...draft() };
     for (const [key, field] of Object.entries(fields)) if (field.value !== texts[key]) field.value = texts[key];
     const card = (title, values) => Object.keys(values).length > 0 && h("section.card", {}, h("h2", {}, title), table(null, Object.entries(values).map(([key, value]) => [key, `${value}`]), "pairs"));

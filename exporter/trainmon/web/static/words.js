@@ -5,7 +5,7 @@ export const language = localStorage.getItem("language") ?? (navigator.language.
 const NAMES = {
   running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
   finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
-  trouble: ["in trouble", "有问题"],
+  trouble: ["in trouble", "有问题"], alerted: ["with an alert", "有告警"], working: ["training and evaluation", "训练与评估"],
   data_wait: ["waiting for data", "等待数据"], redone: ["steps done twice", "重复训练"], between_attempts: ["between attempts", "两次启动之间"], unseen: ["not watched", "未监控"],
   starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"], other: ["other", "其他"],
 };
@@ -21,6 +21,10 @@ const CHINESE = {
   "Score": "得分", "Best score": "最佳得分", "best": "最佳", "Add a column": "添加列", "Hide {}": "隐藏 {}", "Metric": "指标", "Setting": "配置",
   "Delete": "删除", "Delete this run": "删除此任务", "Dismiss": "知道了", "Dismiss all": "全部知道了", "over": "已过去",
   "Delete {} from trainmon? Pushed points and notes are lost. Log files and checkpoints are not touched.": "从 trainmon 中删除 {}？上报的数据和备注将丢失，日志文件和检查点不受影响。",
+  "Undo": "撤销", "Close": "关闭", "Deleted: {}": "已删除：{}", "Dismissed: {}": "已忽略：{}", "Nothing was deleted: {} is still running. Stop its job first.": "未删除任何任务：{} 仍在运行，请先停止它。",
+  "Last loss": "最新损失", "last": "最新值", "lowest": "最小值", "highest": "最大值", "Which value of {}": "{} 的取值",
+  "{} more settings differ.": "另有 {} 项配置不同。", "The settings of {} runs are not known.": "有 {} 个任务的配置未知。",
+  "Only some of the logged steps are kept, evenly spread.": "这里只均匀保留了部分记录的步。",
   "No run has this name: {}": "没有这个名称的任务：{}", "No such curve in: {}": "这些任务没有该曲线：{}", "Only the first {} runs are drawn.": "仅绘制前 {} 个任务。",
   "Console": "控制台", "Traceback": "错误堆栈", "End of the output": "输出的末尾", "This is the last 16 KB of each log, with secrets masked.": "这里是每个日志的最后 16 KB，密钥已遮盖。",
   "No output is known. Start the job with “trainmon run”, or write its output to a .log file beside its other logs.": "没有已知的输出。请用 “trainmon run” 启动任务，或把输出写入其日志目录下的 .log 文件。",

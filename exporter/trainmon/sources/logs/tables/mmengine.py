@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from trainmon.sources.logs.plans import whole
+from trainmon.sources.logs.settings import SettingsFile
 from trainmon.sources.logs.tables.columns import Row
 from trainmon.sources.logs.tables.rows import Entry, History, count
-from trainmon.sources.logs.tables.settings import SettingsFile
 
 
 def is_mmengine(columns: list[str]) -> bool:

@@ -7,8 +7,8 @@ from trainmon.model.logs import EndProof
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import is_evaluation
 from trainmon.sources.logs.plans import whole
+from trainmon.sources.logs.settings import SettingsFile, arguments_of
 from trainmon.sources.logs.tables.columns import EPOCHS, SIDES, Row, counter_of, find, loss_role
-from trainmon.sources.logs.tables.settings import SettingsFile, arguments_of
 
 COOLED_SCHEDULES = ("cosine", "tanh", "poly")  # timm trains on after these, for `cooldown_epochs`.
 

@@ -12,9 +12,9 @@ from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.model.secrets import safe_settings
 from trainmon.sources.logs.plans import positive, whole
+from trainmon.sources.logs.settings import arguments_of
 from trainmon.sources.logs.tables.columns import Row, find
 from trainmon.sources.logs.tables.rows import Entry, History
-from trainmon.sources.logs.tables.settings import arguments_of
 
 PART = re.compile(r"(train|val)[/ ]\w+[_ ]loss", re.IGNORECASE)
 SUMS: tuple[str, ...] = ("train/loss", "val/loss")

@@ -1,11 +1,15 @@
-"""The settings files that lie beside tables. They are parsed, and never executed."""
+"""The settings files that lie beside logs. They are parsed, and never executed."""
 
 import ast
+import os
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from trainmon.model.lazy import yaml
 
 MAX_BYTES = 2**18
+HYDRA_DEPTH = 3  # Lightning writes into `lightning_logs/version_0` below it.
 Settings = dict[str, object]
 
 
@@ -40,15 +44,37 @@ def arguments_of(table: Path) -> SettingsFile:
     return SettingsFile(table.with_name(f"args{ending}.yaml"), table.with_name(f"opt{ending}.yaml"))
 
 
+def settings_beside(log: Path) -> list[SettingsFile]:
+    """Lightning keeps them beside its logs, whatever the logger. Hydra keeps them in each trial's directory."""
+    hydras = (folder / ".hydra/config.yaml" for folder in log.parents[:HYDRA_DEPTH])
+    return [
+        *map(SettingsFile, [*filter(os.path.isfile, hydras)][:1]),
+        SettingsFile(log.with_name("hparams.yaml")),
+    ]
+
+
 def _yaml(text: str) -> Settings:
-    """Nested values are left out, since aliases can make a small file a huge one."""
-    loaded = yaml.safe_load(text)
-    pairs = loaded.items() if isinstance(loaded, dict) else ()
-    return {str(key): value for key, value in pairs if not isinstance(value, dict) and _is_flat(value)}
+    loaded = yaml.load(text, _loader())
+    return {str(key): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}
 
 
-def _is_flat(value: object) -> bool:
-    return not isinstance(value, list) or not any(isinstance(each, list | dict | tuple) for each in value)
+@cache
+def _loader() -> Any:
+    class Loader(yaml.SafeLoader):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            """An alias of a list or a mapping is left out, since such aliases can make a small file a huge one."""
+            is_alias, node = self.check_event(yaml.AliasEvent), super().compose_node(parent, index)
+            is_left_out = is_alias and not isinstance(node, yaml.ScalarNode)
+            return yaml.ScalarNode("tag:yaml.org,2002:null", "") if is_left_out else node
+
+        def construct_python(self, _: str, node: Any) -> object:
+            """Lightning writes objects with Python's tags. Only their plain contents are taken."""
+            if isinstance(node, yaml.MappingNode):
+                return self.construct_mapping(node, deep=True)
+            return self.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else None
+
+    Loader.add_multi_constructor("tag:yaml.org,2002:python/", Loader.construct_python)
+    return Loader
 
 
 def _assignments(text: str) -> Settings:
