@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -6,6 +7,7 @@ import sys
 # The models are tiny. Threads for them would only spin, in each of a thousand processes.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
+import psutil
 import pytest
 
 from support.exporter import Exporter, free_port
@@ -58,6 +60,14 @@ def own_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(identity, "_unnamed_runs", 0)
     warn._warned.clear()
+    yield
+    # A sender tries for hours, and would reach a later test's chat that has got the same port.
+    if any(tmp_path.glob("state/*/unsent/*.json")):
+        for process in psutil.process_iter(["environ"]):
+            is_the_tests = (process.info["environ"] or {}).get("XDG_STATE_HOME") == str(tmp_path / "state")
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if is_the_tests and process.pid != os.getpid():
+                    process.kill()
 
 
 @pytest.fixture

@@ -152,6 +152,9 @@ def test_a_message_outlasts_an_outage_that_outlasts_its_command(bots, serve, tmp
         command, env=os.environ | bots.env("wecom"), stderr=subprocess.PIPE, text=True
     ) as wrapper:
         assert any("waits up to 400 s more" in line for line in wrapper.stderr)
+        # A request that is under way at the kill would be taken after the outage, and so arrive twice.
+        left = len(bots.script["wecom"])
+        wait_for(lambda: len(bots.script["wecom"]) < left)
         for each in (*wrapper.children(), wrapper):
             each.kill()
     bots.script.clear()
@@ -159,7 +162,7 @@ def test_a_message_outlasts_an_outage_that_outlasts_its_command(bots, serve, tmp
     bots.wait_about("Training failed · job")
     exporter.wait_value(1, "training_run_state", run="job", state="failed")
     exporter.stop()
-    assert len(bots.texts["wecom"]) == 1 and not any(tmp_path.glob("state/*/unsent/*.json"))
+    assert bots.texts["wecom"][1:] == [] and not any(tmp_path.glob("state/*/unsent/*.json"))
 
 
 def test_a_waiting_message_is_on_disk_at_once_and_left_to_others_only_when_its_sender_goes(bots, monkeypatch):

@@ -106,6 +106,17 @@ def many_crashes(chat, job):
         other.push(end=End("failed", diagnosis=OOM))
 
 
+def a_sweep(chat, job):
+    for number, (rate, loss) in enumerate([(0.1, 0.9), (0.01, 0.4), (0.3, None), (0.001, 0.7)]):
+        trial = Job(name=f"tune-{number}", monitor=job.monitor, now=job.now)
+        trial.details[0] |= {"about": RunMetadata({"lr": rate, "batch_size": 8}), "sweep": "study"}
+        trial.train(5)
+        trial.push([Entry(trial.step, trial.now, {"eval_loss": loss})] if loss else [])
+        trial.push(end=End("finished") if loss else End("failed", diagnosis=OOM))
+        job.now = trial.now
+    chat.during(40, train=True)
+
+
 def progress(chat, job):
     with mock.patch("time.time", lambda: job.now):
         chat.messages.append(
@@ -115,7 +126,7 @@ def progress(chat, job):
 
 STORIES = (
     out_of_memory, a_bug, killed_and_restarted_from_scratch, a_hang_and_its_end, nan_to_the_end, divergence, a_finish,
-    a_stop, an_unknown_end, the_trainers_own_words, a_hot_and_full_gpu, many_crashes, progress,
+    a_stop, an_unknown_end, the_trainers_own_words, a_hot_and_full_gpu, many_crashes, a_sweep, progress,
 )  # fmt: skip
 
 

@@ -84,7 +84,8 @@ def test_every_variable_is_one_that_is_read():
         (("start.zh", "chats.zh"), {"first": 100}),
     ],
 )
-def test_the_python_snippets_run(exporter, pages, steps):
+def test_the_python_snippets_run(exporter, pages, steps, monkeypatch):
+    monkeypatch.setenv("TRAINMON_FEISHU_URL", "")  # A snippet sets it.
     model = torch.nn.Linear(1, 1)
     around = {"trainmon": trainmon, "model": model, "optimizer": torch.optim.SGD(model.parameters())}
     around |= {
@@ -93,7 +94,7 @@ def test_the_python_snippets_run(exporter, pages, steps):
         "save_checkpoint": None,
     }
     for text in blocks("python", *pages):
-        exec(text, dict(around))
+        exec(re.sub(r"https://[^\"]+", "", text), dict(around))  # No test may call a real chat.
     assert {each.labels["run"]: each.value for each in exporter.samples("training_step")} == steps
     assert model.weight.grad is None
 

@@ -104,7 +104,7 @@ def test_a_crash_before_the_first_log_is_told_once_however_long_the_kernel_idles
         cell("import trainmon, os; run = trainmon.init(); first = crash = 1")
         assert cell(LOOP) == "error"
         (text,) = bots.wait_about("Training failed · notebook-")
-        assert "GPU memory ran out (cell.py:4" in text
+        assert "GPU memory ran out (cell.py:3" in text
         cell("import trainmon.client.watcher as watcher; watcher.RESTART_SECONDS = 0")
         wait_for(lambda: not [*(state_directory() / "watchers").iterdir()], 90)
         cell("import time; time.sleep(2); run.finish()")

@@ -249,19 +249,19 @@ for fold in range(1, {folds} + 1):
 def test_one_recovered_nan_stops_no_job_after_a_fold_or_a_restart(watching, start, tmp_path, folds):
     exporter = watching()
     job = start(FOLDS.format(folds=folds, bad=[20]), under=[*RUN, "--stop-on", "non_finite"])
-    exporter.wait_value(round(3 / 25**0.3 + folds, 4), "training_loss")
+    exporter.wait_value(round(3 / 25**0.3 + folds, 4), "training_loss", run="r")
     exporter.start()
     (tmp_path / "go").touch()
-    assert (job.wait(60), states(exporter)) == (0, {"r": "finished"})
+    assert (job.wait(60), [*states(exporter).values()]) == (0, ["finished"] * folds)
 
 
 def test_a_restart_does_not_forget_a_ruined_fold(watching, start, tmp_path):
     exporter = watching()
     job = start(FOLDS.format(folds=2, bad=range(30, 41)), under=RUN)
-    exporter.wait_value(round(3 / 25**0.3 + 2, 4), "training_loss")
+    exporter.wait_value(round(3 / 25**0.3 + 2, 4), "training_loss", run="r")
     exporter.start()
     (tmp_path / "go").touch()
-    assert (job.wait(60), states(exporter), healths(exporter)) == (0, {"r": "finished"}, {"r": "critical"})
+    assert (job.wait(60), healths(exporter)) == (0, {"r~1": "critical", "r": "ok"})
 
 
 def test_a_launch_with_other_settings_is_another_run(watching, start):

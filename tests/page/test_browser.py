@@ -158,6 +158,7 @@ def test_the_empty_state_and_then_a_run_whose_every_word_is_markup(serve, visit,
     exporter = serve(env=gpus.env | {"TRAINMON_TOKEN": "s3cret"})
     page = visit(exporter.url, http_credentials={"username": "me", "password": "s3cret"})
     expect(page.locator("main")).to_contain_text(f"export TRAINMON_URL={exporter.url}")
+    expect(page.locator("main")).to_contain_text("TRAINMON_TOKEN=YOUR_TOKEN")
     expect(page.locator(".tiles .bar")).to_have_class(["bar plain", "bar warning", "bar critical"])
 
     plain_request = exporter.request

@@ -143,7 +143,7 @@ def test_an_outlier_does_not_flatten_a_histogram_and_long_tags_differ(serve, vis
                 writer.add_histogram(tag, values, step)
     page = visit(serve("--logdir", tmp_path / "logs").url, "#/run/r?view=samples")
     assert 3 < plotted(page, "plot.layout.yaxis.range[1]") < 12
-    expect(page.locator(".note")).to_contain_text("to 1,000,000")
+    expect(page.locator(".note").first).to_contain_text("to 1,000,000")
     expect(page.locator("main option")).to_have_text(
         [re.compile(rf"^.{{0,24}}layers\.{each}") for each in (1, 2)]
     )

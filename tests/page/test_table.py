@@ -49,8 +49,8 @@ def test_a_sweep_is_ranked_filtered_compared_and_deleted(serve, visit):
     page = visit(exporter.url, "#/runs")
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(60)
-    expect(rows.first).to_contain_text(re.compile(r"….*trial17.*1best1\.0017.*0\.018"))
-    heads = ["Run", "State", "Best eval_loss", "Loss", "Step", "lr×", "Last progress"]
+    expect(rows.first).to_contain_text(re.compile(r"….*trial17.*1best0\.0181\.0017"))
+    heads = ["Run", "State", "Best eval_loss", "lr×", "Last loss", "Step", "Last progress"]
     expect(page.locator("thead th")).to_have_text(heads)
     page.get_by_label("Add a column").select_option("metric:speed")
     for first in ("trial0_?", "trial59"):
@@ -64,6 +64,7 @@ def test_a_sweep_is_ranked_filtered_compared_and_deleted(serve, visit):
     page.get_by_role("button", name="Compare").click()
     plotted(page, "plot.data.length == 6")
     page.get_by_role("link", name="Runs table").click()
+    page.get_by_label("Tick all").check()
     page.get_by_role("button", name="Delete").click()
     expect(page.locator("main")).to_contain_text("No run matches.")
     page.get_by_label("Filter by name").fill("")
@@ -113,7 +114,7 @@ def test_two_windows_edit_two_fields_and_a_draft_outlives_its_tab(serve, visit):
     one.get_by_role("link", name="Settings").click()
     for page in (one, other):
         page.get_by_role("button", name="Save").click()
-        expect(page.get_by_role("status")).to_have_text("Saved.")
+        expect(page.locator("main").get_by_role("status")).to_have_text("Saved.")
     run = api(exporter, "run", name="r")
     assert (run["title"], run["tags"], run["description"]) == ("The baseline", ["a,b", "c"], "first\nsecond")
     expect(other.locator("h1")).to_have_text("The baseline")

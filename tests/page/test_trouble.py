@@ -39,7 +39,8 @@ def test_many_crashes_share_a_card_behind_a_live_nan_and_stay_until_dismissed(se
     expect(page.locator(".runs li", has_text="big").locator(".state.critical")).to_have_text("finished")
     page.locator("#alerts article", has_text="55 runs").get_by_role("button", name="Dismiss").click()
     expect(page.locator("#alerts article")).to_have_count(2)
-    page.close()
+    page.goto("about:blank")
+    wait_for(lambda: len(cards(exporter)) == 2)
 
     exporter.kill()
     exporter.start()

@@ -55,6 +55,9 @@ SHAPES = {
     "a counter inside the pair": ("Loss at step {s}: {x}", TENS, None),
     "an epoch inside the pair": ("Loss after epoch {n}: {x}", ONES, None),
     "an epoch in parentheses": ("Loss (epoch {n}): {x}", ONES, None),
+    "a count before its word": ("Loss after {s} steps: {x}", TENS, None),
+    "a count of epochs": ("Loss after {n} epochs: {x}", ONES, None),
+    "a Unix time": ("17000{s:05} loss {x} lr 0.1", ONES, None),
     "a sentence with is": ("Loss at iteration {s} is {x}", TENS, None),
     "Keras's guide": ("Training loss (for one batch) at step {s}: {x}", TENS, None),
     "a bare counter": ("{s} loss {x} lr 0.1", TENS, None),
@@ -233,3 +236,37 @@ def test_a_resume_from_a_checkpoint_is_no_copy():
 def test_a_second_training_is_no_next_epoch(second, total):
     read = Read(log_of("step {s}/60 loss {x}") + second)
     assert ([step for step, _ in read.role("loss")], read.total) == (2 * TENS, total)
+
+
+@pytest.mark.parametrize(
+    ("settings", "total"),
+    [
+        ("max_steps: 400_000", 400_000),
+        ("Namespace(max_steps=900, lr=0.1)", 900),
+        ("INFO: trainer.max_steps = 900\nmax_steps: 900", 900),
+        ("max_steps: 400k", None),
+        ("scheduler.max_iters=900", None),
+        ("optimizer: LBFGS(max_iter=900)", None),
+        ("env: {'max_steps': 900}", None),
+        ("env:\n  max_steps: 900\ntrain:\n  max_steps: 5000", None),
+    ],
+)
+def test_a_setting_is_the_total_only_if_it_is_the_whole_trainings(settings, total):
+    assert Read(settings + "\n" + log_of("step {s} loss {x}")).total == total
+
+
+@pytest.mark.parametrize(
+    ("line", "end"), [("epoch {} loss 0.{}", "planned"), ("epoch {}/5 loss 0.{}", "reached")]
+)
+def test_reaching_a_setting_proves_no_end(line, end):
+    metrics = PrintedMetrics()
+    metrics.feed(("epochs: 5\n" + "".join(line.format(n, 9 - n) + "\n" for n in range(1, 6))).encode())
+    batch = metrics.take(0)
+    assert (batch.plan.total_steps, batch.end) == (5, end)
+
+
+def test_the_values_under_a_heading_of_the_test_are_evaluations():
+    read = Read(
+        log_of("Epoch {e}\nloss: {x}  [{i:5}/   30]\nTest Error: \n Accuracy: 7{n}.0%, Avg loss: 0.{n} \n")
+    )
+    assert [value for _, value in read.role("loss")] == [*LOSSES] and read.role("eval_loss")

@@ -3,10 +3,11 @@
 import time
 
 from trainmon.model.logs import LogChunk
+from trainmon.model.run_status import NO_NOTES
 from trainmon.monitor.monitor import Monitor
 from trainmon.monitor.options import Options
 from trainmon.sources.logs.directory import watch_directories
-from trainmon.web.api.run_json import run_json
+from trainmon.web.api.run_json import details_json, run_json
 from trainmon.web.metrics.run_samples import run_samples
 
 
@@ -36,6 +37,12 @@ class Watch:
     def run(self):
         (run,) = self.runs.values()
         return run
+
+    @property
+    def details(self):
+        """What the page shows of the one run."""
+        (view,) = self.monitor.views()
+        return details_json(view, NO_NOTES)
 
     def samples(self, now=None):
         """Also returns how many the cap has cut."""

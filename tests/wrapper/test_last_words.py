@@ -27,6 +27,7 @@ def message(tmp_path, code, python=sys.executable):
         ("class LossDiverged(RuntimeError): ...\nraise LossDiverged('too high')", "LossDiverged: too high"),
         ("import sys; sys.exit('config is missing')", "config is missing"),
         ("print('Error: no such split: dev'); print('bye'); raise SystemExit(1)", "no such split: dev"),
+        ("print('2 files failed to load'); raise SystemExit('no samples left')", "no samples left"),
         ("import os; os.kill(os.getpid(), 11)", "faulthandler"),
     ],
 )
@@ -57,12 +58,29 @@ def install(site, name, version, code, needs=""):
     ],
 )
 def test_versions_are_checked_against_what_is_declared(tmp_path, needs, requirements, said):
+    python = environment(tmp_path, needs, requirements)
+    assert said in message(tmp_path, STEPS + "import tuner\ntuner.save()", python)
+
+
+def test_a_plain_bug_gets_no_advice_about_versions_that_do_not_fit(tmp_path):
+    python = environment(tmp_path, "base<2", "tuner==0.2")
+    text = message(tmp_path, STEPS + "import tuner\ntuner.column('txet')", python)
+    assert "inside tuner" in text and "pip install" not in text and "version" not in text
+
+
+def environment(tmp_path, needs, requirements):
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     site = subprocess.check_output(
         [python, "-c", "import site; print(*site.getsitepackages()[:1])"], text=True
     )
     install(Path(site.strip()), "base", "2.1", "")
-    install(Path(site.strip()), "tuner", "0.3", "import base\ndef save(): base.old_name", needs)
+    install(
+        Path(site.strip()),
+        "tuner",
+        "0.3",
+        "import base\ndef save(): base.old_name\ndef column(name): {}[name]",
+        needs,
+    )
     (tmp_path / "requirements.txt").write_text(requirements)
-    assert said in message(tmp_path, STEPS + "import tuner\ntuner.save()", python)
+    return python

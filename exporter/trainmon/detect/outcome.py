@@ -47,7 +47,7 @@ class Evidence:
     @property
     def is_at_total(self) -> bool:
         reached = self.step is not None and self.total is not None and self.step >= self.total
-        return reached or self.end == "reached"
+        return reached or self.end in ("reached", "planned")
 
     @property
     def owes_steps(self) -> bool:

@@ -48,15 +48,7 @@ class Diagnosis:
     traceback: str = ""  # masked; of a long one, the end
     known_error: str = ""  # a key in the tables of known errors; one that this version lacks is ignored
     library: Library | None = None
-    versions: tuple[
-        Localized, ...
-    ] = ()  # These are facts about the installed packages that bear on the error.
+    versions: tuple[Localized, ...] = ()  # The packages in the traceback do not fit in these ways.
     # Only the exporter knows these.
     fault: CardFault | None = None
     room: GpuRoom | None = None
-
-    @property
-    def may_be_of_versions(self) -> bool:
-        """A plain bug in the user's own code is not, whatever is installed."""
-        is_of_library = self.library or "ImportError" in self.evidence or self.known_error
-        return self.cause in ("python_exception", "driver_mismatch") and bool(is_of_library)

@@ -26,12 +26,15 @@ MAX_OTHER_WORDS = 10  # A line with more words outside its pairs is prose.
 JUDGED = ("loss", "eval_loss", "accuracy", "eval_accuracy")
 
 # A line of its own, or a setting among others, says how many steps or epochs are planned.
-_SETTING = r"""(?i)(?<![\w-])(?:--)?(?:{})['"]?\W{{1,4}}(?<!-)(\d{{1,3}}(?:,\d{{3}})+|\d{{1,15}})(?:\.0)?(?![.\d]|e\d)"""
+_SETTING = r"""(?i)(?<![\w-])(?:--)?(?:{})['"]?\W{{1,4}}(?<!-)(\d{{1,3}}(?:[,_]\d{{3}})+|\d{{1,15}})(?:\.0)?(?![.\w])"""
 _TOTAL = re.compile(_SETTING.format(r"total[ _](?:(?:training|train|optimization)[ _])?steps"))
 _MAX_STEPS = re.compile(
     _SETTING.format(r"(?:max|total|num_train|max_train|train)[_-](?:steps|iters?|iterations|updates?)")
 )
 _EPOCHS = re.compile(_SETTING.format(r"(?:(?:num|max|n|total)[ _-])(?:train[_-])?epochs?|(?<!\w )epochs"))
+# `scheduler.max_iters=9` and `LBFGS(max_iter=9)` are settings of a part, unless the owner's name stands for the whole.
+_OWNER = re.compile(r"""([a-z]\w*)['"]?(?:\.| ?\(|[:=] ?\{?)['"]?$""", re.IGNORECASE)
+_WHOLE = re.compile(r"(?i)train|arg|namespace|conf|cfg|setting|opts?$|option|param|solver|info|main|root|run")
 # Such a line quotes a value that was printed before.
 _REMARK = re.compile(
     r"(?i)improv|decreas|increas|\bsav(?:ed|ing)|new best|\bload(?:ed|ing)\b|resum|early.?stop|wandb:|最佳模型|保存"
@@ -106,10 +109,7 @@ class Layout:
 def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
     """`columns` are those of the last header."""
     layout, stage = _layout_of(line, columns), find_stage(line)
-    found = [
-        slice(*match.span(1)) if (match := each.search(line)) else None
-        for each in (_TOTAL, _MAX_STEPS, _EPOCHS)
-    ]
+    found = [_find_setting(each, line) for each in (_TOTAL, _MAX_STEPS, _EPOCHS)]
     if any(found) and not (layout and (layout.step or layout.of_trainer or layout.columns)):
         layout = layout or Layout()
         layout.totals = Totals(*found)
@@ -119,6 +119,14 @@ def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
     if layout:
         layout.has_marks = bool(layout.stage or layout.totals)
     return layout
+
+
+def _find_setting(pattern: re.Pattern[str], line: str) -> slice | None:
+    for match in pattern.finditer(line):
+        owner = _OWNER.search(line, max(0, match.start() - 40), match.start())
+        if not owner or _WHOLE.search(owner[1]):
+            return slice(*match.span(1))
+    return None
 
 
 def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:

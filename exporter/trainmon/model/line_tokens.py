@@ -20,6 +20,7 @@ _START = (
 _EPOCHS = (
     rf"{_START}(?:train[_/]|cur(?:rent)?_)?(?:epoch|epo|ep|e(?=\d+ *[/|:\]])|轮次|轮数|周期)"
     rf"(?:_id|_idx|_num)?{_LEAD}{_COUNT}{_OF}",
+    rf"(?<=after ){_COUNT}{_OF} epochs?",
     rf"第 *{_COUNT}{_OF} *(?:轮|个? *epoch|次训练|个周期)",
     rf"(?<=train: ){_COUNT}(?P<total>)(?= *\[ *\d+/)",
     # Without a word, the first of two counters in brackets is the epoch.
@@ -33,6 +34,7 @@ _STEP_WORDS = (
 )
 _STEPS = (
     *(rf"{_START}(?P<word>{words}){_LEAD}{_COUNT}{_OF}" for words in _STEP_WORDS),
+    rf"(?<=after ){_COUNT}{_OF} (?P<word>steps?|iterations?|(?:mini-?)?batches|updates?)",
     rf"(?P<word>第) *{_COUNT}{_OF} *(?:步|批|次|个? *batch)",
     rf"(?P<word>[\[(|,]|^\r?) *{_COUNT} */ *(?P<total>\d{{1,15}})(?= *(?:[\])|(,:]|batches|- |$))",
     rf"(?P<word>\[\|+, ) *{_COUNT}(?P<total>)(?=\])",
@@ -88,9 +90,8 @@ _SPLIT_PAIR = re.compile(
     r"(?:[:=：]|is|was))(?= *(?:[-+.\d]|nan|inf))"
 )
 # `[20] loss=1.8` and `20 train 1.8` have a counter with no word. Only its rising shows that it is one.
-_BARE = re.compile(
-    r"(?i)^[\s|\]:-]*(?P<word>\[?) *(?P<count>\d{1,15})(?P<total>)(?:\] *|[ ,|]+)(?=[a-z损训])"
-)
+# A Unix time rises too, but has ten digits.
+_BARE = re.compile(r"(?i)^[\s|\]:-]*(?P<word>\[?) *(?P<count>\d{1,9})(?P<total>)(?:\] *|[ ,|]+)(?=[a-z损训])")
 BARE = "bare"
 _SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
 

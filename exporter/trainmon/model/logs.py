@@ -23,8 +23,9 @@ Source = Literal["events", "tracker", "table", "checkpoint", "console"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 # A point has the time of day, or only the time since the point before it, or only the time of its file.
 Clock = Literal["absolute", "relative", "file"]
-# The framework has said so, or its loop has come to the end, or an early stop is due under some of its rules.
-EndProof = Literal["said", "reached", "possible"]
+# The framework has said so, or its loop has come to the end, or to the number in a printed setting, or an early stop
+# is due under some of its rules.
+EndProof = Literal["said", "reached", "planned", "possible"]
 
 
 class Rewritten:

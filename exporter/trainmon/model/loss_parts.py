@@ -1,30 +1,28 @@
 """A loss that is logged only in parts, such as `box_loss` and `cls_loss`, is their sum."""
 
+import math
 from collections.abc import Sequence
 
 from trainmon.model.point import Series
 from trainmon.model.tags import SUM, candidate, contenders, is_adversarial
 
-# These words tell apart whole losses: those of two networks, ranks or trainings.
+ROUNDING = 1e-3
+# These words tell apart whole losses, and not the terms of one.
 _RIVALS = frozenset(
-    [
+    {
         "g",
         "d",
         "gen",
         "generator",
         "dis",
-        "value",
-        "q",
-        "rank",
-        "fold",
-        "stage",
-        "phase",
-        "trial",
-        "seed",
         "model",
         "teacher",
         "student",
-    ]
+        "baseline",
+    }  # Two networks have them,
+    | {"value", "q", "qf", "vf", "pi"}  # or the networks of one agent,
+    | {"rank", "fold", "stage", "phase", "trial", "seed", "adam", "adamw", "sgd"}  # or two trainings,
+    | {"t", "v", "mae", "rmse"}  # or two sets of data, or two measures of one error.
 )
 
 
@@ -50,7 +48,7 @@ class LossParts:
         self._summed = steps[-1]
         times, values = (
             [points[0][step][0] for step in steps],
-            [sum(each[step][1] for each in points) for step in steps],
+            [_total([each[step][1] for each in points]) for step in steps],
         )
         return [
             Series(parts[0].rpartition("/")[0] + "/" * ("/" in parts[0]) + "loss" + SUM, steps, times, values)
@@ -64,6 +62,15 @@ class LossParts:
         )
         has_rivals = any(word in _RIVALS for tag in parts for word in candidates[tag].unknown)
         return parts if len(parts) > 1 and are_siblings and not has_rivals else []
+
+
+def _total(values: list[float]) -> float:
+    """One of them may be the sum of the others already, as `elbo_loss` is of `recon_loss` and `kl_loss`."""
+    total = sum(values)
+    others = len(values) - 1
+    # Printed values are rounded. And where the other terms are nearly 0, two equal ones only look like a sum.
+    is_whole = others > 1 and sum(math.isclose(each, total / 2, rel_tol=ROUNDING) for each in values) == 1
+    return min(values, key=lambda each: abs(each - total / 2)) if is_whole else total
 
 
 def _points(series: Series | None) -> dict[int, tuple[float, float]]:

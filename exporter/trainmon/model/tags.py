@@ -58,7 +58,7 @@ _SPELLINGS = {
     "train": "training trn tr 训练集 训练",
     "val": "valid validation validate eval evaluation evaluate evaluating validating dev cv 验证集 验证 评估",
     "test": "testing predict 测试集 测试",
-    "total": "overall all global 总计 总体 总",
+    "total": "tot combined overall all global 总计 总体 总",
     "mean": "avg average reduced running smooth smoothed ema 平均",
     "samples": "sample images image imgs img examples 样本数 样本 图片",
     "tokens": "token tok toks 词元数 词元",

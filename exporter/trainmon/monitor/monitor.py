@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
+from trainmon.detect.console.advice import may_be_of_versions
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.gpu import Container, GpuSnapshot, XidUpdate
@@ -419,7 +420,7 @@ class Monitor:
             for run in self.runs.values()
             if (failure := run.lifecycle.failure)
             and run.lifecycle.alertable
-            and failure.may_be_of_versions
+            and may_be_of_versions(failure)
             and is_trusted(run.user)
         }
         before, self._checked = self._checked, {*failures}

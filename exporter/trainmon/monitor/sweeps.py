@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 
 from trainmon.model.finding import Localized
 from trainmon.model.ranking import LABELS, differing, places_of
-from trainmon.model.run import OUTCOMES, TRIAL_BEST, TRIAL_VALUE, Setting
+from trainmon.model.run import OUTCOMES, TRIAL_BEST, TRIAL_VALUE, Setting, base_name
 from trainmon.model.run_status import RunRow, Trial
 from trainmon.model.score import Score
 from trainmon.monitor.run.run import Run
@@ -22,6 +22,7 @@ STATES = {
     "ended": Localized("{} ended with no word of how", "{} 个结果未知"),
     "running": Localized("{} still running", "{} 个仍在运行"),
 }
+NUMBERED = Localized("trial {}", "试验 {}")
 COUNTS = Localized("{} trials: ", "共 {} 次试验：")
 BEST = Localized("Best: {0}, with {1} {2:.4g}.", "最佳：{0}，{1} 为 {2:.4g}。")
 MEAN = Localized("Over {0} of them, {1} is {2:.4g} ± {3:.2g}.", "其中 {0} 次的 {1} 为 {2:.4g} ± {3:.2g}。")
@@ -58,21 +59,30 @@ def _trials(runs: list[Run]) -> dict[str, Trial]:
         and not LABELS.fullmatch(name)
         and len({row.settings.get(name) for row in rows} - {None}) > 1
     ]
-    labels = {row.name: _label(row, place, names[:MAX_SETTINGS]) for place, row in enumerate(rows, 1)}
+    is_named = len({base_name(row.name) for row in rows}) == len(rows)
+    labels = {
+        row.name: _label(row, None if is_named else place, names[:MAX_SETTINGS])
+        for place, row in enumerate(rows, 1)
+    }
     summary = [_counts(rows), *_result(rows, labels, names), *_causes(rows, labels)]
     last = max(reversed(runs), key=lambda run: run.lifecycle.ended or math.inf)
     return {
-        row.id: Trial(labels[row.name], row.id == last.id and row.state in OUTCOMES, summary) for row in rows
+        row.id: Trial(
+            labels[row.name]
+            if is_named
+            else Localized(*(f"{base_name(row.name)}, {each}" for each in labels[row.name])),
+            row.id == last.id and row.state in OUTCOMES,
+            summary,
+        )
+        for row in rows
     }
 
 
-def _label(row: RunRow, place: int, names: Sequence[str]) -> Localized:
-    """Optuna and Hydra count from 0, and their numbers are kept."""
+def _label(row: RunRow, place: int | None, names: Sequence[str]) -> Localized:
+    """A trial with no `place` has a name of its own. Optuna and Hydra count from 0, and their numbers are kept."""
     shown = ", ".join(f"{name}={_short(row.settings[name])}" for name in names if name in row.settings)
-    number = row.settings.get("trial", place)
-    return Localized(
-        f"trial {number}" + (shown and f" ({shown})"), f"试验 {number}" + (shown and f"（{shown}）")
-    )
+    en, zh = (row.name, row.name) if place is None else NUMBERED.format(row.settings.get("trial", place))
+    return Localized(en + (shown and f" ({shown})"), zh + (shown and f"（{shown}）"))
 
 
 def _short(value: Setting) -> str:

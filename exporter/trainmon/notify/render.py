@@ -151,11 +151,10 @@ def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> st
     run = news[0][1].run if news[0][1] else None
     stopped = run and run.stopped_for and first.name == FOR_END["stopped"] and len(news) == 1
     if (trial := _trial(news[0][1])) and len(news) == 1:
-        name = base_name(first.get("run"))
         if first.name in SHARED_ENDS:
-            return f"{SWEEP_OVER.in_language(language)} · {name}"
+            return f"{SWEEP_OVER.in_language(language)} · {base_name(first.get('run'))}"
         if first.firing and not stopped:
-            return f"{title} · {name}, {trial.label.in_language(language)}"
+            return f"{title} · {trial.label.in_language(language)}"
     if bad or stopped:
         title = (FINISHED_BADLY if bad else STOPPED_FOR).in_language(language)
     if not first.firing:
@@ -205,7 +204,7 @@ class _ItemBuilder:
                 report=tuple(map(self._say, trial.summary[2:])),
             )
         if trial:
-            item = replace(item, run=f"{base_name(item.run)}, {self._say(trial.label)}")
+            item = replace(item, run=self._say(trial.label))
         if not alert.firing:
             which = "" if runbook else self._labels()
             return replace(item, time=alert.ended, problem=self._all_clear(), evidence=which)

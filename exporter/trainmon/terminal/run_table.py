@@ -67,9 +67,8 @@ def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
 
 def _scored(run: RunStatus) -> Scored:
     value, tag = run.metrics.get("best_score"), run.roles.get("score")
-    return Score(tag, run.score_mode) if tag and run.score_mode else None, None if isinstance(
-        value, str
-    ) else value
+    score = Score(tag, run.score_mode) if tag and run.score_mode else None
+    return score, None if isinstance(value, str) else value
 
 
 def state_of(run: RunStatus) -> Localized:

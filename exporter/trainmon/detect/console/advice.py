@@ -19,16 +19,12 @@ from trainmon.model.run_status import FindingStatus
 
 _KNOWN = KNOWN_ERRORS | ENDINGS
 # Code that was written for another version raises these, and seldom on purpose.
-_MISMATCH = re.compile(r"(?:Attribute|Type|Key|Import|Name)Error")
-_BASIC = (
-    "torch",
-    "numpy",
-    "pandas",
-    "PIL",
-    "tensorflow",
-    "paddle",
-    "jax",
-)  # An error in these is usually its caller's.
+_MISMATCH = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name)Error|TypeError.*\(\) (?:got|missing|takes)")
+# A clone may be older than its torch, and an overriding method reads keys that its base class no longer passes.
+_ALSO_MISMATCH = {"inside": (), "checkout": ("RuntimeError", "KeyError"), "override": ("KeyError",)}
+_ABOUT_VERSIONS = re.compile(r"(?i)version|install|upgrade|downgrade")
+# An error in these is usually its caller's.
+_BASIC = ("torch", "numpy", "pandas", "PIL", "tensorflow", "paddle", "jax")
 
 # fmt: off
 CHECKPOINTING = Localized("Turn on gradient checkpointing.", "开启梯度检查点。")
@@ -158,13 +154,14 @@ def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Loca
     known = _KNOWN.get(diagnosis.known_error)
     crowded = out_of_memory.crowding(diagnosis) if diagnosis.cause == "cuda_oom" else ()
     library = diagnosis.library
-    if fixes := (*diagnosis.versions, *crowded, *([known.fix] if known else [])):
+    versions = diagnosis.versions if may_be_of_versions(diagnosis) else ()
+    if fixes := (*versions, *crowded, *([known.fix] if known else [])):
         is_checkout = library and library.part == "checkout" and diagnosis.cause == "python_exception"
         return (*fixes, _of_library(diagnosis, library)) if library and is_checkout else fixes
     if (
         diagnosis.cause == "python_exception"
         and library
-        and (library.part != "override" or _MISMATCH.search(diagnosis.evidence))
+        and (library.part != "override" or may_be_of_versions(diagnosis))
     ):
         return (_of_library(diagnosis, library),)
     if diagnosis.cause == "python_exception" and diagnosis.where:
@@ -174,6 +171,18 @@ def _advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> tuple[Loca
         )
         return (start,)
     return (*_specific_advice(diagnosis, settings), *ADVICE[diagnosis.cause])
+
+
+def may_be_of_versions(diagnosis: Diagnosis) -> bool:
+    """Few environments match their requirements exactly, so a mismatch is no advice for a wrong shape or column."""
+    library = diagnosis.library
+    if library and diagnosis.evidence.startswith(_ALSO_MISMATCH[library.part]):
+        return True
+    if known := _KNOWN.get(diagnosis.known_error):
+        return bool(_ABOUT_VERSIONS.search(known.en))
+    if diagnosis.cause == "driver_mismatch" or "ImportError" in diagnosis.evidence:
+        return True
+    return bool(library and library.name not in _BASIC and _MISMATCH.search(diagnosis.evidence))
 
 
 def _of_library(diagnosis: Diagnosis, library: Library) -> Localized:
@@ -194,10 +203,7 @@ def _of_library(diagnosis: Diagnosis, library: Library) -> Localized:
         )
     else:
         said = Localized(f"It was raised inside {name}.", f"错误发生在 {name} 内部。")
-    is_accident = _MISMATCH.search(diagnosis.evidence) or (
-        library.part == "checkout" and "RuntimeError" in diagnosis.evidence
-    )
-    if is_accident and name not in _BASIC:
+    if may_be_of_versions(diagnosis):
         fix = Localized(
             f"Its version may not fit its neighbours or your config: install the versions in the project's requirements, or update {name}.",
             f"它的版本可能与相关库或你的配置不匹配：请安装项目 requirements 指定的版本，或更新 {name}。",

@@ -21,8 +21,8 @@ _FAULTS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 
 # fmt: off
 GAVE_UP = Known("last_words", "",
-    "Fix what the job printed last. It exited by itself, so it was neither killed nor out of memory.",
-    "请处理任务最后打印的问题。它是自行退出的，并非被终止或内存不足。",
+    "Fix what the job printed last.",
+    "请处理任务最后打印的问题。",
     summary=Localized("The program exited with an error", "程序以错误状态退出"))
 CRASHED = Known("native_crash", "",
     "Run it with `python -X faulthandler`, which prints the Python line of such a crash. Suspect a compiled extension that was built for another torch.",
@@ -60,7 +60,7 @@ def with_last_words(diagnosis: Diagnosis, output: str) -> Diagnosis:
         return replace(diagnosis, known_error=CRASHED.key) if evidence.endswith(_FAULTS) else diagnosis
     if evidence.startswith("exit status "):
         lines = _last_lines(output)
-        if not (words := [*filter(_COMPLAINT.search, lines)][:QUOTED_LINES] or lines[:1]):
+        if not (words := [*lines[:1], *filter(_COMPLAINT.search, lines[1:])][:QUOTED_LINES]):
             return diagnosis
         evidence = f"{' '.join(reversed(words))[-MAX_LENGTH:]} ({evidence})"
     return replace(diagnosis, evidence=evidence, known_error=GAVE_UP.key)

@@ -19,6 +19,7 @@ DEVIATIONS = 3  # A fall that stops above the floor must be this far outside the
 MOST, GAIN_LOST, MUCH = 0.75, 0.6, 0.35  # These are shares of the best level, or of the gain up to it.
 SHRUNK = 0.2
 FLOOR_POINTS, NEAR_FLOOR = 20, 0.1
+LEAST_FALL = 0.05  # A language model's reward is about 1 for a right answer.
 LARGEST = 1e30
 
 
@@ -114,7 +115,8 @@ class RewardCollapse(CurveDetector):
         is_flat = recent.max() - floor < NEAR_FLOOR * (best - floor)
         # A hard task gives one lucky reward now and then, so it must have begun above the floor.
         began_above = (rewards[:2] - floor > SHRUNK * (best - floor)).all() and len(opening) > 1
-        return Fall(best, float(recent.mean()), 0) if is_flat and began_above else None
+        is_large = best - floor > max(LEAST_FALL, MUCH * abs(best))
+        return Fall(best, float(recent.mean()), 0) if is_flat and began_above and is_large else None
 
     def _is_large(self, best: float, now: float, *, signed: bool) -> bool:
         lost, opening = best - now, median(self._opening)
@@ -148,9 +150,7 @@ class RewardCollapse(CurveDetector):
                 f"回答长度从 {before:.0f} 个 token 缩短到 {now:.0f} 个。",
             )
             message = join(message, shorter)
-        advice = (
-            resume_before(onset),
-            self._context.lower_the_rate(),
+        for_language_models = (
             Localized(
                 "Read some answers from after that step, and check that the reward function still parses them.",
                 "查看该步之后的一些回答，并确认奖励函数仍能正确解析它们。",
@@ -159,6 +159,11 @@ class RewardCollapse(CurveDetector):
                 "Add or raise the KL penalty (`beta` in TRL, `kl_loss_coef` in verl).",
                 "加入或加大 KL 惩罚（TRL 的 `beta`，verl 的 `kl_loss_coef`）。",
             ),
+        )
+        advice = (
+            resume_before(onset),
+            self._context.lower_the_rate(),
+            *(for_language_models if self.of_language_model else ()),
         )
         severity: Severity = "critical" if self.of_language_model else "warning"
         return Finding("reward_collapse", severity, onset, message, advice, checkpoint=("before", onset))

@@ -123,9 +123,8 @@ LAST_TRAINED = Localized(
 class Speeds:
     def __init__(self) -> None:
         self.fastest: dict[str, Speed] = {}
-        self.last_trained: dict[
-            str, dict[str, str]
-        ] = {}  # Each script had this setup when it last made steps.
+        # Each script had this setup when it last made steps.
+        self.last_trained: dict[str, dict[str, str]] = {}
 
     def note_training(self, run: Run) -> None:
         if (rank := run.first_rank) and rank.details.script and rank.writer.step:

@@ -77,9 +77,8 @@ class Run:
     pushed_output: LastLines = field(default_factory=LastLines)
     user: str = ""
     command: str = ""  # The `trainmon run` whose first launcher has this id has made its latest attempt.
-    sweeps: list[str] = field(
-        default_factory=list
-    )  # Runs that share one of these keys are trials of one sweep.
+    # Runs that share one of these keys are trials of one sweep.
+    sweeps: list[str] = field(default_factory=list)
     told_until: float = 0.0  # Its job has told the chats itself of all up to this time.
     job: FoundJob | None = None  # Its present attempt is this job's.
 

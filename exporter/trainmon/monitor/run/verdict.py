@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import get_args
 
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.console.last_words import with_last_words
@@ -10,6 +11,7 @@ from trainmon.detect.outcome import Evidence, Quiet, Verdict, cause_of, outcome
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
 from trainmon.model.host import ProcessState
+from trainmon.model.logs import EndProof
 from trainmon.model.push_protocol import End
 from trainmon.monitor.run.lifecycle import Ended, Stopped
 from trainmon.monitor.run.log import Log
@@ -59,7 +61,7 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
     seen = Evidence(
         stopped_by="SIGINT" if is_final and run.interrupted_at else None,
         error=_best(known) if is_final else None,
-        end=next((end for end in ("said", "reached", "possible") if end in ends), None),
+        end=next((end for end in get_args(EndProof) if end in ends), None),
         step=run.step,
         total=run.total_steps,
         stride=run.primary.stride if run.primary else 1,

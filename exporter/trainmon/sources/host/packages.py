@@ -35,7 +35,7 @@ class Installed(NamedTuple):
 def with_versions(diagnosis: Diagnosis) -> Diagnosis:
     """The traceback's paths show the job's environment. It blocks."""
     places = dict.fromkeys(reversed(_INSTALLED.findall(diagnosis.traceback)))  # The innermost comes first.
-    if not (places and diagnosis.may_be_of_versions):
+    if not places:
         return diagnosis
     installed = {
         name: each

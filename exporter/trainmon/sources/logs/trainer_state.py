@@ -69,9 +69,8 @@ def _saved_settings(state: dict[str, Any], path: Path) -> dict[str, Setting]:
     settings = {name: state[name] for name in SAVED_SETTINGS if name in state}
     logged = (each.get("learning_rate") for each in state["log_history"] if isinstance(each, dict))
     if rates := [each for each in logged if isinstance(each, float)]:
-        settings["peak_learning_rate"] = max(
-            rates
-        )  # It is the highest that was logged, a little under the setting.
+        # It is the highest that was logged, a little under the setting.
+        settings["peak_learning_rate"] = max(rates)
     with suppress(OSError), path.with_name("adapter_config.json").open("rb") as file:
         settings["peft"] = {
             key: sorted(value, key=str) if key.endswith("modules") and isinstance(value, list) else value

@@ -40,13 +40,14 @@ class PrintedMetrics:
         self._reported_at: int | None = None  # Optuna has reported the present training at this step.
         # Optuna reports on the standard error, so the next trial's lines may have overtaken these trainings' reports.
         self._overtaken: list[Points] = []
-        self._unreported = (
-            0  # So many of them were taken before their reports came, which must go to no other.
-        )
+        # So many of them were taken before their reports came, which must go to no other.
+        self._unreported = 0
         self._other_records = 0
         self._announced: int | None = None
-        self._max_steps: int | None = None  # These two are settings that the job has printed.
-        self._epochs: int | None = None
+        # The job printed these values of its settings when its curve stood at that step.
+        self._max_steps: set[int] = set()
+        self._epochs: set[int] = set()
+        self._set_at: int | None = None
         self._stopped_at: int | None = None
         self._tested_at: list[int | None] = []  # A Keras bar evaluated the model after these epochs.
         self._events: list[LogEvent] = []  # These are of the trainings that have ended since the last `take`.
@@ -92,7 +93,11 @@ class PrintedMetrics:
         steps, max_steps, epochs, at = (whole(line[each]) if each else None for each in totals)
         if at is None or (self._curve and self._curve.step == at):
             self._announced = steps or self._announced
-        self._max_steps, self._epochs = max_steps or self._max_steps, epochs or self._epochs
+        if max_steps or epochs:
+            if (step := self._curve.step if self._curve else None) != self._set_at:
+                self._max_steps, self._epochs, self._set_at = set(), set(), step
+            self._max_steps.update(filter(None, [max_steps]))
+            self._epochs.update(filter(None, [epochs]))
 
     def _end_trial(self, report: Report) -> None:
         """A trial that printed no loss has no curve, and its report is not the last one's."""
@@ -128,7 +133,7 @@ class PrintedMetrics:
             step = max(curve.step, (self._follows_bar and self._bar.step) or 0)
             if self._announced and not curve.layout.per_epoch:
                 curve.announced, self._announced = self._announced, None
-            total = self._add_events(curve, step, curve.total or self._planned(curve))
+            total = self._add_events(curve, step, curve.total, self._planned(curve))
             content.plan, content.unit, content.stride = (
                 Plan(total, saved=self._trial),
                 curve.unit,
@@ -139,15 +144,23 @@ class PrintedMetrics:
         return content
 
     def _planned(self, curve: Curve) -> int | None:
-        """A job that has both settings ends by whichever comes first, so neither is its total."""
-        if self._max_steps and self._epochs:
+        """Of several such settings, one may end the job sooner, or be a warm-up's. So none is then its total."""
+        if len(self._max_steps) + len(self._epochs) != 1:
             return None
-        if curve.unit == "epoch":
-            return self._epochs
-        return self._max_steps if curve.unit == "step" and not curve.counter.restarts else None
+        counts_steps = curve.unit == "step" and not curve.counter.restarts
+        return next(
+            iter(self._epochs if curve.unit == "epoch" else self._max_steps if counts_steps else ()), None
+        )
 
-    def _add_events(self, curve: Curve, step: int, total: int | None) -> int | None:
-        """Add the training's new points, and its end if it has come. Return its total, if that still holds."""
+    def _add_events(
+        self, curve: Curve, step: int, total: int | None, planned: int | None = None
+    ) -> int | None:
+        """Add the training's new points, and its end if it has come. Return its total, if that still holds.
+
+        A total that is only `planned` by a setting may be that of a first stage, so only silence makes it the end.
+        """
+        is_reached = total in (step, step + curve.counts_from_zero) and self._stopped_at != curve.step
+        total = total or planned
         stopped_early = self._stopped_at == curve.step
         total = total if total and step <= total and not stopped_early else None
         self._events.append(Points(self._points.take(), step, total, self._trial))
@@ -155,8 +168,10 @@ class PrintedMetrics:
         is_tested = self._tested_at == [curve.step] and self._heading and self._heading[0] == curve.step
         if curve.finished:
             self._events.append(Ended("said"))
-        elif is_tested or total in (step, step + curve.counts_from_zero):
+        elif is_tested or is_reached:
             self._events.append(Ended("reached"))
+        elif total in (step, step + curve.counts_from_zero):
+            self._events.append(Ended("planned"))
         return total
 
     @property

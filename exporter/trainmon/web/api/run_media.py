@@ -70,7 +70,7 @@ def histograms(locations: Sequence[Location]) -> dict[str, Any]:
             and 0 < sum(item.counts) < numpy.inf
             and numpy.isfinite(item.edges).all()
         ):
-            while steps and steps[-1] > step:  # A resume has done these steps again.
+            while steps and steps[-1] >= step:  # A resume has done these steps again.
                 del steps[-1], curves[-1]
             steps.append(step)
             curves.append((item.edges, numpy.cumsum([0, *item.counts]) / sum(item.counts)))

@@ -10,7 +10,7 @@ ERRORS = (
     Known("unexpected_argument", r"got an unexpected keyword argument",
           "The caller and the callee are of different versions: install the versions that the project pins, or upgrade both (often transformers with accelerate, peft or trl). Otherwise remove the argument.",
           "调用方与被调用方的版本不一致：安装项目指定的版本，或同时升级两者（常见于 transformers 与 accelerate、peft、trl）。否则请去掉该参数。",
-          near=r"-packages/ | (arguments|config|trainer|accelerator|tokenizer\w*|adamw?|lr\w*|scheduler|model|lm|dataset|loader|plugin)\.\w+\(\) got | typeerror: __init__\(\) got"),
+          near=r"-packages/(?!torch/nn/) | (arguments|config|trainer|accelerator|tokenizer\w*|adamw?|lr\w*|scheduler|model|lm|dataset|loader|plugin)\.\w+\(\) got | typeerror: __init__\(\) got"),
     Known("command_not_found", r": command not found$ | 不是内部或外部命令 | 未找到命令 | is not recognized as an internal",
           "The command is not on this job's PATH: activate the environment that it is installed in, or install its package there.",
           "该命令不在任务的 PATH 中：请激活安装了它的环境，或在当前环境中安装对应的包。", cause="missing_file",
