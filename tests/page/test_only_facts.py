@@ -1,6 +1,7 @@
 """What was not measured is absent from the page, and what is missing is said."""
 
 import json
+import random
 import re
 import shutil
 import subprocess
@@ -74,9 +75,9 @@ def test_a_past_stall_counts_for_no_time_left_and_asks_for_no_restart():
 
 def test_a_summary_has_no_advice_for_a_spike_that_it_does_not_name():
     job = Job()
-    job.train(200)
-    job.train(4, loss=90.0)
-    job.train(200)
+    rng = random.Random(0)
+    for step in range(900):
+        job.train(1, loss=rng.uniform(0.95, 1.05) * (1 + 40 / (20 + step)) * (9 if 700 <= step < 708 else 1))
     job.push(end=End("ended", stopped_by="SIGINT"))
     run = run_json(*job.monitor.views())
     (spike,) = run["findings"]

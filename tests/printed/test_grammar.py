@@ -270,3 +270,12 @@ def test_the_values_under_a_heading_of_the_test_are_evaluations():
         log_of("Epoch {e}\nloss: {x}  [{i:5}/   30]\nTest Error: \n Accuracy: 7{n}.0%, Avg loss: 0.{n} \n")
     )
     assert [value for _, value in read.role("loss")] == [*LOSSES] and read.role("eval_loss")
+
+
+def test_the_epochs_of_a_setting_times_a_printed_length_are_the_total():
+    assert Read("epochs=5\n" + log_of("Epoch: [{e}][{i}/30] Loss {x}")).total == 150
+
+
+def test_a_trainers_bar_with_no_room_gives_its_steps():
+    read = Read(log_of("\r 10% {s}/900 [00:01<00:01, 30.00it/s]\r     \r{{'loss': {x}, 'epoch': 0.{n}}}"))
+    assert (read.role("loss"), read.total) == ([*zip(TENS, LOSSES, strict=True)], 900)

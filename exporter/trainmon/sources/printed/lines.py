@@ -22,7 +22,7 @@ _EVALUATION_HEADING = re.compile(
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 # Every line with a layout holds one of these, but for a row under a header.
 _KEYWORD = re.compile(
-    r"loss| l_|acc|rew|epo|%\||it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
+    r"loss| l_|acc|rew|epo|%\||% 0+/|it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
     r"|hydra|fold|stage|phase|trial|seed|折|阶段|^0+ train "
     r"|(?:max|total|train)[_-](?:step|iter|update)|(?:step|iter)\W+0+/0".encode()
 )

@@ -147,10 +147,10 @@ class PrintedMetrics:
         """Of several such settings, one may end the job sooner, or be a warm-up's. So none is then its total."""
         if len(self._max_steps) + len(self._epochs) != 1:
             return None
-        counts_steps = curve.unit == "step" and not curve.counter.restarts
-        return next(
-            iter(self._epochs if curve.unit == "epoch" else self._max_steps if counts_steps else ()), None
-        )
+        epochs, steps = next(iter(self._epochs), None), next(iter(self._max_steps), None)
+        if curve.unit != "step":
+            return epochs if curve.unit == "epoch" else None
+        return curve.counter.total(epochs, epoch_first=True) if curve.counter.restarts else steps
 
     def _add_events(
         self, curve: Curve, step: int, total: int | None, planned: int | None = None
