@@ -278,11 +278,12 @@ def test_the_epochs_of_a_setting_times_a_printed_length_are_the_total():
 
 @pytest.mark.parametrize("glyphs", ["", "|██|"])
 def test_an_evaluations_bar_is_not_the_trainers_in_a_log_that_keeps_few_bars(glyphs):
+    full = "".join(f"{100 * n // 7}%{glyphs} {n}/7 [00:08<00:00,  3.86it/s]\n" for n in (2, 7))
+
     def epoch(number):
         losses = "".join(f"{{'loss': 0.{9 - n}, 'epoch': {number - 1 + n / 4}}}\n" for n in range(1, 5))
-        full = f"100%{glyphs} 7/7 [00:08<00:00,  3.86it/s]\n"
         own = f"{50 * number}%{glyphs} {40 * number}/80 [02:58<09:37,  1.84it/s]\n"
         return f"{losses}{full}{{'eval_loss': 0.6, 'epoch': {number}.0}}\n{own}{full}"
 
-    read = Read(epoch(1) + epoch(2))
-    assert ([step for step, _ in read.role("loss")], read.total) == ([*range(10, 81, 10)], 80)
+    read = Read(full + epoch(1) + epoch(2))
+    assert (len(read.role("loss")), read.unit, read.total) == (8, "line", None)

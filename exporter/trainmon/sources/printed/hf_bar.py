@@ -21,7 +21,6 @@ class BarMarks:
 
     def __init__(self) -> None:
         self.position: tuple[int, int | None] | None = None  # This is the bar that was drawn last.
-        self._other: tuple[int, int | None] | None = None  # This is the last one of another length.
         self.total: int | None = None  # It is known once a line has been paired with the bar.
         self.step: int | None = None  # That bar stands here.
         # A bar of this total is drawn once more after the Trainer's last line.
@@ -52,8 +51,6 @@ class BarMarks:
         self._claimed = True
 
     def draw(self, count: int, total: int | None, others: int) -> None:
-        if self.position and self.position[1] != total:
-            self._other = self.position
         self.position = count, total
         # A callback's `tqdm.write` wipes the bar too.
         is_message = not self._claimed and 0 < others - self._wiped_after <= MAX_MESSAGE_LINES
@@ -104,15 +101,6 @@ class BarMarks:
         spans_all = last_epoch < 1 < epoch and abs(last_step / (total or math.inf) - last_epoch) <= ROUNDING
         return spans_all or (int(epoch) > int(last_epoch) and count == self._logged + self._interval)
 
-    def position_at(self, record: Record) -> tuple[int, int | None]:
-        """A bar that is full when an evaluation is printed is that evaluation's, if there is another."""
-        found = record.bar or self.position or (0, None)
-        if self.total is None and record.reader.layout.loss is None and found[0] == found[1]:
-            return next(
-                (each for each in (self.position, self._other) if each and each[1] != found[1]), found
-            )
-        return found
-
     def spread(self, epochs: Sequence[float], position: tuple[int, int | None]) -> list[int]:
         """Return the steps of lines that have no marks. The last was printed when the bar was at `position`."""
         count, total = position if self.total in (None, position[1]) else (self.step or 0, self.total)
@@ -148,7 +136,7 @@ def paired(waiting: list[Record], bar: BarMarks, *, force: bool) -> Iterator[tup
         elif force:
             count = next((i for i, each in enumerate(waiting) if each.reader.layout.finished), len(waiting))
             unmarked, waiting[:] = waiting[:count], waiting[count:]
-            steps = bar.spread([*map(_epoch_of, unmarked)], bar.position_at(unmarked[-1]))
+            steps = bar.spread([*map(_epoch_of, unmarked)], unmarked[-1].bar or bar.position or (0, None))
             yield from zip(unmarked, steps, strict=True)
         else:
             return
