@@ -3,8 +3,9 @@ name: trainmon
 
 x-service: &service
   restart: unless-stopped
+  # There is no `no-new-privileges`, since Ubuntu's Docker snap cannot start a container with it.
+  # Our image has no setuid program instead.
   cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
   logging:
     driver: json-file
     options: { max-size: 10m, max-file: "3" }
@@ -21,7 +22,7 @@ x-built: &built
     context: .
     dockerfile: exporter/Dockerfile
     args:
-      BASE: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/library/}python:3.12-slim-bookworm
+      BASE: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY:-}/library/}python:3.12-slim-bookworm
       PIP_INDEX_URL:
   pull_policy: build # so that `up` runs the new code after `git pull`
 
@@ -47,8 +48,10 @@ services:
     user: "${TRAINMON_USER:-1000:1000}"
     uts: host # labels and messages name the host, not the container's id
     pid: host # it sees at once that a trainer was killed, and which GPUs are whose
-    # Under SELinux it could not read the logs, and those are never relabelled.
-    security_opt: ["no-new-privileges:true", "label:disable"]
+    # With these it may do what `trainmon serve` may outside Docker, as the same user.
+    security_opt:
+      - label:disable # SELinux would hide the logs, which are never relabelled
+      - apparmor:${TRAINMON_APPARMOR:-unconfined} # Docker's profile hides trainers, and logs each look at one
     environment:
       TRAINMON_LOGDIR: /logs
       TRAINMON_HOST_LOGDIR: ${TRAINMON_LOGDIR:-./logs}
@@ -141,7 +144,7 @@ services:
   # Prometheus and Alertmanager need the login, and stay on loopback whatever TRAINMON_BIND says.
   prometheus:
     <<: *service
-    image: &prometheus-image ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}prom/prometheus:v3.16.0
+    image: &prometheus-image ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY:-}/}prom/prometheus:v3.16.0
     depends_on: *after-setup
     command:
       - --config.file=/etc/prometheus/prometheus.yml
@@ -162,7 +165,7 @@ services:
 
   alertmanager:
     <<: *service
-    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}prom/alertmanager:v0.35.0
+    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY:-}/}prom/alertmanager:v0.35.0
     depends_on: *after-setup
     command:
       - --config.file=/etc/alertmanager/alertmanager.yml
@@ -182,7 +185,7 @@ services:
   grafana:
     <<: *service
     # From 13.2 the Prometheus data source is a plugin, and if that fails to load, every panel is empty.
-    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY}/}grafana/grafana:13.1.10
+    image: ${TRAINMON_REGISTRY:+${TRAINMON_REGISTRY:-}/}grafana/grafana:13.1.10
     depends_on: *after-setup
     entrypoint: [sh, /etc/grafana/start.sh, /run.sh]
     environment:

@@ -13,7 +13,7 @@ route:
       group_interval: 30s
       repeat_interval: 50s
     # Each run's trouble has a quiet time of its own. The relay merges what arrives together.
-    - matchers: ['severity!="info"', 'run!=""']
+    - matchers: ['severity!~"info|notice"', 'run!=""'] # on Kubernetes an end is a `notice`
       group_by: [alertname, run]
     # `trainmon run --stop-on` waits for this message, and the machine is idle meanwhile.
     - matchers: ['alertname="TrainingStopped"']

@@ -11,7 +11,7 @@ COPY README.md ./
 COPY exporter/trainmon exporter/trainmon
 RUN pip install --no-cache-dir --no-index --no-build-isolation --no-deps .
 
-RUN mkdir -m 1777 /data
+RUN mkdir -m 1777 /data && find / -xdev -type f -perm /6000 -exec chmod a-s {} +
 WORKDIR /data
 USER 1000:1000
 

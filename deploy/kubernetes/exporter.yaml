@@ -1,4 +1,5 @@
 # One exporter on each GPU node. It claims no GPU: the NVIDIA runtime gives it NVML alone.
+# render.py adds the runtime class and the node selector, where the cluster has them.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -10,8 +11,6 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: trainmon }
     spec:
-      runtimeClassName: nvidia
-      nodeSelector: { nvidia.com/gpu.present: "true" }
       tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
       automountServiceAccountToken: false
       enableServiceLinks: false # they would arrive as TRAINMON_* variables

@@ -38,7 +38,7 @@ def per_run(metric: str, how: str = "avg") -> str:
 
 def alerts() -> str:
     """Each alert's place in SEVERITIES. One with no severity is sent, so it counts as critical."""
-    matchers = ('severity="info"', 'severity="warning"', 'severity!~"info|warning"')
+    matchers = ('severity=~"info|notice"', 'severity="warning"', 'severity!~"info|notice|warning"')
     numbered = " or ".join(f"{number} * ALERTS{{{FIRING},{each}}}" for number, each in enumerate(matchers, 1))
     return f"max by (alertname, run, Hostname, instance, gpu) ({promql.on_host(numbered)} or ignoring (Hostname) ({numbered}))"
 
@@ -57,7 +57,7 @@ def build() -> Dashboard:
         ),
         figure(
             "Critical alerts", "Alerts that are firing and call for someone now.",
-            f'count(ALERTS{{{FIRING},severity!~"info|warning"}}) or 0 * group(trainmon_build_info)',
+            f'count(ALERTS{{{FIRING},severity!~"info|notice|warning"}}) or 0 * group(trainmon_build_info)',
             "none", levels=style.NONE_IS_GOOD, width=3, empty="No exporter is reporting",
         ),
         figure(
@@ -95,6 +95,7 @@ def build() -> Dashboard:
             "Runs", "Live and lately ended runs, the gravest first. The loss is the mean of the ranks.",
             {
                 "Run": RUN_COLUMN,
+                "User": Column("user"),
                 "Health": Column(verdict, "none", words=style.GRAVITY_WORDS, width=120),
                 "Finding": Column("verdict", words=FINDINGS, width=150),
                 "State": Column(state, "none", words=style.STATE_WORDS),
@@ -105,6 +106,7 @@ def build() -> Dashboard:
                 "Score": Column(unclaimed(f"avg by (run) (training_score{{{ANY_RUN}}})"), METRIC, words=style.NOT_FINITE),
                 "GPUs": Column(unclaimed(promql.gpu_count(ANY_RUN)), "none"),
             },
+            labels_from=[unclaimed('group by (run, user) (training_run_info{user!=""})')],
             sort="-Health", empty=NO_RUN,
         ),
         chart(

@@ -19,6 +19,17 @@ groups:
             {{ range $n, $each := printf "last_over_time(instance_run:live:info{instance=%q}[2m])" $labels.instance
             | query | sortByLabel "run" }}{{ if $n }}, {{ end }}{{ $each.Labels.run }}{{ end }}
 
+      # With no target, as when a DaemonSet matches no node, nothing is down.
+      - alert: ExporterMissing
+        expr: absent(up{job="trainmon"})
+        for: 10m # longer than pulling an image
+        labels: { severity: critical }
+        annotations:
+          summary: There is no exporter
+          description: >-
+            Prometheus knows of no exporter, so nothing is being watched.
+          runbook_url: http://127.0.0.1:9400/runbooks#exportermissing
+
       # Only a source that has worked has an age. A GPU that is there counts even if it never answered.
       - alert: ExporterSourceDown
         expr: |

@@ -110,3 +110,13 @@ tests:
       - expr: count by (alertname) (ALERTS{alertname="Heartbeat",alertstate="firing"})
         eval_time: 2m
         exp_samples: []
+
+  - name: no exporter at all
+    interval: 1m
+    input_series:
+      - { series: 'up{job="trainmon", instance="a:9400"}', values: _x15 1x10 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ExporterMissing", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{ value: 1 }]
+      - { expr: 'ALERTS{alertname="ExporterMissing"}', eval_time: 17m, exp_samples: [] }

@@ -222,7 +222,7 @@ tests:
       - { series: 'training_step{job="sft",instance="b",run="job",rank="0"}', values: 70x9 }
       - { series: 'training_step{job="sft",instance="b",run="job",rank="1"}', values: 3x9 }
     promql_expr_test:
-      - expr: count by (alertname) (ALERTS or run_rank:suspect:max)
+      - expr: count by (alertname) (ALERTS{alertname!="ExporterMissing"} or run_rank:suspect:max)
         eval_time: 1m
         exp_samples: [{ labels: '{alertname="TrainingStalled"}', value: 1 }]
 

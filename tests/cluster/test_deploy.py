@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from support.programs import need
@@ -53,12 +54,47 @@ def test_the_prolog_maps_jobs_and_never_fails(tmp_path):
     subprocess.run(["bash", "-n", DEPLOY / "slurm/train.sbatch"], check=True)
 
 
-def test_the_manifests_come_from_the_bundle_and_agree(tmp_path):
-    command = [sys.executable, DEPLOY / "kubernetes/render.py", "--image=own/image:1", "--label=release=x"]
-    manifests = {
-        (each["kind"], each["metadata"]["name"]): each
-        for each in yaml.safe_load_all(subprocess.check_output(command))
+def rendered(folder, *options, kubectl="true"):
+    """`kubectl` is the body of a stand-in."""
+    (folder / "kubectl").write_text(f"#!/bin/sh\n{kubectl}\n")
+    (folder / "kubectl").chmod(0o755)
+    command = [sys.executable, DEPLOY / "kubernetes/render.py", "--image=own/image:1", *options]
+    manifests = yaml.safe_load_all(subprocess.check_output(command, env={"PATH": folder}))
+    return {(each["kind"], each["metadata"]["name"]): each for each in manifests}
+
+
+@pytest.mark.parametrize(
+    ("kubectl", "options", "selector", "runtime"),
+    [
+        ("true", [], None, None),
+        ("echo found", [], {"nvidia.com/gpu.present": "true"}, "nvidia"),
+        ("[ $2 = nodes ] || echo found", [], None, "nvidia"),
+        ("echo found", ["--node-selector=pool=gpu", "--runtime-class="], {"pool": "gpu"}, None),
+    ],
+)
+def test_the_exporters_need_only_what_the_cluster_has(tmp_path, kubectl, options, selector, runtime):
+    pod = rendered(tmp_path, *options, kubectl=kubectl)["DaemonSet", "trainmon"]["spec"]["template"]["spec"]
+    assert (pod.get("nodeSelector"), pod.get("runtimeClassName")) == (selector, runtime)
+
+
+def test_kube_prometheus_can_mute_no_end_of_a_run(tmp_path):
+    groups = rendered(tmp_path)["PrometheusRule", "trainmon"]["spec"]["groups"]
+    severities = {
+        rule["alert"]: rule["labels"].get("severity")
+        for group in groups
+        for rule in group["rules"]
+        if "alert" in rule
     }
+    assert "info" not in severities.values()
+    assert {name for name, severity in severities.items() if severity == "notice"} == {
+        "TrainingFinished",
+        "TrainingStopped",
+        "TrainingEnded",
+    }
+
+
+def test_the_manifests_come_from_the_bundle_and_agree(tmp_path):
+    manifests = rendered(tmp_path, "--label=release=x")
     assert {each["metadata"]["labels"]["release"] for each in manifests.values()} == {"x"}
 
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(manifests["PrometheusRule", "trainmon"]["spec"]))

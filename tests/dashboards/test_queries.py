@@ -104,7 +104,7 @@ def yesterday():
         own, reads = {"run": WIDE, "instance": node}, node == NODES[2]
         yield from state(WIDE, node, "stalled" if reads else "running")
         yield series("training_tokens_per_second", 7000, **own)
-        yield series("training_run_info", 1, **own, **({} if reads else {"batch_size": "32"}))
+        yield series("training_run_info", 1, user="ada", **own, **({} if reads else {"batch_size": "32"}))
         yield series("training_time_seconds_total", 2700, activity="training", **own)
         yield series("training_time_seconds_total", 9000 if reads else 900, activity="stalled", **own)
     for name, value in {"loss": 9, "step": 490, "samples_per_second": 400}.items():
@@ -246,6 +246,7 @@ def check_health(prometheus):
     ]
     assert set(rows[3:5]) == {(name, "Running, no loss seen", "-", "-") for name in ("blind", "moved")}
     assert set(rows[5:]) == {("well", "Healthy", "-", "1.2341"), (WIDE, "Healthy", "-", "2.5")}
+    assert dict(cells(overview["Runs"], "Run", "User"))[WIDE] == "ada"
     green = {row["Run"]["text"] for row in overview["Runs"]["rows"] if "green" in str(row)}
     assert green == {"well", WIDE}
     widths = overview["Runs"]["widths"]

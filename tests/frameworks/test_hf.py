@@ -11,6 +11,7 @@ import trainmon
 from support.exporter import wait_for
 from support.runs import states
 from trainmon import Memory, MemoryGuard
+from trainmon.client.hf_steps import why_no_cut
 from trainmon.hf import TrainmonCallback
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -131,6 +132,13 @@ def test_a_trainer_with_a_loss_of_its_own_is_not_cut(tmp_path, caplog):
     guard = MemoryGuard(every=2, memory=lambda: Memory(92, 100))
     trainer_for(tmp_path, TrainmonCallback(guard=guard), kind=Pairs).train()
     assert (guard.pieces, "Pairs.compute_loss" in caplog.text) == (1, True)
+
+
+def test_a_trainer_from_before_labels_were_counted_is_not_cut(tmp_path):
+    trainer = trainer_for(tmp_path)
+    assert why_no_cut(trainer) is None
+    del trainer.compute_loss_func  # Transformers 4.44 has none.
+    assert why_no_cut(trainer) == "Transformers before 4.46"
 
 
 def test_a_guard_stop_is_no_finish_and_its_checkpoint_resumes(exporter, tmp_path):

@@ -287,3 +287,11 @@ def test_an_evaluations_bar_is_not_the_trainers_in_a_log_that_keeps_few_bars(gly
 
     read = Read(full + epoch(1) + epoch(2))
     assert (len(read.role("loss")), read.unit, read.total) == (8, "line", None)
+    read = Read(
+        full
+        + "".join(
+            epoch(n).replace(full, f"50%{glyphs} {40 * n}/80 [00:08<00:00,  3.86it/s]\n{full}", 1)
+            for n in (1, 2)
+        )
+    )
+    assert ([step for step, _ in read.role("loss")], read.total) == ([*range(10, 81, 10)], 80)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support.compose_stack import set_up
-from support.exporter import Exporter
+from support.exporter import Exporter, wait_for
 from support.programs import need
 from support.scripts import script
 from trainmon import init
@@ -22,7 +22,7 @@ def as_service(service):
     user, group = service["user"].split(":")
     capabilities = "".join(f",+{name.lower()}" for name in service.get("cap_add", ()))
     own_pids = [] if service.get("pid") == "host" else ["unshare", "--pid", "--kill-child", "--mount-proc"]
-    drop = [f"--bounding-set=-all{capabilities}", "--inh-caps=-all", "--no-new-privs"]
+    drop = [f"--bounding-set=-all{capabilities}", "--inh-caps=-all"]
     return [*own_pids, need("setpriv"), f"--reuid={user}", f"--regid={group}", "--clear-groups", *drop]
 
 
@@ -76,3 +76,17 @@ def test_changing_the_user_keeps_the_history(services, volumes, monkeypatch):
             for name in {"1000:1000", user}:
                 points = exporter.request(f"/api/run/points?name={name}&tag=loss")
                 assert json.loads(points[1])["values"] == [0.5]
+
+
+def test_the_memory_of_a_trainer_that_may_not_be_traced_is_seen_and_its_forks_count_once(
+    services, volumes, tmp_path, monkeypatch
+):
+    """AppArmor refuses the same files of /proc that another user is refused."""
+    code = "import os, sys, trainmon; data = b'x' * 2**28; os.fork() or os._exit(len(sys.stdin.read()))\n"
+    job = script(tmp_path, code + "trainmon.init('job'); trainmon.log({'loss': 1}); sys.stdin.read()")
+    with (
+        started(services(), volumes, monkeypatch) as exporter,
+        subprocess.Popen([sys.executable, job], stdin=subprocess.PIPE),
+    ):
+        assert 1 < wait_for(lambda: exporter.value("training_host_memory_bytes")) / 2**28 < 1.5
+        assert exporter.value("training_written_bytes_total") is None

@@ -150,3 +150,10 @@ def test_every_line_of_the_example_has_an_effect(services):
     plain = services()
     for name, value in re.findall(r"^#(TRAINMON_\w+)=(.*)", example(), flags=re.MULTILINE):
         assert services(f"{name}={'1' if name.endswith(('PORT', 'USER')) else value or 'x'}\n") != plain, name
+
+
+def test_nothing_stands_in_the_way_of_the_snap_of_apparmor_or_of_older_compose(services):
+    assert "no-new-privileges" not in str(services())
+    assert "apparmor:unconfined" in services()["exporter"]["security_opt"]
+    text = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
+    assert re.findall(r"\$\{\w+\}", text) == []  # Compose 2.26 warns of each, even inside `:+`.

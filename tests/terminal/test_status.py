@@ -119,6 +119,8 @@ def test_gpus_are_shown_with_no_exporter(tmp_path):
     assert "77 °C" in table["1"] and "0" in table
 
 
-def test_run_shows_its_own_options_first():
-    flags = re.findall(r"^  (--[\w-]+)", trainmon("run", "--help").stdout, re.MULTILINE)
-    assert flags[:4] == ["--name", "--restarts", "--stop-on", "--stall-after"] and "--listen" in flags
+def test_run_shows_only_its_own_options():
+    text = trainmon("run", "--help").stdout
+    flags = re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)
+    assert flags[:4] == ["--name", "--restarts", "--stop-on", "--stall-after"] and "--listen" not in flags
+    assert text.count("\n") < 45

@@ -79,9 +79,9 @@ class RunCommand(click.Command):
         options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
         with formatter.section("Options"):
-            formatter.write_dl([records.pop(name) for name in FIRST_OPTIONS if name in records])
-        with formatter.section("Options of `trainmon serve`, for when no exporter answers"):
-            formatter.write_dl([*records.values()])
+            formatter.write_dl([records[name] for name in FIRST_OPTIONS])
+        formatter.write_paragraph()
+        formatter.write_text("When no exporter answers, it takes the options of `trainmon serve --help` too.")
 
 
 def kinds(text: str) -> tuple[Kind, ...]:

@@ -83,6 +83,8 @@ def why_no_cut(trainer: Any) -> str | None:
     for method in ("compute_loss", "training_step"):
         if getattr(type(trainer), method).__module__ != "transformers.trainer":
             return f"{type(trainer).__name__}.{method}"
+    if not hasattr(trainer, "compute_loss_func"):
+        return "Transformers before 4.46"  # Its Trainer does not count a step's labels.
     if trainer.compute_loss_func is not None:
         return "compute_loss_func"
     if "lomo" in str(trainer.args.optim).lower():
@@ -115,7 +117,7 @@ def _splits_exactly(model: Any) -> bool:
 
 def split_step(
     trainer: Any, guard: MemoryGuard, training_step: Callable[..., Any], model: Any, inputs: Any,
-    num_items_in_batch: Any = None,
+    *more: Any, **keywords: Any,
 ) -> Any:  # fmt: skip
     """Run `training_step` on each piece of the batch, and return the summed loss.
 
@@ -125,13 +127,14 @@ def split_step(
     total = None
     for piece, share in guard.split(inputs):
         if math.isclose(share, 1):
-            total = training_step(model, piece, num_items_in_batch)
+            total = training_step(model, piece, *more, **keywords)
             continue
+        num_items_in_batch = more[0] if more else keywords.get("num_items_in_batch")
         compute_loss, patched = trainer.compute_loss, "compute_loss" in vars(trainer)
         trainer.compute_loss = _scaled(compute_loss, share)
         try:
-            items = None if num_items_in_batch is None else num_items_in_batch * share
-            total = _plus(total, training_step(model, piece, items))
+            items = () if num_items_in_batch is None else (num_items_in_batch * share,)
+            total = _plus(total, training_step(model, piece, *items))
         finally:
             trainer.compute_loss = compute_loss
             if not patched:

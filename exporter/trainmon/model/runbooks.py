@@ -298,6 +298,15 @@ RUNBOOKS: dict[str, Runbook] = {
         problem=Localized("Prometheus cannot reach {instance}, so nothing there is being watched.",
                      "Prometheus 无法访问 {instance}，该主机上的任务已无人监控。"),
     ),
+    "ExporterMissing": _runbook(
+        Localized("There is no exporter", "没有任何 exporter"),
+        Localized("On Kubernetes, read `kubectl describe daemonset trainmon`, and check the PodMonitor's labels.",
+             "在 Kubernetes 上，请查看 `kubectl describe daemonset trainmon`，并检查 PodMonitor 的标签。"),
+        Localized("Elsewhere, name the exporters' scrape job `trainmon`.",
+             "其他环境下，请把 exporter 的抓取任务命名为 `trainmon`。"),
+        problem=Localized("Prometheus knows of no exporter, so nothing is being watched.",
+                     "Prometheus 没有发现任何 exporter，所有任务都无人监控。"),
+    ),
     "ExporterSourceDown": _runbook(
         Localized("The exporter cannot read a source", "exporter 无法读取数据源"),
         Localized("Run `trainmon doctor` on that host.", "在该主机上运行 `trainmon doctor`。"),

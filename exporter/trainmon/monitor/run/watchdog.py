@@ -193,7 +193,11 @@ def _silence(run: Run, process: ProcessStatus, timeout: float) -> Silence:
         reporting=any(pusher.reporting for pusher in run.pushers),
         phase=run.phase,
         ranks=rank_signs(run),
-        activity=run.resources.activity or (launcher.details.activity if launcher else None),
+        # The exporter may not see the traffic that the job's own command does.
+        activity=max(
+            filter(None, (run.resources.activity, launcher.details.activity if launcher else None)),
+            default=None,
+        ),
         gpus=run.detectors.gpus,
         complete=run.complete,
         starting=not run.lifecycle.timeout().known,

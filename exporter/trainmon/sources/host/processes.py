@@ -21,7 +21,7 @@ from trainmon.model.host import (
     TreeUsage,
 )
 from trainmon.sources.host.gpu_setup import CUDA_DEVICE, gpu_setup, open_devices
-from trainmon.sources.host.jobs import Process, family_of, output_files
+from trainmon.sources.host.jobs import Process, command_of, family_of, output_files
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
 from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
 
@@ -40,6 +40,8 @@ class Work(NamedTuple):
     read: int
     written: int
     cpu_seconds: float
+    # We may not see the traffic of processes that are another user's, or behind AppArmor.
+    is_hidden: bool = False
 
 
 class ActivityMeter:
@@ -49,8 +51,7 @@ class ActivityMeter:
         self._samples: deque[tuple[float, Work]] = deque(maxlen=ACTIVITY_POLLS)
 
     def measure(self, pids: frozenset[int]) -> Activity | None:
-        if work := _work(pids):
-            self._samples.append((time.monotonic(), work))
+        self._samples.append((time.monotonic(), _work(pids)))
         if len(self._samples) < 2:
             return None
         (start, first), (end, last) = self._samples[0], self._samples[-1]
@@ -192,42 +193,43 @@ def _last_output(process: Process) -> bytes:
     return b""
 
 
-def _work(pids: frozenset[int]) -> Work | None:
-    total = Work(0, 0, 0.0)
+def _work(pids: frozenset[int]) -> Work:
+    read = written = 0
+    cpu_seconds, is_hidden = 0.0, False
     for pid in pids:
         try:
             process = psutil.Process(pid)
+            cpu_seconds += sum(process.cpu_times()[:4])  # This includes the children that it has waited for.
             io = process.io_counters()
-            cpu = sum(process.cpu_times()[:4])  # This includes the children that it has waited for.
         except psutil.NoSuchProcess:
             continue
         except psutil.AccessDenied:
-            return None
+            is_hidden = True
+            continue
         # Count characters, since block counts miss network file systems.
-        total = Work(total.read + io.read_chars, total.written + io.write_chars, total.cpu_seconds + cpu)
-    return total
+        read, written = read + io.read_chars, written + io.write_chars
+    return Work(read, written, cpu_seconds, is_hidden)
 
 
 def _usage(pids: frozenset[int], available: int) -> TreeUsage:
     work = _work(pids)
-    if work is None:
-        return TreeUsage(time.time(), pids, None, None, None, available)
     memory = blocked = 0
     for pid in pids:
         with contextlib.suppress(psutil.Error):
-            memory += psutil.Process(pid).memory_full_info().pss
-            blocked += psutil.Process(pid).status() == psutil.STATUS_DISK_SLEEP
-    return TreeUsage(
-        time.time(),
-        pids,
-        memory,
-        work.read,
-        work.written,
-        available,
-        _uses_gpu(pids),
-        work.cpu_seconds,
-        blocked,
+            process = psutil.Process(pid)
+            memory += _least_memory(process) if work.is_hidden else process.memory_full_info().pss
+            blocked += process.status() == psutil.STATUS_DISK_SLEEP
+    read, written, uses_gpu = (
+        (None, None, None) if work.is_hidden else (work.read, work.written, _uses_gpu(pids))
     )
+    return TreeUsage(time.time(), pids, memory, read, written, available, uses_gpu, work.cpu_seconds, blocked)
+
+
+def _least_memory(process: psutil.Process) -> int:
+    """Anyone may read these counters, but they count the pages that a fork shares with its parent in both."""
+    pid, parent = process.pid, process.ppid()
+    sizes = _own_bytes([pid, parent] if command_of(parent) == command_of(pid) else [pid])
+    return max(0, sizes.get(pid, 0) - sizes.get(parent, 0))
 
 
 def _uses_gpu(pids: frozenset[int]) -> bool | None:

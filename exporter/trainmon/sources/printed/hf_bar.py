@@ -65,6 +65,17 @@ class BarMarks:
         elif self.is_over and total == self._closing and self.step is not None:
             self.step = max(count, self.step)
 
+    def pass_over_evaluation(self, lines: list[Record], following: tuple[int, int | None]) -> None:
+        """In a log that keeps few bars, one that was full before these lines is an evaluation's. The next may be theirs."""
+        count, total = self.position or (0, None)
+        if count != total or total == self.total or following == self.position:
+            return
+        if following[1] == self.total:
+            lines[-1].bar = following
+        elif self.total is None:
+            is_theirs = following[0] >= len(lines) and following[1] != total
+            self.position = lines[-1].bar = following if is_theirs else None
+
     def restart(self) -> None:
         """The training is over, and the next has a bar of its own."""
         self._closing, self._last, self.total, self.is_over = self.total, None, None, True

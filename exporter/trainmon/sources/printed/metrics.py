@@ -191,10 +191,8 @@ class PrintedMetrics:
     def _draw(self, layout: Layout, place: Position) -> None:
         bar = self._bar
         if self._waiting and self._ordered and not (bar.awaited or bar.is_wiped):
-            # A bar that was full before these lines, and now begins again, is an evaluation's.
-            was_full = bar.total is None and bar.position == (place[1], place[1]) != place
-            if was_full and not any(each.reader.layout.finished for each in self._waiting):
-                bar.position = None
+            if not any(each.reader.layout.finished for each in self._waiting):
+                bar.pass_over_evaluation(self._waiting, place)
             self._pair(force=True)
         if self._waiting:
             bar.claim()
