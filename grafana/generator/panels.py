@@ -53,7 +53,7 @@ def link(title: str, dashboard: str, **variables: str) -> dict[str, str]:
     return {"title": title, "url": url}
 
 
-RUN_COLUMN = Column("run", link=link("This run", "run", run="__value.raw"), width=260)
+RUN_COLUMN = Column("run", link=link("This run", "run", run="__value.raw"), width=230)
 HEALTH_COLUMN = Column("verdict", words=style.VERDICT_WORDS, width=170)
 HOST_COLUMN = Column("Hostname", link=link("This host's GPUs", "gpus", host="__value.raw"), width=130)
 GPU_COLUMN = Column("gpu", link=link("This GPU", "gpus", host="__data.fields.Hostname", gpu="__value.raw"))

@@ -250,7 +250,7 @@ def check_health(prometheus):
     green = {row["Run"]["text"] for row in overview["Runs"]["rows"] if "green" in str(row)}
     assert green == {"well", WIDE}
     widths = overview["Runs"]["widths"]
-    assert widths["Run"] == {"pixels": 260, "wraps": True}
+    assert widths["Run"] == {"pixels": 230, "wraps": True}
     assert sum(each["pixels"] for each in widths.values()) <= 1450
     assert "job nameless" in [curve["name"] for curve in overview["Loss"]]
     assert cells(overview["Firing alerts"], "Severity", "Problem") == [("critical", "Mine")]
