@@ -113,7 +113,10 @@ def test_an_optuna_study(tmp_path, exporter, visit):
 def test_a_lightning_sweep(tmp_path, serve, visit):
     exporter = serve("--logdir", tmp_path)
     (text,) = swept(tmp_path, exporter, LIGHTNING)
-    assert re.search(r"4 trials: 4 finished. Best: \S*version_1 \(learning_rate=0.01, dropout=0.2\)", text)
+    # A training that is over before the command has seen its directory is named after that.
+    assert re.search(
+        r"4 trials: 4 finished. Best: (\S*version_1|trial 2) \(learning_rate=0.01, dropout=0.2\)", text
+    )
     pick_the_winner(exporter, visit, "learning_rate", "0.01")
 
 

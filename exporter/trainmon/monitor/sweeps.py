@@ -59,9 +59,10 @@ def _trials(runs: list[Run]) -> dict[str, Trial]:
         and not LABELS.fullmatch(name)
         and len({row.settings.get(name) for row in rows} - {None}) > 1
     ]
-    is_named = len({base_name(row.name) for row in rows}) == len(rows)
+    bearers = Counter(base_name(row.name) for row in rows)
+    named = {row.name for row in rows if bearers[base_name(row.name)] == 1}
     labels = {
-        row.name: _label(row, None if is_named else place, names[:MAX_SETTINGS])
+        row.name: _label(row, None if row.name in named else place, names[:MAX_SETTINGS])
         for place, row in enumerate(rows, 1)
     }
     summary = [_counts(rows), *_result(rows, labels, names), *_causes(rows, labels)]
@@ -69,7 +70,7 @@ def _trials(runs: list[Run]) -> dict[str, Trial]:
     return {
         row.id: Trial(
             labels[row.name]
-            if is_named
+            if row.name in named
             else Localized(*(f"{base_name(row.name)}, {each}" for each in labels[row.name])),
             row.id == last.id and row.state in OUTCOMES,
             summary,
