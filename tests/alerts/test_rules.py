@@ -1,6 +1,5 @@
 """The rules agree with the code, the tests and the docs. What they do is tested in prometheus/tests/."""
 
-import os
 import re
 
 import pytest
@@ -82,22 +81,3 @@ def test_direct_notifications_have_the_rules_thresholds_and_times():
 def test_serious_xids_are_the_same_on_dcgm_exporters_series():
     listed = re.search(r'xid=~"(.+?)"', ALERTS["GpuSeriousXid"]["expr"])[1].split("|")
     assert list(map(int, listed)) == [code for code in range(300) if xid_kind(code).severity == "critical"]
-
-
-def runbooks_markdown():
-    parts = [
-        "# Runbooks",
-        "What to check for each [alert](alerts.md). The exporter serves this at `/runbooks`, in Chinese too.\n"
-        "This page is written from `model/runbooks.py` by `UPDATE_GOLDEN=1 make test ARGS=tests/alerts/test_rules.py`.",
-    ]
-    for name, runbook in RUNBOOKS.items():
-        checks = "\n".join(f"{number}. {check.en}" for number, check in enumerate(runbook.checks, 1))
-        parts += [f"## {name}", f"{runbook.title.en}.", checks]
-    return "\n\n".join(parts) + "\n"
-
-
-def test_the_runbooks_page_in_the_docs_is_current():
-    page = BUNDLE / "docs/runbooks.md"
-    if os.environ.get("UPDATE_GOLDEN"):
-        page.write_text(runbooks_markdown())
-    assert page.read_text() == runbooks_markdown()

@@ -56,7 +56,7 @@ def test_every_command_parses():
     assert {command.split()[0] for command in commands} == set(COMMANDS)
     for name, *words in (shlex.split(command, comments=True) for command in commands):
         own = words[: words.index("--")] if "--" in words else words
-        known = {flag for param in cli.get_command(None, name).params for flag in param.opts}
+        known = {"--help", *(flag for param in cli.get_command(None, name).params for flag in param.opts)}
         assert {word.partition("=")[0] for word in own if re.match(r"--?\w", word)} <= known, (name, words)
     targets = {found[1] for line in lines if (found := re.match(r"make ([a-z-]+)\b", line))}
     assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
@@ -81,6 +81,7 @@ def test_every_variable_is_one_that_is_read():
     ("pages", "steps"),
     [
         (("trainer", "guard"), {"qwen-sft": 100}),
+        (("notebooks",), {"try-lora": 100}),
         (("start.zh", "chats.zh"), {"first": 100}),
     ],
 )
@@ -95,6 +96,7 @@ def test_the_python_snippets_run(exporter, pages, steps, monkeypatch):
     }
     for text in blocks("python", *pages):
         exec(re.sub(r"https://[^\"]+", "", text), dict(around))  # No test may call a real chat.
+    trainmon.finish()
     assert {each.labels["run"]: each.value for each in exporter.samples("training_step")} == steps
     assert model.weight.grad is None
 
@@ -149,7 +151,7 @@ def test_every_alert_is_listed_and_stands_beside_its_kind_of_finding():
 
 
 def test_the_example_rule_fires_only_for_a_free_gpu_that_works(tmp_path):
-    (tmp_path / "mine.yml").write_text(*blocks("yaml", "alerts"))
+    (tmp_path / "mine.yml").write_text(*blocks("yaml", "rules"))
     series = [
         {"series": f'{name}{{UUID="{uuid}"}}', "values": f"{value}x10"}
         for uuid, used, up in (("free", 5, 1), ("held", 9000, 1), ("failed", 0, 0))

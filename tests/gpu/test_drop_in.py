@@ -147,7 +147,7 @@ def test_the_queries_of_dashboard_12239_return_data(tmp_path):
 
 
 def test_the_page_lists_every_field_and_xid():
-    page = (BUNDLE / "docs/gpus.md").read_text(encoding="utf-8")
+    page = (BUNDLE / "docs/dcgm.md").read_text(encoding="utf-8")
     for field in DCGM_FIELDS:
         old, new = (
             re.sub("DCGM_FI_(DEV_)?", "", name.metric.name) for name in (field.classic, field.current)

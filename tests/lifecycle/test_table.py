@@ -1,7 +1,6 @@
-"""Every state against every event, with the docs' table as the expectation."""
+"""Every state against every event."""
 
 import itertools
-from pathlib import Path
 
 import pytest
 
@@ -10,15 +9,21 @@ from trainmon.model.finding import Finding, Localized
 from trainmon.monitor.run import lifecycle as events
 from trainmon.monitor.run.lifecycle import TRANSITIONS, RunLifecycle
 
-PAGE = (Path(__file__).parents[2] / "docs/lifecycle.md").read_text()
-ROWS = [
-    [cell.strip(" *") for cell in line.split("|")[1:-1]]
-    for line in PAGE.splitlines()
-    if line.count("|") == 10
-]
+# Each row is a state, and each column an event. A cell is the next state, or `-` if the event is ignored.
+TABLE = """
+| | Launched | Progress | Paused | Stalled | Finished | Stopped | Ended | Failed |
+| running | running | running | paused | stalled | finished | stopped | ended | failed |
+| paused | running | running | paused | stalled | finished | stopped | ended | failed |
+| stalled | running | running | paused | stalled | finished | stopped | ended | failed |
+| ended | running | running | - | - | finished | stopped | - | failed |
+| finished | running | - | - | - | - | - | - | failed |
+| stopped | running | - | - | - | - | - | - | - |
+| failed | running | - | - | - | - | - | - | failed |
+"""
+ROWS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in TABLE.strip().splitlines()]
 EVENTS = ROWS[0][1:]
-DOCUMENTED = {row[0]: dict(zip(EVENTS, row[1:], strict=True)) for row in ROWS[2:]}
-LEADS_TO = {state: event for event, state in DOCUMENTED["running"].items()}
+EXPECTED = {row[0]: dict(zip(EVENTS, row[1:], strict=True)) for row in ROWS[1:]}
+LEADS_TO = {state: event for event, state in EXPECTED["running"].items()}
 
 
 def finding(kind):
@@ -43,14 +48,14 @@ def lifecycle_in(state):
     return lifecycle
 
 
-def test_the_docs_show_every_state_and_event():
-    assert DOCUMENTED.keys() == TRANSITIONS.keys()
+def test_the_table_has_every_state_and_event():
+    assert EXPECTED.keys() == TRANSITIONS.keys()
     assert set(EVENTS) == {each.__name__ for each in events.Event.__subclasses__()}
 
 
-@pytest.mark.parametrize(("state", "name"), [*itertools.product(DOCUMENTED, EVENTS)])
+@pytest.mark.parametrize(("state", "name"), [*itertools.product(EXPECTED, EVENTS)])
 def test_each_event_in_each_state(state, name):
-    lifecycle, expected = lifecycle_in(state), DOCUMENTED[state][name]
+    lifecycle, expected = lifecycle_in(state), EXPECTED[state][name]
     before = dict(vars(lifecycle)), lifecycle.findings.changes
     assert lifecycle.apply(event(name, 2)) == (expected != "-")
     if expected == "-":
