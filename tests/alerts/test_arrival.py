@@ -116,7 +116,9 @@ def test_each_right_chat_gets_one_message(bots, serve, tmp_path, how, chats, exp
     if exporter:
         exporter.stop()
         assert "hush" not in exporter.output
-    assert {chat: len(texts) for chat, texts in bots.texts.items() if texts} == dict.fromkeys(right, 1), bots.texts
+    assert {chat: len(texts) for chat, texts in bots.texts.items() if texts} == dict.fromkeys(right, 1), (
+        bots.texts
+    )
 
 
 def test_a_killed_client_is_reported_by_its_watcher(bots, tmp_path):

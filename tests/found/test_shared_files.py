@@ -83,6 +83,19 @@ def test_two_jobs_that_print_into_one_file_have_no_curve_but_each_its_own_end(ho
     assert named(host, "lr=1", bool)["state"] == "finished"
 
 
+def test_jobs_that_share_only_their_standard_error_keep_their_curves(host):
+    for name in "12":
+        host.start(NOHUP.format(name).replace(">> nohup.out 2>&1", f"> {name}.log 2>> errors.log"), name)
+    host.serve()
+    for name in "12":
+        named(host, f"lr={name}", lambda run: run["step"])
+    host.order("finish", "1")
+    assert named(host, "lr=1", lambda run: run["ended"])["state"] == "finished"
+    host.order("crash", "2")
+    assert named(host, "lr=2", lambda run: run["ended"])["cause"] == "cuda_oom"
+    assert len(host.runs()) == 2
+
+
 def test_a_job_that_has_run_a_backward_pass_is_a_run_before_its_first_loss(host):
     script(host.directory, BACKWARD, "quiet.py")
     host.start("python quiet.py > quiet.log 2>&1")

@@ -120,10 +120,10 @@ class JobSource:
                 writers[output.identity, each.job.is_alive].append((each, output))
         for sharers in writers.values():
             for each, output in sharers:
-                if len(sharers) > 1 and each.job.is_alive and not each.job.is_mixed:
-                    each.job = replace(each.job, is_mixed=True)
+                if len(sharers) > 1 and each.job.is_alive and not output.part.is_mixed:
+                    output.part = replace(output.part, is_mixed=True)
                     output.end(at_once=True)
                 # Whose loss it is does not matter if they all run one script.
                 is_its = len({other.job.name.partition("-")[0] for other, _ in sharers}) == 1
-                if is_its and not each.is_training and (len(sharers) > 1 or not each.job.is_mixed):
+                if is_its and not each.is_training and (len(sharers) > 1 or not output.part.is_mixed):
                     each.is_training = output.shows_training(LOOK_SHARE / len(self._followed))

@@ -252,6 +252,7 @@ class JobOutput:
     path: str
     start: int = 0
     end: int | None = None
+    is_mixed: bool = False  # Another job prints into the file at the same time, so it is not read.
 
 
 @dataclass(frozen=True)
@@ -266,7 +267,6 @@ class FoundJob:
     outputs: dict[str, JobOutput] = field(
         default_factory=dict
     )  # These are its other consoles, by their run paths.
-    is_mixed: bool = False  # Another job prints into its console too, so that is not read.
     training: int = 0  # So many trainings of its process came before this one.
     directories: tuple[str, ...] = ()  # These are the run paths of its latest training.
     files: tuple[str, ...] = ()  # These are its event files and tables.
@@ -282,7 +282,7 @@ class FoundJob:
 
     @property
     def output_files(self) -> list[str]:
-        return [*self.consoles, *(each.path for each in self.outputs.values() if not self.is_mixed)]
+        return [*self.consoles, *(each.path for each in self.outputs.values() if not each.is_mixed)]
 
 
 LogUpdate = LogChunk | CaughtUp | Checkpoints | LogsGone | Unreadable | Idle | FoundJob

@@ -50,7 +50,7 @@ def place_job(registry: Registry, job: FoundJob, now: float) -> None:
         is_free = owner in (None, run) or (
             owner and owner.job and not (owner.job.is_alive or job.is_under_logdir)
         )
-        if job.is_mixed and path in job.outputs:
+        if path in job.outputs and job.outputs[path].is_mixed:
             registry.detach(run, path)
         elif is_free and run.run_paths.get(path, ("place",))[0] not in CERTAIN:
             registry.attach(

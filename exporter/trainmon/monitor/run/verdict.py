@@ -76,7 +76,8 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
         exits[0] if quiet == "gone" and len(set(exits)) == 1 else run.exit_status if lifecycle.over else None
     )
     seen = replace(seen, exit_status=status, indirect=True)
-    if quiet == "gone" and not any(log.source == "console" for log in run.logs):
+    shares_output = run.job and any(each.is_mixed for each in run.job.outputs.values())
+    if quiet == "gone" and (shares_output or not any(log.source == "console" for log in run.logs)):
         seen = _with_last_output(seen, run.resources.processes.values())
     for log in run.recent_logs:
         seen = _with_tracker(seen, run, log)
