@@ -56,6 +56,23 @@ data = torch.utils.data.DataLoader(torch.zeros(60))
 for rate, dropout in (0.001, 0.1), (0.01, 0.2), (0.0001, 0.2), (0.003, 0.1):
     lightning.Trainer(max_epochs=3).fit(Model(rate, dropout), data, data)
 """
+AT_ONCE = r"""
+import os, re, urllib.request
+from pathlib import Path
+tables = []  # They stay open, so that the kernel says whose they are.
+for version, rate in enumerate((0.1, 0.2, 0.3)):
+    (folder := Path(f"logs/version_{version}")).mkdir(parents=True)
+    (folder / "hparams.yaml").write_text(f"lr: {rate}")
+    tables.append((folder / "metrics.csv").open("w"))
+    rows = (f"{step},{(1 - rate) ** step}" for step in range(20))
+    print("step,train_loss", *rows, sep="\n", file=tables[-1], flush=True)
+    time.sleep(0.03)
+losses = []
+while len(losses) < 3 or 'run="sweep"' not in str(losses):
+    time.sleep(0.1)
+    metrics = urllib.request.urlopen(os.environ["TRAINMON_URL"] + "/metrics").read().decode()
+    losses = re.findall(r"(?m)^training_loss{.*", metrics)
+"""
 
 
 def swept(tmp_path, exporter, code, *command):
@@ -108,6 +125,15 @@ def test_an_optuna_study(tmp_path, exporter, visit):
     table = trainmon("status", env={"TRAINMON_URL": exporter.url}).stdout.splitlines()
     assert "0.1415 (val_loss) ← best" in table[1]
     pick_the_winner(exporter, visit, "lr", "0.3")
+
+
+def test_trainings_that_are_found_at_one_look_keep_their_order(tmp_path, serve):
+    exporter = serve("--logdir", tmp_path)
+    (text,) = swept(tmp_path, exporter, AT_ONCE)
+    assert "3 trials: 3 finished." in text
+    runs = sorted(api(exporter, "status")["runs"], key=lambda run: run["began"])
+    losses = {run["name"]: run["loss"] for run in api(exporter, "overview")["runs"]}
+    assert [losses[run["name"]] for run in runs] == pytest.approx([0.9**19, 0.8**19, 0.7**19])
 
 
 def test_a_lightning_sweep(tmp_path, serve, visit):

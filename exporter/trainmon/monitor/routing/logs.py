@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from trainmon.model.logs import SOURCES, LogChunk, NextTraining, NextTrial, RunLocation
 from trainmon.model.push_protocol import Push
@@ -151,19 +152,22 @@ class LogRouter:
 
     def claim_earlier(self, run: Run, push: Push) -> None:
         """The trainer's earlier trainings are trials of its sweep. If it has exited with 0, they have all returned."""
-        for run_path in push.earlier_dirs:
-            for other in self._registry.runs_in(run_path)[:1]:
-                if other.pushers or not run.may_have(other.user, "declared"):
-                    continue
-                other.sweeps, other.command = run.sweeps, run.command
-                if push.end and not other.lifecycle.over:
-                    seen = evidence_of(other, "left", output_is_final=True)
-                    status = 0 if push.end.outcome == "finished" and not push.end.unknown else None
-                    judge(
-                        other,
-                        other.lifecycle.last_progress or 0,
-                        replace(seen, exit_status=status, indirect=True),
-                    )
+        found = (other for run_path in push.earlier_dirs for other in self._registry.runs_in(run_path)[:1])
+        earlier = [other for other in found if run.may_have(other.user, "declared")]
+        for other in (each for each in earlier if not each.pushers):
+            other.sweeps, other.command = run.sweeps, run.command
+            if push.end and not other.lifecycle.over:
+                seen = evidence_of(other, "left", output_is_final=True)
+                status = 0 if push.end.outcome == "finished" and not push.end.unknown else None
+                judge(
+                    other,
+                    other.lifecycle.last_progress or 0,
+                    replace(seen, exit_status=status, indirect=True),
+                )
+        # The run that began with the command has the first training that was seen, which need not be the first.
+        for before, after in pairwise(each.lifecycle for each in (*earlier, run)):
+            if before.began and after.began and after.began < before.began:
+                after.began = math.nextafter(max(before.began, before.last_progress or 0), math.inf)
 
     def is_copy(self, chunk: LogChunk) -> bool:
         """Whether the chunk's file begins with the very point that a file in another directory does."""
