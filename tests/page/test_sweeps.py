@@ -168,3 +168,21 @@ def test_a_sweep_ends_with_one_message(tmp_path, exporter, code, command, said):
     script = f"for lr in 0.1 0.3 0.01; do {line}; done" if "$lr" in line else line
     (text,) = swept(tmp_path, exporter, code, "bash", "-c", script)
     assert re.search(said, text)
+
+
+LATE_WATCHER = """
+import os, signal, sys
+watcher, is_first = int(os.environ["TRAINMON_PARENT_PIDS"].split()[1]), sys.argv[2] == "0.1"
+for epoch in range(1, 13):
+    print(f"epoch {epoch}/12 loss {(1 - float(sys.argv[2])) ** epoch:.4f}")
+    if epoch == (12 if is_first else 3):
+        os.kill(watcher, signal.SIGSTOP if is_first else signal.SIGCONT)
+    time.sleep(0.2)
+"""
+
+
+def test_the_next_trainers_first_lines_are_no_trial_of_the_one_before(tmp_path, exporter):
+    script = f"for lr in 0.1 0.3; do {sys.executable} train.py --lr $lr; done"
+    (text,) = swept(tmp_path, exporter, LATE_WATCHER, "bash", "-c", script)
+    assert "2 trials: 2 finished. Best: trial 2 (lr=0.3)" in text
+    assert [run["step"] for run in api(exporter, "overview")["runs"]] == [12, 12]

@@ -122,6 +122,12 @@ class Programs:
             self.live.remove(program)
         return found
 
+    def has_unseen(self) -> bool:
+        """Whether a shell runs a program that `started` has yet to return."""
+        children = {each for shell in self.shells for each in jobs.children_of(shell)}
+        commands = map(jobs.command_of, children - {each.process.pid for each in self.live})
+        return any(each and jobs.role_of(each) == "program" for each in commands)
+
     def started(self, *, orphans: bool = False) -> list[Program]:
         """Return the new ones. With `orphans`, those count too that a program has left to us."""
         if orphans:

@@ -185,9 +185,13 @@ class Trainers:
             self._begin(training, trainer)
         consoles = [training.console] if training.trainers else self._by_console
         news = max((each.last_news or 0 for each in consoles), default=0)
-        for part in [*training.batch.trainings()]:
+        for part in (parts := [*training.batch.trainings()]):
             training.batch = part
             if training.begins_a_trial():
+                # If we see an exit late, the script's next trainer has printed its first lines already.
+                if last and part is parts[-1] and self._programs.has_unseen():
+                    training.batch = training.reported
+                    break
                 self._next_trial(training)
             training.report(news, self._job.output.own_files)
         for held in (each for each in self.open if each.evidence and training.console is self._console):
