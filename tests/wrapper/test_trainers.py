@@ -9,7 +9,7 @@ import pytest
 
 from support.exporter import TRAINMON, wait_for
 from support.printed import write
-from support.pushes import api
+from support.pushes import Pusher, api
 from support.runs import states, wait_states
 from support.scripts import needs_new_kernel, printing_trainer, script
 from trainmon.detect.same_points import LossSample
@@ -246,6 +246,17 @@ def test_a_trainer_that_its_script_resumes_is_one_run(exporter, tmp_path):
         assert step == 60
     """
     run_script(tmp_path, f"until {sys.executable} {script(tmp_path, job, 'job.py')} --lr 1; do :; done")
+    assert (states(exporter), api(exporter, "run", name="r")["attempt"]) == ({"r": "finished"}, 2)
+
+
+def test_a_resume_may_be_heard_of_before_the_crash(exporter):
+    first = Pusher(exporter, launcher=True)
+    second = Pusher(exporter, client="d", launcher=True, first_launcher="c")
+    first.train(range(1, 20))
+    second.push()
+    first.train(range(20, 31), trainer_exited=True)
+    first.push(trainer_exited=True, end={"outcome": "failed"})
+    second.train(range(31, 61), end={"outcome": "finished"})
     assert (states(exporter), api(exporter, "run", name="r")["attempt"]) == ({"r": "finished"}, 2)
 
 

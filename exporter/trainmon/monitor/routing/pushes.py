@@ -51,8 +51,10 @@ class PushRouter:
             run = None
         if run is None:
             run = self._admit(push, now)
-        elif not (push.end or run.lifecycle.over or push.client in run.retired_clients):
-            registry.keep_apart(run)  # It is still heard from.
+        elif not (
+            push.end or push.trainer_exited or run.lifecycle.over or push.client in run.retired_clients
+        ):
+            registry.keep_apart(run)  # Its job is still heard from.
         launcher = run.launcher
         if launcher and launcher.details.client == push.client and launcher.details.job not in ("", push.job):
             run = self._follow_next_job(run, push, now)
