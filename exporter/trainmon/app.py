@@ -119,6 +119,7 @@ class Exporter:
         known = monitor.found_jobs(time.time())
         holders = tuple if is_off else monitor.gpu_pids
         self._jobs = JobSource(holders, self._is_read, known, monitor.options.tags, settings.keep_ended)
+        self._jobs.named_files += monitor.named_files(time.time())
         self._jobs_poller = self._poll_logs(JOBS, self._jobs.poll)
         for poller in self._pollers:
             poller.start()
@@ -211,6 +212,9 @@ class Exporter:
     async def ingest_push(self, push: Push) -> PushResponse:
         """Return once the push would survive a kill."""
         pollers = []
+        if self._settings.own_container:  # The host's paths mean nothing here.
+            push = replace(push, log_files=[])
+        self._jobs.named_files += push.log_files
         if push.launcher and push.end:
             # A job's last points may change its verdict, and an XID its cause, so both are read first.
             pollers += self._log_pollers if push.log_dirs or push.nearby_dirs else []

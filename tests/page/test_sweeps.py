@@ -136,13 +136,9 @@ def test_trainings_that_are_found_at_one_look_keep_their_order(tmp_path, serve):
     assert [losses[run["name"]] for run in runs] == pytest.approx([0.9**19, 0.8**19, 0.7**19])
 
 
-def test_a_lightning_sweep(tmp_path, serve, visit):
-    exporter = serve("--logdir", tmp_path)
+def test_a_lightning_sweep(tmp_path, exporter, visit):
     (text,) = swept(tmp_path, exporter, LIGHTNING)
-    # A training that is over before the command has seen its directory is named after that.
-    assert re.search(
-        r"4 trials: 4 finished. Best: (\S*version_1|trial 2) \(learning_rate=0.01, dropout=0.2\)", text
-    )
+    assert "4 trials: 4 finished. Best: trial 2 (learning_rate=0.01, dropout=0.2)" in text
     pick_the_winner(exporter, visit, "learning_rate", "0.01")
 
 

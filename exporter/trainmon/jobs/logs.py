@@ -87,7 +87,7 @@ class JobLogs:
         roots = dict.fromkeys(os.path.realpath(root) for root in self._roots if os.path.isdir(root))
         for root in roots:
             files += [entry.path for entry in islice(_entries(root), MAX_ENTRIES) if self._is_ours(entry)]
-        self.files |= dict.fromkeys(files)
+        self.files = self.files | dict.fromkeys(files)  # Another thread may be reading the old one.
         trackers = {file for file in files if RUN_FILE.fullmatch(os.path.basename(file))}
         for file in sorted({*files} - trackers, key=lambda file: (_opened(file).alive_at or math.inf, file)):
             if run_path := self._run_path(file):

@@ -24,6 +24,8 @@ from trainmon.sources.host.processes import is_running
 from trainmon.sources.logs.directory import LogDirectory
 from trainmon.sources.logs.tree import ListedFiles
 
+PUSH_SECONDS = 60.0  # A launcher that is alive pushes again within this time.
+
 
 class JobSource:
     def __init__(
@@ -36,6 +38,7 @@ class JobSource:
     ) -> None:
         """The `known` jobs were followed before a restart."""
         self.requests: deque[WatchRequest | FoundJob] = deque(known)  # Any thread may add to it.
+        self.named_files: deque[str] = deque()  # `trainmon run` names its job's files again with each push.
         self._holders, self._keep_ended = holders, keep_ended
         self._reading = Reading(is_read, tags, OutputWriters(), {})
         self._followed: dict[ProcessRef, Followed] = {}
@@ -55,7 +58,9 @@ class JobSource:
             self._take(self.requests.popleft())
         for pid in self._seen - before:
             self._discover(pid)
-        if not (self._followed or self._files.files):
+        while self.named_files:
+            self._kept[self.named_files.popleft()] = time.monotonic() + self._keep_ended + PUSH_SECONDS
+        if not (self._followed or self._files.files or self._kept):
             return
         for each in (each for each in self._followed.values() if time.monotonic() >= each.due):
             with contextlib.suppress(psutil.Error):

@@ -10,7 +10,7 @@ from trainmon.model.run import Checkpoint, Mode, Outcome, Setting, State, StepUn
 
 MAX_TAG_LENGTH = 1024
 MAX_STEP = 2**63 - 1
-MAX_EARLIER_DIRS = 200
+MAX_EARLIER = MAX_LOG_FILES = 200
 MAX_LOG_DIRS = 8
 MAX_COLLECTIVES = 64
 MAX_LINEAGE = 64
@@ -130,7 +130,10 @@ class Push:
     memory: Allocator | None = None
     checkpoint: Checkpoint | None = None  # This is the newest in its own directories.
     restartable: bool = False  # `trainmon run` has started it, and its own steps show whether it resumes.
-    earlier_dirs: list[str] = field(default_factory=list)  # Its trainer has written earlier trainings there.
+    # Its trainer has written earlier trainings there. Each is False if that is only a guess.
+    earlier_trainings: dict[str, bool] = field(default_factory=dict)
+    # A launcher has found these. Only its own user's exporter on its own host takes them, and reads them.
+    log_files: list[str] = field(default_factory=list)
     sweep: str = ""  # The trainings of one process, or of one script under one command, share this key.
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
@@ -167,6 +170,7 @@ class PushResponse:
     step: int | None = None
     stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
     has_loss: bool = True
+    reads_logs: bool | None = None  # The exporter reads those that a launcher has found, if it has any.
     has_client: bool = False  # A client inside the trainer reports to the run, and will tell of its crash.
     client_pid: int = 0  # This process of the launcher's job is its first rank.
     # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.

@@ -178,10 +178,16 @@ class Monitor:
 
     def found_jobs(self, now: float) -> list[FoundJob]:
         """Return those whose files are to be read again after a restart."""
-        runs = (
-            run for run in self.runs.values() if now - (run.lifecycle.ended or now) < self.options.keep_ended
-        )
-        return [run.job for run in runs if run.job]
+        return [run.job for run in self._recent_runs(now) if run.job]
+
+    def named_files(self, now: float) -> list[str]:
+        """Return those that launchers have named, which are read again too."""
+        launchers = filter(None, (run.launcher for run in self._recent_runs(now)))
+        return [file for each in launchers for file in each.details.log_files]
+
+    def _recent_runs(self, now: float) -> list[Run]:
+        limit = self.options.keep_ended
+        return [run for run in self.runs.values() if now - (run.lifecycle.ended or now) < limit]
 
     def watched(self, process: ProcessRef) -> Watched | None:
         runs = [run for run in self.runs.values() if run.job and run.job.process == process and run.caught_up]
@@ -402,6 +408,7 @@ class Monitor:
                 response = replace(
                     response,
                     stuck=how_stuck(run),
+                    reads_logs=bool(push.log_files or run.location) if push.job else None,
                     began_again=run.began_again,
                     findings=run.standing,
                     gpus=self._state_of_gpus(run, now),

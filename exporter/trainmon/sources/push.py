@@ -9,9 +9,10 @@ from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, MAX_TRACEBACK_LENGT
 from trainmon.model.errors import PushError
 from trainmon.model.push_protocol import (
     MAX_COLLECTIVES,
-    MAX_EARLIER_DIRS,
+    MAX_EARLIER,
     MAX_LINEAGE,
     MAX_LOG_DIRS,
+    MAX_LOG_FILES,
     MAX_PHASE_LENGTH,
     MAX_STEP,
     MAX_TAG_LENGTH,
@@ -50,10 +51,11 @@ def parse_push(body: bytes) -> Push:
         )
         _require(len(diagnosis.known_error) <= MAX_KNOWN_ERROR_LENGTH, "`known_error` is too long")
     _require(push.total_steps is None or 0 < push.total_steps <= MAX_STEP, "`total_steps` must be positive")
-    _require(len(push.earlier_dirs) <= MAX_EARLIER_DIRS, "`earlier_dirs` is too long")
+    _require(len(push.earlier_trainings) <= MAX_EARLIER, "`earlier_trainings` is too long")
+    _require(len(push.log_files) <= MAX_LOG_FILES, "`log_files` is too long")
     _require(len(push.log_dirs) <= MAX_LOG_DIRS, f"`log_dirs` has over {MAX_LOG_DIRS} directories")
     _require(len(push.nearby_dirs) <= MAX_LOG_DIRS, f"`nearby_dirs` has over {MAX_LOG_DIRS} directories")
-    paths = (*push.log_dirs, *push.nearby_dirs, push.origin)
+    paths = (*push.log_dirs, *push.nearby_dirs, *push.earlier_trainings, *push.log_files, push.origin)
     for text in (
         *paths,
         push.host,

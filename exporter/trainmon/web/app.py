@@ -84,6 +84,8 @@ def create_app(
     async def post_push(request: web.Request) -> web.Response:
         user = "" if access.token else await viewers.peer(request)
         push = parse_push(await request.read())
+        if push.log_files and not await viewers.is_own(request, push.process):
+            push = replace(push, log_files=[])
         # Root's port may forward anyone's pushes, so it is believed.
         is_claimed = not user or (user == user_name(0) and push.user)
         response = await ingest_push(push if is_claimed or user == push.user else replace(push, user=user))

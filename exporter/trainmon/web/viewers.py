@@ -1,12 +1,15 @@
 """Who is asking, and whose runs they may read and change. `/metrics` and the curves are open to all."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from aiohttp import hdrs, web
 
+from trainmon.model.host import ProcessRef
 from trainmon.model.run_status import RunStatus
+from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.host.users import is_trusted, peer_uid, user_name
 from trainmon.sources.login import stack_password
 from trainmon.sources.poller import in_thread
@@ -51,6 +54,11 @@ class Viewers:
             uid = await in_thread(peer_uid, *map(transport.get_extra_info, ("peername", "sockname")))
             self._peers[transport] = "" if uid is None else user_name(uid)
         return self._peers[transport]
+
+    async def is_own(self, request: web.Request, process: ProcessRef | None) -> bool:
+        """The page would show a job's output and logs, so nobody else may point us at our user's."""
+        is_here = process is not None and process.space == pid_space()
+        return is_here and await self.peer(request) == user_name(os.geteuid())
 
     async def of(self, request: web.Request) -> Viewer:
         """A request that has come this far has shown the token, if there is one."""

@@ -59,8 +59,8 @@ NOT_ON_THIS_GPU = Localized(
     "The job is not restarted, since its GPU has failed.", "GPU 已发生故障，因此不再重启任务。"
 )
 UNREAD_LOGS = Localized(
-    "Its logs are in {}, which a separate exporter reads only if it is below a --logdir.",
-    "其日志位于 {}；独立运行的 exporter 只读取 --logdir 之下的日志。",
+    "Its logs are in {}, which this exporter reads only if it is below a --logdir.",
+    "其日志位于 {}；此 exporter 只读取 --logdir 之下的日志。",
 )
 STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --stop-on {} 停止任务")
 
@@ -372,7 +372,7 @@ class Attempts:
             hints = [
                 UNREAD_LOGS.in_language(self._language).format(each)
                 for each in (*sender.details.get("log_dirs", ()), *sender.details.get("nearby_dirs", ()))
-                if not os.path.isfile(each)
+                if not (os.path.isfile(each) or sender.receipt.reads_logs)
             ][:1]
             log.warning("%s", " ".join([NO_LOSS.in_language(self._language), *hints]))
 

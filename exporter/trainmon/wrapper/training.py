@@ -13,7 +13,7 @@ from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
 from trainmon.jobs.logs import JobLogs
 from trainmon.model.logs import NextTrial, ParsedBatch, Restarted
-from trainmon.model.push_protocol import MAX_EARLIER_DIRS, MAX_LOG_DIRS, PushResponse, RunMetadata
+from trainmon.model.push_protocol import MAX_EARLIER, MAX_LOG_DIRS, MAX_LOG_FILES, PushResponse, RunMetadata
 from trainmon.model.run import Setting
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.programs import Program
@@ -40,6 +40,7 @@ class Training:
         self._sample, self._on_log_dir = LossSample(), on_log_dir
         self._logs = JobLogs(self._sample)
         self._found: list[list[str]] = []
+        self._is_read: bool | None = None  # The exporter has said so of one of these.
         self._news: float | None = None
         self._step: int | None = None
         self._over = threading.Event()
@@ -56,8 +57,9 @@ class Training:
 
     @property
     def is_printed(self) -> bool:
-        """A client or a log directory tells the trials apart by itself."""
-        return not (self._found or (self.receipt and self.receipt.has_client) or self.is_shared)
+        """A client tells the trials apart by itself, and so do log directories that the exporter reads."""
+        has_logs = self._found and self._is_read is not False
+        return not (has_logs or (self.receipt and self.receipt.has_client) or self.is_shared)
 
     @property
     def trial(self) -> dict[str, Setting]:
@@ -98,13 +100,14 @@ class Training:
         run_paths, (score, mode) = self._found[-1] if self._found else [], self._logs.score
         consoles = [*own_files, *(file for each in self.trainers for file in each.files)]
         certain = [each for each in run_paths if not self._logs.is_guessed(each)]
+        earlier = [each[0] for each in self._found[:-1]][-MAX_EARLIER:]
+        self._is_read = self._is_read or (sender.receipt.reads_logs if sender.receipt else None)
         # The run is the latest training of these trainers. One `update` keeps the fields together.
         sender.details.update(
             log_dirs=[*dict.fromkeys([*certain, *consoles])][:MAX_LOG_DIRS],
             nearby_dirs=[each for each in run_paths if each not in certain][:MAX_LOG_DIRS],
-            earlier_dirs=[each[0] for each in self._found[:-1] if not self._logs.is_guessed(each[0])][
-                -MAX_EARLIER_DIRS:
-            ],
+            earlier_trainings={each: not self._logs.is_guessed(each) for each in earlier},
+            log_files=[*self._logs.files][-MAX_LOG_FILES:],
             job=str(len(self._found) or ""),
             score=score,
             mode=mode,

@@ -146,24 +146,30 @@ class LogRouter:
             registry.attach(run, run_path, Attachment(reason, known.since if known else push.started))
             for other in registry.runs_in(run_path):
                 is_first = other is not run and is_same_path(run_path, next(iter(other.run_paths)))
-                is_free = not (other.pushers or other.earlier_ranks) and run.may_have(other.user, reason)
-                if is_first and is_free and _is_launched_by(other, push):
+                # A sweep's earlier trial has lost its launcher, and shares the command's output.
+                is_free = not (other.pushers or other.earlier_ranks or other.command)
+                if is_first and is_free and run.may_have(other.user, reason) and _is_launched_by(other, push):
                     registry.move_logs(other, run, now, reason)
 
     def claim_earlier(self, run: Run, push: Push) -> None:
         """The trainer's earlier trainings are trials of its sweep. If it has exited with 0, they have all returned."""
-        found = (other for run_path in push.earlier_dirs for other in self._registry.runs_in(run_path)[:1])
-        earlier = [other for other in found if run.may_have(other.user, "declared")]
+        earlier = {
+            other: is_certain
+            for run_path, is_certain in push.earlier_trainings.items()
+            for other in self._registry.runs_in(run_path)[:1]
+            if other is not run and run.may_have(other.user, "declared" if is_certain else "place")
+        }
+        has_returned = push.end and push.end.outcome == "finished" and not push.end.unknown
         for other in (each for each in earlier if not each.pushers):
+            if not other.command:  # It was over before it was found, and so has its directory's name.
+                self._registry.rename(other, self._registry.free_name(run.name))
             other.sweeps, other.command = run.sweeps, run.command
             if push.end and not other.lifecycle.over:
                 seen = evidence_of(other, "left", output_is_final=True)
-                status = 0 if push.end.outcome == "finished" and not push.end.unknown else None
-                judge(
-                    other,
-                    other.lifecycle.last_progress or 0,
-                    replace(seen, exit_status=status, indirect=True),
+                seen = replace(
+                    seen, exit_status=0 if has_returned and earlier[other] else None, indirect=True
                 )
+                judge(other, other.lifecycle.last_progress or 0, seen)
         # The run that began with the command has the first training that was seen, which need not be the first.
         for before, after in pairwise(each.lifecycle for each in (*earlier, run)):
             if before.began and after.began and after.began < before.began:
