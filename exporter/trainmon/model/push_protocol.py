@@ -44,9 +44,9 @@ class End:
     stopped_by: StopSignal | None = None  # With `ended`, the user has stopped the job by this signal.
     stopped_for: Kind | None = None  # The launcher has sent that signal, as it was asked to on this finding.
     restarts: bool = False  # The launcher is about to start the job again.
-    unknown: bool = (
-        False  # A shell has hidden the trainer's exit status, so its client and its logs may know more.
-    )
+    # A shell has hidden the trainer's exit status, so its client and its logs may know more.
+    unknown: bool = False
+    is_followed: bool = False  # Another trial of its sweep has begun, and will report its own end.
 
 
 @dataclass(frozen=True)

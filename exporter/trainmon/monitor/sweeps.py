@@ -66,17 +66,28 @@ def _trials(runs: list[Run]) -> dict[str, Trial]:
         for place, row in enumerate(rows, 1)
     }
     summary = [_counts(rows), *_result(rows, labels, names), *_causes(rows, labels)]
-    last = max(reversed(runs), key=lambda run: run.lifecycle.ended or math.inf)
+    last = _last_to_end(runs)
     return {
         row.id: Trial(
             labels[row.name]
             if row.name in named
             else Localized(*(f"{base_name(row.name)}, {each}" for each in labels[row.name])),
-            row.id == last.id and row.state in OUTCOMES,
+            row.id == last and row.state in OUTCOMES,
             summary,
         )
         for row in rows
     }
+
+
+def _last_to_end(runs: list[Run]) -> str | None:
+    """Return its id. A trial that only its files tell of has ended before those that report."""
+    reporting = [run for run in runs if run.pushers] or runs
+    ends = {
+        run.id: run.lifecycle.ended or math.inf
+        for run in reversed(reporting)
+        if not (run.launcher and run.launcher.end and run.launcher.end.is_followed)
+    }
+    return max(ends, key=ends.__getitem__, default=None)
 
 
 def _label(row: RunRow, place: int | None, names: Sequence[str]) -> Localized:
