@@ -37,7 +37,9 @@ def after(known: Iterable[float], values: Array) -> Array:
 
 
 def sorted_windows(values: Array, size: int, chosen: Array | slice = slice(None)) -> Array:
-    return numpy.sort(numpy.lib.stride_tricks.sliding_window_view(values, size)[chosen])
+    # NumPy's own `sliding_window_view` takes longer over its checks than a few windows take to sort.
+    windows: Array = numpy.ndarray((len(values) - size + 1, size), float, values, strides=values.strides * 2)
+    return numpy.sort(windows[chosen])
 
 
 class Merge(Generic[Role]):

@@ -173,7 +173,12 @@ class WindowedRate:
 def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[float, float]]:
     """Thin a long stretch that only goes forward, since some of its points serve as well as all."""
     stride = len(times) // ENOUGH_POINTS
-    if stride > 1 and min(numpy.diff(counts).min(), numpy.diff(times).min()) > 0:
+    # The points of a console's block all have one time.
+    if (
+        stride > 1
+        and numpy.diff(counts).min() > 0
+        and ((gaps := numpy.diff(times)).min() > 0 or not gaps.any())
+    ):
         return [*zip(times[:-1:stride], counts[:-1:stride], strict=True), (times[-1], counts[-1])]
     return zip(times, counts, strict=True)
 
@@ -188,7 +193,7 @@ class MonotonicCounter:
     def add(self, counts: Iterable[float]) -> None:
         total = self.total or 0.0
         for count in counts:
-            if 0 <= count < float("inf"):
-                total += max(0.0, count - self.count)
+            if 0 <= count < math.inf:
+                total += count - self.count if count > self.count else 0.0
                 self.count = count
         self.total = total

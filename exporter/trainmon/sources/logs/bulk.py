@@ -23,16 +23,16 @@ from trainmon.sources.logs.records import CRC_MASK, masked_crc
 from trainmon.sources.logs.summaries import item_of
 
 HEADER, FRAME, STEP_AT = 12, 16, 9
-LENGTH_CRCS = b"".join(masked_crc(struct.pack("<Q", n)) for n in range(256))
-PLUGIN_NAME = int.from_bytes(b"\x07scalars", "little")
+LENGTH_CRCS = numpy.frombuffer(b"".join(masked_crc(struct.pack("<Q", n)) for n in range(256)), "<u4")
+PLUGIN_NAME = numpy.uint64(int.from_bytes(b"\x07scalars", "little"))
 # This maps the bytes after the plugin's name to the bytes of metadata after a tensor's value.
 METADATA_BYTES = {0: 13, 2: 15}
-MAX_STEP_BYTES = 8
-SCRAMBLE = 0x9E3779B97F4A7C15
+HIGH_BITS, ONE = numpy.uint64(0x8080808080808080), numpy.uint64(1)
+SCRAMBLE = numpy.cumprod(numpy.full(40, 0x9E3779B97F4A7C15, numpy.uint64))  # A record has fewer words.
 
 # Once glibc has freed this much in one piece, it keeps twice as much in hand. Otherwise it gives each block's
 # arrays back to the system, and faulting them in again is a tenth of the cost of reading.
-bytes(4 * 2**20)
+bytes(8 * 2**20)
 
 
 class Row(NamedTuple):
@@ -48,29 +48,26 @@ class BulkScalars:
 
     def __init__(self, block: bytes, offset: int) -> None:
         self._ids: dict[str, int] = defaultdict(count().__next__)
-        starts, ends = _frame(block)
-        ids = numpy.full(len(starts), -1, numpy.int32)
-        steps, times, values = (
-            numpy.empty(len(ids), numpy.int64),
-            numpy.empty(len(ids)),
-            numpy.empty(len(ids)),
-        )
-        layouts = _layouts(block, starts, ends)
-        order, cuts = _sort(layouts)
+        starts, lengths = _frame(block)
+        ends, ids = starts + FRAME + lengths, numpy.full(len(starts), -1, numpy.int32)
+        steps, times, values = (numpy.empty(len(ids), each) for each in (numpy.int64, float, float))
+        order, cuts = _sort(lengths)
         for group in (order[first:stop] for first, stop in pairwise(cuts)):
-            layout = int(layouts[group[0]])
-            length, step_bytes, after_value = layout >> 8, layout >> 4 & 15, layout & 15
-            payloads = _view(block, f"V{length + 4}")[starts[group] + HEADER].view(numpy.uint8)
-            payloads = payloads.reshape(len(group), -1)
-            if length and _intact(payloads):
-                value_at = length - after_value - 4
-                steps[group], times[group], values[group] = _extract(payloads, step_bytes, value_at)
-                ids[group] = self._identify(payloads, value_at)
-        known = numpy.flatnonzero((ids >= 0) & (times > 0) & (times < LATEST_TIME))
-        starts, ends = starts[known] + offset, ends[known] + offset
-        self._found: list[Array] = [column[known] for column in (ids, steps, times, values)]
+            # Whole words are faster to copy and compare, so each row begins with the end of its header.
+            size = int(lengths[group[0]]) + 4
+            lead = -size % 8
+            rows = _rows_at(block, starts.take(group) + (HEADER - lead), lead + size)
+            if _intact(rows, lead):
+                payloads = rows[:, lead:-4]
+                steps[group], times[group] = _take_steps(payloads), _take_times(payloads)
+                values[group], values_at = _take_values(payloads)
+                ids[group] = self._identify(payloads, _representatives(rows.view("<u8")), values_at)
+        known = (ids >= 0) & (times > 0) & (times < LATEST_TIME)
+        kept = slice(None) if known.all() else known.nonzero()
+        starts, ends = starts[kept] + offset, ends[kept] + offset
+        self._found: list[Array] = [column[kept] for column in (ids, steps, times, values)]
         self._ends = ends
-        cuts = [0, *(numpy.flatnonzero(starts[1:] != ends[:-1]) + 1).tolist(), len(known)]
+        cuts = [0, *(numpy.flatnonzero(starts[1:] != ends[:-1]) + 1).tolist(), len(ends)]
         self._rows = {int(starts[first]): (first, stop) for first, stop in pairwise(cuts) if first < stop}
         self._tags = list(self._ids)
         self._added: list[tuple[int, int, float, float]] = []
@@ -112,21 +109,25 @@ class BulkScalars:
             )
         ]
 
-    def _identify(self, blanked: Array, value_at: int) -> Array:
-        """Return the id of each payload's tag, or -1."""
-        patterns = blanked[:, :-4]
-        equals = _representatives(patterns[:, STEP_AT:])
+    def _identify(self, patterns: Array, equals: Array, values_at: Array) -> Array:
+        """Return the id of each pattern's tag, or -1."""
         distinct = numpy.flatnonzero(equals == numpy.arange(len(equals)))
         listed = patterns[distinct].view(f"V{patterns.shape[1]}").ravel().tolist()
-        tags = [_tag_of(pattern, value_at) for pattern in listed]
+        tags = map(_tag_of, listed, values_at[distinct].tolist())
         ids = numpy.empty(len(equals), numpy.int32)
         ids[distinct] = [self._ids[tag] if tag else -1 for tag in tags]
         return ids.take(equals)
 
 
-def _view(block: bytes, dtype: str) -> Array:
-    """View the block as overlapping items, one beginning at each byte."""
-    return numpy.ndarray(max(0, len(block) - numpy.dtype(dtype).itemsize + 1), dtype, block, strides=(1,))
+def _rows_at(block: bytes, starts: Array, width: int) -> Array:
+    """Copy so many bytes from each start."""
+    overlapping: Array = numpy.ndarray(max(0, len(block) - width + 1), f"V{width}", block, strides=(1,))
+    return overlapping[starts].view(numpy.uint8).reshape(-1, width)
+
+
+def _column(rows: Array, at: int, dtype: str) -> Array:
+    """View the number that begins at this byte of each row."""
+    return rows[:, at:][:, : numpy.dtype(dtype).itemsize].view(dtype)[:, 0]
 
 
 def _sort(keys: Array) -> tuple[Array, list[int]]:
@@ -141,87 +142,81 @@ def _sort(keys: Array) -> tuple[Array, list[int]]:
 
 def _representatives(rows: Array) -> Array:
     """Return for each row the index of an equal row. Equal rows get the same index, unless hashes collide."""
-    width = rows.shape[1]
-    words = [rows[:, min(at, width - 8) :][:, :8].view("<u8")[:, 0].copy() for at in range(0, width, 8)]
-    hashes = numpy.zeros(len(rows), numpy.uint64)
-    for word in words:
-        hashes = (hashes ^ hashes >> numpy.uint64(32) ^ word) * numpy.uint64(SCRAMBLE)
-    slots, own = (hashes >> numpy.uint64(48)).view(numpy.int64), numpy.arange(len(rows))
-    table = numpy.empty(2**16, numpy.intp)
+    slots = ((rows @ SCRAMBLE[: rows.shape[1]]) >> numpy.uint64(48)).view(numpy.int64)
+    table, own = numpy.empty(2**16, numpy.intp), numpy.arange(len(rows))
     table[slots] = own
     equals = table.take(slots)
-    return numpy.where(numpy.logical_and.reduce([word.take(equals) == word for word in words]), equals, own)
+    collided = numpy.flatnonzero(rows.take(equals, axis=0) != rows) // rows.shape[1]
+    equals[collided] = collided
+    return equals
 
 
 def _frame(block: bytes) -> tuple[Array, Array]:
-    """Find where the short records with a valid header begin and end."""
-    data = _view(block, "u1")
-    starts = numpy.flatnonzero(data[HEADER:] == 0x09)
-    lengths = data.take(starts)
-    ends = starts + FRAME + lengths
-    valid = _view(block, "<u8")[starts] == lengths
-    valid &= _view(block, "<u4")[starts + 8] == numpy.frombuffer(LENGTH_CRCS, "<u4").take(lengths)
-    valid &= (ends <= len(block)) & (lengths >= 20)
-    return starts[valid], ends[valid]
+    """Find where the short records with a valid header begin, and the lengths of their payloads."""
+    data = numpy.frombuffer(block, numpy.uint8)
+    starts = numpy.flatnonzero(data[HEADER:-4] == 0x09)
+    lengths, heads = data.take(starts), _rows_at(block, starts, FRAME)
+    valid = (_column(heads, 0, "<u8") == lengths) & (_column(heads, 8, "<u4") == LENGTH_CRCS.take(lengths))
+    valid &= (starts + lengths <= len(block) - FRAME) & (lengths >= 20)
+    return starts[valid], lengths[valid]
 
 
-def _layouts(block: bytes, starts: Array, ends: Array) -> Array:
-    """Pack each payload's length, its step's bytes and the bytes after its value into one number, or 0."""
-    data, words = _view(block, "u1"), _view(block, "<u8")
-    step_at = starts + HEADER + STEP_AT
-    continues = data.take(step_at) == 0x10
-    step_bytes = continues.astype(numpy.int64)
-    for place in range(1, MAX_STEP_BYTES + 1):
-        step_bytes += continues
-        continues &= data.take(step_at + place) >= 0x80
-        if not continues.any():
-            break
-    summary_at = step_at + step_bytes
-    one_value = data.take(summary_at + 3) == ends - summary_at - 8
-    after_value = numpy.zeros(len(starts), numpy.int64)
-    for after_name, metadata in METADATA_BYTES.items():
-        after_value[words[ends - 12 - after_name] == PLUGIN_NAME] = metadata
-    value_at = ends - after_value - 8
-    # The byte is a length of 4, or simple_value's key.
-    marked = data.take(value_at - 1) == numpy.where(after_value, 0x04, 0x15)
-    plain = one_value & marked & ~continues & (value_at > summary_at)
-    layouts: Array = ((ends - starts - FRAME) << 8 | step_bytes << 4 | after_value) * plain
-    return layouts
-
-
-def _intact(payloads: Array) -> bool:
-    """Check every payload's CRC in one call.
+def _intact(rows: Array, lead: int) -> bool:
+    """Check every payload's CRC in one call, and blank it. All rows have the same `lead` bytes before their payloads.
 
     A CRC is linear, and a payload followed by its own plain CRC leaves the same remainder whatever it holds.
     So valid payloads end to end have the same CRC as any others of their length.
     """
-    crcs = payloads[:, -4:].view("<u4")
+    crcs = _column(rows, -4, "<u4")
     rotated = crcs - numpy.uint32(CRC_MASK)
     crcs[:] = rotated << 15 | rotated >> 17
-    blank = bytes(payloads.shape[1] - 4)
-    valid = (blank + struct.pack("<I", google_crc32c.value(blank))) * len(payloads)
-    return bool(google_crc32c.value(payloads.tobytes()) == google_crc32c.value(valid))
+    found, blank = google_crc32c.value(rows.tobytes()), bytes(rows.shape[1] - lead - 4)
+    crcs[:] = 0
+    valid = rows[0, :lead].tobytes() + blank + struct.pack("<I", google_crc32c.value(blank))
+    return bool(found == google_crc32c.value(valid * len(rows)))
 
 
-def _extract(payloads: Array, step_bytes: int, value_at: int) -> tuple[Array, Array, Array]:
-    """Return the steps, times and values, and zero them in the payloads."""
-    steps = numpy.zeros(len(payloads), numpy.int64)
-    for place in range(step_bytes - 1):
-        digits = payloads[:, STEP_AT + 1 + place]
-        steps |= (digits & 0x7F).astype(numpy.int64) << 7 * place
-        digits &= 0x80
-    times, values = payloads[:, 1:STEP_AT].view("<f8")[:, 0], payloads[:, value_at:][:, :4].view("<f4")[:, 0]
-    with numpy.errstate(invalid="ignore"):  # A signalling NaN would cause a warning.
-        extracted = steps, times.copy(), values.astype(numpy.float64)
-    times[:] = values[:] = 0
-    return extracted
+def _take_times(payloads: Array) -> Array:
+    """Like the next two functions, it blanks in the payloads what it returns."""
+    column = _column(payloads, 1, "<f8")
+    times, column[:] = column.copy(), 0
+    return times
+
+
+def _take_steps(payloads: Array) -> Array:
+    """A step has seven bits in each byte, and ends with the first byte whose high bit is clear. Step 0 is left out."""
+    column = _column(payloads, STEP_AT + 1, "<u8")
+    words = column.copy()
+    last_bytes = ~words & HIGH_BITS
+    bits = words & (last_bytes ^ (last_bytes - ONE)) & ~HIGH_BITS
+    bits[payloads[:, STEP_AT] != 0x10] = 0
+    column[:] = words ^ bits
+    digits, steps = bits.view(numpy.int64), numpy.zeros(len(bits), numpy.int64)
+    for place in range(int(digits.max()).bit_length() // 8 + 1):
+        steps |= (digits >> place) & (0x7F << 7 * place)
+    return steps
+
+
+def _take_values(payloads: Array) -> tuple[Array, Array]:
+    """Return the values and their places. A value comes last, unless it is a tensor's with metadata after it."""
+    last = payloads.shape[1] - 4
+    places, values = numpy.full(len(payloads), last), numpy.empty(len(payloads))
+    for after_name, metadata in METADATA_BYTES.items():
+        places[_column(payloads, -8 - after_name, "<u8") == PLUGIN_NAME] = last - metadata
+    for after in (0, *METADATA_BYTES.values()):
+        if (chosen := places == last - after).any():
+            column = _column(payloads, last - after, "<f4")
+            with numpy.errstate(invalid="ignore"):  # A signalling NaN would cause a warning.
+                numpy.copyto(values, column, where=chosen)
+            numpy.copyto(column, 0, where=chosen)
+    return values, places
 
 
 @lru_cache(maxsize=8192)
 def _tag_of(pattern: bytes, value_at: int) -> str | None:
     """Return the pattern's tag, if numbers put into the blanks decode as the time, step and only scalar."""
-    step = 1 if pattern[STEP_AT] == 0x10 else 0
-    for probe in (1.5, -(2.0**-20) * 1234567):
+    has_step = pattern[STEP_AT] == 0x10
+    for step, probe in ((1 * has_step, 1.5), (2 * has_step, -(2.0**-20) * 1234567)):
         payload = bytearray(pattern)
         struct.pack_into("<d", payload, 1, probe)
         payload[STEP_AT + 1] |= step
@@ -231,7 +226,7 @@ def _tag_of(pattern: bytes, value_at: int) -> str | None:
         except (DecodeError, UnicodeDecodeError):
             return None
         values = event.summary.value
-        if (event.wall_time, event.step, list(map(item_of, values))) != (probe, step, [probe]):
+        if len(values) != 1 or (event.wall_time, event.step, item_of(values[0])) != (probe, step, probe):
             return None
         if values[0].HasField("tensor") and not values[0].metadata.plugin_data.plugin_name:
             return None  # Its meaning depends on an earlier event.
