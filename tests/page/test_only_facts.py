@@ -16,11 +16,12 @@ from support.cluster import Job
 from support.events import EventFile
 from support.exporter import trainmon, wait_for
 from support.printed_lines import Read
-from support.pushes import api
+from support.pushes import Pusher, api
 from support.watch import Watch
-from trainmon.model.push_protocol import End
+from trainmon.model.push_protocol import End, RunMetadata
 from trainmon.model.secrets import mask
 from trainmon.model.tags import TagRules
+from trainmon.monitor.run.view import RunView
 from trainmon.web.api.run_json import run_json, summary_json
 
 
@@ -34,8 +35,16 @@ def trainer_run(folder, history, steps=20):
 def test_checkpoints_give_the_learning_rate_and_no_duration(tmp_path):
     history = [{"step": step, "loss": 1 / step, "learning_rate": 1e-3 / step} for step in (10, 20)]
     run = trainer_run(tmp_path / "r", history)
-    assert run["config"]["peak_learning_rate"] == 1e-4
+    assert run["config"]["highest_logged_lr"] == 1e-4
     assert (run["summary"] or {}).get("duration") is None
+
+
+def test_a_logged_learning_rate_does_not_pass_for_the_setting(tmp_path):
+    run = trainer_run(tmp_path / "a/r", [{"step": 20, "loss": 1.0, "learning_rate": 0.01 * 87 / 96}])
+    assert run["config"] == {"highest_logged_lr": 0.0091}
+    job = Job()
+    job.push(about=RunMetadata(run["config"] | {"learning_rate": 0.01}))
+    assert RunView(job.run).config == {"learning_rate": 0.01}
 
 
 def test_a_trainer_that_logged_no_loss_is_told_of_logging_steps(tmp_path):
@@ -60,6 +69,17 @@ def test_a_printed_script_has_no_goodput(exporter, visit, code):
     expect(page.locator("main")).to_contain_text("finished")
     assert "Goodput" not in page.locator("main").inner_text()
     assert api(exporter, "run", name="r")["summary"]["goodput"] is None
+    assert "training_goodput_ratio{" not in exporter.request("/metrics")[1]
+
+
+def test_a_short_run_shows_its_wait_for_data_and_each_share_once(exporter, visit):
+    began = time.time() - 30
+    entries = [{"step": step, "time": began + step, "values": {"loss": 1}} for step in range(31)]
+    Pusher(exporter, started=began).push(entries, data_wait=10, end={"outcome": "finished"})
+    line = visit(exporter.url, "#/run/r").get_by_text("Goodput")
+    expect(line).to_have_text(re.compile(r"^Goodput 6\d% · training 20 s · waiting for data 10 s \(3\d%\)$"))
+    shown = int(re.search(r"\d+", line.inner_text())[0])
+    exporter.wait_value(pytest.approx(shown / 100, abs=0.006), "training_goodput_ratio")
 
 
 def test_a_past_stall_counts_for_no_time_left_and_asks_for_no_restart():

@@ -123,7 +123,7 @@ def test_an_optuna_study(tmp_path, exporter, visit):
     )
     assert "NaN or Inf: trial 1 (lr=5)." in last
     table = trainmon("status", env={"TRAINMON_URL": exporter.url}).stdout.splitlines()
-    assert "0.1415 (val_loss) ← best" in table[1]
+    assert "0.1415 ← best" in table[1]
     pick_the_winner(exporter, visit, "lr", "0.3")
 
 

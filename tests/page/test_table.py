@@ -158,7 +158,18 @@ def test_long_names_lose_only_what_they_share(browser, given, short):
 
 def row(name, score=None, best=None, **settings):
     return RunRow(
-        name, "finished", 1, None, None, 1.0, [], "ok", score=score, best_score=best, settings=settings
+        name,
+        "finished",
+        1,
+        None,
+        None,
+        1.0,
+        [],
+        "ok",
+        id=name,
+        score=score,
+        best_score=best,
+        settings=settings,
     )
 
 

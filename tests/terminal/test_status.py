@@ -47,7 +47,7 @@ def test_status_and_wait_agree_with_an_exporter_and_without(exporter):
     for has_exporter in (True, False):
         done = trainmon("status", data_dir)
         table = rows(done.stdout)
-        assert table["good"] == ["finished", "ok", "20/20 (100%)", "0.5", "0.05 (eval_loss)", "-"]
+        assert table["good"] == ["finished", "ok", "20/20 (100%)", "0.5", "0.05 ← best", "-"]
         assert [table["实验"][index] for index in (0, 1, 3, 5)] == [
             "finished",
             "critical",

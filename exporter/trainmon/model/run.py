@@ -26,6 +26,7 @@ OUTPUT_KEY = re.compile(
     r"(?:.*\.)?(?:out(?:put)?|(?:out(?:put)?|save|ckpt|checkpoint|work|exp)_?(?:dir|path|folder))"
 )
 GIT_COMMIT = "git commit"  # This is its key in a launch's setup.
+LOGGED_RATE = "highest_logged_lr"  # A schedule may keep this a little under the learning rate that was set.
 MAX_NAME_LENGTH = 512
 MAX_RUN_TAGS = 32
 MAX_RUN_TAG_LENGTH = 100

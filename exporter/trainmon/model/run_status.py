@@ -69,6 +69,18 @@ class Trial:
     summary: list[Localized]  # It is the whole sweep's, so far.
 
 
+@dataclass(frozen=True)
+class Standing:
+    """What a run is ranked by."""
+
+    id: str
+    result: str  # It is an outcome, `running`, `stopped` or `pruned`.
+    score: Score | None
+    values: dict[str, float]  # These are keyed by tag, and are finite.
+    settings: dict[str, Setting]
+    sweeps: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunStatus:
     id: str = ""  # It never changes, as the name may.
@@ -95,6 +107,7 @@ class RunStatus:
     may_restart: bool = False  # It is over, but its launcher may yet start it again.
     report: Report | None = None
     trial: Trial | None = None  # It is given where a message may be made of the run.
+    standing: Standing | None = None
     began_again: bool = False  # Its present attempt did not resume, but began at its first step.
     watched: bool = True  # If not, it comes from a history that nobody writes now, and may be out of date.
 
@@ -102,7 +115,10 @@ class RunStatus:
         """Another user learns how the run is doing, and nothing of its output, its settings or its files."""
         findings = [each.for_others() for each in self.findings]
         report = self.report and replace(self.report, advice=[])
-        return replace(self, findings=findings, report=report, loss_source=None, trial=None)
+        standing = self.standing and replace(self.standing, settings={}, sweeps=[])
+        return replace(
+            self, findings=findings, report=report, loss_source=None, trial=None, standing=standing
+        )
 
     @property
     def launch(self) -> str:
@@ -192,6 +208,8 @@ class RunRow(RunListItem):
     scalars: dict[str, float] = field(default_factory=dict)  # Each tag has its last value.
     settings: dict[str, Setting] = field(default_factory=dict)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # Evaluations have their extremes.
+    stopped_by: StopSignal | None = None
+    sweeps: list[str] = field(default_factory=list)
 
 
 # What a user has written or decided about a run, on the page. The history stores it.

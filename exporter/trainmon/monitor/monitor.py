@@ -114,9 +114,12 @@ class Monitor:
     def views(self) -> list[RunView]:
         return [RunView(run) for run in self.runs.values() if run.caught_up]
 
+    def note_sweeps(self) -> Sweeps:
+        return Sweeps(self.runs.values()).mark_trials()
+
     def statuses(self, views: Iterable[RunView]) -> list[RunStatus]:
         """These have all that a message needs."""
-        sweeps = Sweeps(self.runs.values())
+        sweeps = self.note_sweeps()
         return [each.status(sweeps.trial_of(each)) for each in views]
 
     def count_users(self) -> int:
@@ -485,6 +488,7 @@ class Monitor:
         if self._pace_due <= 0:
             self._pace_due = self.options.stall_after / PACE_CHECKS
         self._tie_to_cards(self.runs.values(), now)
+        self.note_sweeps()
         registry.evict(without_files(registry, now), now)
         self.probe_targets = targets
         self._show_faults()

@@ -1,23 +1,22 @@
 """The trainings of one command as a sweep: what each trial is called, and what they come to together."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, stdev
 
-from trainmon.model.finding import Localized
-from trainmon.model.ranking import LABELS, differing, places_of
-from trainmon.model.run import OUTCOMES, TRIAL_BEST, TRIAL_VALUE, Setting, base_name
-from trainmon.model.run_status import RunRow, Trial
-from trainmon.model.score import Score
+from trainmon.model.finding import Localized, join
+from trainmon.model.ranking import LAST_LOSS, OBJECTIVE, naming_settings, rank, standing_of
+from trainmon.model.run import OUTCOMES, base_name
+from trainmon.model.run_status import RunRow, Standing, Trial
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 
-MAX_SETTINGS = MAX_CAUSES = MAX_NAMED = 3
-REPEATS = re.compile(r"(?i)(?:.*[._])?(?:k?fold|seed)(?:_?(?:id|idx|index))?")  # Such trials have no winner.
+MAX_CAUSES = MAX_NAMED = 3
 STATES = {
     "finished": Localized("{} finished", "{} 个完成"),
+    "pruned": Localized("{} pruned", "{} 个被剪枝"),
+    "stopped": Localized("{} stopped", "{} 个被停止"),
     "failed": Localized("{} failed", "{} 个失败"),
     "ended": Localized("{} ended with no word of how", "{} 个结果未知"),
     "running": Localized("{} still running", "{} 个仍在运行"),
@@ -25,6 +24,12 @@ STATES = {
 NUMBERED = Localized("trial {}", "试验 {}")
 COUNTS = Localized("{} trials: ", "共 {} 次试验：")
 BEST = Localized("Best: {0}, with {1} {2:.4g}.", "最佳：{0}，{1} 为 {2:.4g}。")
+LISTED_AS = Localized("It is listed as {}.", "它在列表中的名称是 {}。")
+TIED_AS = Localized("They are listed as {}.", "它们在列表中的名称是 {}。")
+MEASURES = {
+    OBJECTIVE: Localized("the value", "目标值"),
+    LAST_LOSS.tag: Localized("a last loss of", "最终损失"),
+}
 MEAN = Localized("Over {0} of them, {1} is {2:.4g} ± {3:.2g}.", "其中 {0} 次的 {1} 为 {2:.4g} ± {3:.2g}。")
 
 
@@ -37,6 +42,12 @@ class Sweeps:
             for key in run.sweeps:
                 self._members[key].append(run)
         self._trials: dict[str, dict[str, Trial]] = {}
+
+    def mark_trials(self) -> "Sweeps":
+        """A trial must know that it is one when it is read from the history, without the others."""
+        for run in (run for members in self._members.values() if len(members) > 1 for run in members):
+            run.is_trial = True
+        return self
 
     def trial_of(self, view: RunView) -> Trial | None:
         key = max(view.sweeps, key=lambda each: len(self._members[each]), default="")
@@ -51,27 +62,22 @@ class Sweeps:
 
 def _trials(runs: list[Run]) -> dict[str, Trial]:
     rows = [RunView(run).row() for run in runs]
-    # One that only some trials have, such as the first one's command, sets none apart.
-    names = [
-        name
-        for name in differing(rows)
-        if name != "command"
-        and not LABELS.fullmatch(name)
-        and len({row.settings.get(name) for row in rows} - {None}) > 1
-    ]
+    standings = [*map(standing_of, rows)]
+    settings = naming_settings(standings)
     bearers = Counter(base_name(row.name) for row in rows)
-    named = {row.name for row in rows if bearers[base_name(row.name)] == 1}
+    named = {row.id for row in rows if bearers[base_name(row.name)] == 1}
     labels = {
-        row.name: _label(row, None if row.name in named else place, names[:MAX_SETTINGS])
+        row.id: _label(row, None if row.id in named else place, ", ".join(settings[row.id]))
         for place, row in enumerate(rows, 1)
     }
-    summary = [_counts(rows), *_result(rows, labels, names), *_causes(rows, labels)]
+    listed = {row.id: Localized(row.name, row.name) for row in rows if row.id not in named}
+    summary = [_counts(standings), *_result(standings, labels, listed), *_causes(rows, labels)]
     last = _last_to_end(runs)
     return {
         row.id: Trial(
-            labels[row.name]
-            if row.name in named
-            else Localized(*(f"{base_name(row.name)}, {each}" for each in labels[row.name])),
+            labels[row.id]
+            if row.id in named
+            else Localized(*(f"{base_name(row.name)}, {each}" for each in labels[row.id])),
             row.id == last and row.state in OUTCOMES,
             summary,
         )
@@ -90,24 +96,14 @@ def _last_to_end(runs: list[Run]) -> str | None:
     return max(ends, key=ends.__getitem__, default=None)
 
 
-def _label(row: RunRow, place: int | None, names: Sequence[str]) -> Localized:
+def _label(row: RunRow, place: int | None, shown: str) -> Localized:
     """A trial with no `place` has a name of its own. Optuna and Hydra count from 0, and their numbers are kept."""
-    shown = ", ".join(f"{name}={_short(row.settings[name])}" for name in names if name in row.settings)
     en, zh = (row.name, row.name) if place is None else NUMBERED.format(row.settings.get("trial", place))
     return Localized(en + (shown and f" ({shown})"), zh + (shown and f"（{shown}）"))
 
 
-def _short(value: Setting) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)[-30:]
-
-
-def _outcome(row: RunRow) -> str:
-    """A trial that has gone to its end with a NaN loss is no success."""
-    return "running" if row.state not in OUTCOMES else "failed" if row.health == "critical" else row.state
-
-
-def _counts(rows: Sequence[RunRow]) -> Localized:
-    counts, lead = Counter(map(_outcome, rows)), COUNTS.format(len(rows))
+def _counts(trials: Sequence[Standing]) -> Localized:
+    counts, lead = Counter(each.result for each in trials), COUNTS.format(len(trials))
     en, zh = zip(
         *(words.format(counts[state]) for state, words in STATES.items() if counts[state]), strict=True
     )
@@ -115,52 +111,41 @@ def _counts(rows: Sequence[RunRow]) -> Localized:
 
 
 def _result(
-    rows: Sequence[RunRow], labels: dict[str, Localized], names: Sequence[str]
+    trials: Sequence[Standing], labels: dict[str, Localized], listed: dict[str, Localized]
 ) -> Iterator[Localized]:
-    sound = [row for row in rows if _outcome(row) in ("finished", "ended")]
-    # Optuna has said which is best, by a value that the job need not have printed.
-    best = next((row.scalars[TRIAL_BEST] for row in reversed(rows) if TRIAL_BEST in row.scalars), None)
-    for row in (row for row in rows if best is not None and row.scalars.get(TRIAL_VALUE) == best):
-        yield _best(labels[row.name], Localized("the value", "目标值"), best)
+    """`listed` has the runs' names, where their labels do not tell them."""
+    places = {key: place for key, place in rank(trials).items() if not place.is_out}
+    if not places:
         return
-    found = places_of(sound)
-    ranked = sorted((row for row in sound if row.name in found), key=lambda row: found[row.name])
-    if ranked and (score := ranked[0].score):
-        what, values = (
-            _name_of(score),
-            {row.name: row.best_score or 0.0 for row in ranked if row.score == score},
+    first = next(iter(places.values()))
+    tag, rivals = first.score.tag, {key: each for key, each in places.items() if each.score == first.score}
+    what = MEASURES.get(tag, Localized(f"a best {tag} of", f"最佳 {tag}"))
+    if best := [key for key, each in rivals.items() if each.is_best]:
+        names = [listed[key] for key in best if key in listed]
+        yield join(
+            _filled(BEST, _some([labels[key] for key in best]), what, first.value),
+            _filled(TIED_AS if names[1:] else LISTED_AS, _some(names)) if names else None,
         )
-    else:
-        losses = {row.name: row.loss for row in sound if row.loss is not None and math.isfinite(row.loss)}
-        what, values = (
-            Localized("a last loss of", "最终损失"),
-            dict(sorted(losses.items(), key=lambda each: each[1])),
-        )
-    if len(values) > 1 and names and all(map(REPEATS.fullmatch, names)):
-        figures = fmean(values.values()), stdev(values.values())
-        en = what.en.removeprefix("a ").removesuffix(" of")
-        yield Localized(
-            MEAN.en.format(len(values), f"the {en}", *figures), MEAN.zh.format(len(values), what.zh, *figures)
-        )
-    elif len({*values.values()}) > 1 or (values and len(sound) < len(rows)):
-        name, value = next(iter(values.items()))
-        yield _best(labels[name], what, value)
+    elif len(values := [each.value for each in rivals.values()]) > 1:
+        what = what._replace(en=what.en.replace("a ", "the ", 1).removesuffix(" of"))
+        yield _filled(MEAN, len(values), what, fmean(values), stdev(values))
 
 
-def _name_of(score: Score) -> Localized:
-    return Localized(f"a best {score.tag} of", f"最佳 {score.tag}")
+def _filled(text: Localized, *parts: Localized | float) -> Localized:
+    en, zh = zip(*(each if isinstance(each, Localized) else (each, each) for each in parts), strict=True)
+    return Localized(text.en.format(*en), text.zh.format(*zh))
 
 
-def _best(label: Localized, what: Localized, value: float | None) -> Localized:
-    return Localized(BEST.en.format(label.en, what.en, value), BEST.zh.format(label.zh, what.zh, value))
+def _some(labels: Sequence[Localized]) -> Localized:
+    en, zh = zip(*labels[:MAX_NAMED], strict=True)
+    more = f" … ({len(labels)})" * (len(labels) > MAX_NAMED)
+    return Localized(", ".join(en) + more, "、".join(zh) + more)
 
 
 def _causes(rows: Sequence[RunRow], labels: dict[str, Localized]) -> Iterator[Localized]:
     by_cause: defaultdict[Localized, list[Localized]] = defaultdict(list)
     for row in rows:
-        if row.problem and _outcome(row) == "failed":
-            by_cause[row.problem].append(labels[row.name])
+        if row.problem and standing_of(row).result == "failed":
+            by_cause[row.problem].append(labels[row.id])
     for cause, hit in sorted(by_cause.items(), key=lambda each: -len(each[1]))[:MAX_CAUSES]:
-        en, zh = zip(*hit[:MAX_NAMED], strict=True)
-        more = f" … ({len(hit)})" * (len(hit) > MAX_NAMED)
-        yield Localized(f"{cause.en}: {', '.join(en)}{more}.", f"{cause.zh}：{'、'.join(zh)}{more}。")
+        yield _filled(Localized("{}: {}.", "{}：{}。"), cause, _some(hit))

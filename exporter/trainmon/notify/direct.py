@@ -38,7 +38,7 @@ class DirectFeed:
         firing = [alert for run in monitor.views() for alert in run_alerts(run, now)]
         # Until a run's files have been read again, what was said of it stands.
         firing += [alert for alert in announced if monitor.is_being_read(alert.labels.get("run", ""))]
-        details = partial(self._details, cache(lambda: Sweeps(monitor.runs.values())))
+        details = partial(self._details, cache(monitor.note_sweeps))
         self._pacer.take([*firing, *self._gpus.firing(now)], details, now, clock, hurries)
 
     def send(self, hurries: Callable[[Alert], bool] | None = None) -> None:

@@ -27,11 +27,6 @@ NOT_FIRING = Localized("No longer firing: ", "不再触发：")
 FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已完成，但存在问题")
 FINISHED_WELL = Localized("Finished well. ", "已正常完成。")
 SWEEP_OVER = Localized("Sweep is over", "参数搜索已结束")
-ONLY_A_TRIAL = Localized(
-    "It is one trial of a sweep, so there is nothing to resume. If many go this way, narrow the range.",
-    "这只是参数搜索中的一次试验，无需恢复。若多次出现，请缩小搜索范围。",
-)
-OF_ITS_SETTINGS = ("non_finite", "divergence", "collapse")
 COLON, STOP = Localized(": ", "："), Localized(".", "。")
 NO_LOSS = Localized(
     "trainmon saw no loss, so it cannot say whether training went well.",
@@ -224,8 +219,6 @@ class _ItemBuilder:
             if runbook.kind == "custom":
                 said, item = self._own_messages(finding), replace(item, own_words=True)
             evidence, advice = finding.evidence, tuple(words.advice)
-            if trial and finding.kind in OF_ITS_SETTINGS:
-                advice = (self._say(ONLY_A_TRIAL),)
             if runbook.kind == "failure" and self._run:
                 item = self._with_crash(item, self._run, finding)
                 is_bug = self._run.cause == "python_exception"

@@ -8,7 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from trainmon.model.lazy import Array, numpy
 from trainmon.model.logs import RunFiles
 from trainmon.model.point import Series
-from trainmon.model.run_status import Notes, RunListItem
+from trainmon.model.ranking import recent, standing_of
+from trainmon.model.run_status import Notes, RunListItem, RunRow
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.resources import Span
 from trainmon.monitor.run.view import RunView
@@ -17,6 +18,7 @@ from trainmon.storage.writes import POINT
 
 Brief = TypeVar("Brief", bound=RunListItem)
 
+MAX_TRIALS = 2000  # The status looks so far back for a winner.
 MAX_BRIEFS = 100_000
 MAX_GPU_POINTS = 600
 WARM_UP_POINTS, MAX_WARM_UP_POINTS = 10_000, 100_000
@@ -54,12 +56,15 @@ def stored_runs(db: sqlite3.Connection, keys: Iterable[str]) -> list[Stored]:
     ]
 
 
-def latest_ids(db: sqlite3.Connection, limit: int, name: str | None = None) -> list[str]:
-    """Return the runs that changed last, of one name or of any."""
-    query = (
-        "SELECT key FROM runs WHERE length(record) AND coalesce(?, name) = name ORDER BY updated DESC LIMIT ?"
-    )
-    return [key for (key,) in db.execute(query, (name, limit))]
+def ids_of(db: sqlite3.Connection, name: str) -> list[str]:
+    """Return the run of that name that changed last, if there is one."""
+    query = "SELECT key FROM runs WHERE length(record) AND name = ? ORDER BY updated DESC LIMIT 1"
+    return [key for (key,) in db.execute(query, (name,))]
+
+
+def recent_ids(db: sqlite3.Connection) -> list[str]:
+    """Return the runs that changed last, and the winners of their sweeps."""
+    return recent([*map(standing_of, Briefs(RunRow, Options()).latest(db, MAX_TRIALS))])
 
 
 class Briefs(Generic[Brief]):
@@ -69,11 +74,11 @@ class Briefs(Generic[Brief]):
         self._kind, self._options = kind, options
         self._known: dict[tuple[str, str, float], Brief] = {}
 
-    def latest(self, db: sqlite3.Connection) -> list[Brief]:
+    def latest(self, db: sqlite3.Connection, limit: int = MAX_BRIEFS) -> list[Brief]:
         query = "SELECT key, name, updated FROM runs WHERE length(brief) ORDER BY updated DESC LIMIT ?"
         with db:
             db.execute("BEGIN")  # No run is deleted between the two queries.
-            rows = db.execute(query, (MAX_BRIEFS,)).fetchall()
+            rows = db.execute(query, (limit,)).fetchall()
             known = self._known = {row: self._known.get(row) or self._read(db, *row[:2]) for row in rows}
         return [*known.values()]
 

@@ -404,6 +404,7 @@ def _signature(run: Run) -> object:
         lifecycle.timeout().known,
         run.launcher and run.launcher.details.client,
         run.undecided,
+        run.is_trial,
         run.job
         and (run.job.process, run.job.files, *run.job.outputs.values(), run.job.is_alive, run.job.is_read),
         run.read_until if lifecycle.over else bool(run.shown),

@@ -1,5 +1,6 @@
 """Text for a terminal: columns, colours and a failure's diagnosis."""
 
+import shutil
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,8 @@ from trainmon.detect.console.advice import failure_finding
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Localized
 from trainmon.model.run import Setting
+
+PIPE_WIDTH = 120
 
 
 # Text for a terminal. It does without rich, since Lightning changes its progress bar where that is installed.
@@ -25,13 +28,19 @@ def plain(text: str, colour: str | None = None) -> str:
     return click.style(safe, fg=colour) if colour else safe
 
 
-def table(titles: Sequence[Localized], rows: Sequence[Sequence[Cell]], language: str) -> Iterator[str]:
-    """A column that is empty in every row is left out."""
+def table(
+    titles: Sequence[Localized], rows: Sequence[Sequence[Cell]], language: str, spare: Sequence[int] = ()
+) -> Iterator[str]:
+    """A column that is empty in every row is left out, and so is each `spare` one in turn while the lines are too long."""
     lines = [[Cell(title.in_language(language)) for title in titles], *rows]
     shown = [index for index in range(len(titles)) if any(row[index].text for row in rows)]
     widths = {index: max(_width(line[index].text) for line in lines) for index in shown}
+    room = shutil.get_terminal_size((PIPE_WIDTH, 0)).columns
+    for index in spare:
+        if sum(widths.values()) + 2 * (len(widths) - 1) > room:
+            widths.pop(index, None)
     for line in lines:
-        cells = ((line[index].text or "-", line[index].colour, widths[index]) for index in shown)
+        cells = ((line[index].text or "-", line[index].colour, width) for index, width in widths.items())
         yield "  ".join(padded(text, width, colour) for text, colour, width in cells).rstrip()
 
 

@@ -16,6 +16,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from trainmon.model.errors import SourceError
+from trainmon.model.ranking import recent
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RECENT_RUNS, RunStatus, Status
 from trainmon.model.secrets import mask
@@ -54,7 +55,9 @@ class Lookup:
             runs = [run for run in runs if is_own(run)] or runs
         runs.sort(key=lambda run: (not is_live(run), -(run.ended or run.last_progress or run.began or 0)))
         live = sorted(filter(is_live, runs), key=lambda run: run.name)
-        return live + runs[len(live) :][:RECENT_RUNS], answer
+        over = runs[len(live) :]
+        kept = recent([run.standing for run in over if run.standing])
+        return live + [run for place, run in enumerate(over) if place < RECENT_RUNS or run.id in kept], answer
 
     def gpus(self) -> list[dict[str, Any]]:
         answer = self._ask(self._url, None)
@@ -116,7 +119,7 @@ def _stored(path: Path, name: str | None) -> Iterator[RunStatus]:
     if not path.exists():
         return
     with _opened(path) as db:
-        found = reads.stored_runs(db, reads.latest_ids(db, 1 if name else RECENT_RUNS, name))
+        found = reads.stored_runs(db, reads.ids_of(db, name) if name else reads.recent_ids(db))
         runs = [RunView(build_run(each, Options(), time.time())).status() for each in found]
     yield from (replace(each, watched=False, may_restart=False) for each in runs)
 

@@ -1,6 +1,5 @@
 """Runs and GPUs for a terminal: what `inspect` and `status` print."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 from trainmon.detect.amounts import duration
 from trainmon.detect.console.advice import headline
 from trainmon.model.finding import Localized
-from trainmon.model.ranking import Scored, places, winners
+from trainmon.model.ranking import LAST_LOSS, MAX_NAMING, Place, by_sweep, naming_settings, rank
 from trainmon.model.run import OUTCOMES
 from trainmon.model.run_status import RunStatus
-from trainmon.model.score import Score
 from trainmon.notify import report
 from trainmon.terminal.layout import Cell, plain, table
 
@@ -24,19 +22,25 @@ STATES = {
     "ended": Localized("ended", "已结束"),
 }
 STOPPED, UNWATCHED = Localized("stopped", "已停止"), Localized("not watched", "未监控")
+PRUNED = Localized("pruned", "已剪枝")
 HEALTHS = {
     "ok": (Localized("ok", "正常"), "green"),
     "warning": (Localized("warning", "警告"), "yellow"),
     "critical": (Localized("critical", "严重"), "red"),
 }
+HEALTH = Localized("Health", "健康")
 RUN_TITLES = (
     Localized("Run", "任务"),
     Localized("State", "状态"),
-    Localized("Health", "健康"),
+    HEALTH,
     Localized("Step", "步数"),
     Localized("Time left", "剩余时间"),
     Localized("Loss", "损失"),
+)
+BEST_OF = Localized("Best {}", "最佳 {}")
+BEST_SCORE, SETTING, FINDING = (
     Localized("Best score", "最佳得分"),
+    Localized("Setting", "配置"),
     Localized("Finding", "问题"),
 )
 ACTIVITIES = {
@@ -57,47 +61,59 @@ MAX_LISTED_TAGS = 8
 
 def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
     """Runs that are over are ranked by their score, after those that still train."""
-    found = places({run.name: _scored(run) for run in runs})
-    ranked = sorted(
-        runs, key=lambda run: (True, *found.get(run.name, (math.inf,))) if run.state in OUTCOMES else (False,)
-    )
-    best = winners(found)
-    return table(RUN_TITLES, [_row(run, language, is_best=run.name in best) for run in ranked], language)
-
-
-def _scored(run: RunStatus) -> Scored:
-    value, tag = run.metrics.get("best_score"), run.roles.get("score")
-    score = Score(tag, run.score_mode) if tag and run.score_mode else None
-    return score, None if isinstance(value, str) else value
+    standings = [run.standing for run in runs if run.standing]
+    places, settings = rank(standings), dict[str, list[str]]()
+    for trials in (trials for sweep, trials in by_sweep(standings).items() if sweep):
+        settings |= naming_settings(trials)
+    order = {key: number for number, key in enumerate(places)}
+    ranked = sorted(runs, key=lambda run: order.get(run.id, len(order)) if run.state in OUTCOMES else -1)
+    tags = {each.score.tag for each in places.values() if each.score != LAST_LOSS}
+    rows = [
+        _row(run, language, places.get(run.id), settings.get(run.id, []), names_score=len(tags) > 1)
+        for run in ranked
+    ]
+    score = BEST_OF.format(*tags) if len(tags) == 1 else BEST_SCORE
+    titles = (*RUN_TITLES, score, *[SETTING] * MAX_NAMING, FINDING)
+    first, *others = (index for index, title in enumerate(titles) if title == SETTING)
+    # The health, which the finding tells too, makes room for the setting that matters most.
+    spare = [*reversed(others), RUN_TITLES.index(HEALTH), first] if any(settings.values()) else []
+    return table(titles, rows, language, spare)
 
 
 def state_of(run: RunStatus) -> Localized:
     if run.stopped_by:
         return STOPPED
+    if run.standing and run.standing.result == "pruned":
+        return PRUNED
     return STATES[run.state] if run.watched or run.state in OUTCOMES else UNWATCHED
 
 
-def _row(run: RunStatus, language: str, *, is_best: bool) -> list[Cell]:
+def _row(
+    run: RunStatus, language: str, place: Place | None, settings: list[str], *, names_score: bool
+) -> list[Cell]:
     metrics = run.metrics
     step = "" if run.step is None else f"{run.step:,}"
     if run.step is not None and isinstance(total := metrics.get("planned_steps"), int | float) and total:
         step += f"/{total:,.0f} ({min(100, run.step * 100 // total):.0f}%)"
-    left, score = metrics.get("eta_seconds"), metrics.get("best_score", metrics.get("score"))
+    left, score = metrics.get("eta_seconds"), ""
     loss = None if "reward" in metrics else metrics.get("loss")  # An RL run's loss means nothing.
+    mark = BEST.in_language(language) if place and place.is_best else ""
+    if place and place.score != LAST_LOSS:
+        score, mark = report.number(place.value) + f" ({place.score.tag})" * names_score + mark, ""
     unresolved = sorted((each for each in run.findings if each.unresolved), key=lambda each: each.severity)
     titles = [headline(each, run.cause).in_language(language) for each in unresolved]
     health, colour = HEALTHS[run.health or "ok"]
     # Where nothing was seen, nothing can be called well.
-    known = run.health != "ok" or (state_of(run) != UNWATCHED and (loss is not None or score is not None))
-    mark = BEST.in_language(language) * is_best
+    known = run.health != "ok" or (state_of(run) != UNWATCHED and (loss is not None or "score" in metrics))
     return [
         Cell(run.name),
         Cell(state_of(run).in_language(language)),
         Cell(health.in_language(language), colour) if known else Cell(""),
         Cell(step),
         Cell(duration(left).in_language(language) if isinstance(left, int | float) and run.watched else ""),
-        Cell("" if loss is None else report.number(loss)),
-        Cell("" if score is None else f"{report.number(score)} ({run.roles.get('score', '')}){mark}"),
+        Cell("" if loss is None else report.number(loss) + mark),
+        Cell(score),
+        *map(Cell, [*settings, *[""] * (MAX_NAMING - len(settings))]),
         Cell(", ".join(titles), colour if titles else None),
     ]
 

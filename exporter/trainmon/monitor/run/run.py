@@ -79,6 +79,7 @@ class Run:
     command: str = ""  # The `trainmon run` whose first launcher has this id has made its latest attempt.
     # Runs that share one of these keys are trials of one sweep.
     sweeps: list[str] = field(default_factory=list)
+    is_trial: bool = False  # Another run has had one of those keys.
     told_until: float = 0.0  # Its job has told the chats itself of all up to this time.
     job: FoundJob | None = None  # Its present attempt is this job's.
 

@@ -152,11 +152,5 @@ class TimeBreakdown:
         self.skip(time)
 
 
-def goodput(account: dict[str, float]) -> float | None:
-    """Return the share of the time that was seen which went into steps that were kept."""
-    seen = sum(account.values()) - account.get("unseen", 0.0)
-    return account.get("training", 0.0) / seen if seen > 0 else None
-
-
 def lost_seconds(account: dict[str, float]) -> float:
     return sum(account.get(name, 0.0) for name in LOST)

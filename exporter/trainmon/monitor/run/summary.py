@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainmon.detect.checkpoints import keep, with_saved_checkpoint
 from trainmon.detect.settled_advice import advice_that_fits
-from trainmon.model.finding import Localized
+from trainmon.model.finding import Finding, Localized
 from trainmon.model.point import Point
 from trainmon.model.score import may_be_score
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.step_timing import goodput, lost_seconds
+from trainmon.monitor.run.step_timing import lost_seconds
 from trainmon.monitor.run.writer import RUNTIME
 
 LOW_UTILIZATION = 60
@@ -21,6 +21,11 @@ STILL_IMPROVING = 0.9  # This is a share of the steps.
 LESS_LIKELY = -1.0
 MAX_ADVICE = 6
 OF_THE_SETUP = ("data_wait", "straggler", "memory_growth")  # The next launch would have these again.
+OF_ITS_SETTINGS = ("non_finite", "divergence", "collapse")
+ONLY_A_TRIAL = Localized(
+    "It is one trial of a sweep, so there is nothing to resume. If many go this way, narrow the range.",
+    "这只是参数搜索中的一次试验，无需恢复。若多次出现，请缩小搜索范围。",
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def summarize(run: Run) -> Summary:
     current = (each for each in reversed(lifecycle.findings.episodes) if each.time >= launched)
     # The summary does not name what has passed, so its advice would stand there with no reason.
     current = (each for each in current if not each.cleared or each.finding.kind in OF_THE_SETUP)
-    findings = (with_saved_checkpoint(episode.finding, run.checkpoints) for episode in current)
+    findings = (advised(run, episode.finding) for episode in current)
     advice = [*_on_evaluations(run), *_on_time(run), *(each.advice[0] for each in findings if each.advice)]
     account = lifecycle.time_spent.account(duration) if lifecycle.alertable else {}
     gpus = len(run.resources.gpu_usage.gpus)
@@ -68,12 +73,26 @@ def summarize(run: Run) -> Summary:
         duration,
         dict(lifecycle.time_spent.seconds),
         account,
-        goodput(account) if run.tells_phases else None,
+        goodput_of(run),
         lost_seconds(account),
         gpus * lost_seconds(account) / 3600 if gpus else None,
         run.resources.gpu_usage.joules,
         [*dict.fromkeys(advice_that_fits(advice, run.plan.config))][:MAX_ADVICE],
     )
+
+
+def advised(run: Run, finding: Finding) -> Finding:
+    """Return the finding with the advice that fits its run."""
+    if run.is_trial and finding.kind in OF_ITS_SETTINGS:
+        others = finding.advice[1:] if finding.checkpoint else finding.advice  # The first is to resume.
+        return replace(finding, advice=(ONLY_A_TRIAL, *others))
+    return with_saved_checkpoint(finding, run.checkpoints)
+
+
+def goodput_of(run: Run) -> float | None:
+    """Return the share of the time that was seen which went into steps that were kept."""
+    account = run.lifecycle.time_spent.account() if run.lifecycle.alertable and run.tells_phases else {}
+    return account["training"] / sum(account.values()) if "training" in account else None
 
 
 def _last(run: Run, *tags: str) -> float | None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from trainmon.detect.checkpoints import with_saved_checkpoint
 from trainmon.detect.console.advice import crash_likeness, headline
 from trainmon.detect.hangs import RESTART, RankSigns
 from trainmon.detect.settled_advice import advice_that_fits
@@ -16,7 +15,8 @@ from trainmon.model.logs import JobOutput
 from trainmon.model.origin import FILE_IS_GONE, NO_LOSS, TOO_SHORT
 from trainmon.model.point import MediaKind, Point, json_number
 from trainmon.model.push_protocol import Push
-from trainmon.model.run import GIT_COMMIT, Setting, base_name
+from trainmon.model.ranking import standing_of
+from trainmon.model.run import GIT_COMMIT, LOGGED_RATE, Setting, base_name, key_settings
 from trainmon.model.run_status import (
     FindingStatus,
     Report,
@@ -36,7 +36,7 @@ from trainmon.monitor.run.media_index import TagIndex
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.scalars import Scalar
 from trainmon.monitor.run.step_timing import LOST
-from trainmon.monitor.run.summary import Summary, summarize
+from trainmon.monitor.run.summary import Summary, advised, goodput_of, summarize
 from trainmon.monitor.run.watchdog import rank_signs
 from trainmon.monitor.run.writer import RUNTIME
 
@@ -130,7 +130,10 @@ class RunView:
     @property
     def config(self) -> dict[str, Setting]:
         plan = self._run.plan
-        return plan.saved | plan.config
+        settings = plan.saved | plan.config
+        if "learning_rate" in key_settings(settings):
+            settings.pop(LOGGED_RATE, None)  # It only stands in for that.
+        return settings
 
     @property
     def setup(self) -> dict[str, str]:
@@ -231,6 +234,10 @@ class RunView:
         return self.time_spent.account() if self.time_spent else {}
 
     @property
+    def goodput(self) -> float | None:
+        return goodput_of(self._run)
+
+    @property
     def live_ranks(self) -> dict[int, Push]:
         """Each rank that has not ended has the details of its last push."""
         return {number: rank.details for number, rank in self._run.ranks.items() if rank.end is None}
@@ -290,6 +297,7 @@ class RunView:
             may_restart=self.over
             and (end.restarts if end else bool(run.launcher and run.launcher.reporting)),
             trial=trial,
+            standing=None if only_active else standing_of(self.row()),
             began_again=run.began_again,
             report=None if only_active else self._report(),
         )
@@ -357,6 +365,8 @@ class RunView:
                 if (values := [point.value for point in best.extremes])
             },
             settings=self.config | ({GIT_COMMIT: commit} if commit else {}),
+            stopped_by=self.stopped_by,
+            sweeps=self.sweeps,
         )
 
     def _troubles(self) -> list[Trouble]:
@@ -381,10 +391,7 @@ class RunView:
         return Trouble(finding, raised, headline(finding, cause), f"{finding.kind} {likeness}")
 
     def _finding(self, episode: Episode) -> FindingStatus:
-        finding, lifecycle = (
-            with_saved_checkpoint(episode.finding, self._run.checkpoints),
-            self._run.lifecycle,
-        )
+        finding, lifecycle = advised(self._run, episode.finding), self._run.lifecycle
         has_passed = finding.kind == "stall" and episode.cleared and not lifecycle.failure
         advice = (each for each in finding.advice if not (has_passed and each == RESTART))
         finding = replace(finding, advice=advice_that_fits(advice, self.config))

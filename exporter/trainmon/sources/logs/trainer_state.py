@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from trainmon.model.logs import Ended, ParsedBatch, Points, Rewritten
 from trainmon.model.point import SeriesBuilder
-from trainmon.model.run import Mode, Plan, Setting
+from trainmon.model.run import LOGGED_RATE, Mode, Plan, Setting
 from trainmon.model.secrets import safe_settings
 from trainmon.sources.logs.plans import whole
 from trainmon.sources.logs.reader import WRITING_SECONDS
@@ -69,8 +69,7 @@ def _saved_settings(state: dict[str, Any], path: Path) -> dict[str, Setting]:
     settings = {name: state[name] for name in SAVED_SETTINGS if name in state}
     logged = (each.get("learning_rate") for each in state["log_history"] if isinstance(each, dict))
     if rates := [each for each in logged if isinstance(each, float)]:
-        # It is the highest that was logged, a little under the setting.
-        settings["peak_learning_rate"] = max(rates)
+        settings[LOGGED_RATE] = float(f"{max(rates):.2g}")  # More digits would pass for the setting's own.
     with suppress(OSError), path.with_name("adapter_config.json").open("rb") as file:
         settings["peft"] = {
             key: sorted(value, key=str) if key.endswith("modules") and isinstance(value, list) else value

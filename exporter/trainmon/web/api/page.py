@@ -232,7 +232,7 @@ def _as_seen_by(viewer: Viewer, run: Brief, names: set[str]) -> Brief:
         run = replace(run, name=f"{run.user}/{run.name}")
     if viewer.may_see(run.user):
         return run
-    private: dict[str, Any] = {"settings": {}} if isinstance(run, RunRow) else {}
+    private: dict[str, Any] = {"settings": {}, "sweeps": []} if isinstance(run, RunRow) else {}
     return replace(run, troubles=[], tags=[], **private)
 
 

@@ -63,7 +63,7 @@ def details_json(run: RunView, notes: Notes) -> dict[str, Any]:
         "account": run.account
         if run.tells_phases or run.account.keys() - {"starting", "training", "unseen"}
         else {},
-        "tells_phases": run.tells_phases,
+        "goodput": run.goodput,
         "waits": [{"rank": each.rank, "data": each.data_wait, "peers": each.peer_wait} for each in run.paces],
     }
 

@@ -1,13 +1,12 @@
 """Runs side by side: one row a run, with its score, chosen metrics, and the settings that differ."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 
 from trainmon.model.point import json_number
-from trainmon.model.ranking import LABELS, differing, in_order, places_of, winners
+from trainmon.model.ranking import LABELS, LAST_LOSS, Place, differing, in_order, rank, standing_of
 from trainmon.model.run import STATES, Setting
 from trainmon.model.run_status import NO_NOTES, Notes, RunRow
 from trainmon.model.score import Score
@@ -33,33 +32,37 @@ def table_json(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQ
     if query.runs is not None:
         wanted = set(query.runs)
         rows = [row for row in rows if row.name in wanted]
-    settings = [SETTING + name for name in differing(rows)]
-    shown = [
-        key for key in settings if key not in query.hidden and not LABELS.fullmatch(key.removeprefix(SETTING))
-    ]
+    standings = {row.id: standing_of(row) for row in rows}
+    places, names = rank([*standings.values()]), differing([*standings.values()])
+    settings = [SETTING + name for name in names]
+    # The command is long, and repeats the settings. It is shown only if nothing else tells the runs apart.
+    telling = [name for name in names if not LABELS.fullmatch(name)] or {"command"}.intersection(names)
+    shown = [SETTING + name for name in telling if SETTING + name not in query.hidden]
     columns = [*dict.fromkeys([*query.columns, *shown[: query.settings]])]
     metrics = sorted({tag for row in rows for tag in row.scalars})[:MAX_CHOICES]
-    best = winners(places_of(rows))
+    scores = [*dict.fromkeys(each.score for each in places.values() if each.score != LAST_LOSS)]
     return {
         "count": len(rows),
         "columns": columns,
         "ranged": sorted({tag for row in rows for tag in row.ranges})[:MAX_CHOICES],
-        "descending": _best_is_highest(query.sort, _scores(rows)) != query.reverse,
+        "descending": _best_is_highest(query.sort, scores) != query.reverse,
         "without_settings": sum(not row.settings for row in rows),
         "more_settings": len(shown[query.settings :]),
         "choices": [key for key in (*(METRIC + tag for tag in metrics), *settings) if key not in columns],
-        "scores": [each._asdict() for each in _scores(rows)],
+        "scores": [each._asdict() for each in scores],
         "rows": [
             list_item_json(row, notes.get(row.id, NO_NOTES))
-            | {"score": _json(row.best_score), "score_tag": row.score and row.score.tag}
-            | {"best": row.name in best, "cells": [_json(_cell(row, key)) for key in columns]}
-            for row in _sorted(rows, notes, query)[: query.limit]
+            | _place_json(places.get(row.id))
+            | {"result": standings[row.id].result, "cells": [_json(_cell(row, key)) for key in columns]}
+            for row in _sorted(rows, places, notes, query)[: query.limit]
         ],
     }
 
 
-def _scores(rows: Sequence[RunRow]) -> list[Score]:
-    return [score for score, _ in Counter(row.score for row in rows if row.score).most_common()]
+def _place_json(place: Place | None) -> dict[str, Any]:
+    """The last loss has a column of its own."""
+    tag, value = (place.score.tag, place.value) if place and place.score != LAST_LOSS else (None, None)
+    return {"score": value, "score_tag": tag, "best": bool(place and place.is_best)}
 
 
 def _best_is_highest(key: str, scores: Sequence[Score]) -> bool:
@@ -81,9 +84,10 @@ def _cell(row: RunRow, key: str) -> Setting:
     return own.get(key)
 
 
-def _sorted(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQuery) -> list[RunRow]:
+def _sorted(
+    rows: Sequence[RunRow], places: Mapping[str, Place], notes: Mapping[str, Notes], query: TableQuery
+) -> list[RunRow]:
     """A run with no value, or with NaN, comes last in either direction."""
-    places = places_of(rows)
 
     def order(row: RunRow) -> tuple[object, ...] | None:
         if query.sort == "name":
@@ -91,7 +95,7 @@ def _sorted(rows: Sequence[RunRow], notes: Mapping[str, Notes], query: TableQuer
         if query.sort == "state":
             return row.health != "critical", row.health != "warning", STATES.index(row.state)
         if query.sort == "score":
-            return places.get(row.name)
+            return places.get(row.id)
         value = _cell(row, query.sort)
         return in_order(-value if query.sort.startswith(HIGHEST) and isinstance(value, float) else value)
 

@@ -66,7 +66,7 @@ def status_routes(
             names, user = [name], viewer.user or request.query.get("user", "")
         else:
             views = sorted(monitor.views(), key=lambda run: -(run.last_alive or 0))
-            stored = await recorder.history.read(reads.latest_ids, RECENT_RUNS) or ()
+            stored = await recorder.history.read(reads.recent_ids) or ()
             names = [run.name for run in views if not run.over]
             names += [run.name for run in views if run.over][:RECENT_RUNS]
             names += [*monitor.registry.names_of(stored).values()]

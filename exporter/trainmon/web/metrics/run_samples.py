@@ -9,7 +9,7 @@ from trainmon.model import metrics
 from trainmon.model.finding import KINDS
 from trainmon.model.metrics import Sample
 from trainmon.model.run import HEALTH_LEVELS, STATES, key_settings
-from trainmon.monitor.run.step_timing import LOST, goodput
+from trainmon.monitor.run.step_timing import LOST
 from trainmon.monitor.run.view import RunView
 from trainmon.web.metrics.exposition import Labels
 
@@ -70,9 +70,9 @@ def _pace_samples(run: RunView) -> Iterator[Sample]:
         for metric, share in ((metrics.DATA_WAIT, each.data_wait), (metrics.PEER_WAIT, each.peer_wait)):
             if share is not None:
                 yield Sample(metric, own, round(share, 4))
+    if (goodput := run.goodput) is not None:
+        yield Sample(metrics.GOODPUT, labels, round(goodput, 4))
     account = run.time_spent.account() if run.time_spent else {}
-    if "training" in account:
-        yield Sample(metrics.GOODPUT, labels, round(goodput(account) or 0, 4))
     for reason in account.keys() & {*LOST, "between_attempts"}:
         yield Sample(metrics.LOST_TIME, labels | {"reason": reason}, round(account[reason], 1))
 

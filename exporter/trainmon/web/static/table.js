@@ -49,16 +49,17 @@ function draw({ count, columns, choices, scores, rows, ranged, descending, witho
     const opens = query.by_folder && (index === 0 || folder !== folderOf(rows[index - 1].name));
     const members = opens && query.runs.filter((name) => folderOf(name) === folder);
     const cell = (value, at) => h("td", { title: `${value ?? ""}` }, formats[at](value));
+    const mark = row.best && h("b.mark", {}, t("best"));
     return [
       opens && h("tr.folder", { "data-key": `${folder}/` },
         h("th", { scope: "rowgroup" }, h("div.lead", {}, tick(t("Tick {}", `${folder}/`), members), h("span.name", {}, `${folder || t("No folder")} (${members.length})`))),
         h("td", { colSpan: first.length + columns.length + last.length })),
       h(`tr.${row.best ? "best" : ""}`, { "data-key": row.name },
         h("th", { scope: "row" }, h("div.lead", {}, tick(t("Tick {}", row.name), [row.name]), h("span", {}, linkTo(row.name, "", { grouped: query.by_folder }), " ", tagBadges(row.tags)))),
-        h("td.wraps", {}, stateBadge(row)),
-        scores.length > 0 && h("td", {}, asScore(row.score), row.best && h("b.mark", {}, t("best")), scores.length > 1 && row.score != null && h("small.faint", {}, ` ${row.score_tag}`)),
+        h("td.wraps", {}, stateBadge(["pruned", "stopped"].includes(row.result) ? { ...row, state: row.result } : row)),
+        scores.length > 0 && h("td", {}, asScore(row.score), row.score != null && mark, scores.length > 1 && row.score != null && h("small.faint", {}, ` ${row.score_tag}`)),
         row.cells.map(cell),
-        h("td", {}, asLoss(row.loss)), h("td", {}, steps(row.step, row.total_steps) ?? "–"),
+        h("td", {}, asLoss(row.loss), row.score == null && mark), h("td", {}, steps(row.step, row.total_steps) ?? "–"),
         h("td.faint", {}, row.updated ? moment(row.updated) : "–")),
     ];
   });

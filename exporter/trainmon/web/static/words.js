@@ -4,7 +4,7 @@ export const language = localStorage.getItem("language") ?? (navigator.language.
 
 const NAMES = {
   running: ["running", "训练中"], paused: ["paused", "已暂停"], stalled: ["stalled", "已卡住"],
-  finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"],
+  finished: ["finished", "已完成"], failed: ["failed", "已失败"], ended: ["ended", "已结束"], stopped: ["stopped", "已停止"], pruned: ["pruned", "已剪枝"],
   trouble: ["in trouble", "有问题"], alerted: ["with an alert", "有告警"], working: ["training and evaluation", "训练与评估"],
   data_wait: ["waiting for data", "等待数据"], redone: ["steps done twice", "重复训练"], between_attempts: ["between attempts", "两次启动之间"], unseen: ["not watched", "未监控"],
   starting: ["starting", "启动"], training: ["training", "训练"], eval: ["evaluation", "评估"], checkpoint: ["checkpoint", "保存检查点"], other: ["other", "其他"],
