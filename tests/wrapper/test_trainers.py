@@ -14,6 +14,7 @@ from support.runs import states, wait_states
 from support.scripts import needs_new_kernel, printing_trainer, script
 from trainmon.detect.same_points import LossSample
 from trainmon.jobs.logs import JobLogs
+from trainmon.sources.host.namespace import pid_space
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
 
@@ -250,13 +251,14 @@ def test_a_trainer_that_its_script_resumes_is_one_run(exporter, tmp_path):
 
 
 def test_a_resume_may_be_heard_of_before_the_crash(exporter):
-    first = Pusher(exporter, launcher=True)
+    first = Pusher(exporter, launcher=True, process={"pid": 2**22 + 1, "space": pid_space()})
     second = Pusher(exporter, client="d", launcher=True, first_launcher="c")
     first.train(range(1, 20))
     second.push()
     first.train(range(20, 31), trainer_exited=True)
+    second.train(range(31, 41))
     first.push(trainer_exited=True, end={"outcome": "failed"})
-    second.train(range(31, 61), end={"outcome": "finished"})
+    second.train(range(41, 61), end={"outcome": "finished"})
     assert (states(exporter), api(exporter, "run", name="r")["attempt"]) == ({"r": "finished"}, 2)
 
 

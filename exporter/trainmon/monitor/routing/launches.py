@@ -119,7 +119,7 @@ def settle(registry: Registry, run: Run) -> None:
             or len(later.held) > MAX_HELD
         ):
             found = "separate"
-        if found is None:
+        if found is None or (found == "attempt" and _owes_its_end(earlier, later)):
             return
         held = later.held
         registry.keep_apart(earlier)
@@ -132,6 +132,13 @@ def settle(registry: Registry, run: Run) -> None:
             else:
                 ingest_chunk(earlier, news, time)
         later = earlier
+
+
+def _owes_its_end(earlier: Run, later: Run) -> bool:
+    """A script may resume its trainer at once, and the news of the crash is then still on its way."""
+    before = earlier.launcher
+    is_due = before and before.reporting and not before.end and not earlier.lifecycle.over
+    return bool(is_due) and bool(later.launcher) and later.command == earlier.command
 
 
 def _is_another_trainer(earlier: Run, later: Run) -> bool:

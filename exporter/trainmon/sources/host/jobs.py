@@ -109,9 +109,12 @@ class Process:
     def may_delegate(self) -> bool:
         """Whether the output may be another program's: one that it has started, or that writes into its input."""
         source = _target(self.pid, 0)
-        return bool(self.other_programs()) or (
-            source.startswith("pipe:") and source != _target(os.getpid(), 0)
-        )
+        if self.other_programs() or (source.startswith("pipe:") and source != _target(os.getpid(), 0)):
+            return True
+        with contextlib.suppress(psutil.Error):  # One that has exited already has left it its CPU time.
+            used = self.info.cpu_times()
+            return used.children_user + used.children_system > (used.user + used.system) / 2
+        return True
 
     def bytes_written(self) -> int | None:
         with contextlib.suppress(psutil.Error, AttributeError):
