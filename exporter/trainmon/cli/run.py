@@ -206,8 +206,13 @@ async def _run(
             sent = messages.wait_until_sent([FOR_KIND[kind]], FINDING_MESSAGE_SECONDS)
             return asyncio.run_coroutine_threadsafe(sent, loop)
 
-        ended = partial(_print_end, settings) if exporter else partial(_print_and_report, loop, settings)
-        status = await asyncio.to_thread(attempts.run, client, watch, ended, StopOn(stop_on, announce))
+        def report(result: Result) -> None:
+            if not exporter:
+                asyncio.run_coroutine_threadsafe(_report_to_ourselves(settings, result), loop).result()
+
+        status = await asyncio.to_thread(
+            attempts.run, client, watch, partial(_print_end, settings), report, StopOn(stop_on, announce)
+        )
         # The next command may shut the machine down. An exporter of our own sends what is left as it stops.
         if stop_on and not exporter:
             await messages.wait_until_sent(ENDS, LONG_END_MESSAGE_SECONDS, lambda: attempts.interrupted)
@@ -241,12 +246,6 @@ def _print_end(settings: Settings, result: Result) -> None:
             print_failure(result.end.diagnosis, result.sender.about.config, settings.language, err=True)
         if result.end.action:
             log.warning("%s", result.end.action.in_language(settings.language))
-
-
-def _print_and_report(loop: asyncio.AbstractEventLoop, settings: Settings, result: Result) -> None:
-    _print_end(settings, result)
-    if not result.sender.delivered:
-        asyncio.run_coroutine_threadsafe(_report_to_ourselves(settings, result), loop).result()
 
 
 async def _report_to_ourselves(settings: Settings, result: Result) -> None:

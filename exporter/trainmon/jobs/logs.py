@@ -43,6 +43,7 @@ class JobLogs:
     def __init__(self, printed: LossSample, running: psutil.Process | None = None) -> None:
         """Call it just before the launch, unless the job is `running`. `printed` gets the losses that the job prints."""
         self.files: dict[str, None] = {}  # These are all that were found.
+        self.held_open: set[str] = set()  # The job writes into these. A file with no record yet has "".
         self._caller = running or psutil.Process()
         self._roots: list[str] = []
         self._output_dirs: set[str] = set()
@@ -96,6 +97,7 @@ class JobLogs:
                     self._known.add(str(run_path))
         for file in sorted(trackers - self._seen_trackers):
             self._add_tracker(file, held_open)
+        self.held_open = {str(self._run_paths.get(file, "")) for file in held_open - trackers}
         found = [[*map(str, job)] for job in self._jobs]
         for index, file in self._trackers.items():
             found[index].append(str(run_path_of(PurePosixPath(file))))

@@ -132,6 +132,8 @@ class Push:
     restartable: bool = False  # `trainmon run` has started it, and its own steps show whether it resumes.
     # Its trainer has written earlier trainings there. Each is False if that is only a guess.
     earlier_trainings: dict[str, bool] = field(default_factory=dict)
+    # These directories are a further trial's alone, from that time on. It may have written there before it was seen.
+    own_since: dict[str, float] = field(default_factory=dict)
     # A launcher has found these. Only its own user's exporter on its own host takes them, and reads them.
     log_files: list[str] = field(default_factory=list)
     sweep: str = ""  # The trainings of one process, or of one script under one command, share this key.

@@ -389,7 +389,7 @@ class Monitor:
         with self.guarding(run):
             if push.client not in run.retired_clients:  # Its own points come first, and beat a guessed log's.
                 self._logs.claim(run, push, now)
-                self._logs.claim_earlier(run, push)
+                self._logs.claim_earlier(run, push, now)
             if ingested.points:
                 self._logs.matcher.reconsider(run, now)
         if push.end:

@@ -92,7 +92,8 @@ class Attempts:
         self._first_client, self._telling = "", threading.Lock()
         self._reports: list[threading.Thread] = []
         self._exporter: ExporterClient
-        self._on_end: Callable[[Result], None]
+        self._results: list[Result] = []  # These are yet to be explained.
+        self._on_unheard: Callable[[Result], None]
         self._stop_on: StopOn
         self._stopped_for: Kind | None = None
         self._about = RunMetadata(settings_of(command))
@@ -140,14 +141,19 @@ class Attempts:
         self,
         exporter: ExporterClient,
         on_log_dir: Callable[[str], None],
-        on_end: Callable[[Result], None],
+        explain: Callable[[Result], None],
+        on_unheard: Callable[[Result], None],
         stop_on: StopOn,
     ) -> int:
-        """Return the last exit status. Raise OSError if the command cannot be started."""
-        self._exporter, self._on_end, self._stop_on = exporter, on_end, stop_on
+        """Return the last exit status. Raise OSError if the command cannot be started.
+
+        `on_unheard` gets each end that the exporter has not taken.
+        """
+        self._exporter, self._on_unheard, self._stop_on = exporter, on_unheard, stop_on
         restarts = 0 if self._front.orphan else self._restarts  # It is not known how many are left.
         for restart in range(1, restarts + 2):
             status, again = self._attempt(on_log_dir, _action(restart, restarts), last=restart > restarts)
+            self._explain_ends(explain)
             if not again or self._stopping.wait(min(2 ** (restart - 1), MAX_RESTART_PAUSE)):
                 break
         return status
@@ -226,7 +232,7 @@ class Attempts:
         threading.Thread(target=lambda: sender.details.update(gpus=own_gpus()), daemon=True).start()
         return job, sender
 
-    def _new_sender(self, trainer: Program | None, is_further_trial: bool = False) -> Sender:
+    def _new_sender(self, trainer: Program | None, started: float = 0.0) -> Sender:
         """The first speaks for the command, and each later one for a further trainer of its script."""
         name, orphan = self._first_name if trainer else self._name, self._front.orphan
         sender = Sender(self._exporter, name, launcher=True, process=None, rank=identity.rank())
@@ -237,9 +243,7 @@ class Attempts:
         if trainer:
             sender.about = RunMetadata(self._about.config | settings_of(command))
             gpus = self._senders[0].details.get("gpus", [])
-            sender.details.update(
-                trainer.details, gpus=gpus, started=steady_time() if is_further_trial else trainer.began
-            )
+            sender.details.update(trainer.details, gpus=gpus, started=started)
         elif orphan and orphan.client:
             sender.take_over(orphan.client)
         if not trainer:
@@ -278,14 +282,32 @@ class Attempts:
             settings_of(training.trainers[0].command) if training.trainers and not training.is_shared else {}
         )
         sender.about = RunMetadata(training.settings | own | sender.about.config)
-        sender.close(end)
+        end, is_correction = replace(end, is_followed=training.is_followed), sender.closed
+        if not is_correction:
+            sender.close(end)
         self._tell_front()
         sender.wait()
+        if is_correction:
+            sender.correct(end)
         if sender is self._senders[-1] and sender.receipt:
             self._name = sender.receipt.run
         if sender.receipt and sender.receipt.diagnosis:
             end = replace(end, diagnosis=msgspec.convert(sender.receipt.diagnosis, Diagnosis))
-        self._on_end(Result(end, sender))
+        self._results.append(Result(end, sender))
+        if not sender.delivered:
+            self._on_unheard(Result(end, sender))
+
+    def _explain_ends(self, explain: Callable[[Result], None]) -> None:
+        """Explain each cause once. While the job's output is still read, our words could pass for its own."""
+        results, self._results = self._results, []
+        is_sweep = any(each.end.is_followed for each in results)
+        causes = {
+            (diagnosis := each.end.diagnosis) and (diagnosis.cause, diagnosis.evidence): each
+            for each in results
+            if not is_sweep or each.end.outcome == "failed" or each.end.action
+        }
+        for result in causes.values():
+            explain(result)
 
     def _environment(self) -> dict[str, str]:
         passed = {
@@ -324,16 +346,15 @@ class Attempts:
             trainers.wait()
             trainers.look()
             if time.monotonic() > judged_at + 0.9 * POLL_SECONDS and trainers.open:
-                judged_at, training = time.monotonic(), trainers.open[-1]
-                # One trainer's trouble is no reason to end another that runs beside it.
-                if self._is_to_be_ended(
-                    job, training, end_a_hang=end_a_hang, may_end=not trainers.are_side_by_side
-                ):
+                judged_at = time.monotonic()
+                if self._is_to_be_ended(job, trainers, end_a_hang=end_a_hang):
                     return None
         trainers.look()
         return job.poll()
 
-    def _is_to_be_ended(self, job: Job, training: Training, *, end_a_hang: bool, may_end: bool) -> bool:
+    def _is_to_be_ended(self, job: Job, trainers: Trainers, *, end_a_hang: bool) -> bool:
+        # One trainer's trouble is no reason to end another that runs beside it.
+        training, may_end = trainers.open[-1], not trainers.are_side_by_side
         sender, console = training.sender, training.console
         assert sender
         receipt = sender.receipt
@@ -346,7 +367,7 @@ class Attempts:
         if receipt is None:
             return False
         self._name = sender.details["run"] = receipt.run
-        self._hangs.report(job, console, sender)
+        self._hangs.report(job, console, sender, is_pausing=trainers.is_between_trials)
         if receipt.began_again and self._restarts:
             warn_once("began again", BEGAN_AGAIN.in_language(self._language))
         if may_end and end_a_hang and self._may_restart and self._hangs.gives_up(sender):

@@ -165,10 +165,10 @@ class HangWatch:
     def on_waking(self) -> None:
         self._awake_at = time.monotonic() + WAKING_SECONDS
 
-    def report(self, job: Job, console: Console, sender: Sender) -> None:
+    def report(self, job: Job, console: Console, sender: Sender, *, is_pausing: bool) -> None:
         receipt, details, now = sender.receipt, sender.details, time.monotonic()
         # Under a flood, a write is nearly always under way, but then the job is not quiet.
-        details["working"] = bool(job.blocked and receipt and receipt.quiet)
+        details["working"] = bool((job.blocked or is_pausing) and receipt and receipt.quiet)
         if not (receipt and receipt.quiet):
             self._meter, self._quiet_since, details["activity"] = ActivityMeter(), now, None
         elif now >= self._measured_at + MEASURE_SECONDS:

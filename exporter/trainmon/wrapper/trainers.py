@@ -7,22 +7,25 @@ a training's logs or a client appear while it runs, and its own status is taken 
 import copy
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from trainmon.client.clock import steady_time
 from trainmon.client.identity import short_hash
 from trainmon.client.sender import Sender
 from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.sources.printed.trials import failed_trial_in
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
 from trainmon.wrapper.programs import Program, Programs
 from trainmon.wrapper.training import Training
 
 REPORT_SECONDS = 0.5
-HOLD_SECONDS = (
-    3.0  # A script that exits so soon after its trainer's crash may be restarted, which the message tells.
-)
+# A script that exits so soon after its trainer's crash may be restarted, which the message tells.
+HOLD_SECONDS = 3.0
+MAX_PAUSE = 600.0  # The next trial is awaited for twice the longest pause before, up to so many seconds.
 LEFTOVER_SECONDS = 3.0  # What a command leaves running gets so long to show that it trains.
 LAUNCHER_SECONDS = 10.0  # A program that ran for longer may have trained without printing.
 STRAGGLING_LOSSES = 2
@@ -39,21 +42,22 @@ class Trainers:
         job: Job,
         command: Sequence[str],
         first: Sender,
-        new_sender: Callable[[Program, bool], Sender],
+        new_sender: Callable[[Program, float], Sender],
         on_log_dir: Callable[[str], None],
         on_end: Callable[[Training, Evidence], None],
     ) -> None:
         """The `first` sender speaks for the command until it has a trainer. `on_end` is to close a training's sender."""
         self._job, self._new_sender, self._on_log_dir, self._on_end = job, new_sender, on_log_dir, on_end
-        self._programs, self._console = Programs(job, command), job.reader.console
+        self._command, self._programs, self._console = command, Programs(job, command), job.reader.console
         self._by_console = {self._console: Training(self._console, on_log_dir)}
         self._by_console[self._console].sender = first
         self.open = [self._by_console[self._console]]  # These have a sender that is not closed.
         self._scripts: set[str] = set()  # These have trained.
         self._others: list[Program] = []  # These have exited, and have not trained.
-        self._reported_at = self._left_at = 0.0
+        self._cut_short: deque[Training] = deque(maxlen=MAX_FAILED)  # These trials have not said why.
+        self._reported_at = self._left_at = self._longest_pause = 0.0
         self._shell = 0  # It has started the latest trainer.
-        self._has_failed = self._is_script_over = False
+        self._has_failed = self._is_script_over = self._is_sweep = False
         self.is_stopping = False
 
     def wait(self) -> None:
@@ -116,6 +120,12 @@ class Trainers:
         return bool(is_left) and time.monotonic() < self._left_at + LEFTOVER_SECONDS
 
     @property
+    def is_between_trials(self) -> bool:
+        """Whether the script only waits, as it has done before an earlier trainer."""
+        patience = min(2 * self._longest_pause, MAX_PAUSE)
+        return not self._programs.live and time.monotonic() < self._left_at + patience
+
+    @property
     def has_script(self) -> bool:
         """Whether the shell that has started a trainer is still there, and so may start another."""
         return self._shell in self._programs.shells
@@ -125,23 +135,37 @@ class Trainers:
         self._job.drain()
         self._take_exits()
         for training in self._trainings():
-            training.stop_searching()
+            training.logs.search(last=True)
             self._follow(training, last=True)
             training.settings |= training.console.diagnoser.settings
         found = [(each, each.evidence or self._evidence_without_trainer(each)) for each in self.open]
         if status and not (found or self._has_failed) and self._others and _has_failed(self._others[-1]):
             self._report_apart(self._others[-1])
+        for index, (training, _) in enumerate(found):
+            training.is_followed = any(each.script == training.script for each, _ in found[index + 1 :])
         if found and status:
-            training, seen = found[-1]
-            # The script has failed after its trainer, unless its status only sums up an earlier crash.
-            if seen.exit_status is None or (seen.exit_status == 0 and not self._has_failed):
-                error = (seen.error if seen.exit_status is None else None) or self._console.error()
-                if training.trainers and seen.exit_status == 0 and 0 < status < SHELL_SIGNALS and not error:
-                    error = Diagnosis(
-                        evidence=f"the trainer exited with 0, and then its script with {status}"
-                    )
-                found[-1] = training, replace(seen, exit_status=status, error=error)
+            found[-1:] = self._with_failed_script(*found[-1], status)
         return found
+
+    def _with_failed_script(
+        self, training: Training, seen: Evidence, status: int
+    ) -> list[tuple[Training, Evidence]]:
+        """The script has failed after its trainer, unless its status only sums up an earlier crash."""
+        if seen.exit_status or (self._has_failed and (seen.exit_status == 0 or seen.end == "said")):
+            return [(training, seen)]
+        if not training.trainers or seen.exit_status is None:
+            error = (seen.error if seen.exit_status is None else None) or self._console.error()
+            return [(training, replace(seen, exit_status=status, error=error))]
+        later = (each for each in self._others[-1:] if each.seen > training.trainers[0].seen)
+        error = self._console.error() or next((each.error for each in later if _has_failed(each)), None)
+        if 0 < status < SHELL_SIGNALS and not error:
+            error = Diagnosis(evidence=f"the trainer exited with 0, and then its script with {status}")
+        if not self._is_sweep:
+            return [(training, replace(seen, exit_status=status, error=error))]
+        script = Training(self._console, self._on_log_dir)  # The last trial is no worse for it, and may win.
+        script.sender = self._new_sender(replace(training.trainers[0], command=self._command), steady_time())
+        script.sender.console = self._console.masked_end
+        return [(training, seen), (script, Evidence(exit_status=status, error=error))]
 
     def _training_on(self, console: Console) -> Training:
         if console not in self._by_console:
@@ -172,13 +196,15 @@ class Trainers:
                 if is_last and (
                     training.trainers or console is not self._console or not self._programs.shells
                 ):
-                    training.stop_searching()
+                    training.logs.search(last=True)
                 self._follow(training, last=is_last, has_exits=True)
                 for program in (each for each in exited if each.console is console):
                     self._on_exit(training, program)
 
     def _follow(self, training: Training, *, last: bool, has_exits: bool = False) -> None:
         self._drop_copies(training)
+        if training.has_later_logs(begun := len(training.logs.found)):
+            self._job.reader.catch_up()  # What was printed before those began is the present trial's.
         step, training.batch = training.batch.step, training.console.take_metrics(last=last)
         self._look_behind_launchers(training, has_progress=training.batch.step != step)
         if not training.trainers and (trainer := self._trainer_of(training, ask=has_exits)):
@@ -193,19 +219,52 @@ class Trainers:
                     training.batch = training.reported
                     break
                 self._next_trial(training)
+            if part.restart and part is parts[-1] and not part.end and training.reported.step is None:
+                # It is under way, so the newest directory is its own. Any before it have printed nothing.
+                training.logs.index = max(training.logs.index, len(training.logs.found) - 1)
             training.report(news, self._job.output.own_files)
+        if training.has_later_logs(begun):
+            self._follow_logs(training, begun - 1)
         for held in (each for each in self.open if each.evidence and training.console is self._console):
             held.report(news, self._job.output.own_files)  # Its script goes on, as with an evaluation.
 
-    def _next_trial(self, training: Training) -> None:
+    def _next_trial(self, training: Training, error: Diagnosis | None = None) -> None:
         """One process trains again from scratch, so the training before has returned, or its error was caught."""
-        done = copy.copy(training)
-        done.batch = training.reported
-        seen = _progress(done, None if done.batch.end else training.console.take_caught_error())
-        self._on_end(done, seen if seen.owes_steps or seen.error else replace(seen, end="said"))
-        training.sender = self._new_sender(training.trainers[0], True)
+        training.name_logs(self._job.output.own_files)
+        done, self._is_sweep = copy.copy(training), True
+        done.batch, done.is_followed = training.reported, True
+        seen = _as_trial(done, error or (None if done.batch.end else training.console.take_caught_error()))
+        if seen.owes_steps and not seen.error:
+            self._cut_short.append(done)
+        self._on_end(done, seen)
+        training.sender = self._new_sender(training.trainers[0], training.moved_at)
         self._give_sender(training, training.trainers[0])
         training.forget_steps()
+        training.logs.close_trial()
+
+    def _follow_logs(self, training: Training, index: int) -> None:
+        """Unless the output shows the present trial's end, it may train on beside the next, told by its files alone."""
+        error = training.console.take_caught_error() if training.may_be_cut else None
+        if training.may_be_cut and (error or training.reported.end):
+            self._next_trial(training, None if training.reported.end else error)
+        elif sender := training.sender:
+            sender.send_now(REPORT_SECONDS)
+            sender.details.update(total_steps=None, trained=False)
+            training.forget_steps()
+        training.logs.index = index
+        training.name_logs(self._job.output.own_files)
+
+    def _blame_earlier_trial(self, training: Training, program: Program) -> None:
+        """If the trainer's error is that of an earlier trial, the last one has returned."""
+        failed = failed_trial_in(training.console.recent().decode(errors="replace"))
+        if not (failed and training.trial) or failed.items() <= training.trial.items():
+            return
+        training.evidence = _as_trial(training, None)
+        if earlier := next((each for each in self._cut_short if failed.items() <= each.trial.items()), None):
+            self._has_failed = True
+            self._on_end(earlier, _evidence(program, earlier))
+        else:
+            self._report_apart(program)
 
     def _look_behind_launchers(self, training: Training, *, has_progress: bool) -> None:
         """If the output moves on while its program writes nothing, the trainer is one that the program has started."""
@@ -240,6 +299,7 @@ class Trainers:
         """The program trains. So did the others of its script, though they died before their first step."""
         self._scripts.add(trainer.script)
         self._shell = trainer.process.parent
+        self._longest_pause = max(self._longest_pause, trainer.seen - (self._left_at or math.inf))
         trainer.indirect = trainer.process.may_delegate()
         training.trainers = [
             each for each in training.programs if each.script == trainer.script and each not in self._others
@@ -259,7 +319,7 @@ class Trainers:
                 training.sender, latest.sender = latest.sender, None
             self.open.append(training)
             self._close_held()
-        training.sender = training.sender or self._new_sender(trainer, False)
+        training.sender = training.sender or self._new_sender(trainer, trainer.began)
         training.sender.details.update(trainer.details, sweep=_sweep_key(training.sender, trainer))
         training.sender.console = training.console.masked_end
 
@@ -300,6 +360,8 @@ class Trainers:
                 and (error := console.take_caught_error())
             ):
                 training.evidence = _progress(training, error)  # The sweep has survived its last trial.
+            elif status and program.error:
+                self._blame_earlier_trial(training, program)
             self._left_at = training.ended
             if training.sender:
                 training.sender.details["trainer_exited"] = True
@@ -312,7 +374,7 @@ class Trainers:
         console.begin_next_program()
         if training.evidence or console is not self._console:
             self._by_console.pop(console, None)
-            training.stop_searching()
+            training.logs.search(last=True)
             if live or console is self._console:
                 following = self._training_on(console)
                 for program in live:
@@ -325,12 +387,15 @@ class Trainers:
                 is_due = outcome(seen) == "failed" and time.monotonic() > training.ended + HOLD_SECONDS
                 # A script that only waits, as in `sleep infinity`, must not pass for a trainer that hangs.
                 is_idle = training.receipt and training.receipt.quiet
-                if len(self.open) > 1 or is_due or (is_idle and not self._programs.live):
+                is_idle = is_idle and not (self._programs.live or self.is_between_trials)
+                if len(self.open) > 1 or is_due or is_idle:
                     self._close(training, seen)
 
     def _close(self, training: Training, seen: Evidence) -> None:
         self.open.remove(training)
         self._has_failed |= outcome(seen) == "failed"
+        training.is_followed = any(each.script == training.script for each in self.open)
+        self._is_sweep |= training.is_followed
         self._on_end(training, seen)
 
     def _evidence_without_trainer(self, training: Training) -> Evidence:
@@ -362,6 +427,12 @@ def _progress(training: Training, error: Diagnosis | None) -> Evidence:
     total = batch.plan.total_steps if batch.plan else None
     end = batch.end or ("reached" if training.console.diagnoser.ending == "completed" else None)
     return Evidence(error=error, end=end, step=batch.step, total=total, stride=batch.stride, quiet="left")
+
+
+def _as_trial(training: Training, error: Diagnosis | None) -> Evidence:
+    """Its process has gone on, so it has returned, unless it owes steps or has raised an error."""
+    seen = _progress(training, error)
+    return seen if seen.owes_steps or seen.error else replace(seen, end="said")
 
 
 def _evidence(program: Program, training: Training | None = None) -> Evidence:

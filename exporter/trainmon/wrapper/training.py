@@ -1,7 +1,10 @@
-"""One training of a command, as the exporter hears of it: its printed points, its logs, and its end."""
+"""One training of a command, as the exporter hears of it: its printed points, its logs, and its end.
+
+A trainer that trains again shows it twice: its printed steps begin again, and it opens another directory.
+Whichever is seen first begins the next trial, which then takes the other.
+"""
 
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -11,15 +14,12 @@ from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
-from trainmon.jobs.logs import JobLogs
 from trainmon.model.logs import NextTrial, ParsedBatch, Restarted
-from trainmon.model.push_protocol import MAX_EARLIER, MAX_LOG_DIRS, MAX_LOG_FILES, PushResponse, RunMetadata
+from trainmon.model.push_protocol import PushResponse, RunMetadata
 from trainmon.model.run import Setting
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.programs import Program
-
-FIRST_SEARCH_PAUSE, MAX_SEARCH_PAUSE = 0.5, 60.0
-LAST_SEARCH_SECONDS = 1.0
+from trainmon.wrapper.trial_logs import TrialLogs
 
 
 class Training:
@@ -31,102 +31,112 @@ class Training:
         self.programs: list[Program] = []  # These write to the console, or did when it began to train.
         self.trainers: list[Program] = []
         self.is_shared = False  # Its curve has had the lines of several trainers.
+        self.is_followed = False  # Another trial of its sweep was under way when it was closed.
         self.evidence: Evidence | None = None  # It is set once its trainers have exited,
         self.ended = 0.0  # at this time.
         self.settings: dict[str, Setting] = {}  # Its trainer has printed these.
         self.batch = ParsedBatch()  # This is the last that was taken.
-        self.reported = ParsedBatch()  # This is the last that had a step.
-        self._first_step: int | None = None
-        self._sample, self._on_log_dir = LossSample(), on_log_dir
-        self._logs = JobLogs(self._sample)
-        self._found: list[list[str]] = []
-        self._is_read: bool | None = None  # The exporter has said so of one of these.
+        self.reported = ParsedBatch()  # This is the present trial's last that had a step.
+        self.moved_at = 0.0  # It last had points or a new step at this time of day.
+        self._sample = LossSample()
+        self.logs = TrialLogs(self._sample, self._pids, on_log_dir)
+        self._is_read: bool | None = None  # The exporter has said so of one of its directories.
         self._news: float | None = None
+        self._first_step: int | None = None
         self._step: int | None = None
-        self._over = threading.Event()
-        # A search may meet a stuck disk, and the job's end must not wait for that.
-        self._search = threading.Thread(target=self._keep_searching, name="logs", daemon=True)
+        self._is_output_late = (
+            False  # A directory has begun the present trial, and the printed steps have not.
+        )
 
     @property
     def has_trained(self) -> bool:
-        return self.batch.step is not None or bool(self._found)
+        return self.batch.step is not None or bool(self.logs.found)
 
     @property
     def receipt(self) -> PushResponse | None:
         return self.sender.receipt if self.sender else None
 
     @property
+    def script(self) -> str | None:
+        return self.trainers[0].script if self.trainers else None
+
+    @property
     def is_printed(self) -> bool:
-        """A client tells the trials apart by itself, and so do log directories that the exporter reads."""
-        has_logs = self._found and self._is_read is not False
-        return not (has_logs or (self.receipt and self.receipt.has_client) or self.is_shared)
+        """A client tells the trials apart by itself."""
+        return not ((self.receipt and self.receipt.has_client) or self.is_shared)
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether the present trial has printed its steps, so that the next can get a sender of its own."""
+        is_free = self.sender and len(self.trainers) == 1 and not self.evidence
+        return bool(is_free) and self.is_printed and self.reported.step is not None
 
     @property
     def trial(self) -> dict[str, Setting]:
         return self.reported.plan.saved if self.reported.plan and self.is_printed else {}
 
     def begins_a_trial(self) -> bool:
-        """A stage that the job has named is none, and neither is a return to a checkpoint."""
+        """A stage that the job has named is none, and neither is a return to a checkpoint.
+
+        Nor can trainings be cut apart that write on into one file, unless the exporter does not read it.
+        """
         restart, first = (
             self.batch.restart,
             min((each.steps[0] for each in self.batch.series), default=math.inf),
         )
         is_afresh = type(restart) is Restarted and first <= (self._first_step or 0)
-        is_free = self.sender and len(self.trainers) == 1 and not self.evidence and self.is_printed
-        return bool(is_free) and (is_afresh or isinstance(restart, NextTrial))
+        if not (self.may_be_cut and (is_afresh or isinstance(restart, NextTrial))):
+            return False
+        self.logs.search()
+        return self._is_read is False or not self.logs.are_written_on
+
+    def has_later_logs(self, count: int) -> bool:
+        """Whether the last of so many trainings is one after the present trial. Unread ones cut no printed trial."""
+        return count > self.logs.index + 1 and not (self._is_read is False and self.may_be_cut)
 
     def forget_steps(self) -> None:
+        self._is_output_late = True
         self._step = self._first_step = None
         self.reported = ParsedBatch()
 
     def add(self, program: Program) -> None:
         kept = (each for each in self.programs if each.ended is None or each in self.trainers)
         self.programs = [*kept, program]
-        self._logs.add_program(program.command, program.process.pid)
-        if self._search.ident is None:
-            self._search.start()
+        self.logs.add(program)
 
-    def stop_searching(self) -> None:
-        """Search once more, since a short job may have written its logs after the last look."""
-        self._over.set()
-        if self._search.is_alive():
-            self._search.join(LAST_SEARCH_SECONDS)
+    def _pids(self) -> list[int]:
+        return [pid for each in self.programs if each.ended is None for pid in each.pids()]
+
+    def name_logs(self, own_files: Sequence[str]) -> None:
+        if sender := self.sender:
+            self._is_read = self._is_read or (sender.receipt.reads_logs if sender.receipt else None)
+            consoles = [*own_files, *(file for each in self.trainers for file in each.files)]
+            began = self.trainers[0].began if self.trainers else sender.details["started"]
+            sender.details.update(
+                self.logs.details(consoles, began)
+            )  # One `update` keeps the fields together.
 
     @never_raise
     def report(self, news: float | None, own_files: Sequence[str]) -> None:
         """Send the last batch, where its logs are, and that the job printed something new at the time `news`."""
         if (sender := self.sender) is None:
             return
-        run_paths, (score, mode) = self._found[-1] if self._found else [], self._logs.score
-        consoles = [*own_files, *(file for each in self.trainers for file in each.files)]
-        certain = [each for each in run_paths if not self._logs.is_guessed(each)]
-        earlier = [each[0] for each in self._found[:-1]][-MAX_EARLIER:]
-        self._is_read = self._is_read or (sender.receipt.reads_logs if sender.receipt else None)
-        # The run is the latest training of these trainers. One `update` keeps the fields together.
-        sender.details.update(
-            log_dirs=[*dict.fromkeys([*certain, *consoles])][:MAX_LOG_DIRS],
-            nearby_dirs=[each for each in run_paths if each not in certain][:MAX_LOG_DIRS],
-            earlier_trainings={each: not self._logs.is_guessed(each) for each in earlier},
-            log_files=[*self._logs.files][-MAX_LOG_FILES:],
-            job=str(len(self._found) or ""),
-            score=score,
-            mode=mode,
-        )
+        self.name_logs(own_files)
         if news and news != self._news:
             self._news = news
             sender.add(Call(None, news, {}, "", (None, None)))
         batch, now, has_ended = self.batch, steady_time(), self.batch.end == "said"
-        if batch.step is not None and not self.evidence:
-            self.reported = batch
-            if not self.trial.items() <= sender.about.config.items():
-                sender.about = RunMetadata(sender.about.config | self.trial)
+        # Lines with no step may each be the last of a training, as Lightning's are in a file.
+        self._is_output_late |= batch.unit == "line" and self.has_later_logs(len(self.logs.found))
+        self._is_output_late &= not batch.restart
+        if self.evidence or batch.step is None or self._is_output_late:
+            return
+        self.reported = batch
+        if not self.trial.items() <= sender.about.config.items():
+            sender.about = RunMetadata(sender.about.config | self.trial)
         if self._first_step is None:
             self._first_step = min((each.steps[0] for each in batch.series), default=None)
-        if (
-            self.evidence
-            or batch.step is None
-            or not (batch.series or batch.step != self._step or has_ended != sender.details.get("trained"))
-        ):
+        if not (batch.series or batch.step != self._step or has_ended != sender.details.get("trained")):
             return
         sender.details.update(
             total_steps=batch.plan and batch.plan.total_steps, unit=batch.unit, trained=has_ended
@@ -139,20 +149,5 @@ class Training:
                 self._sample.add(series)
         for step in sorted(by_step):
             sender.add(Call(step, now, by_step[step], "", (None, None)))
-        self._step = batch.step
+        self._step, self.moved_at = batch.step, now
         sender.add(Call(batch.step, now, {}, "", (None, None)))
-
-    @never_raise
-    def _keep_searching(self) -> None:
-        watched: set[str] = set()
-        pause, is_last = FIRST_SEARCH_PAUSE, False
-        while not is_last:
-            is_last = self._over.wait(pause)
-            pause = min(1.2 * pause, MAX_SEARCH_PAUSE)
-            found = self._logs.find(
-                [pid for each in self.programs if each.ended is None for pid in each.pids()]
-            )
-            for run_path in (each for run_paths in found for each in run_paths if each not in watched):
-                watched.add(run_path)
-                self._on_log_dir(self._logs.folder_of(run_path))
-            self._found = found

@@ -143,15 +143,17 @@ class LogRouter:
             known = run.run_paths.get(run_path)
             if known and (known.reason in CERTAIN or reason not in CERTAIN):
                 continue
-            registry.attach(run, run_path, Attachment(reason, known.since if known else push.started))
+            since = push.own_since.get(run_path, push.started)
+            registry.attach(run, run_path, Attachment(reason, known.since if known else since))
             for other in registry.runs_in(run_path):
                 is_first = other is not run and is_same_path(run_path, next(iter(other.run_paths)))
                 # A sweep's earlier trial has lost its launcher, and shares the command's output.
                 is_free = not (other.pushers or other.earlier_ranks or other.command)
-                if is_first and is_free and run.may_have(other.user, reason) and _is_launched_by(other, push):
+                is_own = is_first and is_free and run.may_have(other.user, reason)
+                if is_own and _is_launched_by(other, push, since):
                     registry.move_logs(other, run, now, reason)
 
-    def claim_earlier(self, run: Run, push: Push) -> None:
+    def claim_earlier(self, run: Run, push: Push, now: float) -> None:
         """The trainer's earlier trainings are trials of its sweep. If it has exited with 0, they have all returned."""
         earlier = {
             other: is_certain
@@ -164,12 +166,14 @@ class LogRouter:
             if not other.command:  # It was over before it was found, and so has its directory's name.
                 self._registry.rename(other, self._registry.free_name(run.name))
             other.sweeps, other.command = run.sweeps, run.command
-            if push.end and not other.lifecycle.over:
+            other.lifecycle.alertable = True  # It has trained under our eyes, even if no look saw it grow.
+            is_open = other.lifecycle.state not in ("finished", "failed")  # Silence may have ended it.
+            if is_open and push.end and not push.end.is_followed:
                 seen = evidence_of(other, "left", output_is_final=True)
                 seen = replace(
                     seen, exit_status=0 if has_returned and earlier[other] else None, indirect=True
                 )
-                judge(other, other.lifecycle.last_progress or 0, seen)
+                judge(other, other.lifecycle.last_progress or now, seen)
         # The run that began with the command has the first training that was seen, which need not be the first.
         for before, after in pairwise(each.lifecycle for each in (*earlier, run)):
             if before.began and after.began and after.began < before.began:
@@ -206,15 +210,15 @@ class LogRouter:
         return location.long_name if len(run_paths) > 1 else location.run
 
 
-def _is_launched_by(run: Run, push: Push) -> bool:
+def _is_launched_by(run: Run, push: Push, since: float) -> bool:
     """Whether a run that was made of files is the pusher's job. An earlier job may have written there."""
     launched = max([run.lifecycle.began or math.inf, *run.lifecycle.relaunches])
     if push.launcher:
-        return launched >= push.started
+        return launched >= since
     # A client may start long after its trainer's first points.
     pids = {log.process.pid for log in run.logs if log.process}
     is_writer = push.process.pid in pids if pids and push.process else not run.lifecycle.over
-    return is_writer or launched >= push.started
+    return is_writer or launched >= since
 
 
 def _opening_steps(run: Run, log: Log | None, chunk: LogChunk) -> Sequence[int] | None:

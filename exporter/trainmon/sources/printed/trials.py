@@ -9,6 +9,7 @@ from trainmon.model.run import TRIAL_BEST, TRIAL_VALUE, Setting
 from trainmon.model.secrets import safe_settings
 
 _HYDRA = re.compile(r"\[HYDRA\]\s+#(\d{1,9}) : (.*)")
+_HYDRAS_FAILURE = re.compile(r"Error executing job with overrides: \['(.*)'\]")
 _OPTUNA = re.compile(
     r"Trial (?P<number>\d{1,9}) (?P<outcome>finished|failed|pruned)(?: with value: (?P<value>\S+))?"
     r"(?:.*?parameters: (?P<settings>\{.*\}))?(?:.*Best is trial \d+ with value: (?P<best>\S+)\.)?"
@@ -35,10 +36,20 @@ def report_in(line: str) -> Report | None:
     return Report(found["outcome"], safe_settings({"trial": int(found["number"])} | settings), values)
 
 
+def failed_trial_in(output: str) -> dict[str, Setting] | None:
+    """Return the settings of a trial that has failed. Hydra names it only once all have run."""
+    found = _HYDRAS_FAILURE.search(output)
+    return _overrides(found[1].replace("', '", " ")) if found else None
+
+
+def _overrides(text: str) -> dict[str, Setting]:
+    pairs = (word.lstrip("+~").partition("=") for word in text.split())
+    return safe_settings({name: value for name, _, value in pairs if value})
+
+
 def heading_in(line: str) -> dict[str, Setting]:
     """Return the settings of the trial that the line announces. A stage or a phase is no trial."""
     if found := _HYDRA.search(line):
-        pairs = (word.lstrip("+~").partition("=") for word in found[2].split())
-        return safe_settings({"trial": int(found[1])} | {name: value for name, _, value in pairs if value})
+        return {"trial": int(found[1])} | _overrides(found[2])
     found = _LOOP.search(line)
     return {(found[1] or "fold").lower(): int(found[2] or found[3])} if found else {}
