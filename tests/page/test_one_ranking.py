@@ -120,6 +120,28 @@ def test_each_sweep_has_its_own_winner():
     assert sweep.marked == ["t0", "t3"]
 
 
+def test_trials_that_share_two_keys_are_one_sweep():
+    sweep = Sweep()
+    for score in (2, 1, 3):
+        sweep.trial(score)
+    for name, keys in {"t0": "ab", "t1": "ba", "t2": "ab"}.items():
+        sweep.monitor.runs[name].sweeps = [*keys]
+    assert sweep.winners == ["t1"]
+
+
+def test_inspect_ranks_a_study_by_its_objective_and_has_a_trials_advice(tmp_path):
+    lines = []
+    for number, (value, best, loss) in enumerate([(1, 1, 0.5), (2, 2, 0.7), (0, 2, NAN)]):
+        lines += [f"epoch {n}/4 loss {loss / n:.4f} val_loss {loss / n:.4f}" for n in range(1, 5)]
+        lines.append(
+            f"[I 2026] Trial {number} finished with value: {value} and parameters: {{'lr': {number}}}. "
+            f"Best is trial 0 with value: {best}."
+        )
+    (tmp_path / "study.log").write_text("\n".join([*lines, ""]))
+    said = trainmon("inspect", tmp_path / "study.log").stdout
+    assert re.search("2 ← best +lr=1", said) and "nothing to resume" in said and "Resume from" not in said
+
+
 def test_stopped_and_pruned_trials_are_called_so():
     sweep = Sweep()
     sweep.trial(1, lr=1, pruned=False)

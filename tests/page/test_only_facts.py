@@ -36,7 +36,7 @@ def test_checkpoints_give_the_learning_rate_and_no_duration(tmp_path):
     history = [{"step": step, "loss": 1 / step, "learning_rate": 1e-3 / step} for step in (10, 20)]
     run = trainer_run(tmp_path / "r", history)
     assert run["config"]["highest_logged_lr"] == 1e-4
-    assert (run["summary"] or {}).get("duration") is None
+    assert run["summary"]["duration"] is None
 
 
 def test_a_logged_learning_rate_does_not_pass_for_the_setting(tmp_path):

@@ -45,6 +45,7 @@ def inspect(
         LogDirectory(path, final=True) if path.is_dir() else SingleFile(path),
         Options(stall_after=stall_after, max_tags=max_tags, tags=TagRules.parse(tags)),
     )
+    monitor.note_sweeps()
     runs = sorted(monitor.views(), key=lambda run: run.name)
     report: dict[str, Any] = {
         "runs": [

@@ -59,7 +59,7 @@ def by_sweep(runs: Sequence[Standing]) -> dict[str, list[Standing]]:
     found = defaultdict(list)
     for run in runs:
         shared = (key for key in run.sweeps if sizes[key] > 1 or OBJECTIVE in run.values)
-        found[max(shared, key=sizes.__getitem__, default="")].append(run)
+        found[max(shared, key=lambda key: (sizes[key], key), default="")].append(run)
     return found
 
 
