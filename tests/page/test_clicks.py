@@ -148,6 +148,11 @@ def test_on_a_phone_trouble_and_tabs_come_first(exporter, visit):
     assert page.locator(".troubled").bounding_box()["y"] < page.locator("#runs").bounding_box()["y"]
     page.goto(f"{exporter.url}/monitor#/run/wordy")
     expect(page.locator(".tabs")).to_be_in_viewport()
+    assert all(
+        page.locator(each).bounding_box()["height"] < 60 for each in ("#top", ".tabs")
+    )  # One row each.
+    page.goto(f"{exporter.url}/monitor#/compare?run=wordy&run=crashed")
+    expect(page.locator(".plot").first).to_be_in_viewport(ratio=0.9)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ function row(run, { current, ticked, grouped }) {
     tickBox(t("Compare {}", name), name, ticked.includes(name), toggle),
     h("a", { href: runLink(name), "aria-current": name === current && "page" },
       h("b.name", { title: name }, labelOf(name, { grouped })),
-      h("small", {}, stateBadge(run), run.step != null && ` · ${run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step))}`),
+      h("small", {}, stateBadge(run), run.step != null && [" · ", h("span.count", {}, run.total_steps ? steps(run.step, run.total_steps) : t("step {}", steps(run.step)))]),
       h("div", {}, run.loss != null && h("small", {}, `${t("Loss")} ${number(run.loss)} `), tagBadges(run.tags)),
       run.total_steps > 0 && bar(run.step / run.total_steps, levelOf(run))));
 }
