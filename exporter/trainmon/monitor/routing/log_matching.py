@@ -20,8 +20,9 @@ from trainmon.model.point import Series
 from trainmon.monitor.registry import Registry, new_id
 from trainmon.monitor.run.lifecycle import Progress
 from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.log_choice import SAME_LAUNCH_SECONDS
 from trainmon.monitor.run.output import ERROR_SLACK
-from trainmon.monitor.run.run import SAME_LAUNCH_SECONDS, Attachment, Reason, Run
+from trainmon.monitor.run.run import Attachment, Reason, Run
 from trainmon.monitor.run.verdict import judge
 from trainmon.sources.host.namespace import pid_space
 

@@ -11,9 +11,10 @@ from trainmon.monitor.registry import Registry, new_id
 from trainmon.monitor.routing.launches import has_result, have_other_settings, relation
 from trainmon.monitor.routing.log_matching import LogMatcher
 from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.log_choice import SAME_LAUNCH_SECONDS
 from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.replay import Replay
-from trainmon.monitor.run.run import CERTAIN, SAME_LAUNCH_SECONDS, Attachment, Reason, Run, is_same_path
+from trainmon.monitor.run.run import CERTAIN, Attachment, Reason, Run, is_same_path
 from trainmon.monitor.run.verdict import evidence_of, judge
 from trainmon.sources.host.processes import is_running
 

@@ -15,7 +15,7 @@ from trainmon.detect.timeout import PHASE_TIMEOUT_FACTOR
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, Severity, join
 from trainmon.model.host import ProbeTargets
-from trainmon.model.logs import COPY_SECONDS, OUTPUT, SOURCES, FoundJob, LogChunk, RunLocation
+from trainmon.model.logs import OUTPUT, FoundJob, LogChunk, RunLocation
 from trainmon.model.origin import Origin
 from trainmon.model.push_protocol import Push, RunMetadata
 from trainmon.model.run import Checkpoint, Plan
@@ -23,6 +23,7 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.lifecycle import Failed, Finished, Launched, RunLifecycle
 from trainmon.monitor.run.log import Log, Tracker
+from trainmon.monitor.run.log_choice import SAME_LAUNCH_SECONDS, level_with, shown_of
 from trainmon.monitor.run.output import LastLines, LoggedError, Output
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import GpuUsage, Resources
@@ -31,7 +32,6 @@ from trainmon.sources.host.users import are_different, is_trusted
 
 # Some writers flush every 120 s, so files get five minutes by default where pushes get two.
 FILE_TIMEOUT_FACTOR = 2.5
-SAME_LAUNCH_SECONDS = 3 * 3600.0  # A log that has been still for longer than this is from an earlier launch.
 NAN_KINDS = ("non_finite", "collapse")
 # These follow from another process's failure, which that process's own log may name.
 SECONDARY_CAUSES = (*SYMPTOMS, "preempted")
@@ -122,34 +122,10 @@ class Run:
         return next((log for log in self.logs if (log.run_path, log.source) == wanted), None)
 
     def choose_logs(self) -> None:
-        """The best kind of log that holds the loss speaks for the run, and worse kinds add no points."""
-        logs = [log for log in self.logs if log.step_tag or log.source != "console"]
-        if len(logs) > 1:
-            logs.sort(key=self._rank)
-            if with_loss := [log for log in logs if log.has_loss]:
-                newest = max(log.modified for log in with_loss)
-                best = next(log for log in with_loss if self._is_current(log, with_loss, newest))
-                logs = [best, *(log for log in logs[: logs.index(best)] if not log.has_loss)]
-            else:
-                logs.sort(key=lambda log: log.step_tag is None)
-        self.shown, self.shown_logs = next(iter(logs), None), logs
-
-    def _rank(self, log: Log) -> tuple[bool, float, bool]:
-        order: float = SOURCES.index(log.source)
-        if log.source == "console" and log.writer.sample.unit != "line":
-            # A checkpoint has every digit, but the console is live and goes on after the last one.
-            saved = max(
-                (each.writer.step or 0 for each in self.logs if each.source == "checkpoint"), default=0
-            )
-            order -= 1.5 * (log.grown or (log.writer.step or 0) > saved)
-        return bool(self.launcher) and not self.is_certain(log.run_path), order, log.run_path != OUTPUT
-
-    def _is_current(self, log: Log, logs: list[Log], newest: float) -> bool:
-        """Each rank may have a console, so one gives way to a later one only when it has fallen silent."""
-        later = max(each.modified for each in logs if each.source == log.source) - log.modified
-        return newest - log.modified < SAME_LAUNCH_SECONDS and (
-            later < COPY_SECONDS or log.run_path == OUTPUT
+        self.shown_logs = shown_of(
+            self.logs, lambda log: bool(self.launcher) and not self.is_certain(log.run_path)
         )
+        self.shown = next(iter(self.shown_logs), None)
 
     def may_have(self, owner: str, reason: Reason = "place") -> bool:
         """Whether a log of that user may be attached. Otherwise anyone could read a log by naming it as their own."""
@@ -225,28 +201,7 @@ class Run:
 
     @property
     def logs_with_the_end(self) -> list[Log]:
-        """A log that is behind the shown one, or older, ended with an earlier launch."""
-        if (shown := self.shown) is None:
-            return self.logs
-        step, unit = shown.writer.step or 0, shown.writer.sample.unit
-
-        def is_level(log: Log) -> bool:
-            if log.writer.step is None or log.writer.sample.unit != unit:
-                # A guess announces no success by itself: its points must show that it is this job's.
-                return (
-                    log.writer.step is not None
-                    or log.run_path == shown.run_path
-                    or self.is_certain(log.run_path)
-                )
-            gap = log.writer.step - step
-            return gap >= -1 and (
-                gap <= shown.writer.stride + 1
-                or log.run_path == shown.run_path
-                or self.is_certain(log.run_path)
-            )
-
-        recent = (log for log in self.recent_logs[1:] if log.modified > shown.modified - COPY_SECONDS)
-        return [shown, *filter(is_level, recent)]
+        return [self.shown, *level_with(self.shown, self.logs, self.is_certain)] if self.shown else self.logs
 
     @property
     def complete(self) -> bool:
