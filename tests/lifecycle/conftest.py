@@ -1,6 +1,8 @@
+import contextlib
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from support.bots import Bots
@@ -40,5 +42,8 @@ def start(tmp_path):
 
     yield launch
     for job in jobs:
+        with contextlib.suppress(psutil.Error):  # A wrapped job and its watcher would outlive the command.
+            for child in psutil.Process(job.pid).children(recursive=True) if job.poll() is None else ():
+                child.kill()
         job.kill()
         job.communicate()
