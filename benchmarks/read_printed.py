@@ -3,9 +3,12 @@
 python benchmarks/read_printed.py [LINES]
 """
 
+import os
 import random
 import re
+import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from pydoc_data.topics import topics
@@ -17,6 +20,18 @@ BLOCK = 2**16
 PEER = re.compile(rb"loss\W+([\d.]+)")
 chance = random.Random(0)
 PROSE = "".join(topics.values()).splitlines()
+PARTS = [
+    "length",
+    "score",
+    "advantages",
+    "returns",
+    "values",
+    "ratio",
+    "queue",
+    "rollout",
+    "update",
+    "memory",
+]
 
 
 def step_word(n):
@@ -36,11 +51,29 @@ def trainer(n):
     return (bar, "\r" + " " * 60, "\r" + values)[n % 3]
 
 
+def many_values(count):
+    names = [f"{part}/{name}" for part in PARTS for name in ("mean", "min", "max", "std", "clip_ratio")]
+    return {name: chance.gauss(0, 10 ** chance.randint(-5, 3)) for name in names[:count]}
+
+
+def trl(n):
+    values = {"loss": chance.gauss(0, 0.02), **many_values(23), "epoch": n / 1e6}
+    return f"\r{ {key: f'{value:.4g}' for key, value in values.items()} }\n" if n % 3 == 2 else trainer(n)
+
+
+def verl(n):
+    values = {"actor/pg_loss": chance.gauss(0, 0.02), **many_values(49)}
+    return f"step:{n} - " + " - ".join(f"{key}:{value:.3f}" for key, value in values.items()) + "\n"
+
+
+# Each with its share of the full count, which is also its share of the goal.
 CASES = {
-    "A step word and pairs": step_word,
-    "A bar with a postfix": postfix,
-    "Trainer's dictionaries and bar": trainer,
-    "English prose": lambda n: PROSE[n % len(PROSE)] + "\n",
+    "A step word and pairs": (step_word, 1),
+    "A bar with a postfix": (postfix, 1),
+    "Trainer's dictionaries and bar": (trainer, 1),
+    "TRL's dictionaries of 25 values and bar": (trl, 0.3),
+    "verl's lines of 50 values": (verl, 0.1),
+    "English prose": (lambda n: PROSE[n % len(PROSE)] + "\n", 1),
 }
 
 
@@ -52,6 +85,16 @@ def read(data):
     return time.process_time() - start
 
 
+def inspect(data):
+    """The CPU seconds of the whole command, with its start-up and detectors."""
+    with tempfile.NamedTemporaryFile(suffix=".log") as file:
+        file.write(data)
+        file.flush()
+        before = sum(os.times()[2:4])
+        subprocess.run([sys.executable, "-m", "trainmon", "inspect", file.name], capture_output=True)
+        return sum(os.times()[2:4]) - before
+
+
 def peak(data):
     tracemalloc.start()
     read(data)
@@ -61,12 +104,14 @@ def peak(data):
 
 
 def main():
-    count, missed = int(sys.argv[1]) if sys.argv[1:] else 500_000, False
+    full, missed = int(sys.argv[1]) if sys.argv[1:] else 500_000, False
     print(
         "| Lines | A CPU second | Time, as a multiple of the peer's | At ten times the size | Peak memory |"
+        " `inspect`, MB a CPU second |"
     )
-    print("|---|---|---|---|---|")
-    for name, line in CASES.items():
+    print("|---|---|---|---|---|---|")
+    for name, (line, share) in CASES.items():
+        count = int(full * share)
         lines = [*map(line, range(count))]
         small, data = "".join(lines[: count // 10]).encode(), "".join(lines).encode()
         start = time.process_time()
@@ -74,8 +119,9 @@ def main():
         peer, seconds = time.process_time() - start, read(data)
         growth, memory = seconds / read(small), (peak(small), peak(data))
         cells = f"{count / seconds:,.0f}", f"{seconds / peer:.1f}", f"{growth:.1f} times"
-        print("|", " | ".join([name, *cells, f"{memory[0]:.1f} to {memory[1]:.1f} MiB"]), "|")
-        missed |= count / seconds < GOAL or growth > 15 or memory[1] > memory[0] + 5
+        cells += f"{memory[0]:.1f} to {memory[1]:.1f} MiB", f"{len(data) / 1e6 / inspect(data):.0f}"
+        print("|", " | ".join([name, *cells]), "|")
+        missed |= count / seconds < GOAL * share or growth > 15 or memory[1] > memory[0] + 5
     return int(missed)
 
 

@@ -1,9 +1,9 @@
 """What a printed line holds, and where. Lines that differ only in their digits share one layout."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from functools import lru_cache
 from typing import NamedTuple
 
 from trainmon.model.line_tokens import (
@@ -52,18 +52,10 @@ _WIDE_CELL = re.compile(r"[^\s|│┃,]+(?: [^\s|│┃,]+)*")
 _IS_NUMBER = re.compile(NUMBER, re.IGNORECASE).fullmatch
 _FRACTION = re.compile(r"(\d{1,15})(?:/(\d{1,15}))?")
 
-Getter = Callable[[str], tuple[str, ...]]
-
 
 class Values(NamedTuple):
     tags: tuple[str, ...] = ()
     places: tuple[slice, ...] = ()
-
-    def getter(self) -> Getter:
-        if len(self.places) > 1:
-            return itemgetter(*self.places)
-        place = next(iter(self.places), None)  # With one place, `itemgetter` would give no tuple.
-        return lambda line: (line[place],) if place else ()
 
 
 class Totals(NamedTuple):
@@ -223,6 +215,7 @@ def _tags(pairs: list[Pair], layout: Layout) -> dict[str, slice]:
     return found
 
 
+@lru_cache(maxsize=1024)
 def _side(text: str) -> str:
     return next((word for word in reversed(words_of(text)) if word in ("train", "val", "test")), "")
 

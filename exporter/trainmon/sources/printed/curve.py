@@ -1,6 +1,7 @@
 """The curve that one kind of line gives: its steps, its total, and the other lines' places on it."""
 
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -18,8 +19,14 @@ Tags = tuple[str, ...]
 
 class PointBuffer:
     def __init__(self) -> None:
-        self.rows: defaultdict[Tags, list[tuple[int, tuple[float, ...]]]] = defaultdict(list)
+        # The values of all rows lie end to end, which gives the garbage collector nothing to visit.
+        self._rows: defaultdict[Tags, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
         self._evaluations: dict[Tags, tuple[int, tuple[str, ...]]] = {}  # These came last.
+
+    def add(self, tags: Tags, step: int, values: tuple[float, ...]) -> None:
+        steps, all_values = self._rows[tags]
+        steps.append(step)
+        all_values += values
 
     def add_evaluation(self, record: Record, step: int | None, *, trained: bool) -> None:
         layout = record.reader.layout
@@ -32,23 +39,21 @@ class PointBuffer:
         # A bar goes on showing the last evaluation, and each rank may print it.
         if not (last and texts == last[1] and (layout.is_bar or step == last[0])):
             self._evaluations[tags] = step, texts
-            self.rows[tags].append((step, numbers(texts)))
+            self.add(tags, step, numbers(texts))
 
     def take(self) -> list[Series]:
         """Lines with different keys may share a tag, whose points are then put in order of their steps. They have no times."""
         found: dict[str, Series] = {}
-        for tags, each in self.rows.items():
-            steps, values = zip(*each, strict=True)
-            for tag, column in zip(tags, zip(*values, strict=True), strict=True):
-                own_steps = steps
+        for tags, (steps, values) in self._rows.items():
+            table = array("d", values)  # NumPy takes an array without a look at each value.
+            for index, tag in enumerate(tags):
+                series = Series(tag, steps, (), table[index :: len(tags)])
                 if earlier := found.get(tag):
-                    points = [
-                        *zip(earlier.steps, earlier.values, strict=True),
-                        *zip(steps, column, strict=True),
-                    ]
-                    own_steps, column = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-                found[tag] = Series(tag, own_steps, (), column)
-        self.rows.clear()
+                    points = zip([*earlier.steps, *steps], [*earlier.values, *series.values], strict=True)
+                    all_steps, column = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+                    series = Series(tag, all_steps, (), column)
+                found[tag] = series
+        self._rows.clear()
         return list(found.values())
 
 
@@ -114,7 +119,7 @@ class Curve:
         line, reader, counter = record.line, record.reader, self.counter
         layout, texts = reader.layout, reader.training(line)
         epoch = record.epoch and record.epoch[0]
-        count, length = position(line, layout.step) if layout.step else record.position
+        count, length = position(reader.step(line)) if reader.step else record.position
         if count == 0 and layout.is_bar and self._is_placeholder(texts[reader.loss]):
             return None
         if (
@@ -199,7 +204,7 @@ class Curve:
             self._epochs = epoch[1]
             if layout.per_epoch and self._epochs and epoch[0] == 0:
                 self.announced = self._epochs + 1  # YOLOv5 prints the last epoch's index.
-        self._points.rows[tags].append((step, values))
+        self._points.add(tags, step, values)
         if reader.evaluates:
             self.add_evaluation(record, step)
 
@@ -236,7 +241,7 @@ class Curve:
             tags = tuple(
                 tag + SUMMARY if candidate(tag) or is_reward(tag) else tag for tag in layout.training.tags
             )
-            self._points.rows[tags].append((step, record.values))
+            self._points.add(tags, step, record.values)
 
     @property
     def total(self) -> int | None:

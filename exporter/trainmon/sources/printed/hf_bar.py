@@ -57,9 +57,10 @@ class BarMarks:
         is_mark = count == 0 or (self.awaited and not is_message)
         if is_mark and self.position != (self._marks[-1] if self._marks else None):
             self._marks.append(self.position)
-        self.is_wiped |= self.awaited > 0
-        self._several &= self.awaited > 0
-        self.awaited = max(0, self.awaited - 1)
+        if self.awaited:
+            self.is_wiped, self.awaited = True, self.awaited - 1
+        else:
+            self._several = False
         if total == self.total:
             self.step = count
         elif self.is_over and total == self._closing and self.step is not None:
@@ -165,8 +166,8 @@ def unhidden(tags: tuple[str, ...], values: tuple[float, ...]) -> tuple[float, .
 
 
 def _epoch_of(record: Record) -> float:
-    tags, places = record.reader.layout.training
-    if "train/epoch" not in tags:
+    reader = record.reader
+    if "train/epoch" not in reader.tags:
         return 0.0
-    epoch = float(record.line[places[tags.index("train/epoch")]].replace(",", ""))
+    epoch = float(reader.training(record.line)[reader.tags.index("train/epoch")].replace(",", ""))
     return epoch if math.isfinite(epoch) else 0.0

@@ -1,15 +1,22 @@
 """Cutting a console's bytes into the lines that may hold metrics, each with its layout and what came before it."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
-from trainmon.model.line_layout import Getter, Layout, layout_of
-from trainmon.model.line_tokens import Counter
+from trainmon.model.line_layout import Layout, layout_of
 from trainmon.sources.printed.boxes import boxes_as_lines, start_of_open_box
+from trainmon.sources.printed.stencils import NOWHERE, Stencil, stencil_of
 
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
+MANY_VALUES, MAX_STENCILS = 8, 8
+STENCIL_EVERY = (
+    16  # A stencil costs as much as a few layouts, so only one in so many such lines is given one.
+)
 
 _NO_BREAK_SPACE = "\xa0".encode()  # A log that was copied from a web page has these.
 # A nested bar, such as an evaluation's, closes with spaces and a move up. That is not the wipe before a line.
@@ -28,7 +35,7 @@ _KEYWORD = re.compile(
 )
 _WITHOUT_DIGITS = re.compile("nan|inf|loss|gpu_mem|early|早停|提前".encode()).search
 # An end counts as many lines, so that the steps after `Killed` are never taken for another rank's copies.
-_ENDS, END_LINES = ("Killed", "Traceback (", "Trainer.fit` stopped"), 100
+_IS_END, END_LINES = re.compile(r"Killed|Traceback \(|Trainer\.fit` stopped").search, 100
 _ROW = re.compile(rb"[\s|]*0").match
 
 
@@ -42,22 +49,35 @@ def start_of(line: str, block: bytes) -> int:
     return offset
 
 
-class Reader:
-    """A layout, ready to be applied to its lines."""
+Getter = Callable[[Any], tuple[str, ...]]
 
-    def __init__(self, layout: Layout, line: str) -> None:
+
+def _getter(keys: Sequence[Any], stencil: Stencil | None = None) -> Getter:
+    if stencil:
+        cut, pick = stencil.cut, _getter([*map(stencil.places.index, keys)])
+        return lambda line: pick(cut(line))
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    return lambda line: (line[keys[0]],) if keys else ()  # With one key, `itemgetter` would give no tuple.
+
+
+class Reader:
+    """A layout, ready to be applied to the lines of one shape or stencil."""
+
+    def __init__(self, layout: Layout, stencil: Stencil | None = None) -> None:
         self.layout, self.kind = layout, layout.kind
         self.has_values = bool(layout.training.tags or layout.evaluation.tags or layout.finished)
-        self.tags, self.loss, self.evaluates = (
-            layout.training.tags,
-            layout.loss or 0,
-            bool(layout.evaluation.tags),
-        )
+        self.tags, self.loss = layout.training.tags, layout.loss or 0
+        self.evaluates = bool(layout.evaluation.tags)
         self.curve: object = None  # Its lines have been found to go straight to this curve.
-        self.training: Getter = layout.training.getter()
-        self.evaluation: Getter = layout.evaluation.getter()
-        self.spelling = [line[each] for each in layout.names]
-        self.others: dict[tuple[str, ...], Reader | None] = {}  # These have other digits in their keys.
+        self.training = _getter(layout.training.places, stencil)
+        self.evaluation = _getter(layout.evaluation.places, stencil)
+        self.rank = layout.rank and _getter([layout.rank], stencil)
+        self.epoch, self.step = (
+            each and _getter([each.number, each.total or NOWHERE], stencil)
+            for each in (layout.epoch, layout.step)
+        )
+        self.names = _getter(layout.names) if layout.names and not stencil else None
 
 
 class Lines:
@@ -65,12 +85,16 @@ class Lines:
         self.skipped = 0  # So many lines have held nothing.
         self._unfinished: dict[int, bytes] = {}  # Keyed by stream.
         self._columns: tuple[str, ...] = ()
-        self._readers: dict[bytes, Reader | None] = {}
-        self._cache_bytes = 0
+        # The key is a shape, or a shape and the names in it if they hold digits.
+        self._readers: dict[object, Reader | None] = {}
+        self._cache_bytes = self._long_lines = 0
+        self._stencils: deque[tuple[Stencil, Reader]] = deque(maxlen=MAX_STENCILS)
 
     def read(self, data: bytes, *, last: bool = False, stream: int = 0) -> Iterator[tuple[str, Reader]]:
         """A line that a carriage return began keeps it. With `last`, no more of the last line will come."""
-        block = (self._unfinished.pop(stream, b"") + data).replace(_NO_BREAK_SPACE, b" ")
+        block = self._unfinished.pop(stream, b"") + data
+        if b"\xa0" in block:  # One byte is found many times faster than two.
+            block = block.replace(_NO_BREAK_SPACE, b" ")
         if last:
             block, self._unfinished = b"\n".join([block, *self._unfinished.values()]), {}
         # A bar has no line break, and must not wait for the next.
@@ -87,48 +111,46 @@ class Lines:
             block = _EVALUATION_HEADING.sub(rb"\1:", block)
         if _AFTER_BRACKET.search(block) and (b"it/s" in block or b"s/it" in block):
             block = _BAR_END.sub(rb"\g<0>\n", block)
-        block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
-        readers, ends = self._readers, [end for end in _ENDS if end.encode() in block]
+        if b"\r" in block or b"\b" in block:
+            block = block.replace(b"\b", b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\n\r")
+        readers = self._readers
         for line, shape in zip(
             block.decode(errors="replace").split("\n"), block.translate(_SHAPE).split(b"\n"), strict=True
         ):
-            reader = readers[shape] if shape in readers else self._learn(line, shape)
-            if reader and reader.spelling:
-                reader = self._respelt(reader, line)
+            reader = readers[shape] if shape in readers else self._learn(line, shape, shape)
+            if reader and reader.names:
+                key = shape, reader.names(line)
+                reader = readers[key] if key in readers else self._learn(line, shape, key)
             if reader is None:
-                self.skipped += END_LINES if ends and any(end in line for end in ends) else len(line) > 1
+                self.skipped += END_LINES if _IS_END(line) else len(line) > 1
             elif not reader.layout.columns:
                 yield line, reader
             elif reader.layout.columns != self._columns:
                 self._columns = reader.layout.columns
                 readers.clear()
+                self._stencils.clear()
 
-    def _learn(self, line: str, shape: bytes) -> Reader | None:
+    def _learn(self, line: str, shape: bytes, key: object) -> Reader | None:
         if not (b"0" in shape or _WITHOUT_DIGITS(shape) or shape.startswith(b"\r ")):
             return None
-        is_row = self._columns and _ROW(shape)
-        if not (is_row or _KEYWORD.search(shape)) or len(shape) > MAX_LINE_BYTES:
+        if len(shape) > MAX_LINE_BYTES:
+            return None
+        for stencil, known in self._stencils:
+            if stencil.cut(line):
+                return known
+        if not ((self._columns and _ROW(shape)) or _KEYWORD.search(shape)):
             return None
         self._cache_bytes += len(shape) + 256
         if self._cache_bytes > MAX_CACHE_BYTES:
             self._readers.clear()
             self._cache_bytes = 0
-        reader = self._readers[shape] = self._reader_of(line)
-        return reader
-
-    def _respelt(self, reader: Reader, line: str) -> Reader | None:
-        spelling = [line[each] for each in reader.layout.names]
-        if spelling == reader.spelling:
-            return reader
-        if (key := tuple(spelling)) not in reader.others:
-            if len(reader.others) > 16:
-                reader.others.clear()
-            reader.others[key] = self._reader_of(line)
-        return reader.others[key]
-
-    def _reader_of(self, line: str) -> Reader | None:
         layout = layout_of(line, self._columns)
-        return Reader(layout, line) if layout else None
+        if layout and len(layout.training.tags) >= MANY_VALUES:
+            self._long_lines += 1
+            if self._long_lines % STENCIL_EVERY == 0 and (made := stencil_of(line, layout, self._columns)):
+                self._stencils.appendleft((made, Reader(layout, made)))
+        reader = self._readers[key] = Reader(layout) if layout else None
+        return reader
 
 
 Position = tuple[int, int | None]  # This is a count and its total.
@@ -150,25 +172,25 @@ class Record:
     @property
     def position(self) -> Position:
         """Its own counter, or else the bar's."""
-        step = self.reader.layout.step
-        return position(self.line, step) if step else self.bar or (0, None)
+        step = self.reader.step
+        return position(step(self.line)) if step else self.bar or (0, None)
 
     @property
     def rank(self) -> str | None:
-        rank = self.reader.layout.rank
-        return self.line[rank] if rank else None
+        rank = self.reader.rank
+        return rank(self.line)[0] if rank else None
 
 
 def whole(text: str) -> int:
     return int(text.replace(",", ""))
 
 
-def position(line: str, counter: Counter) -> Position:
-    number, total = counter.number, counter.total
+def position(texts: tuple[str, ...]) -> Position:
+    number, total = texts
     try:
-        return int(line[number]), int(line[total]) if total else None
+        return int(number), int(total) if total else None
     except ValueError:
-        return whole(line[number]), whole(line[total]) if total else None
+        return whole(number), whole(total) if total else None
 
 
 def numbers(texts: tuple[str, ...]) -> tuple[float, ...]:

@@ -5,6 +5,7 @@ recurred with a counter that moves. That kind alone gives the loss and the step 
 placed at that step, and any other line's loss is only a summary.
 """
 
+from array import array
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -58,7 +59,7 @@ class PrintedMetrics:
         lines, bar, other_lines, self._ended = self._lines, self._bar, self._chooser.other_lines, last
         for line, reader in lines.read(data, last=last, stream=stream):
             layout = reader.layout
-            epoch = position(line, layout.epoch) if layout.epoch else self._heading
+            epoch = position(reader.epoch(line)) if reader.epoch else self._heading
             if layout.has_marks:
                 self._mark(layout, line)
             if reader.has_values:
@@ -70,9 +71,9 @@ class PrintedMetrics:
                     self._add(record)
             elif layout.is_clear:
                 bar.wipe(self._others)
-            elif layout.step:
+            elif reader.step:
                 self._heading = epoch
-                self._draw(layout, position(line, layout.step))
+                self._draw(layout, position(reader.step(line)))
             elif layout.stops_early:
                 self._stopped_at = self._curve.step if self._curve else None
             elif layout.counts_done and epoch:
@@ -116,7 +117,7 @@ class PrintedMetrics:
             self._trial, self._reported_at = self._trial | report.settings, curve.step
             curve.finished = curve.finished or report.outcome != "failed"
             if report.values:
-                self._points.rows[(*report.values,)].append((curve.step or 0, (*report.values.values(),)))
+                self._points.add((*report.values,), curve.step or 0, (*report.values.values(),))
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
@@ -290,7 +291,7 @@ class PrintedMetrics:
 
     def _finish(self, curve: Curve, record: Record) -> None:
         curve.finished = True
-        self._points.rows[record.reader.layout.training.tags].append((curve.step or 0, record.values))
+        self._points.add(record.reader.tags, curve.step or 0, record.values)
 
     def _pair(self, *, force: bool = False) -> None:
         curve, bar = self._curve, self._bar
@@ -316,7 +317,9 @@ def _at(time: float, event: LogEvent) -> LogEvent:
     """Printed times are not read, so each point gets that of its batch."""
     if not isinstance(event, Points):
         return event
-    return event._replace(series=[replace(each, times=[time] * len(each)) for each in event.series])
+    return event._replace(
+        series=[replace(each, times=array("d", [time]) * len(each)) for each in event.series]
+    )
 
 
 def _only_loss(record: Record) -> Record:
@@ -324,6 +327,4 @@ def _only_loss(record: Record) -> Record:
     layout = record.reader.layout
     index = layout.loss or 0
     loss = Values((layout.training.tags[index],), (layout.training.places[index],))
-    return replace(
-        record, reader=Reader(replace(layout, training=loss, evaluation=Values(), loss=0), record.line)
-    )
+    return replace(record, reader=Reader(replace(layout, training=loss, evaluation=Values(), loss=0)))
