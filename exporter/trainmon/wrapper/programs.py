@@ -36,6 +36,7 @@ class Program:
     ended: float | None = None
     error: Diagnosis | None = None  # Its output ended in this.
     indirect: bool = False  # Another program may have done its training.
+    had_children: bool = False
     work: tuple[bool, float] = (False, 0.0)  # It has written something, and used so many CPU seconds.
     written: list[int | None] = field(default_factory=list)  # It had written so many bytes at the last looks.
 
@@ -113,6 +114,8 @@ class Programs:
         """Return those that have exited since the last call."""
         found = [each for each in self.live if each.process.has_exited()]
         self._job.poll()
+        for each in self.live if jobs.HAS_CHILD_LISTS else ():
+            each.had_children = each.had_children or bool(jobs.children_of(each.process.pid))
         if found:
             jobs.wait_until_idle({*self._filters, *self._forwarders}, PASSING_SECONDS)
         for program in found:

@@ -300,7 +300,7 @@ class Trainers:
         self._scripts.add(trainer.script)
         self._shell = trainer.process.parent
         self._longest_pause = max(self._longest_pause, trainer.seen - (self._left_at or math.inf))
-        trainer.indirect = trainer.process.may_delegate()
+        trainer.indirect = trainer.process.may_delegate(had_children=trainer.had_children)
         training.trainers = [
             each for each in training.programs if each.script == trainer.script and each not in self._others
         ]

@@ -106,15 +106,18 @@ class Process:
                     parents[each.pid] = each.ppid()
         return [pid for pid, parent in parents.items() if parent not in parents]
 
-    def may_delegate(self) -> bool:
-        """Whether the output may be another program's: one that it has started, or that writes into its input."""
+    def may_delegate(self, *, had_children: bool) -> bool:
+        """Whether the output may be another program's: one that it has started, or that writes into its input.
+
+        If the process is gone already, all that is known is whether it was ever seen with a child.
+        """
         source = _target(self.pid, 0)
         if self.other_programs() or (source.startswith("pipe:") and source != _target(os.getpid(), 0)):
             return True
         with contextlib.suppress(psutil.Error):  # One that has exited already has left it its CPU time.
             used = self.info.cpu_times()
             return used.children_user + used.children_system > (used.user + used.system) / 2
-        return True
+        return had_children
 
     def bytes_written(self) -> int | None:
         with contextlib.suppress(psutil.Error, AttributeError):
