@@ -169,7 +169,7 @@ def time_spent() -> list[Panel]:
         chart("Where the time went", "Time that is lost to waiting or done twice is also part of training.",
               {"{{activity}}": spent, "lost: {{reason}}": lost}, "s", width=6, empty="The run was not seen running"),
         chart("Goodput over time", "The share of the time that went into steps that were kept.",
-              {"goodput": f"min(training_goodput_ratio{{{RUN}}})"}, "percentunit", width=6, empty="It needs the client or a callback"),
+              {"goodput": f"min(training_goodput_ratio{{{RUN}}})"}, "percentunit", width=6, empty="It needs the client"),
     ]
     # fmt: on
 
