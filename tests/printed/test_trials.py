@@ -35,3 +35,26 @@ def test_no_trial_gets_anothers_settings(seed):
         for loss in series.values
     ]
     assert named and all(own == printed for own, printed in losses)
+
+
+@pytest.mark.parametrize("line", ["epoch {}/8 loss {}", "step {} loss {}", "iter {}/8 loss {}"])
+@pytest.mark.parametrize("seed", range(10))
+def test_each_report_ends_one_trial_however_little_it_has_printed(seed, line):
+    rng, metrics, trials = random.Random(seed), PrintedMetrics(ordered=False), [{}]
+
+    def take():
+        for part in metrics.take(0).trainings():
+            trials.extend([{}] if part.restart else [])
+            trials[-1] |= part.plan.saved if part.plan else {}
+            losses = (loss for each in part.series if each.tag == "loss" for loss in each.values)
+            trials[-1]["printed"] = trials[-1].get("printed", set()) | {*map(int, losses)}
+
+    for trial in range(12):
+        lines = [line.format(step, trial + 1 / (1 + step)) for step in range(1, rng.choice([1, 2, 2, 9]))]
+        for each in (*lines, f"[I 2026] Trial {trial} pruned. "):
+            metrics.feed(f"{each}\n".encode())
+            if rng.random() < 0.3:
+                take()
+    take()
+    assert [(each["trial"], each["pruned"]) for each in trials] == [(trial, True) for trial in range(12)]
+    assert all(each["printed"] <= {each["trial"]} for each in trials)

@@ -1,6 +1,7 @@
 """One command trains several times. Each trial has its own points, logs and end, and the sweep ends once."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -68,6 +69,17 @@ HYDRA = """
             assert (cfg.lr, step) != (0.3, 5), "a bad batch"
             print(f"step {step}/12 loss {(1 - cfg.lr) ** step:.4f}")
     hydra.main(version_base=None, config_path=".", config_name="conf")(train)()
+"""
+SILENT_STUDY = """
+    import optuna
+    def objective(trial):
+        if (depth := trial.suggest_int("depth", 1, 9)) == 3:
+            raise optuna.TrialPruned
+        return depth if depth < 9 else float("nan")
+    study = optuna.create_study(direction="maximize")
+    for depth in 2, 9, 7, 3, 4:
+        study.enqueue_trial({"depth": depth})
+    study.optimize(objective, n_trials=5)
 """
 
 
@@ -175,3 +187,21 @@ def test_a_sweep_is_not_over_before_its_next_trial_is_heard_of(exporter):
         )
         launcher.train(range(1, 9), end={"outcome": "finished", "is_followed": True})
     assert [api(exporter, "run", name=name)["trial"]["is_last"] for name in ("r~1", "r")] == [False, False]
+
+
+def test_a_study_that_prints_no_loss_has_its_trials_and_its_winner(exporter, tmp_path):
+    texts = run_sweep(tmp_path, SILENT_STUDY)
+    (last,) = (each for each in texts if "Sweep is over" in each)
+    assert "5 trials: 3 finished, 1 pruned, 1 failed. Best: trial 2 (depth=7)" in last
+    assert {run["step"] for run in api(exporter, "overview")["runs"]} == {None}
+
+
+def test_a_flood_of_trials_keeps_its_winner_and_fails_none(exporter, tmp_path):
+    study = """
+        for trial in range(1000):
+            value, best = abs(trial - 900) if trial in (0, 900) else 1000, 900 * (trial < 900)
+            print(f"Trial {trial} finished with value: {value} and parameters: {{'x': {trial}}}.", end=" ")
+            print(f"Best is trial 0 with value: {best}.")
+    """
+    (text,) = run_sweep(tmp_path, study)
+    assert re.search(r"At least 901 trials, of which (1\d\d) are listed: \1 finished. Best: trial 900 ", text)

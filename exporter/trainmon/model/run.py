@@ -32,7 +32,7 @@ MAX_RUN_TAGS = 32
 MAX_RUN_TAG_LENGTH = 100
 
 # Optuna prints these after each trial: its value, and the best so far.
-TRIAL_VALUE, TRIAL_BEST = "optuna/objective", "optuna/best_objective"
+TRIAL_TAGS = TRIAL_VALUE, TRIAL_BEST = "optuna/objective", "optuna/best_objective"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ STATES = {
 }
 NUMBERED = Localized("trial {}", "试验 {}")
 COUNTS = Localized("{} trials: ", "共 {} 次试验：")
+SOME_COUNTS = Localized("At least {} trials, of which {} are listed: ", "至少 {} 次试验，列出其中 {} 次：")
 BEST = Localized("Best: {0}, with {1} {2:.4g}.", "最佳：{0}，{1} 为 {2:.4g}。")
 LISTED_AS = Localized("It is listed as {}.", "它在列表中的名称是 {}。")
 TIED_AS = Localized("They are listed as {}.", "它们在列表中的名称是 {}。")
@@ -104,6 +105,9 @@ def _label(row: RunRow, place: int | None, shown: str) -> Localized:
 
 def _counts(trials: Sequence[Standing]) -> Localized:
     counts, lead = Counter(each.result for each in trials), COUNTS.format(len(trials))
+    numbers = [number for each in trials if isinstance(number := each.settings.get("trial"), int)]
+    if numbers and (span := max(numbers) - min(numbers) + 1) > len(trials) == len(numbers):
+        lead = SOME_COUNTS.format(f"{span:,}", len(trials))  # Very quick trials are not all listed.
     en, zh = zip(
         *(words.format(counts[state]) for state, words in STATES.items() if counts[state]), strict=True
     )

@@ -46,6 +46,7 @@ class Pacer:
         ready = [
             each for each in news if (each.key in free and each.name in due) or (hurries and hurries(each))
         ]
+        ready.sort(key=lambda each: each.name in SHARED_ENDS)  # A sweep's end sums up what came before it.
         for alert in self._notifier.tell([(each, details(each)) for each in ready]) if ready else ():
             quiet = QUIET_ENDS_SECONDS if alert.name in SHARED_ENDS else QUIET_SECONDS
             self._quiet_until[_group(alert)] = clock + quiet

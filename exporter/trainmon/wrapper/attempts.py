@@ -48,6 +48,7 @@ POLL_SECONDS = 0.5
 PUSH_TIMEOUT = 1.0
 EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
 MAX_RESTART_PAUSE = 60.0
+MAX_REPORTS = 8
 GPU_POLLS, SILENT_DRIVER_SECONDS = 2, 120.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
 LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
@@ -270,6 +271,8 @@ class Attempts:
 
     def _report_meanwhile(self, training: Training, seen: Evidence) -> None:
         """The script goes on, and must still be watched while the exporter reads this training's logs."""
+        while len(self._reports) >= MAX_REPORTS:  # More at once would only keep each other waiting.
+            self._reports.pop(0).join()
         self._reports.append(
             threading.Thread(target=self._report, args=(training, end_of(seen)), daemon=True)
         )

@@ -16,6 +16,7 @@ from trainmon.client.identity import short_hash
 from trainmon.client.sender import Sender
 from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.logs import Exited
 from trainmon.sources.printed.trials import failed_trial_in
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
@@ -211,13 +212,18 @@ class Trainers:
             self._begin(training, trainer)
         consoles = [training.console] if training.trainers else self._by_console
         news = max((each.last_news or 0 for each in consoles), default=0)
-        for part in (parts := [*training.batch.trainings()]):
+        parts = [*training.batch.trainings()]
+        if parts[-1].restart and training.is_printed:
+            training.logs.search()  # The training before has written all its files by now.
+        for part in parts:
             training.batch = part
             if training.begins_a_trial():
                 # If we see an exit late, the script's next trainer has printed its first lines already.
                 if last and part is parts[-1] and self._programs.has_unseen():
                     training.batch = training.reported
                     break
+                if training.skips_trial():
+                    continue
                 self._next_trial(training)
             if part.restart and part is parts[-1] and not part.end and training.reported.step is None:
                 # It is under way, so the newest directory is its own. Any before it have printed nothing.
@@ -353,13 +359,11 @@ class Trainers:
                 self._report_apart(program)
         elif training.evidence is None:
             training.evidence, training.ended = _evidence(program, training), time.monotonic()
-            if (
-                status == 0
-                and training.trial
-                and not training.batch.end
-                and (error := console.take_caught_error())
-            ):
-                training.evidence = _progress(training, error)  # The sweep has survived its last trial.
+            if status == 0 and training.trial and not training.batch.end:
+                seen = _as_trial(training, console.take_caught_error())
+                training.evidence = (
+                    seen if seen.error else training.evidence
+                )  # The sweep may have survived it.
             elif status and program.error:
                 self._blame_earlier_trial(training, program)
             self._left_at = training.ended
@@ -431,7 +435,8 @@ def _progress(training: Training, error: Diagnosis | None) -> Evidence:
 
 def _as_trial(training: Training, error: Diagnosis | None) -> Evidence:
     """Its process has gone on, so it has returned, unless it owes steps or has raised an error."""
-    seen = _progress(training, error)
+    said = (Diagnosis(evidence=each.evidence) for each in training.batch.events if isinstance(each, Exited))
+    seen = _progress(training, error or next(said, None))
     return seen if seen.owes_steps or seen.error else replace(seen, end="said")
 
 

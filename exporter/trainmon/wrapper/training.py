@@ -14,12 +14,14 @@ from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
-from trainmon.model.logs import NextTrial, ParsedBatch, Restarted
+from trainmon.model.logs import Exited, NextTrial, ParsedBatch, Restarted
 from trainmon.model.push_protocol import PushResponse, RunMetadata
-from trainmon.model.run import Setting
+from trainmon.model.run import TRIAL_BEST, TRIAL_VALUE, Setting
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.programs import Program
 from trainmon.wrapper.trial_logs import TrialLogs
+
+FREE_TRIALS, SECONDS_A_TRIAL = 100, 10.0  # So many trials get a run, and then one more in each such time.
 
 
 class Training:
@@ -42,11 +44,10 @@ class Training:
         self.logs = TrialLogs(self._sample, self._pids, on_log_dir)
         self._is_read: bool | None = None  # The exporter has said so of one of its directories.
         self._news: float | None = None
+        self._trials = 0  # So many have come before the present one.
         self._first_step: int | None = None
         self._step: int | None = None
-        self._is_output_late = (
-            False  # A directory has begun the present trial, and the printed steps have not.
-        )
+        self._is_output_late = False  # What is printed is another trial's, until the steps begin again.
 
     @property
     def has_trained(self) -> bool:
@@ -85,17 +86,28 @@ class Training:
             min((each.steps[0] for each in self.batch.series), default=math.inf),
         )
         is_afresh = type(restart) is Restarted and first <= (self._first_step or 0)
-        if not (self.may_be_cut and (is_afresh or isinstance(restart, NextTrial))):
-            return False
-        self.logs.search()
-        return self._is_read is False or not self.logs.are_written_on
+        is_apart = self._is_read is False or not self.logs.are_written_on
+        return self.may_be_cut and is_apart and (is_afresh or isinstance(restart, NextTrial))
+
+    def skips_trial(self) -> bool:
+        """A study may make a hundred trials a second. Of so many, only those that beat the best get a run."""
+        batch, allowed = self.batch, FREE_TRIALS + self.trainers[0].seconds / SECONDS_A_TRIAL
+        last = {each.tag: each.values[-1] for each in batch.series}
+        has_lost = (
+            last.get(TRIAL_VALUE) != last.get(TRIAL_BEST)
+            or (batch.plan and batch.plan.saved.get("pruned"))
+            or any(isinstance(each, Exited) for each in batch.events)
+        )
+        is_surplus = self._trials > allowed and has_lost and not self.logs.found
+        self._is_output_late = bool(is_surplus)
+        return self._is_output_late
 
     def has_later_logs(self, count: int) -> bool:
         """Whether the last of so many trainings is one after the present trial. Unread ones cut no printed trial."""
         return count > self.logs.index + 1 and not (self._is_read is False and self.may_be_cut)
 
     def forget_steps(self) -> None:
-        self._is_output_late = True
+        self._is_output_late, self._trials = True, self._trials + 1
         self._step = self._first_step = None
         self.reported = ParsedBatch()
 

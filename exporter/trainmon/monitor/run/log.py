@@ -12,7 +12,7 @@ from trainmon.model.host import ProcessRef, Writers
 from trainmon.model.logs import OUTPUT, EndProof, Exited, LogChunk, RunLocation, Source
 from trainmon.model.origin import Origin
 from trainmon.model.point import Point, Series
-from trainmon.model.run import Plan
+from trainmon.model.run import TRIAL_TAGS, Plan
 from trainmon.model.tags import is_evaluation, words_of
 from trainmon.monitor.run.media_index import MediaIndex
 from trainmon.monitor.run.output import Output
@@ -243,7 +243,8 @@ class Log:
         scalars = self.writer.scalars
         if loss := scalars.tag_of("loss") or scalars.tag_of("reward"):
             return loss
-        counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or scalars.by_tag}
+        tags = (tag for tag in scalars.by_tag if tag not in TRIAL_TAGS)  # These have no step.
+        counts = {tag: scalars.by_tag[tag].count for tag in scalars.contenders("loss") or tags}
         if counts and 2 * counts.get(self.step_tag or "", 0) >= max(counts.values()):
             return self.step_tag  # Tags that are logged in turn must not take turns at it.
         return max(counts, key=lambda tag: (not is_evaluation(tag), counts[tag]), default=None)

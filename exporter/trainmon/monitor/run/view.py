@@ -16,7 +16,7 @@ from trainmon.model.origin import FILE_IS_GONE, NO_LOSS, TOO_SHORT
 from trainmon.model.point import MediaKind, Point, json_number
 from trainmon.model.push_protocol import Push
 from trainmon.model.ranking import standing_of
-from trainmon.model.run import GIT_COMMIT, LOGGED_RATE, Setting, base_name, key_settings
+from trainmon.model.run import GIT_COMMIT, LOGGED_RATE, TRIAL_TAGS, Setting, base_name, key_settings
 from trainmon.model.run_status import (
     FindingStatus,
     Report,
@@ -355,8 +355,9 @@ class RunView:
             best_score=best.value if best else None,
             scalars={
                 tag: scalar.last.value
-                for each in reversed(writers)
+                for each in (*(log.writer for log in self._run.logs), *reversed(writers))
                 for tag, scalar in each.scalars.by_tag.items()
+                if each in writers or tag in TRIAL_TAGS  # Optuna prints these, whichever log has the curve.
             },
             ranges={
                 tag: (min(values), max(values))

@@ -96,6 +96,7 @@ class Curve:
         self.step: int | None = None  # A bar moves it on between two points.
         self.announced: int | None = None  # A line of its own has given this total.
         self.finished = False  # The Trainer has said so since the last point.
+        self.is_reported = False  # Optuna has ended the trial, so the next line is another's.
         self.earlier_total: int | None = None  # This was the total before the counter began again.
         self._points, self._on_restart, self._buffered = points, on_restart, buffered
         self._last = first
@@ -114,6 +115,10 @@ class Curve:
 
     def add(self, record: Record) -> None:
         """Add a line of the curve's own kind."""
+        if self.is_reported and record.stage != self._last.stage and not self.layout.is_bar:
+            self._on_restart(NextTraining(record.line))
+            self._begin()
+            self.step = self._logged = self.earlier_total = None
         if self.unit != "step":
             return self._add_uncounted(record)
         line, reader, counter = record.line, record.reader, self.counter

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainmon.model.line_layout import Layout, Values
-from trainmon.model.logs import Ended, LogEvent, NextTrial, ParsedBatch, Points, Restarted
+from trainmon.model.logs import Ended, Exited, LogEvent, NextTrial, ParsedBatch, Points, Restarted
 from trainmon.model.point import Series
 from trainmon.model.run import Plan, Setting
 from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
@@ -43,6 +43,7 @@ class PrintedMetrics:
         self._overtaken: list[Points] = []
         # So many of them were taken before their reports came, which must go to no other.
         self._unreported = 0
+        self._silent: list[LogEvent] = []  # These tell of the present trial, if it has printed no curve.
         self._other_records = 0
         self._announced: int | None = None
         # The job printed these values of its settings when its curve stood at that step.
@@ -115,9 +116,27 @@ class PrintedMetrics:
         elif (curve := self._curve) and curve.step not in (None, self._reported_at):
             self._end_epoch()
             self._trial, self._reported_at = self._trial | report.settings, curve.step
-            curve.finished = curve.finished or report.outcome != "failed"
+            curve.finished, curve.is_reported = curve.finished or report.outcome != "failed", True
             if report.values:
                 self._points.add((*report.values,), curve.step or 0, (*report.values.values(),))
+        elif not self._ordered:  # Only a command's own output is cut so. In a log, these would be empty runs.
+            self._add_silent_trial(report)
+
+    def _add_silent_trial(self, report: Report) -> None:
+        """Its few lines, if it had any, are no start of the next trial's curve."""
+        if self._curve:
+            self._add_events(self._curve, self._curve.step or 0, self._curve.total)
+        if self._curve or self._silent:
+            self._events += [*self._silent, NextTrial()]
+        self._chooser.held.clear()
+        self._curve, self._trial, self._reported_at = None, report.settings, None
+        values = [Series(tag, [0], (), [value]) for tag, value in report.values.items()]
+        self._events.append(Points(values, 0, None, self._trial))
+        failure = Exited("failed", f"Optuna says that trial {report.settings['trial']} has failed")
+        self._silent = [
+            Points([], 0, None, self._trial),
+            failure if report.outcome == "failed" else Ended("said"),
+        ]
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
@@ -140,6 +159,9 @@ class PrintedMetrics:
                 curve.unit,
                 curve.stride,
             )
+        elif self._silent:
+            self._events += self._silent
+            content.plan, content.unit = Plan(saved=self._trial), "step"
         content.events, self._events = [_at(time, each) for each in self._events], []
         self._unreported, self._overtaken = self._unreported + len(self._overtaken), []
         return content
@@ -256,6 +278,8 @@ class PrintedMetrics:
         curve = self._curve = Curve(record, choice.unit, self._points, self._cut, buffered=self._ordered)
         self._follows_bar = curve.layout.of_trainer and not curve.layout.step
         self._chooser.other_lines.clear()
+        if self._silent:
+            self._events, self._silent = [*self._events, *self._silent, NextTrial()], []
         if earlier is None:
             self._trial = self._heading_of_trial
             self._rank = next(filter(None, (each.rank for each in choice.alike)), None)
@@ -274,7 +298,7 @@ class PrintedMetrics:
             is_trial = is_reported or self._heading_of_trial != self._trial
             self._events.append(NextTrial(restart.line) if is_trial else restart)
             self._trial, self._reported_at = self._heading_of_trial, None
-            self._tested_at = []
+            self._tested_at, curve.is_reported = [], False
 
     def _add_other(self, curve: Curve, record: Record) -> None:
         if record.reader.layout.is_bar:

@@ -33,6 +33,8 @@ def report_in(line: str) -> Report | None:
         settings = dict(ast.literal_eval(found["settings"] or "{}"))
     with suppress(ValueError, TypeError):
         values = {TRIAL_VALUE: float(found["value"]), TRIAL_BEST: float(found["best"])}
+    if found["outcome"] == "pruned":  # Optuna then prints no settings.
+        settings = {"pruned": True}
     return Report(found["outcome"], safe_settings({"trial": int(found["number"])} | settings), values)
 
 
