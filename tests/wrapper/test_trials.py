@@ -205,3 +205,15 @@ def test_a_flood_of_trials_keeps_its_winner_and_fails_none(exporter, tmp_path):
     """
     (text,) = run_sweep(tmp_path, study)
     assert re.search(r"At least 901 trials, of which (1\d\d) are listed: \1 finished. Best: trial 900 ", text)
+
+
+def test_a_trial_that_crashes_at_once_does_not_fail_the_one_before(exporter, tmp_path):
+    folds = """
+        for fold in 1, 2:
+            print(f"Fold {fold}")
+            for step in range(1, 13):
+                assert (fold, step) != (2, 3)
+                print(f"step {step} loss {1 / step:.4f}")
+    """
+    run_sweep(tmp_path, folds)
+    assert states(exporter) == {"sweep~1": "finished", "sweep": "failed"}

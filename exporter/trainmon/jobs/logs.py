@@ -44,12 +44,13 @@ class JobLogs:
         """Call it just before the launch, unless the job is `running`. `printed` gets the losses that the job prints."""
         self.files: dict[str, None] = {}  # These are all that were found.
         self.held_open: set[str] = set()  # The job writes into these. A file with no record yet has "".
+        self.saved_at = 0.0  # A table or a checkpoint, which has no clock of its own, was last written then.
         self._caller = running or psutil.Process()
         self._roots: list[str] = []
         self._output_dirs: set[str] = set()
         self._printed = printed
         self._known: set[str] = set()  # More than a guess says that these directories are the job's.
-        self._since = running.create_time() - CLOCK_SLACK / 2 if running else time.time() - START_SLACK
+        self.since = running.create_time() - CLOCK_SLACK / 2 if running else time.time() - START_SLACK
         self._pids: set[int] = set()
         # A file server may give a command's files to another user. But what we come upon must be our own.
         self._owners = [os.geteuid()] if running else range(2**32)
@@ -98,6 +99,9 @@ class JobLogs:
         for file in sorted(trackers - self._seen_trackers):
             self._add_tracker(file, held_open)
         self.held_open = {str(self._run_paths.get(file, "")) for file in held_open - trackers}
+        for file in (each for each in files if not _opened(each).pid):
+            with contextlib.suppress(OSError):
+                self.saved_at = max(self.saved_at, os.path.getmtime(file))
         found = [[*map(str, job)] for job in self._jobs]
         for index, file in self._trackers.items():
             found[index].append(str(run_path_of(PurePosixPath(file))))
@@ -170,9 +174,9 @@ class JobLogs:
         if not is_log(entry.name):
             return False
         if writer := local_writer(entry.name):
-            return writer.pid in self._pids and writer.alive_at >= self._since - CLOCK_SLACK
+            return writer.pid in self._pids and writer.alive_at >= self.since - CLOCK_SLACK
         with contextlib.suppress(OSError):
-            if (modified := entry.stat().st_mtime) < self._since or entry.stat().st_uid not in self._owners:
+            if (modified := entry.stat().st_mtime) < self.since or entry.stat().st_uid not in self._owners:
                 return False
             if str(self._run_path(entry.path)) in self._output_dirs:
                 return True
@@ -185,7 +189,7 @@ class JobLogs:
     def _has_no_other_writer(self, file: Path) -> bool:
         """A scheduler's other jobs may write here from hosts that we cannot see."""
         with contextlib.suppress(OSError):
-            if file.with_name("hparams.yaml").stat().st_mtime < self._since:
+            if file.with_name("hparams.yaml").stat().st_mtime < self.since:
                 return False
         family = set(self._pids)
         with contextlib.suppress(psutil.Error):

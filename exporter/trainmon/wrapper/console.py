@@ -68,10 +68,10 @@ class Console:
             add_sums(batch := self._metrics.take(steady_time(), patient=not last), self._parts)
             return batch
 
-    def take_caught_error(self) -> Diagnosis | None:
+    def take_caught_error(self, *, outlived: bool = False) -> Diagnosis | None:
         """Return the last error, which the job has survived, once."""
         with self._lock:
-            before, (self._caught_at, error) = self._caught_at, self.diagnoser.last_error()
+            before, (self._caught_at, error) = self._caught_at, self.diagnoser.last_error(outlived=outlived)
             return error if self._caught_at != before else None
 
     def notice(self) -> str:

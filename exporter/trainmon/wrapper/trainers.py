@@ -16,7 +16,6 @@ from trainmon.client.identity import short_hash
 from trainmon.client.sender import Sender
 from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.logs import Exited
 from trainmon.sources.printed.trials import failed_trial_in
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
@@ -224,7 +223,8 @@ class Trainers:
                     break
                 if training.skips_trial():
                     continue
-                self._next_trial(training)
+                # An error that ends the output is the new trial's, if that has printed a step.
+                self._next_trial(training, training.caught_error(outlived=bool(part.step)))
             if part.restart and part is parts[-1] and not part.end and training.reported.step is None:
                 # It is under way, so the newest directory is its own. Any before it have printed nothing.
                 training.logs.index = max(training.logs.index, len(training.logs.found) - 1)
@@ -234,25 +234,28 @@ class Trainers:
         for held in (each for each in self.open if each.evidence and training.console is self._console):
             held.report(news, self._job.output.own_files)  # Its script goes on, as with an evaluation.
 
-    def _next_trial(self, training: Training, error: Diagnosis | None = None) -> None:
+    def _next_trial(self, training: Training, error: Diagnosis | None) -> None:
         """One process trains again from scratch, so the training before has returned, or its error was caught."""
         training.name_logs(self._job.output.own_files)
         done, self._is_sweep = copy.copy(training), True
         done.batch, done.is_followed = training.reported, True
-        seen = _as_trial(done, error or (None if done.batch.end else training.console.take_caught_error()))
+        seen = _as_trial(done, error)
         if seen.owes_steps and not seen.error:
             self._cut_short.append(done)
         self._on_end(done, seen)
-        training.sender = self._new_sender(training.trainers[0], training.moved_at)
+        # The new trial may write into the same directory, where all that is older stays the last one's.
+        training.sender = self._new_sender(
+            training.trainers[0], max(training.moved_at, training.logs.saved_at)
+        )
         self._give_sender(training, training.trainers[0])
         training.forget_steps()
         training.logs.close_trial()
 
     def _follow_logs(self, training: Training, index: int) -> None:
         """Unless the output shows the present trial's end, it may train on beside the next, told by its files alone."""
-        error = training.console.take_caught_error() if training.may_be_cut else None
+        error = training.caught_error() if training.may_be_cut else None
         if training.may_be_cut and (error or training.reported.end):
-            self._next_trial(training, None if training.reported.end else error)
+            self._next_trial(training, error)
         elif sender := training.sender:
             sender.send_now(REPORT_SECONDS)
             sender.details.update(total_steps=None, trained=False)
@@ -435,8 +438,9 @@ def _progress(training: Training, error: Diagnosis | None) -> Evidence:
 
 def _as_trial(training: Training, error: Diagnosis | None) -> Evidence:
     """Its process has gone on, so it has returned, unless it owes steps or has raised an error."""
-    said = (Diagnosis(evidence=each.evidence) for each in training.batch.events if isinstance(each, Exited))
-    seen = _progress(training, error or next(said, None))
+    if training.has_failed and not (error or training.batch.step):  # A curve would show a NaN for itself.
+        error = Diagnosis(evidence="Optuna says that the trial has failed")
+    seen = _progress(training, error)
     return seen if seen.owes_steps or seen.error else replace(seen, end="said")
 
 

@@ -14,9 +14,11 @@ from trainmon.client.sender import Sender
 from trainmon.client.warn import never_raise
 from trainmon.detect.outcome import Evidence
 from trainmon.detect.same_points import LossSample
-from trainmon.model.logs import Exited, NextTrial, ParsedBatch, Restarted
+from trainmon.model.diagnosis import Diagnosis
+from trainmon.model.logs import NextTrial, ParsedBatch, Restarted
 from trainmon.model.push_protocol import PushResponse, RunMetadata
 from trainmon.model.run import TRIAL_BEST, TRIAL_VALUE, Setting
+from trainmon.sources.printed.trials import FAILED
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.programs import Program
 from trainmon.wrapper.trial_logs import TrialLogs
@@ -74,7 +76,13 @@ class Training:
 
     @property
     def trial(self) -> dict[str, Setting]:
-        return self.reported.plan.saved if self.reported.plan and self.is_printed else {}
+        saved = self.reported.plan.saved if self.reported.plan and self.is_printed else {}
+        return {name: value for name, value in saved.items() if name != FAILED}
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether Optuna says so of the present trial."""
+        return bool(self.reported.plan and FAILED in self.reported.plan.saved)
 
     def begins_a_trial(self) -> bool:
         """A stage that the job has named is none, and neither is a return to a checkpoint.
@@ -89,14 +97,20 @@ class Training:
         is_apart = self._is_read is False or not self.logs.are_written_on
         return self.may_be_cut and is_apart and (is_afresh or isinstance(restart, NextTrial))
 
+    def caught_error(self, *, outlived: bool = False) -> Diagnosis | None:
+        """Return the error that has ended the present trial, once."""
+        return (
+            None
+            if self.reported.end
+            else self.console.take_caught_error(outlived=outlived and not self.has_failed)
+        )
+
     def skips_trial(self) -> bool:
         """A study may make a hundred trials a second. Of so many, only those that beat the best get a run."""
         batch, allowed = self.batch, FREE_TRIALS + self.trainers[0].seconds / SECONDS_A_TRIAL
         last = {each.tag: each.values[-1] for each in batch.series}
-        has_lost = (
-            last.get(TRIAL_VALUE) != last.get(TRIAL_BEST)
-            or (batch.plan and batch.plan.saved.get("pruned"))
-            or any(isinstance(each, Exited) for each in batch.events)
+        has_lost = last.get(TRIAL_VALUE) != last.get(TRIAL_BEST) or (
+            batch.plan and batch.plan.saved.keys() & {"pruned", FAILED}
         )
         is_surplus = self._trials > allowed and has_lost and not self.logs.found
         self._is_output_late = bool(is_surplus)
@@ -123,10 +137,7 @@ class Training:
         if sender := self.sender:
             self._is_read = self._is_read or (sender.receipt.reads_logs if sender.receipt else None)
             consoles = [*own_files, *(file for each in self.trainers for file in each.files)]
-            began = self.trainers[0].began if self.trainers else sender.details["started"]
-            sender.details.update(
-                self.logs.details(consoles, began)
-            )  # One `update` keeps the fields together.
+            sender.details.update(self.logs.details(consoles))  # One `update` keeps the fields together.
 
     @never_raise
     def report(self, news: float | None, own_files: Sequence[str]) -> None:

@@ -5,9 +5,10 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 
+from trainmon.client.clock import steady_time
 from trainmon.client.warn import never_raise
 from trainmon.detect.same_points import LossSample
-from trainmon.jobs.logs import JobLogs
+from trainmon.jobs.logs import START_SLACK, JobLogs
 from trainmon.model.push_protocol import MAX_EARLIER, MAX_LOG_DIRS, MAX_LOG_FILES
 from trainmon.wrapper.programs import Program
 
@@ -34,6 +35,11 @@ class TrialLogs:
         held, own = self._logs.held_open, self.found[self.index : self.index + 1]
         return bool(held and own) and held <= {*own[0]}
 
+    @property
+    def saved_at(self) -> float:
+        """Return a time just after the last writing. A file server's clock may be ahead of ours."""
+        return min(self._logs.saved_at + START_SLACK, steady_time())
+
     def add(self, program: Program) -> None:
         self._logs.add_program(program.command, program.process.pid)
         if self._search.ident is None:
@@ -51,7 +57,7 @@ class TrialLogs:
             self._closed.add(self.index)
             self.index += 1
 
-    def details(self, consoles: Sequence[str], trainer_began: float) -> dict[str, object]:
+    def details(self, consoles: Sequence[str]) -> dict[str, object]:
         """Return a push's fields. A trial with no directory of its own may write into the one before's again."""
         found, logs = self.found[: self.index + 1], self._logs
         run_paths, has_own = found[-1] if found else [], self.index < len(found)
@@ -62,7 +68,7 @@ class TrialLogs:
             "log_dirs": [*dict.fromkeys([*certain, *consoles])][:MAX_LOG_DIRS],
             "nearby_dirs": [each for each in run_paths if each not in certain][:MAX_LOG_DIRS],
             "own_since": dict.fromkeys(
-                run_paths[:MAX_LOG_DIRS] if has_own and self.index else (), trainer_began
+                run_paths[:MAX_LOG_DIRS] if has_own and self.index else (), logs.since
             ),
             "earlier_trainings": {each: not logs.is_guessed(each) for each in earlier[-MAX_EARLIER:]},
             "log_files": [*logs.files][-MAX_LOG_FILES:],

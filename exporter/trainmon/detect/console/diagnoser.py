@@ -60,9 +60,9 @@ class Diagnoser:
             return None
         return explain(error, self._excerpts.at(error.position, None))
 
-    def last_error(self) -> tuple[int | None, Diagnosis | None]:
-        """Return its line's position too, whether or not progress has followed it."""
-        if (error := self._analyzer.last_error) is None:
+    def last_error(self, *, outlived: bool = False) -> tuple[int | None, Diagnosis | None]:
+        """Return its line's position too, whether or not progress has followed it, unless it must be `outlived`."""
+        if (error := self._analyzer.outlived if outlived else self._analyzer.last_error) is None:
             return None, None
         return error.position, explain(error, self._excerpts.at(error.position, None))
 

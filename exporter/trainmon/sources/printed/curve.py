@@ -1,7 +1,6 @@
 """The curve that one kind of line gives: its steps, its total, and the other lines' places on it."""
 
 import math
-from array import array
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -45,9 +44,8 @@ class PointBuffer:
         """Lines with different keys may share a tag, whose points are then put in order of their steps. They have no times."""
         found: dict[str, Series] = {}
         for tags, (steps, values) in self._rows.items():
-            table = array("d", values)  # NumPy takes an array without a look at each value.
             for index, tag in enumerate(tags):
-                series = Series(tag, steps, (), table[index :: len(tags)])
+                series = Series(tag, steps, (), values[index :: len(tags)])
                 if earlier := found.get(tag):
                     points = zip([*earlier.steps, *steps], [*earlier.values, *series.values], strict=True)
                     all_steps, column = zip(*sorted(points, key=lambda point: point[0]), strict=True)

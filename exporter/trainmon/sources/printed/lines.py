@@ -74,7 +74,7 @@ class Reader:
         self.evaluation = _getter(layout.evaluation.places, stencil)
         self.rank = layout.rank and _getter([layout.rank], stencil)
         self.epoch, self.step = (
-            each and _getter([each.number, each.total or NOWHERE], stencil)
+            _getter([each.number, each.total or NOWHERE], stencil) if each else None
             for each in (layout.epoch, layout.step)
         )
         self.names = _getter(layout.names) if layout.names and not stencil else None

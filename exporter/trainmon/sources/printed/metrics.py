@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trainmon.model.line_layout import Layout, Values
-from trainmon.model.logs import Ended, Exited, LogEvent, NextTrial, ParsedBatch, Points, Restarted
+from trainmon.model.logs import Ended, LogEvent, NextTrial, ParsedBatch, Points, Restarted
 from trainmon.model.point import Series
 from trainmon.model.run import Plan, Setting
 from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
@@ -132,11 +132,7 @@ class PrintedMetrics:
         self._curve, self._trial, self._reported_at = None, report.settings, None
         values = [Series(tag, [0], (), [value]) for tag, value in report.values.items()]
         self._events.append(Points(values, 0, None, self._trial))
-        failure = Exited("failed", f"Optuna says that trial {report.settings['trial']} has failed")
-        self._silent = [
-            Points([], 0, None, self._trial),
-            failure if report.outcome == "failed" else Ended("said"),
-        ]
+        self._silent = [Points([], 0, None, self._trial), *[Ended("said")] * (report.outcome != "failed")]
 
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""

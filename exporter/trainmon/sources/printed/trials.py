@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trainmon.model.run import TRIAL_BEST, TRIAL_VALUE, Setting
 from trainmon.model.secrets import safe_settings
 
+FAILED = "optuna/failed"  # A trial's settings have this, if Optuna says so.
 _HYDRA = re.compile(r"\[HYDRA\]\s+#(\d{1,9}) : (.*)")
 _HYDRAS_FAILURE = re.compile(r"Error executing job with overrides: \['(.*)'\]")
 _OPTUNA = re.compile(
@@ -35,6 +36,8 @@ def report_in(line: str) -> Report | None:
         values = {TRIAL_VALUE: float(found["value"]), TRIAL_BEST: float(found["best"])}
     if found["outcome"] == "pruned":  # Optuna then prints no settings.
         settings = {"pruned": True}
+    elif found["outcome"] == "failed":
+        settings[FAILED] = True
     return Report(found["outcome"], safe_settings({"trial": int(found["number"])} | settings), values)
 
 
