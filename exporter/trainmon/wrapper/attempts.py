@@ -391,8 +391,12 @@ class Attempts:
         return bool(self._stopped_for)
 
     def _mention_missing_loss(self, sender: Sender) -> None:
+        """Only the first node says it, since a job of many nodes prints its loss there."""
         self._missing_loss_at = math.inf
-        if sender.receipt and not sender.receipt.has_loss:
+        options = dict(identity.options_of(self._command))
+        node = options.get("node_rank") or options.get("machine_rank") or os.environ.get("NODE_RANK")
+        is_first = node == "0" if node else identity.rank() == 0
+        if is_first and sender.receipt and not sender.receipt.has_loss:
             hints = [
                 UNREAD_LOGS.in_language(self._language).format(each)
                 for each in (*sender.details.get("log_dirs", ()), *sender.details.get("nearby_dirs", ()))
