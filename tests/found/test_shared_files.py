@@ -83,6 +83,16 @@ def test_two_jobs_that_print_into_one_file_have_no_curve_but_each_its_own_end(ho
     assert named(host, "lr=1", bool)["state"] == "finished"
 
 
+def test_the_other_job_in_the_file_need_not_be_watched(host):
+    host.start(NOHUP.format(1), "1")
+    host.start(NOHUP.format(2), "2", gpu=False)
+    host.serve()
+    named(host, "lr=1", bool)
+    host.order("finish", "1")
+    run = named(host, "lr=1", lambda run: run["ended"])
+    assert (run["state"], run["step"], len(host.runs())) == ("finished", None, 1)
+
+
 def test_jobs_that_share_only_their_standard_error_keep_their_curves(host):
     for name in "12":
         host.start(NOHUP.format(name).replace(">> nohup.out 2>&1", f"> {name}.log 2>> errors.log"), name)

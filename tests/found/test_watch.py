@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import socket
+import time
 from dataclasses import asdict
 
 import psutil
@@ -42,6 +43,20 @@ def test_it_follows_a_job_with_no_gpu_to_its_end(host, exporter, order, title, s
         order == "crash"
     )
     assert ("GPU memory ran out" in watcher.said()) == (order == "crash")
+
+
+@pytest.mark.parametrize("order", ["finish", "crash"])
+def test_an_end_that_it_has_told_alone_is_not_given_to_prometheus(host, tmp_path, order):
+    (pid,) = host.start("python train.py > train.log 2>&1", gpu=False)
+    data_dir = f"--data-dir={tmp_path / 'data'}"
+    watcher = host.watch(pid, data_dir, env=host.bots.env("wecom"))
+    host.order(order)
+    watcher.wait(60)
+    exporter = host.serve(data_dir, "--notify=off")
+    wait_for(lambda: exporter.samples("training_loss"))
+    time.sleep(1)  # Its files are read again.
+    assert not exporter.samples("training_end_timestamp_seconds")
+    assert not exporter.samples("training_finding_timestamp_seconds")
 
 
 def test_with_only_a_terminal_it_says_what_is_missing_and_still_tells_an_idle_gpu_and_the_end(host):

@@ -7,8 +7,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from trainmon.model.logs import JobOutput, LogChunk
-from trainmon.sources.host.jobs import OutputWriters, command_of, role_of
+from trainmon.sources.host.jobs import (
+    OutputWriters,
+    command_of,
+    family_of,
+    may_train_too,
+    program_of,
+    role_of,
+)
 from trainmon.sources.logs.console import ConsoleTail
 from trainmon.sources.printed.metrics import PrintedMetrics
 
@@ -61,6 +70,16 @@ class OutputFile:
         """A shell's count takes in those of all the jobs that it has run."""
         found = self._writers.of(self._descriptor)
         return [pid for pid in (found.pids if found else ()) if role_of(command_of(pid)) != "shell"]
+
+    def has_other_trainer(self, pid: int) -> bool:
+        """Whether one prints here that is neither part of that job nor has started it."""
+        found = self._writers.of(self._descriptor)
+        if not (others := found.pids - {*family_of([pid])} if found else None):
+            return False
+        with contextlib.suppress(psutil.Error):
+            others -= {each.pid for each in psutil.Process(pid).parents()}
+            return any(may_train_too(each, program_of(command_of(pid))) for each in others)
+        return False
 
     def shows_training(self, share: float) -> bool:
         """A server may print a lot, so the search takes no more than this share of a core."""

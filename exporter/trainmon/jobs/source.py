@@ -125,10 +125,13 @@ class JobSource:
                 writers[output.identity, each.job.is_alive].append((each, output))
         for sharers in writers.values():
             for each, output in sharers:
-                if len(sharers) > 1 and each.job.is_alive and not output.part.is_mixed:
-                    output.part = replace(output.part, is_mixed=True)
-                    output.end(at_once=True)
                 # Whose loss it is does not matter if they all run one script.
                 is_its = len({other.job.name.partition("-")[0] for other, _ in sharers}) == 1
                 if is_its and not each.is_training and (len(sharers) > 1 or not output.part.is_mixed):
                     each.is_training = output.shows_training(LOOK_SHARE / len(self._followed))
+                if output.part.is_mixed or not each.job.is_alive:
+                    continue
+                # The other job need not be one that we follow.
+                if len(sharers) > 1 or (each.is_training and output.has_other_trainer(each.job.process.pid)):
+                    output.part = replace(output.part, is_mixed=True)
+                    output.end(at_once=True)

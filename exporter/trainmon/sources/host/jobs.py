@@ -29,6 +29,8 @@ REFRESH_SECONDS = 0.05
 REFRESH_SHARE = 0.005  # On a host with many processes, listing them takes no more than this share of a core.
 
 # A shell starts programs, a filter passes their output on, and a helper is known to train nothing.
+FRAMEWORKS = (b"libtorch", b"libtensorflow", b"libpaddle", b"jaxlib")
+
 Role = Literal["shell", "filter", "helper", "program"]
 _ROLES: dict[Role, str] = {
     "shell": r"-?(ba|da|z|k|a)?sh|env|nohup|setsid|stdbuf|nice|time|timeout|xargs|make",
@@ -243,6 +245,16 @@ def may_train_in(file: Path, directory: Path, but: Collection[int]) -> bool:
                 maps = Path(f"/proc/{process.pid}/maps")
                 if b"libtorch" in maps.read_bytes() if maps.exists() else "python" in process.name().lower():
                     return True
+    return False
+
+
+def may_train_too(pid: int, script: str) -> bool:
+    """Whether the process runs that script as well, or has loaded a framework."""
+    command = command_of(pid)
+    with contextlib.suppress(OSError):
+        if command and role_of(command) == "program":
+            libraries = Path(f"/proc/{pid}/maps").read_bytes()
+            return program_of(command) == script or any(each in libraries for each in FRAMEWORKS)
     return False
 
 
