@@ -150,7 +150,7 @@ def test_a_lightning_sweep(tmp_path, exporter, visit):
             "-m lr=0.1,0.3,0.01",
             r"3 trials: 3 finished. Best: trial 1 \(lr=0.3\), with a best val_loss of 0.1415",
         ),
-        (FOLDS, "", r"3 trials: 3 finished. Over 3 of them, the best val_loss is 0.465 ± 0.43"),
+        (FOLDS, "", r"3 trials: 3 finished. Over 3 of them, the best val_loss averages 0.465 ± 0.43"),
         (
             "import sys; train(float(sys.argv[2]))",
             "--lr $lr",

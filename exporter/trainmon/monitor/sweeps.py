@@ -31,7 +31,9 @@ MEASURES = {
     OBJECTIVE: Localized("the value", "目标值"),
     LAST_LOSS.tag: Localized("a last loss of", "最终损失"),
 }
-MEAN = Localized("Over {0} of them, {1} is {2:.4g} ± {3:.2g}.", "其中 {0} 次的 {1} 为 {2:.4g} ± {3:.2g}。")
+MEAN = Localized(
+    "Over {0} of them, {1} averages {2:.4g} ± {3:.2g}.", "其中 {0} 次的 {1} 平均为 {2:.4g} ± {3:.2g}。"
+)
 
 
 class Sweeps:

@@ -26,6 +26,7 @@ ALL_CLEAR = Localized("All clear: ", "已恢复：")
 NOT_FIRING = Localized("No longer firing: ", "不再触发：")
 FINISHED_BADLY = Localized("Training finished, but with a problem", "训练已完成，但存在问题")
 FINISHED_WELL = Localized("Finished well. ", "已正常完成。")
+OVER = Localized("Training is over", "训练已结束")  # A sweep among them may have had no success.
 SWEEP_OVER = Localized("Sweep is over", "参数搜索已结束")
 COLON, STOP = Localized(": ", "："), Localized(".", "。")
 NO_LOSS = Localized(
@@ -150,6 +151,8 @@ def _title(news: Sequence[tuple[Alert, RunDetails | None]], language: str) -> st
             return f"{SWEEP_OVER.in_language(language)} · {base_name(first.get('run'))}"
         if first.firing and not stopped:
             return f"{title} · {trial.label.in_language(language)}"
+    if first.name in SHARED_ENDS and any(_trial(details) for _, details in news):
+        title = (SWEEP_OVER if all(_trial(details) for _, details in news) else OVER).in_language(language)
     if bad or stopped:
         title = (FINISHED_BADLY if bad else STOPPED_FOR).in_language(language)
     if not first.firing:
