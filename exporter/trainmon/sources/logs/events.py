@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from trainmon.sources.logs.bulk import BulkScalars
 
 BULK_FROM_BYTES = 2**13  # Fewer records are read faster one at a time.
-# Each series of a stretch has a fixed cost, so a file with many tags is read in longer stretches.
+# A stretch and each series in it have a fixed cost, so a backlog is read in longer ones, most of all with many tags.
 TAGS_PER_BLOCK = 100
-MAX_BLOCKS = 4
+MIN_BLOCKS, MAX_BLOCKS = 2, 4
 MAX_FOREIGN_TAGS = 10_000
 
 
@@ -62,7 +62,7 @@ class EventReader:
                         content.settings |= _hparams(value.metadata.plugin_data.content)
             offset = record.end
         content.events = [Points((bulk or points).build())]
-        self._blocks = min(MAX_BLOCKS, 1 + len(content.series) // TAGS_PER_BLOCK)
+        self._blocks = min(MAX_BLOCKS, max(MIN_BLOCKS, 1 + len(content.series) // TAGS_PER_BLOCK))
         return content, offset
 
     def _item(self, value: Any) -> Item | None:
