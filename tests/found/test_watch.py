@@ -6,7 +6,7 @@ import shlex
 import signal
 import socket
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
@@ -14,6 +14,12 @@ import pytest
 from support.exporter import TRAINMON, trainmon, wait_for
 from support.scripts import needs_new_kernel, script
 from trainmon.jobs.found import job_of, ref_of
+from trainmon.model.host import ProcessRef
+from trainmon.model.logs import FoundJob
+from trainmon.monitor.options import Options
+from trainmon.monitor.registry import Registry
+from trainmon.monitor.routing.jobs import place_job
+from trainmon.monitor.run.lifecycle import Ended
 from trainmon.sources.host.users import peer_uid
 
 pytestmark = needs_new_kernel
@@ -57,6 +63,15 @@ def test_an_end_that_it_has_told_alone_is_not_given_to_prometheus(host, tmp_path
     time.sleep(1)  # Its files are read again.
     assert not exporter.samples("training_end_timestamp_seconds")
     assert not exporter.samples("training_finding_timestamp_seconds")
+
+
+def test_a_job_that_is_over_is_not_ended_again_when_its_files_are_read_again():
+    registry, job = Registry(Options(), 0), FoundJob(ProcessRef(1, "gone", 5), "job", {}, is_read=True)
+    place_job(registry, job, 10)
+    (lifecycle := registry.runs["job"].lifecycle).apply(Ended(20))
+    for is_read in (False, True):
+        place_job(registry, replace(job, is_alive=False, is_read=is_read), 30)
+    assert lifecycle.ended == 20
 
 
 def test_with_only_a_terminal_it_says_what_is_missing_and_still_tells_an_idle_gpu_and_the_end(host):

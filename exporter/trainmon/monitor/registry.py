@@ -102,10 +102,11 @@ class Registry:
         """Take a run that another exporter has watched to its end. The run that has its name must be loaded."""
         self._give_up(run, self._started)
         if launcher := run.launcher:
-            launcher.details = replace(launcher.details, announced=announced or launcher.end is None)
-            run.told_until = (run.lifecycle.ended or 0) if launcher.details.announced else 0
+            announced |= launcher.end is None
+            launcher.details = replace(launcher.details, announced=announced)
         else:
             run.lifecycle.alertable = False
+        run.told_until = (run.lifecycle.ended or 0) if announced else 0
         run.name, run.previous, run.undecided = self.name_for(base_name(run.name), run.user), None, False
         if holder := self.runs.get(run.name):
             if holder.lifecycle.over and (holder.lifecycle.began or 0) < (run.lifecycle.began or 0):

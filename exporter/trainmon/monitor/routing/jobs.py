@@ -22,7 +22,8 @@ def place_job(registry: Registry, job: FoundJob, now: float) -> None:
         known, key=lambda run: (run.job and (run.job.is_alive, run.job.training), run.since), default=None
     )
     if own and own.job and own.lifecycle.over and not job.is_alive and own.job.is_read:
-        own.job, own.caught_up = replace(job, outputs=own.job.outputs | job.outputs), True
+        # It stays read, or its next report would be taken for a new job's, and its end be told again.
+        own.job, own.caught_up = replace(job, outputs=own.job.outputs | job.outputs, is_read=True), True
         return
     if own and own.job and not own.pushers and own.job.training != job.training and own.job.directories:
         judge(own, now, evidence_of(own, "left"))
