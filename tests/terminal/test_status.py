@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+from support.bots import Bots
 from support.exporter import TRAINMON, trainmon, wait_for
 from support.gpus import StandInGpus
 from support.programs import need
+from support.pushes import Pusher
 from support.scripts import script
 from trainmon import init
 
@@ -124,3 +126,50 @@ def test_run_shows_only_its_own_options():
     flags = re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)
     assert flags[:4] == ["--name", "--restarts", "--stop-on", "--stall-after"] and "--listen" not in flags
     assert text.count("\n") < 45
+
+
+def test_with_no_exporter_a_reused_name_is_listed_as_the_next_exporter_lists_it(serve, tmp_path):
+    data_dir = f"--data-dir={tmp_path / 'data'}"
+    script(
+        tmp_path,
+        """
+        import sys, trainmon
+        for loss in map(int, sys.argv[1:]):
+            with trainmon.init("tune", config={"lr": loss}) as run:
+                for step in (1, 2, 3):
+                    run.log({"loss": loss, "eval_loss": loss}, step=step)
+        """,
+    )
+
+    def losses(*more):
+        runs = json.loads(trainmon("status", "--json", data_dir, *more).stdout)["runs"]
+        return sorted((run["name"], run["metrics"]["loss"]) for run in runs)
+
+    with Bots() as bots:
+        for sweep in ((2, 1, 3), (5, 4, 6)):
+            trainmon("run", data_dir, sys.executable, "train.py", *sweep, cwd=tmp_path, env=bots.env("wecom"))
+    expected = [("tune", 6), ("tune~1", 2), ("tune~2", 1), ("tune~3", 3), ("tune~4", 5), ("tune~5", 4)]
+    assert losses() == expected
+    assert re.findall(r"listed as (\S+)\.", " ".join(bots.texts["wecom"])) == ["tune~2", "tune~5"]
+    assert json.loads(trainmon("wait", "tune~3", "--json", data_dir).stdout)["metrics"]["loss"] == 3
+    exporter = serve(data_dir)
+    assert losses(f"--url={exporter.url}") == expected
+    exporter.stop()
+    trainmon("run", data_dir, sys.executable, "train.py", 7, cwd=tmp_path)
+    assert losses() == [("tune", 7), *expected[1:], ("tune~6", 6)]
+
+
+def test_a_new_run_takes_the_name_of_one_that_nothing_watches(exporter):
+    data_dir = f"--data-dir={exporter.directory / 'data'}"
+    Pusher(exporter, "sft").train([1, 2])
+    exporter.stop()
+    trainmon("run", data_dir, "--name=sft", "false")
+    table = rows(trainmon("status", data_dir).stdout)
+    assert (table["sft"][0], table["sft~1"][0]) == ("failed", "not watched")
+
+
+def test_a_clients_end_is_seen_with_no_exporter():
+    train("first")
+    train("first", exit_code=3)
+    assert [trainmon("wait", name).returncode for name in ("first~1", "first")] == [0, 1]
+    assert rows(trainmon("status").stdout)["first~1"][:3] == ["finished", "ok", "20/20 (100%)"]

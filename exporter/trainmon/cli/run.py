@@ -38,7 +38,7 @@ from trainmon.notify.message import Links, reachable
 from trainmon.notify.notifier import Notifier
 from trainmon.notify.unsent import files_of, send_unsent
 from trainmon.settings.options import Settings, option, serve_options
-from trainmon.storage.lone_runs import folder_name, leave_address, new_folder
+from trainmon.storage.lone_runs import folder_name, leave_address, names_beside, new_folder
 from trainmon.terminal.layout import print_failure
 from trainmon.web.server import ListenError
 from trainmon.wrapper.attempts import Attempts, Result
@@ -159,6 +159,8 @@ async def exporter_alone(
         else:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trainmon-")))
         async with exporting(replace(settings, data_dir=folder, transient=True), server) as exporter:
+            if listed:  # A name that a message gives, such as `tune~2`, must not be an earlier run's.
+                exporter.monitor.registry.elsewhere = await asyncio.to_thread(names_beside, folder)
             leave_address(folder, f"http://{exporter.address.local}")
             yield exporter
 

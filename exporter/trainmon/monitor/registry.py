@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -58,6 +59,7 @@ class Registry:
         self.archived: dict[str, Archived] = {}
         self.archived_paths: dict[str, set[str]] = {}  # These names may be out of date.
         self.reserved_ids: dict[str, str] = {}  # Earlier releases kept notes for a name with no run.
+        self.elsewhere: Counter[str] = Counter()  # Other histories hold so many runs of each name.
         self.clients: dict[str, Run] = {}  # Keyed by `client_key`, and by the ids of retired clients.
         self.undecided: dict[str, Run] = {}  # Keyed by the name of the run that each has set aside.
         self.journal: list[Entry] | None = None  # The history drains it, where there is one.
@@ -109,7 +111,7 @@ class Registry:
         run.told_until = (run.lifecycle.ended or 0) if announced else 0
         run.name, run.previous, run.undecided = self.name_for(base_name(run.name), run.user), None, False
         if holder := self.runs.get(run.name):
-            if holder.lifecycle.over and (holder.lifecycle.began or 0) < (run.lifecycle.began or 0):
+            if (holder.lifecycle.began or 0) < (run.lifecycle.began or 0):
                 self.rename(holder, self.free_name(run.name))
                 run.previous = holder.name
             else:
@@ -135,7 +137,8 @@ class Registry:
         return name
 
     def free_name(self, name: str) -> str:
-        names = (f"{base_name(name)}~{number}" for number in itertools.count(1))
+        base = base_name(name)
+        names = (f"{base}~{number}" for number in itertools.count(self.elsewhere[base] + 1))
         return next(each for each in names if each not in self.runs and each not in self.archived)
 
     def _make_way(self, name: str) -> None:

@@ -9,12 +9,15 @@ import shutil
 import sqlite3
 import time
 import uuid
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from trainmon.model.run import base_name
 from trainmon.model.run_status import Notes
 from trainmon.storage import reads
 from trainmon.storage.database import FILE_NAME, is_readable, open_for_reading, open_for_writing
+from trainmon.storage.history import FAULTS
 from trainmon.storage.records import Stored
 from trainmon.storage.writes import DAY, save_gpus
 
@@ -66,6 +69,15 @@ def is_in_use(history: Path) -> bool:
 
 def released(data_dir: Path) -> list[Path]:
     return [path for path in histories(data_dir) if not is_in_use(path) and is_readable(path)]
+
+
+def names_beside(folder: Path) -> Counter[str]:
+    """Count the runs of each name in the other histories. The next exporter will number them before this one's."""
+    data_dir, counts = folder.parent.parent, Counter[str]()
+    for path in {data_dir / FILE_NAME, *histories(data_dir)} - {folder / FILE_NAME}:
+        with suppress(*FAULTS), open_for_reading(path) as db:
+            counts.update(map(base_name, reads.ids_by_name(db)))
+    return counts
 
 
 def runs_in(path: Path) -> tuple[list[Stored], dict[str, Notes], bool]:

@@ -56,10 +56,9 @@ def stored_runs(db: sqlite3.Connection, keys: Iterable[str]) -> list[Stored]:
     ]
 
 
-def ids_of(db: sqlite3.Connection, name: str) -> list[str]:
-    """Return the run of that name that changed last, if there is one."""
-    query = "SELECT key FROM runs WHERE length(record) AND name = ? ORDER BY updated DESC LIMIT 1"
-    return [key for (key,) in db.execute(query, (name,))]
+def ids_by_name(db: sqlite3.Connection) -> dict[str, str]:
+    """Each name has the run that changed last."""
+    return dict(db.execute("SELECT name, key FROM runs WHERE length(record) AND name != '' ORDER BY updated"))
 
 
 def recent_ids(db: sqlite3.Connection) -> list[str]:
