@@ -92,7 +92,7 @@ def test_what_matters_reaches_the_chats_once(tmp_path):
         assert timeless(crash) == timeless(same)
     assert "127.0.0.1" not in bots.about("Training failed")[0]
     assert "Value: 0.2\nRule: last_over_time(training_loss[5m]) < 0.25" in bots.about("LossIsLow")[0]
-    assert "Host: box" in bots.about("The exporter is down")[0]
+    assert all(part in bots.about("The exporter is down")[0] for part in ("Host: box", "journalctl"))
     assert not bots.refusals and "hush" not in stack.output and "Traceback" not in stack.output
 
 
@@ -115,6 +115,10 @@ def add_a_rule_of_ones_own(stack):
     mine.with_name("other.yml.txt").touch()
     done = trainmon("reload", data_dir)
     assert (done.returncode, "other.yml.txt is left out" in done.stderr) == (0, True)
+    assert (
+        done.stdout == "The rules are sound, and Prometheus is loading them.\n"
+        and "WARNING" not in done.stderr
+    )
     wait_for(lambda: "mine" in {group["name"] for group in stack.api("rules")["groups"]})
 
 

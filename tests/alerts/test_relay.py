@@ -257,6 +257,12 @@ def test_details_come_only_from_a_configured_exporter_that_does_not_send_them_it
     assert "It failed." in plain and "trainmon diagnose" in plain
 
 
+def test_a_rule_of_ones_own_names_the_host(relay, bots, serve):
+    instance = f"127.0.0.1:{serve('--hostname=box', env=bots.env('webhook')).port}"
+    relay(EXPORTERS=instance).post(alert("LossIsLow", run="job", instance=instance))
+    assert "Host: box" in bots.texts["wecom"][0]
+
+
 @pytest.mark.parametrize(
     ("instance", "asked"),
     [("10.0.0.7:9400", True), ("node1:9400", True), ("10.0.1.7:9400", False), ("10.0.0.7:80", False),

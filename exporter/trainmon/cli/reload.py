@@ -44,7 +44,9 @@ def reload(data_dir: Path, language: str) -> None:
         raise click.ClickException(NOT_RUNNING.in_language(language).format(data_dir))
     if (promtool := shutil.which("promtool")) is None:
         raise click.ClickException(NO_PROMTOOL.in_language(language))
-    if subprocess.run([promtool, "check", "config", "prometheus.yml"], cwd=home, check=False).returncode:
+    command = [promtool, "check", "config", "prometheus.yml"]
+    if (checked := subprocess.run(command, cwd=home, capture_output=True, check=False)).returncode:
+        click.echo(checked.stderr, err=True)
         raise click.ClickException(BROKEN.in_language(language).format(data_dir / "rules"))
     for path in sorted((data_dir / "rules").glob("[!.]*")):
         if path.suffix not in (".yml", ".yaml"):

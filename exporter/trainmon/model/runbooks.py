@@ -293,8 +293,10 @@ RUNBOOKS: dict[str, Runbook] = {
         Localized("The exporter is down", "exporter 已离线"),
         Localized("Check that the host is up: its runs may have died with it.",
              "确认主机是否在线：其上的任务可能已一同中止。"),
-        Localized("Read `docker compose logs exporter`, or the output of `trainmon up`.",
-             "查看 `docker compose logs exporter` 或 `trainmon up` 的输出。"),
+        Localized("On that host, read `journalctl -u trainmon`, `docker compose logs exporter`, "
+                  "or the output of `trainmon serve` or `trainmon up`.",
+             "在该主机上查看 `journalctl -u trainmon`、`docker compose logs exporter`，"
+             "或 `trainmon serve`、`trainmon up` 的输出。"),
         problem=Localized("Prometheus cannot reach {instance}, so nothing there is being watched.",
                      "Prometheus 无法访问 {instance}，该主机上的任务已无人监控。"),
     ),

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from trainmon.model import metrics
 from trainmon.model.metrics import Sample
+from trainmon.model.runbooks import RUNBOOKS
 from trainmon.notify.alert import Alert, posted_alerts
 from trainmon.notify.chat import call
 from trainmon.notify.conditions import SENT_DIRECTLY
@@ -156,5 +157,7 @@ def _is_for_chats(alert: Alert) -> bool:
 
 def _question(alert: Alert) -> tuple[str, str] | None:
     """Return which exporter to ask, and about which run."""
+    if alert.name not in RUNBOOKS and not (alert.get("host") or alert.get("Hostname")):
+        return alert.get("instance"), ""  # A user's own rule needs only the host's name.
     is_known = alert.name in SENT_DIRECTLY or alert.name in OF_FAULTS
     return (alert.get("instance"), alert.labels.get("run", "")) if is_known else None
