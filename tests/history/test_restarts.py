@@ -312,7 +312,7 @@ def test_a_run_in_a_directory_that_is_not_named_in_utf_8_is_kept(serve, tmp_path
     (folder / "train.log").write_text("".join(f"step {n}/30 loss {3 / n:.4f}\n" for n in range(1, 31)))
     exporter = serve("--logdir", folder.parent)
     (run,) = wait_for(lambda: api(exporter, "status")["runs"])
-    exporter.start()
+    exporter.restart()
     assert [each["id"] for each in wait_for(lambda: api(exporter, "overview")["runs"])] == [run["id"]]
     exporter.stop()
     shutil.rmtree(folder)

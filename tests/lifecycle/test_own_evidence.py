@@ -87,7 +87,7 @@ def test_each_job_of_a_loop_into_one_log_has_its_own_outcome(watching, shell, lo
     )
     expected = {"nohup~1": "finished", "nohup~2": "failed", "nohup": "finished"}
     wait_states(exporter, expected)
-    exporter.start()
+    exporter.restart()
     wait_states(exporter, expected)
 
 
@@ -230,7 +230,7 @@ def test_a_later_programs_error_does_not_undo_a_finish_nor_does_a_restart(watchi
     for _ in range(2):
         wait_for(lambda: states(exporter) and "Zero" in str(api(exporter, "run/console", name="train")))
         assert states(exporter) == {"train": "finished"}
-        exporter.start()
+        exporter.restart()
 
 
 FOLDS = """
@@ -250,7 +250,7 @@ def test_one_recovered_nan_stops_no_job_after_a_fold_or_a_restart(watching, star
     exporter = watching()
     job = start(FOLDS.format(folds=folds, bad=[20]), under=[*RUN, "--stop-on", "non_finite"])
     exporter.wait_value(round(3 / 25**0.3 + folds, 4), "training_loss", run="r")
-    exporter.start()
+    exporter.restart()
     (tmp_path / "go").touch()
     assert (job.wait(60), [*states(exporter).values()]) == (0, ["finished"] * folds)
 
@@ -259,7 +259,7 @@ def test_a_restart_does_not_forget_a_ruined_fold(watching, start, tmp_path):
     exporter = watching()
     job = start(FOLDS.format(folds=2, bad=range(30, 41)), under=RUN)
     exporter.wait_value(round(3 / 25**0.3 + 2, 4), "training_loss", run="r")
-    exporter.start()
+    exporter.restart()
     (tmp_path / "go").touch()
     assert (job.wait(60), healths(exporter)) == (0, {"r~1": "critical", "r": "ok"})
 
@@ -292,7 +292,7 @@ def test_a_restart_keeps_the_traceback_and_the_output_of_the_crash(watching, sta
             raise RuntimeError("NCCL error: unhandled system error")
     """
     assert start(job, under=[*RUN, "--restarts", "1"]).wait(60) == 0
-    exporter.start()
+    exporter.restart()
     console = api(exporter, "run/console", name="r")
     assert "unhandled system error" in console["traceback"]
     assert any("last words" in log["text"] for log in console["logs"])
@@ -332,7 +332,7 @@ def test_a_crash_of_the_night_is_sent_when_the_exporter_is_back(watching, bots, 
     for each, key in ((push, "sent"), (push, "started"), *((entry, "time") for entry in push["entries"])):
         each[key] -= 8 * 3600
     path.write_text(json.dumps(push))
-    exporter.start()
+    exporter.restart()
     assert [*messages(exporter, bots)] == ["Training failed · r"]
 
 

@@ -137,7 +137,8 @@ def test_a_jobs_own_page_shows_its_crash(visit, tmp_path):
     command = [sys.executable, "-m", "trainmon", "run", "--name=r", sys.executable, "-c", code]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
         try:
-            page = visit(re.search(r"(http\S+)/monitor", job.stderr.readline())[1], "#/run/r")
+            address = next(filter(None, (re.search(r"(http\S+)/monitor", line) for line in job.stderr)))
+            page = visit(address[1], "#/run/r")
             expect(page.locator("main")).to_contain_text("running")
         finally:
             (tmp_path / "go").touch()

@@ -70,7 +70,7 @@ class Exporter:
         self.directory.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = env or {}
+        self.env, self.process = env or {}, None
         self._program, self._fork = [*prefix, *TRAINMON], fork and not prefix
         self._arguments = [
             *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.1"),
@@ -78,7 +78,12 @@ class Exporter:
         ]
         self.start()
 
+    def restart(self):
+        self.stop()
+        self.start()
+
     def start(self):
+        assert self.process is None or self.process.poll() is not None, "the last one still runs"
         path, env = self.directory / "exporter.txt", os.environ | self.env
         with path.open("a") as output:
             if self._fork and can_fork(env):

@@ -115,8 +115,7 @@ def test_each_directory_is_a_trial_with_no_logdir(exporter, tmp_path, how, earli
     assert losses(exporter) == expected
     # A table that nobody holds open is the job's only by a guess, which announces no success.
     assert states(exporter) == {"sweep~1": earlier, "sweep~2": earlier, "sweep": "finished"}
-    exporter.stop()
-    exporter.start()
+    exporter.restart()
     wait_for(lambda: losses(exporter) == expected)
 
 
