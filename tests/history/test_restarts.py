@@ -309,9 +309,12 @@ def test_kills_in_the_midst_of_pushes_lose_and_double_nothing(serve):
 def test_a_run_in_a_directory_that_is_not_named_in_utf_8_is_kept(serve, tmp_path):
     folder = tmp_path / "logs" / os.fsdecode("实验".encode("gbk"))
     folder.mkdir(parents=True)
-    (folder / "train.log").write_text("".join(f"step {n}/30 loss {3 / n:.4f}\n" for n in range(1, 31)))
     exporter = serve("--logdir", folder.parent)
-    (run,) = wait_for(lambda: api(exporter, "status")["runs"])
+    for first in 1, 11, 21:  # Only a run that was seen to train is kept.
+        with (folder / "train.log").open("a") as log:
+            log.write("".join(f"step {n}/30 loss {3 / n:.4f}\n" for n in range(first, first + 10)))
+        exporter.wait_value(first + 9, "training_step")
+    (run,) = api(exporter, "status")["runs"]
     exporter.restart()
     assert [each["id"] for each in wait_for(lambda: api(exporter, "overview")["runs"])] == [run["id"]]
     exporter.stop()

@@ -68,9 +68,8 @@ def encode(value: object) -> bytes:
         return msgpack.encode(value, enc_hook=_reduced)
     except UnicodeEncodeError:
         # A file's name may be any bytes, such as GBK, which MessagePack's text cannot be.
-        return msgpack.encode(
-            _with_raw_text(msgspec.to_builtins(value, enc_hook=_reduced, builtin_types=[bytes]))
-        )
+        plain = msgspec.to_builtins(value, enc_hook=_reduced, builtin_types=[bytes])
+        return msgpack.encode(_with_raw_text(plain), enc_hook=lambda raw: raw.ext)
 
 
 def decode(data: bytes, type: type[T], dec_hook: Callable[[type, Any], object] | None = None) -> T:
@@ -81,12 +80,19 @@ def decode(data: bytes, type: type[T], dec_hook: Callable[[type, Any], object] |
         return msgspec.convert(plain, type, dec_hook=dec_hook)
 
 
+class _RawText:
+    """A path may be a dictionary's key, which an `Ext` cannot."""
+
+    def __init__(self, text: str) -> None:
+        self.ext = msgpack.Ext(0, os.fsencode(text))
+
+
 def _with_raw_text(value: Any) -> Any:
     if isinstance(value, dict):
         return {_with_raw_text(key): _with_raw_text(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return tuple(map(_with_raw_text, value))
-    return msgpack.Ext(0, os.fsencode(value)) if isinstance(value, str) and not value.isascii() else value
+    return _RawText(value) if isinstance(value, str) and not value.isascii() else value
 
 
 def pusher_record(run: Run, pusher: Pusher) -> bytes:
