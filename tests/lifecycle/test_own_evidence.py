@@ -226,7 +226,15 @@ def test_a_new_launch_leaves_the_earlier_run_in_its_directory_alone(watching, st
 @needs_new_kernel
 def test_a_later_programs_error_does_not_undo_a_finish_nor_does_a_restart(watching, shell, logs):
     exporter = watching("--logdir", logs)
-    shell(f"($T --pause 0.05; sleep 4; {sys.executable} -c 1/0) >logs/train.log 2>&1").wait(60)
+    later = f"until [ -e later ]; do sleep 0.1; done; sleep 2; {sys.executable} -c 1/0"
+    job = shell(f"($T --pause 0.05 --end wait; {later}) >logs/train.log 2>&1")
+    try:
+        wait_for(lambda: exporter.value("training_host_memory_bytes"))  # It has found the process.
+        (logs.parent / "go").touch()
+        wait_states(exporter, {"train": "finished"})
+    finally:
+        (logs.parent / "later").touch()
+    job.wait(60)
     for _ in range(2):
         wait_for(lambda: states(exporter) and "Zero" in str(api(exporter, "run/console", name="train")))
         assert states(exporter) == {"train": "finished"}

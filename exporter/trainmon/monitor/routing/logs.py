@@ -86,9 +86,10 @@ class LogRouter:
         content, before = chunk.content, set(log.writers.programs if log.writers else ())
         if (log.replay and chunk.part <= log.replay.part) or run.pushers:
             return False
-        # A resume need not take the steps back. By now, the last lines of the process before have been read.
+        # A resume need not take the steps back. With no new program, these are the last lines of the one before.
+        has_new_lines = content.series and chunk.writers and chunk.writers.programs
         is_resumed = (
-            content.series and run.resources.gone and run.resources.seconds_gone >= run.options.interval
+            has_new_lines and run.resources.gone and run.resources.seconds_gone >= run.options.interval
         )
         if not (content.restart or ((content.rewritten or is_resumed) and not run.lifecycle.over)):
             return False

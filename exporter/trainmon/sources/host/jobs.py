@@ -28,9 +28,9 @@ HAS_CHILD_LISTS = os.path.exists("/proc/thread-self/children")
 REFRESH_SECONDS = 0.05
 REFRESH_SHARE = 0.005  # On a host with many processes, listing them takes no more than this share of a core.
 
-# A shell starts programs, a filter passes their output on, and a helper is known to train nothing.
 FRAMEWORKS = (b"libtorch", b"libtensorflow", b"libpaddle", b"jaxlib")
 
+# A shell starts programs, a filter passes their output on, and a helper is known to train nothing.
 Role = Literal["shell", "filter", "helper", "program"]
 _ROLES: dict[Role, str] = {
     "shell": r"-?(ba|da|z|k|a)?sh|env|nohup|setsid|stdbuf|nice|time|timeout|xargs|make",
