@@ -12,7 +12,7 @@ import pytest
 
 from support.exporter import TRAINMON, Exporter, trainmon, wait_for
 from support.pushes import Pusher, api
-from support.runs import messages, states, wait_states
+from support.runs import healths, messages, states, wait_states
 from support.scripts import needs_new_kernel, printing_trainer, script
 
 TESTS = Path(__file__).parents[1]
@@ -38,10 +38,6 @@ def shell(tmp_path):
     (tmp_path / "go").touch()
     for each in started:
         each.wait(60)
-
-
-def healths(exporter):
-    return {run["name"]: run["health"] for run in api(exporter, "overview")["runs"]}
 
 
 def test_a_job_is_not_stopped_for_the_nan_of_one_with_the_same_seed(watching, shell, logs, tmp_path):

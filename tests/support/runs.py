@@ -5,6 +5,10 @@ from support.pushes import api
 from trainmon.storage import records
 
 
+def healths(exporter):
+    return {run["name"]: run["health"] for run in api(exporter, "overview")["runs"]}
+
+
 def states(exporter):
     return {run["name"]: run["state"] for run in api(exporter, "overview")["runs"]}
 

@@ -10,7 +10,7 @@ import pytest
 from support.bots import Bots
 from support.exporter import TRAINMON, wait_for
 from support.pushes import Pusher, api
-from support.runs import states
+from support.runs import healths, states
 from support.scripts import printing_trainer, script
 from trainmon.sources.host.namespace import pid_space
 
@@ -98,10 +98,6 @@ def run_sweep(directory, code, *arguments):
 
 def run_loop(directory, text):
     return run_command(directory, "bash", "-c", f"T='{printing_trainer(directory)} --steps 20'; {text}")
-
-
-def healths(exporter):
-    return {run["name"]: run["health"] for run in api(exporter, "overview")["runs"]}
 
 
 def losses(exporter):

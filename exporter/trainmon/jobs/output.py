@@ -78,7 +78,8 @@ class OutputFile:
             return False
         with contextlib.suppress(psutil.Error):
             others -= {each.pid for each in psutil.Process(pid).parents()}
-            return any(may_train_too(each, program_of(command_of(pid))) for each in others)
+            script = program_of(command_of(pid))
+            return any(may_train_too(each, script) for each in others)
         return False
 
     def shows_training(self, share: float) -> bool:

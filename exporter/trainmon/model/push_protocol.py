@@ -116,7 +116,7 @@ class Push:
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
     waiting: bool = False  # That line is inside a collective.
-    # That thread moves or compiles. For a launcher, the job waits for its output's reader.
+    # That thread moves or compiles. For a launcher, the job waits for its output's reader, or between trials.
     working: bool = False
     activity: Activity | None = None  # A launcher measures a quiet job, which the exporter may not see.
     collectives: list[Collective] | None = None  # A quiet rank has called these last.

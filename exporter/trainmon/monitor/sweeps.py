@@ -74,7 +74,8 @@ def _trials(runs: list[Run]) -> dict[str, Trial]:
         for place, row in enumerate(rows, 1)
     }
     listed = {row.id: Localized(row.name, row.name) for row in rows if row.id not in named}
-    summary = [_counts(standings), *_result(standings, labels, listed), *_causes(rows, labels)]
+    failed = [row for row, each in zip(rows, standings, strict=True) if each.result == "failed"]
+    summary = [_counts(standings), *_result(standings, labels, listed), *_causes(failed, labels)]
     last = _last_to_end(runs)
     return {
         row.id: Trial(
@@ -148,10 +149,10 @@ def _some(labels: Sequence[Localized]) -> Localized:
     return Localized(", ".join(en) + more, "、".join(zh) + more)
 
 
-def _causes(rows: Sequence[RunRow], labels: dict[str, Localized]) -> Iterator[Localized]:
+def _causes(failed: Sequence[RunRow], labels: dict[str, Localized]) -> Iterator[Localized]:
     by_cause: defaultdict[Localized, list[Localized]] = defaultdict(list)
-    for row in rows:
-        if row.problem and standing_of(row).result == "failed":
+    for row in failed:
+        if row.problem:
             by_cause[row.problem].append(labels[row.id])
     for cause, hit in sorted(by_cause.items(), key=lambda each: -len(each[1]))[:MAX_CAUSES]:
         yield _filled(Localized("{}: {}.", "{}：{}。"), cause, _some(hit))

@@ -363,10 +363,8 @@ class Trainers:
         elif training.evidence is None:
             training.evidence, training.ended = _evidence(program, training), time.monotonic()
             if status == 0 and training.trial and not training.batch.end:
-                seen = _as_trial(training, console.take_caught_error())
-                training.evidence = (
-                    seen if seen.error else training.evidence
-                )  # The sweep may have survived it.
+                if (seen := _as_trial(training, console.take_caught_error())).error:
+                    training.evidence = seen  # The sweep has survived its last trial's error.
             elif status and program.error:
                 self._blame_earlier_trial(training, program)
             self._left_at = training.ended

@@ -65,8 +65,9 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     if push.stacks:
         lifecycle.findings.amend("stall", evidence=push.stacks)
     # A script may crash after its trainer has reported a finish, as in the last save. Hydra tells a crash late.
-    is_open = pusher.end and (pusher.end.outcome == "finished" or pusher.end.is_followed)
-    if push.end and (pusher.end is None or (is_open and pusher.end.outcome != push.end.outcome == "failed")):
+    known = pusher.end
+    may_yet_fail = known and known.outcome != "failed" and (known.outcome == "finished" or known.is_followed)
+    if push.end and (known is None or (may_yet_fail and push.end.outcome == "failed")):
         pusher.end = push.end
         if push.data_wait and push.rank == 0 and not (spent := lifecycle.time_spent).data_wait:
             spent.data_wait = min(push.data_wait, spent.untimed)  # It was too short for a share to be judged.
