@@ -1,5 +1,6 @@
 """The client and the memory guard on a real GPU."""
 
+import math
 import subprocess
 import sys
 import time
@@ -24,17 +25,25 @@ def hold(share):
     )
 
 
+def queue_work(seconds):
+    """Many kernels of about 10 ms, since one long kernel can trip a driver's watchdog."""
+    for _ in range(round(seconds * 100)):
+        torch.cuda._sleep(2 * 10**7)
+
+
 @pytest.fixture(autouse=True)
 def empty_gpu():
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
+    yield
+    torch.cuda.synchronize()
 
 
 def test_log_waits_for_no_kernel_and_gives_the_allocator_and_the_uuid(exporter):
     with trainmon.init("r") as run:
         loss = torch.full((), 1.5, device="cuda", dtype=torch.bfloat16)
         run.log({"loss": loss * 1}, tokens=loss.count_nonzero())  # loading a kernel may wait
-        torch.cuda._sleep(5 * 10**9)
+        queue_work(2.5)
         run.log({"loss": loss * 2}, tokens=loss.count_nonzero())
         assert not torch.cuda.current_stream().query()
         exporter.wait_value(3, "training_loss")
@@ -42,6 +51,27 @@ def test_log_waits_for_no_kernel_and_gives_the_allocator_and_the_uuid(exporter):
         assert exporter.value("training_gpu_memory_reserved_bytes") == torch.cuda.memory_reserved()
         (joined,) = exporter.samples("training_run_gpu_info")
         assert exporter.value("trainmon_gpu_up", UUID=joined.labels["UUID"]) == 1
+
+
+def test_finish_waits_for_the_values_of_a_gpu_that_is_behind(exporter):
+    losses = [torch.tensor(1 / step, device="cuda") for step in range(1, 30)]
+    with trainmon.init("r") as run:
+        for step, loss in enumerate([*losses, torch.tensor(math.nan, device="cuda")], 1):
+            queue_work(0.1)
+            run.log({"loss": loss}, step)
+    assert api(exporter, "run/points", name="r", tag="loss")["count"] == 30
+    assert [each["kind"] for each in api(exporter, "run", name="r")["findings"]] == ["non_finite"]
+
+
+def test_each_replay_of_a_graph_is_logged_exactly(exporter):
+    count, graph = torch.zeros((), device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        count += 1
+    with trainmon.init("r") as run:
+        for step in range(1, 501):
+            graph.replay()
+            run.log({"count": count}, step)
+    assert api(exporter, "run/points", name="r", tag="count")["values"] == list(range(1, 501))
 
 
 def test_resources_show_the_full_memory_before_an_oom(exporter, tmp_path):
@@ -97,14 +127,14 @@ def test_it_pauses_until_another_process_has_left(caplog):
     del kept
 
 
-@pytest.mark.parametrize(("kernel_cycles", "starved"), [(2 * 10**8, False), (10**5, True)])
-def test_a_wait_for_data_counts_only_if_the_gpu_is_idle(serve, monkeypatch, kernel_cycles, starved):
+@pytest.mark.parametrize(("gpu_seconds", "starved"), [(0.1, False), (0, True)])
+def test_a_wait_for_data_counts_only_if_the_gpu_is_idle(serve, monkeypatch, gpu_seconds, starved):
     exporter = serve("--stall-after", 4)
     monkeypatch.setenv("TRAINMON_URL", exporter.url)
     with trainmon.init("r") as run:
         for step, _ in enumerate(run.batches(time.sleep(0.05) for _ in range(150))):
             torch.cuda.synchronize()
-            torch.cuda._sleep(kernel_cycles)
+            queue_work(gpu_seconds)
             run.log({"loss": torch.ones((), device="cuda")}, step)
         assert bool(exporter.value("training_findings_total", kind="data_wait")) == starved
 
