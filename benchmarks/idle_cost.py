@@ -6,6 +6,7 @@ With no NVIDIA driver, it reads one stand-in GPU whose slow calls take as long a
 that the stand-in lacks, so it is then left out.
 """
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -27,10 +28,10 @@ PEER = "from nvitop_exporter import cli; cli.get_ip_address = lambda: '127.0.0.1
 
 
 def cpu_seconds(pid):
-    """The scheduler counts nanoseconds, where psutil has only ticks of 10 ms."""
-    return (
-        sum(int(each.read_text().split()[0]) for each in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-    )
+    """This clock counts nanoseconds, also of threads that have ended. psutil has only ticks of 10 ms."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
 
 
 def shares_of_a_core(pids):
