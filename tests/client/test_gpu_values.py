@@ -43,18 +43,22 @@ class Operations(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("count", [1, 5, 200])
-def test_any_number_of_values_costs_the_same_three_operations(count):
-    tensors = {f"v{index}": torch.tensor(index / 4, requires_grad=True) * 1 for index in range(count)}
-    values.pinned_slots()
+@pytest.mark.parametrize(("dtype", "operations"), [(torch.float32, 2), (torch.bfloat16, 3)])
+def test_any_number_of_values_costs_the_same_operations(count, dtype, operations):
+    tensors = {
+        f"v{index}": torch.tensor(index / 4, requires_grad=True).to(dtype) * 1 for index in range(count)
+    }
+    rings = [values.pinned_slots(each) for each in (torch.float32, torch.float64)]
     with Operations() as seen:
         taken = values.take_all({"nested": tensors})
-    assert len(seen.names) == 3 and not values.pinned_slots().tensor.requires_grad
+    assert len(seen.names) == operations and not any(each.tensor.requires_grad for each in rings)
     assert {tag: float(each) for tag, each in taken.items()} == {f"nested/v{n}": n / 4 for n in range(count)}
 
 
 def test_values_are_exact_across_types_and_against_a_replay_that_overwrites_them():
     static = {
         "loss": torch.tensor(0.1, dtype=torch.bfloat16),
+        "norm": torch.tensor(0.1),
         "tokens": torch.tensor(2**40 + 1),
         "ok": torch.tensor(True),
     }
@@ -63,7 +67,9 @@ def test_values_are_exact_across_types_and_against_a_replay_that_overwrites_them
     for each in static.values():
         each.zero_()
     assert {tag: float(each) for tag, each in taken.items()} == expected
-    assert math.isnan(struct.unpack("d", values.UNWRITTEN_BYTES)[0])
+    assert all(
+        map(math.isnan, (*struct.unpack("f", values.UNWRITTEN), *struct.unpack("d", values.UNWRITTEN * 2)))
+    )
 
 
 def test_slots_are_used_again_only_once_they_are_written_and_read(monkeypatch):

@@ -12,21 +12,25 @@ from trainmon.client.warn import reraise_if_users, warn_once
 from trainmon.model.push_protocol import MAX_STEP
 
 SLOTS = 65_536
-UNWRITTEN = 0x7FF8_7472_6169_6E6D  # No arithmetic produces this NaN.
-UNWRITTEN_BYTES = UNWRITTEN.to_bytes(8, sys.byteorder)
+# No arithmetic produces this NaN. Twice in a row, these four bytes are a NaN of eight.
+UNWRITTEN = 0x7FF8_696D.to_bytes(4, sys.byteorder)
 
 
 class PinnedSlots:
     """A ring of pinned host memory that a GPU writes to asynchronously. Reading it needs no CUDA call."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: Any) -> None:
         torch = sys.modules["torch"]
         with torch.inference_mode(False):  # An inference tensor could be written only in inference mode.
-            self.tensor = torch.zeros(
-                SLOTS, dtype=torch.float64, device="cpu", pin_memory=torch.cuda.is_available()
-            )
-        self.bytes = memoryview((ctypes.c_char * (8 * SLOTS)).from_address(self.tensor.data_ptr())).cast("B")
-        self.bits, self.numbers = self.bytes.cast("Q"), self.bytes.cast("d")
+            self.tensor = torch.zeros(SLOTS, dtype=dtype, device="cpu", pin_memory=torch.cuda.is_available())
+        size = self.tensor.element_size()
+        as_number: Any = {4: "f", 8: "d"}[size]
+        as_bits: Any = {4: "I", 8: "Q"}[size]
+        memory = memoryview((ctypes.c_char * (size * SLOTS)).from_address(self.tensor.data_ptr())).cast("B")
+        self.numbers: Any = memory.cast(as_number)
+        self.bits: Any = memory.cast(as_bits)
+        self._blank: Any = memoryview(UNWRITTEN * (memory.nbytes // 4)).cast(as_bits)
+        self.unwritten = self._blank[0]
         self.taken = bytearray(SLOTS)
         self._next, self._lock = 0, threading.RLock()
 
@@ -35,10 +39,10 @@ class PinnedSlots:
         with self._lock:
             start = self._next if self._next + count <= SLOTS else 0
             end = self._next = start + count
-            if end > SLOTS or 1 in self.taken[start:end] or UNWRITTEN in self.bits[start:end]:
+            if end > SLOTS or 1 in self.taken[start:end] or self.unwritten in self.bits[start:end]:
                 raise ValueError("too many values are waiting for the GPU")
             self.taken[start:end] = b"\1" * count
-        self.bytes[8 * start : 8 * end] = UNWRITTEN_BYTES * count
+        self.bits[start:end] = self._blank[:count]
         return start
 
 
@@ -46,19 +50,25 @@ pinned_slots = cache(PinnedSlots)
 
 
 class Transfer:
-    """Tensors of one type on their way from one GPU. However many they are, they cost it three operations."""
+    """Tensors of one type on their way from one GPU. However many they are, they cost it at most three operations."""
 
     start = end = 0
 
     def __init__(self, tensors: list[Any]) -> None:
-        self.slots = slots = pinned_slots()
-        numbers = sys.modules["torch"].stack(tensors).detach().double()
-        self.start = slots.claim(len(tensors))
-        self.end = self.start + len(tensors)
+        torch = sys.modules["torch"]
+        numbers = torch.stack(tensors)
+        if numbers.requires_grad:
+            numbers = numbers.detach()
+        if numbers.dtype is not torch.float32:  # Most are, and a conversion is one more kernel.
+            numbers = numbers.double()
+        self.slots = slots = pinned_slots(numbers.dtype)
+        self.start = start = slots.claim(len(tensors))
+        self.end = end = start + len(tensors)
         try:
-            slots.tensor[self.start : self.end].copy_(numbers, non_blocking=True)
+            slots.tensor[start:end].copy_(numbers, non_blocking=True)
         except BaseException:  # Nothing will write there.
-            slots.bytes[8 * self.start : 8 * self.end] = bytes(8 * len(tensors))
+            for slot in range(start, end):
+                slots.bits[slot] = 0
             raise
 
     def __del__(self) -> None:
@@ -76,7 +86,8 @@ class InFlight:
 
     @property
     def arrived(self) -> bool:
-        return self._transfer.slots.bits[self._slot] != UNWRITTEN
+        slots = self._transfer.slots
+        return bool(slots.bits[self._slot] != slots.unwritten)
 
     def __float__(self) -> float:
         if not self.arrived:
