@@ -38,11 +38,8 @@ RUN_TITLES = (
     Localized("Loss", "损失"),
 )
 BEST_OF = Localized("Best {}", "最佳 {}")
-BEST_SCORE, SETTING, FINDING = (
-    Localized("Best score", "最佳得分"),
-    Localized("Setting", "配置"),
-    Localized("Finding", "问题"),
-)
+BEST_SCORE, FINDING = Localized("Best score", "最佳得分"), Localized("Finding", "问题")
+SETTINGS, UNTITLED = Localized("Settings", "配置"), Localized(" ", " ")
 ACTIVITIES = {
     "starting": "启动",
     "training": "训练",
@@ -73,8 +70,9 @@ def runs_table(runs: Sequence[RunStatus], language: str) -> Iterator[str]:
         for run in ranked
     ]
     score = BEST_OF.format(*tags) if len(tags) == 1 else BEST_SCORE
-    titles = (*RUN_TITLES, score, *[SETTING] * MAX_NAMING, FINDING)
-    first, *others = (index for index, title in enumerate(titles) if title == SETTING)
+    # Each setting has a column, so that a narrow terminal can drop some. They share one title.
+    titles = (*RUN_TITLES, score, SETTINGS, *[UNTITLED] * (MAX_NAMING - 1), FINDING)
+    first, *others = range(titles.index(SETTINGS), titles.index(FINDING))
     # The health, which the finding tells too, makes room for the setting that matters most.
     spare = [*reversed(others), RUN_TITLES.index(HEALTH), first] if any(settings.values()) else []
     return table(titles, rows, language, spare)
