@@ -6,6 +6,7 @@ import random
 import shutil
 import threading
 import time
+from functools import partial
 
 from pytest import approx, mark
 
@@ -13,10 +14,15 @@ from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
 from support.runs import restored
+from trainmon.model.point import Series
+from trainmon.model.run import Plan
 from trainmon.monitor.ingest.files import ingest_chunk
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.scalars import Scalars
+from trainmon.monitor.run.writer import WriterMetrics
 from trainmon.sources.logs.console import ConsoleTail
+from trainmon.storage.records import decode, encode, rebuilt
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
 CRASH = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nValueError: no\n'
@@ -321,3 +327,28 @@ def test_a_run_in_a_directory_that_is_not_named_in_utf_8_is_kept(serve, tmp_path
     shutil.rmtree(folder)
     exporter.start()
     assert api(exporter, "run", id=run["id"])["step"] == 30
+
+
+@mark.parametrize("seed", range(20))
+def test_a_writer_that_is_stored_after_each_point_ends_like_one_that_never_is(seed):
+    rng, options = random.Random(seed), Options()
+    kept, stored = (WriterMetrics(Scalars(options)) for _ in range(2))
+    step, loss = 0, "fold0/loss"
+    for moment in range(200):
+        is_relaunch = rng.random() < 0.02
+        tag = rng.choice([loss, loss, "eval_loss", "eval_loss", "eval/f1", "epoch", "tokens_seen"])
+        step = rng.choice([0, step // 2]) if is_relaunch else step + (tag == loss)
+        loss = f"fold{moment}/loss" if rng.random() < 0.02 else loss
+        series = Series(tag, [step], [float(moment)], [rng.choice([1, rng.random()])])
+        for writer in (kept, stored):
+            if is_relaunch:
+                writer.restart(relaunched=True)
+            writer.scalars.add(series)
+            writer.advance(series.times, series.steps)
+            writer.follow_roles({tag: series})
+        stored = decode(encode(stored), WriterMetrics, partial(rebuilt, options))
+        told = [
+            (each.values(Plan(), moving=False), each.evaluations, each.began_again, each.opening_steps)
+            for each in (kept, stored)
+        ]
+        assert told[0] == told[1]

@@ -2,11 +2,12 @@ import pytest
 
 from trainmon.model.point import Series
 from trainmon.model.tags import ROLES, TagRules
+from trainmon.monitor.options import Options
 from trainmon.monitor.run.scalars import Scalars
 
 
 def scalars_of(tags, *choices, max_tags=1000):
-    scalars = Scalars(TagRules.parse(choices), max_tags)
+    scalars = Scalars(Options(tags=TagRules.parse(choices), max_tags=max_tags))
     for tag in tags:
         scalars.add(Series(tag, [1], [1.0], [1.0]))
     return scalars

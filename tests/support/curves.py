@@ -3,7 +3,7 @@
 import csv
 
 from trainmon.model.point import Series
-from trainmon.model.tags import TagRules
+from trainmon.monitor.options import Options
 from trainmon.monitor.run.detectors import Detectors
 from trainmon.monitor.run.findings import Findings
 from trainmon.monitor.run.scalars import Scalars
@@ -13,7 +13,7 @@ class Fed:
     """A run's detectors, with the episodes that they open. A series is tagged with its role."""
 
     def __init__(self):
-        self.findings, self._scalars = Findings(), Scalars(TagRules(), 1000)
+        self.findings, self._scalars = Findings(), Scalars(Options())
         self.detectors = Detectors(self.findings, 120)
 
     def add(self, *series):

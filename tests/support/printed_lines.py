@@ -1,6 +1,6 @@
 """Six lines of one shape, and what the parser reads from a text."""
 
-from trainmon.model.tags import TagRules
+from trainmon.monitor.options import Options
 from trainmon.monitor.run.scalars import Scalars
 from trainmon.sources.printed.metrics import PrintedMetrics
 
@@ -11,7 +11,7 @@ TENS, ONES = [10, 20, 30, 40, 50, 60], [1, 2, 3, 4, 5, 6]
 class Read:
     def __init__(self, text, cuts=()):
         data, parser = text.encode(), PrintedMetrics()
-        self.points, self.scalars, self.finished = {}, Scalars(TagRules(), 1000), False
+        self.points, self.scalars, self.finished = {}, Scalars(Options()), False
         for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
             parser.feed(data[start:end], last=end == len(data))
             batch = parser.take(0.0, patient=end < len(data))

@@ -7,6 +7,7 @@ from trainmon.model.logs import LogChunk
 from trainmon.model.metrics import SCALAR
 from trainmon.monitor.options import Options
 from trainmon.monitor.run.log import Log
+from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.writer import AS_LOGGED, WriterMetrics
 from trainmon.sources.prometheus_api import TimeSeries
 
@@ -21,7 +22,7 @@ class PastSeries:
     ) -> None:
         """`whole` has read the run to its end, and so knows what each tag turned out to mean."""
         self.counts: Counter[str] = Counter()
-        self._log = Log(whole.location, whole.source, WriterMetrics(options))
+        self._log = Log(whole.location, whole.source, WriterMetrics(Scalars(options)))
         self._roles = {whole.writer.scalars.tag_of(role): role for role in AS_LOGGED}
         self._step_tag = whole.step_tag
         self._exported = whole.writer.scalars.exported().keys()

@@ -19,6 +19,8 @@ MAX_POINTS = 2000
 ENOUGH_VALUES = 10
 SINGLE_PRECISION = 1e-6
 
+Ends = tuple[list[int], list[float], StepUnit]
+
 
 class Comparison(NamedTuple):
     differs: bool = False  # At a step that both have, the losses are not equal.
@@ -31,8 +33,10 @@ class Comparison(NamedTuple):
 
 
 class LossSample:
-    def __init__(self, steps: Iterable[int] = (), losses: Iterable[float] = ()) -> None:
-        self.unit: StepUnit = "step"
+    def __init__(
+        self, steps: Iterable[int] = (), losses: Iterable[float] = (), unit: StepUnit = "step"
+    ) -> None:
+        self.unit = unit
         self.steps, self.losses = array("q", steps), array("d", losses)
         self._decimals = self._digits = self._measured = 0  # The first so many losses have up to these.
 
@@ -49,13 +53,11 @@ class LossSample:
         del self.steps[:], self.losses[:]
         self._decimals = self._digits = self._measured = 0
 
-    def ends(self) -> tuple[list[int], list[float]]:
+    def ends(self) -> Ends:
         """Return its first and last points, which are few enough to be stored with every push."""
         rest = max(FIRST_POINTS, len(self.steps) - FIRST_POINTS)
-        return [*self.steps[:FIRST_POINTS], *self.steps[rest:]], [
-            *self.losses[:FIRST_POINTS],
-            *self.losses[rest:],
-        ]
+        steps = [*self.steps[:FIRST_POINTS], *self.steps[rest:]]
+        return steps, [*self.losses[:FIRST_POINTS], *self.losses[rest:]], self.unit
 
     @property
     def keys(self) -> set[tuple[int, str]]:

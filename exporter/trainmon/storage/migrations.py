@@ -5,9 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import DecodeError
-from msgspec.msgpack import decode, encode
+
+from trainmon.model.tags import TagRules
+from trainmon.storage.records import decode_plain, encode
 
 Record = dict[str, Any]
+DAMAGED = DecodeError, LookupError, TypeError, AttributeError  # One damaged record must not cost the others.
 
 FORMAT_1 = """
     CREATE TABLE runs (
@@ -60,12 +63,12 @@ def _to_format_2(db: sqlite3.Connection) -> None:
     """A run gets an id, and a list of logs in place of one merged log."""
     db.executescript(f"BEGIN; {FORMAT_2}")
     for row, record in db.execute("SELECT id, record FROM runs WHERE record IS NOT NULL").fetchall():
-        with suppress(DecodeError, LookupError, TypeError):  # One damaged record must not cost the others.
-            run = _run(decode(record))
+        with suppress(*DAMAGED):
+            run = _run(decode_plain(record))
             for number, old in db.execute(
                 "SELECT rowid, record FROM pushers WHERE run = ?", (row,)
             ).fetchall():
-                pusher = decode(old)
+                pusher = decode_plain(old)
                 for path in pusher["details"].get("log_dirs", ()):
                     run["run_paths"].setdefault(path, ["declared", pusher["details"]["started"]])
                 new = {
@@ -137,7 +140,42 @@ def _to_format_3(db: sqlite3.Connection) -> None:
     db.executescript(f"BEGIN; {FORMAT_3}")
 
 
-MIGRATIONS = (_to_format_1, _to_format_2, _to_format_3)
+def _to_format_4(db: sqlite3.Connection) -> None:
+    """A writer is stored as it is, in place of a summary."""
+    db.execute("BEGIN")
+    for table in ("runs", "pushers"):
+        for row, record in db.execute(
+            f"SELECT rowid, record FROM {table} WHERE record IS NOT NULL"
+        ).fetchall():
+            with suppress(*DAMAGED):
+                new = decode_plain(record)
+                for owner in filter(None, [*new.get("logs", ()), new.get("rank")]):
+                    owner["writer"] = _writer(owner["writer"])
+                db.execute(f"UPDATE {table} SET record = ? WHERE rowid = ?", (encode(new), row))
+
+
+def _writer(saved: Record) -> Record:
+    old = {name: value for name, value in saved.items() if value is not None}
+    scalars, tallies = old.get("scalars", {}), old.get("tallies", {})
+    bests = {tag: {"known": points} for tag, points in old.get("extremes", {}).items()}
+    for tag, point in old.get("bests", {}).values():
+        bests.setdefault(tag, {"known": []})["known"].append(point)
+    by_role = {each.role: scalars[tag][2] for tag in scalars if (each := TagRules().candidate(tag))}
+    units = ("samples", "tokens")
+    return old | {
+        "scalars": {tag: {"last": last, "count": 1, "began": last[1]} for tag, last in scalars.items()},
+        "is_relaunched": "step" not in old and "first_step" in old,
+        "has_fractional_epochs": by_role.get("epoch", 0) % 1 > 0,
+        "counters": {
+            unit: dict(zip(("total", "count"), tallies.get(unit, ()), strict=False)) for unit in units
+        },
+        "counted": old.get("counted", [unit for unit in tallies if f"{unit}_total" not in by_role]),
+        "bests": bests,
+        "sample": [*old.get("sample", ([], [])), old.get("unit", "step")],
+    }
+
+
+MIGRATIONS = (_to_format_1, _to_format_2, _to_format_3, _to_format_4)
 FORMAT = len(MIGRATIONS)
 
 

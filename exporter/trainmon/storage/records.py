@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import msgpack
 
+from trainmon.detect.same_points import Ends, LossSample
 from trainmon.detect.timeout import AdaptiveTimeout, Gaps
 from trainmon.model.logs import OUTPUT
 from trainmon.model.push_protocol import RunMetadata
@@ -20,8 +21,8 @@ from trainmon.monitor.options import Options
 from trainmon.monitor.run.output import LastLines
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.scalars import Scalar, Scalars
 from trainmon.monitor.run.step_timing import TimeBreakdown
-from trainmon.monitor.run.writer import WriterMetrics, WriterSnapshot
 
 T = TypeVar("T")
 LAUNCHER = -1  # It stands in for a rank.
@@ -46,18 +47,25 @@ class PusherRecord:
 
 
 def _reduced(value: object) -> object:
-    """Three types hold more than is stored: what can be learnt again, or secrets."""
-    if isinstance(value, WriterMetrics):
-        return value.snapshot()
+    """These types hold more than is stored: what can be learnt again, or secrets."""
+    if isinstance(value, Scalars):
+        return value.by_tag
+    if isinstance(value, LossSample):
+        return value.ends()
     if isinstance(value, AdaptiveTimeout):
         return value.gaps
     assert isinstance(value, LastLines)
     return value.masked()
 
 
-def _rebuilt(options: Options, kind: type, saved: Any) -> object:
-    if kind is WriterMetrics:
-        return WriterMetrics(options).restore(msgspec.convert(saved, WriterSnapshot))
+def rebuilt(options: Options, kind: type, saved: Any) -> object:
+    if kind is Scalars:
+        scalars = Scalars(options)
+        for tag, scalar in msgspec.convert(saved, dict[str, Scalar]).items():
+            scalars.admit(tag, scalar)
+        return scalars
+    if kind is LossSample:
+        return LossSample(*msgspec.convert(saved, Ends))
     if kind is AdaptiveTimeout:
         return AdaptiveTimeout(msgspec.convert(saved, Gaps))
     return LastLines(saved.encode())
@@ -76,8 +84,11 @@ def decode(data: bytes, type: type[T], dec_hook: Callable[[type, Any], object] |
     try:
         return msgpack.decode(data, type=type, dec_hook=dec_hook)
     except msgspec.ValidationError:
-        plain = msgpack.decode(data, ext_hook=lambda _, raw: os.fsdecode(bytes(raw)))
-        return msgspec.convert(plain, type, dec_hook=dec_hook)
+        return msgspec.convert(decode_plain(data), type, dec_hook=dec_hook)
+
+
+def decode_plain(data: bytes) -> Any:
+    return msgpack.decode(data, ext_hook=lambda _, raw: os.fsdecode(bytes(raw)))
 
 
 class _RawText:
@@ -105,13 +116,13 @@ def pusher_record(run: Run, pusher: Pusher) -> bytes:
 
 
 def build_run(stored: Stored, options: Options, now: float) -> Run:
-    rebuilt = partial(_rebuilt, options)
-    run = decode(stored.record, Run, rebuilt).prepare(options, now)
+    hook = partial(rebuilt, options)
+    run = decode(stored.record, Run, hook).prepare(options, now)
     run.id, run.name, lifecycle = stored.id, stored.name, run.lifecycle
     if lifecycle.state != "stalled":  # The time for which we were away is nobody's silence.
         lifecycle.set_silence(0.0)
     for record, about in stored.pushers:
-        _add_pusher(run, decode(record, PusherRecord, rebuilt), decode(about, RunMetadata) if about else None)
+        _add_pusher(run, decode(record, PusherRecord, hook), decode(about, RunMetadata) if about else None)
     for log in run.logs:
         log.stale = log.run_path != OUTPUT
     run.choose_logs()

@@ -21,35 +21,37 @@ class Evaluation:
         return self.total / self.count
 
 
+@dataclass
 class Batches:
     """An evaluation may be logged batch by batch, at one step or at a step that counts the batches."""
 
-    def __init__(self) -> None:
-        self.latest: Evaluation | None = None
-        self._usual: int | None = None  # The evaluation before had so many batches.
-        self._previous_step = -1
-        self._trained_step, self._trained_at, self._training_gap = 0, math.inf, 0.0
+    latest: Evaluation | None = None
+    usual: int | None = None  # The evaluation before had so many batches,
+    previous_step: int = -1  # and was at this step.
+    trained_step: int = 0
+    trained_at: float = math.inf
+    training_gap: float = 0.0
 
     @property
     def is_whole(self) -> bool:
-        return self.latest is not None and self.latest.count >= (self._usual or 1)
+        return self.latest is not None and self.latest.count >= (self.usual or 1)
 
     def note_training(self, step: int, time: float) -> None:
-        if (step, time) != (self._trained_step, self._trained_at):
-            self._trained_step, self._trained_at, self._training_gap = step, time, time - self._trained_at
+        if (step, time) != (self.trained_step, self.trained_at):
+            self.trained_step, self.trained_at, self.training_gap = step, time, time - self.trained_at
 
     def add(self, step: int, time: float, value: float) -> Evaluation | None:
         """Add a batch. If it begins an evaluation, return the one before."""
         latest, before = self.latest, None
         if not (latest and self._continues(latest, step, time)):
             if before := latest:
-                self._usual, self._previous_step = before.count, before.step
+                self.usual, self.previous_step = before.count, before.step
             latest = self.latest = Evaluation(step, step, time)
-        elif self._usual == 1 and step == latest.last_step:
+        elif self.usual == 1 and step == latest.last_step:
             return None  # Another set is evaluated under the same name, such as the test set at the end.
         elif step != latest.last_step:  # The step counts batches, so it is not a training step.
-            known = self._trained_at <= time
-            latest.step = self._trained_step if known else max(latest.step, self._previous_step + 1)
+            known = self.trained_at <= time
+            latest.step = self.trained_step if known else max(latest.step, self.previous_step + 1)
         latest.last_step, latest.last_time = step, time
         latest.total += value
         latest.count += 1
@@ -58,7 +60,7 @@ class Batches:
     def _continues(self, latest: Evaluation, step: int, time: float) -> bool:
         gap = time - latest.last_time  # It is 0 in a log with no clock.
         # The training loss may come from another file, all of which has been read.
-        no_training = (gap > 0 and self._trained_at <= latest.last_time) or gap < self._training_gap / 2
+        no_training = (gap > 0 and self.trained_at <= latest.last_time) or gap < self.training_gap / 2
         return step == latest.last_step or (step == latest.last_step + 1 and no_training)
 
 

@@ -14,6 +14,7 @@ from trainmon.monitor.run.log import Log, Reading
 from trainmon.monitor.run.output import ERROR_SLACK
 from trainmon.monitor.run.replay import Replay
 from trainmon.monitor.run.run import Run
+from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.verdict import judge
 from trainmon.monitor.run.watchdog import check_timeouts
 from trainmon.monitor.run.writer import WriterMetrics
@@ -125,7 +126,9 @@ def _open_log(run: Run, chunk: LogChunk) -> Log:
     rewritten = known and chunk.content.rewritten and known.paths.keys() == {chunk.path}
     if known and not (known.stale or rewritten):
         return known
-    log = Log(chunk.location, chunk.content.source, WriterMetrics(run.options), first_part=chunk.part)
+    log = Log(
+        chunk.location, chunk.content.source, WriterMetrics(Scalars(run.options)), first_part=chunk.part
+    )
     if known:
         log.writer.continue_from(known.writer, counters=False)
         log.output = replace(known.output) if known.stale else known.output  # Only what is stored goes on.

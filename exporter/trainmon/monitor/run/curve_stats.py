@@ -77,17 +77,19 @@ class WindowMinMax:
         return {"loss_min": min(known), "loss_max": max(known)} if known else {}
 
 
+@dataclass
 class Best:
     """The lowest and the highest evaluation of one tag. Which is the best may be known only later."""
 
-    def __init__(self) -> None:
-        self._batches = Batches()
-        self._known: list[Point] = []  # These are the extremes of the evaluations before the latest.
-        self._first_step: int | None = None
+    batches: Batches = field(default_factory=Batches)
+    known: list[Point] = field(
+        default_factory=list
+    )  # These are the extremes of the evaluations before the latest.
+    first_step: int | None = None
 
     def add(self, series: Series, losses: Series | None, until: float) -> None:
         """`losses` tell batches from evaluations. What comes after `until` evaluates a model that is trained."""
-        batches = self._batches
+        batches = self.batches
         if losses is series and len(series) > LONG_SERIES and series.times[-1] <= until:
             losses = series = _extremes_of(series)
         for step, time, value in zip(series.steps, series.times, series.values, strict=True):
@@ -96,28 +98,28 @@ class Best:
             self.note_training(losses, time)
             if before := batches.add(step, time, value):
                 self.keep([Point(before.step, before.last_time, before.mean)])
-                if step < before.step and step <= (self._first_step or 0):
-                    self._known = []  # It trains from scratch, so no earlier checkpoint belongs to it.
-            self._first_step = step if self._first_step is None else self._first_step
+                if step < before.step and step <= (self.first_step or 0):
+                    self.known = []  # It trains from scratch, so no earlier checkpoint belongs to it.
+            self.first_step = step if self.first_step is None else self.first_step
 
     def note_training(self, losses: Series | None, until: float = math.inf) -> None:
         if losses:
             end = bisect_right(losses.times, until)
             for index in range(max(0, end - 2), end):
-                self._batches.note_training(losses.steps[index], losses.times[index])
+                self.batches.note_training(losses.steps[index], losses.times[index])
 
     def keep(self, points: Iterable[Point]) -> None:
-        if known := sorted([*self._known, *points]):
-            self._known = [min(known, key=_value), max(known, key=_value)]
+        if known := sorted([*self.known, *points]):
+            self.known = [min(known, key=_value), max(known, key=_value)]
 
     @property
     def latest(self) -> Point | None:
-        each = self._batches.latest
-        return Point(each.step, each.last_time, each.mean) if each and self._batches.is_whole else None
+        each = self.batches.latest
+        return Point(each.step, each.last_time, each.mean) if each and self.batches.is_whole else None
 
     @property
     def extremes(self) -> list[Point]:
-        return [*self._known, *filter(None, [self.latest])]
+        return [*self.known, *filter(None, [self.latest])]
 
     def point(self, mode: Mode) -> Point | None:
         return (min if mode == "min" else max)(self.extremes, key=_value, default=None)
@@ -183,12 +185,12 @@ def _thinned(times: Sequence[float], counts: Sequence[float]) -> Iterable[tuple[
     return zip(times, counts, strict=True)
 
 
+@dataclass
 class MonotonicCounter:
     """A total that never goes down, from a count that a resume takes back."""
 
-    def __init__(self) -> None:
-        self.total: float | None = None
-        self.count = 0.0
+    total: float | None = None
+    count: float = 0.0
 
     def add(self, counts: Iterable[float]) -> None:
         total = self.total or 0.0

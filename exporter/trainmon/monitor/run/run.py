@@ -27,6 +27,7 @@ from trainmon.monitor.run.log_choice import SAME_LAUNCH_SECONDS, level_with, sho
 from trainmon.monitor.run.output import LastLines, LoggedError, Output
 from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.resources import GpuUsage, Resources
+from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.writer import WriterMetrics
 from trainmon.sources.host.users import are_different, is_trusted
 
@@ -170,7 +171,7 @@ class Run:
         if not self.ranks:
             self.lifecycle.timeout().relaunch()  # What it printed or wrote before says nothing of its steps.
         self.lifecycle.set_silence(0.0)
-        rank = self.ranks[push.rank] = Rank(details, writer=WriterMetrics(self.options))
+        rank = self.ranks[push.rank] = Rank(details, writer=WriterMetrics(Scalars(self.options)))
         if earlier := self.earlier_ranks.pop(push.rank, None):
             rank.writer.continue_from(earlier.writer)
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from trainmon.model.point import Point, Series
 from trainmon.model.run import Mode, Plan
 from trainmon.model.score import Score, chosen_score, may_be_score, wanted_scores
-from trainmon.model.tags import CHOSEN, Candidate, TagRules, contenders
+from trainmon.model.tags import CHOSEN, Candidate, contenders
+from trainmon.monitor.options import Options
 
 
 @dataclass
@@ -19,12 +20,11 @@ class Scalar:
 
 
 class Scalars:
-    def __init__(self, rules: TagRules, max_tags: int) -> None:
+    def __init__(self, options: Options) -> None:
         self.by_tag: dict[str, Scalar] = {}
-        self._rules = rules
-        self._max_tags = max_tags
+        self.options, self._rules = options, options.tags
         self._candidates: dict[str, dict[str, Candidate]] = defaultdict(dict)
-        self._wanted = [*wanted_scores(rules.roles.get("score", ()), Plan())]
+        self._wanted = [*wanted_scores(self._rules.roles.get("score", ()), Plan())]
         # Every push and scrape asks for dozens of roles, so the answers are kept until the tags change.
         self._contenders: dict[str, list[str]] = {}
         self._tags: dict[str, str | None] = {}
@@ -38,21 +38,22 @@ class Scalars:
                 self._contenders.pop("loss", None)
                 self._tags.pop("loss", None)
             return 0
-        candidate = self._rules.candidate(series.tag) if has_role else None
-        if not (
-            self._rules.allows(series.tag)
-            and (candidate or self._rules.exports(series.tag) or may_be_score(series.tag))
-        ):
+        return self.admit(series.tag, Scalar(series.last, len(series), series.times[0]), has_role=has_role)
+
+    def admit(self, tag: str, scalar: Scalar, *, has_role: bool = True) -> int:
+        """Take a new tag, if the rules want it. Return how many points the cap on tags cost."""
+        candidate = self._rules.candidate(tag) if has_role else None
+        if not (self._rules.allows(tag) and (candidate or self._rules.exports(tag) or may_be_score(tag))):
             return 0
         dropped = 0
-        if len(self.by_tag) >= self._max_tags:
+        if len(self.by_tag) >= self.options.max_tags:
             loser = self._displaced_by(candidate) if candidate else None
             if loser is None:
-                return len(series)
+                return scalar.count
             dropped = self.forget(loser).count
-        self.by_tag[series.tag] = Scalar(series.last, len(series), series.times[0])
+        self.by_tag[tag] = scalar
         if candidate:
-            self._candidates[candidate.role][series.tag] = candidate
+            self._candidates[candidate.role][tag] = candidate
         self._reconsider(candidate and candidate.role)
         return dropped
 

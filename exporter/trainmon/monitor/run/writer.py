@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainmon.detect.same_points import LossSample
 from trainmon.model.point import Point, Series
-from trainmon.model.run import Mode, Plan, StepUnit
+from trainmon.model.run import Mode, Plan
 from trainmon.model.score import may_be_score
 from trainmon.model.tags import PLAIN_ROLES, TIMING_TAGS
-from trainmon.monitor.options import Options
 from trainmon.monitor.run.curve_stats import Best, MonotonicCounter, Outline, WindowedRate, WindowMinMax
 from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.step_timing import LoggedWait
@@ -25,53 +24,45 @@ OUTLINED = ("loss", "score")
 RUNTIME = "train/train_runtime"  # Hugging Face logs this when training is over.
 
 
-@dataclass(kw_only=True)
-class WriterSnapshot:
-    """What the history keeps of a writer. The names of the fields are part of its format."""
-
-    step: int | None = None
-    first_step: int | None = None
-    stride: int = 1
-    unit: StepUnit = "step"
-    scalars: dict[str, Point] | None = None
-    tallies: dict[str, tuple[float | None, float]] | None = None
-    bests: dict[str, tuple[str, Point]] | None = None
-    extremes: dict[str, list[Point]] | None = None
-    counted: list[str] | None = None
-    outlines: dict[str, Outline] | None = None
-    sample: tuple[list[int], list[float]] | None = None
-
-
+@dataclass(eq=False)
 class WriterMetrics:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.scalars = Scalars(options.tags, options.max_tags)
-        self.step: int | None = None
-        self.first_step: int | None = None  # This is the first step of all attempts.
-        self.opening_steps: list[int] = []  # These are this writer's own first two.
-        self._restarted = self.began_again = False
-        self._counted: set[str] = set()  # The client counts these units itself, from 0 in each attempt.
-        self.stride = 1  # This many steps lay between the last two logged.
-        self.counters = {unit: MonotonicCounter() for unit in UNITS}
-        self.bests: dict[str, Best] = {}  # Keyed by tag.
-        self.outlines: dict[str, Outline] = {}  # Keyed by role.
+    """The history stores its fields. Speeds are measured anew after a restart."""
+
+    scalars: Scalars
+    step: int | None = None
+    first_step: int | None = None  # This is the first step of all attempts.
+    opening_steps: list[int] = field(default_factory=list)  # These are this writer's own first two.
+    stride: int = 1  # This many steps lay between the last two logged.
+    is_relaunched: bool = False  # Its next step is the first of another launch.
+    began_again: bool = False
+    has_fractional_epochs: bool = False
+    counters: dict[str, MonotonicCounter] = field(
+        default_factory=lambda: {unit: MonotonicCounter() for unit in UNITS}
+    )
+    counted: set[str] = field(
+        default_factory=set
+    )  # The client counts these units itself, from 0 in each attempt.
+    bests: dict[str, Best] = field(default_factory=dict)  # Keyed by tag.
+    outlines: dict[str, Outline] = field(default_factory=dict)  # Keyed by role.
+    sample: LossSample = field(default_factory=LossSample)
+    last_losses: Series | None = None  # A first evaluation may come in a later batch than these two points.
+
+    def __post_init__(self) -> None:
+        self.options = self.scalars.options
         self.logged_wait = LoggedWait()
-        self._last_losses: Series | None = None
-        self.sample = LossSample()
         self._loss_range = WindowMinMax()
         self._speeds = {unit: WindowedRate(SPEED_WINDOW) for unit in ("steps", *UNITS)}
         self._long_speed = WindowedRate(ETA_WINDOW)
-        self._fractional_epochs = False
 
     def advance(self, times: Sequence[float], steps: Sequence[int]) -> None:
-        if self._restarted and self.first_step is not None:
+        if self.is_relaunched and self.first_step is not None:
             self.began_again = steps[0] <= self.first_step
-        if self.first_step is None or (self._restarted and steps[0] <= self.first_step):
-            if self._restarted:  # It trains from scratch, so no earlier checkpoint belongs to it.
+        if self.first_step is None or (self.is_relaunched and steps[0] <= self.first_step):
+            if self.is_relaunched:  # It trains from scratch, so no earlier checkpoint belongs to it.
                 self.bests, self.outlines = {}, {}
                 self.sample.clear()
             self.first_step = steps[0]
-        self._restarted = False
+        self.is_relaunched = False
         if len(self.opening_steps) < 2:
             self.opening_steps = [*dict.fromkeys([*self.opening_steps, *steps[:100]])][:2]
         before = steps[-2] if len(steps) > 1 else self.step
@@ -94,8 +85,8 @@ class WriterMetrics:
 
     def count_from_zero(self, unit: str, times: Sequence[float], counts: Sequence[float]) -> None:
         """Take the client's own count, which beats a logged one."""
-        if unit not in self._counted:
-            self._counted.add(unit)
+        if unit not in self.counted:
+            self.counted.add(unit)
             self.counters[unit].count = 0.0
         self.count(unit, times, counts)
 
@@ -103,7 +94,7 @@ class WriterMetrics:
         """Take up the batch's counts, losses, evaluations and epochs."""
         for unit in UNITS:
             series = batch.get(self.scalars.tag_of(f"{unit}_total") or "")
-            if series and unit not in self._counted:
+            if series and unit not in self.counted:
                 self.count(unit, series.times, series.values)
         if losses := batch.get(self.scalars.tag_of("loss") or ""):
             self._loss_range.add(losses)
@@ -120,7 +111,7 @@ class WriterMetrics:
             {role: batch[tag] for role in TIMING_TAGS if (tag := self.scalars.tag_of(role) or "") in batch}
         )
         if epochs := batch.get(self.scalars.tag_of("epoch") or ""):
-            self._fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
+            self.has_fractional_epochs |= any(epoch % 1 > 0 for epoch in epochs.values)
 
     def _follow_evaluations(self, batch: Mapping[str, Series], losses: Series | None) -> None:
         scalars = self.scalars
@@ -132,10 +123,11 @@ class WriterMetrics:
                 # A training metric, such as a reward, has no batches.
                 if tag not in self.bests:
                     self.bests[tag] = Best()
-                    self.bests[tag].note_training(self._last_losses)
+                    self.bests[tag].note_training(self.last_losses)
                 self.bests[tag].add(series, losses if may_be_score(tag) else series, until)
         if losses:
-            self._last_losses = losses.tail(-2)
+            last = losses.tail(-2)
+            self.last_losses = Series(last.tag, [*last.steps], [*last.times], [*last.values])
             for best in self.bests.values():
                 best.note_training(losses)
 
@@ -159,57 +151,14 @@ class WriterMetrics:
 
     def continue_from(self, earlier: "WriterMetrics", *, counters: bool = True) -> None:
         """Take over from the attempt before. Call it before this one's first point."""
-        self._restarted, self.first_step, self.outlines = True, earlier.first_step, earlier.outlines
+        self.is_relaunched, self.first_step, self.outlines = True, earlier.first_step, earlier.outlines
         for tag, best in earlier.bests.items():
             self.bests.setdefault(tag, Best()).keep(best.extremes)
         if counters:
             self.counters, self.sample = earlier.counters, earlier.sample
 
-    def snapshot(self) -> WriterSnapshot:
-        return WriterSnapshot(
-            step=self.step,
-            first_step=self.first_step,
-            stride=self.stride,
-            unit=self.sample.unit,
-            scalars={tag: scalar.last for tag, scalar in self.scalars.by_tag.items()},
-            tallies={unit: (each.total, each.count) for unit, each in self.counters.items()},
-            bests={
-                role: (tag, point)
-                for role in ("score", *BEST_MODES)
-                if (tag := self.scalars.tag_of(role)) and (point := self.best(role))
-            },
-            extremes={tag: best.extremes for tag, best in self.bests.items()},
-            counted=sorted(self._counted),
-            outlines=self.outlines,
-            sample=self.sample.ends(),
-        )
-
-    def restore(self, saved: WriterSnapshot) -> "WriterMetrics":
-        self.step, self.first_step, self.stride = saved.step, saved.first_step, saved.stride
-        self._restarted = saved.step is None and saved.first_step is not None
-        points = (saved.scalars or {}).items()
-        last = {tag: Series(tag, [step], [time], [value]) for tag, (step, time, value) in points}
-        for series in last.values():
-            self.scalars.add(series)
-        self.follow_roles(last)
-        self.outlines, self.sample = saved.outlines or {}, LossSample(*saved.sample or ())
-        self.sample.unit = saved.unit
-        for unit, (total, count) in (saved.tallies or {}).items():
-            self.counters[unit].total, self.counters[unit].count = total, count
-            if (
-                unit in saved.counted
-                if saved.counted is not None
-                else not self.scalars.tag_of(f"{unit}_total")
-            ):
-                self._counted.add(unit)
-        for tag, point in (saved.bests or {}).values():
-            self.bests.setdefault(tag, Best()).keep([point])
-        for tag, extremes in (saved.extremes or {}).items():
-            self.bests.setdefault(tag, Best()).keep(extremes)
-        return self
-
     def restart(self, *, relaunched: bool) -> None:
-        self._restarted |= relaunched
+        self.is_relaunched |= relaunched
         for speed in (*self._speeds.values(), self._long_speed):
             speed.restart()
 
@@ -279,6 +228,6 @@ class WriterMetrics:
         if (logged := self._logged("epoch_progress")) is not None:
             return logged
         epoch = self._logged("epoch")
-        if epoch is None or not self._fractional_epochs:
+        if epoch is None or not self.has_fractional_epochs:
             return None
         return epoch % 1 or float(epoch > 0)  # A whole number is the end of an epoch.
