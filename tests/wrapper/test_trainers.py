@@ -315,8 +315,8 @@ def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path, 
 @pytest.mark.parametrize(
     "text",
     [
-        "$P -c 'import os, sys; os.system(sys.argv[1])' \"{}\"",
-        "{} | $P -uc 'for l in open(0): print(l)' >log",
+        "$P -c 'import os, sys; os.system(sys.argv[1])' \"$T --pause 0.08 {}\"",
+        "$T --pause 0 {} | $P -uc 'for l in open(0): print(l)' >log",  # It is gone when its lines are read.
     ],
 )
 @pytest.mark.parametrize(
@@ -324,7 +324,7 @@ def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path, 
     [("--at 25 --end SIGKILL", "ended"), ("--at 9 --end oom 2>&1", "failed"), ("", "finished")],
 )
 def test_the_0_of_a_program_around_the_trainer_is_no_finish(exporter, tmp_path, text, end, state):
-    run_script(tmp_path, f"P={sys.executable}; exec 2>/dev/null; " + text.format(f"$T --pause 0.08 {end}"))
+    run_script(tmp_path, f"P={sys.executable}; exec 2>/dev/null; " + text.format(end))
     assert states(exporter) in ({"r": state}, {"r": "failed"} if end else None)
 
 

@@ -72,6 +72,7 @@ class Process:
         self.pid, self.info = pid, psutil.Process(pid)
         self.started, self.parent = self.info.create_time(), self.info.ppid()
         self.user = user_name(self.info.uids().real)
+        self._source = _target(pid, 0)  # It may be gone by the time that its input matters.
         self.error_files: list[str] = []  # Its standard error goes into these, if someone has looked.
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
         self.descriptor: int | None = None  # It can be read once the process has exited.
@@ -113,8 +114,8 @@ class Process:
 
         If the process is gone already, all that is known is whether it was ever seen with a child.
         """
-        source = _target(self.pid, 0)
-        if self.other_programs() or (source.startswith("pipe:") and source != _target(os.getpid(), 0)):
+        is_fed = self._source.startswith("pipe:") and self._source != _target(os.getpid(), 0)
+        if is_fed or self.other_programs():
             return True
         with contextlib.suppress(psutil.Error):  # One that has exited already has left it its CPU time.
             used = self.info.cpu_times()
