@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from support.exporter import Exporter, free_port
+from support.forked import end_leftovers
 from trainmon.client import identity, warn
 
 # A shell starts background jobs with Ctrl-C ignored, and the jobs that tests start would inherit that.
@@ -61,6 +62,7 @@ def own_settings(monkeypatch, tmp_path):
     monkeypatch.setattr(identity, "_unnamed_runs", 0)
     warn._warned.clear()
     yield
+    end_leftovers()
     # A sender tries for hours, and would reach a later test's chat that has got the same port.
     if any(tmp_path.glob("state/*/unsent/*.json")):
         for process in psutil.process_iter(["environ"]):

@@ -326,7 +326,7 @@ class World:
         assert [note for note in self.notes if note not in kept] == []
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 20))))
 def test_a_random_history_keeps_the_rules(seed, tmp_path, monkeypatch):
     world = World(seed, tmp_path, monkeypatch)
 

@@ -23,7 +23,10 @@ from trainmon.up.bundle import BUNDLE, PARTS
 @pytest.fixture
 def env(tmp_path):
     """The environment of a shell in which a new, empty virtual environment is active."""
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    pip = tmp_path / "venv/bin/pip"  # Installing a pip of its own would take five seconds.
+    pip.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m pip --python "{pip.parent}/python" "$@"\n')
+    pip.chmod(0o755)
     # Compiling every dependency would double the time. pip reads its `no-` variables inverted.
     lazily = {"PIP_NO_COMPILE": "0", "PYTHONDONTWRITEBYTECODE": ""}
     return os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"} | lazily

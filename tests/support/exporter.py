@@ -6,19 +6,18 @@ import os
 import random
 import socket
 import subprocess
-import sys
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.forked import Forked, can_fork
+from support.forked import TRAINMON, launch
 from trainmon.sources.login import basic_auth
 
-TRAINMON = [sys.executable, "-m", "trainmon"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # A port may lie unused for long, so each worker has its own, below those that the system gives to connections.
 _first_port = 10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8 * 2500
@@ -56,12 +55,17 @@ def request(url, data=None, method=None, headers=None):
             return error.code, error.read().decode()
 
 
-def trainmon(*arguments, env=None, **options):
-    """Run a command to its end."""
-    command = [*TRAINMON, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}), **options
-    )
+def trainmon(*arguments, **options):
+    """Run a command to its end. Its outputs are pipes."""
+    readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+    with open(writers[0], "w") as stdout, open(writers[1], "w") as stderr:
+        process = launch(arguments, stdout, stderr, **options)
+    with open(readers[0]) as stdout, open(readers[1]) as stderr, ThreadPoolExecutor() as threads:
+        texts = threads.map(lambda stream: stream.read(), (stdout, stderr))
+        try:
+            return subprocess.CompletedProcess(arguments, process.wait(120), *texts)
+        finally:
+            process.kill()
 
 
 class Exporter:
@@ -84,12 +88,11 @@ class Exporter:
 
     def start(self):
         assert self.process is None or self.process.poll() is not None, "the last one still runs"
-        path, env = self.directory / "exporter.txt", os.environ | self.env
-        with path.open("a") as output:
-            if self._fork and can_fork(env):
-                self.process = Forked(self._arguments, env, path)
+        with (self.directory / "exporter.txt").open("a") as output:
+            if self._fork:
+                self.process = launch(self._arguments, output, output, env=self.env)
             else:
-                command = [*self._program, *self._arguments]
+                command, env = [*self._program, *self._arguments], os.environ | self.env
                 self.process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
         wait_for(self._listening, what="the exporter to listen")
 

@@ -192,7 +192,8 @@ class StandInGpus:
 def _library(old_driver):
     with tempfile.TemporaryDirectory() as scratch:
         built, flags = Path(scratch, "library"), ["-DOLD_DRIVER"] if old_driver else []
-        subprocess.run(["cc", "-O1", "-shared", "-fPIC", *flags, "-o", built, SOURCE], check=True)
+        flags += ["-O1", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
+        subprocess.run(["cc", *flags, "-o", built, SOURCE], check=True)
         return built.read_bytes()
 
 

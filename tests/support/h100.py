@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pynvml
 
-from support.exporter import TRAINMON, wait_for
+from support.exporter import wait_for
+from support.forked import launch
 from support.gpus import StandInGpus, failing
 from support.scripts import script
 
@@ -117,11 +118,12 @@ class Jobs:
 
     def start(self, name, *arguments, wrapper=(), env=None):
         """With "client" among the arguments, it reports by itself. Otherwise it is under `trainmon run`. Return its PID."""
-        front = [] if "client" in arguments else [*TRAINMON, "run", "--name", name, *wrapper]
-        command = [*front, sys.executable, self._script, name, *arguments]
+        command, start = [sys.executable, self._script, name, *arguments], subprocess.Popen
+        if "client" not in arguments:
+            command, start = ["run", "--name", name, *wrapper, *command], launch
         with (self.directory / f"{name}.out").open("w") as output:
             variables = os.environ | self.env | (env or {})
-            self.started[name] = subprocess.Popen(
+            self.started[name] = start(
                 command, cwd=self.directory, env=variables, stdout=output, stderr=output
             )
         return int(wait_for(lambda: (path := self.directory / f"{name}.pid").exists() and path.read_text()))

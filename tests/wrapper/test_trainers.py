@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from support.exporter import TRAINMON, wait_for
+from support.exporter import TRAINMON, trainmon, wait_for
 from support.printed import write
 from support.pushes import Pusher, api
 from support.runs import states, wait_states
@@ -22,16 +22,14 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc"
 OLD_KERNEL = """
 from trainmon.sources.host import jobs
 jobs.Process._wait_status = lambda self: None
-import trainmon.__main__
 """
 SCRIPTS = ["{} 2>&1 | tee log", "{}; echo done", "{} & wait", "{} >log 2>&1; echo done", "{} | tee log | cat"]
 
 
 def run_script(directory, text, *options, kernel="new", name=("--name", "r")):
-    trainmon = [sys.executable, "-c", OLD_KERNEL] if kernel == "old" else TRAINMON
     text = f"T='{printing_trainer(directory)}'; {text}"
-    command = [*trainmon, "run", *name, *options, "bash", "-c", text]
-    done = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=60)
+    first = OLD_KERNEL if kernel == "old" else ""
+    done = trainmon("run", *name, *options, "bash", "-c", text, cwd=directory, first=first)
     assert "trainmon/wrapper" not in done.stderr, done.stderr
     return done
 

@@ -1,14 +1,13 @@
 """One command trains several times. Each trial has its own points, logs and end, and the sweep ends once."""
 
-import os
 import re
-import subprocess
 import sys
 
 import pytest
 
 from support.bots import Bots
-from support.exporter import TRAINMON, wait_for
+from support.exporter import wait_for
+from support.forked import launch
 from support.pushes import Pusher, api
 from support.runs import healths, states
 from support.scripts import printing_trainer, script
@@ -86,9 +85,9 @@ SILENT_STUDY = """
 def run_command(directory, *command):
     """Return its messages. Its output goes to a file, as under nohup or Slurm."""
     with (directory / "nohup.out").open("w") as output, Bots() as bots:
-        command = [*TRAINMON, "run", "--name=sweep", *command]
-        env = os.environ | bots.env("wecom")
-        subprocess.run(command, cwd=directory, stdout=output, stderr=output, timeout=60, env=env)
+        launch(["run", "--name=sweep", *command], output, output, env=bots.env("wecom"), cwd=directory).wait(
+            60
+        )
         return bots.texts["wecom"]
 
 
