@@ -12,7 +12,8 @@ from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.console.patterns import phrases
 from trainmon.detect.outcome import Evidence
 from trainmon.model.diagnosis import MAX_KNOWN_ERROR_LENGTH, Diagnosis
-from trainmon.wrapper.attempts import end_of, is_curable
+from trainmon.wrapper.attempts import is_curable
+from trainmon.wrapper.senders import end_of
 
 FAILING = Path(__file__).parents[1] / "data" / "failing"
 EXPECTED = json.loads((FAILING / "expected-logs.json").read_text())

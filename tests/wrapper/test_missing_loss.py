@@ -22,6 +22,6 @@ from trainmon.wrapper.attempts import Attempts
 def test_only_the_first_node_misses_the_loss(monkeypatch, caplog, options, env, is_said):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
-    attempts = Attempts(f"torchrun {options} train.py".split(), "r", 0, None, announces=False, language="en")
+    attempts = Attempts(f"torchrun {options} train.py".split(), None, 0, None, "en")
     attempts._mention_missing_loss(SimpleNamespace(receipt=SimpleNamespace(has_loss=False), details={}))
     assert ("No loss is seen" in caplog.text) == is_said

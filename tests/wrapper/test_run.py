@@ -17,7 +17,8 @@ from trainmon.client.guard.guard import STOPPED
 from trainmon.detect.console.diagnoser import Diagnoser
 from trainmon.detect.outcome import Evidence
 from trainmon.jobs.command import settings_of
-from trainmon.wrapper.attempts import end_of, is_curable
+from trainmon.wrapper.attempts import is_curable
+from trainmon.wrapper.senders import end_of
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 

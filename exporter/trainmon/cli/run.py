@@ -41,8 +41,9 @@ from trainmon.settings.options import Settings, option, serve_options
 from trainmon.storage.lone_runs import folder_name, leave_address, names_beside, new_folder
 from trainmon.terminal.layout import print_failure
 from trainmon.web.server import ListenError
-from trainmon.wrapper.attempts import Attempts, Result
+from trainmon.wrapper.attempts import Attempts
 from trainmon.wrapper.front import Orphan, fork_watcher
+from trainmon.wrapper.senders import Result, Senders
 from trainmon.wrapper.stopping import STOPPABLE, StopOn
 
 log = logging.getLogger(__name__)
@@ -118,7 +119,8 @@ def run(
         folder, front = folder_name(), fork_watcher()
         if front.orphan:
             log.warning("%s", TAKES_OVER.in_language(settings.language))
-        attempts = Attempts(command, name, restarts, front, announces=bool(chats), language=settings.language)
+        senders = Senders(command, name, front, announces=bool(chats))
+        attempts = Attempts(command, senders, restarts, front, settings.language)
         front.listen(attempts.on_signal)
         status = asyncio.run(_run(attempts, settings, chats, sum(stop_on, ()), folder, front.orphan))
         front.ended(status)
@@ -174,7 +176,7 @@ async def _run(
     orphan: Orphan | None,
 ) -> int:
     loop, language = asyncio.get_running_loop(), settings.language
-    client = ExporterClient(token=settings.token)
+    client, senders = ExporterClient(token=settings.token), attempts.senders
     async with contextlib.AsyncExitStack() as stack:
         exporter = None
         if fault := await asyncio.to_thread(client.fault):
@@ -187,16 +189,16 @@ async def _run(
             log.info(
                 "%s",
                 WATCHES_ALONE.in_language(language).format(
-                    fault=translated(fault).in_language(language), name=attempts.name, url=client.url
+                    fault=translated(fault).in_language(language), name=senders.name, url=client.url
                 ),
             )
         else:
             usable_chats()  # It says what is wrong with their settings, as an exporter of our own would.
-            log.info("%s", REPORTS_TO.in_language(language).format(name=attempts.name, url=mask(client.url)))
+            log.info("%s", REPORTS_TO.in_language(language).format(name=senders.name, url=mask(client.url)))
         links = Links(settings.public_url or reachable(mask(client.url)))
         # An exporter of our own has the chats.
         notifier = Notifier([] if exporter else chats, language, links, transient=True)
-        messages = JobMessages(client.url, client.token, lambda: attempts.job, notifier, language)
+        messages = JobMessages(client.url, client.token, lambda: senders.job, notifier, language)
         stack.push_async_callback(messages.close)
         stack.callback(asyncio.create_task(messages.follow(settings.digest)).cancel)
 
@@ -212,8 +214,9 @@ async def _run(
             if not exporter:
                 asyncio.run_coroutine_threadsafe(_report_to_ourselves(settings, result), loop).result()
 
+        senders.connect(client, report)
         status = await asyncio.to_thread(
-            attempts.run, client, watch, partial(_print_end, settings), report, StopOn(stop_on, announce)
+            attempts.run, watch, partial(_print_end, settings), StopOn(stop_on, announce)
         )
         # The next command may shut the machine down. An exporter of our own sends what is left as it stops.
         if stop_on and not exporter:

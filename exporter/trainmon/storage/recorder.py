@@ -6,38 +6,37 @@ import logging
 import sqlite3
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from trainmon.detect.curves.curves import FOLLOWED
 from trainmon.detect.slowdown import Speed
 from trainmon.model.alertmanager_alert import AlertmanagerAlert
 from trainmon.model.gpu import CardFault, GpuSnapshot
-from trainmon.model.logs import OUTPUT, Idle, RunFiles
+from trainmon.model.logs import Idle, RunFiles
 from trainmon.model.point import Series
 from trainmon.model.push_protocol import Push
 from trainmon.model.run import base_name
 from trainmon.model.run_status import NO_NOTES, Notes
 from trainmon.monitor.cards import UserTime
 from trainmon.monitor.monitor import HISTORY, Monitor
-from trainmon.monitor.registry import Archived, Evicted, Removed, Renamed, client_key
+from trainmon.monitor.registry import Archived
 from trainmon.monitor.retention import Deletion, surplus_of_old
-from trainmon.monitor.run.pushers import Pusher, Rank
 from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.view import RunView
 from trainmon.sources.poller import SourceHealth, in_thread
 from trainmon.storage import lone_runs, reads, writes
 from trainmon.storage.database import Refused
 from trainmon.storage.history import FAULTS, History, Write
-from trainmon.storage.records import LAUNCHER, PRINTED, Stored, build_run, encode, pusher_record
+from trainmon.storage.records import Stored, build_run, encode
+from trainmon.storage.unsaved import Unsaved
 from trainmon.storage.writes import GpuRows
 
 log = logging.getLogger(__name__)
 Kept = TypeVar("Kept")
 
-REFRESH_SECONDS = 30.0
 TIDY_SECONDS = 60.0
 OPENING_SECONDS = 50.0  # Someone has opened an old run, and the page waits a minute.
 LOOK_SECONDS = 0.05
@@ -47,14 +46,8 @@ LOOK_SECONDS = 0.05
 class Retention:
     days: float
     max_bytes: int
-    reading: str = (
-        ""  # Under other settings or in another release, the same files may come to something else.
-    )
-
-
-class Saved(NamedTuple):
-    signature: object  # None means that the history's copy cannot be trusted.
-    clock: float
+    # Under other settings or in another release, the same files may come to something else.
+    reading: str = ""
 
 
 class Recorder:
@@ -66,8 +59,7 @@ class Recorder:
         self._directories: dict[str, Callable[[RunFiles, bool], None]] = {}
         self._opened: dict[str, float] = {}
         self._monitor, self.registry, self._retention = monitor, monitor.registry, retention
-        self.registry.journal = []
-        self._saved: dict[Run, Saved] = {}
+        self._unsaved = Unsaved(monitor, self.notes, retention.reading)
         self._gpu_rows = GpuRows()
         self._gpu_time: dict[UserTime, float] = {}  # So much has been saved.
         self._tidied = time.monotonic()
@@ -79,7 +71,7 @@ class Recorder:
         self._saved_alerts: list[AlertmanagerAlert] = []
 
     async def restore_current(self, now: float) -> None:
-        self.notes = await self.history.read(reads.notes) or {}
+        self.notes |= await self.history.read(reads.notes) or {}
         self._monitor.alerts = self._saved_alerts = await self.recall("alerts", list[AlertmanagerAlert]) or []
         self._monitor.speeds.fastest = await self.recall("speeds", dict[str, Speed]) or {}
         self._monitor.speeds.last_trained = await self.recall("trained", dict[str, dict[str, str]]) or {}
@@ -115,7 +107,7 @@ class Recorder:
             old := surplus_of_old(self.registry, directory, self._opened, now)
         ):
             self.registry.evict(old, now)
-            self.history.write(self._journal_writes(now))
+            self.history.write(self._unsaved.of_journal(now))
             for files in old.values():
                 self._directories[directory.source](files, True)
 
@@ -124,7 +116,7 @@ class Recorder:
         archived = self.registry.archived
         if not (wanted := {archived[name].id: name for name in names if name in archived}):
             return
-        await self.history.commit(self._journal_writes(time.time()))
+        await self.history.commit(self._unsaved.of_journal(time.time()))
         if (runs := await self.history.read(self._read_runs, wanted)) is None:
             return
         for run in runs:
@@ -136,9 +128,10 @@ class Recorder:
                 files = archived.pop(name).files
                 if found := by_id.get(key):  # The history may have dropped some as too old.
                     found.name = name
-                    self._saved[found] = Saved(
-                        None if files.modified else _signature(found), time.monotonic()
-                    )
+                    if files.modified:
+                        self._unsaved.distrust(found)
+                    else:
+                        self._unsaved.trust(found)
                     self.registry.add(found)
                 if files.source in self._directories:
                     self._directories[files.source](files, False)
@@ -163,8 +156,8 @@ class Recorder:
             # A run that was set aside comes before the one that took its name.
             for run in sorted(runs, key=lambda each: each.lifecycle.began or 0):
                 self.registry.take_in(run, announced=announced)
-                self._saved[run] = Saved(None, 0.0)
-                changes += [*self._journal_writes(time.time()), *self._run_writes(run, time.time())]
+                self._unsaved.distrust(run)
+                changes += [*self._unsaved.of_journal(time.time()), *self._unsaved.of_run(run, time.time())]
                 changes.append((lone_runs.copy_points, path, runs[run], run.id))
                 if runs[run] in notes:
                     self.notes[run.id] = notes[runs[run]]
@@ -186,7 +179,7 @@ class Recorder:
             self._opened[entry.id], deadline = time.time(), time.monotonic() + OPENING_SECONDS
             while name in runs and time.monotonic() < deadline and _is_unread(runs[name], entry.files):
                 await asyncio.sleep(LOOK_SECONDS)
-        self.history.write(self._journal_writes(time.time()))
+        self.history.write(self._unsaved.of_journal(time.time()))
         if name in runs:
             return RunView(runs[name])
         if entry and (found := await self.history.read(self._read_runs, [entry.id])):
@@ -196,16 +189,7 @@ class Recorder:
 
     async def save_push(self, push: Push, points: Mapping[str, Series]) -> None:
         """Return once a push that the monitor has just ingested would survive a kill."""
-        run, now = self.registry.clients[client_key(push)], time.time()
-        changes = [*self._journal_writes(now), *self._run_writes(run, now)]
-        if (pusher := run.pusher_of(push)) and (push.entries or push.about or push.end):
-            changes.append(_pusher_write(run, pusher, with_about=bool(push.about)))
-        rank = run.ranks.get(push.rank) or run.earlier_ranks.get(push.rank)
-        if push.launcher and points:
-            changes.append((writes.save_points, run.id, PRINTED, [*points.values()]))
-        elif rank and (kept := _points_to_keep(run, rank, points)):
-            changes.append((writes.save_points, run.id, push.rank, kept))
-        if changes:
+        if changes := self._unsaved.of_push(push, points, time.time()):
             await self.history.commit(changes)
 
     def save_gpus(self, snapshot: GpuSnapshot) -> None:
@@ -228,9 +212,9 @@ class Recorder:
     async def set_notes(self, notes: Mapping[str, Notes]) -> bool:
         """Return whether they were saved. They hold meanwhile, so that a second edit builds on the first."""
         now = time.time()
-        changes = self._journal_writes(now)
+        changes = self._unsaved.of_journal(now)
         for run in (each for each in self._monitor.runs.values() if each.id in notes):
-            changes += self._run_writes(run, now)
+            changes += self._unsaved.of_run(run, now)
         changes += [(writes.save_notes, key, each) for key, each in notes.items()]
         before = {key: self.notes.get(key, NO_NOTES) for key in notes}
         self.notes |= notes
@@ -243,18 +227,14 @@ class Recorder:
         await self.load(self.registry.names_of(ids).values())
         self._monitor.delete([*self.registry.names_of(ids).values()], time.time())
         deleted = (writes.save_extra, "deleted", encode(self._monitor.deleted.by_path))
-        return await self.history.commit([*self._journal_writes(time.time()), deleted])
+        return await self.history.commit([*self._unsaved.of_journal(time.time()), deleted])
 
     def sweep(self, now: float, *, last: bool = False) -> None:
         """Save what has changed by itself. Even nothing is written, which shows that the disk answers."""
         if self.history.lost > self._lost:
             self._monitor.dropped[HISTORY, "unwritten"] = self._lost = self.history.lost
-            self._saved = {run: saved._replace(signature=None) for run, saved in self._saved.items()}
-        changes = self._journal_writes(now)
-        for run in self._monitor.runs.values():
-            # An old run that nobody saw train is only read from its files again, unless it was renamed.
-            if run.caught_up and (run.lifecycle.alertable or run in self._saved):
-                changes += self._run_writes(run, now, refresh=last)
+            self._unsaved.distrust_all()
+        changes = self._unsaved.of_all(now, refresh=last)
         self.history.write([*changes, self._gpu_time_write()] if last else changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
@@ -289,72 +269,6 @@ class Recorder:
                 f"{self._trimmed_runs} runs and {self._monitor.dropped[HISTORY, 'trimmed']:,} points were removed"
             )
             log.warning("history: %s", self.history.notice)
-
-    def _journal_writes(self, now: float) -> list[Write]:
-        """Follow the registry's changes, in their order."""
-        registry, changes = self.registry, list[Write]()
-        journal, registry.journal = registry.journal or [], []
-        for entry in journal:
-            if isinstance(entry, Renamed):
-                changes.append((writes.rename_run, *entry))
-            elif isinstance(entry, Removed):
-                self._saved.pop(entry.run, None)
-                changes.append((writes.delete_run, entry.run.id, entry.heir))
-                if (notes := self.notes.pop(entry.run.id, None)) and entry.heir:
-                    self.notes[entry.heir] = notes.joined(self.notes.get(entry.heir, NO_NOTES))
-                    changes.append((writes.save_notes, entry.heir, self.notes[entry.heir]))
-            elif isinstance(entry, Evicted):
-                run, files = entry
-                self._saved[run] = Saved(None, 0.0)
-                # A run that nobody saw train is nothing but its files.
-                is_kept = files.modified or run.lifecycle.alertable or run.caught_up or run.id in self.notes
-                changes += (
-                    self._run_writes(run, now, files=files) if is_kept else [(writes.delete_run, run.id)]
-                )
-                del self._saved[run]
-            elif registry.runs.get(entry.name) is entry and (
-                entry in self._saved
-                or base_name(entry.name) != entry.name
-                or entry.previous
-                or entry.lifecycle.alertable
-                or entry.id in self.notes
-            ):
-                self._saved[entry] = Saved(None, 0.0)
-                changes += self._run_writes(entry, now)
-        return changes
-
-    def _run_writes(
-        self, run: Run, now: float, *, refresh: bool = False, files: RunFiles | None = None
-    ) -> Iterator[Write]:
-        """A run that leaves memory comes with its `files`."""
-        saved, clock, signature = self._saved.get(run), time.monotonic(), _signature(run)
-        live = not run.lifecycle.over
-        due = live and saved and (refresh or clock - saved.clock > REFRESH_SECONDS)
-        if saved and saved.signature == signature and not due:
-            return
-        with self._monitor.guarding(run):
-            yield from [*self._all_writes(run, now, files, whole=bool(saved and saved.signature is None))]
-            self._saved[run] = Saved(signature, clock)
-
-    def _all_writes(self, run: Run, now: float, files: RunFiles | None, *, whole: bool) -> Iterator[Write]:
-        live = not run.lifecycle.over
-        columns = writes.RunColumns(
-            name=run.name,
-            updated=now if live or run.lifecycle.alertable else min(now, run.lifecycle.ended or now),
-            live=live,
-            has_files=bool(files.modified) if files else any(each.run_path != OUTPUT for each in run.logs),
-            skipped_under=self._retention.reading if files and files.modified else None,
-            files=encode(files or RunFiles(tuple(run.run_paths))),
-            brief=encode(RunView(run).row()),
-            record=encode(run),
-        )
-        yield writes.save_run, run.id, columns
-        yield writes.keep_pushers, run.id, {*run.ranks, *run.earlier_ranks}
-        if run.launcher and run.origin and run.origin.file:  # A file tells them again.
-            yield writes.drop_points, run.id, PRINTED
-        ranks = run.earlier_ranks | run.ranks if whole else run.earlier_ranks
-        for pusher in (*ranks.values(), *filter(None, [run.launcher])):
-            yield _pusher_write(run, pusher, with_about=True)
 
     def _build(self, stored: Stored) -> Run:
         return build_run(stored, self._monitor.options, time.time())
@@ -391,42 +305,3 @@ async def recording(monitor: Monitor, directory: Path, retention: Retention) -> 
     finally:
         recorder.sweep(time.time(), last=True)
         await history.close()
-
-
-def _signature(run: Run) -> object:
-    """A run is saved at once when this changes, and otherwise only now and then while it is live."""
-    lifecycle = run.lifecycle
-    return (
-        lifecycle.status,
-        lifecycle.attempt,
-        lifecycle.failure,
-        lifecycle.findings.changes,
-        lifecycle.timeout().known,
-        run.launcher and run.launcher.details.client,
-        run.undecided,
-        run.is_trial,
-        run.job
-        and (run.job.process, run.job.files, *run.job.outputs.values(), run.job.is_alive, run.job.is_read),
-        run.read_until if lifecycle.over else bool(run.shown),
-        run.origin and run.origin.source,
-        (
-            *run.run_paths.values(),
-            len(run.logs),
-            *((each.firm, each.kept) for each in lifecycle.findings.open.values()),
-        ),
-        lifecycle.over and hash((*(each.data for each in run.consoles.values()),)),
-    )
-
-
-def _pusher_write(run: Run, pusher: Pusher, *, with_about: bool) -> Write:
-    details = pusher.details
-    about = encode(details.about) if with_about and details.about else None
-    rank = LAUNCHER if details.launcher else details.rank
-    return writes.save_pusher, run.id, rank, pusher_record(run, pusher), about
-
-
-def _points_to_keep(run: Run, rank: Rank, points: Mapping[str, Series]) -> list[Series]:
-    """Each tag is kept from the lowest rank that logs it, since the others' differ only by their batches."""
-    lower = [each.writer.scalars.by_tag for other, each in run.ranks.items() if other < rank.details.rank]
-    own = rank.writer.scalars.by_tag
-    return [series for tag, series in points.items() if tag in own and not any(tag in each for each in lower)]

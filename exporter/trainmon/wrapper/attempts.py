@@ -1,4 +1,4 @@
-"""Runs a command until it is done, reports each attempt, and restarts what a restart can cure."""
+"""Runs a command until it is done: it ends a job that is to be ended, and restarts what a restart can cure."""
 
 import logging
 import math
@@ -9,13 +9,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
-
-import msgspec
 
 from trainmon.client import identity
 from trainmon.client.clock import steady_time
-from trainmon.client.exporter_client import ExporterClient
 from trainmon.client.gpus import own_gpus
 from trainmon.client.sender import Sender
 from trainmon.client.warn import warn_once
@@ -23,32 +19,26 @@ from trainmon.detect.checkpoints import BEGAN_AGAIN
 from trainmon.detect.console.causes import restart_can_cure
 from trainmon.detect.console.known.lookup import KNOWN_ERRORS
 from trainmon.detect.gpu_faults import is_cuda_error
-from trainmon.detect.outcome import Evidence, cause_of, outcome
-from trainmon.jobs.command import name_of, settings_of
+from trainmon.detect.outcome import Evidence
 from trainmon.model.diagnosis import Diagnosis
 from trainmon.model.finding import Kind, Localized, join
 from trainmon.model.host import ProcessRef
 from trainmon.model.origin import NO_LOSS
-from trainmon.model.push_protocol import GUARD_EXIT_STATUS, End, RunMetadata
-from trainmon.model.run import run_name
+from trainmon.model.push_protocol import GUARD_EXIT_STATUS, End
 from trainmon.sources.host.namespace import pid_space
-from trainmon.sources.host.packages import with_versions
 from trainmon.wrapper.console import Console
-from trainmon.wrapper.front import STOPPING, Front, Orphan
+from trainmon.wrapper.front import STOPPING, Front
 from trainmon.wrapper.job import Job
-from trainmon.wrapper.programs import Program
 from trainmon.wrapper.reader import Reader
-from trainmon.wrapper.stopping import FRONT_PID, HangWatch, StopOn, StopRequest, users_stop
+from trainmon.wrapper.senders import Result, Senders, end_of
+from trainmon.wrapper.stopping import HangWatch, StopOn, StopRequest, users_stop
 from trainmon.wrapper.trainers import Trainers
-from trainmon.wrapper.training import Training
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 PUSH_TIMEOUT = 1.0
-EXIT_SECONDS = 4.5  # The exporter reads the job's logs to their end before it answers.
 MAX_RESTART_PAUSE = 60.0
-MAX_REPORTS = 8
 GPU_POLLS, SILENT_DRIVER_SECONDS = 2, 120.0
 NO_LOSS_SECONDS = 1800.0  # A Trainer at its defaults prints its first loss only at step 500.
 LAST_BYTES = 1000  # So much of the output is searched for a sign of training.
@@ -66,38 +56,14 @@ UNREAD_LOGS = Localized(
 STOPPING_FOR = Localized("stopping the job, as --stop-on {} asks", "正在按 --stop-on {} 停止任务")
 
 
-class Result(NamedTuple):
-    """How one training has ended."""
-
-    end: End
-    sender: Sender  # It knows the run's name, its settings, and whether the end was delivered.
-
-
 class Attempts:
     def __init__(
-        self,
-        command: Sequence[str],
-        name: str | None,
-        restarts: int,
-        front: Front,
-        *,
-        announces: bool,
-        language: str,
+        self, command: Sequence[str], senders: Senders, restarts: int, front: Front, language: str
     ) -> None:
-        """With `announces`, the caller tells the chats of an end that no exporter takes."""
-        self._command, self._restarts, self._announces = command, restarts, announces
+        self._command, self.senders, self._restarts = command, senders, restarts
         self._front, self._language = front, language
-        self._first_name, self._named = run_name(name or name_of(command)), bool(name)
-        self._name = self._first_name  # The job or the exporter may change it.
-        self._senders: list[Sender] = []  # These are of the present attempt.
-        self._first_client, self._telling = "", threading.Lock()
-        self._reports: list[threading.Thread] = []
-        self._exporter: ExporterClient
-        self._results: list[Result] = []  # These are yet to be explained.
-        self._on_unheard: Callable[[Result], None]
         self._stop_on: StopOn
         self._stopped_for: Kind | None = None
-        self._about = RunMetadata(settings_of(command))
         self._job: Job | None = None
         self._stop_request: StopRequest | None = None
         self._hangs = HangWatch(language)
@@ -115,15 +81,6 @@ class Attempts:
         return self._front.present and not self._received
 
     @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def job(self) -> dict[str, str]:
-        """The exporter finds the command's runs by these."""
-        return {"name": self._name, "command": self._first_client}
-
-    @property
     def interrupted(self) -> bool:
         return self._stopping.is_set()
 
@@ -134,27 +91,19 @@ class Attempts:
         elif number == signal.SIGCONT:
             self._hangs.on_waking()
         if self._job and users_stop(number):
-            threading.Thread(target=_stop, args=(self._job, self._senders, number), daemon=True).start()
+            threading.Thread(target=_stop, args=(self._job, self.senders, number), daemon=True).start()
         elif self._job:
             self._job.pass_signal(number)
 
     def run(
-        self,
-        exporter: ExporterClient,
-        on_log_dir: Callable[[str], None],
-        explain: Callable[[Result], None],
-        on_unheard: Callable[[Result], None],
-        stop_on: StopOn,
+        self, on_log_dir: Callable[[str], None], explain: Callable[[Result], None], stop_on: StopOn
     ) -> int:
-        """Return the last exit status. Raise OSError if the command cannot be started.
-
-        `on_unheard` gets each end that the exporter has not taken.
-        """
-        self._exporter, self._on_unheard, self._stop_on = exporter, on_unheard, stop_on
+        """Return the last exit status. Raise OSError if the command cannot be started."""
+        self._stop_on = stop_on
         restarts = 0 if self._front.orphan else self._restarts  # It is not known how many are left.
         for restart in range(1, restarts + 2):
             status, again = self._attempt(on_log_dir, _action(restart, restarts), last=restart > restarts)
-            self._explain_ends(explain)
+            self.senders.explain_ends(explain)
             if not again or self._stopping.wait(min(2 ** (restart - 1), MAX_RESTART_PAUSE)):
                 break
         return status
@@ -163,22 +112,21 @@ class Attempts:
         self, on_log_dir: Callable[[str], None], action: Localized | None, *, last: bool
     ) -> tuple[int, bool]:
         """Return the command's exit status, and whether it is to be started again."""
-        self._senders, launched = [], time.monotonic()
+        senders, launched = self.senders, time.monotonic()
         job, sender = self._launch()
-        trainers = Trainers(job, self._command, sender, self._new_sender, on_log_dir, self._report_meanwhile)
+        trainers = Trainers(job, self._command, sender, senders.add, on_log_dir, senders.report_meanwhile)
         status = self._follow(job, trainers, lambda: job.poll() is None, end_a_hang=not last)
         if status == 0 and not self._received:
             status = self._follow_background(job, trainers)
         if kind := self._stopped_for:
             log.warning("%s", STOPPING_FOR.in_language(self._language).format(kind))
-            _announce_stop(self._senders)
+            senders.announce_stop()
             if kind != "stall":  # A job that hangs saves nothing.
                 job.end_gently()
             job.end_all()
         trainers.is_stopping, again, has_failed = True, False, False
         found = trainers.conclude(status)
-        for thread in self._reports:  # The last end that the exporter hears of speaks for the whole sweep.
-            thread.join()
+        senders.wait_for_reports()  # The last end that the exporter hears of speaks for the whole sweep.
         for training, seen in found:
             end = self._end_of(seen, status, action)
             if (
@@ -194,11 +142,11 @@ class Attempts:
                 action = join(ENDED_HANG if status is None else None, NOT_ON_THIS_GPU)
                 end = replace(end, action=action, restarts=False)
             again, has_failed = end.restarts, end.outcome == "failed"
-            self._report(training, end)
+            senders.report(training, end)
         job.reader.close()
         is_long = time.monotonic() > launched + SHORT_JOB_SECONDS
         if status == 0 and is_long and self._missing_loss_at != math.inf:
-            self._mention_missing_loss(self._senders[-1])
+            self._mention_missing_loss(senders.present[-1])
         if status is None or (self._restarts and self._front.present and has_failed):
             job.end_all()
             job.drain()
@@ -216,7 +164,7 @@ class Attempts:
         return bool(receipt and receipt.gpus == "failed")
 
     def _launch(self) -> tuple[Job, Sender]:
-        sender, reader = self._new_sender(None), Reader(Console())
+        sender, reader = self.senders.begin_attempt(), Reader(Console())
         sender.console = reader.console.masked_end
         sender.wait_for_receipt(PUSH_TIMEOUT)  # The job's own pushes should come second.
         try:
@@ -225,42 +173,13 @@ class Attempts:
             sender.close(End("failed", diagnosis=Diagnosis("missing_file", evidence=str(error))))
             sender.wait()
             raise
-        self._tell_front()
+        self.senders.started(job)
         if self._received:
             job.pass_signal(self._received)
         sender.details["process"] = ProcessRef(job.pid, pid_space())
         # The driver may hang, and the job must not wait for it.
         threading.Thread(target=lambda: sender.details.update(gpus=own_gpus()), daemon=True).start()
         return job, sender
-
-    def _new_sender(self, trainer: Program | None, started: float = 0.0) -> Sender:
-        """The first speaks for the command, and each later one for a further trainer of its script."""
-        name, orphan = self._first_name if trainer else self._name, self._front.orphan
-        sender = Sender(self._exporter, name, launcher=True, process=None, rank=identity.rank())
-        sender.about, sender.exit_seconds, sender.announces = self._about, EXIT_SECONDS, self._announces
-        sender.details["lineage"] = [FRONT_PID, os.getpid()]
-        command = trainer.command if trainer else self._command
-        sender.details.update(script=identity.script_key(command), setup=identity.setup(self._command))
-        if trainer:
-            sender.about = RunMetadata(self._about.config | settings_of(command))
-            gpus = self._senders[0].details.get("gpus", [])
-            sender.details.update(trainer.details, gpus=gpus, started=started)
-        elif orphan and orphan.client:
-            sender.take_over(orphan.client)
-        if not trainer:
-            self._first_client = orphan.first_client if orphan else sender.details["client"]
-        if sender.details["client"] != self._first_client:
-            sender.details["first_launcher"] = self._first_client
-        self._senders.append(sender)
-        self._tell_front()
-        sender.start()
-        return sender
-
-    def _tell_front(self) -> None:
-        with self._telling:
-            if self._job and self._job.pid not in self._job.statuses:
-                client = next((each.details["client"] for each in self._senders[::-1] if not each.closed), "")
-                self._front.started(Orphan(self._job.pid, client, self._first_client, self._exporter.url))
 
     def _end_of(self, seen: Evidence, status: int | None, action: Localized | None) -> End:
         if self._stopped_for:
@@ -269,60 +188,9 @@ class Attempts:
             return End("ended", action=join(ENDED_HANG, action), restarts=True)
         return end_of(replace(seen, stopped_by=users_stop(self._received), received=self._received))
 
-    def _report_meanwhile(self, training: Training, seen: Evidence) -> None:
-        """The script goes on, and must still be watched while the exporter reads this training's logs."""
-        while len(self._reports) >= MAX_REPORTS:  # More at once would only keep each other waiting.
-            self._reports.pop(0).join()
-        self._reports.append(
-            threading.Thread(target=self._report, args=(training, end_of(seen)), daemon=True)
-        )
-        self._reports[-1].start()
-
-    def _report(self, training: Training, end: End) -> None:
-        sender = training.sender
-        assert sender
-        own = (
-            settings_of(training.trainers[0].command) if training.trainers and not training.is_shared else {}
-        )
-        sender.about = RunMetadata(training.settings | own | sender.about.config)
-        end, is_correction = replace(end, is_followed=training.is_followed), sender.closed
-        if not is_correction:
-            sender.close(end)
-        self._tell_front()
-        sender.wait()
-        if is_correction:
-            sender.correct(end)
-        if sender is self._senders[-1] and sender.receipt:
-            self._name = sender.receipt.run
-        if sender.receipt and sender.receipt.diagnosis:
-            end = replace(end, diagnosis=msgspec.convert(sender.receipt.diagnosis, Diagnosis))
-        self._results.append(Result(end, sender))
-        if not sender.delivered:
-            self._on_unheard(Result(end, sender))
-
-    def _explain_ends(self, explain: Callable[[Result], None]) -> None:
-        """Explain each cause once. While the job's output is still read, our words could pass for its own."""
-        results, self._results = self._results, []
-        is_sweep = any(each.end.is_followed for each in results)
-        causes = {
-            (diagnosis := each.end.diagnosis) and (diagnosis.cause, diagnosis.evidence): each
-            for each in results
-            if not is_sweep or each.end.outcome == "failed" or each.end.action
-        }
-        for result in causes.values():
-            explain(result)
-
     def _environment(self) -> dict[str, str]:
-        passed = {
-            "RUN": self._first_name,
-            "RUN_FIXED": "1" if self._named else "",
-            "URL": self._exporter.url,
-            "TOKEN": self._exporter.token,
-        }
-        passed |= {"PARENT": self._first_client, "PARENT_PIDS": f"{FRONT_PID} {os.getpid()}"}
-        ours = {f"TRAINMON_{name}": value for name, value in passed.items() if value}
         # Python would hold its lines back for as long as it takes to print 8 KiB.
-        return {"PYTHONUNBUFFERED": "1", **os.environ, **ours}
+        return {"PYTHONUNBUFFERED": "1", **os.environ, **self.senders.variables}
 
     def _follow_background(self, job: Job, trainers: Trainers) -> int | None:
         """Watch the trainers that the command has left. Return 0, or None if they are to be ended."""
@@ -365,11 +233,10 @@ class Attempts:
         if self._stop_request and self._stop_request.is_survived(signs, steady_time()):
             self._stop_request = None
             self._stopping.clear()
-            for each in self._senders:
-                each.details.pop("stopping", None)
+            self.senders.withdraw_stop()
         if receipt is None:
             return False
-        self._name = sender.details["run"] = receipt.run
+        self.senders.name = sender.details["run"] = receipt.run
         self._hangs.report(job, console, sender, is_pausing=trainers.is_between_trials)
         if receipt.began_again and self._restarts:
             warn_once("began again", BEGAN_AGAIN.in_language(self._language))
@@ -405,17 +272,6 @@ class Attempts:
             log.warning("%s", " ".join([NO_LOSS.in_language(self._language), *hints]))
 
 
-def end_of(seen: Evidence) -> End:
-    verdict = outcome(seen)
-    if verdict == "stopped":
-        return End("ended", stopped_by=seen.stopped_by or "SIGINT")
-    if verdict == "failed":
-        return End("failed", diagnosis=with_versions(cause_of(seen)))
-    if not seen.has_succeeded:  # The exporter knows its client and its logs too, so it decides.
-        return End("finished" if verdict == "finished" else "ended", unknown=True)
-    return End("finished" if verdict == "finished" else "ended", diagnosis=seen.error)
-
-
 def is_curable(end: End, seen: Evidence, output: bytes) -> bool:
     """Whether a restart may help. `output` is the end of what the job printed."""
     if end.outcome != "failed" or end.diagnosis is None or seen.signal_number == signal.SIGPIPE:
@@ -426,15 +282,8 @@ def is_curable(end: End, seen: Evidence, output: bytes) -> bool:
     return by_the_guard or (known.restart_cures if known else restart_can_cure(end.diagnosis.cause))
 
 
-def _announce_stop(senders: Sequence[Sender]) -> None:
-    """The exporter hears of a stop first, so that it takes no error of the dying ranks for a failure."""
-    for sender in (each for each in senders if not each.closed):
-        sender.details["stopping"] = True
-        sender.send_now(POLL_SECONDS)
-
-
-def _stop(job: Job, senders: Sequence[Sender], number: int) -> None:
-    _announce_stop(senders)
+def _stop(job: Job, senders: Senders, number: int) -> None:
+    senders.announce_stop()
     job.pass_signal(number)
 
 
