@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import socket
@@ -71,6 +72,7 @@ from trainmon.web.server import serving
 log = logging.getLogger(__name__)
 
 FLUSH_TIMEOUT, VERSIONS_TIMEOUT = 3.0, 1.0
+OUTCOME_BEATS = 4
 
 
 class Exporter:
@@ -168,12 +170,10 @@ class Exporter:
     async def follow(self, request: WatchRequest | FoundJob) -> None:
         """Return once the job's files have been read, unless that takes long."""
         self._jobs.requests.append(request)
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._jobs_poller.flush(), FLUSH_TIMEOUT)
-            self.monitor.tick(
-                0, time.time()
-            )  # The kernel tells an exit status only to one who has asked before.
-            await asyncio.wait_for(self._host_poller.flush(), FLUSH_TIMEOUT)
+        if await _flush([self._jobs_poller]):
+            # The kernel tells an exit status only to one who has asked before.
+            self.monitor.tick(0, time.time())
+            await _flush([self._host_poller])
 
     def stop(self) -> None:
         for poller in self._pollers:
@@ -221,8 +221,7 @@ class Exporter:
             pollers += self._gpu_pollers if push.end.outcome == "failed" else []
         if pollers:
             await self._ingest_push(replace(push, end=None))
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*(each.flush() for each in pollers)), FLUSH_TIMEOUT)
+            await _flush(pollers)
         response = await self._ingest_push(push)
         if push.end:
             await self.check_versions()
@@ -264,6 +263,15 @@ class Exporter:
         self.monitor.ingest_logs(update, time.time())
         if isinstance(update, Idle):
             self._recorder.archive_old_runs(update, time.time())
+
+
+async def _flush(pollers: Iterable[Poller[Any]]) -> bool:
+    """Return whether all have been read in time. They poll side by side."""
+    deadline, flushes = time.monotonic() + FLUSH_TIMEOUT, [each.flush() for each in pollers]
+    with contextlib.suppress(asyncio.TimeoutError):
+        for done in flushes:
+            await asyncio.wait_for(done.wait(), deadline - time.monotonic())
+    return all(done.is_set() for done in flushes)
 
 
 @contextlib.asynccontextmanager
@@ -325,11 +333,12 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
 
 
 async def _watch_outcomes(exporter: Exporter) -> None:
-    """A job may give up on us just as we start, or while we are frozen."""
-    while True:
+    """A job may give up on us just as we start, or while we are frozen. That is rare, and each look starts two threads."""
+    for beats in itertools.count(1):
         await asyncio.sleep(exporter.monitor.options.beat)
         try:
-            await exporter.ingest_outcomes()
+            if beats % OUTCOME_BEATS == 0:
+                await exporter.ingest_outcomes()
             await exporter.check_versions()
         except Exception:
             log.exception("taking the outcomes that jobs have left failed")

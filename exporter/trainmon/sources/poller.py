@@ -97,11 +97,11 @@ class Poller(Generic[Update]):
     def poll_now(self) -> None:
         self._woken.set()
 
-    async def flush(self) -> None:
-        """Poll at once, and return when all that the source had at this call has been applied."""
+    def flush(self) -> asyncio.Event:
+        """Poll at once. The event is set when all that the source had at this call has been applied."""
         self._flushes.append(done := asyncio.Event())
         self._woken.set()
-        await done.wait()
+        return done
 
     def _work(self) -> None:
         while not self._stopped.is_set():
