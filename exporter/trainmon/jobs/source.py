@@ -99,9 +99,8 @@ class JobSource:
 
     def _take(self, request: WatchRequest | FoundJob) -> None:
         if isinstance(request, FoundJob):
-            job = (
-                request if request.is_alive else replace(request, outputs={})
-            )  # Another may have written over them.
+            # Another may have written over them.
+            job = request if request.is_alive else replace(request, outputs={})
             self._followed[job.process] = Followed(job, self._reading, is_training=True)
             self._check(self._followed[job.process])
         elif is_running(request.process):

@@ -181,9 +181,8 @@ class LogChunk:
         """The chunk belongs to the last job that had begun in its directory by this time."""
         if self.location.source and not self.content.series:
             return self.time + SETUP_SECONDS
-        return self.time + (
-            0 if self.content.clock == "absolute" else 1e-3
-        )  # Several jobs may share a file's time.
+        # Several jobs may share a file's time.
+        return self.time + (0 if self.content.clock == "absolute" else 1e-3)
 
     @property
     def run_paths(self) -> list[str]:
@@ -264,9 +263,8 @@ class FoundJob:
     config: dict[str, Setting]
     pids: tuple[int, ...] = ()
     consoles: tuple[str, ...] = ()  # --logdir or --log reads these.
-    outputs: dict[str, JobOutput] = field(
-        default_factory=dict
-    )  # These are its other consoles, by their run paths.
+    # These are its other consoles, by their run paths.
+    outputs: dict[str, JobOutput] = field(default_factory=dict)
     training: int = 0  # So many trainings of its process came before this one.
     directories: tuple[str, ...] = ()  # These are the run paths of its latest training.
     files: tuple[str, ...] = ()  # These are its event files and tables.

@@ -150,9 +150,8 @@ class Push:
     told_until: float = (
         0.0  # Its own watcher has told them of all up to this time, while the exporter was away.
     )
-    covered: list[str] = field(
-        default_factory=list
-    )  # That watcher leaves the chats of these keys to the exporter.
+    # That watcher leaves the chats of these keys to the exporter.
+    covered: list[str] = field(default_factory=list)
 
     @property
     def command(self) -> str:
@@ -179,9 +178,8 @@ class PushResponse:
     other_clients: list[int] = field(default_factory=list)
     findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
     began_again: bool = False  # A restart has not resumed, but begun at the first step.
-    chats: list[str] = field(
-        default_factory=list
-    )  # The exporter's alerts go to the chats that have these keys.
+    # The exporter's alerts go to the chats that have these keys.
+    chats: list[str] = field(default_factory=list)
     gpus: GpusState = ""  # A launcher starts no job again on a card that has failed.
     diagnosis: dict[str, Any] | None = (
         None  # The exporter has added what it knows of the GPUs to the launcher's.

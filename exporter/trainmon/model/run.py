@@ -45,9 +45,8 @@ class Plan:
     config: dict[str, Setting] = field(default_factory=dict)
     score: str = ""  # This tag is its headline metric.
     mode: Mode | None = None
-    saved: dict[str, Setting] = field(
-        default_factory=dict
-    )  # These settings lie beside its log, or name its trial.
+    # These settings lie beside its log, or name its trial.
+    saved: dict[str, Setting] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

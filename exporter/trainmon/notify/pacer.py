@@ -29,9 +29,8 @@ class Pacer:
         """Call it often, with all that fires. An alert that `hurries` waits for nothing."""
         announced, current = self._notifier.announced, {alert.key: alert for alert in firing}
         if announced.since is not None and self._epoch is not None:
-            announced.since += (
-                now - clock - self._epoch
-            )  # When the time of day is set, our start moves with it.
+            # When the time of day is set, our start moves with it.
+            announced.since += now - clock - self._epoch
         self._epoch = now - clock
         over = [alert.resolved(now) for key, alert in announced.firing.items() if key not in current]
         news = [*filter(self._notifier.is_news, (*current.values(), *over))]

@@ -33,9 +33,8 @@ class Stored(NamedTuple):
     id: str
     name: str
     record: bytes
-    pushers: list[
-        tuple[bytes, bytes | None]
-    ]  # Each has its record, and its settings, which change less often.
+    # Each has its record, and its settings, which change less often.
+    pushers: list[tuple[bytes, bytes | None]]
 
 
 @dataclass

@@ -82,9 +82,8 @@ class Best:
     """The lowest and the highest evaluation of one tag. Which is the best may be known only later."""
 
     batches: Batches = field(default_factory=Batches)
-    known: list[Point] = field(
-        default_factory=list
-    )  # These are the extremes of the evaluations before the latest.
+    # These are the extremes of the evaluations before the latest.
+    known: list[Point] = field(default_factory=list)
     first_step: int | None = None
 
     def add(self, series: Series, losses: Series | None, until: float) -> None:

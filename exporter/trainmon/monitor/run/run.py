@@ -407,9 +407,8 @@ class Run:
     def standing(self) -> dict[Kind, Severity]:
         """What may stop the job: open findings that rest on its own evidence, and this attempt's critical message."""
         findings = self.lifecycle.findings
-        shown = (
-            self.shown.run_path if self.shown and not self.ranks else ""
-        )  # Its steps are timed by this log.
+        # Its steps are timed by this log.
+        shown = self.shown.run_path if self.shown and not self.ranks else ""
         found = {
             kind: each.finding.severity
             for kind, each in findings.open.items()

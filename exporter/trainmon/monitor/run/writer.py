@@ -39,9 +39,8 @@ class WriterMetrics:
     counters: dict[str, MonotonicCounter] = field(
         default_factory=lambda: {unit: MonotonicCounter() for unit in UNITS}
     )
-    counted: set[str] = field(
-        default_factory=set
-    )  # The client counts these units itself, from 0 in each attempt.
+    # The client counts these units itself, from 0 in each attempt.
+    counted: set[str] = field(default_factory=set)
     bests: dict[str, Best] = field(default_factory=dict)  # Keyed by tag.
     outlines: dict[str, Outline] = field(default_factory=dict)  # Keyed by role.
     sample: LossSample = field(default_factory=LossSample)

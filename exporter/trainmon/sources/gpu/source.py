@@ -141,9 +141,8 @@ class GpuSource:
     def _read_devices(self, snapshot: GpuSnapshot) -> dict[int, GpuFailure]:
         faults, contested = {}, self._contested()
         self._polls += 1
-        whole = (
-            self._polls == 1 or (self._polls - 2) % self._slow_polls == 0
-        )  # A rate needs a second reading.
+        # A rate needs a second reading.
+        whole = self._polls == 1 or (self._polls - 2) % self._slow_polls == 0
         for index in range(pynvml.nvmlDeviceGetCount()):
             device = self._devices.get(index)
             try:

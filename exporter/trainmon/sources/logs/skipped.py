@@ -13,9 +13,8 @@ class SkippedFiles:
     """Its paths are relative to the directory. Only `orders` may be used from another thread."""
 
     def __init__(self, prefix: str, run_path: PurePosixPath) -> None:
-        self.orders: deque[tuple[RunFiles, bool]] = (
-            deque()
-        )  # Each says whether a run's files are to be skipped.
+        # Each says whether a run's files are to be skipped.
+        self.orders: deque[tuple[RunFiles, bool]] = deque()
         self.files: dict[str, RunFiles] = {}
         self._prefix, self._run_path = prefix, run_path
         self._by_path: dict[str, RunFiles] = {}
