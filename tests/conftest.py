@@ -6,6 +6,9 @@ import sys
 
 # The models are tiny. Threads for them would only spin, in each of a thousand processes.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.path.join(os.path.dirname(__file__), "support", "site"), os.environ.get("PYTHONPATH")])
+)
 
 import psutil
 import pytest

@@ -42,12 +42,10 @@ class Demo(Exporter):
         super().start()
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("TRAINMON_")]:
-            patch.delenv(name)
-        demo = Demo(tmp_path_factory.mktemp("demo"))
+@pytest.fixture
+def demo(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRAINMON_URL")
+    demo = Demo(tmp_path)
     try:
         expected = {
             "healthy": "running",
