@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from support.exporter import free_port, trainmon, wait_for
+from support.gpus import StandInGpus
 from support.pushes import Pusher, api
 from support.runs import states
 from trainmon.model.point import Series
@@ -235,3 +236,14 @@ def test_a_history_that_cannot_be_written_is_still_shown_and_raises_nothing(serv
     assert api(exporter, "run/points", name="over", tag="loss")["steps"] == [1, 2]
     assert exporter.value("trainmon_source_up", source="history") == 0
     assert exporter.samples("training_run_state") == []
+
+
+def test_the_last_gpu_readings_are_saved_at_a_stop(serve, tmp_path):
+    gpus = StandInGpus(tmp_path / "nvml", 1)
+    exporter = serve("--interval", 1, env=gpus.env)
+    exporter.wait_value(60, "DCGM_FI_DEV_GPU_TEMP")
+    gpus.set(0, temperature=90)
+    exporter.wait_value(90, "DCGM_FI_DEV_GPU_TEMP")
+    exporter.env = {}
+    exporter.restart()
+    assert api(exporter, "gpus")[gpus.uuid(0)]["temperature"][-1] == 90

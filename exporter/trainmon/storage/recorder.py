@@ -235,7 +235,9 @@ class Recorder:
             self._monitor.dropped[HISTORY, "unwritten"] = self._lost = self.history.lost
             self._unsaved.distrust_all()
         changes = self._unsaved.of_all(now, refresh=last)
-        self.history.write([*changes, self._gpu_time_write()] if last else changes)
+        if last:
+            changes += [(writes.save_gpus, self._gpu_rows.rest()), self._gpu_time_write()]
+        self.history.write(changes)
         if self._monitor.alerts != self._saved_alerts:
             self._saved_alerts = self._monitor.alerts
             self.keep(alerts=self._saved_alerts)

@@ -49,6 +49,9 @@ class GpuRows:
                 self._written_memory[gpu.uuid] = memory
         return rows
 
+    def rest(self) -> list[Row]:
+        return [row for uuid in [*self._waiting] for row in self._merge(uuid)]
+
     def _merge(self, uuid: str) -> list[Row]:
         """Make the waiting readings one row, with the maxima of temperature and memory and the means of the others."""
         if not (waiting := self._waiting.pop(uuid, None)):
