@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Tests mostly wait for servers, so there are more workers than a small machine has cores.
-WORKERS ?= 5
+WORKERS ?= 6
 BIN := .venv/bin
 # .ci/programs puts here what it cannot get from the system's packages.
 export PATH := $(PATH):$(CURDIR)/.venv/programs/bin

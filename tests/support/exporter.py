@@ -32,11 +32,11 @@ def free_port():
 
 
 def wait_for(condition, timeout=30, what=None):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    """Returns the condition's first true value. It asks ever less often, since each scrape costs two processes' time."""
+    deadline, pause = time.monotonic() + timeout, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {timeout} s for {what or condition}"
-        time.sleep(0.05)
+        time.sleep(pause := min(1.3 * pause, 0.25))
     return value
 
 
@@ -77,7 +77,7 @@ class Exporter:
         self.env, self.process = env or {}, None
         self._program, self._fork = [*prefix, *TRAINMON], fork and not prefix
         self._arguments = [
-            *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.1"),
+            *("serve", "--listen", f"127.0.0.1:{self.port}", "--interval", "0.2"),
             *("--data-dir", str(self.directory / "data"), *map(str, arguments)),
         ]
         self.start()
