@@ -1,7 +1,8 @@
 """HTTP to the exporter. `http.client` knows no proxies, so HTTP_PROXY cannot divert a push."""
 
-# The first lookup would import this, and a fork at that moment could inherit the import lock.
 import copy
+
+# The first lookup would import this, and a fork at that moment could inherit the import lock.
 import encodings.idna  # noqa: F401
 import http.client
 import io
