@@ -13,6 +13,7 @@ from support.cluster import Job
 from support.watch import Watch
 from trainmon.client import stack_location
 from trainmon.detect.collectives import judge_collectives
+from trainmon.detect.waiting import Circumstances, DataWait, RankPace
 from trainmon.model.host import TreeUsage
 from trainmon.model.push_protocol import Allocator, Collective, End
 from trainmon.monitor.run.view import RunView
@@ -199,3 +200,11 @@ def test_timed_batches_stand_in_for_the_loader(exporter):
         assert run._waited < 0.05
         assert next(iter(run.batches(slow()))) == 1 and run._waited >= 0.05
         assert list(pickle.loads(pickle.dumps(run)).batches("ab")) == ["a", "b"]
+
+
+def test_advice_on_workers_names_the_training_loader():
+    """MMEngine sorts its settings, so the test set's loader comes first."""
+    settings = {"test_dataloader.num_workers": 2, "train_dataloader.num_workers": 0}
+    wait = DataWait()
+    wait.judge([RankPace(0, data_wait=0.6)], Circumstances(10, None, settings, 8))
+    assert wait.finding.advice[0].en.startswith("train_dataloader.num_workers is 0,")

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from trainmon.detect.amounts import duration
-from trainmon.detect.console.settings import WORKERS
+from trainmon.detect.console.settings import WORKERS, lookup
 from trainmon.detect.detector import Detector
 from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
@@ -135,15 +135,8 @@ def _cost(share: float, run: Circumstances) -> Localized | None:
 
 
 def _on_workers(run: Circumstances) -> Iterator[Localized]:
-    found = (
-        (key, value)
-        for name in WORKERS
-        for key, value in run.settings.items()
-        if key.rpartition(".")[2] == name
-    )
-    name, workers = next(
-        ((key, int(str(value))) for key, value in found if str(value).isdecimal()), ("num_workers", None)
-    )
+    found = lookup(run.settings, WORKERS)
+    name, workers = (found[0], int(found[1])) if found else ("num_workers", None)
     cores = run.cores
     if workers is None or cores is None:
         now = (

@@ -42,12 +42,10 @@ def printed_settings(text: str) -> dict[str, Setting]:
 
 
 def lookup(settings: Mapping[str, Setting], names: tuple[str, ...]) -> tuple[str, float] | None:
-    """Find the first numeric setting of these, also under a section such as `data.`. Zero gives None."""
+    """Find the first numeric setting of these, also under a section such as `data.`, but not an evaluation's."""
     for name in names:
         for key, value in settings.items():
             ours = key == name or (key.endswith("." + name) and not re.search(r"(?i)val|test", key))
             if ours and not isinstance(value, bool) and re.fullmatch(r"\d{1,9}(\.\d+)?(e-\d+)?", str(value)):
-                if number := float(str(value)):
-                    return key, number
-                return None
+                return key, float(str(value))
     return None
