@@ -6,14 +6,14 @@ from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 from trainmon.model.finding import Localized
-from trainmon.model.gpu import GpuReading
+from trainmon.model.gpu import THROTTLE_REASONS, GpuReading
 
 BUSY, IDLE = 90, 5  # These are percent.
 # These are shares of the run's usual power, since a fixed wattage would mislead.
 LOW_POWER, LOWEST_POWER = 0.8, 0.35
 RECENT_READINGS, TRAINING_READINGS = 5, 40
-# These bits are hardware slowdown, heat and the power brake. The power cap is normal.
-THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
+# A busy GPU normally runs at its power cap, so that reason is left out.
+THROTTLED = sum(bit for reason, bit in THROTTLE_REASONS.items() if reason != "power_cap")
 
 GpuState = Literal["idle", "working", "spinning"]
 

@@ -17,7 +17,6 @@ import psutil
 from trainmon.detect.same_points import LossSample
 from trainmon.jobs.logs import JobLogs
 from trainmon.jobs.output import OutputFile, identity_of
-from trainmon.model.errors import SourceError
 from trainmon.model.host import ProcessRef
 from trainmon.model.logs import FoundJob, JobOutput
 from trainmon.model.run import run_name
@@ -27,7 +26,6 @@ from trainmon.sources.host import jobs
 from trainmon.sources.host.jobs import OutputWriters
 from trainmon.sources.host.namespace import pid_space
 from trainmon.sources.logs.formats import CONSOLE, format_of, is_log
-from trainmon.sources.logs.tables.columns import NotALogError
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import SKIPPED
 
@@ -203,7 +201,7 @@ def _is_own_log(file: str) -> bool:
 
 def _has_loss(file: str, tags: TagRules) -> bool:
     """A server may write event files too."""
-    with contextlib.suppress(OSError, SourceError, NotALogError):
+    with contextlib.suppress(OSError):
         names = (
             each.tag
             for stretch in islice(Tail(Path(file)).read(), FIRST_STRETCHES)

@@ -55,10 +55,7 @@ class Diagnoser:
 
     def outlived(self, max_losses: float) -> Diagnosis | None:
         """Return the last error that progress has followed, unless more than so many losses have."""
-        error = self._analyzer.outlived
-        if error is None or self._analyzer.losses_since > max_losses:
-            return None
-        return explain(error, self._excerpts.at(error.position, None))
+        return self.last_error(outlived=True)[1] if self._analyzer.losses_since <= max_losses else None
 
     def last_error(self, *, outlived: bool = False) -> tuple[int | None, Diagnosis | None]:
         """Return its line's position too, whether or not progress has followed it, unless it must be `outlived`."""

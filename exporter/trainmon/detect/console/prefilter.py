@@ -88,11 +88,9 @@ SIGHTINGS = 5  # To classify a shape costs about as much as to search this many 
 Kind = Literal["quiet", "progress", "raises", "unsure"]
 
 
-def split_shapes(block: bytes) -> list[bytes]:
-    return block.translate(ZEROS).split(b"\n")
-
-
 class Shapes:
+    """A line's shape is its text with every digit read as 0. Most lines of a log share a few shapes."""
+
     def __init__(self) -> None:
         self._kinds: dict[bytes, Kind] = {}
         self._sightings: dict[bytes, int] = {}
@@ -153,7 +151,7 @@ class Prefilter:
 
     def roles(self, block: bytes, every_line: bool, progress: bool) -> list[Role] | None:
         """Return each line's role, or None if none is needed. The flags say what the analyzer needs now."""
-        shapes = split_shapes(block)
+        shapes = block.translate(ZEROS).split(b"\n")
         needless = {"quiet"} if progress else {"quiet", "progress"}
         if not (every_line or self._lines_left) and self._shapes.known_kinds(shapes) <= needless:
             return None

@@ -57,11 +57,17 @@ class Curves:
         self._divergence = Divergence(self._context, self._curve)
         self._plateau = Plateau(self._context, self._curve)
         self._oscillation = Oscillation(self._context)
-        alone = (self._non_finite, self._collapse, self._spikes, self._plateau, self._overfitting)
-        others = (*alone, *self._gradients.faults, *(self._policy.detectors if self._is_policy else ()))
         # The detectors of one kind share its episodes.
-        self.by_kind: list[list[Detector]] = [[each] for each in others]
-        self.by_kind.insert(3, [self._blow_up, self._divergence, self._signed_divergence, self._oscillation])
+        self.by_kind: list[list[Detector]] = [
+            [self._non_finite],
+            [self._collapse],
+            [self._spikes],
+            [self._blow_up, self._divergence, self._signed_divergence, self._oscillation],
+            [self._plateau],
+            [self._overfitting],
+        ]
+        self.by_kind += ([each] for each in self._gradients.faults)
+        self.by_kind += ([each] for each in self._policy.detectors if self._is_policy)
         self._detectors = [each for detectors in self.by_kind for each in detectors]
 
     def end_replay(self) -> None:

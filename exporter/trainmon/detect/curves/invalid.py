@@ -84,11 +84,9 @@ class Collapse(CurveDetector):
         self._onset = 0
         self._zeros = 0
         self._longest_harmless = 0
-        self._signed = False
 
     def add(self, step: int, loss: float) -> None:
         if loss != 0:
-            self._signed |= loss < 0
             self._longest_harmless = max(self._longest_harmless, self._zeros)
             self._zeros, self.finding = 0, None
             self._before.append(loss)
@@ -102,7 +100,6 @@ class Collapse(CurveDetector):
         return 0 if self._zeros else leading(losses != 0)
 
     def skim(self, losses: Array) -> None:
-        self._signed |= bool(losses.min() < 0)
         self._before.extend(losses[-ZEROS:].tolist())
 
     def _zeros_needed(self) -> float:
@@ -115,7 +112,7 @@ class Collapse(CurveDetector):
                 if context.grad_norm == 0 and not (context.gradients_flowed or context.is_policy)
                 else math.inf
             )
-        if self._signed or not context.meant_to_fall or median(self._before) < VISIBLE_LOSS:
+        if not context.meant_to_fall or median(self._before) < VISIBLE_LOSS:
             return math.inf
         return max(ZEROS, 10 * self._longest_harmless)  # A hinge loss is often zero.
 

@@ -40,11 +40,8 @@ class Streak:
     def add(self, step: int, empty: float, expected: float = 0.0) -> None:
         """`empty` is a share of the point's groups. Another sign may say that `expected` of the steps are empty."""
         if empty < ALL_GROUPS:
-            self._sum, self._count = (
-                self._sum + self._length + max(0.0, empty),
-                self._count + self._length + 1,
-            )
-            self._sum, self._count = self._sum * MEMORY, self._count * MEMORY
+            self._sum = (self._sum + self._length + max(0.0, empty)) * MEMORY
+            self._count = (self._count + self._length + 1) * MEMORY
             self._length, self.too_long = 0, False
             return
         self.onset = self.onset if self._length else step
@@ -73,11 +70,8 @@ class NoLearning(CurveDetector):
         super().__init__(context)
         self.equal_rewards, self.no_gradient = Streak(of_means=True), Streak(of_means=False)
         self._collapse = collapse
-        self._reward = math.nan
+        self.last_reward = math.nan
         self._good_points = 0
-
-    def note_reward(self, reward: float) -> None:
-        self._reward = reward
 
     def judge(self) -> None:
         if self._collapse.finding or not (self.equal_rewards.too_long or self.no_gradient.too_long):
@@ -91,7 +85,7 @@ class NoLearning(CurveDetector):
             self.finding = self._equal() if self.equal_rewards.too_long else self._frozen()
 
     def _equal(self) -> Finding:
-        onset, reward = self.equal_rewards.onset, self._reward
+        onset, reward = self.equal_rewards.onset, self.last_reward
         message = Localized(
             f"Since step {onset}, all answers to a prompt get the same reward (the mean is {reward:.3g}), so nothing is learnt.",
             f"自第 {onset} 步起，同一提示的所有回答奖励都相同（均值为 {reward:.3g}），模型学不到任何东西。",
@@ -223,7 +217,7 @@ class Policy:
         self._collapse.of_language_model |= role not in ("reward", "grad_norm")
         if role == "reward":
             self._collapse.add(step, value)
-            no_learning.note_reward(value)
+            no_learning.last_reward = value
             no_learning.judge()
         elif role == "grad_norm":
             no_learning.no_gradient.add(step, value == 0, no_learning.equal_rewards.share)
@@ -253,7 +247,7 @@ class Policy:
     def skim(self, role: str, steps: Array, _times: Array, values: Array) -> None:
         if role == "reward":
             self._collapse.skim(steps, values)
-            self._no_learning.note_reward(float(values[-1]))
+            self._no_learning.last_reward = float(values[-1])
         elif role == "grad_norm":
             self._no_learning.no_gradient.skim(len(values))
         else:

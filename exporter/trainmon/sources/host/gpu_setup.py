@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from trainmon.model.host import GpuSetup
-from trainmon.sources.host.jobs import family_of, is_own
+from trainmon.sources.host.jobs import family_of, is_own, open_devices
 
 CUDA_DEVICE = "/dev/nvidia-uvm"
 # These are AMD's, Huawei's, Intel's and Google's, and those of other accelerators.
@@ -54,12 +54,3 @@ def _setup_of(process: psutil.Process) -> GpuSetup:
         b"libtorch_cpu" in libraries and b"libtorch_cuda" not in libraries,
         "LOCAL_RANK" in variables,
     )
-
-
-def open_devices(pid: int) -> set[str]:
-    found = set()
-    with contextlib.suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                found.add(os.readlink(link))
-    return {each for each in found if each.startswith("/dev/")}

@@ -224,6 +224,13 @@ def written_by(pid: int) -> list[str]:
     return []
 
 
+def open_devices(pid: int) -> set[str]:
+    with contextlib.suppress(OSError):
+        paths = (_target(pid, number) for number in os.listdir(f"/proc/{pid}/fd"))
+        return {path for path in paths if path.startswith("/dev/")}
+    return set()
+
+
 def is_in_background(pid: int) -> bool:
     """A script's shell has a program ignore Ctrl-C if it starts it with `&`."""
     with open(f"/proc/{pid}/status", "rb") as lines:

@@ -106,10 +106,7 @@ def _requirements(lines: list[str]) -> Iterator["Requirement"]:
 def _conflict(who: str, wanted: "Requirement", version: str) -> Localized | None:
     with contextlib.suppress(ValueError):
         for broken in (each for each in wanted.specifier if not each.contains(version, prereleases=True)):
-            en, zh = (
-                each.format(broken.version)
-                for each in _RELATIONS.get(broken.operator, Localized("{}", "为 {}"))
-            )
+            en, zh = _RELATIONS.get(broken.operator, Localized("{}", "为 {}")).format(broken.version)
             command = f'`pip install "{wanted.name}{wanted.specifier}"`'
             return Localized(
                 f"{who} needs {wanted.name} {en}, and you have {version}: {command}.",

@@ -20,8 +20,8 @@ from trainmon.model.host import (
     Space,
     TreeUsage,
 )
-from trainmon.sources.host.gpu_setup import CUDA_DEVICE, gpu_setup, open_devices
-from trainmon.sources.host.jobs import Process, command_of, family_of, output_files
+from trainmon.sources.host.gpu_setup import CUDA_DEVICE, gpu_setup
+from trainmon.sources.host.jobs import Process, command_of, family_of, open_devices, output_files
 from trainmon.sources.host.namespace import pid_space, sees_host_pids
 from trainmon.sources.host.space import cgroup_of, host_memory, space_at, within_cgroup
 

@@ -9,7 +9,6 @@ import psutil
 from trainmon.model.host import DiskReading, ProbeTargets, Space
 
 
-# Free space where runs write. It is a separate source, since a dead mount blocks the caller.
 def space_at(path: str) -> Space | None:
     try:
         status = os.statvfs(path)
@@ -24,6 +23,8 @@ def space_at(path: str) -> Space | None:
 
 
 class DiskSource:
+    """Free space where runs write. It is a separate source, since a dead mount blocks the caller."""
+
     def __init__(self, wanted: Callable[[], Mapping[str, ProbeTargets]]) -> None:
         self._wanted = wanted
 

@@ -252,9 +252,7 @@ class LogDirectory:
 
     def _location(self, file: str, content: ParsedBatch) -> RunLocation | None:
         if content.tracker:
-            return (
-                self._location_tracker(file, content.tracker.name) if content.first_tag is not None else None
-            )
+            return None if content.first_tag is None else self._tracker_location(file, content.tracker.name)
         key = _location_key(file)
         if key not in self._locations and content.first_tag is not None:
             path = PurePosixPath(file)
@@ -274,7 +272,7 @@ class LogDirectory:
             )
         return self._locations.get(key)
 
-    def _location_tracker(self, file: str, name: str) -> RunLocation:
+    def _tracker_location(self, file: str, name: str) -> RunLocation:
         """The file is the key, since a person may gather run files in one folder."""
         if file not in self._locations:
             label = self._label if self._has_peers else ""

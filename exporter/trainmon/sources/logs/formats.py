@@ -11,7 +11,7 @@ from trainmon.sources.logs.console_reader import ConsoleReader
 from trainmon.sources.logs.events import EventReader
 from trainmon.sources.logs.tables import trainers
 from trainmon.sources.logs.tables.json_lines import is_verl_log
-from trainmon.sources.logs.tables.reader import TableReader
+from trainmon.sources.logs.tables.reader import HEAD_BYTES, TableReader
 from trainmon.sources.logs.tables.sniff import is_any_table, is_log_table
 from trainmon.sources.logs.trackers.places import SWANLAB_FILE, WANDB_FILE
 from trainmon.sources.logs.trackers.swanlab import SwanLabReader
@@ -19,7 +19,6 @@ from trainmon.sources.logs.trackers.wandb import WandbReader
 from trainmon.sources.logs.trainer_state import TrainerStateReader, is_trainer_state
 from trainmon.sources.logs.visualdl import VisualDLReader
 
-HEAD_BYTES = 2**16
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 

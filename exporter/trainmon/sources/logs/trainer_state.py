@@ -17,7 +17,7 @@ from trainmon.sources.logs.plans import whole
 from trainmon.sources.logs.reader import WRITING_SECONDS
 from trainmon.sources.logs.tables.trainers import scalars_of
 
-BLOCK_BYTES = 2**20
+MAX_ADAPTER_BYTES = 2**20
 MAX_STATE_BYTES = 256 * 2**20
 AFTERWARDS = 0.001
 SAVED_SETTINGS = ("num_train_epochs", "train_batch_size")
@@ -73,7 +73,7 @@ def _saved_settings(state: dict[str, Any], path: Path) -> dict[str, Setting]:
     with suppress(OSError), path.with_name("adapter_config.json").open("rb") as file:
         settings["peft"] = {
             key: sorted(value, key=str) if key.endswith("modules") and isinstance(value, list) else value
-            for key, value in _entry(file.read(BLOCK_BYTES)).items()
+            for key, value in _entry(file.read(MAX_ADAPTER_BYTES)).items()
             if value is not None
         }
     return safe_settings(settings)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from trainmon.model.lazy import yaml
 from trainmon.model.logs import Exited
+from trainmon.sources.logs.settings import SettingsFile
 from trainmon.sources.logs.trackers.framing import Header
 from trainmon.sources.logs.trackers.reader import TIME, TrackerReader, seconds, text
 from trainmon.sources.logs.trackers.steps import MAX_TAGS
@@ -41,7 +41,6 @@ Record = message_class("trainmon.swanlab", SCHEMA, ())
 HEADER = Header("SwanLab", b":SWL\xd6\xe1", (2,))
 SYSTEM_COLUMN, SYSTEM_PREFIX = 2, "__swanlab__"
 CONFIG_SAVE = 1
-MAX_CONFIG_BYTES = 2**18
 EXITS = {
     1: Exited("finished"),
     2: Exited("failed", "SwanLab recorded a crash"),
@@ -99,29 +98,8 @@ class SwanLabReader(TrackerReader):
     def after_stretch(self, file: BinaryIO) -> None:
         if self._config_saved:
             self._config_saved = False
-            for key, entry in _read_config(Path(file.name).parent / "files/config.yaml").items():
+            config = SettingsFile(Path(file.name).parent / "files/config.yaml")
+            config.refresh()
+            for key, entry in config.values.items():
                 if isinstance(entry, dict):
-                    self.set_setting(str(key), entry.get("value"))
-
-
-def _loader() -> Any:
-    class Loader(yaml.SafeLoader):
-        """A few aliases can stand for more values than memory holds, so each is read as null."""
-
-        def compose_node(self, parent: Any, index: Any) -> Any:
-            node = yaml.ScalarNode("tag:yaml.org,2002:null", "")
-            if self.check_event(yaml.AliasEvent):
-                self.get_event()  # type: ignore[no-untyped-call]
-                return node
-            return super().compose_node(parent, index)
-
-    return Loader
-
-
-def _read_config(path: Path) -> dict[object, object]:
-    try:
-        fits = path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES
-        config = yaml.load(path.read_bytes(), _loader()) if fits else None
-    except (OSError, ValueError, RecursionError, yaml.YAMLError):
-        return {}
-    return config if isinstance(config, dict) else {}
+                    self.set_setting(key, entry.get("value"))
