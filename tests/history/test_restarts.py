@@ -14,6 +14,7 @@ from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
 from support.runs import restored
+from support.watch import Watch
 from trainmon.model.point import Series
 from trainmon.model.run import Plan
 from trainmon.monitor.ingest.files import ingest_chunk
@@ -22,6 +23,7 @@ from trainmon.monitor.run.run import Run
 from trainmon.monitor.run.scalars import Scalars
 from trainmon.monitor.run.writer import WriterMetrics
 from trainmon.sources.logs.console import ConsoleTail
+from trainmon.storage import migrations
 from trainmon.storage.records import decode, encode, rebuilt
 
 OOM = {"outcome": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"}
@@ -352,3 +354,58 @@ def test_a_writer_that_is_stored_after_each_point_ends_like_one_that_never_is(se
             for each in (kept, stored)
         ]
         assert told[0] == told[1]
+
+
+def test_a_trainers_final_mean_is_no_loss_after_a_restart():
+    options = Options()
+    writer = WriterMetrics(Scalars(options))
+    writer.scalars.add(Series("train/train_loss", [5], [1.0], [7.0]), has_role=False)
+    stored = decode(encode(writer), WriterMetrics, partial(rebuilt, options))
+    assert (stored.scalars.tag_of("loss"), stored.scalars.exported()) == (None, {"train/train_loss": 7.0})
+
+
+def test_an_upgraded_trainers_final_mean_is_no_loss():
+    old = {"scalars": {"train/train_loss": [5, 1.0, 7.0], "train/train_runtime": [5, 1.0, 9.0]}}
+    upgraded = decode(encode(migrations._writer(old)), WriterMetrics, partial(rebuilt, Options()))
+    assert upgraded.scalars.tag_of("loss") is None
+
+
+@mark.parametrize("after", ["a resume", "an upgrade"])
+def test_a_return_to_a_recent_checkpoint_keeps_the_best_evaluation(after):
+    def evaluate(writer, steps):
+        for step in steps:
+            series = Series("eval_loss", [step], [time.time()], [1 + abs(step - 20) / 1000])
+            writer.scalars.add(series)
+            writer.advance(series.times, series.steps)
+            writer.follow_roles({"eval_loss": series})
+
+    earlier, writer = (WriterMetrics(Scalars(Options())) for _ in range(2))
+    evaluate(earlier, [10, 20, 30, 40, 50])
+    if after == "a resume":
+        writer.continue_from(earlier)
+    else:
+        old = {"step": 50, "first_step": 10, "extremes": {"eval_loss": earlier.bests["eval_loss"].extremes}}
+        writer = decode(encode(migrations._writer(old)), WriterMetrics, partial(rebuilt, Options()))
+    evaluate(writer, [60, 70, 60, 70])
+    assert writer.best("eval_loss").step == 20
+
+
+def test_an_upgraded_run_that_had_counted_nothing_takes_a_logged_count():
+    old = {"tallies": {"samples": [400.0, 400.0], "tokens": [None, 0.0]}}
+    assert migrations._writer(old)["counted"] == ["samples"]
+
+
+def test_the_files_of_a_run_that_was_stored_without_its_logs_are_no_second_attempt(tmp_path):
+    """Release 0.1.0 stored only how far they had been read."""
+    before, after = Watch(tmp_path), Watch(tmp_path)
+    events = EventFile(tmp_path / "r", time.time())
+    for step, loss in enumerate([3, float("nan"), *[2] * 30], 1):
+        events.log(step, time.time(), {"train/loss": loss})
+    events.log(32, time.time(), {"train/train_runtime": 9, "train/train_loss": 2})
+    before.poll()
+    expected, run = before.run, before.monitor.runs["r"]
+    run.logs, run.run_paths = [], {}
+    after.monitor.registry.add(restored(run, time.time()))
+    after.poll()
+    assert (after.run["state"], after.run["attempt"], len(after.run["findings"])) == ("finished", 1, 1)
+    assert after.run["metrics"] == expected["metrics"]

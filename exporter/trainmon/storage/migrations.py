@@ -160,16 +160,24 @@ def _writer(saved: Record) -> Record:
     bests = {tag: {"known": points} for tag, points in old.get("extremes", {}).items()}
     for tag, point in old.get("bests", {}).values():
         bests.setdefault(tag, {"known": []})["known"].append(point)
+    for best in bests.values():
+        best["first_step"] = min((step for step, _, _ in best["known"]), default=None)
+    # Hugging Face logs these means over the whole run at its end.
+    means = ("train/train_loss", "train/train_samples_per_second") if "train/train_runtime" in scalars else ()
     by_role = {each.role: scalars[tag][2] for tag in scalars if (each := TagRules().candidate(tag))}
     units = ("samples", "tokens")
+    tallied = [unit for unit, (total, _) in tallies.items() if total is not None]
     return old | {
-        "scalars": {tag: {"last": last, "count": 1, "began": last[1]} for tag, last in scalars.items()},
+        "scalars": {
+            tag: {"last": last, "count": 1, "began": last[1], "has_role": tag not in means}
+            for tag, last in scalars.items()
+        },
         "is_relaunched": "step" not in old and "first_step" in old,
         "has_fractional_epochs": by_role.get("epoch", 0) % 1 > 0,
         "counters": {
             unit: dict(zip(("total", "count"), tallies.get(unit, ()), strict=False)) for unit in units
         },
-        "counted": old.get("counted", [unit for unit in tallies if f"{unit}_total" not in by_role]),
+        "counted": old.get("counted", [unit for unit in tallied if f"{unit}_total" not in by_role]),
         "bests": bests,
         "sample": [*old.get("sample", ([], [])), old.get("unit", "step")],
     }

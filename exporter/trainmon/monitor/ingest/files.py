@@ -138,9 +138,10 @@ def _open_log(run: Run, chunk: LogChunk) -> Log:
         if known is run.shown and not run.ranks:
             run.free_detectors()
     else:
-        log.replay = (
-            Replay(run.read_until, None) if any(each.stale or each.replay for each in run.logs) else None
-        )
+        # Release 0.1.0 stored how far a run's files had been read, but none of its logs.
+        is_unlisted = run.read_until and not (run.logs or run.caught_up)
+        if is_unlisted or any(each.stale or each.replay for each in run.logs):
+            log.replay = Replay(run.read_until, None)
         run.logs.append(log)
     run.choose_logs()
     return log

@@ -17,6 +17,7 @@ class Scalar:
     last: Point
     count: int
     began: float  # This is the time of its first point.
+    has_role: bool = True  # A mean over the whole run must not pass for the current loss or speed.
 
 
 class Scalars:
@@ -38,11 +39,11 @@ class Scalars:
                 self._contenders.pop("loss", None)
                 self._tags.pop("loss", None)
             return 0
-        return self.admit(series.tag, Scalar(series.last, len(series), series.times[0]), has_role=has_role)
+        return self.admit(series.tag, Scalar(series.last, len(series), series.times[0], has_role))
 
-    def admit(self, tag: str, scalar: Scalar, *, has_role: bool = True) -> int:
+    def admit(self, tag: str, scalar: Scalar) -> int:
         """Take a new tag, if the rules want it. Return how many points the cap on tags cost."""
-        candidate = self._rules.candidate(tag) if has_role else None
+        candidate = self._rules.candidate(tag) if scalar.has_role else None
         if not (self._rules.allows(tag) and (candidate or self._rules.exports(tag) or may_be_score(tag))):
             return 0
         dropped = 0

@@ -152,7 +152,7 @@ class WriterMetrics:
         """Take over from the attempt before. Call it before this one's first point."""
         self.is_relaunched, self.first_step, self.outlines = True, earlier.first_step, earlier.outlines
         for tag, best in earlier.bests.items():
-            self.bests.setdefault(tag, Best()).keep(best.extremes)
+            self.bests.setdefault(tag, Best(first_step=best.first_step)).keep(best.extremes)
         if counters:
             self.counters, self.sample = earlier.counters, earlier.sample
 
