@@ -153,10 +153,11 @@ class Followed:
             for output in self.outputs.values():  # The next training has a run of its own.
                 output.cut(f"{output.part.path} ({self.job.process.pid}, {len(earlier) + 1})")
         past = tuple(f"{each}/" for training in earlier for each in training)
+        present = tuple(f"{each}/" for each in latest)  # It may lie inside an earlier training's directory.
         files = {
             each
             for each in (*self._held, *self._logs.files)
-            if not each.startswith(past) or each.startswith(tuple(latest))
+            if not each.startswith(past) or each.startswith(present)
         }
         # A table with a name of its own is a run by itself, under that name without its ending.
         tables = sorted(os.path.splitext(file)[0] for file in files if not is_log(os.path.basename(file)))
