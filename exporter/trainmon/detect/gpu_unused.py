@@ -13,7 +13,7 @@ from trainmon.model.host import GpuSetup
 from trainmon.model.run import Setting
 from trainmon.model.translations import translated
 
-# It must have made steps for these shares of --stall-after. A further GPU may join in later than the first.
+# A run is judged after these shares of --stall-after: one for using no GPU, and a longer one for using too few.
 NONE_FACTOR, FEWER_FACTOR = 0.25, 0.75
 # Examples are "--device cpu", "--no-cuda" and "use_cpu=True".
 ASKS_FOR_CPU = re.compile(
@@ -57,9 +57,8 @@ class GpuUnused(Detector):
 
     def __init__(self, min_timeout: float) -> None:
         self._min_timeout, self._has_judged = min_timeout, False
-        self._first: tuple[float, int] | None = (
-            None  # This is the time and the step at which it was first seen.
-        )
+        # This is the time and the step at which it was first seen.
+        self._first: tuple[float, int] | None = None
         self._step: int | None = None
         self._complaint, self._has_chosen_cpu = "", False
 

@@ -14,7 +14,7 @@ KEPT, MIN_KEPT = 48, 24
 MIN_GROWTH = 64 * 2**20
 MIN_JITTERS = 4
 MIN_SHARE_PER_QUARTER = 0.15  # A cache that has filled, or one checkpoint, is not steady growth.
-HORIZON = 24 * 3600.0  # This stands in when a run's own time left is unknown.
+HORIZON = 24 * 3600.0  # It is used when the run's own time left is unknown.
 URGENT_SECONDS, URGENT_SHARE = 1800.0, 0.1
 
 

@@ -17,7 +17,7 @@ from trainmon.model.push_protocol import Collective
 
 MOVING_BYTES = 2**20  # This is per second.
 BUSY_CORES = 0.1
-START_UP_FACTOR = 8  # A job that is at work before its first steps gets so many phase timeouts.
+START_UP_FACTOR = 8  # A job that is at work before its first steps gets this many phase timeouts.
 
 
 class RankSigns(NamedTuple):
@@ -96,7 +96,7 @@ def is_stuck(silence: Silence) -> bool:
 
 
 def shows_work(silence: Silence) -> bool:
-    """This stands in for the progress of a job whose output is not seen. One with GPUs must use them."""
+    """Whether a job whose output is not seen counts as making progress. One with GPUs must use them."""
     if silence.gpu_states == {"idle"}:
         return bool(silence.activity and silence.activity.bytes_per_second > MOVING_BYTES)
     return _at_work(silence) if silence.activity else "working" in silence.gpu_states

@@ -15,7 +15,7 @@ from trainmon.model.run import Outcome, StopSignal
 SHELL_SIGNALS = 128  # A shell exits with this, plus the number of the signal that ended its command.
 
 Verdict = Outcome | Literal["stopped", "stalled"]
-# No progress came within the timeout, or its processes are gone, or its script has gone on without it.
+# "overdue": no progress came in time. "gone": its processes have exited. "left": its script has gone on without it.
 Quiet = Literal["overdue", "gone", "left"]
 
 
@@ -24,9 +24,8 @@ class Evidence:
     stopped_by: StopSignal | None = None
     said: Outcome | None = None  # A client, a tracker or `trainmon run` has reported this.
     exit_status: int | None = None  # It is the trainer's own, and negative for a signal.
-    indirect: bool = (
-        False  # The status may be that of a program that only started the trainer, or read its output.
-    )
+    # The status may be that of a program that only started the trainer, or read its output.
+    indirect: bool = False
     received: int | None = None  # A scheduler or a closed terminal has sent this signal.
     error: Diagnosis | None = None  # Its output ends in this.
     end: EndProof | None = None
@@ -130,7 +129,7 @@ def cause_of(seen: Evidence) -> Diagnosis:
 
 
 def _own_cause(seen: Evidence) -> Diagnosis:
-    """A job's output knows more than its exit status does. But no NaN sends a signal."""
+    """Prefer the error in the output to the exit status, except that a NaN loss cannot explain a signal."""
     if seen.exit_status == GUARD_EXIT_STATUS:
         return Diagnosis("cuda_oom", evidence="the memory guard stopped the job")
     is_killed_in_nan = seen.error and seen.error.cause == "nan_loss" and seen.signal_number

@@ -24,7 +24,7 @@ Ends = tuple[list[int], list[float], StepUnit]
 
 class Comparison(NamedTuple):
     differs: bool = False  # At a step that both have, the losses are not equal.
-    values: int = 0  # Otherwise, they share so many different losses.
+    values: int = 0  # Otherwise, they share this many different losses.
 
     @property
     def is_same(self) -> bool:
@@ -38,7 +38,8 @@ class LossSample:
     ) -> None:
         self.unit = unit
         self.steps, self.losses = array("q", steps), array("d", losses)
-        self._decimals = self._digits = self._measured = 0  # The first so many losses have up to these.
+        # The most decimals and digits among the first `_measured` losses.
+        self._decimals = self._digits = self._measured = 0
 
     def add(self, losses: Series) -> None:
         steps, indices = losses.steps, set(range(min(len(losses), FIRST_POINTS - len(self.steps))))
@@ -61,7 +62,7 @@ class LossSample:
 
     @property
     def keys(self) -> set[tuple[int, str]]:
-        """Return a few rough losses, of which a log with the same points has some too."""
+        """Return a few rounded losses for an index: a log with the same points shares at least one."""
         points = enumerate(zip(self.steps, self.losses, strict=True))
         return {
             (at, f"{loss:.3g}")

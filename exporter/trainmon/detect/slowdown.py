@@ -36,7 +36,7 @@ class Slowdown(Detector):
         self._last: tuple[int, float] | None = None
         self._block: list[Gap] = []
         self._block_seconds = 0.0
-        self._usual: deque[float] = deque(maxlen=360)  # These are seconds a step.
+        self._usual: deque[float] = deque(maxlen=360)  # Each is one block's seconds per step.
         self._slow: list[float] = []
         self._onset = (0, 0.0)
         self._calm_blocks = 0

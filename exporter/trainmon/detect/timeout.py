@@ -10,7 +10,7 @@ RECENT_GAPS = 9
 LONG_STRETCH = 100
 USUAL_GAP_FACTOR = 5  # A slow logging interval is no hang.
 LONGEST_GAP_FACTOR = 2  # An evaluation or a checkpoint like the earlier ones is no hang.
-WARM_UP_STEPS = 100  # So long, a job may compile again or generate again, as it did for its first step.
+WARM_UP_STEPS = 100  # Within this many steps, a job may compile or generate again, as for its first step.
 RETENTION_SECONDS = 24 * 3600.0
 PHASE_TIMEOUT_FACTOR = 15  # Loading, compiling, evaluating and saving take an unknown time.
 
@@ -22,7 +22,7 @@ class AdaptiveTimeout:
     def __init__(self, gaps: Gaps | None = None) -> None:
         recent, longest = gaps or ((), ())
         self._last: float | None = None
-        self._start_up = 0.0  # Its first step took so long.
+        self._start_up = 0.0  # Its first step took this long.
         self._steps = 0
         self._recent: deque[float] = deque(recent, RECENT_GAPS)
         self._longest: deque[tuple[float, float]] = deque(longest)  # Each gap is longer than all later ones.
@@ -67,7 +67,7 @@ class AdaptiveTimeout:
         self._recent.clear()
 
     def note_start_up(self, seconds: float) -> None:
-        """A step came so long after the launch. Only the first counts."""
+        """Note the time from the launch to a step. Only the first step counts."""
         if self._last is None and not self.known:
             self._start_up = seconds
 

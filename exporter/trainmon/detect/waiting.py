@@ -12,11 +12,13 @@ from trainmon.model.finding import Finding, Localized, join
 from trainmon.model.run import Setting
 
 STARVED, FED = 0.2, 0.12  # These are shares of the step.
-SURELY_STARVED = 0.5  # A GPU whose load we cannot see may hide less than this.
+# This higher bar applies if the GPU's load is unknown, since the GPU may work during the wait.
+SURELY_STARVED = 0.5
 LOW_UTILIZATION = 50
-BEHIND, LEVEL = 0.2, 0.1  # The others wait this share of the step for a rank.
+# A straggler is reported when the others wait the first share of a step, and cleared below the second.
+BEHIND, LEVEL = 0.2, 0.1
 STANDARD_ERRORS = 4
-NOTABLE_SECONDS = 60.0  # A smaller cost is left out, so a run that has finished keeps no forecast.
+NOTABLE_SECONDS = 60.0  # A smaller cost is not mentioned, so a finished run's finding keeps no forecast.
 
 TIME_THEM = Localized(
     "Measure it: `for batch in run.batches(loader)`.", "可用 `for batch in run.batches(loader)` 实测。"
@@ -34,7 +36,7 @@ class RankPace(NamedTuple):
     host: str = ""
     data_wait: float | None = None
     peer_wait: float | None = None
-    looks: int = 0  # `peer_wait` rests on so many.
+    looks: int = 0  # `peer_wait` is estimated from this many samples.
     has_gpu: bool = False
     utilization: float | None = None
     clock: float | None = None
@@ -45,14 +47,14 @@ class Load(NamedTuple):
 
     processes: int
     cores: float
-    blocked: int  # So many wait for storage.
+    blocked: int  # This many wait for storage.
 
 
 class Circumstances(NamedTuple):
     step: int | None
     time_left: float | None
     settings: Mapping[str, Setting]
-    cores: int | None  # Each rank may use so many.
+    cores: int | None  # Each rank may use this many.
 
 
 class _Wait(Detector):

@@ -1,4 +1,4 @@
-"""What a training command's own words tell."""
+"""A run's default name and settings, from its command line."""
 
 import contextlib
 import os

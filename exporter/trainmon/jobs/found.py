@@ -29,13 +29,12 @@ from trainmon.sources.logs.formats import CONSOLE, format_of, is_log
 from trainmon.sources.logs.tail import Tail
 from trainmon.sources.logs.tree import SKIPPED
 
-LOOK_SHARE = (
-    0.0004  # Listing the jobs' open files takes no more than this share of a core, and so does searching.
-)
+# Listing the jobs' open files takes no more than this share of a core, and so does searching.
+LOOK_SHARE = 0.0004
 MAX_LOOK_PAUSE, MAX_SEARCH_PAUSE = 15.0, 60.0  # A young job is looked at more often.
 AUTOGRAD_THREAD = "pt_autograd_"  # PyTorch starts one for each GPU at its first backward pass.
 MAX_TRAINERS = 16
-FIRST_STRETCHES = 4  # A file's first loss lies in so many stretches, if it has any.
+FIRST_STRETCHES = 4  # If a file has a loss, it appears within this many reads.
 
 
 def job_of(pid: int) -> psutil.Process:
@@ -47,7 +46,7 @@ def job_of(pid: int) -> psutil.Process:
 
 
 def _works_for(child: psutil.Process, parent: psutil.Process) -> bool:
-    """A fork has its parent's command. A launcher gives each rank its number, but a sweep's script does not."""
+    """Whether the child is a fork or a rank of the parent. A sweep's trial is neither, since it has no rank variable."""
     own, above = child.cmdline(), parent.cmdline()
     if own == above or any(word.startswith("from multiprocessing") for word in own[:6]):
         return True
@@ -179,7 +178,7 @@ class Reading(NamedTuple):
     is_read: Callable[[str], bool]  # It says whether another source reads a file.
     tags: TagRules
     writers: OutputWriters
-    ends: dict[tuple[int, int], int]  # The last job that printed into each file has ended there.
+    ends: dict[tuple[int, int], int]  # Each file's offset at which the last job's output ended.
 
 
 def _has_run_backward(pid: int) -> bool:

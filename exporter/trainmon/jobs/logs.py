@@ -43,30 +43,32 @@ class JobLogs:
     def __init__(self, printed: LossSample, running: psutil.Process | None = None) -> None:
         """Call it just before the launch, unless the job is `running`. `printed` gets the losses that the job prints."""
         self.files: dict[str, None] = {}  # These are all that were found.
-        self.held_open: set[str] = set()  # The job writes into these. A file with no record yet has "".
+        # The run paths whose files the job holds open. A file with no record yet gives "".
+        self.held_open: set[str] = set()
         self.saved_at = 0.0  # A table or a checkpoint, which has no clock of its own, was last written then.
         self._caller = running or psutil.Process()
         self._roots: list[str] = []
         self._output_dirs: set[str] = set()
         self._printed = printed
-        self._known: set[str] = set()  # More than a guess says that these directories are the job's.
+        self._known: set[str] = set()  # These directories are the job's for certain.
         self.since = running.create_time() - CLOCK_SLACK / 2 if running else time.time() - START_SLACK
         self._pids: set[int] = set()
-        # A file server may give a command's files to another user. But what we come upon must be our own.
+        # A file server may change the owner of a launched job's files. For a job that we only found, they must be our
+        # own.
         self._owners = [os.geteuid()] if running else range(2**32)
-        self._jobs: list[dict[PurePosixPath, ProcessRef]] = []  # Each directory has its first writer.
+        # Each training maps its directories to their first writers.
+        self._jobs: list[dict[PurePosixPath, ProcessRef]] = []
         self._directory = PurePosixPath(running.cwd() if running else os.path.realpath("."))
         self._seen_trackers: set[str] = set()
         self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
-        self._is_alone: dict[
-            str, bool
-        ] = {}  # Each file is judged once, since another trainer may be gone later.
+        # Each file is judged once, since another trainer may be gone later.
+        self._is_alone: dict[str, bool] = {}
         self._run_paths: dict[str, PurePosixPath] = {}  # Keyed by file.
         self._scores: dict[str, tuple[str, Mode | None]] = {}  # Keyed by file, in the order found.
         self._samples: dict[str, tuple[float, LossSample]] = {}  # Each JSON file has its time and its losses.
 
     def add_program(self, command: Sequence[str], pid: int) -> None:
-        """Its options may name the directories. A script may have gone to another one first."""
+        """Search the directories that its options name. They are relative to its own working directory."""
         directory = str(self._directory)
         with contextlib.suppress(psutil.Error):
             directory = psutil.Process(pid).cwd() or directory
@@ -125,7 +127,7 @@ class JobLogs:
         return next((str(file.parent) for file in files if str(run_path_of(file)) == run_path), run_path)
 
     def _add_tracker(self, file: str, held_open: set[str]) -> None:
-        """One that opens after the last has closed is the next training. One beside it is a rank's, or a copy."""
+        """A tracker's file that opens after the last has closed is the next training's. Otherwise it is a rank's or a copy."""
         self._seen_trackers.add(file)
         last = self._trackers.get(len(self._jobs) - 1)
         if last in held_open:

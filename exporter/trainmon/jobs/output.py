@@ -45,21 +45,21 @@ class OutputFile:
         )
 
     def cut(self, run_path: str) -> None:
-        """What has not been read yet is another training's."""
+        """Give what has not been read yet to the next training."""
         if self.part.end is None:
             self.part = replace(self.part, start=max(self._console.tail.offset, self.part.start))
             self.run_path, self._seen = run_path, None
             self._console = self._new_console()
 
     def begin(self, started: float, pids: Collection[int], not_before: int) -> None:
-        """The job's output cannot be longer than all that its processes have written, which the kernel counts."""
+        """Find where the job's output begins. It is no longer than the bytes that the kernel counts for its processes."""
         status = os.fstat(self._descriptor)
         written = _bytes_written({*pids, *self._writing()}, "io")
         start = status.st_size - written if written else status.st_size * (status.st_mtime < started - 1)
         self.part = replace(self.part, start=max(0, start, not_before * (not_before <= status.st_size)))
 
     def end(self, *, at_once: bool = False) -> None:
-        """A script's next job may have begun to print. With `at_once`, nothing more is read."""
+        """Mark the end, before whatever a script's next job has printed. With `at_once`, nothing more is read."""
         size, offset = os.fstat(self._descriptor).st_size, max(self._console.tail.offset, self.part.start)
         before_next = size - _bytes_written(self._writing(), "task/{pid}/io")
         self.part = replace(
@@ -67,12 +67,12 @@ class OutputFile:
         )
 
     def _writing(self) -> list[int]:
-        """A shell's count takes in those of all the jobs that it has run."""
+        """Return the writers but for shells, whose byte counts include all the jobs that they have run."""
         found = self._writers.of(self._descriptor)
         return [pid for pid in (found.pids if found else ()) if role_of(command_of(pid)) != "shell"]
 
     def has_other_trainer(self, pid: int) -> bool:
-        """Whether one prints here that is neither part of that job nor has started it."""
+        """Whether a trainer prints here that is neither part of that job nor its ancestor."""
         found = self._writers.of(self._descriptor)
         if not (others := found.pids - {*family_of([pid])} if found else None):
             return False
@@ -114,7 +114,7 @@ def identity_of(file: str | int) -> tuple[int, int]:
 
 
 def _bytes_written(pids: Collection[int], counter: str) -> int:
-    """A process's counter takes in its threads and the children that it has waited for. That of its task does not."""
+    """Sum the bytes written. `io` includes a process's threads and exited children, and `task/PID/io` does not."""
     written = 0
     for pid in pids:
         with contextlib.suppress(OSError):

@@ -43,14 +43,13 @@ class JobSource:
         self._reading = Reading(is_read, tags, OutputWriters(), {})
         self._followed: dict[ProcessRef, Followed] = {}
         self._seen: set[int] = set()
-        self._kept: dict[
-            str, float
-        ] = {}  # Each file of a job is read until then, so that its run stays in sight.
+        # Each file of a job is read until then, so that its run stays in sight.
+        self._kept: dict[str, float] = {}
         self._files = ListedFiles()
         self._directory = LogDirectory(Path(FOUND), tree=self._files)
 
     def poll(self) -> Iterator[LogUpdate]:
-        """A job is told before its files are read, so that they go to its run, and again afterwards."""
+        """A job is reported before its files are read, so that they go to its run, and again afterwards."""
         before, self._seen = self._seen, {*self._holders()}
         for each in [*self._followed.values()]:
             self._check(each)
@@ -71,7 +70,8 @@ class JobSource:
         self._kept |= {file: now + self._keep_ended for each in trainings for file in each.job.files}
         self._files.listed = [file for file in self._kept if not self._reading.is_read(file)]
         yield from (each.report() for each in trainings)
-        with contextlib.suppress(SourceError):  # A job is only a holder if its files cannot be read.
+        # If its files cannot be read, the job still shows as a GPU's holder.
+        with contextlib.suppress(SourceError):
             yield from (each for each in self._directory.poll() if not isinstance(each, Idle | Unreadable))
         for each in trainings:
             for output in each.outputs.values():
@@ -99,7 +99,7 @@ class JobSource:
 
     def _take(self, request: WatchRequest | FoundJob) -> None:
         if isinstance(request, FoundJob):
-            # Another may have written over them.
+            # Another job may have overwritten the output of one that has ended.
             job = request if request.is_alive else replace(request, outputs={})
             self._followed[job.process] = Followed(job, self._reading, is_training=True)
             self._check(self._followed[job.process])
@@ -117,7 +117,7 @@ class JobSource:
         return self._followed[ref]
 
     def _judge_consoles(self) -> None:
-        """Two jobs that append to one `nohup.out` have mixed their lines, and no curve is better than that."""
+        """Stop reading a console log that two jobs append to: no curve is better than one of mixed lines."""
         writers = defaultdict(list)
         for each in self._followed.values():
             for output in each.outputs.values():

@@ -43,12 +43,12 @@ class Library:
 class Diagnosis:
     cause: Cause = "none"
     rank: int | None = None
-    evidence: str = ""  # one line of the log, with its secrets masked
-    where: str = ""  # the last frame in the user's own code, such as "train.py:41 in main"
-    traceback: str = ""  # masked; of a long one, the end
-    known_error: str = ""  # a key in the tables of known errors; one that this version lacks is ignored
+    evidence: str = ""  # It is one line of the log, with its secrets masked.
+    where: str = ""  # It is the last frame in the user's code: "train.py:41 in main".
+    traceback: str = ""  # It is masked, and only the end of a long one is kept.
+    known_error: str = ""  # It is a key in `detect/console/known/`. An unknown one is ignored.
     library: Library | None = None
-    versions: tuple[Localized, ...] = ()  # The packages in the traceback do not fit in these ways.
+    versions: tuple[Localized, ...] = ()  # Each names a requirement that a package in the traceback breaks.
     # Only the exporter knows these.
     fault: CardFault | None = None
     room: GpuRoom | None = None

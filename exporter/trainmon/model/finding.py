@@ -30,7 +30,7 @@ Kind = Literal[
 ]
 Severity = Literal["warning", "critical"]
 
-GATHER_SECONDS = 5.0  # No message leaves sooner after its event, since others may come with it.
+GATHER_SECONDS = 5.0  # A message waits this long, so that related events can share it.
 
 
 class Localized(NamedTuple):
@@ -93,8 +93,8 @@ class Finding:
     advice: tuple[Localized, ...] = ()
     evidence: str = ""  # This is a line of the job's own output, or its stacks.
     action: Localized | None = None  # This says what was done about it automatically.
-    # This follows the message, unless other nodes know better.
+    # The note is added to the message, unless the signs from other nodes overrule it.
     local_note: Localized | None = None
-    # The first advice is to use the checkpoint at this step, or one before it.
+    # The checkpoint that the first advice points to. The advice is reworded once the saved steps are known.
     checkpoint: tuple[Literal["at", "before"], int] | None = None
     saved_work: Localized | None = None  # A failure names the checkpoint that was the newest then.

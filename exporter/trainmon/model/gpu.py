@@ -89,7 +89,7 @@ class GpuFailure(NamedTuple):
     values: Mapping[str, float] = {}  # A card that needs a reset still gives these.
 
 
-HIDDEN_BYTES = 2**30  # If a card lists no process and has so much in use, the driver hides some.
+HIDDEN_BYTES = 2**30  # With this much in use and no process listed, the driver is hiding some.
 MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts its name short. It does the GPU work of its clients.
 
 
@@ -119,7 +119,7 @@ class GpuRoom:
 
 @dataclass(frozen=True)
 class CardFault:
-    """One fault of one card, however many XIDs and errors tell of it."""
+    """One fault of one card. All the XIDs and errors that it causes are gathered here."""
 
     gpu: int
     uuid: str

@@ -32,10 +32,11 @@ _MAX_STEPS = re.compile(
     _SETTING.format(r"(?:max|total|num_train|max_train|train)[_-](?:steps|iters?|iterations|updates?)")
 )
 _EPOCHS = re.compile(_SETTING.format(r"(?:(?:num|max|n|total)[ _-])(?:train[_-])?epochs?|(?<!\w )epochs"))
-# `scheduler.max_iters=9` and `LBFGS(max_iter=9)` are settings of a part, unless the owner's name stands for the whole.
+# `scheduler.max_iters=9` and `LBFGS(max_iter=9)` limit one component, but `args.max_iters=9` limits the training. The
+# name before the setting decides.
 _OWNER = re.compile(r"""([a-z]\w*)['"]?(?:\.| ?\(|[:=] ?\{?)['"]?$""", re.IGNORECASE)
 _WHOLE = re.compile(r"(?i)train|arg|namespace|conf|cfg|setting|opts?$|option|param|solver|info|main|root|run")
-# Such a line quotes a value that was printed before.
+# A line such as `loss improved to 0.3, saving` quotes a value that was printed before.
 _REMARK = re.compile(
     r"(?i)improv|decreas|increas|\bsav(?:ed|ing)|new best|\bload(?:ed|ing)\b|resum|early.?stop|wandb:|最佳模型|保存"
 )
@@ -44,7 +45,7 @@ _EARLY_STOP = re.compile(
 )
 _TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|训练|^\W*$")
 _PASS_TITLE = re.compile(r"(?i)\W*(?:train(?:ing)?\b(?! \w*(?:data|split|set|token))|epoch\W*\d|训练\W*$)")
-# YOLO's header has them between these.
+# YOLO's header lists its losses between `GPU_mem` and `Instances`.
 _LOSS_PARTS = re.compile(r"(?i)gpu_mem +(.+?) +(?:labels|targets|instances)\b")
 _TRAINER_KEY = re.compile(r"'(?:epoch|global_step/max_steps)'")
 _CELL = re.compile(r"[^\s|│┃,]+")
@@ -59,41 +60,45 @@ class Values(NamedTuple):
 
 
 class Totals(NamedTuple):
-    steps: slice | None = None  # The job has worked this out.
-    max_steps: slice | None = None  # This is only a setting, and one for the epochs may end the job sooner.
+    steps: slice | None = None  # The job has computed this: `Total optimization steps = 500`.
+    # This is only a setting, and a limit on the epochs may end the job sooner.
+    max_steps: slice | None = None
     epochs: slice | None = None
-    at: slice | None = None  # `Step: 20/4000` holds for the curve that is at this step.
+    # In `Step: 20/4000` this is the 20. The total counts only if the curve is at that step.
+    at: slice | None = None
 
 
 @dataclass(slots=True)
 class Layout:
     training: Values = field(default_factory=Values)
     evaluation: Values = field(default_factory=Values)
-    loss: int | None = None  # This training value makes it a line of training. In RL it may be a reward.
+    loss: int | None = None  # This indexes the loss in `training`. In RL it may be a reward.
     epoch: Counter | None = None
     step: Counter | None = None
     rank: slice | None = None
-    stage: slice | None = None  # It numbers a fold or the like.
+    stage: slice | None = None  # It is the number of a fold, a stage, a trial or a seed.
     totals: "Totals | None" = None
     has_marks: bool = False  # It has a stage or totals.
-    counts_done: bool = False  # Its epoch is a bar's, which counts those that are over.
+    counts_done: bool = False  # It is a bar over the epochs, which counts those that are over.
     is_bar: bool = False  # Its step is a progress bar's.
     is_redraw: bool = False
     is_pass: bool = False  # Its title says that the bar is a pass over the training set.
-    is_clear: bool = False  # tqdm wipes its bar so, before it writes a line.
+    is_clear: bool = False  # It is the row of spaces with which tqdm wipes its bar before it writes a line.
     of_trainer: bool = False  # It is a dictionary of Hugging Face's Trainer.
     finished: bool = False
     stops_early: bool = False  # It says that the job will not reach its total.
-    is_prose: bool = False  # It counts only as a line of training that other output has run into.
+    # It has many other words, so it counts only if it looks like a loss line that other output has run into.
+    is_prose: bool = False
     per_epoch: bool = False  # Its values are running means, which are whole only at the bar's end.
     parts: tuple[int, ...] = ()  # These training values add up to the loss, which is not printed.
-    columns: tuple[str, ...] = ()  # It is a header.
-    words: tuple[str, ...] = ()  # These stand outside its pairs.
-    names: tuple[slice, ...] = ()  # These keys hold digits, so another line may have the same shape.
+    columns: tuple[str, ...] = ()  # It is the header of a table, with these columns.
+    words: tuple[str, ...] = ()  # These words belong to no name or value.
+    # Keys such as `top1` and `top5` differ only in digits, so their lines need different layouts.
+    names: tuple[slice, ...] = ()
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """Lines of one kind come from one `print`, though a key may come and go."""
+        """Identify the `print` that wrote the line, even if it adds a key now and then."""
         loss = None if self.loss is None else self.training.tags[self.loss]
         return loss, self.step and self.step.word.strip("\r[(|, "), self.is_bar
 
@@ -183,19 +188,19 @@ def _read_pairs(layout: Layout, pairs: list[Pair], line: str, rest: str) -> bool
         and pairs[0].key in ("train", "val")
         and not layout.is_bar
     ):
-        pairs = [pairs[0]._replace(key=f"{pairs[0].key} loss")]  # llm.c and its heirs print `0 train 10.0`.
+        pairs = [pairs[0]._replace(key=f"{pairs[0].key} loss")]  # llm.c and its forks print `0 train 10.0`.
     layout.is_prose = not is_dict and len(layout.words) > MAX_OTHER_WORDS + len(pairs)
     found = (
         {trainer_tag(each.key): each.value for each in pairs} if layout.of_trainer else _tags(pairs, layout)
     )
-    if layout.of_trainer and layout.epoch:  # It is a value there, and only sometimes whole.
+    if layout.of_trainer and layout.epoch:  # The Trainer's epoch is a fraction, not a counter.
         found["train/epoch"], layout.epoch = layout.epoch.number, None
     layout.names = tuple(each.place for each in pairs if re.search(r"\d", each.key))
     return _sort_values(layout, found, evaluates=layout.of_trainer and "loss" not in keys)
 
 
 def _tags(pairs: list[Pair], layout: Layout) -> dict[str, slice]:
-    """A word such as `val` holds for the losses and accuracies that follow it, until the next such word."""
+    """Name each value. In `val loss 0.3 acc 0.9`, `val` applies to both, up to the next `train` or `test`."""
     found: dict[str, slice] = {}
     side = ""
     for pair in pairs:

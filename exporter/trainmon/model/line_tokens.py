@@ -67,9 +67,8 @@ _BARS = (
     ),
 )
 _KERAS = re.compile(r"\r? *(?P<count>\d+)/(?P<total>\d+|Unknown) +(?:\[[=>.]+\]|━+|(?=- \d+s))(?P<unit>)")
-_COUNTED = (
-    r" (?:batches|samples|images|examples|steps|epochs|iterations) ?[:=]"  # Such a number is part of a name.
-)
+# In `loss over 100 batches: 0.3`, the 100 is part of the name.
+_COUNTED = r" (?:batches|samples|images|examples|steps|epochs|iterations) ?[:=]"
 _VALUE = re.compile(
     rf"(?<![a-z\d_.@/#])(?<![a-z\d]-)(?P<value>{NUMBER})"
     r"(?:(?<=nan|inf)\.0*)?"  # Lightning pads these as it does numbers.
@@ -93,7 +92,7 @@ _SPLIT_PAIR = re.compile(
 # A Unix time rises too, but has ten digits.
 _BARE = re.compile(r"(?i)^[\s|\]:-]*(?P<word>\[?) *(?P<count>\d{1,9})(?P<total>)(?:\] *|[ ,|]+)(?=[a-z损训])")
 BARE = "bare"
-_SCALED = re.compile(r"[kKMBG]$")  # Such a number is on a scale that we cannot know.
+_SCALED = re.compile(r"[kKMBG]$")  # `1.2M` may be decimal or binary, so it is not read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,10 +111,10 @@ class Bar(NamedTuple):
 
 class Pair(NamedTuple):
     key: str
-    place: slice  # This is the key's.
+    place: slice  # The key stands here in the line.
     value: slice
     mean: slice | None  # Some writers add the running mean in parentheses.
-    signed: bool  # A colon or the like stands between the two.
+    signed: bool  # A sign such as `:` or `=` stands between the key and the value.
     before: str  # This text lies between the last pair and the key.
 
 
@@ -165,7 +164,7 @@ def take_bare_step(line: str) -> tuple[str, Counter | None]:
 
 
 def join_split_pair(line: str) -> str:
-    """Call it once the counters have been taken."""
+    """Close the gap that the blanked counter has left in `Loss at step 100: 2.2`."""
     if match := _SPLIT_PAIR.search(line):
         start, end = match.span("gap")
         return line[:start] + ":".ljust(end - start) + line[end:]

@@ -10,9 +10,9 @@ from trainmon.model.host import ProcessRef, Writers
 from trainmon.model.point import Media, Series, in_a_row
 from trainmon.model.run import Plan, Setting, StepUnit
 
-COPY_SECONDS = 60.0  # The files of one copy get their times in any order.
-MARK_BYTES = 64  # So many bytes before an offset show whether a file is still the same log.
-SETUP_SECONDS = 10.0  # A trainer may log its settings so long before its client starts.
+COPY_SECONDS = 60.0  # Files that are copied together get times this far apart, in any order.
+MARK_BYTES = 64  # These bytes before an offset show whether a file is still the same log.
+SETUP_SECONDS = 10.0  # A trainer may log its settings this long before its client starts.
 MAX_CLOCK_LEAD = 5.0
 MAX_CLOCK_LAG = 150.0  # A writer may hold points back for 120 s.
 FOUND = "/"  # The files of found jobs lie anywhere, so this is their watched directory.
@@ -23,8 +23,8 @@ Source = Literal["events", "tracker", "table", "checkpoint", "console"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 # A point has the time of day, or only the time since the point before it, or only the time of its file.
 Clock = Literal["absolute", "relative", "file"]
-# The framework has said so, or its loop has come to the end, or to the number in a printed setting, or an early stop
-# is due under some of its rules.
+# "said": the framework has announced its end. "reached": the loop has come to its total.
+# "planned": it has come to a printed setting. "possible": some releases of the framework stop early here.
 EndProof = Literal["said", "reached", "planned", "possible"]
 
 
@@ -44,7 +44,7 @@ class Restarted:
     """The steps go back, for a resume or for another training."""
 
     line: str = ""  # In a console, this is the first line with the earlier steps.
-    offset: int = 0  # It begins here in the batch's output.
+    offset: int = 0  # That line begins at this byte of the batch's output.
 
 
 class NextTraining(Restarted):
@@ -68,7 +68,7 @@ class Exited:
     outcome: Literal["finished", "stopped", "failed", "ended"]
     evidence: str = ""
     trained: bool = False  # The framework has said that its training is complete.
-    output_before: bytes = b""  # The job printed these just before its last point, and since.
+    output_before: bytes = b""  # The job printed these just before its last point, and after it.
     output_after: bytes = b""
 
 
@@ -90,14 +90,14 @@ class ParsedBatch:
     output: bytes = b""  # A console log is also passed on as it is, to be diagnosed.
     plan: Plan | None = None
     settings: dict[str, Setting] = field(default_factory=dict)  # These add to what is known of its run.
-    first_tag: str | None = None  # It may be a tag of any kind.
+    first_tag: str | None = None  # It decides the directory's layout, and may be a text's or an image's.
     time: float | None = None  # This is the last record's time, on the writer's clock.
     damaged: int = 0
     clock: Clock = "absolute"
     source: Source = "events"
-    unit: StepUnit | None = None  # Its steps count these, if it says.
-    stride: int = 1  # The file is written only every so many steps.
-    pace: float | None = None  # The next point is due so many seconds after the last, if the log tells.
+    unit: StepUnit | None = None  # None means that the log does not say what its steps count.
+    stride: int = 1  # The file is written once in this many steps.
+    pace: float | None = None  # The next point is due this many seconds after the last, if known.
     tracker: TrackerInfo | None = None
 
     @property
@@ -160,14 +160,13 @@ class LogChunk:
     written: float  # This is our best guess of when it was written, on our clock.
     modified: float  # This is the file's own time.
     file: str = ""  # This is where the log is now, if that is not `path`.
-    offset: int = 0  # The chunk begins here in the file,
-    part: int = 0  # after so many restarts.
+    offset: int = 0  # The chunk begins at this byte of the file.
+    part: int = 0  # This many restarts lie before the chunk in the file.
     grown: bool = False  # The log was seen to grow, so something is writing it.
     at_end: bool = True  # Nothing follows it in the file yet.
     named: bool = False  # The user has named this console log, so it is a run even if it holds no metrics.
-    writer: ProcessRef | None = (
-        None  # The file's name holds this process of our host, or the process holds the file.
-    )
+    # The file's name holds this process of our host, or the process holds the file.
+    writer: ProcessRef | None = None
     user: str = ""  # The file is this user's.
     writers: Writers | None = None  # The output of these processes goes into the file.
 
@@ -186,7 +185,7 @@ class LogChunk:
 
     @property
     def run_paths(self) -> list[str]:
-        """The run of `x/train.log` is that file's own, or lives in `x/train/` or in `x/`."""
+        """Return where its run may lie: for `x/train.log`, in that file itself, in `x/train/` or in `x/`."""
         run_path = self.location.run_path
         return (
             [run_path]
@@ -195,12 +194,12 @@ class LogChunk:
         )
 
     def our_time(self, writers_time: float) -> float:
-        """A plausible clock is taken as it is, so that reading the file again gives the same times."""
+        """Convert a record's time. A plausible one is kept, so that reading the file again gives the same times."""
         skew = self.written - (self.content.time or self.written)
         return writers_time if -MAX_CLOCK_LEAD < skew < MAX_CLOCK_LAG else writers_time + skew
 
     def trainings(self) -> list["LogChunk"]:
-        """Each may belong to another run. Only the last is of the processes that write the file now."""
+        """Cut it at each restart, since each part may belong to another run. Only the last has live writers."""
         *earlier, last = self.content.trainings()
         if not earlier:
             return [self]
@@ -237,7 +236,7 @@ class Unreadable(NamedTuple):
 
 
 class Idle(NamedTuple):
-    """No console log or tracker's file waits to be read, so none can be about to be attached to an old run."""
+    """All console logs and trackers' files have been read, so none of them can still be attached to an old run."""
 
     source: str
     prefix: str  # The paths of the directory's files begin with this.
@@ -265,7 +264,7 @@ class FoundJob:
     consoles: tuple[str, ...] = ()  # --logdir or --log reads these.
     # These are its other consoles, by their run paths.
     outputs: dict[str, JobOutput] = field(default_factory=dict)
-    training: int = 0  # So many trainings of its process came before this one.
+    training: int = 0  # This many trainings of its process came before this one.
     directories: tuple[str, ...] = ()  # These are the run paths of its latest training.
     files: tuple[str, ...] = ()  # These are its event files and tables.
     is_asked_for: bool = False  # It is a run even if it has no loss.

@@ -7,39 +7,30 @@ from trainmon.model.point import Series
 from trainmon.model.tags import SUM, candidate, contenders, is_adversarial
 
 ROUNDING = 1e-3
-# These words tell apart whole losses, and not the terms of one.
-_RIVALS = frozenset(
-    {
-        "g",
-        "d",
-        "gen",
-        "generator",
-        "dis",
-        "model",
-        "teacher",
-        "student",
-        "baseline",
-    }  # Two networks have them,
-    | {"value", "q", "qf", "vf", "pi"}  # or the networks of one agent,
-    | {"rank", "fold", "stage", "phase", "trial", "seed", "adam", "adamw", "sgd"}  # or two trainings,
-    | {"t", "v", "mae", "rmse"}  # or two sets of data, or two measures of one error.
+# Losses with these words, such as `g_loss` and `d_loss`, are each whole and must not be added up.
+_SEPARATE = frozenset(
+    # They belong to different networks,
+    {"g", "d", "gen", "generator", "dis", "model", "teacher", "student", "baseline"}
+    | {"value", "q", "qf", "vf", "pi"}  # or to the networks of one agent,
+    | {"rank", "fold", "stage", "phase", "trial", "seed", "adam", "adamw", "sgd"}  # or to two trainings,
+    | {"t", "v", "mae", "rmse"}  # or to two sets of data, or they are two measures of one error.
 )
 
 
 class LossParts:
-    """It follows one writer."""
+    """Sums the parts that one writer logs."""
 
     def __init__(self) -> None:
-        self._losses: dict[str, Series] = {}  # Each has its last point.
-        self._has_rivals = False
+        self._losses: dict[str, Series] = {}  # Each loss tag has its last point.
+        self._is_adversarial = False
         self._summed: int | None = None  # This is the last step that has had its sum.
 
     def sum_of(self, batch: Sequence[Series]) -> list[Series]:
         """A step counts once every part has come, so that a batch which ends between two gives no low value."""
         new = {each.tag: each for each in batch if (found := candidate(each.tag)) and found.role == "loss"}
-        self._has_rivals = self._has_rivals or any(is_adversarial(each.tag) for each in batch)
+        self._is_adversarial = self._is_adversarial or any(is_adversarial(each.tag) for each in batch)
         before, self._losses = self._losses, self._losses | {tag: each.tail(-1) for tag, each in new.items()}
-        if self._has_rivals or not new or len(self._losses) < 2 or not (parts := self._parts()):
+        if self._is_adversarial or not new or len(self._losses) < 2 or not (parts := self._parts()):
             return []
         points = [_points(before.get(tag)) | _points(new.get(tag)) for tag in parts]
         steps = [step for step in points[0] if step != self._summed and all(step in each for each in points)]
@@ -60,8 +51,8 @@ class LossParts:
         are_siblings = (
             len({tag.rpartition("/")[0] for tag in parts}) == 1 and all(words) and len({*words}) == len(words)
         )
-        has_rivals = any(word in _RIVALS for tag in parts for word in candidates[tag].unknown)
-        return parts if len(parts) > 1 and are_siblings and not has_rivals else []
+        are_separate = any(word in _SEPARATE for tag in parts for word in candidates[tag].unknown)
+        return parts if len(parts) > 1 and are_siblings and not are_separate else []
 
 
 def _total(values: list[float]) -> float:

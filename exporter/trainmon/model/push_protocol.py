@@ -32,7 +32,8 @@ class Entry:
     samples: float | None = None
     tokens: float | None = None
     phase: str = ""
-    event: Finding | None = None  # The job did this about its own trouble.
+    # The job reports what it did about its own trouble, as the memory guard does.
+    event: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,11 @@ class Push:
     first: int = 0  # This many entries came before these, so a push sent twice counts once.
     entries: list[Entry] = field(default_factory=list)
     total_steps: int | None = None
-    dropped: int = 0  # A full buffer has cost this client so many entries.
+    dropped: int = 0  # The client has dropped this many entries from a full buffer.
     about: RunMetadata | None = None  # None means no change.
     log_dirs: list[str] = field(default_factory=list)
-    # These were begun during the job, below its directory, and no other trainer works there. That is only a guess.
+    # These directories were probably written by the job: they appeared below its own while no other trainer worked
+    # there.
     nearby_dirs: list[str] = field(default_factory=list)
     host: str = ""
     user: str = ""
@@ -105,7 +107,7 @@ class Push:
     # The sender is `trainmon run`, whose entries mark the job's output, or hold what it printed.
     launcher: bool = False
     parent: str = ""  # The sender runs under the `trainmon run` whose first launcher has this client id.
-    # These lead from a client's process up to that command. A launcher gives its own processes.
+    # The PIDs from a client's process up to that `trainmon run`. A launcher gives its own processes.
     lineage: list[int] = field(default_factory=list)
     score: str = ""  # This tag is the headline metric.
     mode: Mode | None = None
@@ -116,41 +118,42 @@ class Push:
     phase: str = ""
     where: str = ""  # A quiet training thread is on this line.
     waiting: bool = False  # That line is inside a collective.
-    # That thread moves or compiles. For a launcher, the job waits for its output's reader, or between trials.
+    # The training thread is running or compiling. From a launcher, it means that the job waits for its output's
+    # reader, or is between trials.
     working: bool = False
     activity: Activity | None = None  # A launcher measures a quiet job, which the exporter may not see.
     collectives: list[Collective] | None = None  # A quiet rank has called these last.
-    world: int = 0  # The job has so many ranks, if that is known.
-    data_wait: float | None = None  # It has waited so many seconds for batches.
-    # Of so many looks at its training thread, so many found it waiting for peers.
+    world: int = 0  # The job has this many ranks, or 0 if that is unknown.
+    data_wait: float | None = None  # It has waited this many seconds for batches.
+    # The number of samples of the training thread's stack, and of those that found it waiting for other ranks.
     looks: tuple[int, int] = (0, 0)
     script: str = ""  # Two launches of one command share this key.
-    # These may differ between them: versions, cores and the like.
+    # What may differ between two such launches, such as versions and cores.
     setup: dict[str, str] = field(default_factory=dict)
     memory: Allocator | None = None
     checkpoint: Checkpoint | None = None  # This is the newest in its own directories.
     restartable: bool = False  # `trainmon run` has started it, and its own steps show whether it resumes.
-    # Its trainer has written earlier trainings there. Each is False if that is only a guess.
+    # The directories of the trainer's earlier trainings. Each maps to False if it is only a guess.
     earlier_trainings: dict[str, bool] = field(default_factory=dict)
-    # These directories are a further trial's alone, from that time on. It may have written there before it was seen.
+    # From the given time on, each directory belongs to this trial alone. The trial may have written there before it
+    # was seen.
     own_since: dict[str, float] = field(default_factory=dict)
-    # A launcher has found these. Only its own user's exporter on its own host takes them, and reads them.
+    # A launcher has found these files. An exporter reads them only if it has the same user and host.
     log_files: list[str] = field(default_factory=list)
     sweep: str = ""  # The trainings of one process, or of one script under one command, share this key.
     end: End | None = None
     job: str = ""  # The ranks of one job on one host share this key. A launcher's changes with each job that it finds.
     # Each further trainer of a script has a launcher of its own. This is the first one's client id.
     first_launcher: str = ""
-    trainer_pid: int = 0  # Until a launcher knows its trainer, it speaks for the whole command.
+    trainer_pid: int = 0  # It is 0 until the launcher knows which process of its command trains.
     trainer_exited: bool = False  # A client that comes now is the next trainer's.
     resumed: bool = False  # The trainer has loaded a checkpoint.
     origin: str = ""  # The run has a default name, which is the last part of this path.
     stopping: bool = False  # The user is stopping the job, so what its ranks report next is no failure.
     announced: bool = False  # The sender has told the chats of this end itself.
-    told_until: float = (
-        0.0  # Its own watcher has told them of all up to this time, while the exporter was away.
-    )
-    # That watcher leaves the chats of these keys to the exporter.
+    # While the exporter was away, the job's own watcher told the chats of everything up to this time.
+    told_until: float = 0.0
+    # The keys of the chats that this watcher leaves to the exporter, so that none is told twice.
     covered: list[str] = field(default_factory=list)
 
     @property
@@ -167,23 +170,23 @@ class PushResponse:
     state: State
     quiet: bool = False  # The run is so quiet that `where` is worth sending.
     has_about: bool = True
-    interval: float = 1.0  # Pushing more often than every so many seconds gains nothing.
+    interval: float = 1.0  # Pushes that are fewer seconds apart than this gain nothing.
     step: int | None = None
-    stuck: float = 0.0  # From 1 on, it has shown no sign of work for so long that it will hardly recover.
+    stuck: float = 0.0  # It reaches 1 when the run has shown no work for so long that it will hardly recover.
     has_loss: bool = True
     reads_logs: bool | None = None  # The exporter reads those that a launcher has found, if it has any.
     has_client: bool = False  # A client inside the trainer reports to the run, and will tell of its crash.
-    client_pid: int = 0  # This process of the launcher's job is its first rank.
-    # Clients have come below these processes, and found no launcher. A 0 stands for one with no lineage.
+    client_pid: int = 0  # This is the PID of the first rank in the launcher's job.
+    # Clients under these PIDs belong to no launcher yet. A 0 stands for a client that sent no lineage.
     other_clients: list[int] = field(default_factory=list)
-    findings: dict[Kind, Severity] = field(default_factory=dict)  # These stand now. Only a launcher is told.
+    # These are active now. Only a launcher is told.
+    findings: dict[Kind, Severity] = field(default_factory=dict)
     began_again: bool = False  # A restart has not resumed, but begun at the first step.
     # The exporter's alerts go to the chats that have these keys.
     chats: list[str] = field(default_factory=list)
     gpus: GpusState = ""  # A launcher starts no job again on a card that has failed.
-    diagnosis: dict[str, Any] | None = (
-        None  # The exporter has added what it knows of the GPUs to the launcher's.
-    )
+    # The exporter has added what it knows of the GPUs to the launcher's.
+    diagnosis: dict[str, Any] | None = None
 
     @property
     def client_pids(self) -> list[int]:

@@ -18,7 +18,8 @@ LABELS = re.compile(
     r"(?:.*[._])?(?:(?:out(?:put)?|log(?:ging)?|save|work)_?dir|(?:run|exp(?:eriment)?)_name)"
     r"|trial|command|pruned"
 )
-REPEATS = re.compile(r"(?i)(?:.*[._])?(?:k?fold|seed)(?:_?(?:id|idx|index))?")  # Such runs have no winner.
+# Runs that differ only in these repeat one experiment, so none wins.
+REPEATS = re.compile(r"(?i)(?:.*[._])?(?:k?fold|seed)(?:_?(?:id|idx|index))?")
 OBJECTIVE, LAST_LOSS = "objective", Score("last loss", "min")
 
 
@@ -113,7 +114,7 @@ def _shared_score(trials: list[Standing]) -> Score | None:
 
 
 def recent(runs: Sequence[Standing]) -> list[str]:
-    """Return the ids of the first runs, and of their sweeps' winners: otherwise a lesser trial would pass for one."""
+    """Return the ids of the first runs and of their sweeps' winners, so that no lesser trial looks like the best."""
     first, places = {run.id for run in runs[:RECENT_RUNS]}, rank(runs)
     sweeps = (each for key, each in by_sweep(runs).items() if key and any(run.id in first for run in each))
     best = {run.id for each in sweeps for run in each if run.id in places and places[run.id].is_best}
@@ -121,7 +122,7 @@ def recent(runs: Sequence[Standing]) -> list[str]:
 
 
 def _varied(runs: Sequence[Standing]) -> set[str]:
-    """A setting that some of the runs merely lack sets none apart."""
+    """Return the settings that have different values. To be missing from a run is no difference."""
     pairs = {pair for run in runs for pair in run.settings.items() if pair[1] is not None}
     counts = Counter(name for name, _ in pairs)
     return {name for name, count in counts.items() if count > 1 and not LABELS.fullmatch(name)}
@@ -141,7 +142,7 @@ def _short(value: Setting) -> str:
 
 
 def differing(runs: Sequence[Standing]) -> list[str]:
-    """Those that best explain the score come first, and last those that some of the runs merely lack."""
+    """Return the settings that differ: first those that best explain the score, last those that some runs lack."""
     known, found = [run for run in runs if run.settings], rank(runs)
     ranks = {place: number for number, place in enumerate(dict.fromkeys(found.values()))}
     holders: defaultdict[str, defaultdict[Setting, list[str]]] = defaultdict(lambda: defaultdict(list))

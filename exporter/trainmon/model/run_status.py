@@ -22,7 +22,7 @@ PUBLIC_OF_A_FINDING = ("title", "kind", "step", "severity", "time", "active", "c
 class Wording:
     title: str = ""
     message: str
-    local_note: str = ""  # `message` ends with this, which holds only as far as one node can see.
+    local_note: str = ""  # `message` ends with this note, which the signs from other nodes may overrule.
     advice: list[str]
     action: str | None
 
@@ -54,8 +54,9 @@ class Report:
     """What the message at a run's end tells beyond its last numbers."""
 
     duration: float | None
-    outlines: dict[str, list[float | None]]  # The loss and the score have their means over equal stretches.
-    lost: dict[str, float]  # So many seconds went to each activity that brought no progress.
+    # The loss and the score, each as means over equal parts of the run.
+    outlines: dict[str, list[float | None]]
+    lost: dict[str, float]  # The seconds spent in each activity that brought no progress.
     lost_gpu_hours: float | None
     advice: list[Localized]
 
@@ -66,7 +67,7 @@ class Trial:
 
     label: Localized
     is_last: bool  # All trials are over, and this one has ended last.
-    summary: list[Localized]  # It is the whole sweep's, so far.
+    summary: list[Localized]  # It sums up the whole sweep so far.
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class RunStatus:
     ambiguous: dict[str, list[str]]
     cause: str | None
     previous: str | None = None  # This run took its name from that one.
-    provisional: bool = False  # It was set aside for a launch that may be its own resume.
+    provisional: bool = False  # A new launch has taken its name, but may yet turn out to be its resume.
     score_mode: Mode | None = None
     loss_source: Origin | None = None
     findings: list[FindingStatus] = field(default_factory=list)
@@ -142,7 +143,8 @@ class CardStatus:
     index: int
     uuid: str
     holders: list[Holder] = field(default_factory=list)
-    trend: tuple[float, int] | None = None  # In so many seconds, its memory has grown by so many bytes.
+    # These are a time in seconds, and the bytes by which its memory grew in that time.
+    trend: tuple[float, int] | None = None
     fault: CardFault | None = None
     hit: list[HitRun] = field(default_factory=list)
 
@@ -178,7 +180,7 @@ class Trouble:
     finding: FindingStatus
     raised: float
     headline: Localized
-    likeness: str  # Troubles that have the same one share a card.
+    likeness: str  # Troubles with the same key share a card on the page.
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,8 @@ class RunRow(RunListItem):
     best_score: float | None = None
     scalars: dict[str, float] = field(default_factory=dict)  # Each tag has its last value.
     settings: dict[str, Setting] = field(default_factory=dict)
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # Evaluations have their extremes.
+    # Each evaluation tag's lowest and highest value.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     stopped_by: StopSignal | None = None
     sweeps: list[str] = field(default_factory=list)
 
@@ -219,11 +222,11 @@ class Notes:
     tags: list[str] | None = None
     description: str | None = None
     title: str = ""  # The page shows it in place of the run's name.
-    # Each kind of finding has been seen up to this time.
+    # The user has dismissed each kind of finding up to this time.
     dismissed: dict[str, float] = field(default_factory=dict)
 
     def joined(self, other: "Notes") -> "Notes":
-        """A log has been attached to another run, and nothing that was typed for either is lost."""
+        """Combine the notes of two runs when a log moves between them, so that nothing typed is lost."""
         tags = [each.tags for each in (self, other) if each.tags is not None]
         texts = [each.description for each in (self, other) if each.description is not None]
         return Notes(

@@ -8,10 +8,10 @@ from trainmon.model.finding import Kind, Localized
 class Runbook(NamedTuple):
     title: Localized
     checks: tuple[Localized, ...]
-    # The alert's labels and annotations fill it in. A finding brings words of its own.
+    # A template that the alert's labels and annotations fill in. An alert for a finding uses the finding's message.
     problem: Localized | None
     kind: Kind | None
-    clears: bool  # Its passing is worth an all-clear.
+    clears: bool  # A message is sent when the alert resolves.
 
 
 def _runbook(
@@ -345,5 +345,5 @@ RUNBOOKS: dict[str, Runbook] = {
 # fmt: on
 FOR_KIND: dict[Kind, str] = {runbook.kind: name for name, runbook in RUNBOOKS.items() if runbook.kind}
 FOR_END = {"finished": "TrainingFinished", "stopped": "TrainingStopped", "ended": "TrainingEnded"}
-EVENT_SECONDS = 600.0  # The rules hold an event for so long.
+EVENT_SECONDS = 600.0  # The rules keep an event's alert firing for this long.
 SHARED_ENDS = (FOR_END["finished"], FOR_END["ended"])  # A sweep has many, so they share a message.

@@ -23,7 +23,7 @@ _STRONG_WORD = re.compile(
 # Standing alone in a line of code or of prose, these mostly mean something else.
 _WEAK_WORDS = frozenset(["key", "keys", "pass", "ak", "sk", "auth"])
 _VAGUE_WORDS = _WEAK_WORDS | {"token", "signature", "cookie", "cookies"}
-# Training has many tokens, keys and passes. These words, before or after, show that it is one of those.
+# Settings such as `pad_token` and `key_dim` are no secrets. The word before or after shows that.
 _HARMLESS_BEFORE = frozenset(
     [
         "pad",
@@ -246,7 +246,7 @@ def safe_settings(settings: Mapping[str, object]) -> dict[str, Setting]:
 
 
 def safe_tag(tag: str) -> str:
-    """A run's tag such as `token=X` is a setting by another way."""
+    """Mask a run's tag such as `token=X`, which is really a setting."""
     name, is_setting, value = tag.partition("=")
     return f"{name}={MASK}" if is_setting and _safe(name, value) != value else tag
 

@@ -22,7 +22,8 @@ ROLES = (
     "reward",
     "score",
 )
-# The names of TRL, verl, OpenRLHF and ms-swift, the best first. Words will not do: "clip ratio" means two things.
+# The names in TRL, verl, OpenRLHF and ms-swift, the best first. They are matched exactly, since "clip ratio" has two
+# meanings.
 POLICY_TAGS = {
     "reward": "critic/score/mean reward rollout/reward_mean critic/rewards/mean objective/scores ppo/mean_scores "
     "env/reward_mean rollout/ep_rew_mean charts/episodic_return",
@@ -82,7 +83,7 @@ _PHRASES = (
     (re.compile(r"\b(train|val|valid|eval|test|total|avg)(loss|acc)\b"), r"\1 \2"),
     (re.compile(r"每秒 (\S+)"), r"\1 second"),
     (re.compile(r"^metrics (?=accuracy top)"), "val "),  # Ultralytics names it this way.
-    (re.compile(r"^l (?=total|[gd] )"), "loss "),  # BasicSR and its heirs write `l_g_pix` and `l_pix`.
+    (re.compile(r"^l (?=total|[gd] )"), "loss "),  # BasicSR and its forks write `l_g_pix` and `l_pix`.
     (re.compile(r"^l (?=[a-z]{3})"), "loss l"),
     (re.compile(r"\btps\b"), "tokens second"),
     (re.compile(r"\bips\b"), "samples second"),
@@ -115,8 +116,8 @@ _ADVERSARIAL = frozenset(
 )
 _QUALIFIERS = frozenset({"train", "val", "test", "total", "mean", "step", "epoch"})
 MEAN = " (mean)"  # A printed value with this ending is a running mean.
-SUMMARY = " (summary)"  # With this ending it sums up others that are printed too, so it has no role.
-SUM = " (sum)"  # With this ending, trainmon has added up the parts of a loss. Any whole one beats it.
+SUMMARY = " (summary)"  # A tag with this ending sums up other printed values, so it has no role.
+SUM = " (sum)"  # trainmon has added up the parts of this loss. A logged whole loss is preferred.
 CHOSEN = (-1,)  # A tag that the user has named gets this rank.
 
 

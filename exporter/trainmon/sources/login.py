@@ -24,7 +24,7 @@ def basic_auth(user: str, password: str) -> str:
 
 
 def stack_password(data_dir: Path | None = None) -> str | None:
-    """The stack sets the variable for a server whose own data lies elsewhere."""
+    """`trainmon up` and Compose set TRAINMON_LOGIN_DIR for a server whose own data lies elsewhere."""
     if folder := os.environ.get("TRAINMON_LOGIN_DIR") or (data_dir and data_dir / LOGIN):
         with contextlib.suppress(OSError):
             return Path(folder, PASSWORD).read_text("utf-8").strip()
@@ -32,7 +32,7 @@ def stack_password(data_dir: Path | None = None) -> str | None:
 
 
 class Endpoint:
-    """A server that gets the login in its address, or else the stack's password if it may be the stack's."""
+    """A server to call. It gets the login in its URL. Without one, a local server gets the bundled stack's password."""
 
     def __init__(self, url: str, data_dir: Path | None = None) -> None:
         self._given, self._data_dir = url, data_dir

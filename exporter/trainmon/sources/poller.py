@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from trainmon.model.errors import SourceError
 
 STALE_POLLS = 5
-MIN_STALE_SECONDS = 2.0  # so that a very short interval does not turn a busy moment into a fault
+MIN_STALE_SECONDS = 2.0  # With a very short interval, a busy moment would otherwise look like a fault.
 
 
 class SourceId(NamedTuple):

@@ -81,12 +81,13 @@ class LogAnalyzer:
         self._nan: Candidate | None = None
         self._nan_steps = 0
         self.outlived: Candidate | None = None
-        self.losses_since = 0  # So many have been printed since that error, as far as they are counted.
+        self.losses_since = 0  # The losses printed since that error, counted only up to a few.
         self._position = 0
         self._steps = 0  # This counts the steps printed since the last error.
         self._last_step = ""
         self._finished = self._resumed = self._interrupted = False
-        self._completed = 0  # A framework has said so, and so many more losses would show another training.
+        # After a framework's end, this counts down the losses that would show another training.
+        self._completed = 0
         self._traceback = Traceback()
         self._message = Message()
 

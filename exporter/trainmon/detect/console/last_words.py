@@ -45,7 +45,7 @@ ENDINGS = {each.key: each for each in (GAVE_UP, CRASHED)}
 
 
 def _last_lines(output: str) -> list[str]:
-    """Return those since the last step, the latest first."""
+    """Return the lines since the last step, the latest first."""
     lines = (parse(text) for text in reversed(output.splitlines()[-4 * LINES :]))
     said = (each.body for each in takewhile(lambda each: not each.is_progress, lines))
     return [each for each in said if re.search(r"\w", each) and not each.startswith("trainmon")][:LINES]
@@ -67,7 +67,7 @@ def with_last_words(diagnosis: Diagnosis, output: str) -> Diagnosis:
 
 
 def stop_in(output: str) -> tuple[Known, str] | None:
-    """Return where a job that has made no step stands, and the line that shows it."""
+    """Return why a job hangs before its first step, and the line that shows it."""
     found = (
         (each, line)
         for line in _last_lines(output)[:QUOTED_LINES]

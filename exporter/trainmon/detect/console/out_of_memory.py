@@ -61,7 +61,7 @@ def short_evidence(evidence: str) -> str:
 
 
 def figures(diagnosis: Diagnosis) -> Localized | None:
-    """The error's own figures are of its very moment. The driver's are a few seconds older."""
+    """Say what was asked for and what was free. The error's figures are preferred, as the driver's are a little older."""
     text, room = diagnosis.evidence, diagnosis.room
     if not (asked := re.search(f"(?:[Tt]ried|trying) to allocate {_SIZE}", text)):
         return None
@@ -80,7 +80,7 @@ def figures(diagnosis: Diagnosis) -> Localized | None:
 
 
 def _neighbours(diagnosis: Diagnosis) -> list[Holder]:
-    """One that the error's own figures leave no room for had gone by then, or had yet to come."""
+    """Return the other processes on the card, without any that is too large to fit the error's own figures."""
     others = _others(diagnosis.evidence)
     known = diagnosis.room.neighbours if diagnosis.room else ()
     return [each for each in known if others is None or (each.memory_bytes or 0) / 2 <= others * 2**30]

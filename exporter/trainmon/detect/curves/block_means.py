@@ -44,7 +44,7 @@ class BlockMeans:
 
     @property
     def room(self) -> int:
-        """So many more points complete no block."""
+        """Return how many more points can be added without completing a block."""
         return self.block_points - self._count - 1
 
     def skim(self, steps: Array, values: Array) -> None:

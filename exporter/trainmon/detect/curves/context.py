@@ -33,7 +33,7 @@ class Context:
     signed: bool = False  # It has been below zero, so it has no ratios.
     is_policy: bool = False  # It logs a reward.
     opening_loss: float = 0.0
-    # This is the loss before the step count restarted, as it does each epoch in some logs.
+    # This is the loss that was reached before the step count began again, as it does each epoch in some logs.
     reached: float = 0.0
     _opening: list[float] = field(default_factory=list)
     _recent: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))

@@ -26,8 +26,8 @@ class Batches:
     """An evaluation may be logged batch by batch, at one step or at a step that counts the batches."""
 
     latest: Evaluation | None = None
-    usual: int | None = None  # The evaluation before had so many batches,
-    previous_step: int = -1  # and was at this step.
+    usual: int | None = None  # The previous evaluation had this many batches.
+    previous_step: int = -1  # The previous evaluation was at this step.
     trained_step: int = 0
     trained_at: float = math.inf
     training_gap: float = 0.0

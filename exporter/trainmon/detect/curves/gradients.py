@@ -34,7 +34,7 @@ VANISHING_ADVICE = (
 
 
 class GradientBaseline:
-    """One series of gradient sizes. Histograms come seldom, so fewer of them make a case."""
+    """The usual size of one series of gradients. Histograms come seldom, so they need fewer points for a finding."""
 
     def __init__(self, opening_points: int, tiny_points: int) -> None:
         self.usual = 0.0

@@ -63,7 +63,7 @@ class NonFinite(CurveDetector):
         return len(losses) if self._finite_points is None else 0
 
     def add_evaluation(self, step: int, loss: float) -> None:
-        """One empty evaluation batch is enough for this, and it does the model no harm."""
+        """A NaN evaluation is only a warning: one empty batch causes it, and does the model no harm."""
         if self._finite_points is not None:
             return
         if math.isfinite(loss):

@@ -10,7 +10,7 @@ from trainmon.model.finding import Finding, Localized
 from trainmon.model.lazy import Array, numpy
 
 WINDOW_POINTS, LASTING_WINDOWS, CALM_WINDOWS = 40, 3, 10
-WIDER = 3  # The swings are so many times the run's earlier ones.
+WIDER = 3  # The swings must be this many times the run's earlier ones.
 MIN_SWING = 0.15  # This is a share of the level.
 MIN_CROSSINGS, ALTERNATING_CROSSINGS = 2, 36
 

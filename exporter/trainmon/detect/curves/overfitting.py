@@ -20,7 +20,7 @@ DEVIATIONS = 3
 # A training loss that has fallen this far is evidence too.
 WIDE_GAP, WIDE_GAP_DEVIATIONS = math.log(3), 1.5
 AMPLE_FALL = 0.1
-LARGE_RISE, LASTING_EVALUATIONS = math.log(1.1), 8  # A smaller rise must last so long.
+LARGE_RISE, LASTING_EVALUATIONS = math.log(1.1), 8  # A smaller rise must last this many evaluations.
 WANDER_FACTOR, MAX_WANDER = 1.5, 0.2
 
 

@@ -13,14 +13,14 @@ from trainmon.model.lazy import Array, numpy
 ALL_GROUPS = 0.99
 EMPTY_POINTS, MAX_EMPTY_POINTS = 24, 200
 MEAN_POINTS, MEAN_STEPS = 5, 40  # Fewer points do where they are far apart.
-CHANCE = 1e-6  # So seldom may a healthy run, with its own share of empty steps, have that many in a row.
-MEMORY = 0.98  # The share of empty steps grows as the task is solved.
+CHANCE = 1e-6  # A streak counts if a healthy run would have one as long with at most this probability.
+MEMORY = 0.98  # Old steps are forgotten at this rate, as empty ones grow common once the task is solved.
 TRUNCATED, NOT_TRUNCATED = 0.5, 0.3
 HIGH_KL, KL_RATIO, KL_POINTS = 1.0, 10, 7
 
 
 class Streak:
-    """Steps in a row that taught nothing. A healthy run with small batches has many such steps."""
+    """Empty steps in a row: those that teach nothing. A healthy run with small batches has many empty steps."""
 
     def __init__(self, *, of_means: bool) -> None:
         """With `of_means`, a point stands for all the steps since the last."""
@@ -32,7 +32,7 @@ class Streak:
 
     @property
     def share(self) -> float:
-        """So many steps were empty before this streak."""
+        """Return the share of the steps before this streak that were empty."""
         share = self._sum / self._count
         # An estimate from few points may be too low.
         return share + math.sqrt(share * (1 - share) / self._count) / 2 * (self._count > 2)
@@ -54,7 +54,7 @@ class Streak:
         self.too_long = long and (steps if self._of_means else self._length) >= needed
 
     def skim(self, points: int) -> None:
-        """Add so many points that taught something, while there is no streak."""
+        """Add points that taught something, while there is no streak."""
         kept, limit = MEMORY**points, MEMORY / (1 - MEMORY)
         self._sum, self._count = self._sum * kept, limit + (self._count - limit) * kept
 

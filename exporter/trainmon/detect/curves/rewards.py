@@ -14,7 +14,7 @@ MAX_POINTS = 2000
 MIN_BASELINE, OPENING_POINTS, RECOVERY_POINTS = 4, 10, 20
 RECENT_WINDOWS = (8, 12, 20, 40, 80)  # A noisier reward takes more points to show a fall.
 STANDARD_ERRORS = 6
-CHANCE = 1e-8  # So seldom may a healthy run stay at its floor for that long.
+CHANCE = 1e-8  # A fall counts if a healthy run would stay as low with at most this probability.
 DEVIATIONS = 3  # A fall that stops above the floor must be this far outside the noise of single points.
 MOST, GAIN_LOST, MUCH = 0.75, 0.6, 0.35  # These are shares of the best level, or of the gain up to it.
 SHRUNK = 0.2
@@ -135,7 +135,7 @@ class RewardCollapse(CurveDetector):
         return (before, now) if now < SHRUNK * before else None
 
     def _finding(self, rewards: Array, fall: Fall) -> Finding:
-        # It began where splitting the curve parts its two levels best.
+        # The onset is the point that best splits the curve into its two levels.
         below = numpy.cumsum((rewards[fall.start :] - (fall.best + fall.now) / 2)[::-1])
         start = len(rewards) - 1 - int(below.argmin())
         onset, fall = self._steps[start], fall._replace(now=float(numpy.median(rewards[start:])))

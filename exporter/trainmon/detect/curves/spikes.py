@@ -122,7 +122,7 @@ class Spikes(CurveDetector):
     def _is_spike(self, burst: Burst, stride: int) -> bool:
         """Hard batches come one at a time. A point logged after many steps may be their mean, and weighs more."""
         last = burst.losses[-5:]
-        # A model that is nearly always right has a loss that is a row of rare mistakes.
+        # A model that is nearly always right has a low loss with a jump at each rare mistake.
         nearly_fitted = stride < 10 and math.exp(burst.level) < NEARLY_FITTED * self._context.opening_loss
         unbroken = min(last) > burst.limit and len(last) == 5
         steep = max(last) - burst.level > math.log(MILD_RATIO) or stride >= 10

@@ -14,7 +14,7 @@ from trainmon.sources.host.jobs import family_of, is_own, open_devices
 CUDA_DEVICE = "/dev/nvidia-uvm"
 # These are AMD's, Huawei's, Intel's and Google's, and those of other accelerators.
 OTHER_DEVICES = ("/dev/kfd", "/dev/davinci", "/dev/dri/render", "/dev/accel", "/dev/vfio", "/dev/cambricon")
-# The job only relays the output of such a program's trainer, which is no descendant of it.
+# These programs pass on the output of a trainer that is not their descendant, so its GPUs cannot be seen.
 RELAYS = re.compile(r"docker|podman|nerdctl|kubectl|ssh|pdsh|srun|ray")
 
 

@@ -72,10 +72,11 @@ class Process:
         self.pid, self.info = pid, psutil.Process(pid)
         self.started, self.parent = self.info.create_time(), self.info.ppid()
         self.user = user_name(self.info.uids().real)
-        self._source = _target(pid, 0)  # It may be gone by the time that its input matters.
+        # The input is read now, since the process may be gone when it matters.
+        self._source = _target(pid, 0)
         self.error_files: list[str] = []  # Its standard error goes into these, if someone has looked.
         self.status: int | None = None  # It is negative for a signal, and stays None where nobody tells us.
-        self.descriptor: int | None = None  # It can be read once the process has exited.
+        self.descriptor: int | None = None  # This pidfd becomes readable when the process exits.
         with contextlib.suppress(OSError, AttributeError):  # Older kernels and other systems have none.
             self.descriptor = os.pidfd_open(pid)
             self._close = weakref.finalize(self, os.close, self.descriptor)
@@ -117,7 +118,8 @@ class Process:
         is_fed = self._source.startswith("pipe:") and self._source != _target(os.getpid(), 0)
         if is_fed or self.other_programs():
             return True
-        with contextlib.suppress(psutil.Error):  # One that has exited already has left it its CPU time.
+        # The CPU time of children that have exited is added to the parent's.
+        with contextlib.suppress(psutil.Error):
             used = self.info.cpu_times()
             return used.children_user + used.children_system > (used.user + used.system) / 2
         return had_children
@@ -270,7 +272,8 @@ class Streams(NamedTuple):
     """A process's standard streams as /proc names them: a path, or such as `pipe:[123]`."""
 
     source: str
-    outputs: dict[str, str]  # Each has its descriptor's path in /proc. Those of `tee` include its files.
+    # Each target maps to its descriptor's path in /proc. `tee` also has its files here.
+    outputs: dict[str, str]
 
 
 def streams_of(pid: int) -> Streams:
@@ -302,7 +305,10 @@ def _target(pid: int, number: int | str) -> str:
 
 
 def wait_until_idle(filters: Collection[int], seconds: float) -> None:
-    """A filter sleeps only when its input is empty. One may wake another, so all must sleep at two looks in a row."""
+    """Wait until the filters have passed on all their input.
+
+    A filter sleeps only when its input is empty. One may wake another, so all must be asleep twice in a row.
+    """
     deadline, calm_looks = time.monotonic() + seconds, 0
     while calm_looks < 2 and time.monotonic() < deadline:
         calm_looks += 1
@@ -369,7 +375,7 @@ class OutputWriters:
                 for pid in self._by_output.get(path, ())
                 if _is_same(self._streams[pid].outputs[path], os.stat(file))
             ]
-            for pid in found:  # It grows by those who write into a filter that has been found.
+            for pid in found:  # The loop appends the processes that write into each filter that it finds.
                 yield pid
                 if (source := self._streams[pid].source).startswith("pipe:") and (
                     role_of(command_of(pid)) == "filter"

@@ -183,7 +183,7 @@ def _state(process: Process) -> ProcessState:
 
 
 def _last_output(process: Process) -> bytes:
-    """An abort raises no exception, so a client cannot report it."""
+    """Read the end of its standard error. An abort raises no exception, so a client cannot report it."""
     for path in process.error_files:
         with contextlib.suppress(OSError):
             if os.path.isfile(path):
@@ -226,7 +226,7 @@ def _usage(pids: frozenset[int], available: int) -> TreeUsage:
 
 
 def _least_memory(process: psutil.Process) -> int:
-    """Anyone may read these counters, but they count the pages that a fork shares with its parent in both."""
+    """Estimate a hidden process's memory. A fork's counter includes its parent's pages, so those are subtracted."""
     pid, parent = process.pid, process.ppid()
     sizes = _own_bytes([pid, parent] if command_of(parent) == command_of(pid) else [pid])
     return max(0, sizes.get(pid, 0) - sizes.get(parent, 0))

@@ -44,7 +44,7 @@ def owner_of(file: os.stat_result) -> str:
 
 
 def is_trusted(user: str) -> bool:
-    """These two can read the exporter's own files anyway."""
+    """Root and the exporter's own user can read the exporter's files anyway."""
     return user in (user_name(0), user_name(os.geteuid()))
 
 
@@ -82,7 +82,10 @@ def other_user_at(port: int) -> str | None:
 
 
 def _is_beside_root(uid: int) -> bool:
-    """Under `sudo`, or in a container that hides the host's processes, root is most likely that very person."""
+    """Whether the user is someone other than the person who runs us as root.
+
+    Under `sudo`, or in a container that hides the host's processes, both are most likely the same person.
+    """
     if os.environ.get("SUDO_UID") == str(uid):
         return False
     with os.scandir("/proc") as entries:

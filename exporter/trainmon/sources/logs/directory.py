@@ -40,7 +40,7 @@ from trainmon.sources.logs.trackers import places
 from trainmon.sources.logs.tree import CHECKPOINT, Tree
 
 LIVE_LOGS = 512
-HUGE_BYTES = 2**25  # So much takes a second to read.
+HUGE_BYTES = 2**25  # A log of this size takes a second to read.
 OPENED_AT = re.compile(r"(?:tfevents|vdlrecords)\.(\d{1,12})")
 
 
@@ -68,11 +68,12 @@ class LogDirectory:
         self._final = final  # It is read only once.
         self._tails: dict[str, Tail] = {}
         self._locations: dict[str, RunLocation] = {}  # Keyed by `_location_key`.
-        self._not_logs: set[str] = set()  # These have only the name of one.
+        self._not_logs: set[str] = set()  # These files are named like logs, but are none.
         self._tracker_locations: dict[str, RunLocation] = {}  # Keyed by run path.
         self._has_peers = len(excluded) > 1
-        self._refused: set[str] = set()  # These are of an unknown version, so only a change helps.
-        self._emptied: dict[str, str] = {}  # Each of these run paths has lost the logs of that folder.
+        # These have an unsupported format, so they are tried again only if they change.
+        self._refused: set[str] = set()
+        self._emptied: dict[str, str] = {}  # Each run path maps to a folder whose logs were deleted.
         self._consoles: dict[str, ConsoleTail] = {}
         self._holders: dict[str, ProcessRef | None] = {}
         self._pending: set[str] = set()
@@ -171,7 +172,7 @@ class LogDirectory:
             self._pending.discard(file)
 
     def _turn(self, file: str) -> tuple[bool, bool, float, str]:
-        """The launches of one job are read in their order, and a huge log after all others."""
+        """Return a console log's sort key: live ones first, then by age, and a huge one after all others."""
         size, modified, _ = self._tree.files[file]
         unread = size - (self._consoles[file].tail.offset if file in self._consoles else 0)
         return unread > HUGE_BYTES, time.time() - modified > COPY_SECONDS, modified, file
@@ -227,9 +228,8 @@ class LogDirectory:
             # A tracker's file is held by its service, which exits with 0 also when its job is killed.
             has_holder = not (snapshot or self._final or content.tracker)
             is_live = content.series and has_holder and time.time() - modified < COPY_SECONDS
-            if (
-                is_live and not writer and (content.rewritten or file not in self._holders)
-            ):  # Its name has no PID.
+            # With no PID in the file's name, the kernel is asked who holds it open.
+            if is_live and not writer and (content.rewritten or file not in self._holders):
                 self._holders[file] = holder_of(self._prefix + file)
             content.plan = content.plan or plan_from_texts(content.texts)
             if location := self._location(file, content):
@@ -273,7 +273,7 @@ class LogDirectory:
         return self._locations.get(key)
 
     def _tracker_location(self, file: str, name: str) -> RunLocation:
-        """The file is the key, since a person may gather run files in one folder."""
+        """Locate a tracker's run by its file and not its folder, since a person may gather run files in one folder."""
         if file not in self._locations:
             label = self._label if self._has_peers else ""
             location = places.locate(self.name, self._run_path, PurePosixPath(file), name, label)
@@ -336,7 +336,7 @@ class LogDirectory:
             raise SourceError(f"no run could be read in {self.name}: {path}: {reason}")
 
 
-# A live log is asked about a dozen times in each poll, and pathlib is slow.
+# These are called about a dozen times a poll for each live log, and pathlib is slow.
 @lru_cache(maxsize=LIVE_LOGS)
 def _format(file: str) -> Format:
     return format_of(os.path.basename(file)) or CONSOLE

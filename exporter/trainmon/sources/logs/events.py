@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from trainmon.sources.logs.bulk import BulkScalars
 
 BULK_FROM_BYTES = 2**13  # Fewer records are read faster one at a time.
-# A stretch and each series in it have a fixed cost, so a backlog is read in longer ones, most of all with many tags.
+# Each read and each series in it have a fixed cost, so a backlog is read in larger pieces, the more so with many
+# tags.
 TAGS_PER_BLOCK = 100
 MIN_BLOCKS, MAX_BLOCKS = 2, 4
 MAX_FOREIGN_TAGS = 10_000
@@ -29,7 +30,7 @@ class EventReader:
         self._blocks = 1
         self._records = Records(TF_RECORDS)
         self._clock = RecordTimes()
-        # These tags belong to other plugins, which their later events may not say.
+        # These tags belong to plugins that we do not read. Only a tag's first event may name its plugin.
         self._foreign: set[str] = set()
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:

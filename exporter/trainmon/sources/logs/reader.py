@@ -51,7 +51,7 @@ class RowEvents:
 
     def __init__(self) -> None:
         self.total: int | None = None
-        self.end: EndProof | None = None  # The rows so far end with this.
+        self.end: EndProof | None = None  # The last row shows that training has ended.
         self._points = SeriesBuilder()
         self._events: list[LogEvent] = []
         self._last_step = 0

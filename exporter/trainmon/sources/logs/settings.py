@@ -38,7 +38,7 @@ class SettingsFile:
 
 
 def arguments_of(table: Path) -> SettingsFile:
-    """Who renames `summary.csv` to `summary_b.csv` renames `args.yaml` alike. YOLOv5 has `opt.yaml`."""
+    """Find a table's settings: `args_b.yaml` for `summary_b.csv`, or YOLOv5's `opt.yaml`."""
     stem = table.stem
     ending = stem[len("summary") :] if stem.startswith(("summary", "results")) else ""
     return SettingsFile(table.with_name(f"args{ending}.yaml"), table.with_name(f"opt{ending}.yaml"))

@@ -13,7 +13,7 @@ class SkippedFiles:
     """Its paths are relative to the directory. Only `orders` may be used from another thread."""
 
     def __init__(self, prefix: str, run_path: PurePosixPath) -> None:
-        # Each says whether a run's files are to be skipped.
+        # Each order is a run's files, and whether to skip them or to read them again.
         self.orders: deque[tuple[RunFiles, bool]] = deque()
         self.files: dict[str, RunFiles] = {}
         self._prefix, self._run_path = prefix, run_path
@@ -33,7 +33,8 @@ class SkippedFiles:
         for file in changed if self.files else ():
             if file in self.files:
                 doubtful.append(self.files[file])
-            elif file in states:  # It may go on with a run or replace it, and only that run's files can tell.
+            # A new file may continue a run or replace it, and only that run's files can tell.
+            elif file in states:
                 wanted += self._around(file)
         for run in doubtful:
             now = [states[file].modified if file in states else None for file in self.files_of(run)]

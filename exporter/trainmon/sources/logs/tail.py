@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
     content: ParsedBatch
     written: float  # This is on our clock.
     offset: int
-    part: int  # So many restarts lie before it in the file.
+    part: int  # This many restarts lie before it in the file.
     grown: bool  # It was added after we had read the log to its end.
     at_end: bool
 
@@ -50,7 +50,7 @@ class Tail:
         self._settings_files: list[SettingsFile] | None = None
         self._settings: dict[str, Setting] = {}
         self._caught_up_at: float | None = None
-        self._last_time: float | None = None  # This is the last record's, on the writer's clock.
+        self._last_time: float | None = None  # This is the last record's time, on the writer's clock.
 
     def move_to(self, path: Path) -> None:
         """Go on in a file that holds the whole log again, with what has been added."""

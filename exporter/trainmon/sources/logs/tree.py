@@ -21,7 +21,7 @@ SKIPPED = re.compile(r"\..*|wandb|lost\+found|__pycache__|node_modules|site-pack
 # A folder is looked at in every poll if it, or a log in it, changed this recently. The others take turns.
 BUSY_SECONDS, BUSY_LOG_SECONDS = 60.0, 3600.0
 QUIET_PER_POLL = 200
-MAX_HUBS = 200  # A new run appears beside others, so the folders with the most runs are always looked at.
+MAX_HUBS = 200  # A hub is a folder of many runs. New runs appear there, so it is listed in every poll.
 SETTLE_SECONDS = 3.0  # Some file systems keep times to the nearest second or two.
 
 
@@ -40,7 +40,7 @@ class Folder:
     holds_logs: bool = False  # The logs may be here or below.
     folders: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
-    data_sets: frozenset[str] = frozenset()  # These were opened once, and are not looked at again.
+    data_sets: frozenset[str] = frozenset()  # These `.jsonl` files turned out to be no logs.
 
 
 class Tree:

@@ -1,4 +1,4 @@
-"""The curve that one kind of line gives: its steps, its total, and the other lines' places on it."""
+"""The curve that the loss line gives: its steps, its total, and the steps of the other lines."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,8 @@ class PointBuffer:
     def __init__(self) -> None:
         # The values of all rows lie end to end, which gives the garbage collector nothing to visit.
         self._rows: defaultdict[Tags, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
-        self._evaluations: dict[Tags, tuple[int, tuple[str, ...]]] = {}  # These came last.
+        # The last step and texts of each set of tags.
+        self._evaluations: dict[Tags, tuple[int, tuple[str, ...]]] = {}
 
     def add(self, tags: Tags, step: int, values: tuple[float, ...]) -> None:
         steps, all_values = self._rows[tags]
@@ -58,7 +59,7 @@ class PointBuffer:
 class RunningMeans:
     def __init__(self) -> None:
         self.end: Record | None = None  # A later line of the same epoch may replace it.
-        self._epoch: Position | None = None  # This was the last to have an end.
+        self._epoch: Position | None = None  # This is the last epoch that has had an `end`.
         self._length: int | None = None
 
     def add(self, record: Record) -> bool:
@@ -92,7 +93,7 @@ class Curve:
         self.reader, self.layout, self.unit = first.reader, first.reader.layout, unit
         self.loss_tag = self.layout.training.tags[self.layout.loss or 0]
         self.step: int | None = None  # A bar moves it on between two points.
-        self.announced: int | None = None  # A line of its own has given this total.
+        self.announced: int | None = None  # A line such as `Total steps = 500` has given this total.
         self.finished = False  # The Trainer has said so since the last point.
         self.is_reported = False  # Optuna has ended the trial, so the next line is another's.
         self.earlier_total: int | None = None  # This was the total before the counter began again.
@@ -134,7 +135,7 @@ class Curve:
             if not self._is_training(record, epoch, count, length):
                 return None
             counter = self.counter
-        # A bar's place and its values change in turn.
+        # A bar's counter and its values are updated in separate redraws.
         values = () if texts == self._shown and math.isfinite(self._loss) else numbers(texts)
         if values:
             self._loss = values[reader.loss]
@@ -162,7 +163,7 @@ class Curve:
             self.add_evaluation(record, self.step)
 
     def _is_training(self, record: Record, epoch: int | None, count: int, length: int | None) -> bool:
-        """Judge a line that does not simply go on. It may begin a new training, or be an evaluation's, or a copy."""
+        """Whether a line whose counter does not simply advance is training, and not an evaluation or a rank's copy."""
         counter, layout, place = self.counter, record.reader.layout, (epoch or 0, count)
         goes_back = place < counter.front and (epoch is None) == (counter.epoch is None)
         if goes_back:
@@ -190,7 +191,7 @@ class Curve:
     def add_point(self, record: Record, step: int, values: tuple[float, ...] = ()) -> None:
         reader, last = record.reader, self.step
         layout, tags, values = reader.layout, reader.tags, values or record.values
-        if last is not None and step > last:  # Most lines only go on, so they are spared a call.
+        if last is not None and step > last:  # This is `_move_to`'s usual case, inlined for speed.
             self._gap, self._last_gap, self.step = self._last_gap, step - last, step
         else:
             self._move_to(step, record)
@@ -261,14 +262,14 @@ class Curve:
 
     @property
     def counts_from_zero(self) -> bool:
-        """Its last step is then one short of its total. A bar counts what is done, and so comes to its total."""
+        """Whether its last step is one short of its total. A bar counts what is done, so it reaches its total."""
         is_counter = self.unit == "epoch" or bool(self.layout.step and not self.layout.is_bar)
         # A loop from 0 that prints after every 20th step gives 19, 39 and so on.
         return is_counter and self._first_step in (0, self._gap - 1)
 
     @property
     def stride(self) -> int:
-        """A job that is fewer steps than this from its total may well print no more, as its loop may count from 0."""
+        """Return how near its total the job may print its last line. One is added, as its loop may count from 0."""
         if self.layout.of_trainer and not self.layout.step:
             return 1  # Its bar has every step.
         return max(self._gap, self._last_gap) + 1

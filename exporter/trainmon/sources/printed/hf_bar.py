@@ -9,7 +9,7 @@ from trainmon.sources.printed.lines import Record
 
 ROUNDING = 0.006  # Older Trainers print the epoch to two places.
 MAX_MARKS = 4096
-MAX_MESSAGE_LINES = 8  # More may be a buffer's block, which holds back the line that the wipe was for.
+MAX_MESSAGE_LINES = 8  # A `tqdm.write` has no more lines. More are taken for a buffer that was flushed.
 
 
 class BarMarks:
@@ -20,21 +20,23 @@ class BarMarks:
     """
 
     def __init__(self) -> None:
-        self.position: tuple[int, int | None] | None = None  # This is the bar that was drawn last.
-        self.total: int | None = None  # It is known once a line has been paired with the bar.
-        self.step: int | None = None  # That bar stands here.
+        self.position: tuple[int, int | None] | None = None  # The count and total of the last bar drawn.
+        # The total of the training's bar, known once a line has been paired with it.
+        self.total: int | None = None
+        self.step: int | None = None  # The training's bar stands at this step.
         # A bar of this total is drawn once more after the Trainer's last line.
         self._closing: int | None = None
         self.is_over = False  # The Trainer has printed its last line.
-        self.awaited = 0  # So many bars have been wiped, and not drawn again. tqdm does so in any order.
-        self._several = False  # Several were, and none has moved since, so any may be the training's.
+        self.awaited = 0  # This many bars are wiped and not yet redrawn. tqdm redraws them in any order.
+        # Several bars were wiped together, and until one advances it is unknown which is the training's.
+        self._several = False
         self.is_wiped = False  # This log keeps the wipes, which a copy from a terminal does not.
-        self._wiped_after = 0  # So many other lines came before the last wipe.
-        self._claimed = False  # A line of the Trainer's has come since.
+        self._wiped_after = 0  # This many lines that are not the Trainer's came before the last wipe.
+        self._claimed = False  # A line of the Trainer's has come since the last wipe.
         self._marks: deque[tuple[int, int | None]] = deque(maxlen=MAX_MARKS)
         self._last: tuple[int, float] | None = None  # This is the last line's step and epoch.
         self._stale = False  # The next marks are the last training's, until a bar begins at 0.
-        self._logged = self._interval = 0  # The last loss came at this step, so long after the one before.
+        self._logged = self._interval = 0  # The step of the last loss, and the gap from the one before.
         self._streams = False  # Its dataset has no length, so its epoch leaps at the end of each pass.
 
     @property
@@ -47,7 +49,7 @@ class BarMarks:
         self._wiped_after, self._several, self._claimed = others, self.awaited > 1, False
 
     def claim(self) -> None:
-        """A line of the Trainer's has come, or still waits for its mark."""
+        """Note that the last wipe was for a line of the Trainer's."""
         self._claimed = True
 
     def draw(self, count: int, total: int | None, others: int) -> None:
@@ -67,7 +69,7 @@ class BarMarks:
             self.step = max(count, self.step)
 
     def pass_over_evaluation(self, lines: list[Record], following: tuple[int, int | None]) -> None:
-        """In a log that keeps few bars, one that was full before these lines is an evaluation's. The next may be theirs."""
+        """In a log that keeps few redraws, pair the lines with the `following` bar if the last was an evaluation's full one."""
         count, total = self.position or (0, None)
         if count != total or total == self.total or following == self.position:
             return
@@ -92,7 +94,8 @@ class BarMarks:
         if self.total is None and (self.awaited or self._several):
             return None
         total = self.total or (self.position and self.position[1])
-        # Other lines leave marks too, and the epoch shows which are too early.
+        # Other output leaves marks too. The epoch grows with the step, so it gives the least step that this line can
+        # have.
         least = last_step * (epoch * 0.999 - ROUNDING) / (last_epoch * 1.001 + ROUNDING)
         while self._marks:
             count, of = self._marks.popleft()
@@ -108,7 +111,10 @@ class BarMarks:
         return None
 
     def _has_leapt(self, count: int, total: int | None, epoch: float) -> bool:
-        """With no length, an epoch is taken to be the whole training, until the data runs out and the next begins."""
+        """Whether the epoch has jumped because a streamed dataset ran out.
+
+        With no length, the Trainer takes an epoch to be the whole training, and jumps to the next when the data ends.
+        """
         last_step, last_epoch = self._last or (0, 0.0)
         spans_all = last_epoch < 1 < epoch and abs(last_step / (total or math.inf) - last_epoch) <= ROUNDING
         return spans_all or (int(epoch) > int(last_epoch) and count == self._logged + self._interval)

@@ -14,20 +14,18 @@ from trainmon.sources.printed.stencils import NOWHERE, Stencil, stencil_of
 MAX_LINE_BYTES = 2**14  # verl prints a hundred values on one line.
 MAX_CACHE_BYTES = 2**19
 MANY_VALUES, MAX_STENCILS = 8, 8
-STENCIL_EVERY = (
-    16  # A stencil costs as much as a few layouts, so only one in so many such lines is given one.
-)
+# A stencil costs as much as a few layouts, so only one in so many such lines is given one.
+STENCIL_EVERY = 16
 
 _NO_BREAK_SPACE = "\xa0".encode()  # A log that was copied from a web page has these.
 # A nested bar, such as an evaluation's, closes with spaces and a move up. That is not the wipe before a line.
 _ESCAPE = re.compile(rb"\r +\x1b\[A|\x1b\[[0-9;?]{0,30}[A-Za-z]|\x00")
 _BAR_END = re.compile(rb"(?:it/s|s/it)[^\[\]\r\n]*\](?=[^\r\n ])")
 _AFTER_BRACKET = re.compile(rb"\][^\r\n ]")
-_EVALUATION_HEADING = re.compile(
-    rb"(?im)^(test|val\w*|eval\w*)[ a-z]{0,12}: ?\n(?= )"
-)  # Its values are below it.
+# A heading such as `Test Error:` has its values on the next line.
+_EVALUATION_HEADING = re.compile(rb"(?im)^(test|val\w*|eval\w*)[ a-z]{0,12}: ?\n(?= )")
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
-# Every line with a layout holds one of these, but for a row under a header.
+# Every line with a layout holds one of these, except a table's row.
 _KEYWORD = re.compile(
     r"loss| l_|acc|rew|epo|%\||% 0+/|it \[|━|total.{1,14}steps|val|test|gpu_mem|early|早停|提前|损失|轮|准确|验证|测试|^\r  "
     r"|hydra|fold|stage|phase|trial|seed|折|阶段|^0+ train "
@@ -69,7 +67,7 @@ class Reader:
         self.has_values = bool(layout.training.tags or layout.evaluation.tags or layout.finished)
         self.tags, self.loss = layout.training.tags, layout.loss or 0
         self.evaluates = bool(layout.evaluation.tags)
-        self.curve: object = None  # Its lines have been found to go straight to this curve.
+        self.curve: object = None  # Once this is the loss line's reader, its lines go straight to this curve.
         self.training = _getter(layout.training.places, stencil)
         self.evaluation = _getter(layout.evaluation.places, stencil)
         self.rank = layout.rank and _getter([layout.rank], stencil)
@@ -82,10 +80,11 @@ class Reader:
 
 class Lines:
     def __init__(self) -> None:
-        self.skipped = 0  # So many lines have held nothing.
+        self.skipped = 0  # This many lines have held no metrics.
         self._unfinished: dict[int, bytes] = {}  # Keyed by stream.
         self._columns: tuple[str, ...] = ()
-        # The key is a shape, or a shape and the names in it if they hold digits.
+        # A shape is a line in lower case with every digit read as 0. The key is the shape, with the line's names if
+        # they hold digits.
         self._readers: dict[object, Reader | None] = {}
         self._cache_bytes = self._long_lines = 0
         self._stencils: deque[tuple[Stencil, Reader]] = deque(maxlen=MAX_STENCILS)
@@ -161,9 +160,9 @@ class Record:
     line: str
     reader: Reader
     epoch: Position | None  # It may be that of a heading.
-    bar: Position | None  # A bar on another line stood here.
-    stage: str  # This fold or the like was named last.
-    skipped: int  # So many lines of other output came before it.
+    bar: Position | None  # The progress bar on another line was at this position.
+    stage: str  # This is the fold, stage or trial that was named last.
+    skipped: int  # This many lines of other output came before it.
 
     @property
     def values(self) -> tuple[float, ...]:

@@ -16,7 +16,7 @@ NODE_RANKS = 8
 
 class Choice(NamedTuple):
     unit: StepUnit
-    alike: list[Record]  # These lines have shown it.
+    alike: list[Record]  # The choice rests on these lines.
 
 
 class Chooser:
@@ -24,7 +24,7 @@ class Chooser:
         self.held: deque[Record] = deque(maxlen=MAX_HELD)  # These came before the first choice.
         # These other lines of training have come since the chosen kind's last.
         self.other_lines: deque[Record] = deque(maxlen=STAGE_LINES)
-        self.training_length = 0  # A bar that is called the training's, and shows no loss, was so long.
+        self.training_length = 0  # This is the length of a bar titled as training that showed no loss.
 
     def first(self, record: Record) -> Choice | None:
         layout, held = record.reader.layout, self.held
@@ -48,7 +48,7 @@ class Chooser:
     def next(self, record: Record) -> Choice | None:
         """A later stage of the job may print its loss in another way."""
         layout = record.reader.layout
-        # The batches of an evaluation that has no word for its side must not pass for one.
+        # It must say that it trains, or an evaluation's unlabelled batches would be taken for a new stage.
         if layout.loss is None or layout.is_bar or not _says_training(record):
             return None
         self.other_lines.append(record)

@@ -29,24 +29,25 @@ class PrintedMetrics:
         self._lines, self._chooser, self._points = Lines(), Chooser(), PointBuffer()
         self._bar, self._means = BarMarks(), RunningMeans()
         self._curve: Curve | None = None
-        self._follows_bar = False  # Its lines are a Trainer's with no step.
+        self._follows_bar = False  # The loss lines are a Trainer's, whose steps come from its bar.
         self._rank: str | None = None
         self._waiting: list[Record] = []  # These wait for the bar's mark.
-        self._overdue: Record | None = None  # It was undecided at the last call of `take` already.
+        self._overdue: Record | None = None  # This line was already waiting at the last call of `take`.
         self._heading: Position | None = None
         self._stage = ""
         self._heading_of_trial: dict[str, Setting] = {}  # The next training has these settings.
         self._trial: dict[str, Setting] = {}
         self._last_report = ""
         self._reported_at: int | None = None  # Optuna has reported the present training at this step.
-        # Optuna reports on the standard error, so the next trial's lines may have overtaken these trainings' reports.
+        # Optuna reports on standard error, so the next trial's lines may come first. These trainings await their
+        # reports.
         self._overtaken: list[Points] = []
-        # So many of them were taken before their reports came, which must go to no other.
+        # This many such trainings were passed on without their reports, which must be dropped when they come.
         self._unreported = 0
-        self._silent: list[LogEvent] = []  # These tell of the present trial, if it has printed no curve.
+        self._silent: list[LogEvent] = []  # The events of the present trial, if it has printed no curve.
         self._other_records = 0
         self._announced: int | None = None
-        # The job printed these values of its settings when its curve stood at that step.
+        # The totals that the job printed as settings, and the step of its curve at that time.
         self._max_steps: set[int] = set()
         self._epochs: set[int] = set()
         self._set_at: int | None = None
@@ -102,7 +103,7 @@ class PrintedMetrics:
             self._epochs.update(filter(None, [epochs]))
 
     def _end_trial(self, report: Report) -> None:
-        """A trial that printed no loss has no curve, and its report is not the last one's."""
+        """Give Optuna's report to the trial that it is about, which may be an earlier one or have no curve."""
         self._heading_of_trial = {}
         if self._unreported:
             self._unreported -= 1
@@ -119,11 +120,12 @@ class PrintedMetrics:
             curve.finished, curve.is_reported = curve.finished or report.outcome != "failed", True
             if report.values:
                 self._points.add((*report.values,), curve.step or 0, (*report.values.values(),))
-        elif not self._ordered:  # Only a command's own output is cut so. In a log, these would be empty runs.
+        # Only `trainmon run` reads unordered output. From a log file, these would be empty runs.
+        elif not self._ordered:
             self._add_silent_trial(report)
 
     def _add_silent_trial(self, report: Report) -> None:
-        """Its few lines, if it had any, are no start of the next trial's curve."""
+        """Record a trial with no curve, and drop its few lines so that they do not begin the next trial's curve."""
         if self._curve:
             self._add_events(self._curve, self._curve.step or 0, self._curve.total)
         if self._curve or self._silent:
@@ -163,7 +165,7 @@ class PrintedMetrics:
         return content
 
     def _planned(self, curve: Curve) -> int | None:
-        """Of several such settings, one may end the job sooner, or be a warm-up's. So none is then its total."""
+        """Return the total that a printed setting gives. If there are several, which of them ends the job is unknown."""
         if len(self._max_steps) + len(self._epochs) != 1:
             return None
         epochs, steps = next(iter(self._epochs), None), next(iter(self._max_steps), None)

@@ -12,8 +12,8 @@ from trainmon.sources.printed.steps import Place, StepCounter
 
 MAX_HELD = 8192
 MAX_OTHER_LINES = 2  # A job that resumes prints more than this first.
-BLOCK_BYTES = range(3000, 8400)  # A buffer has 4 or 8 KiB, which other lines share.
-# Ranks keep in step, so each has written its first block before another has written so many.
+BLOCK_BYTES = range(3000, 8400)  # The loss lines of one flushed buffer take this much of its 4 or 8 KiB.
+# Ranks keep in step, so every rank's first block comes before any rank has written this many.
 FIRST_BLOCKS = 3
 
 

@@ -4,8 +4,8 @@ import math
 from collections import deque
 
 RECENT_LOSSES = 8
-JUMP = 3  # No epoch begins with a loss so many times those with which the last one ended.
-THROUGH = 0.9  # The last line of a round may come so early in it.
+JUMP = 3  # A loss this many times the recent ones begins a new training, not a new epoch.
+THROUGH = 0.9  # The last line of an epoch may come at this share of its length.
 SAME_LENGTH = 0.8  # The epochs of one training differ in length by no more than this ratio.
 
 Place = tuple[int, int]  # This is an epoch and a count.
@@ -17,7 +17,7 @@ class StepCounter:
     def __init__(self, *, sparse: bool = False) -> None:
         """A `sparse` log keeps only some drawings of each bar, as W&B's does."""
         self._sparse = sparse
-        self._unnamed = 0  # So many epochs have begun since one was last named.
+        self._unnamed = 0  # This many epochs have begun since a line last numbered one.
         self.count: int | None = None  # These three are as last printed.
         self.epoch: int | None = None
         self.length: int | None = None
@@ -28,9 +28,8 @@ class StepCounter:
         self._before: tuple[int | None, int | None] = (None, None)
         self._first_loss = math.nan
         self._losses: deque[float] = deque(maxlen=RECENT_LOSSES)
-        self.evaluation: tuple[int | None, int | None] | None = (
-            None  # An evaluation has this epoch and length.
-        )
+        # The epoch and the length of an evaluation's batch counter, once one has been recognised.
+        self.evaluation: tuple[int | None, int | None] | None = None
 
     def place(self, epoch: int | None, count: int, length: int | None, loss: float) -> int | None:
         """Return the step, or None for another rank's copy of a line, which may come a little late."""
@@ -124,7 +123,7 @@ class StepCounter:
             self.restarts = False
 
     def _is_afresh(self, loss: float) -> bool:
-        """A new training has the first loss again, or a level of its own, where a new epoch has the last."""
+        """Whether the loss shows a new training, by returning to the first loss or jumping. A new epoch continues the last."""
         last, highest = self._losses[-1], max(self._losses)
         if not math.isfinite(last):
             return math.isfinite(loss)

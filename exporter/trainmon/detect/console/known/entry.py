@@ -15,7 +15,7 @@ class Known(NamedTuple):
     cause: Cause | None = None  # With None, the cause that was found stands.
     corrects: Cause | None = None  # The error looks like this cause, but is not.
     restart_cures: bool = False
-    summary: Localized | None = None  # The cause's own words would mislead.
+    summary: Localized | None = None  # It replaces the cause's summary, where that would mislead.
 
     @property
     def fix(self) -> Localized:

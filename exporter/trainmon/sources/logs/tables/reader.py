@@ -20,7 +20,7 @@ BLOCK_BYTES = 2**20
 class Opened(NamedTuple):
     table: Table
     history: History
-    header: bytes  # The file begins with these.
+    header: bytes  # The file's bytes before its first row.
     columns: frozenset[str]
     first_row: str
 
@@ -32,10 +32,10 @@ class TableReader(LineReader):
         self._opened: Opened | None = None
         self._is_new = True
         self._events = RowEvents()
-        self._rows = 0  # So many have been taken.
-        self._repeats = 0  # So many of them are yet to come again, after a rewrite.
+        self._rows = 0  # This many rows have been read.
+        self._repeats = 0  # After a rewrite, this many rows are still to be skipped as known.
         self._mid_line = False
-        self._time: float | None = None  # This is the last row's.
+        self._time: float | None = None  # This is the time of the last row.
         self._created: float | None = None
 
     def read(self, file: BinaryIO, offset: int, size: int) -> tuple[ParsedBatch, int]:

@@ -16,7 +16,7 @@ COOLED_SCHEDULES = ("cosine", "tanh", "poly")  # timm trains on after these, for
 class Entry(NamedTuple):
     step: int
     values: dict[str, float]
-    seconds: float | None = None  # So long after the row before it was written.
+    seconds: float | None = None  # The row was written this long after the one before.
     total: int | None = None  # These two are given where one file holds launches that differ in them.
     end: EndProof | None = None
 
@@ -26,9 +26,9 @@ class Entry(NamedTuple):
 
 
 class History:
-    """This serves any table. A framework whose rows mean more has a subclass."""
+    """Gives steps to the rows of any table. A framework whose rows mean more has a subclass."""
 
-    epochs_a_row = 1  # So many may pass before the next row.
+    epochs_a_row = 1  # This many epochs may pass between two rows.
 
     def __init__(self, columns: list[str], path: Path) -> None:
         self._counter, self._epoch = counter_of(columns) or "", find(columns, EPOCHS) or ""
@@ -40,7 +40,8 @@ class History:
         self.first: int | None = None  # These two are steps of training rows.
         self.last: int | None = None
         self._last_epoch: int | None = None
-        self._earlier_steps = 0  # Where each epoch counts its steps again, the earlier ones had so many.
+        # If the step begins again in each epoch, the earlier epochs had this many steps.
+        self._earlier_steps = 0
         self._summed_up = False
 
     def add(self, row: Row) -> list[Entry] | None:

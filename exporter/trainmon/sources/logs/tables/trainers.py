@@ -20,7 +20,7 @@ RENAMED = {"lr": "learning_rate", "total_tokens": "num_input_tokens_seen"}
 
 
 def is_trainers(columns: list[str], path: Path) -> bool:
-    """Under its usual name, a plainer counter will do."""
+    """A file with one of the trainers' usual names may have any of the counters. Others need a distinctive one."""
     return not {*columns}.isdisjoint(COUNTERS if re.fullmatch(FILE, path.name) else COUNTERS[:2])
 
 

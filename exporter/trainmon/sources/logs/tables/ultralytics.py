@@ -41,7 +41,7 @@ class UltralyticsHistory(History):
     def __init__(self, columns: list[str], path: Path) -> None:
         super().__init__(columns, path)
         self._elapsed = self._seconds = 0.0
-        self._best = dict.fromkeys(MAP50_WEIGHTS, (0.0, 0))  # Each has its best fitness, and that epoch.
+        self._best = dict.fromkeys(MAP50_WEIGHTS, (0.0, 0))  # Each weight has its best fitness and epoch.
 
     def add(self, row: Row) -> list[Entry] | None:
         row = {**sums((name, value) for name, value in row.items() if isinstance(value, float)), **row}

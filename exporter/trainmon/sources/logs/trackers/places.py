@@ -10,7 +10,8 @@ from trainmon.model.run import run_name
 ROOTS = ("wandb", ".wandb", "swanlog")
 RUN_FOLDER = re.compile(r"(?:offline-)?run-(?P<day>\d{8})_(?P<time>\d{6})-.+")
 WANDB_FILE = r"run-.+\.wandb"
-SWANLAB_FILE = r"(?:run-.+|backup)\.swanlab"  # Older releases write the second, which is then refused aloud.
+# Older releases write `backup.swanlab`. It is matched so that the user learns why it cannot be read.
+SWANLAB_FILE = r"(?:run-.+|backup)\.swanlab"
 RUN_FILE = re.compile(f"{WANDB_FILE}|{SWANLAB_FILE}")
 
 

@@ -10,7 +10,7 @@ from trainmon.sources.logs.plans import positive, whole
 TRAINER_STEP = "train/global_step"
 STEP_TOTALS = ("max_steps", "max_train_steps", "num_train_steps", "total_steps", "train_steps", "num_steps")
 ITERATION_TOTALS = ("max_iters", "max_iter", "train_iters", "num_iterations")
-# The keys that hold the real step, the best first. Each has the settings that count the same thing.
+# The keys that hold the real step, the best first. Each maps to the settings that may give its total.
 STEP_KEYS = {
     TRAINER_STEP: STEP_TOTALS[:1],
     "trainer/global_step": ("max_steps", "trainer.max_steps"),
@@ -30,7 +30,7 @@ class Steps:
         self.resumed = False
         self._defined: dict[str, str] = {}  # Each tag has the key that the job declared as its step.
         self._patterns: dict[str, str] = {}
-        self._axes: dict[str, str] = {}  # Each tag keeps to the key that first gave its step.
+        self._axes: dict[str, str] = {}  # A tag's axis is the key that first gave its step.
         self._last: dict[str, int] = {}  # Keyed by axis.
         self._loss_axis: str | None = None
         self._own_is_given = False
