@@ -7,7 +7,7 @@ MAX_LINE_BYTES = 1000
 MAX_REMEMBERED = 64
 MAX_DOTS = 8
 # These differ between two copies of one notice: dates, clocks, durations, speeds and counts of tries.
-_PASSING = re.compile(
+_VARYING = re.compile(
     rb"\d{2,4}[-/]\d\d(?:[-/]\d{2,4})?(?=[ T_]\d\d:)|\b[IWEF]\d{3,8}\b|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\b\d{10}(?:\.\d+)?\b"
     rb"|[\d.]+ ?(?:(?:[hms]|ms|secs?|seconds?|mins?|minutes?|hours?)(?![a-z])|[a-zA-Z]*/s|x across|\xe7\xa7\x92)"
     rb"|(?i:retry|retries|attempts?|try|elapsed|wait(?:ed|ing)?(?: for)?)\W{0,3}[\d./]+"
@@ -26,7 +26,7 @@ class Repeats:
         self._unfinished = unfinished[-MAX_LINE_BYTES:]
         news = not lines and len(data) < MAX_DOTS  # A row of dots grows with no line break.
         for line in filter(bytes.strip, lines[-MAX_LINES:]):
-            key = _PASSING.sub(b"", line[-MAX_LINE_BYTES:])
+            key = _VARYING.sub(b"", line[-MAX_LINE_BYTES:])
             if key in self._seen:
                 self.notice = line[:MAX_LINE_BYTES]
                 del self._seen[key]

@@ -57,7 +57,7 @@ class JobLogs:
         # own.
         self._owners = [os.geteuid()] if running else range(2**32)
         # Each training maps its directories to their first writers.
-        self._jobs: list[dict[PurePosixPath, ProcessRef]] = []
+        self._trainings: list[dict[PurePosixPath, ProcessRef]] = []
         self._directory = PurePosixPath(running.cwd() if running else os.path.realpath("."))
         self._seen_trackers: set[str] = set()
         self._trackers: dict[int, str] = {}  # Each training, by its index, has one such file at most.
@@ -104,7 +104,7 @@ class JobLogs:
         for file in (each for each in files if not _opened(each).pid):
             with contextlib.suppress(OSError):
                 self.saved_at = max(self.saved_at, os.path.getmtime(file))
-        found = [[*map(str, job)] for job in self._jobs]
+        found = [[*map(str, training)] for training in self._trainings]
         for index, file in self._trackers.items():
             found[index].append(str(run_path_of(PurePosixPath(file))))
         return found
@@ -112,7 +112,7 @@ class JobLogs:
     @property
     def score(self) -> tuple[str, Mode | None]:
         """The latest training keeps its best checkpoint by this metric, which its output does not name."""
-        run_paths = self._jobs[-1] if self._jobs else {}
+        run_paths = self._trainings[-1] if self._trainings else {}
         own = (
             each for file, each in reversed(self._scores.items()) if self._run_paths.get(file) in run_paths
         )
@@ -129,23 +129,26 @@ class JobLogs:
     def _add_tracker(self, file: str, held_open: set[str]) -> None:
         """A tracker's file that opens after the last has closed is the next training's. Otherwise it is a rank's or a copy."""
         self._seen_trackers.add(file)
-        last = self._trackers.get(len(self._jobs) - 1)
+        last = self._trackers.get(len(self._trainings) - 1)
         if last in held_open:
             return
-        if not self._jobs or (last and run_path_of(PurePosixPath(last)) != run_path_of(PurePosixPath(file))):
-            self._jobs.append({})
-        self._trackers[len(self._jobs) - 1] = file
+        if not self._trainings or (
+            last and run_path_of(PurePosixPath(last)) != run_path_of(PurePosixPath(file))
+        ):
+            self._trainings.append({})
+        self._trackers[len(self._trainings) - 1] = file
 
     def _add(self, run_path: PurePosixPath, writer: ProcessRef) -> None:
         """A training may keep its checkpoints apart from its event files, or open several writers at its start."""
-        known = [(each, self._says_nothing(each, first)) for job in self._jobs for each, first in job.items()]
-        if any(
-            run_path == each or (run_path.is_relative_to(each) and not says_nothing)
-            for each, says_nothing in known
-        ):
+        known = [
+            (each, self._is_table_in_cwd(each, first))
+            for training in self._trainings
+            for each, first in training.items()
+        ]
+        if any(run_path == each or (run_path.is_relative_to(each) and not in_cwd) for each, in_cwd in known):
             return
-        last = self._jobs[-1] if self._jobs else {}
-        others = [first for each, first in last.items() if not self._says_nothing(each, first)]
+        last = self._trainings[-1] if self._trainings else {}
+        others = [first for each, first in last.items() if not self._is_table_in_cwd(each, first)]
         same_kind = [each for each in others if bool(each.pid) == bool(writer.pid)]
         together = (
             each.pid == writer.pid != 0 and writer.alive_at - each.alive_at <= CLOCK_SLACK
@@ -157,18 +160,18 @@ class JobLogs:
         is_next = (
             is_next_version or not all(together) or (others and self._has_checkpoints_of_its_own(writer))
         )
-        if not self._jobs or (is_next and not self._says_nothing(run_path, writer)):
-            self._jobs.append({})
-        self._jobs[-1][run_path] = writer
+        if not self._trainings or (is_next and not self._is_table_in_cwd(run_path, writer)):
+            self._trainings.append({})
+        self._trainings[-1][run_path] = writer
 
-    def _says_nothing(self, run_path: PurePosixPath, writer: ProcessRef) -> bool:
+    def _is_table_in_cwd(self, run_path: PurePosixPath, writer: ProcessRef) -> bool:
         """A table in the working directory says nothing of where one training ends, or of what lies below."""
         return run_path == self._directory and not writer.pid
 
     def _has_checkpoints_of_its_own(self, writer: ProcessRef) -> bool:
         """Whether these are JSON files, and the last training has some beside its event files already."""
         return not writer.pid and any(
-            run_path in self._jobs[-1] and run_path != self._directory and not _opened(file).pid
+            run_path in self._trainings[-1] and run_path != self._directory and not _opened(file).pid
             for file, run_path in self._run_paths.items()
         )
 

@@ -78,12 +78,12 @@ class Layout:
     rank: slice | None = None
     stage: slice | None = None  # It is the number of a fold, a stage, a trial or a seed.
     totals: "Totals | None" = None
-    has_marks: bool = False  # It has a stage or totals.
-    counts_done: bool = False  # It is a bar over the epochs, which counts those that are over.
+    has_stage_or_totals: bool = False
+    is_epoch_bar: bool = False  # It is a bar over the epochs, which counts those that are over.
     is_bar: bool = False  # Its step is a progress bar's.
     is_redraw: bool = False
     is_pass: bool = False  # Its title says that the bar is a pass over the training set.
-    is_clear: bool = False  # It is the row of spaces with which tqdm wipes its bar before it writes a line.
+    is_wipe: bool = False  # It is the row of spaces with which tqdm wipes its bar before it writes a line.
     of_trainer: bool = False  # It is a dictionary of Hugging Face's Trainer.
     finished: bool = False
     stops_early: bool = False  # It says that the job will not reach its total.
@@ -114,7 +114,7 @@ def layout_of(line: str, columns: Sequence[str] = ()) -> Layout | None:
         layout = layout or Layout()
         layout.stage = stage
     if layout:
-        layout.has_marks = bool(layout.stage or layout.totals)
+        layout.has_stage_or_totals = bool(layout.stage or layout.totals)
     return layout
 
 
@@ -128,7 +128,7 @@ def _find_setting(pattern: re.Pattern[str], line: str) -> slice | None:
 
 def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
     if line.isspace():
-        return Layout(is_clear=True) if line.startswith("\r ") else None
+        return Layout(is_wipe=True) if line.startswith("\r ") else None
     rest, bar = take_bar(line)
     if columns and (row := _row(bar.title if bar else line, columns, bar)):
         return row
@@ -150,7 +150,7 @@ def _layout_of(line: str, columns: Sequence[str]) -> Layout | None:
     if _EARLY_STOP.search(line):
         return Layout(stops_early=True)
     if bar and bar.counter.total and words_of(bar.title) in (["epoch"], ["train", "epoch"]):
-        return Layout(epoch=bar.counter, counts_done=True)
+        return Layout(epoch=bar.counter, is_epoch_bar=True)
     if bar:
         trains = _TRAINING_TITLE.search(bar.title) and not is_evaluation(bar.title) and not bar.is_keras
         is_pass = bool(_PASS_TITLE.match(bar.title))

@@ -76,12 +76,17 @@ def other_user_at(port: int) -> str | None:
     own = os.geteuid()
     for each in (each for each in _sockets(port) if each.state == LISTENING):
         is_loopback = str(each.own[0]) == "127.0.0.1" or each.own[0].is_unspecified
-        if is_loopback and is_ordinary(each.uid) and each.uid != own and (own or _is_beside_root(each.uid)):
+        if (
+            is_loopback
+            and is_ordinary(each.uid)
+            and each.uid != own
+            and (own or _is_another_person(each.uid))
+        ):
             return user_name(each.uid)
     return None
 
 
-def _is_beside_root(uid: int) -> bool:
+def _is_another_person(uid: int) -> bool:
     """Whether the user is someone other than the person who runs us as root.
 
     Under `sudo`, or in a container that hides the host's processes, both are most likely the same person.

@@ -155,8 +155,8 @@ class LogDirectory:
 
     def _read_consoles(self, consoles: set[str], stop: float, *, only_live: bool) -> Iterator[LogChunk]:
         """Console logs are read after the runs that they may belong to, and a backlog after what is live."""
-        for file in sorted(consoles, key=self._turn):
-            _, is_old, modified, _ = self._turn(file)
+        for file in sorted(consoles, key=self._console_order):
+            _, is_old, modified, _ = self._console_order(file)
             if is_old and (time.monotonic() > stop or only_live):
                 continue
             if file not in self._consoles:
@@ -171,7 +171,7 @@ class LogDirectory:
                         return
             self._pending.discard(file)
 
-    def _turn(self, file: str) -> tuple[bool, bool, float, str]:
+    def _console_order(self, file: str) -> tuple[bool, bool, float, str]:
         """Return a console log's sort key: live ones first, then by age, and a huge one after all others."""
         size, modified, _ = self._tree.files[file]
         unread = size - (self._consoles[file].tail.offset if file in self._consoles else 0)

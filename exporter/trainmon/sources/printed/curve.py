@@ -8,9 +8,9 @@ from trainmon.model.logs import NextTraining, Restarted
 from trainmon.model.point import Series
 from trainmon.model.run import StepUnit
 from trainmon.model.tags import MEAN, SUMMARY, candidate, is_reward
-from trainmon.sources.printed.hf_bar import unhidden
+from trainmon.sources.printed.hf_bar import with_hidden_nan
 from trainmon.sources.printed.lines import Position, Record, numbers, position
-from trainmon.sources.printed.rank_duplicates import Copies
+from trainmon.sources.printed.rank_duplicates import RankCopies
 from trainmon.sources.printed.steps import StepCounter
 
 Tags = tuple[str, ...]
@@ -110,7 +110,7 @@ class Curve:
 
     def _begin(self) -> None:
         self.counter = StepCounter(sparse=self.layout.is_bar and not self.layout.is_redraw)
-        self.copies = Copies(self.counter)
+        self.copies = RankCopies(self.counter)
 
     def add(self, record: Record) -> None:
         """Add a line of the curve's own kind."""
@@ -170,10 +170,10 @@ class Curve:
             self.earlier_total = self.total
         if goes_back and record.stage != self._last.stage:
             self._begin()
-        elif counter.is_aside(epoch, count, length, is_bar=layout.is_bar, labelled=bool(layout.epoch)):
+        elif counter.is_evaluation(epoch, count, length, is_bar=layout.is_bar, labelled=bool(layout.epoch)):
             return False
         elif goes_back and (
-            counter.is_another(epoch, length) or (length != counter.length and not layout.is_bar)
+            counter.is_new_training(epoch, length) or (length != counter.length and not layout.is_bar)
         ):
             self._begin()
         elif layout.is_bar and layout.is_redraw:
@@ -199,7 +199,7 @@ class Curve:
         if self.loss_tag not in tags:
             tags = tuple(self.loss_tag if index == layout.loss else tag for index, tag in enumerate(tags))
         if layout.of_trainer:
-            values = unhidden(tags, values)
+            values = with_hidden_nan(tags, values)
         elif layout.parts:
             tags, values = (*tags, "loss" + MEAN), (*values, sum(values[each] for each in layout.parts))
         if (epoch := record.epoch) and not layout.of_trainer:

@@ -160,7 +160,7 @@ def paired(waiting: list[Record], bar: BarMarks, *, force: bool) -> Iterator[tup
             return
 
 
-def unhidden(tags: tuple[str, ...], values: tuple[float, ...]) -> tuple[float, ...]:
+def with_hidden_nan(tags: tuple[str, ...], values: tuple[float, ...]) -> tuple[float, ...]:
     """The Trainer leaves NaN out of its mean, so it prints 0 once every loss is NaN. In RL, 0 is a real loss."""
     if 0 not in values:
         return values

@@ -19,7 +19,7 @@ class Choice(NamedTuple):
     alike: list[Record]  # The choice rests on these lines.
 
 
-class Chooser:
+class LossLineChooser:
     def __init__(self) -> None:
         self.held: deque[Record] = deque(maxlen=MAX_HELD)  # These came before the first choice.
         # These other lines of training have come since the chosen kind's last.

@@ -16,7 +16,7 @@ from trainmon.model.run import Plan, Setting
 from trainmon.sources.printed.curve import Curve, PointBuffer, RunningMeans
 from trainmon.sources.printed.hf_bar import BarMarks, paired
 from trainmon.sources.printed.lines import Lines, Position, Reader, Record, position, whole
-from trainmon.sources.printed.loss_line import Choice, Chooser
+from trainmon.sources.printed.loss_line import Choice, LossLineChooser
 from trainmon.sources.printed.trials import Report, heading_in, report_in
 
 MAX_WAITING = 4096
@@ -26,7 +26,7 @@ class PrintedMetrics:
     def __init__(self, *, ordered: bool = True) -> None:
         """The output is not `ordered` if standard output and error may overtake each other."""
         self._ordered = ordered
-        self._lines, self._chooser, self._points = Lines(), Chooser(), PointBuffer()
+        self._lines, self._chooser, self._points = Lines(), LossLineChooser(), PointBuffer()
         self._bar, self._means = BarMarks(), RunningMeans()
         self._curve: Curve | None = None
         self._follows_bar = False  # The loss lines are a Trainer's, whose steps come from its bar.
@@ -62,8 +62,8 @@ class PrintedMetrics:
         for line, reader in lines.read(data, last=last, stream=stream):
             layout = reader.layout
             epoch = position(reader.epoch(line)) if reader.epoch else self._heading
-            if layout.has_marks:
-                self._mark(layout, line)
+            if layout.has_stage_or_totals:
+                self._note_stage_or_totals(layout, line)
             if reader.has_values:
                 record = Record(line, reader, epoch, bar.position, self._stage, lines.skipped)
                 curve = self._curve
@@ -71,19 +71,19 @@ class PrintedMetrics:
                     curve.add(record)
                 else:
                     self._add(record)
-            elif layout.is_clear:
+            elif layout.is_wipe:
                 bar.wipe(self._others)
             elif reader.step:
                 self._heading = epoch
                 self._draw(layout, position(reader.step(line)))
             elif layout.stops_early:
                 self._stopped_at = self._curve.step if self._curve else None
-            elif layout.counts_done and epoch:
+            elif layout.is_epoch_bar and epoch:
                 self._heading = epoch[0] + 1, epoch[1]
             else:
                 self._heading = epoch
 
-    def _mark(self, layout: Layout, line: str) -> None:
+    def _note_stage_or_totals(self, layout: Layout, line: str) -> None:
         if layout.stage and not layout.training.tags and (report := report_in(line)):
             if (number := line[layout.stage]) != self._last_report:  # A failure is reported twice.
                 self._stage = self._stage if self._overtaken else f"after {number}"

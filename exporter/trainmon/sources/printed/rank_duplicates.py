@@ -17,13 +17,13 @@ BLOCK_BYTES = range(3000, 8400)  # The loss lines of one flushed buffer take thi
 FIRST_BLOCKS = 3
 
 
-class Copies:
+class RankCopies:
     def __init__(self, counter: StepCounter) -> None:
         self.is_open = False  # The lines that come now may be copies, so each must be sifted.
         self._counter = counter
         self._held: list[tuple[Record, Place | None]] = []
         self._last: tuple[Record, Place] | None = None
-        self._seen_at: int | None = None  # Copies were first seen at this step.
+        self._seen_at: int | None = None  # RankCopies were first seen at this step.
         self._alone = False  # Held lines have turned out to be no copies.
 
     def suspects(self, record: Record, place: Place, skipped: int) -> bool:
@@ -36,7 +36,7 @@ class Copies:
             self._seen_at = self._seen_at or (counter.step if self.is_open else None)
         elif self._seen_at is not None:
             self.is_open = counter.step <= FIRST_BLOCKS * self._seen_at
-        elif not (self._alone or counter.is_through):
+        elif not (self._alone or counter.is_at_length):
             self.is_open, self._held, self._last = True, [(record, place)], (record, place)
         return self.is_open
 
@@ -50,7 +50,7 @@ class Copies:
         if place and self._last:
             (earlier, before), self._last = self._last, (record, place)
             is_next_block = place < before and record.skipped - earlier.skipped <= MAX_OTHER_LINES
-            if counter.is_taken_up(before, place) or (is_next_block and not counter.is_start(place)):
+            if counter.is_continued(before, place) or (is_next_block and not counter.is_start(place)):
                 self._seen_at = max(1, counter.step)
                 return self._without_copies()
         return self._release() if len(self._held) > MAX_HELD else []

@@ -21,7 +21,7 @@ class Stencil(NamedTuple):
 
 def stencil_of(line: str, layout: Layout, columns: Sequence[str]) -> Stencil | None:
     """`epoch 0.5` is a value and `epoch 1` a counter, so the grammar is asked which spellings mean the same here."""
-    if layout.has_marks or layout.is_prose:
+    if layout.has_stage_or_totals or layout.is_prose:
         return None  # Such a line is read by the layout's own places.
     values = sorted((*layout.training.places, *layout.evaluation.places), key=_SPAN)
     for probe, number in _SPELLINGS:
@@ -34,7 +34,7 @@ def stencil_of(line: str, layout: Layout, columns: Sequence[str]) -> Stencil | N
         for place in reversed(free):
             probed = probed[: place.start] + probe + probed[place.stop :]
         other = layout_of(probed, columns)
-        if not other or other.has_marks:
+        if not other or other.has_stage_or_totals:
             break
         if _meaning(other) == _meaning(layout):
             return _stencil(line, layout, values, free, number)

@@ -41,7 +41,7 @@ class StepCounter:
         elif self.is_repeat(epoch, count):
             return None
         else:
-            self._turn(epoch, count, last, loss)
+            self._roll_over(epoch, count, last, loss)
         self._before = self.epoch, last
         self.epoch, self.count, self.length, self.step = epoch, count, length, self._offset + count
         self._losses.append(loss)
@@ -57,7 +57,7 @@ class StepCounter:
         return self.epoch or 0, self.count or 0
 
     @property
-    def is_through(self) -> bool:
+    def is_at_length(self) -> bool:
         """Whether a counter with no epoch has come to the end of its length."""
         return self.epoch is None and (self.count or 0) + self.stride >= (self.length or math.inf)
 
@@ -70,12 +70,12 @@ class StepCounter:
     def is_early(self, count: int) -> bool:
         return count <= max(self.first_count + self.stride, (self.length or 0) / 10)
 
-    def is_taken_up(self, before: Place, place: Place) -> bool:
+    def is_continued(self, before: Place, place: Place) -> bool:
         """Whether the lines have leapt from an earlier place to the one after this counter's last."""
         epoch, count = self.front
         return before < self.front and place == (epoch, count + self.stride)
 
-    def is_aside(
+    def is_evaluation(
         self, epoch: int | None, count: int, length: int | None, *, is_bar: bool, labelled: bool
     ) -> bool:
         """Whether a line like the training's counts the batches of an evaluation. A `labelled` one names its epoch."""
@@ -84,22 +84,22 @@ class StepCounter:
         if not (length and self.length and epoch in (None, self.epoch) and count < (self.count or 0)):
             return False
         if length == self.length:  # One epoch has one pass over the training set.
-            is_aside = is_bar and labelled and (self.count or 0) >= THROUGH * length
+            is_evaluation = is_bar and labelled and (self.count or 0) >= THROUGH * length
         else:
-            is_aside = (
+            is_evaluation = (
                 length < self.length if epoch is not None else is_bar and length < SAME_LENGTH * self.length
             )
-        if is_aside:
+        if is_evaluation:
             self.evaluation = epoch, length
-        return is_aside
+        return is_evaluation
 
-    def is_another(self, epoch: int | None, length: int | None) -> bool:
+    def is_new_training(self, epoch: int | None, length: int | None) -> bool:
         """Whether a counter that goes back is of another training, by its length."""
         if not (length and self.length) or length == self.length:
             return False
         return epoch is not None or min(length, self.length) < SAME_LENGTH * max(length, self.length)
 
-    def _turn(self, epoch: int | None, count: int, last: int, loss: float) -> None:
+    def _roll_over(self, epoch: int | None, count: int, last: int, loss: float) -> None:
         # A counter that begins at 0 has made one step more than it says.
         length = max(
             self.length or 0, last + (self.first_count == 0 and not self.length) * max(1, self.stride)
@@ -107,11 +107,17 @@ class StepCounter:
         if epoch is None or self.epoch is None or epoch == self.epoch:
             was_through = last + self.stride >= THROUGH * (self.length or 0)
             from_the_start = self.is_early(count) or (self._sparse and last == self.length)
-            afresh = self._is_afresh(loss)
-            if count < last and was_through and from_the_start and not afresh and self.restarts is not False:
+            starts_over = self._loss_starts_over(loss)
+            if (
+                count < last
+                and was_through
+                and from_the_start
+                and not starts_over
+                and self.restarts is not False
+            ):
                 self.restarts, self._offset = True, self._offset + length
                 self._unnamed += 1
-            elif count < last and afresh:
+            elif count < last and starts_over:
                 self._offset = 0
         elif epoch < self.epoch:
             self._offset = max(0, epoch - self._first_epoch) * length if self.restarts else 0
@@ -122,7 +128,7 @@ class StepCounter:
         else:
             self.restarts = False
 
-    def _is_afresh(self, loss: float) -> bool:
+    def _loss_starts_over(self, loss: float) -> bool:
         """Whether the loss shows a new training, by returning to the first loss or jumping. A new epoch continues the last."""
         last, highest = self._losses[-1], max(self._losses)
         if not math.isfinite(last):
