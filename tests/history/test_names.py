@@ -6,6 +6,7 @@ from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
 from support.runs import states
+from trainmon.storage.lone_runs import folder_name
 
 WEEK = 7 * 86_400
 
@@ -49,3 +50,11 @@ def test_a_launchers_first_name_is_not_left_to_alert(serve):
     exporter.kill()
     exporter.start()
     assert wait_for(lambda: states(exporter)) == {"own": "running"}
+
+
+def test_the_histories_of_jobs_that_start_within_a_second_keep_their_order():
+    names = []
+    for _ in range(20):
+        names.append(folder_name())
+        time.sleep(0.001)
+    assert sorted(names) == names

@@ -28,7 +28,8 @@ ANNOUNCED, WAITING = "announced", "waiting"
 
 
 def folder_name() -> str:
-    return f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
+    """The names sort by age, also within one second, since their order numbers the runs that share a name."""
+    return f"{time.time():.6f}-{uuid.uuid4().hex[:8]}"
 
 
 def new_folder(data_dir: Path, days: float, name: str) -> Path:
