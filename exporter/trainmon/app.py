@@ -333,7 +333,7 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
 
 
 async def _watch_outcomes(exporter: Exporter) -> None:
-    """A job may give up on us just as we start, or while we are frozen. That is rare, and each look starts two threads."""
+    """A job may give up on us just as we start, or while we are frozen. That is rare, so we look seldom."""
     for beats in itertools.count(1):
         await asyncio.sleep(exporter.monitor.options.beat)
         try:

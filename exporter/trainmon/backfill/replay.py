@@ -49,10 +49,8 @@ class SingleFile:
         for content, written, offset, part, _, at_end in Tail(path, log_format, final=True).read():
             if content.rewritten and content.tracker and (shown := run_name(content.tracker.name)):
                 location = replace(location, run=shown, long_name=shown)
-            self.progress, content.plan = (
-                (offset, status.st_size),
-                content.plan or plan_from_texts(content.texts),
-            )
+            self.progress = offset, status.st_size
+            content.plan = content.plan or plan_from_texts(content.texts)
             yield LogChunk(location, str(path), content, written, status.st_mtime, part=part, at_end=at_end)
         yield CaughtUp(location.run_path)
 

@@ -88,11 +88,10 @@ def backfill(
             if run.shown
         }
         for update in read_all(second_pass):
-            owner = isinstance(update, LogChunk) and monitor.registry.owner(
-                update.location.run_path, update.job_time
-            )
-            if isinstance(update, LogChunk) and owner and owner.name in runs:
-                prometheus.write(list(runs[owner.name].of(update)))
+            if isinstance(update, LogChunk):
+                owner = monitor.registry.owner(update.location.run_path, update.job_time)
+                if owner and owner.name in runs:
+                    prometheus.write(list(runs[owner.name].of(update)))
     except PrometheusError as error:
         raise click.ClickException(error.words.in_language(language)) from None
     counts = sum((run.counts for run in runs.values()), Counter[str]())

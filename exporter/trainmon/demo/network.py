@@ -16,7 +16,7 @@ CLASSES = 3
 Batch = tuple[numpy.ndarray, numpy.ndarray]
 
 
-def spirals(random: numpy.random.Generator, rows: int, noise: float = 0.1) -> Batch:
+def spirals(random: numpy.random.Generator, rows: int, noise: float) -> Batch:
     labels, radius = random.integers(CLASSES, size=rows), random.random(rows)
     angle = 2 * numpy.pi * (labels / CLASSES + 0.7 * radius)
     points = radius[:, None] * numpy.stack([numpy.cos(angle), numpy.sin(angle)], axis=1)
@@ -51,8 +51,9 @@ class Network:
             self.weights[name] -= rate * self._momenta[name]
         return float(numpy.sqrt(sum((each**2).sum() for each in self.gradients.values())))
 
-    def picture(self, size: int = 96) -> bytes:
+    def picture(self) -> bytes:
         """Draw the predictions over the plane, as a PNG with a colour for each class."""
+        size = 96
         axis = numpy.linspace(-3, 3, size)
         probabilities = self._forward(numpy.stack(numpy.meshgrid(axis, axis), axis=-1).reshape(-1, 2))[2]
         rows = (60 + 180 * probabilities).astype(numpy.uint8).reshape(size, -1)

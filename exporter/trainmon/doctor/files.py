@@ -1,4 +1,4 @@
-"""The checks of the settings: directories, files and chats. Nothing is sent."""
+"""The checks of the directories and files that the settings name."""
 
 import contextlib
 import glob

@@ -30,4 +30,4 @@ def never_sent(groups: Iterable[Mapping[str, Any]]) -> Iterator[Localized]:
                 name = rule.get("alert") or (rule.get("type") == "alerting" and rule.get("name"))
                 labels = (group.get("labels") or {}) | (rule.get("labels") or {})
                 if name and name not in RUNBOOKS and labels.get("severity") == "warning":
-                    yield Localized(NEVER_SENT.en.format(name), NEVER_SENT.zh.format(name))
+                    yield NEVER_SENT.format(name)

@@ -19,10 +19,10 @@ from trainmon.model.gpu import (
 )
 
 BURST_SECONDS = 600.0  # XIDs that are no further apart tell of one fault.
-SURVIVED_SECONDS = (
-    60.0  # A run that makes steps so long after an XID has survived it, and so has a card that works.
-)
-TREND_SECONDS = 60.0  # The memory's alert waits so long, so this leaves out the rise that has caused it.
+# A run that makes steps so long after an XID has survived it, and so has a card that works.
+SURVIVED_SECONDS = 60.0
+# GpuMemoryHigh waits so long before it fires, so the trend shows whether memory has gone on growing since.
+TREND_SECONDS = 60.0
 
 
 class UserTime(NamedTuple):
@@ -92,7 +92,7 @@ class Cards:
         return CardFault(gpu.index, gpu.uuid, now, now)
 
     def _note_down(self, gpu: Gpu, action: int | None, now: float) -> None:
-        """A card that is gone names no action."""
+        """`action` is the recovery that the driver asks for. A card that is gone has none, and needs a reboot."""
         fault = _needing(
             self._current_fault(gpu, now), reboot=not action or "reboot" in recovery_name(action)
         )

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from trainmon.detect.console.advice import may_be_of_versions
 from trainmon.model.alertmanager_alert import AlertmanagerAlert, AlertmanagerReading, Silence
 from trainmon.model.diagnosis import Diagnosis
-from trainmon.model.gpu import Container, GpuSnapshot, XidUpdate
+from trainmon.model.gpu import Container, Gpu, GpuSnapshot, XidUpdate
 from trainmon.model.host import DiskReading, HostReading, ProbeTargets, ProcessRef
 from trainmon.model.logs import (
     FOUND,
@@ -65,7 +65,7 @@ ALERTMANAGER = SourceId("alertmanager")
 JUDGING = SourceId("runs")
 FAULT_SECONDS = 300.0  # A fault in judging a run is shown for so long after it last happened.
 LATE_SECONDS = 86_400.0  # An end that a job has left on disk is news for so long.
-TIE_SECONDS = run_gpus.LATE_SECONDS + 10  # A run that has failed is tied to its cards for so long.
+TIE_SECONDS = run_gpus.LATE_SECONDS + 10  # For so long, a GPU fault may still explain a crash.
 PACE_CHECKS = 8  # Waiting and speed are judged so many times in --stall-after.
 
 
@@ -103,6 +103,12 @@ class Monitor:
     def gpus(self) -> GpuSnapshot | None:
         return self.last_gpus if self.fresh(GPU) else None
 
+    @property
+    def known_gpus(self) -> list[Gpu]:
+        """Those of the last reading, whether they answered or not, by their index."""
+        last = self.last_gpus
+        return sorted([*last.readings, *last.lost], key=lambda gpu: gpu.index) if last else []
+
     def fresh(self, source: SourceId) -> bool:
         """Whether a source's last reading may still be shown: a frozen number is a wrong one."""
         return source in self.sources and self.sources[source].fresh(time.monotonic())
@@ -118,7 +124,7 @@ class Monitor:
         return Sweeps(self.runs.values()).mark_trials()
 
     def statuses(self, views: Iterable[RunView]) -> list[RunStatus]:
-        """These have all that a message needs."""
+        """Each status also has the run's place in its sweep, which a message needs."""
         sweeps = self.note_sweeps()
         return [each.status(sweeps.trial_of(each)) for each in views]
 
@@ -129,7 +135,7 @@ class Monitor:
         return max(numbers, len(self.users) - numbers)
 
     def runs_of(self, command: str) -> list[RunView]:
-        """Return those of one `trainmon run`."""
+        """Return the runs that one `trainmon run` has made."""
         return [RunView(run) for run in self.runs.values() if command and run.command == command]
 
     def exported_runs(self, now: float, *, old: bool) -> Iterator[RunView]:
@@ -180,11 +186,11 @@ class Monitor:
         return [each.pid for found in holders for each in found if each.pid and each.computes]
 
     def found_jobs(self, now: float) -> list[FoundJob]:
-        """Return those whose files are to be read again after a restart."""
+        """Return the discovered jobs whose files are to be read again after a restart."""
         return [run.job for run in self._recent_runs(now) if run.job]
 
     def named_files(self, now: float) -> list[str]:
-        """Return those that launchers have named, which are read again too."""
+        """Return the log files that `trainmon run` has named, which are read again too."""
         launchers = filter(None, (run.launcher for run in self._recent_runs(now)))
         return [file for each in launchers for file in each.details.log_files]
 
@@ -198,8 +204,8 @@ class Monitor:
         return Watched(run.job, RunView(run).status()) if run and run.job else None
 
     def card_statuses(self) -> list[CardStatus]:
-        last, holders, found = self.last_gpus, self.gpus.holders if self.gpus else {}, []
-        for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
+        holders, found = self.gpus.holders if self.gpus else {}, []
+        for gpu in self.known_gpus:
             fault = self.cards.faults.get(gpu.uuid)
             hit = [
                 HitRun(f"{run.id}/{run.lifecycle.attempt}", run.name, run.lifecycle.state, run.step)
@@ -245,10 +251,8 @@ class Monitor:
         # Nobody knows who held a card while the driver hung, or while we were frozen.
         seconds, self._gpus_read = min(max(0, now - self._gpus_read), 2 * self.options.interval), now
         self.cards.take_snapshot(snapshot, seconds if before else 0, now)
-        answers, lost = (
-            {gpu.uuid: each for gpu, each in snapshot.readings.items()},
-            {gpu.uuid for gpu in snapshot.lost},
-        )
+        answers = {gpu.uuid: each for gpu, each in snapshot.readings.items()}
+        lost = {gpu.uuid for gpu in snapshot.lost}
         contested: set[str] = set()
         for run in self._watched_runs():
             with self.guarding(run):
@@ -272,10 +276,13 @@ class Monitor:
             self._tie_to_cards(self.runs.values(), update.events[-1].time)
 
     def _tie_to_cards(self, runs: Iterable[Run], now: float) -> None:
-        for run in runs if (gpus := self.last_gpus) and gpus.expected else ():
+        """Blame a run's hang or recent crash on a faulty or crowded GPU, where the evidence fits."""
+        if not ((gpus := self.last_gpus) and gpus.expected):
+            return
+        for run in runs:
             lifecycle = run.lifecycle
             is_recent = lifecycle.ended is None or (lifecycle.failure and now - lifecycle.ended < TIE_SECONDS)
-            if gpus and is_recent and lifecycle.alertable:
+            if is_recent and lifecycle.alertable:
                 with self.guarding(run):
                     run_gpus.tie_to_cards(run, gpus, self.cards, now)
                     answered = now if gpus.outage else self._gpus_read
@@ -474,9 +481,8 @@ class Monitor:
             with self.guarding(run):
                 if known := gpus or outage:
                     run_gpus.judge_use(run, known, self.cards, now)
-                if (
-                    self.last_gpus and not gpus
-                ):  # The last load before the driver hung must not pass for work.
+                # The last load before the driver hung must not pass for work.
+                if self.last_gpus and not gpus:
                     run.detectors.gpus.add({}, training=False)
                 if run.pushers or not run.location or run.location.source not in blind:
                     check_timeouts(run, seconds, now)

@@ -49,7 +49,7 @@ def new_id(*facts: object) -> str:
 
 
 def client_key(push: Push) -> str:
-    """A launcher follows its run's name. A rank keeps its own, and a hand-made push may reuse an id under another."""
+    """A launcher's run may change its name. A rank's key has the name, since a hand-made push may reuse an id."""
     return push.client if push.launcher else f"{push.client} {push.run}"
 
 
@@ -101,7 +101,7 @@ class Registry:
             self.archived_paths.setdefault(run_path, set()).add(name)
 
     def take_in(self, run: Run, *, announced: bool) -> None:
-        """Take a run that another exporter has watched to its end. The run that has its name must be loaded."""
+        """Take a run from the history of a `trainmon run`. Any run of the same name must be loaded first."""
         self._give_up(run, self._started)
         if launcher := run.launcher:
             announced |= launcher.end is None
@@ -154,7 +154,7 @@ class Registry:
         self.record(Renamed(run.id, run.name))
 
     def succeed(self, earlier: Run, run_id: str, since: float, *, undecided: bool) -> Run:
-        """Set a run aside, and give its name to a new one. `since` is on the writer's clock."""
+        """Set a run aside as `NAME~N`, and give `NAME` to a new one. `since` is on the log writer's clock."""
         name = earlier.name
         if base_name(name) in self.runs or base_name(name) in self.archived:
             self.rename(earlier, self.free_name(name))
@@ -252,7 +252,8 @@ class Registry:
     def move_logs(self, source: Run, target: Run, now: float, reason: Reason | None = None) -> None:
         """Attach all of a run's logs to another run, for this reason or their own. Its earlier attempts go along."""
         for index, (run_path, attachment) in enumerate([*source.run_paths.items()]):
-            is_given = reason and (index == 0 or reason not in CERTAIN)  # What hangs on a guess is a guess.
+            # A certain reason holds only for the run's first log, and a guess for all.
+            is_given = reason and (index == 0 or reason not in CERTAIN)
             self.attach(
                 target, run_path, attachment._replace(reason=reason) if reason and is_given else attachment
             )

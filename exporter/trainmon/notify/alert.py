@@ -9,8 +9,6 @@ import msgspec
 
 from trainmon.model.runbooks import EVENT_SECONDS, RUNBOOKS
 
-# The rules keep a passing event firing for this long. It outlasts the quiet time, so that none falls into it.
-
 
 def at(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
@@ -69,11 +67,12 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
         return msgspec.structs.replace(self, status="resolved", ends_at=at(now))
 
 
-# What has been announced. Alertmanager repeats a whole group when any of it changes; a person wants the news.
 MAX_REMEMBERED = 5000
 
 
 class Deduplicator:
+    """What has been announced. Alertmanager repeats a whole group when any of it changes; a person wants the news."""
+
     def __init__(self) -> None:
         self.firing: dict[str, Alert] = {}
         self.since: float | None = None  # What began before this is never news.

@@ -62,9 +62,8 @@ def _message(
         fault.since,
         join(what_failed(fault), *lines).in_language(language),
         host=host,
-        evidence="; ".join(meanings)
-        if language == "en"
-        else "",  # They are NVIDIA's terms, and have no translation.
+        # The meanings are NVIDIA's terms, and have no translation.
+        evidence="; ".join(meanings) if language == "en" else "",
         advice=(remedy(fault).in_language(language),),
     )
     title += f" · {runs[0].name}" if len(runs) == 1 else ""

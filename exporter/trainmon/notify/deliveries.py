@@ -23,7 +23,8 @@ class RunAlerts(msgspec.Struct):
     """The exporter's answer to `trainmon run`."""
 
     host: str
-    has_chat: bool | None  # It is None where someone else's Alertmanager may be sending.
+    # Only the `trainmon run` of earlier releases reads this. None means that someone's Alertmanager may be sending.
+    has_chat: bool | None
     firing: list[Alert]
     unsent: list[str]  # These are the names of firing alerts.
     run: RunStatus
@@ -37,9 +38,8 @@ class Deliveries:
         self.feed: DirectFeed | None = None  # It is set while the exporter sends by itself.
         self._hostname, self._relay_url, self._may_send = hostname, relay_url, may_send
         self._asker = Asker(token)
-        self._keys: list[
-            str
-        ] = []  # They stand while the relay is away, since Alertmanager will try it again.
+        # The chats' keys are kept while the relay is away, since Alertmanager will try it again.
+        self._keys: list[str] = []
         self._asking: tuple[float, asyncio.Task[Sent | None]] | None = None
 
     async def of(self, runs: Sequence[RunView], statuses: list[RunStatus], hurry: bool) -> RunAlerts:

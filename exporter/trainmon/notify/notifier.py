@@ -116,7 +116,7 @@ class Notifier:
         return False
 
     def _untold(self, alert: Alert, details: RunDetails | None) -> RunDetails | None:
-        """A trainer may say several things in one quiet time, and each is sent once."""
+        """A trainer may raise several alerts of its own between two messages, and each is sent once."""
         if not (
             details and details.run and alert.name == FOR_KIND["custom"] and (latest := details.behind(alert))
         ):

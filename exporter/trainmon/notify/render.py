@@ -266,13 +266,13 @@ class _ItemBuilder:
         return replace(item, cause=crash_likeness(failure, run.cause), report=tuple(map(self._say, lines)))
 
     def _own_messages(self, latest: FindingStatus) -> str:
-        """A trainer may have said several things in one quiet time, and none of them speaks for another."""
+        """A trainer may have raised several alerts of its own since the last message, and each is shown."""
         said = [each for each in self._run.findings if each.kind == "custom"] if self._run else []
         recent = [each for each in said if each.severity == "critical" and each.time > self._told_until]
         return "\n".join([*dict.fromkeys(each.message for each in recent or [latest])][-MAX_OWN_MESSAGES:])
 
     def _around(self, failure: FindingStatus) -> Iterator[str]:
-        """One message speaks for all the crashes of the quiet time, and may come after the next launch."""
+        """One message covers all crashes since the last one, and may come after the next launch."""
         for each in self._details.findings if self._details else ():
             recent = 0 < failure.time - each.time < EVENT_SECONDS / 2
             if each.kind == "failure" and recent and each.evidence != failure.evidence:

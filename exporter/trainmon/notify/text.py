@@ -128,10 +128,8 @@ def _lines(group: Sequence[Item], language: str, limits: Limits, title: str) -> 
         return [label.in_language(language) + sanitize(text, length)] if text else []
 
     item = group[0]
-    problem, advice = (
-        sanitize(item.problem, limits.line, own_words=item.own_words),
-        item.advice[: limits.advice],
-    )
+    problem = sanitize(item.problem, limits.line, own_words=item.own_words)
+    advice = item.advice[: limits.advice]
     lead, *rest = _SENTENCE_END.split(problem, maxsplit=1) if advice else [problem]
     is_named = len(group) == 1 and title.endswith(f" · {item.run}")
     yield "".join([lead, *labelled(ADVICE, advice[0] if advice else "")])

@@ -126,7 +126,7 @@ class Duration(Seconds):
 
 class TagChoice(click.types.StringParamType):
     name = "ROLE=NAME"
-    envvar_list_splitter = ";"  # metric names hold spaces and commas
+    envvar_list_splitter = ";"  # Metric names hold spaces and commas.
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         role, _, pattern = (part.strip() for part in str(value).partition("="))
@@ -140,7 +140,7 @@ class TagChoice(click.types.StringParamType):
 def url(text: str) -> str:
     try:
         return web_address(text)
-    except ValueError as error:  # to which an older click would answer by printing the secret address
+    except ValueError as error:  # An older click would answer this by printing the secret address.
         raise click.BadParameter(str(error)) from None
 
 

@@ -181,7 +181,10 @@ class History:
 
 
 def _lasting(batch: Sequence[Write]) -> list[Write]:
-    """A change of name or a deletion is never given up, since the run may not be saved again. Nor are its heir's notes."""
+    """Return the writes that must be retried, since no later save repeats them.
+
+    They are changes of name, deletions, and the notes that a deleted run has passed to another.
+    """
     heirs = {write[2] for write in batch if write[0] is delete_run and write[2:]}
     return [
         each

@@ -18,7 +18,7 @@ from trainmon.storage.writes import POINT
 
 Brief = TypeVar("Brief", bound=RunListItem)
 
-MAX_TRIALS = 2000  # The status looks so far back for a winner.
+MAX_TRIALS = 2000  # `trainmon status` looks through so many runs for a sweep's best trial.
 MAX_BRIEFS = 100_000
 MAX_GPU_POINTS = 600
 WARM_UP_POINTS, MAX_WARM_UP_POINTS = 10_000, 100_000

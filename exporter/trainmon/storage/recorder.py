@@ -46,7 +46,7 @@ LOOK_SECONDS = 0.05
 class Retention:
     days: float
     max_bytes: int
-    # Under other settings or in another release, the same files may come to something else.
+    # This is a hash of the release and the settings. If it changes, archived runs' files must be read again.
     reading: str = ""
 
 
@@ -247,11 +247,10 @@ class Recorder:
         if self._monitor.cards.faults != self._saved_faults:
             self._saved_faults = dict(self._monitor.cards.faults)
             self.keep(faults=self._saved_faults)
-        if (self._monitor.speeds.fastest or self._monitor.speeds.last_trained) and (
-            last or time.monotonic() - self._tidied > TIDY_SECONDS
-        ):
-            self.keep(speeds=self._monitor.speeds.fastest, trained=self._monitor.speeds.last_trained)
-        if time.monotonic() - self._tidied > TIDY_SECONDS:
+        speeds, is_due = self._monitor.speeds, time.monotonic() - self._tidied > TIDY_SECONDS
+        if (speeds.fastest or speeds.last_trained) and (last or is_due):
+            self.keep(speeds=speeds.fastest, trained=speeds.last_trained)
+        if is_due:
             self._tidied = time.monotonic()
             # A clock that leaps ahead must not make everything old.
             now = min(now, self._epoch + time.monotonic())

@@ -25,7 +25,7 @@ from trainmon.monitor.run.scalars import Scalar, Scalars
 from trainmon.monitor.run.step_timing import TimeBreakdown
 
 T = TypeVar("T")
-LAUNCHER = -1  # It stands in for a rank.
+LAUNCHER = -1  # A launcher is stored under this rank.
 PRINTED = 1_000_000  # Printed points are kept under this rank, which is past any that pushes.
 
 

@@ -38,7 +38,7 @@ class Unsaved:
         self._saved[run] = Saved(_signature(run), time.monotonic())
 
     def distrust(self, run: Run) -> None:
-        """The run is to be saved whole."""
+        """The history's copy may be out of date, so the run is to be saved again, with all its ranks."""
         self._saved[run] = Saved(None, 0.0)
 
     def distrust_all(self) -> None:

@@ -163,7 +163,7 @@ def save_extra(db: sqlite3.Connection, name: str, value: bytes) -> None:
 
 
 def delete_run(db: sqlite3.Connection, key: str, heir: str | None = None) -> None:
-    """The `heir` gets its points."""
+    """The run with the id `heir` gets the deleted run's points."""
     if heir:
         rows = _row_of(db, key), _row_of(db, heir)
         same_series = "FROM series a JOIN series b USING (tag, rank) WHERE a.run = ? AND b.run = ?"

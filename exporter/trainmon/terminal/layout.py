@@ -1,4 +1,7 @@
-"""Text for a terminal: columns, colours and a failure's diagnosis."""
+"""Text for a terminal: columns, colours and a failure's diagnosis.
+
+It does without rich, since Lightning changes its progress bar where that is installed.
+"""
 
 import shutil
 import textwrap
@@ -16,7 +19,6 @@ from trainmon.model.run import Setting
 PIPE_WIDTH = 120
 
 
-# Text for a terminal. It does without rich, since Lightning changes its progress bar where that is installed.
 class Cell(NamedTuple):
     text: str
     colour: str | None = None

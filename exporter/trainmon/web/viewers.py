@@ -64,10 +64,8 @@ class Viewers:
         """A request that has come this far has shown the token, if there is one."""
         if self.has_token:
             return Viewer()
-        user, (_, password) = (
-            await self.peer(request),
-            basic_login(request.headers.get(hdrs.AUTHORIZATION, "")),
-        )
+        user = await self.peer(request)
+        _, password = basic_login(request.headers.get(hdrs.AUTHORIZATION, ""))
         is_logged_in = bool(password) and is_token(password, stack_password() or "")
         return Viewer(user, is_logged_in or (is_trusted(user) if user else self._count_users() < 2))
 

@@ -35,11 +35,9 @@ class Console:
     def begin_next_program(self) -> None:
         """What follows is another program's, with errors and steps of its own."""
         with self._lock:
-            self.diagnoser, self._metrics, self._parts = (
-                Diagnoser(),
-                PrintedMetrics(ordered=False),
-                LossParts(),
-            )
+            self.diagnoser = Diagnoser()
+            self._metrics = PrintedMetrics(ordered=False)
+            self._parts = LossParts()
 
     def forget_metrics(self) -> None:
         with self._lock:
@@ -61,7 +59,7 @@ class Console:
         """Some output is left out here. The line before it is cut short, and the next feed starts a line."""
         self.feed(b"\n", stream)
 
-    def take_metrics(self, *, last: bool = False) -> ParsedBatch:
+    def take_metrics(self, *, last: bool) -> ParsedBatch:
         """Return the points printed since the last call. With `last`, the job is over."""
         with self._lock:
             self._metrics.feed(b"", last=last)

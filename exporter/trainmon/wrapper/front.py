@@ -1,6 +1,7 @@
 """The process that the caller sees. It relays signals to the watcher, and exits with the command's status.
 
-The watcher is its child, and can so outlive a script that leaves its trainer in the background.
+`trainmon run` forks into two: this front, and its child, the watcher, which starts the job and reports on it.
+The watcher can so outlive a script that leaves its trainer in the background.
 """
 
 import contextlib
@@ -25,8 +26,8 @@ class Orphan(NamedTuple):
     """What the front needs to go on watching, should the watcher be killed."""
 
     pid: int
-    client: str  # This is its newest open sender, and the next is its first.
-    first_client: str
+    client: str  # This is the id of the watcher's newest open sender.
+    first_client: str  # This is the id of its first, by which the job's clients know the command.
     url: str
 
 

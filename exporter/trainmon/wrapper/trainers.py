@@ -16,6 +16,7 @@ from trainmon.client.identity import short_hash
 from trainmon.client.sender import Sender
 from trainmon.detect.outcome import SHELL_SIGNALS, Evidence, outcome
 from trainmon.model.diagnosis import Diagnosis
+from trainmon.monitor.run.output import STRAGGLING_LOSSES
 from trainmon.sources.printed.trials import failed_trial_in
 from trainmon.wrapper.console import Console
 from trainmon.wrapper.job import Job
@@ -28,7 +29,6 @@ HOLD_SECONDS = 3.0
 MAX_PAUSE = 600.0  # The next trial is awaited for twice the longest pause before, up to so many seconds.
 LEFTOVER_SECONDS = 3.0  # What a command leaves running gets so long to show that it trains.
 LAUNCHER_SECONDS = 10.0  # A program that ran for longer may have trained without printing.
-STRAGGLING_LOSSES = 2
 MAX_FAILED = 100
 
 
@@ -305,7 +305,7 @@ class Trainers:
         return None if self.open else next((each for each in late if each.script in self._scripts), None)
 
     def _begin(self, training: Training, trainer: Program) -> None:
-        """The program trains. So did the others of its script, though they died before their first step."""
+        """Take the program for a trainer, and also earlier ones of its script that died before their first step."""
         self._scripts.add(trainer.script)
         self._shell = trainer.process.parent
         self._longest_pause = max(self._longest_pause, trainer.seen - (self._left_at or math.inf))

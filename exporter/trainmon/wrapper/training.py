@@ -36,15 +36,15 @@ class Training:
         self.trainers: list[Program] = []
         self.is_shared = False  # Its curve has had the lines of several trainers.
         self.is_followed = False  # Another trial of its sweep was under way when it was closed.
-        self.evidence: Evidence | None = None  # It is set once its trainers have exited,
-        self.ended = 0.0  # at this time.
+        self.evidence: Evidence | None = None  # It is set once its trainers have exited.
+        self.ended = 0.0  # They exited at this time.
         self.settings: dict[str, Setting] = {}  # Its trainer has printed these.
         self.batch = ParsedBatch()  # This is the last that was taken.
         self.reported = ParsedBatch()  # This is the present trial's last that had a step.
         self.moved_at = 0.0  # It last had points or a new step at this time of day.
         self._sample = LossSample()
         self.logs = TrialLogs(self._sample, self._pids, on_log_dir)
-        self._is_read: bool | None = None  # The exporter has said so of one of its directories.
+        self._is_read: bool | None = None  # Whether the exporter reads its log directories, once it has said.
         self._news: float | None = None
         self._trials = 0  # So many have come before the present one.
         self._first_step: int | None = None
@@ -89,10 +89,8 @@ class Training:
 
         Nor can trainings be cut apart that write on into one file, unless the exporter does not read it.
         """
-        restart, first = (
-            self.batch.restart,
-            min((each.steps[0] for each in self.batch.series), default=math.inf),
-        )
+        restart = self.batch.restart
+        first = min((each.steps[0] for each in self.batch.series), default=math.inf)
         is_afresh = type(restart) is Restarted and first <= (self._first_step or 0)
         is_apart = self._is_read is False or not self.logs.are_written_on
         return self.may_be_cut and is_apart and (is_afresh or isinstance(restart, NextTrial))

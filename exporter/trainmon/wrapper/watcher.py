@@ -32,7 +32,7 @@ class Watcher:
         self.exporter, self.request = exporter, request
         self.seen: Watched | None = None
 
-    async def ask(self, method: str = "POST") -> Watched | None:
+    async def ask(self, method: str) -> Watched | None:
         """A PUT has the exporter follow the job, and a POST only asks about it."""
         token, body = self.exporter.token, msgspec.json.encode(self.request)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -92,10 +92,8 @@ class Mirror:
             role: float(run.metrics[role]) for role in ("loss", "eval_loss", "reward") if role in run.metrics
         }
         if (run.step, run.last_progress) != self._last:
-            is_new, self._last = (
-                self._last is None or run.step != self._last[0],
-                (run.step, run.last_progress),
-            )
+            is_new = self._last is None or run.step != self._last[0]
+            self._last = run.step, run.last_progress
             self.sender.add(Call(run.step, steady_time(), values if is_new else {}, "", (None, None)))
 
     def leave(self) -> None:

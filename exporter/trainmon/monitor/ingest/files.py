@@ -41,9 +41,8 @@ def read_chunk(run: Run, chunk: LogChunk, now: float) -> tuple[Log, Reading]:
         chunk.content.restart or not known or not set(known).isdisjoint(chunk.writers.programs)
     ):
         log.writers = chunk.writers
-        if (
-            chunk.writers.programs != known and not chunk.content.restart
-        ):  # An exit among them is still to be judged.
+        # The earlier programs stay listed, since an exit among them is still to be judged.
+        if chunk.writers.programs != known and not chunk.content.restart:
             log.writers = chunk.writers._replace(
                 programs=tuple(dict.fromkeys(known + chunk.writers.programs))
             )
@@ -62,7 +61,7 @@ def read_chunk(run: Run, chunk: LogChunk, now: float) -> tuple[Log, Reading]:
 def follow_chunk(
     run: Run, log: Log, reading: Reading, chunk: LogChunk, now: float, *, copied: bool = False
 ) -> None:
-    """With `copied`, the file begins as another run's does."""
+    """Judge what the chunk has brought. A `copied` file begins as another run's does, so its times prove no life."""
     lifecycle, content, replay = run.lifecycle, chunk.content, log.replay
     known, new = replay.split(chunk, reading.batch) if replay else ({}, reading.batch)
     is_news = bool(new) or not (replay and (known or chunk.time <= replay.until))
@@ -131,7 +130,7 @@ def _open_log(run: Run, chunk: LogChunk) -> Log:
     )
     if known:
         log.writer.continue_from(known.writer, counters=False)
-        log.output = replace(known.output) if known.stale else known.output  # Only what is stored goes on.
+        log.output = replace(known.output) if known.stale else known.output  # A copy forgets old errors.
         log.grown, log.modified = known.grown, known.modified
         log.replay = Replay(run.read_until, known.last_point, known.part)
         run.logs[run.logs.index(known)] = log

@@ -1,4 +1,4 @@
-"""Which run is that of a found job. The kernel says which files it writes, so their runs are one."""
+"""Gives a discovered job its run. The kernel says which files it writes, so the runs made of those become one."""
 
 import math
 import os
@@ -31,9 +31,8 @@ def place_job(registry: Registry, job: FoundJob, now: float) -> None:
     paths = (*job.directories, *job.consoles, *job.outputs)
     owners = filter(None, (registry.owner(path, math.inf) for path in paths))
     parts = [run for run in dict.fromkeys(owners) if run is not own and _may_be_of(run, job)]
-    if (
-        own and own.job and any(each.previous == own.name for each in parts)
-    ):  # Its log has shown another training.
+    # Its log has shown another training.
+    if own and own.job and any(each.previous == own.name for each in parts):
         own.job, own = replace(own.job, is_alive=False), None
     parts = sorted(
         [*filter(None, [own]), *parts], key=lambda run: (not _is_of_logdir(run), run.location is None)

@@ -81,7 +81,7 @@ def _lasting_words(command: Setting) -> list[str]:
 
 
 def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bool | None:
-    """Judge a launch by its pushers' words. A client gives its settings a moment after its first push."""
+    """Compare a launch's pushes with the earlier run's. None means that its settings have yet to come."""
     if earlier.launcher and earlier.launcher.end and earlier.launcher.end.restarts:
         return earlier.launcher.is_later
     known = {
@@ -99,7 +99,7 @@ def is_other_job(earlier: Run, pushes: Sequence[Push], *, has_begun: bool) -> bo
 
 
 def settle(registry: Registry, run: Run) -> None:
-    """Decide between this run and the one that it has set aside, or that has set it aside, if that is possible now."""
+    """Decide whether a new launch is the next attempt of the run whose name it took. `run` may be either of them."""
     later = run if run.undecided else registry.undecided.get(run.name, run)
     while later.undecided and (earlier := registry.runs.get(later.previous or "")):
         steps = later.primary.opening_steps if later.primary else []

@@ -24,11 +24,10 @@ class LogRouter:
         self._registry = registry
         self.matcher = LogMatcher(registry)
         self._run_paths: dict[str, set[str]] = {}  # Keyed by the name that each would like.
-        self._first_points: dict[
-            tuple[str, str], str
-        ] = {}  # Each has the run path at which it was first seen.
+        # Each file's first point has the run path at which it was first seen.
+        self._first_points: dict[tuple[str, str], str] = {}
         self._copies: set[str] = set()
-        self._begun: set[str] = set()  # These have a point. A writer opens its file long before that.
+        self._begun: set[str] = set()  # These files have had a point, which may come long after their start.
 
     def run_for(self, chunk: LogChunk, now: float) -> Run | None:
         """Return None for a console that holds no metrics and is no run's, and for an earlier run's part of a file."""

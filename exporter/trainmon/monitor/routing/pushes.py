@@ -91,7 +91,7 @@ class PushRouter:
                 push, lineage=lineage(push.process.pid, [*map(str, launchers[0][0].details.lineage)])
             )
         wrapped = next((run for _, run in launchers if _is_launchers_client(run, push)), None)
-        for launcher, _ in () if wrapped else launchers:  # They are to send it a launcher of its own.
+        for launcher, _ in () if wrapped else launchers:  # Their command will then add a launcher for it.
             launcher.other_clients = [*launcher.other_clients, *(push.lineage or [0])][-MAX_OTHER_CLIENTS:]
         run = self._choose_run(push, wrapped, now)
         if wrapped and wrapped is not run:

@@ -19,6 +19,8 @@ MAX_SAMPLES, BUCKET_SAMPLES = 500, 25
 
 @dataclass
 class Outline:
+    """A curve as a few means, from which a message draws its sparkline."""
+
     tag: str
     width: int = 1  # A bucket holds this many steps.
     # Each has the sum and the count of its finite values, and the count of the others.
@@ -39,15 +41,11 @@ class Outline:
         index = step // self.width
         total, finite, others = self.buckets.get(index, (0.0, 0, 0))
         self.buckets[index] = total + more[0], finite + more[1], others + more[2]
-        while len(self.buckets) > MAX_BUCKETS:
-            self._widen()
-
-    def _widen(self) -> None:
-        narrow, self.buckets = self.buckets, {}
-        self.width *= 2
-        for index, (total, finite, others) in narrow.items():
-            known = self.buckets.get(index // 2, (0.0, 0, 0))
-            self.buckets[index // 2] = known[0] + total, known[1] + finite, known[2] + others
+        if len(self.buckets) > MAX_BUCKETS:
+            narrow, width = self.buckets, self.width
+            self.buckets, self.width = {}, 2 * width
+            for index, bucket in narrow.items():
+                self._add(index * width, bucket)
 
 
 WINDOW = 15.0  # Prometheus must scrape at least every so many seconds to see every extreme.

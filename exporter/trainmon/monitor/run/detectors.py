@@ -141,9 +141,8 @@ class Detectors:
             self._reported[kind] = max(found, key=lambda each: each[1].severity == "critical")
         episode = self.findings.open.get(kind)
         if clock and not (episode and episode.kept):
-            if (
-                reporter and reporter not in detectors
-            ):  # It was replaced, as when the loss moves to another tag.
+            # The detector was replaced, as when the loss moves to another tag.
+            if reporter and reporter not in detectors:
                 self.findings.clear(kind, clock(time))
             if found:
                 if (finding := self._reported[kind][1]) is not reported:

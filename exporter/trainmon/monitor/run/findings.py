@@ -14,7 +14,7 @@ class Episode:
     finding: Finding
     time: float
     cleared: float | None = None
-    firm: bool = False  # It is reason enough to stop the job, as one NaN is not.
+    firm: bool = False  # It is sure enough for --stop-on. A single NaN is not.
     kept: bool = False  # It spoilt an earlier training of this attempt, so no later point clears it.
     run_path: str = ""  # The points of this log were the last to show it.
 

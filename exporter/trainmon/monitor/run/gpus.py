@@ -119,7 +119,7 @@ def _room(run: Run, gpu: Gpu, gpus: GpuSnapshot) -> GpuRoom | None:
 
 
 def tie_to_cards(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> None:
-    """Give a live run, or one that has just failed, what its cards say of it."""
+    """Note the GPU fault that has hit the run, and add it or a lack of free memory to the run's failure."""
     usage, failure = run.gpu_usage, run.lifecycle.failure
     fault = _fault_of(run, gpus, cards, now)
     usage.fault = fault or (usage.fault if failure else None)
@@ -134,7 +134,7 @@ def tie_to_cards(run: Run, gpus: GpuSnapshot, cards: Cards, now: float) -> None:
 
 
 def is_hit_by(run: Run, fault: CardFault) -> bool:
-    """One that has finished meanwhile, or has failed of a cause of its own, is not."""
+    """A run that has finished meanwhile, or has failed of a cause of its own, is not hit."""
     failure = run.lifecycle.failure
     own = failure.fault if failure else None if run.lifecycle.over else run.gpu_usage.fault
     return own is not None and (own.uuid, own.since) == (fault.uuid, fault.since)

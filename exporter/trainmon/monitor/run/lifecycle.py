@@ -198,11 +198,9 @@ class RunLifecycle:
 
     def follow_attempts(self, other: "RunLifecycle", now: float) -> None:
         """This attempt is the other's latest, so the earlier ones are its own too."""
-        self.attempt, self.earlier_failures, self.earlier_finish = (
-            other.attempt,
-            other.earlier_failures,
-            other.earlier_finish,
-        )
+        self.attempt = other.attempt
+        self.earlier_failures = other.earlier_failures
+        self.earlier_finish = other.earlier_finish
         other.findings.hand_over("", self.findings, lambda each: each.cleared is not None, now)
 
     def timeout(self, phase: str = "") -> AdaptiveTimeout:

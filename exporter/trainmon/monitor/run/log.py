@@ -117,7 +117,7 @@ class Log:
         return scalar.last if scalar else None
 
     def add(self, chunk: LogChunk, *, owner_gone: bool) -> Reading:
-        """With `owner_gone`, the file that is shown has been silent for long enough to be over."""
+        """With `owner_gone`, the file whose points are shown has long been silent, so another may take over."""
         location, content, writer, reading = chunk.location, chunk.content, self.writer, Reading()
         step_before, self.part = writer.step, chunk.part
         self.modified, self.grown = max(self.modified, chunk.modified), self.grown or chunk.grown

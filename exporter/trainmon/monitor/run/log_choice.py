@@ -39,7 +39,7 @@ def level_with(shown: Log, logs: Sequence[Log], is_certain: Callable[[str], bool
     """Return the others that may tell the end. One that is behind, or older, ended with an earlier launch."""
 
     def is_level(log: Log) -> bool:
-        # A guess announces no success by itself: its points must show that it is this job's.
+        # A log that is only guessed to be the job's may tell its end only if its points agree.
         is_own = log.run_path == shown.run_path or is_certain(log.run_path)
         if log.writer.step is None or log.writer.sample.unit != shown.writer.sample.unit:
             return log.writer.step is not None or is_own

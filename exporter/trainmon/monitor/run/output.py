@@ -12,7 +12,8 @@ from trainmon.model.logs import MARK_BYTES
 from trainmon.model.run import Setting
 
 ERROR_SLACK = 5.0  # An error and the last point before it reach us in either order.
-STRAGGLING_LOSSES = 2  # The next training is recognised only by its first lines.
+# An error still ends a training if so many losses follow it, since the next is recognised only by its first lines.
+STRAGGLING_LOSSES = 2
 
 
 class Mark(NamedTuple):

@@ -64,9 +64,8 @@ class Resources:
         self.load: Load | None = None
         self.seconds_gone = 0.0
         self.setup: GpuSetup | None = None  # It is read once, when the training has begun.
-        self.seconds_to_settle = (
-            0.0  # Until then, too little is known of a job that was found to judge its silence.
-        )
+        # A job that was just discovered is watched for so long before its silence is judged.
+        self.seconds_to_settle = 0.0
         self.awaits_driver = False  # The driver has not answered since a crash that a card may have caused.
         self.wants_setup = self.has_room_at_end = False
 

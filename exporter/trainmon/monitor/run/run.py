@@ -57,7 +57,11 @@ class Crash(NamedTuple):
 
 @dataclass(eq=False)
 class Run:
-    """The history stores its fields, and its pushers beside it. Call `prepare` before any use."""
+    """The history stores its fields, and its pushers beside it. Call `prepare` before any use.
+
+    Its pushers are its ranks, each a client inside a training process, and its launcher, the `trainmon run` around
+    them. A run path is the directory or file in which a log lies. A writer holds the numbers of one rank or log.
+    """
 
     id: str
     name: str
@@ -77,7 +81,7 @@ class Run:
     crashes: dict[int, Crash] = field(default_factory=dict)  # Keyed by attempt.
     pushed_output: LastLines = field(default_factory=LastLines)
     user: str = ""
-    command: str = ""  # The `trainmon run` whose first launcher has this id has made its latest attempt.
+    command: str = ""  # This is the id of the `trainmon run` that has made its latest attempt.
     # Runs that share one of these keys are trials of one sweep.
     sweeps: list[str] = field(default_factory=list)
     is_trial: bool = False  # Another run has had one of those keys.
@@ -88,8 +92,8 @@ class Run:
         self.options = options
         self.kept_since = self.lifecycle.watching_since = now  # It is not evicted for some time after this.
         self.caught_up = False  # Until its files have been read to their end, its last point is an old one.
-        self.provisional = False  # The run that has taken its name is undecided.
-        self.held: list[tuple[Push | LogChunk, float]] = []  # It has taken these while it was undecided.
+        self.provisional = False  # The run that has taken its name may yet prove to be its next attempt.
+        self.held: list[tuple[Push | LogChunk, float]] = []  # They are replayed if it is an attempt.
         self.holds_all = not self.undecided  # What it held before a restart is lost.
         self.resources = Resources(self.gpu_usage)
         self.ranks: dict[int, Rank] = {}
@@ -279,7 +283,7 @@ class Run:
 
     @property
     def primary(self) -> WriterMetrics | None:
-        """This writer speaks for the whole run."""
+        """The writer that gives the run's step: the lowest rank's, or else the shown log's."""
         if rank := self.first_rank:
             return rank.writer
         return self.shown.writer if self.shown else None

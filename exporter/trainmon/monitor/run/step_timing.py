@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     seconds: float  # It has trained for so long, outside any phase.
     step: int
     data_wait: float | None
-    looks: tuple[int, int]
+    looks: tuple[int, int]  # Its stack was sampled so many times, and so many showed it waiting for peers.
 
 
 class Shares(NamedTuple):
@@ -120,10 +120,8 @@ class TimeBreakdown:
 
     def note_step(self, step: int | None, data_wait: float | None) -> None:
         """The training time since the last call went into this step, which waited that share of it for data."""
-        seconds, self.noted = (
-            self.seconds.get("training", 0.0) - self.noted,
-            self.seconds.get("training", 0.0),
-        )
+        trained = self.seconds.get("training", 0.0)
+        seconds, self.noted = trained - self.noted, trained
         if step is None:
             return
         self.furthest = max(self.furthest, step)
@@ -150,7 +148,3 @@ class TimeBreakdown:
         """It did not run until then."""
         self.away += max(0.0, time - (self.until or time))
         self.skip(time)
-
-
-def lost_seconds(account: dict[str, float]) -> float:
-    return sum(account.get(name, 0.0) for name in LOST)

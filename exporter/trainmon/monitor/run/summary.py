@@ -10,7 +10,7 @@ from trainmon.model.finding import Finding, Localized
 from trainmon.model.point import Point
 from trainmon.model.score import may_be_score
 from trainmon.monitor.run.run import Run
-from trainmon.monitor.run.step_timing import lost_seconds
+from trainmon.monitor.run.step_timing import LOST
 from trainmon.monitor.run.writer import RUNTIME
 
 LOW_UTILIZATION = 60
@@ -18,10 +18,10 @@ LOW_PRESSURE = 0.4
 COSTLY_PHASE = 0.2
 LONG_ENOUGH = 600.0  # In a run of fewer seconds, shares of time mean little.
 STILL_IMPROVING = 0.9  # This is a share of the steps.
-LESS_LIKELY = -1.0
+LESS_LIKELY = -1.0  # Below this DPO reward, the chosen answers have become far less likely.
 MAX_ADVICE = 6
 OF_THE_SETUP = ("data_wait", "straggler", "memory_growth")  # The next launch would have these again.
-OF_ITS_SETTINGS = ("non_finite", "divergence", "collapse")
+OF_ITS_SETTINGS = ("non_finite", "divergence", "collapse")  # A trial's own settings cause these.
 ONLY_A_TRIAL = Localized(
     "It is one trial of a sweep, so there is nothing to resume. If many go this way, narrow the range.",
     "这只是参数搜索中的一次试验，无需恢复。若多次出现，请缩小搜索范围。",
@@ -37,7 +37,6 @@ class Summary:
     seconds: dict[str, float]  # Keyed by activity, as far as it was watched.
     account: dict[str, float]  # These parts add up to its whole time, that between attempts included.
     goodput: float | None
-    lost_seconds: float
     lost_gpu_hours: float | None
     joules: float | None
     advice: list[Localized]
@@ -74,8 +73,7 @@ def summarize(run: Run) -> Summary:
         dict(lifecycle.time_spent.seconds),
         account,
         goodput_of(run),
-        lost_seconds(account),
-        gpus * lost_seconds(account) / 3600 if gpus else None,
+        gpus * sum(account.get(name, 0.0) for name in LOST) / 3600 if gpus else None,
         run.resources.gpu_usage.joules,
         [*dict.fromkeys(advice_that_fits(advice, run.plan.config))][:MAX_ADVICE],
     )

@@ -87,42 +87,43 @@ def evidence_of(run: Run, quiet: Quiet | None = None, *, output_is_final: bool =
 def _with_reports(seen: Evidence, run: Run) -> Evidence:
     """A launcher has the last word. But one failed rank fails the run at once, unless the job is being stopped."""
     launcher, ranks = run.launcher, [rank for _, rank in sorted(run.ranks.items())]
-    ends, word = [rank.end for rank in ranks if rank.end], launcher.end if launcher else None
-    if launcher and launcher.details.stopping and not word:
+    ends = [rank.end for rank in ranks if rank.end]
+    final = launcher.end if launcher else None
+    if launcher and launcher.details.stopping and not final:
         was_killed = seen.quiet == "gone" or not launcher.reporting  # The user found it too slow to stop.
         return replace(seen, stopped_by="SIGTERM" if was_killed else None, error=None, supervised=True)
-    comes_back = launcher and word and word.action and word.outcome != "failed" and not launcher.is_later
+    comes_back = launcher and final and final.action and final.outcome != "failed" and not launcher.is_later
     if comes_back and run.lifecycle.state == "stalled":
         return replace(seen, error=None, supervised=True)  # It stays stalled until its relaunch.
-    if launcher and word and word.outcome == "finished" and not (ends or seen.is_at_total):
+    if launcher and final and final.outcome == "finished" and not (ends or seen.is_at_total):
         # The 0 of a program says nothing of a worker that it has started, and that has not reported.
         own = launcher.details.process and launcher.details.process.pid
         is_others = all(rank.details.lineage[:1] not in ([], [own]) for rank in ranks)
-        word = replace(word, unknown=True) if ranks and is_others else word
-    if word and not word.unknown:
-        ends, is_whole = [word], True
+        final = replace(final, unknown=True) if ranks and is_others else final
+    if final and not final.unknown:
+        ends, is_whole = [final], True
         seen = replace(seen, error=None)  # It has read the same output, and knew the exit status too.
     else:
-        is_whole = len(ends) == len(ranks) and bool(ends) and (word is not None or launcher is None)
+        is_whole = len(ends) == len(ranks) and bool(ends) and (final is not None or launcher is None)
     known = run.resources.processes
     states = [known[rank.details.process] for rank in ranks if rank.details.process in known]
-    if seen.quiet == "gone" or (word and word.unknown):
+    if seen.quiet == "gone" or (final and final.unknown):
         seen = replace(
             seen, exit_status=next((each.exit_status for each in states if each.exit_status), None)
         )
     if seen.quiet == "gone" and not (launcher or is_whole):
         seen = _with_last_output(seen, states)
-    if word and word.unknown and run.shown and not (ranks or run.is_certain(run.shown.run_path)):
-        seen = replace(seen, end=None, total=None)  # A guess announces no success.
+    if final and final.unknown and run.shown and not (ranks or run.is_certain(run.shown.run_path)):
+        seen = replace(seen, end=None, total=None)  # A guessed log proves no success.
     if failures := [end for end in ends if end.outcome == "failed"]:
         return with_failure(seen, run, failures[-1])
     return replace(
         seen,
-        stopped_by=next((end.stopped_by for end in ends if end.stopped_by and (word or not launcher)), None),
+        stopped_by=next((end.stopped_by for end in ends if end.stopped_by and (final or not launcher)), None),
         said=ends[0].outcome if is_whole else None,  # Often only the first rank calls `finish`.
-        quiet="left" if word else seen.quiet,
-        end=seen.end or ("reached" if word and word.outcome == "finished" else None),
-        supervised=not is_whole and (bool(ranks) or word is None),
+        quiet="left" if final else seen.quiet,
+        end=seen.end or ("reached" if final and final.outcome == "finished" else None),
+        supervised=not is_whole and (bool(ranks) or final is None),
     )
 
 

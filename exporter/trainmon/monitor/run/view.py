@@ -40,8 +40,6 @@ from trainmon.monitor.run.summary import Summary, advised, goodput_of, summarize
 from trainmon.monitor.run.watchdog import rank_signs
 from trainmon.monitor.run.writer import RUNTIME
 
-__all__ = ["Alerting", "LogPoints", "RunView"]
-
 FORGOTTEN_SECONDS = 24 * 3600.0
 SUMMED_OVER_RANKS = ("samples_total", "samples_per_second", "tokens_total", "tokens_per_second")
 
@@ -65,7 +63,7 @@ class LogPoints(NamedTuple):
     since: float = 0.0
     last_part: float = math.inf
     until: float = math.inf
-    only: JobOutput | None = None
+    only: JobOutput | None = None  # Only this part of a shared file is the job's.
     last: tuple[str, Point] | None = None  # If the files no longer hold this, they have been written over.
 
 
@@ -75,18 +73,13 @@ class RunView:
     def __init__(self, run: Run) -> None:
         self._run = run
         lifecycle = run.lifecycle
-        self.id, self.name, self.state, self.stopped_by = (
-            run.id,
-            run.name,
-            lifecycle.state,
-            lifecycle.stopped_by,
-        )
+        self.id, self.name = run.id, run.name
+        self.state, self.stopped_by = lifecycle.state, lifecycle.stopped_by
         self.over, self.health, self.attempt = lifecycle.over, lifecycle.health, lifecycle.attempt
         self.began, self.ended, self.relaunches = lifecycle.began, lifecycle.ended, lifecycle.relaunches
         self.last_progress, self.last_alive = lifecycle.last_progress, lifecycle.last_alive
         self.finding_counts: Mapping[Kind, int] = lifecycle.findings.counts
         self.earlier_finding_counts: Mapping[Kind, int] = run.earlier_counts
-        self.seconds_spent: Mapping[str, float] = lifecycle.time_spent.seconds if lifecycle.alertable else {}
         self.time_spent = lifecycle.time_spent if lifecycle.alertable else None
         self.tells_phases = run.tells_phases
         self.phase, self.metadata, self.user, self.sweeps = run.phase, run.about, run.user, run.sweeps
@@ -154,7 +147,7 @@ class RunView:
 
     @property
     def own_failure(self) -> Diagnosis | None:
-        """Return its failure as a push may hold it."""
+        """Return its failure without the GPU facts that an exporter adds, which a push may not hold."""
         failure = self._run.lifecycle.failure
         return failure and replace(failure, fault=None, room=None)
 
@@ -189,7 +182,7 @@ class RunView:
 
     @property
     def covered(self) -> frozenset[str]:
-        """Another exporter tells the chats that have these keys."""
+        """The keys of the chats that get this run's messages from another exporter, and so not from us."""
         return frozenset.intersection(
             *[frozenset(each.details.covered) for each in self._run.pushers] or [frozenset()]
         )

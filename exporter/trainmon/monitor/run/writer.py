@@ -1,4 +1,4 @@
-"""One writer's progress: a pushing rank's, or that of a run's files."""
+"""The step, speeds, totals and best evaluations of one writer, which is a rank that pushes or a log."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class WriterMetrics:
     opening_steps: list[int] = field(default_factory=list)  # These are this writer's own first two.
     stride: int = 1  # This many steps lay between the last two logged.
     is_relaunched: bool = False  # Its next step is the first of another launch.
-    began_again: bool = False
+    began_again: bool = False  # Its latest launch trained from scratch, and did not resume.
     has_fractional_epochs: bool = False
     counters: dict[str, MonotonicCounter] = field(
         default_factory=lambda: {unit: MonotonicCounter() for unit in UNITS}

@@ -52,10 +52,8 @@ class Edits:
         ]
 
     async def _set_notes(self, request: web.Request) -> web.Response:
-        edit, run = (
-            await body_of(request, NotesEdit),
-            await named_run(request, self._recorder, is_private=True),
-        )
+        edit = await body_of(request, NotesEdit)
+        run = await named_run(request, self._recorder, is_private=True)
         try:
             checked = checked_about(RunMetadata(tags=edit.tags or [], description=edit.description or ""))
         except PushError as error:

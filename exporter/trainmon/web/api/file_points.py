@@ -117,7 +117,7 @@ class FilePoints:
     """Its methods block."""
 
     def __init__(self, window: Window | None = None) -> None:
-        """With a `window` it holds nothing else, so that this has all the room."""
+        """With a `window`, only that part of one curve is kept, so that it needs less thinning."""
         self._window = window
         self._lock = threading.Lock()
         self._clear()

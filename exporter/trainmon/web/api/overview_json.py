@@ -55,11 +55,11 @@ def list_item_json(item: RunListItem, notes: Notes) -> dict[str, Any]:
 
 
 def gpus_json(monitor: Monitor) -> list[dict[str, Any]]:
-    last, fresh = monitor.last_gpus, monitor.gpus
+    fresh = monitor.gpus
     users = [(uuid, run.name) for run in monitor.live_runs() for _, uuid in monitor.gpus_of(run.name)]
     found, runs = [], monitor.runs_by_pid()
     needs = {each.uuid: each.needs for each in monitor.cards.standing_faults}
-    for gpu in sorted([*last.readings, *last.lost] if last else [], key=lambda gpu: gpu.index):
+    for gpu in monitor.known_gpus:
         reading = fresh.readings.get(gpu) if fresh else None
         left = GpuReading.of(fresh.lost[gpu].values, {}) if fresh and gpu in fresh.lost else GpuReading()
         figures, holders = figures_of(reading or left), fresh.holders.get(gpu.uuid) if fresh else None

@@ -129,10 +129,8 @@ class PageApi:
     async def _gpus(self, request: web.Request) -> web.Response:
         end = min(number(request, "to", math.inf), time.time())
         if request.query.keys() & {"name", "id"}:
-            spans, start = (
-                _spans_of(await named_run(request, self._recorder)),
-                number(request, "from", -math.inf),
-            )
+            spans = _spans_of(await named_run(request, self._recorder))
+            start = number(request, "from", -math.inf)
             spans = [replace(each, start=max(each.start, start), end=min(each.end, end)) for each in spans]
         else:
             spans = [Span("", number(request, "from", end - GPU_SECONDS), end)]

@@ -36,8 +36,8 @@ def alerts_of(run: RunView, alerts: Iterable[AlertmanagerAlert]) -> Iterator[Ale
             yield alert
 
 
-def run_json(run: RunView, *, only_active: bool = False) -> dict[str, Any]:
-    return dict(msgspec.to_builtins(run.status(only_active=only_active)))
+def run_json(run: RunView) -> dict[str, Any]:
+    return dict(msgspec.to_builtins(run.status()))
 
 
 def details_json(run: RunView, notes: Notes) -> dict[str, Any]:

@@ -75,10 +75,8 @@ def histograms(locations: Sequence[Location]) -> dict[str, Any]:
             steps.append(step)
             curves.append((item.edges, numpy.cumsum([0, *item.counts]) / sum(item.counts)))
     quantiles = [[_quantile(edges, shares, share) for share in QUANTILES] for edges, shares in curves]
-    least, most = (
-        min((each[0] for each in quantiles), default=0),
-        max((each[-1] for each in quantiles), default=0),
-    )
+    least = min((each[0] for each in quantiles), default=0)
+    most = max((each[-1] for each in quantiles), default=0)
     low, high = _without_outliers(quantiles, least, most)
     bins = (
         numpy.linspace(low, high, BINS + 1) if low < high else numpy.linspace(low - 0.5, high + 0.5, BINS + 1)

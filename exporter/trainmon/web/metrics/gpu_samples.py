@@ -98,8 +98,7 @@ def gpu_health_samples(monitor: Monitor, devices: Devices) -> Iterator[Sample]:
     if last and last.out_of_reach:
         yield Sample(metrics.GPU_OUT_OF_REACH, {}, 1)
     runs = monitor.runs_by_pid()
-    gpus = [*last.readings, *last.lost] if last else []
-    for gpu in gpus:
+    for gpu in monitor.known_gpus:
         if not devices.watches(gpu.index):
             continue
         yield Sample(metrics.GPU_UP, _labels(gpu), int(bool(fresh and gpu in fresh.readings)))

@@ -115,7 +115,7 @@ def _state_samples(run: RunView) -> Iterator[Sample]:
         yield Sample(metrics.CLAIMED, {"run": run.claimed_name, "by": run.name}, 1)
     if run.phase and not run.over:
         yield Sample(metrics.PHASE, labels | {"phase": run.phase}, 1)
-    for activity, seconds in run.seconds_spent.items():
+    for activity, seconds in run.time_spent.seconds.items() if run.time_spent else ():
         yield Sample(metrics.TIME_SPENT, labels | {"activity": activity}, round(seconds, 1))
     if not run.over:
         yield from _zeros(run.name, frozenset(kind for kind, count in run.finding_counts.items() if count))
