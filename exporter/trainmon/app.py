@@ -259,7 +259,7 @@ class Exporter:
     def _ingest_logs(self, update: LogUpdate) -> None:
         if isinstance(update, Unreadable):
             for path, reason in list(update.reasons.items())[:10]:
-                log.warning("cannot read %s in %s: %s", path, update.source, reason)
+                log.warning("cannot read %s in %s: %s", path, update.source or "--log", reason)
         self.monitor.ingest_logs(update, time.time())
         if isinstance(update, Idle):
             self._recorder.archive_old_runs(update, time.time())

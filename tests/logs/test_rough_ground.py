@@ -154,3 +154,14 @@ def test_a_trainer_state_that_stays_cut_short_is_counted_as_damage(tmp_path):
     assert Watch(tmp_path).monitor.dropped.total() == 0
     os.utime(state, (time.time() - 600,) * 2)
     assert Watch(tmp_path).monitor.dropped.total() == 1
+
+
+def test_one_unreadable_log_among_others_is_named(serve, tmp_path):
+    """Not even root can read the start of a process's memory."""
+    (tmp_path / "bad.log").symlink_to("/proc/self/mem")
+    (tmp_path / "good.log").write_text("loading\n")
+    exporter = serve("--log", tmp_path / "*.log")
+    exporter.wait_value(1, "trainmon_source_unreadable_paths", source="log")
+    assert f"cannot read {tmp_path}/bad.log" in exporter.output
+    (tmp_path / "bad.log").unlink()
+    exporter.wait_value(0, "trainmon_source_unreadable_paths", source="log")

@@ -231,7 +231,7 @@ class Checkpoints(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    source: str
+    source: str  # It is empty for the files of --log.
     reasons: dict[str, str]  # Keyed by path.
 
 

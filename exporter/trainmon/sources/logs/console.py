@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainmon.model.errors import SourceError
-from trainmon.model.logs import LogChunk, RunLocation
+from trainmon.model.logs import LogChunk, RunLocation, Unreadable
 from trainmon.model.run import run_name
 from trainmon.sources.host.jobs import OutputWriters
 from trainmon.sources.logs.formats import CONSOLE
@@ -51,15 +51,16 @@ class ConsoleGlobs:
         self._tails: dict[str, ConsoleTail] = {}
         self._seen: dict[str, tuple[int, float]] = {}
         self._writers = OutputWriters()
+        self._unreadable: dict[str, str] = {}  # Each path has its reason.
 
-    def poll(self) -> Iterator[LogChunk]:
+    def poll(self) -> Iterator[LogChunk | Unreadable]:
         found = {path: each for each in self._patterns for path in (each, *glob.glob(each, recursive=True))}
         files = {path: pattern for path, pattern in found.items() if os.path.isfile(path)}
         self._tails = {
             path: self._tails.get(path) or self._tail(path, pattern) for path, pattern in files.items()
         }
         self._seen = {path: state for path, state in self._seen.items() if path in files}
-        faults = []
+        faults = {}
         for path, tail in self._tails.items():
             try:
                 status = os.stat(path)
@@ -69,9 +70,13 @@ class ConsoleGlobs:
             except FileNotFoundError:
                 continue
             except OSError as error:
-                faults.append(f"{path}: {error.strerror}")
+                faults[path] = error.strerror or str(error)
+        if faults != self._unreadable:
+            self._unreadable = faults
+            yield Unreadable("", faults)
         if faults and len(faults) == len(files):
-            raise SourceError(f"cannot read {faults[0]}")
+            path, reason = next(iter(faults.items()))
+            raise SourceError(f"cannot read {path}: {reason}")
 
     def _tail(self, path: str, pattern: str) -> ConsoleTail:
         """Name a log by its path below the fixed part of the pattern, so that `*/train.log` gives distinct names."""

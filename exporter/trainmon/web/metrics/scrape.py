@@ -8,7 +8,7 @@ from importlib.metadata import version
 from trainmon.model import metrics
 from trainmon.model.gpu_layout import GpuLayout
 from trainmon.model.metrics import Sample
-from trainmon.monitor.monitor import Monitor
+from trainmon.monitor.monitor import CONSOLE, Monitor
 from trainmon.sources.poller import SourceId
 from trainmon.web.metrics.exposition import Family, families_of, render
 from trainmon.web.metrics.gpu_samples import gpu_health_samples, gpu_samples
@@ -74,7 +74,9 @@ def _own_samples(monitor: Monitor, hostname: str) -> Iterator[Sample]:
         if health.duration is not None:
             yield Sample(metrics.SOURCE_DURATION, labels, round(health.duration, 6))
     for path, reasons in monitor.unreadable.items():
-        yield Sample(metrics.SOURCE_UNREADABLE, _labels(SourceId("logdir", path)), len(reasons))
+        yield Sample(
+            metrics.SOURCE_UNREADABLE, _labels(SourceId("logdir", path) if path else CONSOLE), len(reasons)
+        )
     for (source, reason), count in monitor.dropped.items():
         yield Sample(metrics.SOURCE_DROPPED, _labels(source) | {"reason": reason}, count)
 
