@@ -172,6 +172,9 @@ def test_a_sweep_is_not_over_in_a_pause_that_it_has_made_before(serve, monkeypat
     texts = run_loop(tmp_path, "$T --lr 1; sleep 3; $T --lr 2; sleep 3; $T --lr 3")
     assert ["3 trials" in each for each in texts if "Sweep is over" in each] == [True]
     assert set(healths(exporter).values()) == {"ok"}
+    second, third = (api(exporter, "run", name=name) for name in ("sweep~2", "sweep"))
+    # The pause is no part of a trial's time.
+    assert 0 < second["report"]["duration"] < third["began"] - second["began"] - 1
 
 
 def test_a_sweep_is_not_over_before_its_next_trial_is_heard_of(exporter):

@@ -46,6 +46,7 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
         if push.first:  # What it did before was told to another exporter, or to none.
             lifecycle.time_spent.skip(now)
     dropped = {"client_buffer": max(0, push.dropped - pusher.details.dropped), "tag_cap": 0}
+    had_exited = pusher.details.trainer_exited
     entries, points = pusher.new_entries(push), dict[str, Series]()
     if isinstance(pusher, Rank):
         points, dropped["tag_cap"] = _ingest_entries(run, pusher, entries, skew, now)
@@ -67,11 +68,14 @@ def ingest_push(run: Run, push: Push, now: float, skew: float) -> Ingested:
     # A script may crash after its trainer has reported a finish, as in the last save. Hydra tells a crash late.
     known = pusher.end
     may_yet_fail = known and known.outcome != "failed" and (known.outcome == "finished" or known.is_followed)
-    if push.end and (known is None or (may_yet_fail and push.end.outcome == "failed")):
+    is_ending = push.end and (known is None or (may_yet_fail and push.end.outcome == "failed"))
+    # A trainer's end is reported once its script has gone on, and the time between is not the trainer's.
+    if (is_ending or push.trainer_exited) and not had_exited:
+        lifecycle.on_process_exit(min(now, push.sent + skew))
+    if push.end and is_ending:
         pusher.end = push.end
         if push.data_wait and push.rank == 0 and not (spent := lifecycle.time_spent).data_wait:
             spent.data_wait = min(push.data_wait, spent.untimed)  # It was too short for a share to be judged.
-        lifecycle.on_process_exit(min(now, push.sent + skew))
         _on_end(run, pusher, push.end, now)
     return Ingested(points, dropped)
 
