@@ -295,3 +295,18 @@ def test_an_evaluations_bar_is_not_the_trainers_in_a_log_that_keeps_few_bars(gly
         )
     )
     assert ([step for step, _ in read.role("loss")], read.total) == ([*range(10, 81, 10)], 80)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Killed",
+        "job.sh: line 3: 77 Killed  python train.py --epochs 4 --seed 1",
+        "`Trainer.fit` stopped: `max_epochs=4` reached.",
+    ],
+)
+def test_what_follows_an_end_is_no_other_ranks_copy_though_it_has_a_buffers_size(end):
+    job = "".join(f"step {step}/900 loss {1 / step:.4f} lr 0.0001\n" for step in range(1, 151))
+    parser = PrintedMetrics()
+    parser.feed(f"{job}{end}\n{job[: job.index('step 140/')]}".encode())
+    assert parser.take(0.0).step == 139

@@ -148,7 +148,12 @@ class Lines:
             self._long_lines += 1
             if self._long_lines % STENCIL_EVERY == 0 and (made := stencil_of(line, layout, self._columns)):
                 self._stencils.appendleft((made, Reader(layout, made)))
-        reader = self._readers[key] = Reader(layout) if layout else None
+        reader = Reader(layout) if layout else None
+        # An end may name settings, as `Killed python train.py --epochs 3` does. It is counted here each time.
+        if reader and not reader.has_values and _IS_END(line):
+            self.skipped += END_LINES
+        else:
+            self._readers[key] = reader
         return reader
 
 
