@@ -1,6 +1,6 @@
 """What an exporter with no run costs, beside nvitop-exporter. It exits 1 if a target is missed.
 
-pip install nvitop-exporter; python benchmarks/idle_cost.py
+python benchmarks/idle_cost.py
 
 With no NVIDIA driver, it reads one stand-in GPU whose slow calls take as long as an H100's. The peer needs calls
 that the stand-in lacks, so it is then left out.
