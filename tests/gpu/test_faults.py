@@ -77,7 +77,7 @@ def test_a_gpu_lost_before_the_start_is_down_and_another_users_is_not_ours(serve
 
     exporter.wait_value(60, TEMPERATURE, gpu="2", UUID=gpus.uuid(2))
     found = [(sample.labels, sample.value) for sample in exporter.samples(UP)]
-    assert found == [({"gpu": "2", "UUID": gpus.uuid(2)}, 1), ({"gpu": "1"}, 0)]
+    assert found == [({"gpu": "1"}, 0), ({"gpu": "2", "UUID": gpus.uuid(2)}, 1)]
 
 
 def test_throttling_memory_faults_and_the_recovery_action_are_in_the_default_scrape(exporter, gpus):
