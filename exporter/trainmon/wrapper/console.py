@@ -66,6 +66,11 @@ class Console:
             add_sums(batch := self._metrics.take(steady_time(), patient=not last), self._parts)
             return batch
 
+    @property
+    def awaits_report(self) -> bool:
+        """Whether a training has begun, and Optuna's report on the one before may be unread in standard error."""
+        return self._metrics.awaits_report
+
     def take_caught_error(self, *, outlived: bool = False) -> Diagnosis | None:
         """Return the last error, which the job has survived, once."""
         with self._lock:

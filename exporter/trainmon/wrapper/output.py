@@ -118,7 +118,7 @@ class Output:
         with contextlib.suppress(OSError):  # It is better to see no output than to keep the job from running.
             channel = Channel(outlet)
             self._channels.append(channel)
-            reader.add(channel.ring, 0)
+            reader.add(channel.ring, 0, forwarder=channel.process.pid)
             return channel.inlet
         return None
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from trainmon.sources.host.jobs import wait_until_idle
 from trainmon.wrapper.console import Console
 
 
@@ -41,6 +42,7 @@ MAX_BACKLOG_BYTES = 2**20
 END_BYTES = 2**18  # A skip lands this far before the end.
 MAX_CORE_SHARE = 0.25
 CATCH_UP_CPU_SECONDS = 1.0
+FORWARDING_SECONDS = 0.25
 OWN_MESSAGES = 16
 
 
@@ -57,6 +59,7 @@ class Cursor:
     position: int
     number: int
     console: Console
+    forwarder: int | None = None  # This process copies the job's output into the stream.
     inside_a_line: bool = False  # A skip has landed here.
 
     def end(self) -> int:
@@ -104,14 +107,20 @@ class Reader:
             own.handler.addFilter(own)
         threading.Thread(target=self._work, name="output", daemon=True).start()
 
-    def add(self, stream: Stream, position: int, console: Console | None = None) -> None:
+    def add(
+        self, stream: Stream, position: int, console: Console | None = None, forwarder: int | None = None
+    ) -> None:
         self._cursors = [
             *self._cursors,
-            Cursor(stream, position, len(self._cursors), console or self.console),
+            Cursor(stream, position, len(self._cursors), console or self.console, forwarder),
         ]
 
     def remove(self, console: Console) -> None:
         self._cursors = [each for each in self._cursors if each.console is not console]
+
+    def paused(self) -> contextlib.AbstractContextManager[object]:
+        """Meanwhile, nothing is read but by `catch_up`."""
+        return self._lock
 
     @contextlib.contextmanager
     def caught_up(self) -> Iterator[None]:
@@ -133,7 +142,8 @@ class Reader:
 
     def _work(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            for cursor, end in self._unread():
+            has_news = any(each.position != each.stream.size() for each in self._cursors)
+            for cursor, end in self._unread() if has_news else ():
                 start = time.thread_time()
                 self._read(cursor, end, MAX_BACKLOG_BYTES)
                 if self._closed.wait((time.thread_time() - start) * (1 / MAX_CORE_SHARE - 1)):
@@ -145,7 +155,12 @@ class Reader:
         Standard error is measured first and read last, since progress after an error would mean a recovery.
         """
         with self._lock:
-            ends = [(cursor, cursor.end()) for cursor in reversed(self._cursors)]
+            ends = []
+            for cursor in reversed(self._cursors):
+                # On a busy host one stream's forwarder may lag, and the other's later lines would come first.
+                if cursor.forwarder and len(self._cursors) > 1:
+                    wait_until_idle([cursor.forwarder], FORWARDING_SECONDS)
+                ends.append((cursor, cursor.end()))
         for cursor, end in reversed(ends):
             while cursor.position < min(end, cursor.stream.size()):
                 yield cursor, end

@@ -205,7 +205,10 @@ class Trainers:
         self._drop_copies(training)
         if training.has_later_logs(begun := len(training.logs.found)):
             self._job.reader.catch_up()  # What was printed before those began is the present trial's.
-        step, training.batch = training.batch.step, training.console.take_metrics(last=last)
+        with self._job.reader.paused():
+            if training.console.awaits_report:
+                self._job.reader.catch_up()
+            step, training.batch = training.batch.step, training.console.take_metrics(last=last)
         self._look_behind_launchers(training, has_progress=training.batch.step != step)
         if not training.trainers and (trainer := self._trainer_of(training, ask=has_exits)):
             self._begin(training, trainer)

@@ -136,6 +136,10 @@ class PrintedMetrics:
         self._events.append(Points(values, 0, None, self._trial))
         self._silent = [Points([], 0, None, self._trial), *[Ended("said")] * (report.outcome != "failed")]
 
+    @property
+    def awaits_report(self) -> bool:
+        return bool(self._overtaken)
+
     def take(self, time: float, *, patient: bool = False) -> ParsedBatch:
         """Return what is new. With `patient`, a line waits for one more call, since its bar may be in another pipe."""
         if self._curve and not patient:
