@@ -398,3 +398,25 @@ def test_lightnings_table_is_the_jobs_if_no_other_could_have_begun_it(tmp_path, 
         monkeypatch.setenv("SLURM_JOB_ID", "7")
     assert logs.find([]) == [[str(home)]] * (case == "own")
     assert logs.is_guessed(str(home))
+
+
+# The first trainer exits, and the second starts, between our look for exits and our look for new programs.
+HELD_UP = """
+import os, time
+from trainmon.wrapper.programs import Programs
+started = Programs.started
+def start_late(programs, **options):
+    if programs.live and programs.live[0].seconds > 1.2 and not os.path.exists("go"):
+        open("go", "w").close()
+        while not programs.live[0].process.has_exited():
+            time.sleep(0.01)
+        time.sleep(0.15)
+    return started(programs, **options)
+Programs.started = start_late
+"""
+
+
+def test_a_trainer_that_is_seen_before_the_last_ones_exit_is_a_run_of_its_own(exporter, tmp_path):
+    text = f"T='{printing_trainer(tmp_path)} --steps 20'; $T --lr 1 --end wait; $T --lr 2 --pause 0.05; true"
+    trainmon("run", "--name=r", "bash", "-c", text, cwd=tmp_path, first=HELD_UP)
+    assert list(states(exporter).values()) == ["finished"] * 2

@@ -82,6 +82,7 @@ class Programs:
         self._consoles: dict[tuple[int, int], Console] = {}  # Keyed by the identity of a file.
         self._changed_at = time.monotonic()
         self._launchers: set[int] = set()
+        self._waiting: list[Program] = []  # `started` has found these, and has yet to return them.
 
     def look_behind(self, launcher: Program) -> Program | None:
         """`python sweep.py` and `conda run` start trainers as a shell does. Return the one that runs now."""
@@ -134,14 +135,18 @@ class Programs:
     def started(self, *, orphans: bool = False) -> list[Program]:
         """Return the new ones. With `orphans`, those count too that a program has left to us."""
         if orphans:
-            known = {each.process.pid for each in self.live}
+            known = {each.process.pid for each in (*self.live, *self._waiting)}
             self.shells |= {each.pid for each in psutil.Process().children()} - known
         found = [*self._among_the_shells()]
         deadline = time.monotonic() + PIPE_SECONDS
         while any(self._awaits_a_filter(each.pid) for each, _ in found) and time.monotonic() < deadline:
             time.sleep(QUICKEST_LOOK)
             found += self._among_the_shells()
-        new = [Program(each, command, *self._output_of(each.pid)) for each, command in found]
+        self._waiting += [Program(each, command, *self._output_of(each.pid)) for each, command in found]
+        # An exit comes first, or a script's next trainer would seem to run beside the last.
+        if self._waiting and not orphans and any(each.process.has_exited() for each in self.live):
+            return []
+        new, self._waiting = self._waiting, []
         self.live += new
         return new
 
