@@ -23,6 +23,7 @@ from support.gpus import StandInGpus
 
 INTERVAL, WARM_UP, MEASURED = 3, 8, 48  # These are seconds. The last holds two rounds of the slow calls.
 MAX_MIB_ON_STAND_IN, MAX_RATIO = 56, 0.5
+NVITOP_SHARE = 0.0037  # nvitop-exporter took this share of a core for one real H100, at the same interval.
 # To learn its own address, the peer would open a socket to an outside one.
 PEER = "from nvitop_exporter import cli; cli.get_ip_address = lambda: '127.0.0.1'; cli.main()"
 
@@ -56,7 +57,7 @@ def on_the_stand_in(scratch):
     finally:
         exporter.stop()
     print(f"trainmon, on a stand-in: {share:.3%} of a core, {resident:.1f} MiB")
-    return resident > MAX_MIB_ON_STAND_IN
+    return resident > MAX_MIB_ON_STAND_IN or share > MAX_RATIO * NVITOP_SHARE
 
 
 def beside_the_peer(scratch):

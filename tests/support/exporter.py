@@ -55,7 +55,7 @@ def request(url, data=None, method=None, headers=None):
             return error.code, error.read().decode()
 
 
-def trainmon(*arguments, **options):
+def trainmon(*arguments, timeout=120, **options):
     """Run a command to its end. Its outputs are pipes."""
     readers, writers = zip(os.pipe(), os.pipe(), strict=True)
     with open(writers[0], "w") as stdout, open(writers[1], "w") as stderr:
@@ -63,7 +63,7 @@ def trainmon(*arguments, **options):
     with open(readers[0]) as stdout, open(readers[1]) as stderr, ThreadPoolExecutor() as threads:
         texts = threads.map(lambda stream: stream.read(), (stdout, stderr))
         try:
-            return subprocess.CompletedProcess(arguments, process.wait(120), *texts)
+            return subprocess.CompletedProcess(arguments, process.wait(timeout), *texts)
         finally:
             process.kill()
 

@@ -29,7 +29,7 @@ SCRIPTS = ["{} 2>&1 | tee log", "{}; echo done", "{} & wait", "{} >log 2>&1; ech
 def run_script(directory, text, *options, kernel="new", name=("--name", "r")):
     text = f"T='{printing_trainer(directory)}'; {text}"
     first = OLD_KERNEL if kernel == "old" else ""
-    done = trainmon("run", *name, *options, "bash", "-c", text, cwd=directory, first=first)
+    done = trainmon("run", *name, *options, "bash", "-c", text, cwd=directory, first=first, timeout=60)
     assert "trainmon/wrapper" not in done.stderr, done.stderr
     return done
 
@@ -314,6 +314,7 @@ def test_a_program_that_dies_before_it_trains_is_no_success(exporter, tmp_path, 
     "text",
     [
         "$P -c 'import os, sys; os.system(sys.argv[1])' \"$T --pause 0.08 {}\"",
+        "$T --pause 0.08 {} | $P -uc 'for l in open(0): print(l)' >log",
         "$T --pause 0 {} | $P -uc 'for l in open(0): print(l)' >log",  # It is gone when its lines are read.
     ],
 )
