@@ -220,7 +220,7 @@ def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> I
         yield from out_of_memory.fragmentation(diagnosis.evidence)
         yield from _smaller_batch(settings)
     elif cause in ("host_oom", "shared_memory"):
-        if (workers := lookup(settings, WORKERS)) and workers[1]:
+        if workers := _nonzero(settings, WORKERS):
             name, count = workers[0], int(workers[1])
             yield Localized(
                 f"{name} is {count}: try {count // 2}.", f"{name} 当前为 {count}，可改为 {count // 2}。"
@@ -230,12 +230,12 @@ def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> I
             "Resume from a checkpoint before the loss went bad, with a lower learning rate.",
             "降低学习率，从损失异常之前的检查点恢复。",
         )
-        if (rate := lookup(settings, LEARNING_RATE)) and rate[1]:
+        if rate := _nonzero(settings, LEARNING_RATE):
             name, value = rate
             yield Localized(
                 f"{name} is {value:g}: try {value / 2:g}.", f"{name} 当前为 {value:g}，可改为 {value / 2:g}。"
             )
-    elif cause == "nccl_timeout" and (timeout := lookup(settings, TIMEOUT)) and timeout[1]:
+    elif cause == "nccl_timeout" and (timeout := _nonzero(settings, TIMEOUT)):
         name, seconds = timeout
         yield Localized(
             f"{name} is {seconds:.0f} s: raise it if one rank saves or prepares data for longer.",
@@ -243,9 +243,15 @@ def _specific_advice(diagnosis: Diagnosis, settings: Mapping[str, Setting]) -> I
         )
 
 
+def _nonzero(settings: Mapping[str, Setting], names: tuple[str, ...]) -> tuple[str, float] | None:
+    """A setting of 0 cannot be halved or doubled, so it gets no advice."""
+    found = lookup(settings, names)
+    return found if found and found[1] else None
+
+
 def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Localized]:
-    batch = lookup(settings, BATCH)
-    if not (batch and batch[1]):
+    batch = _nonzero(settings, BATCH)
+    if batch is None:
         yield Localized(
             "Halve the batch size and double gradient accumulation.", "将批大小减半，梯度累积步数加倍。"
         )
@@ -255,7 +261,7 @@ def _smaller_batch(settings: Mapping[str, Setting]) -> Iterator[Localized]:
         yield Localized(f"{name} is already 1, so the batch cannot shrink.", f"{name} 已经是 1，无法再减小。")
         return
     more = Localized("with gradient accumulation doubled", "梯度累积步数加倍")
-    if (accumulation := lookup(settings, ACCUMULATION)) and accumulation[1]:
+    if accumulation := _nonzero(settings, ACCUMULATION):
         key, steps = accumulation[0], int(accumulation[1])
         raised = round(steps * size / (size // 2))
         more = Localized(f"with {key} raised from {steps} to {raised}", f"把 {key} 从 {steps} 调到 {raised}")

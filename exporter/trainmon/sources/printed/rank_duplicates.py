@@ -23,7 +23,7 @@ class RankCopies:
         self._counter = counter
         self._held: list[tuple[Record, Place | None]] = []
         self._last: tuple[Record, Place] | None = None
-        self._seen_at: int | None = None  # RankCopies were first seen at this step.
+        self._seen_at: int | None = None  # Copies were first seen at this step.
         self._alone = False  # Held lines have turned out to be no copies.
 
     def suspects(self, record: Record, place: Place, skipped: int) -> bool:
