@@ -333,8 +333,8 @@ async def exporting(settings: Settings, server: socket.socket | None = None) -> 
 
 
 async def _watch_outcomes(exporter: Exporter) -> None:
-    """A job may give up on us just as we start, or while we are frozen. That is rare, so we look seldom."""
-    for beats in itertools.count(1):
+    """A job may give up on us just as we start, or while we are frozen. So we look once soon, and then seldom."""
+    for beats in itertools.count():
         await asyncio.sleep(exporter.monitor.options.beat)
         try:
             if beats % OUTCOME_BEATS == 0:

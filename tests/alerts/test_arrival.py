@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from support.exporter import TRAINMON, free_port, trainmon, wait_for
-from support.scripts import script
+from support.scripts import python, script
 from trainmon.client.outcomes import state_directory
 from trainmon.notify.alert import Alert
 from trainmon.notify.chat_settings import usable_chats
@@ -132,6 +132,24 @@ def test_a_killed_client_is_reported_by_its_watcher(bots, tmp_path):
         (tmp_path / "go").touch()
         (text,) = bots.wait_about("Training failed · job")
     assert "step 10" in text and stop_watchers(tmp_path) == 1
+
+
+def test_a_watcher_that_starts_after_its_job_has_gone_tells_the_end_at_once(bots, tmp_path):
+    slow = script(
+        tmp_path,
+        f'#!/bin/sh\nuntil [ -e {tmp_path}/gone ]; do sleep 0.05; done; exec {sys.executable} "$@"',
+        "python",
+    )
+    slow.chmod(0o700)
+    job = (
+        f"import sys, trainmon; sys.executable = '{slow}'; trainmon.init('job'); raise ValueError('bad row')"
+    )
+    try:
+        assert python(script(tmp_path, job), env=bots.env("wecom")).returncode == 1
+    finally:
+        (tmp_path / "gone").touch()
+    bots.wait_about("bad row")
+    assert stop_watchers(tmp_path) == 1 and len(bots.texts["wecom"]) == 1
 
 
 def test_each_crash_of_a_script_reaches_the_jobs_own_chat(bots, serve, tmp_path):

@@ -43,8 +43,11 @@ class Lenient(click.Command):
 @serve_options
 def clients(server: int, lock: Path, **options: Any) -> None:
     """SERVER is the descriptor of a socket that listens, and LOCK the file that has its address."""
-    settings = replace(Settings(**options), listen=Address("127.0.0.1", 0), bind=None, logdir=(), log=())
-    asyncio.run(_watch(settings, socket.socket(fileno=server), lock))
+    listening = socket.socket(fileno=server)
+    # A job that ends before we answer leaves its end on disk, under the number of this port.
+    address = Address(*listening.getsockname())
+    settings = replace(Settings(**options), listen=address, bind=None, logdir=(), log=())
+    asyncio.run(_watch(settings, listening, lock))
 
 
 async def _watch(settings: Settings, server: socket.socket, lock: Path) -> None:
@@ -55,6 +58,7 @@ async def _watch(settings: Settings, server: socket.socket, lock: Path) -> None:
         if not (feed := exporter.deliveries.feed):
             return  # None of the chats can be used, and the log says why.
         feed.notifier.announced.since = None  # What made the client start us came before our start.
+        feed.send(bool)
 
         async def send_last(push: Push) -> None:
             """A container or a scheduler's job ends with its trainer, and takes us along."""
