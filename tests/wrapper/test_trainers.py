@@ -186,8 +186,15 @@ def test_each_trainer_behind_a_remote_launcher_is_one_run(exporter, tmp_path):
 
 
 @needs_new_kernel
-def test_each_trainer_that_a_python_program_starts_has_its_own_outcome(exporter, tmp_path):
-    sweep = script(tmp_path, "import os, sys\nfor each in sys.argv[1:]: os.system(each)", "sweep.py")
+@pytest.mark.parametrize(
+    "start",
+    ["os.system(each)", "subprocess.run(each.split(), preexec_fn=lambda: time.sleep(0.3))"],
+    ids=["through a shell", "slow between fork and exec"],
+)
+def test_each_trainer_that_a_python_program_starts_has_its_own_outcome(exporter, tmp_path, start):
+    sweep = script(
+        tmp_path, f"import os, subprocess, sys, time\nfor each in sys.argv[1:]: {start}", "sweep.py"
+    )
     trainers = '"$T --lr 1 --pause 0.06" "$T --lr 2 --end oom" "$T --lr 3"'
     run_script(tmp_path, f"{sys.executable} {sweep} {trainers}")
     assert by_rate(exporter) == [(1, "finished", None), (2, "failed", "cuda_oom"), (3, "finished", None)]

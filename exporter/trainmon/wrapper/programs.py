@@ -130,7 +130,12 @@ class Programs:
         """Whether a shell runs a program that `started` has yet to return."""
         children = {each for shell in self.shells for each in jobs.children_of(shell)}
         commands = map(jobs.command_of, children - {each.process.pid for each in self.live})
-        return any(each and jobs.role_of(each) == "program" for each in commands)
+        return "program" in map(self._role_of, commands)
+
+    def _role_of(self, command: Sequence[str]) -> jobs.Role:
+        """A launcher's child has the launcher's command until it has become its program, just as a shell's."""
+        is_a_copy = any(command == jobs.command_of(each) for each in self._launchers & self.shells)
+        return "shell" if is_a_copy or not command else jobs.role_of(command)
 
     def started(self, *, orphans: bool = False) -> list[Program]:
         """Return the new ones. With `orphans`, those count too that a program has left to us."""
@@ -165,7 +170,7 @@ class Programs:
                 if pid in known or (pid not in self.shells and psutil.Process(pid).ppid() not in parents):
                     continue
                 command = jobs.command_of(pid) or (self._command if pid == self._job.pid else ())
-                role = jobs.role_of(command) if command and pid not in self._launchers else "shell"
+                role = "shell" if pid in self._launchers else self._role_of(command)
                 if role == "shell" and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                     self.shells.add(pid)
                     parents.add(pid)
