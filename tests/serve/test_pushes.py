@@ -47,6 +47,8 @@ def test_a_bad_push_names_its_fault_and_changes_nothing(serve):
         (body(run=" "), "`run` is empty"),
         (body(rank=-1), "`rank`"),
         (body(sent="nan"), "finite"),
+        (body(own_since={"/runs/a": "inf"}), "finite"),
+        (body(activity=[0, "nan"]), "finite"),
         (body(entries=[good, good | {"values": {"loss": "high"}}]), "$.entries[1].values"),
         (body(entries=[good, good | {"samples": -1}]), "negative"),
         (body(entries=[good, good | {"values": {"x" * 2000: 1}}]), "a metric name must have"),

@@ -96,7 +96,9 @@ def parse_push(body: bytes) -> Push:
     _require(len(push.lineage) <= MAX_LINEAGE, f"`lineage` may have {MAX_LINEAGE} processes")
     pids = [*push.lineage, push.trainer_pid or 1, push.process.pid if push.process else 1]
     _require(all(0 < pid < 2**31 for pid in pids), "a PID is out of range")
-    _require(math.isfinite(push.started + push.sent + push.told_until), "`started` and `sent` must be finite")
+    times = (push.started, push.sent, push.told_until, *push.own_since.values())
+    _require(all(map(math.isfinite, times)), "`started`, `sent` and the other times must be finite")
+    _require(all(map(math.isfinite, push.activity or ())), "`activity` must be finite")
     for entry in push.entries:
         _require(
             abs(entry.step or 0) <= MAX_STEP and math.isfinite(entry.time), "a step or time is out of range"
