@@ -3,12 +3,14 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from support.exporter import wait_for
+from trainmon.detect.hangs import BUSY_CORES
 from trainmon.model.host import ProbeTargets, ProcessRef, Space
 from trainmon.sources.host.namespace import pid_space
-from trainmon.sources.host.processes import ProcessSource
+from trainmon.sources.host.processes import ActivityMeter, ProcessSource
 from trainmon.sources.host.space import within_cgroup
 
 MIB = 2**20
@@ -87,3 +89,25 @@ def test_available_memory_is_within_the_cgroups_limit_and_counts_cache_as_free(t
         (tmp_path / name).write_text(text + "\n")
     assert within_cgroup(Space(5000, 8000), "/job/step", tmp_path) == Space(300, 1000)
     assert within_cgroup(Space(100, 8000), "/job/step", tmp_path) == Space(100, 1000)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="the kernel counts no waits")
+def test_a_process_that_waits_for_a_core_is_busy_and_a_sleeping_one_is_not():
+    endless = ["sh", "-c", "while :; do :; done"]
+    started = _, starved, sleeping = [*map(psutil.Popen, (endless, endless, ["sleep", "100"]))]
+    try:
+        for each in started:
+            each.cpu_affinity([min(os.sched_getaffinity(0))])
+        starved.nice(14)  # It gets a twentieth of the core.
+        meters = {each.pid: ActivityMeter() for each in (starved, sleeping)}
+
+        def busy():
+            time.sleep(0.2)
+            found = ((pid, meter.measure(frozenset([pid]))) for pid, meter in meters.items())
+            return [pid for pid, activity in found if activity and activity.cores > BUSY_CORES]
+
+        wait_for(lambda: busy() == [starved.pid])
+    finally:
+        for each in started:
+            each.kill()
+            each.wait()

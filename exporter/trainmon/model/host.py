@@ -64,7 +64,7 @@ class TreeUsage(NamedTuple):
 
 class Activity(NamedTuple):
     bytes_per_second: float
-    cores: float
+    cores: float  # They have used so many, or waited for them.
 
 
 class Space(NamedTuple):

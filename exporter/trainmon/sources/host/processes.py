@@ -48,15 +48,19 @@ class ActivityMeter:
     """How busy some processes were over the last few measurements."""
 
     def __init__(self) -> None:
-        self._samples: deque[tuple[float, Work]] = deque(maxlen=ACTIVITY_POLLS)
+        self._samples: deque[tuple[float, int, float]] = deque(maxlen=ACTIVITY_POLLS)
 
     def measure(self, pids: frozenset[int]) -> Activity | None:
-        self._samples.append((time.monotonic(), _work(pids)))
+        work = _work(pids)
+        # On an overloaded host, a job that computes without pause gets only a sliver of a core.
+        busy_seconds = work.cpu_seconds + sum(map(_seconds_in_run_queue, pids))
+        self._samples.append((time.monotonic(), work.read + work.written, busy_seconds))
         if len(self._samples) < 2:
             return None
-        (start, first), (end, last) = self._samples[0], self._samples[-1]
-        moved = last.read + last.written - first.read - first.written
-        return Activity(moved / (end - start), (last.cpu_seconds - first.cpu_seconds) / (end - start))
+        seconds, moved, busy = (
+            last - first for first, last in zip(self._samples[0], self._samples[-1], strict=True)
+        )
+        return Activity(moved / seconds, busy / seconds)
 
 
 class ProcessSource:
@@ -209,6 +213,13 @@ def _work(pids: frozenset[int]) -> Work:
         # Count characters, since block counts miss network file systems.
         read, written = read + io.read_chars, written + io.write_chars
     return Work(read, written, cpu_seconds, is_hidden)
+
+
+def _seconds_in_run_queue(pid: int) -> float:
+    """Return how long its main thread has been ready to run while others had the cores."""
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
+    return 0.0
 
 
 def _usage(pids: frozenset[int], available: int) -> TreeUsage:
