@@ -76,8 +76,8 @@ def test_the_same_command_twice_is_two_runs_and_two_messages(watching, bots, tmp
         f"{name}~1": "finished",
     }
     exporter.stop()
-    # The two ends share a message if they come close together. Either way, each is named once below a title.
-    assert sum(text.partition("\n")[2].count(name) for text in bots.texts["wecom"]) == 2
+    # The two ends share a message if they come close together. Either way, each is named once in a title.
+    assert sum(text.partition("\n")[0].count(name) for text in bots.texts["wecom"]) == 2
 
 
 @pytest.mark.parametrize("keep_ended", [3600, 0.1])
