@@ -10,6 +10,7 @@ import pytest
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
+from support.scripts import script
 from support.watch import Watch
 from trainmon.sources.logs import tree
 
@@ -70,6 +71,27 @@ def test_an_archived_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_
     assert exporter.request("/api/runs", b'["r7"]', "DELETE")[0] == 200
     wait_for(lambda: names(exporter) == ["r1", "r2", "r3", "r4", "r5", "r5~1", "r6", "r6~1", "r8", "r9"])
     assert api(exporter, "run/points", name="r6", tag="loss")["values"] == [9, 8]
+
+
+def test_runs_stay_listed_while_they_are_being_archived(serve, tmp_path):
+    for number in range(10):
+        old_run(tmp_path / f"logs/r{number}", number)
+    slow_disk = f"""
+        {FEW}
+        import os, time
+        from trainmon.storage import writes
+        def save_run(*arguments, save=writes.save_run, mark="{tmp_path}/saving"):
+            if not os.path.exists(mark):
+                open(mark, "w").close()
+                time.sleep(0.7)
+            save(*arguments)
+        writes.save_run = save_run
+    """
+    script(tmp_path, slow_disk, "sitecustomize.py")
+    env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
+    exporter = serve("--logdir", tmp_path / "logs", env=env)
+    wait_for((tmp_path / "saving").exists)
+    assert names(exporter) == [f"r{number}" for number in range(10)]
 
 
 def test_a_watched_run_is_archived_too_and_comes_back_whole(serve, tmp_path):

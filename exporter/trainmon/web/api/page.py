@@ -77,17 +77,19 @@ class PageApi:
         self, viewer: Viewer, stored: Briefs[Brief], brief_of: Callable[[RunView], Brief]
     ) -> list[Brief]:
         """A run that was seen to train stays listed when its files are gone."""
-        monitor, briefs = self._monitor, await self._history.read(stored.latest) or ()
+        monitor, current = self._monitor, {}
         kept = {each.id for each in monitor.registry.archived.values()}
         kept |= {
             run.id
             for run in monitor.runs.values()
             if run.lifecycle.alertable or run.id in self._recorder.notes
         }
-        found = {each.id: each for each in briefs if each.state in OUTCOMES and each.id in kept}
         for run in monitor.views():
             with monitor.guarding(run):
-                found[run.id] = brief_of(run)
+                current[run.id] = brief_of(run)
+        await self._history.commit([])  # A run that has just left the monitor may still wait to be written.
+        briefs = await self._history.read(stored.latest) or ()
+        found = {each.id: each for each in briefs if each.state in OUTCOMES and each.id in kept} | current
         names = {each.name for each in found.values()}
         return [_as_seen_by(viewer, each, names) for each in found.values()]
 
