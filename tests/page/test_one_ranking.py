@@ -204,3 +204,11 @@ def test_status_keeps_an_early_winner_and_a_trials_advice_with_an_exporter_and_w
         assert [line.split()[0] for line in lines if "← best" in line] == ["t0"]
         assert "nothing to resume" in trainmon("status", "t24", data_dir).stdout
         exporter.stop()
+
+
+def test_a_trial_has_its_advice_as_soon_as_it_has_ended(serve):
+    exporter = serve("--interval", 30)
+    for name in ("a", "b"):
+        entries = [{"step": 1, "time": 1, "values": {"loss": "NaN"}}]
+        Pusher(exporter, name).push(entries, sweep="one", end={"outcome": "finished"})
+    assert "nothing to resume" in exporter.request("/api/status?name=b")[1]

@@ -400,6 +400,7 @@ class Monitor:
             if ingested.points:
                 self._logs.matcher.reconsider(run, now)
         if push.end:
+            self.note_sweeps()  # Its advice may be asked for, or saved for good, before the next tick.
             self._tie_to_cards([run], now)
         pusher = run.pusher_of(push)
         has_about = bool(not pusher or pusher.details.about)
