@@ -14,7 +14,7 @@ from support.cluster import Job
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
-from support.scripts import script
+from support.scripts import running_first
 from trainmon.model.address import Address
 from trainmon.model.push_protocol import Entry
 from trainmon.web import server
@@ -39,7 +39,6 @@ def live_files(exporter, directory):
 
 
 def test_a_directory_that_hangs_holds_up_nothing_and_stalls_no_run(serve, tmp_path):
-    script(tmp_path, HUNG_MOUNT, "sitecustomize.py")
     hung, mount = tmp_path / "hung", tmp_path / "mount"
     exporter = serve(
         "--logdir",
@@ -48,7 +47,7 @@ def test_a_directory_that_hangs_holds_up_nothing_and_stalls_no_run(serve, tmp_pa
         tmp_path / "local",
         "--stall-after",
         2,
-        env={"PYTHONPATH": str(tmp_path), "HUNG": str(hung)},
+        env=running_first(tmp_path, HUNG_MOUNT) | {"HUNG": str(hung)},
     )
     events = live_files(exporter, mount / "far")
     hung.touch()

@@ -10,7 +10,7 @@ import pytest
 from support.events import EventFile
 from support.exporter import wait_for
 from support.pushes import Pusher, api
-from support.scripts import script
+from support.scripts import running_first
 from support.watch import Watch
 from trainmon.sources.logs import tree
 
@@ -38,8 +38,7 @@ def test_an_archived_run_is_listed_ranked_opened_resumed_and_deleted(serve, tmp_
     os.utime(logs / "r4/train.log", (THEN + 407,) * 2)
     (logs / "r6/train.log").write_text("".join(f"step {step} loss {7 / step:.4f}\n" for step in range(1, 6)))
     os.utime(logs / "r6/train.log", (THEN + 606,) * 2)
-    (tmp_path / "sitecustomize.py").write_text(FEW)
-    exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
+    exporter = serve("--logdir", logs, env=running_first(tmp_path, FEW))
     everyone = [f"r{number}" for number in range(10)]
     wait_for(lambda: names(exporter, "runs") == ["r8", "r9"] and names(exporter) == everyone)
     before = api(exporter, "overview")["runs"]
@@ -87,9 +86,7 @@ def test_runs_stay_listed_while_they_are_being_archived(serve, tmp_path):
             save(*arguments)
         writes.save_run = save_run
     """
-    script(tmp_path, slow_disk, "sitecustomize.py")
-    env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
-    exporter = serve("--logdir", tmp_path / "logs", env=env)
+    exporter = serve("--logdir", tmp_path / "logs", env=running_first(tmp_path, slow_disk))
     wait_for((tmp_path / "saving").exists)
     assert names(exporter) == [f"r{number}" for number in range(10)]
 
@@ -124,8 +121,7 @@ def test_a_watched_run_is_archived_too_and_comes_back_whole(serve, tmp_path):
     listed = api(exporter, "overview")
 
     exporter.stop()
-    (tmp_path / "sitecustomize.py").write_text(f"{FEW}; r.OLD_SECONDS = 0")
-    env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
+    env = running_first(tmp_path, f"{FEW}; r.OLD_SECONDS = 0")
     for settings in ([], [], ["--max-tags", "500"]):  # Other settings make the stored times useless.
         exporter = serve(*options, *settings, env=env)
         wait_for(lambda exporter=exporter: names(exporter, "runs") == ["job6", "job7"])
@@ -167,8 +163,7 @@ def test_a_new_job_in_an_old_runs_file_replaces_neither_its_result_nor_its_curve
     file.parent.mkdir(parents=True)
     file.write_text(rows(1))
     os.utime(file, (THEN - 86400,) * 2)
-    (tmp_path / "sitecustomize.py").write_text(FEW)
-    exporter = serve("--logdir", logs, env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"})
+    exporter = serve("--logdir", logs, env=running_first(tmp_path, FEW))
     wait_for(lambda: "sft" in names(exporter) and ("sft" in names(exporter, "runs")) != bool(others))
     with file.open(mode) as log:
         log.write(rows(8))

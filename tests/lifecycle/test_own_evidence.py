@@ -13,7 +13,7 @@ import pytest
 from support.exporter import TRAINMON, Exporter, trainmon, wait_for
 from support.pushes import Pusher, api
 from support.runs import healths, messages, states, wait_states
-from support.scripts import needs_new_kernel, printing_trainer, script
+from support.scripts import needs_new_kernel, printing_trainer, running_first, script
 
 TESTS = Path(__file__).parents[1]
 RUN = [*TRAINMON, "run", "--name", "r"]
@@ -348,9 +348,7 @@ watchdog._process = lambda run: 1 / 0 if run.name == "odd" else sound(run)
 
 
 def test_a_fault_in_judging_one_run_costs_only_that_run_and_shows(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(FAULTY)
-    path = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
-    exporter = Exporter(tmp_path / "exporter", "--stall-after", 1, env={"PYTHONPATH": path})
+    exporter = Exporter(tmp_path / "exporter", "--stall-after", 1, env=running_first(tmp_path, FAULTY))
     try:
         for name in ("odd", "hung"):
             Pusher(exporter, name).train(range(1, 9))

@@ -1,6 +1,5 @@
 """The page in Chromium, against `trainmon demo`."""
 
-import os
 import re
 from pathlib import Path
 from urllib.parse import quote
@@ -12,6 +11,7 @@ from support.browser import plotted
 from support.exporter import Exporter, wait_for
 from support.gpus import StandInGpus
 from support.pushes import Pusher, api
+from support.scripts import running_first
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 LONG = "通义千问-微调/" + "lr0.0001_bs32_" * 30
@@ -37,8 +37,8 @@ class Demo(Exporter):
             "--interval",
             "0.2",
         ]
-        (self.directory / "sitecustomize.py").write_text(CLOCK.format(flag=str(self.directory / "later")))
-        self.env = {"PATH": "", "PYTHONPATH": f"{self.directory}:{os.environ.get('PYTHONPATH', '')}"}
+        clock = CLOCK.format(flag=str(self.directory / "later"))
+        self.env = {"PATH": ""} | running_first(self.directory, clock)
         super().start()
 
 

@@ -17,6 +17,12 @@ def script(directory, text, name="train.py"):
     return path
 
 
+def running_first(directory, code):
+    """Return the environment in which a new Python runs this code before its program."""
+    script(directory, code, "sitecustomize.py")
+    return {"PYTHONPATH": f"{directory}:{os.environ.get('PYTHONPATH', '')}"}
+
+
 def python(path, *arguments, env=None):
     command = [sys.executable, *map(str, (path, *arguments))]
     return subprocess.run(

@@ -58,7 +58,7 @@ async def _watch(settings: Settings, server: socket.socket, lock: Path) -> None:
         if not (feed := exporter.deliveries.feed):
             return  # None of the chats can be used, and the log says why.
         feed.notifier.announced.since = None  # What made the client start us came before our start.
-        feed.send(bool)
+        feed.send(bool)  # An end that was left on disk has waited long enough.
 
         async def send_last(push: Push) -> None:
             """A container or a scheduler's job ends with its trainer, and takes us along."""
